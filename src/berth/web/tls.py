@@ -4,6 +4,8 @@ import logging
 import ssl
 from pathlib import Path
 
+from berth.kube.heap import ExactReads
+
 log = logging.getLogger(__name__)
 
 _FILES = ("tls.crt", "tls.key")
@@ -23,6 +25,7 @@ class Certificate:
 
     def _load(self) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.sslobject_class = ExactReads
         certificate, key = self._files
         context.load_cert_chain(certificate, key, password="")  # Never ask the terminal for one.
         return context

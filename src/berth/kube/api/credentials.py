@@ -13,6 +13,7 @@ from urllib.parse import quote
 from berth.kube.api.errors import ConfigError
 from berth.kube.api.kubeconfig import Access, User, read_file
 from berth.kube.api.plugin import run_plugin
+from berth.kube.heap import ExactReads
 
 REREAD_SECONDS = 60.0
 """How often files are read again. Kubelet replaces a token minutes before it expires."""
@@ -118,6 +119,7 @@ def _headers(user: User, token: str | None) -> tuple[tuple[str, str], ...]:
 def _tls(pem: _Pem, *, verify: bool) -> ssl.SSLContext:
     # Not `create_default_context`: from Python 3.13 it refuses many clusters' own authorities.
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.sslobject_class = ExactReads
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     if not verify:
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE

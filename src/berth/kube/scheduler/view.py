@@ -23,8 +23,9 @@ from berth.formats import schema
 from berth.formats.gangs import stand_ins
 from berth.formats.nodes import to_namespace, to_node
 from berth.formats.pods.reader import PodReader
+from berth.kube import heap
 from berth.kube.api import NAMESPACES, NODES, PODS, Client, Ref, Reflector, Resource
-from berth.kube.scheduler import heap, metrics
+from berth.kube.scheduler import metrics
 from berth.kube.scheduler.deadlines import JOBS, Deadlines, TimedJob
 from berth.kube.scheduler.facts import BUDGETS, Facts
 from berth.kube.scheduler.scope import Scope
