@@ -155,3 +155,12 @@ def test_a_queue_file_is_reloaded_under_its_jobs_and_a_bad_one_changes_nothing(s
     assert [station.row(job)["state"] for job in (ran, waits)] == ["running", "waiting"]
     station.release(ran)
     assert station.wait(ran, waits, larger) == 0
+
+
+def test_a_job_that_has_ended_keeps_the_queue_that_it_started_in(fresh):
+    fresh.berth("daemon", "start")
+    fresh.home.queue_file.write_text(QUEUES)
+    fresh.wait(job := fresh.submit("true", "--queue", "small", "-m", "200M"))
+    fresh.berth("daemon", "stop")
+    fresh.home.queue_file.unlink()
+    assert fresh.row(job)["queue"] == "root.small"

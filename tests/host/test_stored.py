@@ -132,7 +132,9 @@ def test_every_record_of_every_version_opens_whole(tmp_path, version):
     with closing(Database(restore(tmp_path, version))) as database:
         store = Store(database)
         assert [(store.header(n), store.program(n)) for n in range(1, 5)] == JOBS
-        assert [task for n in range(1, 5) for task in store.tasks(Ref(n))] == TASKS
+        queue = "root.lab" if version >= 2 else None
+        tasks = [task._replace(queue=task.grant and queue) for task in TASKS]
+        assert [task for n in range(1, 5) for task in store.tasks(Ref(n))] == tasks
         assert store.failures(2) == {5: 2}
         assert store.submitted_as("1000/token") == (1, 2, 3, 4)
         assert store.cordons() == {"GPU-a", "this machine"}

@@ -68,7 +68,7 @@ class WorkstationDrawing(Drawing):
                     values.Waiting(*job, "", row.queue, row.tasks, *place_in_line, reasons, "")
                 )
             elif row.ended is not None:
-                place, nothing = self.job_table[*job, None], self.amounts[EMPTY]
+                place, nothing = self.job_table[*job, row.queue], self.amounts[EMPTY]
                 self.picture.pods.append(values.Pod(row.id, place, row.state, None, nothing))
         yield
 

@@ -36,4 +36,5 @@ MIGRATIONS = (
         record TEXT NOT NULL       -- JSON: volumes.store.VolumeRecord
     );
     """,
+    "ALTER TABLE tasks ADD COLUMN queue TEXT",  # The one that it started in.
 )

@@ -95,7 +95,7 @@ class Reporter:
                 return (Reason("VolumeNotMounted", blocker, 0),), None
         key = header.owner.uid, spec.ask, spec.gang
         if (known := self._reasons.get(key)) is None:
-            queue = self._queue(Ref(header.id, next(iter(job.offered), None)))
+            queue = self._scheduler.queue_of(Ref(header.id, next(iter(job.offered), None)))
             known = self._reasons[key] = self._refusals(job) or (_IN_LINE,), queue
         return known
 
@@ -132,13 +132,9 @@ class Reporter:
         found = self._adviser.explain(task).reasons if self._thorough else task.reasons
         return tuple(Reason(each.refusal.code, plainly(each), each.nodes) for each in found)
 
-    def _queue(self, ref: Ref) -> str | None:
-        application = self._scheduler.engine.state.applications.of_pod.get(str(ref))
-        return application.path if application else None
-
     def _running(self, run: Run) -> Row:
         row = _row(run.job, str(run.ref), "stopping" if run.stop else "running", run.grant)
-        row.started, row.queue = run.started, self._queue(run.ref)
+        row.started, row.queue = run.started, self._scheduler.queue_of(run.ref)
         row.message = run.stop.note if run.stop else run.warning
         return row
 
@@ -173,7 +169,7 @@ class Reporter:
                 header = self._scheduler.store.header(task.ref.job)
             assert header is not None
             row = _row(header, str(task.ref), task.state, task.grant)
-            row.started, row.ended = task.started, task.ended
+            row.queue, row.started, row.ended = task.queue, task.started, task.ended
             row.exit_status, row.message = task.status, task.note
             yield row
 

@@ -127,6 +127,11 @@ class Scheduler:
         self.cordons = self.store.cordons()
         self.see_machine()
 
+    def queue_of(self, ref: Ref) -> str | None:
+        """Known only while the engine sees the task."""
+        application = self.engine.state.applications.of_pod.get(str(ref))
+        return application.path if application else None
+
     def _free_cores(self) -> int:
         taken = held_cpus(self.running.values())
         return sum(not core & taken for core in self.machine.topology.cores)
@@ -243,7 +248,7 @@ class Scheduler:
             self.loop.tell(messages.BindFailed(pod.uid, _NO_WHOLE_CORES))
             return
         run = Run(job.header, ref, grant, time.time())
-        self.store.stage_start(ref, grant, run.started)
+        self.store.stage_start(ref, grant, self.queue_of(ref), run.started)
         self._track(job, run, self._launch(job, run))
 
     async def _launch(self, job: Job, run: Run) -> RunEnd:

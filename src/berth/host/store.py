@@ -34,6 +34,7 @@ class TaskRecord(NamedTuple):
     status: int | None
     note: str
     retry_at: float | None
+    queue: str | None = None
 
 
 class Store:
@@ -79,10 +80,10 @@ class Store:
         with self._transaction() as db:
             db.executemany("DELETE FROM jobs WHERE id = ?", ((job,) for job in jobs))
 
-    def stage_start(self, ref: Ref, grant: Grant, now: float) -> None:
-        sql = """UPDATE tasks SET state = 'running', "grant" = ?, started = ?, retry_at = NULL"""
-        sql += f" WHERE {_TASK}"
-        self._staged.append((sql, (as_json(grant), now, *_key(ref))))
+    def stage_start(self, ref: Ref, grant: Grant, queue: str | None, now: float) -> None:
+        start = """state = 'running', "grant" = ?, queue = ?, started = ?, retry_at = NULL"""
+        values = as_json(grant), queue, now, *_key(ref)
+        self._staged.append((f"UPDATE tasks SET {start} WHERE {_TASK}", values))
 
     def stage_requeue(self, ref: Ref) -> None:
         reset = """state = 'waiting', "grant" = NULL, started = NULL"""
@@ -175,7 +176,7 @@ class Store:
 
     def _tasks(self, where: str, *values: object) -> list[TaskRecord]:
         columns = 'job, nullif(task, -1), state, "grant", started, ended, status, note, retry_at'
-        rows = self._database.select(f"{columns} FROM tasks WHERE {where}", *values)
+        rows = self._database.select(f"{columns}, queue FROM tasks WHERE {where}", *values)
         return [
             TaskRecord(Ref(job, task), state, grant and self._database.decode(grant, Grant), *rest)
             for job, task, state, grant, *rest in rows

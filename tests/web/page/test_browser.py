@@ -230,6 +230,8 @@ def test_a_daemon_s_page_follows_its_jobs_and_says_when_it_has_gone(page):
         story = re.compile("Submitted.*Had to wait.*Started.*Failed.*exit status 3")
         expect(page.locator(".story")).to_contain_text(story)
         expect(page.locator("main")).to_contain_text("Nothing waits")
+        go(page, "jobs")
+        expect(page.locator("tr", has_text=f"/{second} sh")).to_contain_text("users.")
         for path in {each for each in page.requested if "/page/" in each}:
             reply = urllib3.request("GET", path, headers={"Authorization": f"Bearer {token}"})
             assert (reply.status, SECRET in reply.data.decode()) == (200, False)
