@@ -107,7 +107,7 @@ class Soak:
         self._later(60, self._show_progress)
         minutes, judge = (time.monotonic() - self._began) / 60, self.judge
         term = next(reversed(self.replicas.terms.values()), None)
-        memory = f", {term[-1].resident / 2**20:.1f} MiB" if term else ""
+        memory = f", {term[-1].memory / 2**20:.1f} MiB" if term else ""
         print(
             f"{minutes:3.0f} min: {judge.counts['bound']} bound, {len(judge.faults)} faults{memory}"
         )

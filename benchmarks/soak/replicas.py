@@ -23,7 +23,7 @@ at this load it takes five minutes for that many to end."""
 class Sample(NamedTuple):
     time: float
     bound: int
-    resident: int
+    memory: int
 
 
 class Growth(NamedTuple):
@@ -38,9 +38,15 @@ def growth(samples):
     """Of one term's memory, by least squares."""
     kept = samples[int(len(samples) * WARM_UP) :]
     first, last = kept[0], kept[-1]
-    line = statistics.linear_regression([s.bound for s in kept], [s.resident for s in kept])
+    line = statistics.linear_regression([s.bound for s in kept], [s.memory for s in kept])
     minutes, pods = (last.time - first.time) / 60, last.bound - first.bound
-    return Growth(minutes, pods, first.resident, last.resident, line.slope)
+    return Growth(minutes, pods, first.memory, last.memory, line.slope)
+
+
+def _own_memory(replica):
+    """Without mapped files: the kernel drops their pages at will, which would hide a leak."""
+    used = psutil.Process(replica.pid).memory_full_info()
+    return used.rss - used.shared + used.swap
 
 
 def _is_delicate(change):
@@ -78,8 +84,7 @@ class Replicas:
 
     def weigh(self, bound):
         if leader := self._leader():
-            resident = psutil.Process(leader.pid).memory_info().rss
-            self.terms[self._holder].append(Sample(time.monotonic(), bound, resident))
+            self.terms[self._holder].append(Sample(time.monotonic(), bound, _own_memory(leader)))
 
     def finish(self):
         for replica in self._started:

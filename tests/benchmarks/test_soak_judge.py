@@ -153,7 +153,7 @@ def test_nothing_may_be_left_at_the_end(left):
 
 def test_a_leak_shows_in_the_slope_and_a_cache_that_fills_does_not():
     filling = [Sample(n, 10 * n, 2**20 * min(n, 20)) for n in range(90)]
-    leaking = [each._replace(resident=each.resident + 600 * each.bound) for each in filling]
+    leaking = [each._replace(memory=each.memory + 600 * each.bound) for each in filling]
     assert [round(growth(each).bytes_a_pod) for each in (filling, leaking)] == [0, 600]
 
 
