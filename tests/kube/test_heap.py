@@ -1,3 +1,4 @@
+import asyncio
 import json
 import platform
 import subprocess
@@ -33,13 +34,17 @@ async def echo(request):
     return web.Response(body=await request.read())
 
 
+async def client_port(request):
+    return web.Response(text=f"{request.transport.get_extra_info('peername')[1]}\n")
+
+
 @pytest.fixture
 async def over_tls(tmp_path):
     """Berth's client, connected to Berth's server."""
     issued = trustme.CA().issue_cert("127.0.0.1")
     issued.cert_chain_pems[0].write_to_path(tmp_path / "tls.crt")
     issued.private_key_pem.write_to_path(tmp_path / "tls.key")
-    (app := web.Application()).router.add_post("/", echo)
+    (app := web.Application()).add_routes([web.post("/", echo), web.get("/", client_port)])
     async with serving(app, "127.0.0.1", 0, tls=Certificate(tmp_path).context) as url:
         cluster = {"server": str(url), "insecure-skip-tls-verify": True}
         config = {
@@ -67,3 +72,12 @@ async def test_neither_end_takes_a_large_block_to_read_a_small_message(over_tls)
 async def test_a_message_of_many_records_arrives_whole(over_tls, size):
     body = bytes(number % 251 for number in range(size))
     assert await over_tls.write("POST", "/", body) == body
+
+
+async def test_a_watch_keeps_to_its_own_connection(over_tls):
+    async def watch():
+        return [line async for lines in over_tls.stream("/", {}, silence=9) for line in lines]
+
+    others = await asyncio.gather(*(over_tls.get("/", int) for _ in range(3)))
+    (port,) = await watch()
+    assert (int(port) in others, await watch()) == (False, [port])

@@ -60,7 +60,18 @@ class Client:
 
     async def __aenter__(self) -> Self:
         await self._credentials.renew()
-        self._session = aiohttp.ClientSession(
+        # A connection's buffers stay as large as its largest burst. In one pool, the busiest watch
+        # would sooner or later run on each of the writers' connections, and enlarge them all.
+        self._exchanges, self._streams = self._new_session(), self._new_session()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._credentials.close()
+        await self._exchanges.close()
+        await self._streams.close()
+
+    def _new_session(self) -> aiohttp.ClientSession:
+        return aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
             cookie_jar=aiohttp.DummyCookieJar(),
             proxy=self._proxy,
@@ -72,11 +83,6 @@ class Client:
                 "User-Agent": "berth",  # It also names the manager of the fields that we write.
             },
         )
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self._credentials.close()
-        await self._session.close()
 
     async def get(
         self,
@@ -118,7 +124,8 @@ class Client:
         limits = aiohttp.ClientTimeout(connect=_CONNECT_TIMEOUT, sock_read=silence)
         identity = await self._identity(math.inf)
         try:
-            async with self._request("GET", path, urlencode(query), identity, limits) as reply:
+            request = self._request(self._streams, "GET", path, urlencode(query), identity, limits)
+            async with request as reply:
                 if reply.status != HTTPStatus.OK:
                     raise self._refusal("GET", path, reply, await reply.read(), identity)
                 yield []  # The server has accepted it.
@@ -150,7 +157,9 @@ class Client:
                 total=left, connect=min(left / 2, _CONNECT_TIMEOUT), ceil_threshold=math.inf
             )
             try:
-                async with self._request(method, path, sent, identity, limits, data, kind) as reply:
+                async with self._request(
+                    self._exchanges, method, path, sent, identity, limits, data, kind
+                ) as reply:
                     body = await reply.read()
             except _NETWORK_ERRORS as error:
                 raise self._failure(method, path, error) from error
@@ -182,6 +191,7 @@ class Client:
 
     def _request(
         self,
+        session: aiohttp.ClientSession,
         method: str,
         path: str,
         query: str,
@@ -191,7 +201,7 @@ class Client:
         kind: str = JSON,
     ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
         accepted = kind if data is None else JSON
-        return self._session.request(
+        return session.request(
             method,
             URL(f"{self._server}{path}?{query}", encoded=True),
             data=data,
