@@ -24,6 +24,7 @@ from berth.host.server import Server
 from berth.host.store import Store
 from berth.host.volumes.manager import VolumeManager
 from berth.host.workstation import Workstation
+from berth.machine import pidfds
 from berth.machine.sockets import connect, listen
 
 __all__ = ["AlreadyRunning", "Options", "prune", "serve"]
@@ -49,6 +50,7 @@ def serve(
     if home.is_shared and os.geteuid() != 0:
         raise HostError("the shared daemon must run as root, to run jobs as their submitters")
     try:
+        pidfds.require()
         home.path.mkdir(parents=True, exist_ok=True)
         home.require_own()
         _lock(home)

@@ -7,6 +7,8 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from berth.machine import pidfds
+
 _PARENT, _RESIDENT_PAGES = 1, 21
 """Fields of /proc/PID/stat, counted from the one after the name."""
 _PR_SET_CHILD_SUBREAPER = 36
@@ -77,14 +79,10 @@ def adopt_orphans() -> None:
 
 def signal_if(pid: int, number: int, is_meant: Callable[[int], bool]) -> bool:
     """The process is held by a descriptor before it is judged, so a reused PID is never hit."""
-    with suppress(ProcessLookupError, PermissionError):
-        handle = os.pidfd_open(pid)
-        try:
-            if is_meant(pid):
-                signal.pidfd_send_signal(handle, number)
-                return True
-        finally:
-            os.close(handle)
+    with suppress(ProcessLookupError, PermissionError), pidfds.opened(pid) as handle:
+        if is_meant(pid):
+            pidfds.send_signal(handle, number)
+            return True
     return False
 
 

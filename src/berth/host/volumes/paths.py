@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from berth.host.jobs import Identity
 from berth.host.waiting import readable
+from berth.machine import pidfds
 
 
 class Probe(NamedTuple):
@@ -49,9 +50,8 @@ class PathProbes:
 
 
 async def _exit_of(child: subprocess.Popen[bytes]) -> None:
-    handle = os.pidfd_open(child.pid)
     try:
-        await readable(handle)
+        with pidfds.opened(child.pid) as handle:
+            await readable(handle)
     finally:
-        os.close(handle)
         child.kill()  # It first reaps one that has ended.
