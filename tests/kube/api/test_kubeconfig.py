@@ -88,7 +88,7 @@ def test_a_file_as_people_save_it(tmp_path, encoding):
         (None, "config: No such file or directory"),
         ("a: 1\nb: [", "invalid YAML: did not find expected node content"),
         ("\0", "config:1: this is a binary file"),
-        ("[" * 5000, "deeper than the limit of 200 levels"),
+        ("[" * 5000 + "]" * 5000, "deeper than the limit of 200 levels"),
         ("- a", "config:1: expected a mapping, got a list"),
         ("users: &a [{name: a, user: {exec: *a}}]", "*a names no complete anchor"),
         ("current-context: !!bool maybe", "no context 'maybe'"),
