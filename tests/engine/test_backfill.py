@@ -9,10 +9,11 @@ from berth.engine.backfill import RESERVE_AFTER
 from berth.engine.backfill.estimates import each_alone, in_turn, promised
 from berth.engine.backfill.reservations import LONGEST_HOLD, MOST_HOLDS, REVIEW_DELAY
 from berth.engine.backfill.timeline import OVERRUN
-from berth.engine.messages import NodeGone, PodGone
+from berth.engine.messages import FactGone, NodeGone, PodGone
 from berth.model.cards import Card, Cards
 from berth.model.demand import PodAffinity
 from berth.model.frozen import FrozenMap
+from berth.model.gangs import Gang
 from berth.model.node import Taint
 from berth.model.pod import Owner
 from berth.model.shares import Ask, Container, Shares
@@ -194,6 +195,15 @@ def test_a_members_own_hold_ends_when_its_gang_must_gather_again():
         node("a", cordoned=True), PodGone("g-worker0"), PodGone("g-worker1"), member("worker", 3)
     )
     assert "g-worker2" not in world.engine.state.holds.reservations
+
+
+def test_every_members_own_hold_ends_when_its_group_is_deleted():
+    world = World(node("a"), node("b"), group("g", 1), running("train", "b", 6, 3600))
+    world.run(*members("g", 1, cpu=4, time_limit=3600))
+    world.run(*members("g", 1, start=1, cpu=9), *members("g", 1, start=2, cpu=7))
+    assert held(world).keys() == {"g-2"}
+    world.run(FactGone(Gang, ("default", "g")))
+    assert (held(world), world.why("g-2")) == ({}, ["PodGroupMissing"])
 
 
 def test_a_forecast_may_end_a_placeholder_before_its_member_has_a_turn():

@@ -48,6 +48,7 @@ class Gangs:
             if not self.needs_gang_turn(roster, task.pod):
                 return False
             turn = GangTurn(self._state, self._evictions, roster, task)
+            turn.end_own_reservations()
             if refusal := self._impediment(roster, task):
                 turn.refuse((Reason(refusal),))
             else:
@@ -124,17 +125,12 @@ class Gangs:
 
     def _reorder(self, roster: Roster) -> None:
         """A gang that has started is mended before anything else is placed."""
-        state = self._state
         urgent = self.members.is_broken(roster) or bool(
             roster.running and any(roster.placeholders.values())
         )
         if urgent != roster.urgent:
             roster.urgent = urgent
-            for uid in roster.members:
-                task = state.tasks.get(uid)
-                if task and task.stage is Stage.WAITING:
-                    state.dequeue(task, keep_hold=True)
-                    state.enqueue(task)
+            self.members.line_up_again(roster)
 
     def _report(self, roster: Roster) -> None:
         state, spec = self._state, roster.spec

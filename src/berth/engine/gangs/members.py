@@ -22,7 +22,9 @@ class Members:
 
     def declare(self, key: GangKey, spec: Gang | None) -> None:
         roster = self._roster(key)
-        roster.spec = spec
+        before, roster.spec = roster.spec, spec
+        if before and before != spec:  # Members that waited alone may need the others now.
+            self.line_up_again(roster)
         if spec:
             self.declared.add(key)
         else:
@@ -64,6 +66,13 @@ class Members:
         for uid in roster.members if self.seated(roster) else ():
             if (task := self._state.tasks.get(uid)) and task.stage is Stage.PROMISED:
                 self._state.requeue(task)
+
+    def line_up_again(self, roster: Roster) -> None:
+        for uid in roster.members:
+            task = self._state.tasks.get(uid)
+            if task and task.stage is Stage.WAITING:
+                self._state.dequeue(task, keep_hold=True)
+                self._state.enqueue(task)
 
     def keep_room(self, lost: Booking) -> None:
         """Hold a lost member's room a while, lest another pod take it before its replacement."""

@@ -51,12 +51,16 @@ class GangTurn:
         self._hold = next(filter(None, holds), None)
         self._spent: list[Booking] = []
 
+    def end_own_reservations(self) -> None:
+        """Those that members got while each could start alone."""
+        reservations = self._state.holds.reservations
+        for task in self._waiting if reservations else ():
+            if own := reservations.get(task.pod.uid):
+                self._state.unreserve(own)
+
     def run(self, backfill: Backfill, room: RoomWatcher) -> None:
         state, roster = self._state, self._roster
         hold = self._hold
-        for task in self._waiting if state.holds.reservations else ():
-            if own := state.holds.reservations.get(task.pod.uid):  # from when it could start alone
-                state.unreserve(own)
         with state.holds.lifted(hold), Trial(state.books) as trial:
             attempt = self._try(trial, hold, recall=True)
             touched = trial.commit() if attempt.placed else []
