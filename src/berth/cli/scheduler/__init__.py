@@ -6,7 +6,6 @@ from typing import Any
 import click
 import uvloop
 
-from berth.cli.common import terminal as terminal
 from berth.cli.common.cluster import cluster_errors_exit, cluster_options
 from berth.cli.common.logs import log_level_option, start_logging
 from berth.cli.common.options import policy_option, preemption_option
@@ -22,33 +21,8 @@ from berth.cli.scheduler.options import (
 )
 from berth.cli.scheduler.serving import serve
 from berth.engine.backfill import RESERVE_AFTER
-from berth.engine.messages import PreemptionMode as PreemptionMode
-from berth.formats.names import is_domain as is_domain
-from berth.formats.webhook.policy import Reach as Reach
-from berth.kube.admission import Reviewer as Reviewer
-from berth.kube.api import Access as Access
-from berth.kube.api import Client as Client
-from berth.kube.api import find_access as find_access
-from berth.kube.configuration import Configuration as Configuration
-from berth.kube.device_config import DeviceConfig as DeviceConfig
-from berth.kube.lease import Lease as Lease
-from berth.kube.scheduler.conduct import Conduct as Conduct
-from berth.kube.scheduler.metrics import QUEUE_FILE_BAD as QUEUE_FILE_BAD
-from berth.kube.scheduler.metrics import REGISTRY as REGISTRY
-from berth.kube.scheduler.scope import Scope as Scope
-from berth.kube.scheduler.service import Candidate as Candidate
-from berth.kube.scheduler.service import Observer as Observer
-from berth.kube.scheduler.service import Service as Service
 from berth.kube.selectors import parse_selector
 from berth.model import times
-from berth.model.selectors import Selector as Selector
-from berth.policies import POLICIES as POLICIES
-from berth.policies import PolicyName as PolicyName
-from berth.web.access import read_token as read_token
-from berth.web.server import application as application
-from berth.web.server import routes as routes
-from berth.web.server import serving as serving
-from berth.web.tls import Certificate as Certificate
 
 
 @click.command("scheduler")
