@@ -9,7 +9,10 @@ import pytest
 import trustme
 from aiohttp import web
 
+from berth.kube import heap
 from berth.kube.api import Client, find_access
+from berth.kube.scheduler import view
+from berth.kube.scheduler.scope import Scope
 from berth.web.server import serving
 from berth.web.tls import Certificate
 
@@ -28,6 +31,18 @@ print(before - psutil.Process().memory_info().rss)
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="kernel feature: glibc's malloc")
 def test_freed_memory_goes_back_to_the_system():
     assert int(subprocess.check_output([sys.executable, "-c", PROGRAM])) > 25_000_000
+
+
+async def test_a_running_view_trims_the_heap_again_and_again(over_tls, monkeypatch):
+    trims = asyncio.Semaphore(0)
+    monkeypatch.setattr(heap, "trim", trims.release)
+    monkeypatch.setattr(view, "SHAPES_KEPT", 0.01)
+    running = asyncio.create_task(view.View(over_tls, Scope(), print).run())
+    async with asyncio.timeout(10):
+        await trims.acquire()
+        await trims.acquire()
+    running.cancel()
+    await asyncio.wait([running])
 
 
 async def echo(request):
