@@ -205,7 +205,7 @@ class GangSearch:
                 room = np.minimum(room, np.floor(predicate.room()))
         return room
 
-    def _may_suffice(self, pods: list[Pod], totals: Sequence[Floats]) -> Mask:
+    def _may_suffice(self, pods: list[Pod], totals: Sequence[Floats | np.float64]) -> Mask:
         """Whether each shape alone has room, given its total in each domain, or in all."""
         others = {self._shapes[pod.uid] for pod in self._selection.spares}
         enough = [
