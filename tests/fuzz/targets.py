@@ -38,7 +38,7 @@ from berth.formats.pods import submissions
 from berth.formats.pods.reader import PodReader
 from berth.formats.traces.openb import read_openb
 from berth.formats.traces.swf import read_swf
-from berth.formats.traces.trace import Lines
+from berth.formats.traces.trace import lines_of
 from berth.formats.webhook import review
 from berth.formats.webhook.policy import Policy, Reach
 from berth.host import protocol
@@ -295,14 +295,18 @@ def receive_request(data):
     assert framed(again) == framed(request)
 
 
+def _as_saved(text):
+    return lines_of(Text.read("input", io.BytesIO(text.encode(errors="surrogatepass"))))
+
+
 def replay_openb(texts):
-    trace = read_openb(*(Lines("input", text.split("\n")) for text in texts))
+    trace = read_openb(*map(_as_saved, texts))
     if trace.capacity:
         _replay_start(trace)
 
 
 def replay_swf(text):
-    _replay_start(read_swf(Lines("input", text.split("\n"))))
+    _replay_start(read_swf(_as_saved(text)))
 
 
 def _replay_start(trace):

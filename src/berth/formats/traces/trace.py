@@ -4,6 +4,7 @@ import os
 from typing import NamedTuple
 
 from berth.formats.documents.sources import read_file
+from berth.formats.documents.text import Text
 from berth.formats.errors import InputError
 from berth.model.node import Node
 from berth.model.pod import Pod
@@ -41,7 +42,10 @@ class Lines(NamedTuple):
 
 
 def read_lines(path: str | os.PathLike[str]) -> Lines:
-    text = read_file(path, MOST_BYTES)
+    return lines_of(read_file(path, MOST_BYTES))
+
+
+def lines_of(text: Text) -> Lines:
     if text.data.count(b"\n") > MOST_JOBS:
         raise InputError(text.file, None, f"it has more than the limit of {MOST_JOBS:,} lines")
     return Lines(text.file, text.data.decode().split("\n"))
