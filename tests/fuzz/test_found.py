@@ -1,6 +1,7 @@
 """Faults that fuzzing found. Work that grew with the square of its input would take hours here."""
 
 import io
+import itertools
 import json
 
 import pytest
@@ -13,11 +14,13 @@ from berth.formats.documents.text import Span, Text
 from berth.formats.pods.owners import MOST_OWNERS
 from berth.formats.traces.openb import read_openb
 from berth.formats.traces.sheet import Sheet
-from berth.formats.traces.trace import Lines
+from berth.formats.traces.swf import read_swf
+from berth.formats.traces.trace import LARGEST_NUMBER, Lines
 from berth.host.manifests import read_drafts
 from berth.kube.api import ApiError
 from berth.machine import checkpoints, mounts, podresources, wire
 from berth.model.shares import has_record
+from berth.offline.replay.simulation import Simulation
 from tests.fuzz.targets import CHECKPOINTS, CONTEXT, read_checkpoints, receive_request
 from tests.support.documents import refusal
 from tests.support.manifests import bare_pod, container, marked_pod, pod_of, pods_of, read_stored
@@ -158,3 +161,16 @@ def test_a_traces_job_ends_at_its_limit():
     columns = "name,cpu_milli,memory_mib,num_gpu,gpu_milli,creation_time,deletion_time,time_limit"
     trace = read_openb(Lines("nodes", nodes), Lines("pods", [columns, "a,1,1,0,0,0,2147483647,90"]))
     assert trace.jobs[0].runs_for == 90
+
+
+def test_a_wait_of_centuries_is_replayed_in_a_few_steps():
+    def job(number, seconds):
+        return f"{number} {number} 0 {seconds} 8 -1 -1 8 -1 -1 1 1 1 1 1 1 -1 -1"
+
+    def progress(*_):
+        assert next(steps) < 200
+
+    steps = itertools.count()
+    trace = read_swf(Lines("log", [job(0, LARGEST_NUMBER), job(1, 60)]), processors=8)
+    runs = Simulation(trace, None, "backfill", None).run(progress)
+    assert [run.start for run in runs] == [0, LARGEST_NUMBER]

@@ -20,6 +20,8 @@ from berth.policies import PolicyName
 
 Order = Literal["backfill", "greedy", "fifo"]
 """With holds; without, so that whatever fits starts; or strictly in the order of arrival."""
+LONGEST_LULL = 30 * 86400
+"""Holds are renewed daily, for ever. Past this, each wait for the engine's timers doubles."""
 
 
 class Run(NamedTuple):
@@ -45,7 +47,7 @@ class Simulation:
         self._arrived: deque[Job] = deque()
         self._running: dict[str, Run] = {}
         self._ends: list[tuple[float, str]] = []
-        self._now = 0.0
+        self._now = self._last_event = 0.0
         self._runs: list[Run] = []
 
     def run(self, progress: Progress | None = None) -> list[Run]:
@@ -68,11 +70,12 @@ class Simulation:
         return bool(Search(self._engine.cluster, job.pod).candidates().any())
 
     def _next_moment(self) -> float:
-        wake = self._engine.next_wake
+        wake, lull = self._engine.next_wake, self._now - self._last_event
+        earliest = self._now + lull if lull > LONGEST_LULL else self._now
         return min(
             self._to_come[0].submitted if self._to_come else math.inf,
             self._ends[0][0] if self._ends else math.inf,
-            math.inf if wake is None else max(wake, self._now),
+            math.inf if wake is None else max(wake, earliest),
         )
 
     def _settle(self) -> None:
@@ -93,6 +96,7 @@ class Simulation:
         self._send(messages.PodSeen(pod))
 
     def _send(self, event: messages.Event) -> None:
+        self._last_event = self._now
         for decision in self._engine.handle(event, self._now):
             self._carry_out(decision)
 
