@@ -75,9 +75,10 @@ def test_what_happened_in_a_compacted_gap_is_learnt_before_anything_is_decided(
     cluster.api.create_all([node("freed", cpu="1"), node("filled", cpu="1"), leaver])
     scheduler = start("--lease-duration=60s", kubeconfig=proxy.kubeconfig)
     scheduler.wait_for_log("caught up")
+    wait_for("a watch to cut", lambda: proxy.streams("GET /api/v1/pods"))
     blind = proxy.drop("GET /api/v1/pods")
     proxy.cut()
-    wait_for("the gap", lambda: scheduler.get("/readyz").status == 503)
+    wait_for("the gap", lambda: blind.hits and scheduler.get("/readyz").status == 503)
 
     cluster.api.delete(path_of(leaver))
     cluster.api.create(pod("a", cpu="1"))
