@@ -7,9 +7,10 @@ from msgspec.structs import replace
 
 from berth.engine.backfill import RESERVE_AFTER
 from berth.engine.backfill.estimates import each_alone, in_turn, promised
-from berth.engine.backfill.reservations import LONGEST_HOLD, MOST_HOLDS, REVIEW_DELAY
+from berth.engine.backfill.reservations import LONGEST_HOLD, REVIEW_DELAY
 from berth.engine.backfill.timeline import OVERRUN
 from berth.engine.messages import FactGone, NodeGone, PodGone
+from berth.engine.room.reservations import MOST_BACKFILLS
 from berth.model.cards import Card, Cards
 from berth.model.demand import PodAffinity
 from berth.model.frozen import FrozenMap
@@ -27,8 +28,8 @@ def running(name, on, cpu, ends=None, **fields):
 
 
 def held(world):
-    holds = world.engine.state.holds.reservations.values()
-    return {place.pod.name: place.node for hold in holds for place in hold.places}
+    holds = world.engine.state.reservations.backfills.values()
+    return {place.pod.name: place.node for hold in holds for place in hold.places.values()}
 
 
 def start(world, name):
@@ -142,7 +143,7 @@ def test_no_hold_goes_to_a_job_that_cannot_fit(things, big):
     assert not held(world.run(big).run(seconds=RESERVE_AFTER))
 
 
-@pytest.mark.parametrize(("nodes", "holds"), [(1, 1), (7, 1), (8, 2), (24, MOST_HOLDS)])
+@pytest.mark.parametrize(("nodes", "holds"), [(1, 1), (7, 1), (8, 2), (24, MOST_BACKFILLS)])
 def test_holds_are_capped_and_go_in_queue_order(nodes, holds):
     world = World(*(node(f"n{n}") for n in range(nodes)))
     world.send(*(running(f"r{n}", f"n{n}", 4, 3600) for n in range(nodes)))
@@ -194,7 +195,7 @@ def test_a_members_own_hold_ends_when_its_gang_must_gather_again():
     world.run(
         node("a", cordoned=True), PodGone("g-worker0"), PodGone("g-worker1"), member("worker", 3)
     )
-    assert "g-worker2" not in world.engine.state.holds.reservations
+    assert "g-worker2" not in world.engine.state.reservations.backfills
 
 
 def test_every_members_own_hold_ends_when_its_group_is_deleted():

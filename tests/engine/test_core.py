@@ -201,19 +201,20 @@ def test_a_waiting_pod_wakes_on_what_could_help_and_on_nothing_else(
 ):
     bench = Bench(*cluster)
     assert bench.place(waiting) == {}
-    bench.send(useless)
-    assert not bench.engine.busy
+    steps = bench.engine.steps
+    bench.settle(useless)
+    assert bench.engine.steps == steps
     assert bench.place(helpful) == {"p": "n"}
 
 
-def test_freed_room_costs_one_attempt_more_than_it_serves_however_long_the_backlog():
+def test_freed_room_costs_no_more_attempts_than_it_serves_however_long_the_backlog():
     bench = Bench(node("n"), pod("big", cpu=8, on="n"))
     bench.settle(*(pod(f"p{n:02}", cpu=4, labels={"index": str(n)}) for n in range(40)))
     before = bench.engine.steps
     assert bench.settle(PodGone("big")) == [
         Placed(pod(f"p{n:02}", cpu=4, labels={"index": str(n)}), "n") for n in range(2)
     ]
-    assert bench.engine.steps - before == 3
+    assert bench.engine.steps - before == 2
 
 
 def test_all_pods_of_a_group_are_told_when_its_codes_change_and_only_then():

@@ -355,7 +355,7 @@ class TestManyBlockedGangs:
     def test_none_is_tried_until_there_is_room_for_one(self, world):
         before = world.engine.steps
         world.run(PodGone("r0")).run(PodGone("r1"))
-        assert world.engine.steps - before == 2  # one count each time, for all of them
+        assert world.engine.steps == before
         world.run(PodGone("r2"))
         assert [name for name in world.running if "-" in name] == ["g0-0", "g0-1", "g0-2"]
 

@@ -6,12 +6,13 @@ from msgspec.structs import replace
 
 from berth.engine.core import Engine
 from berth.engine.explain import Explainer, Explanation
-from berth.engine.gangs.roster import Roster, role_of
-from berth.engine.preemption.evictions import alone, waiting_for
+from berth.engine.gangs.roster import Roster, Selection
+from berth.engine.placement.progress import Progress
+from berth.engine.preemption.evictions import waiting_for
 from berth.engine.search import needs_of
 from berth.engine.state import Task
 from berth.engine.trial import Trial
-from berth.model.pod import Pod
+from berth.model.pod import Pod, role_of
 from berth.model.refusal import Reason
 from berth.queues.states import Stage
 
@@ -32,21 +33,21 @@ class Adviser:
         if task.stage is Stage.BLOCKED:
             refusal = task.verdict or task.application.refusal
             return Explanation((), tuple(map(Reason, (refusal,) if refusal else pod.obstacles)))
-        if hold := engine.state.holds.of_pod.get(pod.uid):
-            return Explanation((), waiting_for(hold))
+        if nomination := engine.state.reservations.nomination_of.get(pod.uid):
+            return Explanation((), waiting_for(nomination))
         roster = engine.gangs.of_pod.get(pod.uid)
         answer = self._in_placeholders_room(task, roster) if roster else self._alone(pod)
         if roster and engine.gangs.needs_gang_turn(roster, pod):
             if roster not in self._gangs:
                 self._gangs[roster] = engine.gangs.judge(roster, task)
             return replace(answer, reasons=self._gangs[roster] or answer.reasons)
-        if answer.fits or (preemptor_key := engine.evictions.preemptor_key(task)) is None:
+        if answer.fits or (rights := engine.evictions.rights(task)) is None:
             return answer
-        key = needs_of(engine.cluster, pod), preemptor_key, task.application
+        key = needs_of(engine.cluster, pod), rights
         if key not in self._preemptions:
-            self._preemptions[key] = engine.evictions.attempt(
-                task, [pod], alone(pod), dry=True
-            ).reasons
+            progress = Progress.of_turn(None, engine.cluster.puzzles.deferring)
+            outcome = engine.evictions.attempt(task, Selection.of([pod]), progress, dry=True)
+            self._preemptions[key] = outcome.reasons
         return replace(answer, reasons=answer.reasons + self._preemptions[key])
 
     def _alone(self, pod: Pod) -> Explanation:
@@ -58,7 +59,7 @@ class Adviser:
 
     def _in_placeholders_room(self, task: Task, roster: Roster) -> Explanation:
         state, pod = self._engine.state, task.pod
-        if not (kept := roster.placeholders.get(role_of(pod))):
+        if not (kept := roster.placeholders.roles.get(role_of(pod))):
             return self._alone(pod)
         key = roster, role_of(pod), needs_of(state.cluster, pod)
         if key not in self._beside_placeholders:

@@ -1,43 +1,64 @@
 """The pods that wait, and whose turn it is.
 
 A pod is in line, or parked in a group with the others that were refused for the same needs. A group
-sleeps until a change touches one of its topics. Then it sends its first pod alone; the next follows
-only if that one is not refused. So a long backlog costs one attempt per change, not one per pod.
+sleeps on the proof of its refusal, until a change touches one of the proof's topics. Then it sends
+its first pod alone; the next follows only if that one is not refused. So a long backlog costs one
+attempt per change, not one per pod.
+
+Freed room and freed quota are wanted by many groups, and used up by few. They wake none. Instead,
+for as long as some is left, the first pod of each queue that it might suffice for is put in line.
 
 Which pod is first may depend on the queues' usage. A group therefore has a lane for each queue, and
 sends the first of every lane, but only once a probe has shown that its needs can be met at all.
 """
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
+from typing import Any, NamedTuple
 
 from sortedcontainers import SortedList
 
+from berth.engine.openings import Openings, Proof
+from berth.engine.room.reservations import Reservations
 from berth.engine.timers import Timers
-from berth.fit.ledger import Level, Topic, Touched
+from berth.fit.columns import NodeStamps
+from berth.fit.ledger import Freed, Level, Topic, Touched
 from berth.model.pod import Pod
 from berth.model.refusal import Reason
 from berth.queues.order import Line, Position, PriorityLine
+
+_MOST_EFFORT = 4096
+_EFFORT_OF_A_ROUND = 16
+"""In nodes looked at. Where room keeps being left over, waking all who want it costs less."""
+
+
+class LaneKey(NamedTuple):
+    is_urgent: bool
+    order: Hashable
+    """Pods with the same always go in the order of their positions."""
+    distinction: Hashable
 
 
 @dataclass(slots=True, eq=False)
 class Group:
     key: Hashable
     serial: int
-    lanes: dict[Hashable, "_Lane"] = field(default_factory=dict)
+    lanes: dict[LaneKey, "_Lane"] = field(default_factory=dict)
     sending: dict["_Lane", None] = field(default_factory=dict)
     topics: set[Topic] = field(default_factory=set)
     """Empty while the group is awake."""
+    since: int = 0
+    """When it fell asleep."""
     reasons: tuple[Reason, ...] = ()
 
 
 @dataclass(slots=True, eq=False)
 class _Lane:
     group: Group
-    key: Hashable
+    key: LaneKey
     parked: SortedList[Position] = field(default_factory=SortedList)
     sent: str | None = None
     ringing: bool = False
@@ -46,9 +67,8 @@ class _Lane:
 
 @dataclass(slots=True, eq=False)
 class Watch:
-    """Sleeps on topics as a group does, but has no pods: its turn goes to `recheck`."""
+    """Sleeps on topics as a group does, but has no pods. Once one is touched, it has no topics."""
 
-    recheck: Callable[[], None]
     serial: int = 0
     topics: set[Topic] = field(default_factory=set)
 
@@ -69,7 +89,8 @@ Alarm = float | SharedAlarm | None
 
 
 class Backlog:
-    def __init__(self, timers: Timers) -> None:
+    def __init__(self, timers: Timers, reservations: Reservations, changes: NodeStamps) -> None:
+        """It notes in `changes` the nodes that gain room."""
         self.line: Line = PriorityLine()
         self._urgent = PriorityLine()
         self._timers = timers
@@ -77,21 +98,31 @@ class Backlog:
         self._in_line = 0
         self._groups: dict[Hashable, Group] = {}
         self._lane_of: dict[str, _Lane] = {}
-        self._sleepers: dict[Topic, SortedList[tuple[float, int, Group | Watch]]] = {}
+        self._sleepers: dict[Topic, dict[Group | Watch, None]] = {}
         self._stirred: dict[Group, None] = {}
-        self._rechecks: dict[Watch, None] = {}
+        self._changes = changes
+        self._openings: Openings[Group] = Openings(reservations)
+        self._gauges: dict[Any, SortedList[tuple[Any, ...]]] = {}
+        self._open_gauges: dict[Any, int] = {}
+        self._offered: dict[_Lane, None] = {}
+        """The lanes of sleeping groups that have a pod in line, as what is open may suffice."""
+        self._offers_lag = self._offers_may_be_void = False
+        self._effort = 0
         self._serial = 0
+
+    def __len__(self) -> int:
+        return len(self._places)
 
     def __contains__(self, uid: str) -> bool:
         return uid in self._places
 
     @property
     def has_work(self) -> bool:
-        return bool(self._in_line or self._stirred or self._rechecks)
+        return bool(self._in_line or self._stirred or self._offers_lag)
 
     @property
     def has_sleepers(self) -> bool:
-        return bool(self._sleepers)
+        return bool(self._sleepers or self._gauges)
 
     def add(self, pod: Pod, urgent: bool) -> None:
         """An urgent pod goes before all others, whatever its queue."""
@@ -103,12 +134,21 @@ class Backlog:
 
     def first(self) -> str | None:
         """The pod whose turn it is. It stays first until it is parked or removed."""
-        position = self._in_line and (self._urgent.first() or self.line.first())
-        return position[-1] if position else None
+        if self._in_line and (urgent := self._urgent.first()):
+            return str(urgent[-1])
+        while True:
+            if self._offers_lag:
+                self._offer()
+            position = self._in_line and (self._urgent.first() or self.line.first())
+            uid: str | None = position[-1] if position else None
+            if not (uid and self._offers_may_be_void and self._lane_of.get(uid) in self._offered):
+                return uid
+            self._offers_lag = True
 
     def remove(self, uid: str) -> None:
         self._lift(uid)
         del self._places[uid]
+        self._offers_may_be_void = True
 
     def group(self, key: Hashable) -> Group | None:
         return self._groups.get(key)
@@ -118,11 +158,11 @@ class Backlog:
         lane = self._lane_of.get(uid)
         return lane is None or not (lane.group is group or lane.ringing)
 
-    def lane_key(self, pod: Pod, distinction: Hashable) -> Hashable:
+    def lane_key(self, pod: Pod, distinction: Hashable) -> LaneKey:
         line, _ = self._places[pod.uid]
-        return line is self._urgent, line.lane(pod), distinction
+        return LaneKey(line is self._urgent, line.lane(pod), distinction)
 
-    def park(self, uid: str, key: Hashable, lane_key: Hashable, *alarms: Alarm) -> Group:
+    def park(self, uid: str, key: Hashable, lane_key: LaneKey, *alarms: Alarm) -> Group:
         """Move a pod into a group. The caller puts that to sleep, unless it sleeps already."""
         if (group := self._groups.get(key)) is None:
             self._serial += 1
@@ -134,6 +174,7 @@ class Backlog:
             self._lane_of[uid] = lane
         elif lane.sent == uid:
             self._recall(lane)
+        self._offers_lag |= self._is_open
         for alarm in alarms:
             if isinstance(alarm, SharedAlarm):
                 alarm.lanes[lane] = None
@@ -141,10 +182,13 @@ class Backlog:
                 self._timers.set_by(lane, alarm, partial(self._ring, lane))
         return group
 
-    def sleep(self, group: Group, topics: set[Topic], reasons: tuple[Reason, ...]) -> None:
+    def sleep(self, group: Group, proof: Proof, reasons: tuple[Reason, ...]) -> None:
         self._stirred.pop(group, None)
-        self._subscribe(group, topics)
-        group.reasons = reasons
+        self._subscribe(group, proof.topics)
+        self._serial += 1
+        group.since, group.reasons = self._serial, reasons
+        self._openings.add(group, proof.shortages, self._serial)
+        self._offers_lag |= self._is_open
         for lane in [lane for lane in group.sending if not lane.ringing]:
             self._recall(lane)
 
@@ -153,36 +197,25 @@ class Backlog:
         watch.serial = watch.serial or self._serial
         self._subscribe(watch, topics)
 
-    def is_awaited(self, topic: Topic) -> bool:
-        return topic in self._sleepers
-
-    def take_recheck(self) -> Watch | None:
-        if not self._rechecks:
-            return None
-        del self._rechecks[watch := next(iter(self._rechecks))]
-        return watch
-
     def members(self, group: Group) -> Iterator[str]:
         return (position[-1] for lane in group.lanes.values() for position in lane.parked)
 
     def wake(self, changes: Iterable[Touched]) -> None:
-        if not self._sleepers:
-            return
-        woken: dict[int, Group | Watch] = {}
+        woken: dict[Group | Watch, None] = {}
+        self._serial += 1
         for topic in chain.from_iterable(changes):
-            name, free = topic if type(topic) is Level else (topic, math.inf)
-            for wanted, serial, group in self._sleepers.get(name, ()):
-                if wanted > free:
-                    break
-                woken[serial] = group
-        for _, group in sorted(woken.items()):
-            self._unsubscribe(group)
-            if isinstance(group, Watch):
-                self._rechecks[group] = None
-            elif len(group.lanes) == 1:
-                self.open(group)
-            else:
-                self._stirred[group] = None
+            if type(topic) is Freed:
+                self._changes.touch(topic.column)
+                if self._openings:
+                    self._openings.nodes[topic.column] = self._serial
+                    self._offers_lag = True
+            elif topic in self._sleepers:
+                woken.update(self._sleepers[topic])
+            elif topic in self._gauges:
+                self._open_gauges[topic] = self._serial
+                self._offers_lag = True
+        for sleeper in sorted(woken, key=lambda each: each.serial):
+            self._wake(sleeper)
 
     def ring(self, alarm: SharedAlarm) -> None:
         for lane in alarm.listeners():
@@ -202,9 +235,9 @@ class Backlog:
 
     def sleeping(self) -> list[str]:
         """The pods that will not be tried again until something changes."""
-        return [
-            uid for group in self._groups.values() if group.topics for uid in self.members(group)
-        ]
+        offered = {lane.group for lane in self._offered}
+        groups = () if self._is_open or offered else self._groups.values()
+        return [uid for group in groups if group.topics for uid in self.members(group)]
 
     def check(self) -> None:
         parked = [uid for group in self._groups.values() for uid in self.members(group)]
@@ -215,12 +248,76 @@ class Backlog:
             for lane in group.lanes.values():
                 assert lane.sent or lane.parked, "an empty lane is kept"
                 assert lane.sent or group.topics or group in self._stirred, "a lane is forgotten"
-        watching = {(topic, each) for topic, entries in self._sleepers.items() for each in entries}
-        watches: set[Group | Watch] = {
-            sleeper for _, (_, _, sleeper) in watching if isinstance(sleeper, Watch)
+        assert all(lane.sent and lane.group.topics for lane in self._offered), "an offer is void"
+        assert self._offers_lag or self._offered or not self._is_open, "room is not offered"
+        watching = {
+            (topic, each) for topic, sleepers in self._sleepers.items() for each in sleepers
         }
-        sleepers = watches.union(self._groups.values())
-        assert watching == {entry for each in sleepers for entry in _subscriptions(each)}
+        watching.update(
+            {(Level(k, n), it) for k, each in self._gauges.items() for n, _, it in each}
+        )
+        sleepers = {each for _, each in watching if isinstance(each, Watch)}.union(
+            self._groups.values()
+        )
+        assert watching == {(topic, each) for each in sleepers for topic in each.topics}
+
+    @property
+    def _is_open(self) -> bool:
+        return bool(self._openings.nodes or self._open_gauges)
+
+    def _wake(self, sleeper: Group | Watch) -> None:
+        self._unsubscribe(sleeper)
+        if isinstance(sleeper, Watch):
+            return
+        self._offers_lag |= self._is_open
+        for lane in sleeper.sending:
+            self._offered.pop(lane, None)
+        if len(sleeper.lanes) == 1:
+            self.open(sleeper)
+        else:
+            self._stirred[sleeper] = None
+
+    def _offer(self) -> None:
+        """Of the pods that what is open may suffice for, put each queue's first in line."""
+        hopeful = dict.fromkeys([*self._openings.hopeful(), *self._within_gauges()])
+        self._effort = (
+            self._effort + _EFFORT_OF_A_ROUND + len(self._openings.nodes) if hopeful else 0
+        )
+        if self._effort > _MOST_EFFORT:
+            self._effort, self._openings.nodes, self._open_gauges = 0, {}, {}
+            for group in sorted(hopeful, key=lambda each: each.serial):
+                self._unsubscribe(group)
+                for lane in group.sending:
+                    self._offered.pop(lane, None)
+                self.open(group)
+            hopeful.clear()
+        firsts: dict[Hashable, tuple[Position, _Lane]] = {}
+        for group in hopeful:
+            for key, lane in group.lanes.items():
+                position = self._places[lane.sent][1] if lane.sent else lane.parked[0]
+                if (known := firsts.get(order := key[:2])) is None or position < known[0]:
+                    firsts[order] = position, lane
+        heads = {lane: None for _, lane in firsts.values()}
+        for lane in [lane for lane in self._offered if lane not in heads]:
+            self._recall(lane)
+        for lane in heads:
+            self._send(lane)
+        self._offered = {lane: None for lane in heads if not lane.ringing}
+        self._offers_lag = self._offers_may_be_void = False
+
+    def _within_gauges(self) -> list[Group]:
+        groups: list[Group] = []
+        for gauge, opened in list(self._open_gauges.items()):
+            waiting = (
+                self._gauges[gauge].irange(maximum=(gauge.free(), math.inf))
+                if gauge in self._gauges
+                else ()
+            )
+            if hopeful := [group for _, _, group in waiting if group.since < opened]:
+                groups += hopeful
+            else:
+                del self._open_gauges[gauge]
+        return groups
 
     def _lift(self, uid: str) -> None:
         """Take a pod from wherever it is. If its lane had sent it, the next one follows."""
@@ -236,7 +333,11 @@ class Backlog:
         if lane.sent == uid:
             lane.sent = None
             del lane.group.sending[lane]
-            self._send(lane)
+            self._offers_lag |= self._is_open
+            if lane in self._offered:
+                del self._offered[lane]
+            else:
+                self._send(lane)
         if not lane.sent and not lane.parked:
             self._drop(lane)
 
@@ -256,8 +357,10 @@ class Backlog:
         lane.parked.add(position)
         lane.sent, lane.ringing = None, False
         del lane.group.sending[lane]
+        self._offered.pop(lane, None)
 
     def _ring(self, lane: _Lane) -> None:
+        self._offered.pop(lane, None)
         lane.ringing = True
         self._send(lane)
 
@@ -270,25 +373,27 @@ class Backlog:
             self._stirred.pop(group, None)
             del self._groups[group.key]
 
-    def _subscribe(self, group: Group | Watch, topics: set[Topic]) -> None:
-        self._unsubscribe(group)
-        group.topics = topics
-        for topic, entry in _subscriptions(group):
-            if topic not in self._sleepers:
-                self._sleepers[topic] = SortedList()
-            self._sleepers[topic].add(entry)
+    def _subscribe(self, sleeper: Group | Watch, topics: set[Topic]) -> None:
+        self._unsubscribe(sleeper)
+        sleeper.topics = topics
+        for topic in topics:
+            if not isinstance(topic, Level):
+                self._sleepers.setdefault(topic, {})[sleeper] = None
+            elif isinstance(sleeper, Group):
+                if topic.gauge not in self._gauges:
+                    self._gauges[topic.gauge] = SortedList()
+                self._gauges[topic.gauge].add((topic.amount, sleeper.serial, sleeper))
 
-    def _unsubscribe(self, group: Group | Watch) -> None:
-        for topic, entry in _subscriptions(group):
-            self._sleepers[topic].remove(entry)
-            if not self._sleepers[topic]:
-                del self._sleepers[topic]
-        group.topics = set()
-
-
-def _subscriptions(group: Group | Watch) -> list[tuple[Topic, tuple[float, int, Group | Watch]]]:
-    least: dict[Topic, float] = {}
-    for topic in group.topics:
-        name, wanted = topic if type(topic) is Level else (topic, -math.inf)
-        least[name] = min(wanted, least.get(name, wanted))
-    return [(name, (wanted, group.serial, group)) for name, wanted in least.items()]
+    def _unsubscribe(self, sleeper: Group | Watch) -> None:
+        for topic in sleeper.topics:
+            if not isinstance(topic, Level):
+                del self._sleepers[topic][sleeper]
+                if not self._sleepers[topic]:
+                    del self._sleepers[topic]
+            elif isinstance(sleeper, Group):
+                self._gauges[topic.gauge].remove((topic.amount, sleeper.serial, sleeper))
+                if not self._gauges[topic.gauge]:
+                    del self._gauges[topic.gauge]
+        if isinstance(sleeper, Group):
+            self._openings.remove(sleeper)
+        sleeper.topics = set()

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from berth.fit.census import ARRIVES, LEAVES
 from berth.fit.cluster import Cluster
-from berth.fit.ledger import Grant, Grants, Ledger, Topic, Touched
+from berth.fit.ledger import Freed, Grant, Grants, Ledger, Topic, Touched
 from berth.model.facts import Allotment, Fact
 from berth.model.node import Node
 from berth.model.pod import Pod
@@ -19,6 +19,10 @@ class Booking(NamedTuple):
     def grant(self, ledger: Ledger[Any, Grant]) -> Grant | None:
         grant: Grant | None = dict(self.grants).get(ledger)
         return grant
+
+    @property
+    def granted(self) -> list[object]:
+        return [grant for _, grant in self.grants]
 
     @property
     def allotments(self) -> tuple[Allotment, ...]:
@@ -97,4 +101,5 @@ class Books:
             return []
         touched = [ledger.release(grant, column) for ledger, grant in booking.grants]
         touched.append(self.cluster.census.move(booking.pod, column, LEAVES))
+        touched.append((Freed(column),))
         return touched

@@ -3,10 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
-from berth.engine.backfill.reservations import MOST_HOLDS, Backfill
+from berth.engine.backfill.reservations import Backfill
 from berth.engine.books import Booking, Books
-from berth.engine.holds import RESERVED
 from berth.engine.preemption.evictions import Evictions
+from berth.engine.room.reservations import MOST_BACKFILLS, RESERVED
 from berth.engine.search import Diagnosis, Search
 from berth.engine.state import EngineState, Task, codes
 from berth.fit.cluster import Cluster
@@ -32,13 +32,13 @@ def check(state: EngineState, evictions: Evictions, answers: bool) -> None:
         assert (uid in backlog) == (task.stage is Stage.WAITING), f"{uid} is {task.stage}"
         excused = task.application.state is ApplicationState.NEW or (Task, uid) in state.timers
         assert task.stage is not Stage.NEW or excused, f"{uid} is forgotten"
-    kept = {uid for roster in state.rosters.values() for uid in roster.kept}
+    kept = {uid for each in state.reservations.placeholders.values() for uid in each.places}
     unbound = {uid for uid, booking in books.bookings.items() if not booking.pod.node}
     assert unbound - state.tasks.keys() == kept, "room has leaked"
     bound = books.bookings.keys() - unbound
     assert evictions.evicted <= evictions.leaving.keys() <= bound, "a pod that is gone is leaving"
     assert evictions.candidates.slots.keys() <= bound, "a pod that is gone could be evicted"
-    for hold in state.holds.of_pod.values():
+    for hold in state.reservations.nominations.values():
         assert hold.waits_on <= evictions.leaving.keys(), "a hold waits on a pod that stays"
         assert hold in state.timers, "a hold has no deadline"
 
@@ -48,15 +48,17 @@ def _check_sleepers(state: EngineState) -> None:
     for uid in state.backlog.sleeping():
         task = state.tasks[uid]
         if not (
-            excuses & codes(task.reasons) or uid in state.roster_of or uid in state.holds.of_pod
+            excuses & codes(task.reasons)
+            or uid in state.roster_of
+            or uid in state.reservations.nomination_of
         ):
             assert not state.search(task.pod).best("pack"), f"{uid} fits, but sleeps"
 
 
 def _check_reservations(state: EngineState) -> None:
-    holds = state.holds.reservations.values()
+    holds = state.reservations.backfills.values()
     nodes = [node for hold in holds for node in hold.nodes]
-    assert len(holds) <= MOST_HOLDS, "there are too many reservations"
+    assert len(holds) <= MOST_BACKFILLS, "there are too many reservations"
     assert len(set(nodes)) == len(nodes), "two reservations share a node"
     assert state.timeline.since.keys() <= state.books.bookings.keys(), (
         "a pod that is gone has an end"
@@ -64,15 +66,15 @@ def _check_reservations(state: EngineState) -> None:
     asleep = set(state.backlog.sleeping()) if holds else set()
     for hold in holds:
         owners = [
-            u for u, task in state.tasks.items() if state.holds.reservation_of(task.pod) is hold
+            u for u, task in state.tasks.items() if state.reservations.backfill_of(task.pod) is hold
         ]
         assert owners, "a reservation has outlived its job"
         assert hold in state.timers, "a reservation has no deadline"
-        assert not any(place.grant(state.quota) for place in hold.places), (
+        assert not any(place.grant(state.quota) for place in hold.places.values()), (
             "a reservation is charged"
         )
         if hold.owner in asleep and hold.start > state.now and Backfill not in state.timers:
-            assert state.holds.still_stands(hold), "a job sleeps on room that it has lost"
+            assert state.reservations.still_stands(hold), "a job sleeps on room that it has lost"
 
 
 def _check_quota(state: EngineState) -> None:
@@ -80,7 +82,11 @@ def _check_quota(state: EngineState) -> None:
         h for h in state.books.bookings.values() if h.node in state.cluster.table.columns
     )
     charges = [charge for booking in on_known_nodes if (charge := booking.grant(state.quota))]
-    charges += [c for hold in set(state.holds.of_pod.values()) for c in state.holds.charges(hold)]
+    charges += [
+        c
+        for hold in state.reservations.nominations.values()
+        for c in state.reservations.charges(hold)
+    ]
     expected: defaultdict[object, Counter[str]] = defaultdict(Counter)
     for application, amounts in charges:
         assert application in state.applications.active, f"{application.id} is gone, but charged"

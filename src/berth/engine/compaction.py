@@ -53,7 +53,7 @@ def proposals(engine: Engine, tasks: Iterable[Task]) -> list[Proposal]:
     """For the jobs in this order. Each counts on those before it, and no pod moves twice."""
     found: list[Proposal] = []
     hopeless, tried = set(), 0
-    with Trial(engine.books) as trial, engine.state.holds.unreserved():
+    with Trial(engine.books) as trial, engine.state.reservations.without_backfill():
         mover = _Mover(engine, trial)
         for task in tasks:
             if task.pod.uid in engine.books.bookings or not (job := arrangement_of(engine, task)):

@@ -32,7 +32,7 @@ class Engine:
     their scheduler is one of `schedulers`; None stands for all. With `instant`, delays count as
     over and no terminating pod is expected to go, as in a plan. With `defer_solving`, a hard
     search goes to the driver as a `Solve` instead of holding up the other pods. A blocked job gets
-    a hold at once if its start is known, else after `reserve_after` seconds; with None, never.
+    a reservation at once if its start is known, else after `reserve_after` seconds; with None, never.
     """
 
     def __init__(
@@ -137,6 +137,8 @@ class Engine:
                 break
             self.steps += 1
         self.gangs.refresh()
+        if self.evictions.instant and len(self.evictions.evicted) == evicted and not self.busy:
+            self.evictions.no_victims.review_all()
         return self._sent()
 
     def check(self, *, answers: bool = True) -> None:
@@ -145,10 +147,9 @@ class Engine:
         Most of the time goes to `answers`: searching for each waiting pod again, with cold caches.
         """
         check(self.state, self.evictions, answers)
-        self.gangs.room.check()
 
     def _sent(self) -> list[Decision]:
-        if self.state.holds.reservations:
+        if self.state.reservations.backfills:
             self._backfill.review()
         decisions, self.state.outbox = self.state.outbox, []
         if self.cluster.puzzles.deferring:
@@ -173,7 +174,7 @@ class Engine:
             if (held := self.books.bookings.get(uid)) and held.pod.node:
                 self._pods.see(held.pod)
             elif (task := self.tasks.get(uid)) and task.stage is Stage.WAITING:
-                self.state.dequeue(task, keep_hold=True)
+                self.state.dequeue(task, keep_reservation=True)
                 self.state.enqueue(task)
 
     def _learn(self, kind: type[Fact], key: Hashable, fact: Fact | None) -> None:
@@ -186,10 +187,8 @@ class Engine:
                 self.gangs.members.declare(gang.key, gang if fact else None)
                 if old is None:
                     self._pods.gang_declared(gang)
-            case Budget() as budget, _:
-                self.evictions.candidates.put_budget(budget)
-            case None, Budget() as budget:
-                self.evictions.candidates.discard_budget(budget.key)
+            case (Budget() as budget, _) | (None, Budget() as budget):
+                self.evictions.see_budget(budget.key, budget if fact else None)
 
     def _see_namespace(self, name: str, namespace: Namespace | None) -> None:
         labels, quota = (namespace.labels, namespace.quota) if namespace else (None, None)
@@ -217,19 +216,20 @@ class Engine:
         state = self.state
         waiting = [task for task in self.tasks.values() if task.stage is Stage.WAITING]
         for task in waiting:
-            state.dequeue(task, keep_hold=True)
+            state.dequeue(task, keep_reservation=True)
         state.applications.configure(config, state.now)
         state.choose_policy(config)
         line = QueueLine(state.applications, self.cluster.resources.total) if config else None
         state.backlog.line = line or PriorityLine()
         state.applications.on_usage = line.usage_moved if line else None
-        state.changed([])
+        state.changed([(self.evictions.no_victims,)])
         for task in waiting:
             state.enqueue(task)
         for task in self.tasks.values():
             roomless = task.stage in (Stage.WAITING, Stage.BLOCKED) and task.verdict is None
             kept = (
-                state.applications.is_open(task.application) or task.pod.uid in state.holds.of_pod
+                state.applications.is_open(task.application)
+                or task.pod.uid in state.reservations.nomination_of
             )
             if roomless and not kept:
                 self._pods.resubmit(task)

@@ -66,7 +66,7 @@ class Explainer:
         for predicate in predicates:
             # A failed predicate weighs 1, plus the part of the need that is missing.
             distance += ~predicate.passes * (
-                2 - np.minimum(predicate.room(), 1) if predicate.room else 2
+                2 - np.minimum(predicate.part(), 1) if predicate.part else 2
             )
             if predicate.hopeless is not None:
                 distance += predicate.hopeless() * 2 * len(predicates)

@@ -3,17 +3,19 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
 from msgspec.structs import replace
 
 from berth.engine.books import Books
-from berth.engine.search import Diagnosis, Search, needs_of
+from berth.engine.placement.job import Job
+from berth.engine.search import Search, needs_of
 from berth.engine.state import EngineState
 from berth.engine.trial import Trial
+from berth.fit.room import Room
 from berth.model.pod import Pod
 from berth.policies import Policy
 
 MOST_TRIAL_PODS = 20_000
+_ANY_NUMBER = 10**8
 
 
 class Headroom(NamedTuple):
@@ -26,9 +28,8 @@ def headroom(state: EngineState, pods: Sequence[Pod]) -> Headroom:
     books, policy = state.books, state.policy
     if any(pod.obstacles for pod in pods):
         return Headroom(0)
-    if (singles := _by_division(books, pods)) is not None:
-        need = state.quota.need(pods[0])
-        return Headroom(int(min(singles, state.quota.room(need)) if need else singles) // len(pods))
+    if (singles := _by_counting(state, pods)) is not None:
+        return Headroom(singles // len(pods))
     copies = 0
     with Trial(books) as trial:
         while copies * len(pods) < MOST_TRIAL_PODS:
@@ -39,22 +40,22 @@ def headroom(state: EngineState, pods: Sequence[Pod]) -> Headroom:
     return Headroom(copies, exact=False)
 
 
-def _by_division(books: Books, pods: Sequence[Pod]) -> int | None:
-    """Where the pods are alike and each node's room is its own, nothing needs to be placed."""
-    cluster = books.cluster
-    if len({needs_of(cluster, pod) for pod in pods}) > 1:
+def _by_counting(state: EngineState, pods: Sequence[Pod]) -> int | None:
+    """Where the pods are alike and the ledgers count exactly, nothing needs to be placed."""
+    cluster = state.cluster
+    if len({needs_of(cluster, pod) for pod in pods}) > 1 or not Search(cluster, pods[0]).is_exact:
         return None
-    search = Search(cluster, pods[0])
-    if not search.is_exact:
+    [capacity] = Job.of(state, pods[:1]).capacities
+    if not capacity.exact or capacity.colocations:
         return None
-    room = np.where(search.candidates(), np.inf, 0.0)
-    for predicate in Diagnosis(cluster, search).predicates:
-        if predicate.bars:
-            return 0
-        if predicate.room is None:
-            return None
-        room = np.minimum(room, predicate.room())
-    return int(np.floor(room).sum())
+    copies = Room(capacity, cluster.table.by_name, _ANY_NUMBER, {}).copies().sum()
+    allowed = (
+        max(limit.free[0], 0) // limit.amount
+        if limit.amount
+        else _ANY_NUMBER * (limit.free[0] >= 0)
+        for limit in capacity.shared
+    )
+    return int(min([copies, *allowed]))
 
 
 def _place_all(books: Books, trial: Trial, pods: list[Pod], policy: Policy) -> bool:

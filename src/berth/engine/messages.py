@@ -6,7 +6,7 @@ from typing import Literal
 from berth.fit.puzzles import Outcome, Puzzle
 from berth.model.facts import Allotment, Fact
 from berth.model.frozen import Value
-from berth.model.gangs import Gang, Reservation
+from berth.model.gangs import Gang, ReservationNote
 from berth.model.node import Namespace, Node
 from berth.model.pod import Pod
 from berth.model.queues import QueueConfig
@@ -158,7 +158,7 @@ class GangChanged(Value, frozen=True):
     oldest: Pod | None
     """The member that carries the reservation, and owns any stand-ins."""
     reasons: tuple[Reason, ...]
-    reservation: Reservation | None
+    reservation: ReservationNote | None
     missing: tuple[tuple[str, int], ...]
     """While it is short of nodes: each role's count of members that do not exist yet."""
 

@@ -1,15 +1,17 @@
 """Finding a pod its node: screen all nodes, score them, and propose in the order of the scores."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple, Self
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from itertools import chain
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
 from berth.engine.books import Booking
+from berth.fit.capacity import Limit
 from berth.fit.cluster import Cluster
-from berth.fit.columns import Mask
-from berth.fit.ledger import Changed, Draft, Grants, Ledger, Predicate, Topic, Touched
+from berth.fit.columns import Integers, Mask
+from berth.fit.ledger import Changed, Draft, Grants, Ledger, Predicate, Topic
 from berth.fit.puzzles import UNDECIDED
 from berth.model.pod import Pod
 from berth.model.refusal import Reason, Refusal
@@ -25,8 +27,23 @@ NO_NODES = Refusal("NoNodes", "there are no nodes")
 class Veto(NamedTuple):
     """A refusal of a node that had passed the screen."""
 
-    topics: Touched
+    topics: tuple[Topic, ...]
     refusal: Refusal
+    ledger: Ledger[Any, Any] | None = None
+    """None for the guard's."""
+
+
+class Guard(Protocol):
+    """It has the last word on some nodes."""
+
+    @property
+    def reserved(self) -> Mask: ...
+
+    def screen(self, pod: Pod, needs: Needs, columns: Integers) -> Iterable[tuple[Integers, Veto]]:
+        """Those of the reserved nodes that it refuses."""
+
+    def confirm(self, newcomer: Booking) -> Veto | None:
+        """For a reserved node that has passed its screen."""
 
 
 class Search:
@@ -39,9 +56,9 @@ class Search:
         cluster: Cluster,
         pod: Pod,
         only: Mask | None = None,
-        guard: Callable[[Booking], Refusal | None] | None = None,
+        guard: Guard | None = None,
     ) -> None:
-        """`only` confines it to some nodes, and `guard` has the last word on each."""
+        """`only` confines it to some nodes."""
         self._guard = guard
         self._cluster = cluster
         self._pod = pod
@@ -66,17 +83,27 @@ class Search:
                 ledger.screen(need, nodes)
             for column in self.vetoes:
                 nodes[column] = False
+            if self._guard and len(columns := np.flatnonzero(nodes & self._guard.reserved)):
+                self._ask_guard(columns)
         return self._screened
 
     def best(self, policy: Policy) -> Booking | None:
         table = self._cluster.table
         if not table.columns:
             return None
-        scores = score(policy, self._cluster, self._pod, self.candidates)
         # Unless it is the fullest, the best node often fits, and then none need be screened.
-        if policy != "pack" and (booking := self.on(table.highest(scores))):
-            return booking
-        candidates = self.candidates()
+        cluster, pod = self._cluster, self._pod
+        if cluster.best_node_fitted and policy != "pack":
+            scores = score(policy, cluster, pod, self.candidates)
+            if booking := self.on(table.highest(scores)):
+                return booking
+            cluster.best_node_fitted, candidates = False, self.candidates()
+        else:
+            count = int(np.count_nonzero(candidates := self.candidates()))
+            cluster.best_node_fitted = 2 * count > len(table.columns)
+            if count <= 1:
+                return self.on(int(candidates.argmax())) if count else None
+            scores = score(policy, cluster, pod, self.candidates, candidates)
         np.putmask(scores, ~candidates, -np.inf)
         while candidates[column := table.highest(scores)]:
             if booking := self.on(column):
@@ -87,6 +114,9 @@ class Search:
     def on(self, column: int) -> Booking | None:
         if column in self.vetoes or not self._passes(column):
             return None
+        guard = self._guard if self._guard and self._guard.reserved[column] else None
+        if guard and self._screened is None and not self._ask_guard(np.array([column])):
+            return None
         pod = self._pod
         grants: Grants = []
         draft = Draft(column, grants, self.needs)
@@ -94,19 +124,48 @@ class Search:
             if (grant := ledger.propose(need, pod, draft)) is None:
                 continue
             if type(grant) is Refusal:
-                self._veto(column, Veto(ledger.topics(need), grant))
+                self._veto(column, Veto((*ledger.topics(need), Changed.ROOM), grant, ledger))
                 return None
             grants.append((ledger, grant))
         booking = Booking(pod, self._cluster.table.node(column).name, grants)
-        if self._guard and (refusal := self._guard(booking)):
-            self._veto(column, Veto((self._guard, refusal), refusal))
+        if guard and (veto := guard.confirm(booking)):
+            self._veto(column, veto)
             return None
         return booking
 
+    def each_on(self, column: int, peers: Sequence[Needs]) -> Iterator[Booking]:
+        """First what `on` gives, then the bookings with other devices that might suit `peers`.
+
+        The books may change between two of them, if they are put back.
+        """
+        if first := self.on(column):
+            yield first
+        elif column not in self.vetoes or self.vetoes[column].topics == (Changed.ROOM,):
+            return
+        seen, node = {first and first.allotments}, self._cluster.table.node(column).name
+        guard = self._guard if self._guard and self._guard.reserved[column] else None
+        for grants in self._all_grants(Draft(column, [], self.needs), 0, peers):
+            booking = Booking(self._pod, node, grants)
+            if booking.allotments not in seen and not (guard and guard.confirm(booking)):
+                seen.add(booking.allotments)
+                yield booking
+
+    def _all_grants(self, draft: Draft, at: int, peers: Sequence[Needs]) -> Iterator[Grants]:
+        if at == len(self.needs):
+            yield draft.grants
+            return
+        (ledger, need), pod = self.needs[at], self._pod
+        if type(proposed := ledger.propose(need, pod, draft)) is Refusal:
+            return
+        theirs = [other for needs in peers for owner, other in needs if owner is ledger]
+        for grant in chain([proposed], ledger.alternatives(need, pod, draft, theirs)):
+            grants = draft.grants if grant is None else [*draft.grants, (ledger, grant)]
+            yield from self._all_grants(draft._replace(grants=grants), at + 1, peers)
+
     @property
     def is_exact(self) -> bool:
-        """Whether every node that passes the screens fits."""
-        return not self._guard and all(each.screens_exactly(need) for each, need in self.needs)
+        """Whether every node that passes the ledgers' screens fits, unless it is reserved."""
+        return all(ledger.screens_exactly(need) for ledger, need in self.needs)
 
     @property
     def is_undecided(self) -> bool:
@@ -114,10 +173,25 @@ class Search:
         return any(veto.refusal is UNDECIDED for veto in self.vetoes.values())
 
     def all_fitting(self) -> Mask:
-        if not self.is_exact:
-            for column in np.flatnonzero(self.candidates()).tolist():
+        if not (is_exact := self.is_exact) or self._guard:
+            doubtful = (
+                self.candidates() & self._guard.reserved
+                if is_exact and self._guard
+                else self.candidates()
+            )
+            for column in np.flatnonzero(doubtful).tolist():
                 self.on(column)
         return self.candidates()
+
+    def _ask_guard(self, columns: Integers) -> bool:
+        """Whether they all pass."""
+        assert self._guard is not None
+        before = len(self.vetoes)
+        for refused, veto in self._guard.screen(self._pod, self.needs, columns):
+            self.vetoes.update(dict.fromkeys(refused.tolist(), veto))
+            if self._screened is not None:
+                self._screened[refused] = False
+        return len(self.vetoes) == before
 
     def _veto(self, column: int, veto: Veto) -> None:
         self.vetoes[column] = veto
@@ -140,6 +214,19 @@ def needs_of(cluster: Cluster, pod: Pod) -> Needs:
     return tuple(
         [(ledger, need) for ledger in cluster.ledgers if (need := ledger.need(pod)) is not None]
     )
+
+
+def needs_together(cluster: Cluster, pods: Sequence[Pod]) -> list[Needs]:
+    """For counting: equal for the pods of one job that could trade places."""
+    by_ledger = [ledger.needs_together(pods) for ledger in cluster.ledgers]
+    return [
+        tuple([each for each in zip(cluster.ledgers, needs, strict=True) if each[1] is not None])
+        for needs in zip(*by_ledger, strict=True)
+    ]
+
+
+def limits_of(needs: Needs) -> list[Limit]:
+    return [limit for ledger, need in needs for limit in ledger.limits(need)]
 
 
 class Diagnosis:
@@ -185,17 +272,26 @@ class Diagnosis:
                 nodes &= predicate.passes
         return nodes
 
-    def topics(self) -> set[Topic]:
-        """What must change before a refused node can fit. One failed predicate each will do."""
+    def awaited(self) -> tuple[set[Topic], Mask]:
+        """What must change before a refused node can fit: these topics, or the room on these nodes.
+
+        One failed predicate for each node will do, and one that seldom changes is the best.
+        """
+        lacking_room = np.zeros_like(self._nodes)
         if bar := next((predicate for predicate in self.predicates if predicate.bars), None):
-            return set(bar.topics)
+            return set(bar.topics), lacking_room
         topics: set[Topic] = {Changed.NODE_ADDED}
-        topics.update(*(veto.topics for veto in self._vetoes.values()))
+        watched = [(predicate, tuple(predicate.topics)) for predicate in self.predicates]
+        by_room = [each for each in watched if Changed.ROOM in each[1]]
+        seldom = [each for each in watched if each[0].seldom_changes]
         uncovered = self._nodes
-        for predicate in sorted(
-            self.predicates, key=lambda predicate: np.count_nonzero(predicate.passes & self._nodes)
-        ):
-            if (uncovered & ~predicate.passes).any():
-                topics.update(predicate.topics)
+        for predicate, named in (*seldom, *by_room, *watched):
+            if (failing := uncovered & ~predicate.passes).any():
+                topics.update(named)
                 uncovered = uncovered & predicate.passes
-        return topics
+                if Changed.ROOM in named:
+                    lacking_room |= failing
+        for column, veto in self._vetoes.items():
+            topics.update(veto.topics)
+            lacking_room[column] = True
+        return topics - {Changed.ROOM}, lacking_room

@@ -8,14 +8,17 @@ from berth.engine.backfill.timeline import Timeline
 from berth.engine.backlog import Alarm, Backlog, Group
 from berth.engine.books import Booking, Books
 from berth.engine.gangs.roster import Roster
-from berth.engine.holds import KEPT, Hold, Holds, Reservation
 from berth.engine.messages import Decision, Nominated, Placed, Refused, Terminate, Withdrawn
+from berth.engine.openings import Proof
+from berth.engine.placement.progress import Progress
+from berth.engine.room.reservation import Reservation
+from berth.engine.room.reservations import KEPT, Reservations
 from berth.engine.search import Search
 from berth.engine.timers import Timers
 from berth.engine.trial import Trial
 from berth.fit.cluster import Cluster
-from berth.fit.columns import Mask
-from berth.fit.ledger import Topic, Touched
+from berth.fit.columns import Mask, NodeStamps
+from berth.fit.ledger import Touched
 from berth.model.gangs import GangKey
 from berth.model.pod import Pod
 from berth.model.queues import QueueConfig
@@ -49,6 +52,8 @@ class Task:
     """Set once the engine has given up on it."""
     start: str = ""
     """The last estimate that was sent."""
+    progress: Progress | None = None
+    """Of a search for victims that is undecided."""
 
     def move(self, stage: Stage) -> None:
         self.stage = moved(TASK_MOVES, self.stage, stage)
@@ -68,15 +73,19 @@ class EngineState:
         self.cluster.ledgers.append(self.quota)
         self.books = Books(self.cluster)
         self.timeline = Timeline(self.books)
-        self.holds = Holds(
+        self.reservations = Reservations(
             self.books, self.quota, self.applications, self.timeline, lambda: self.now
         )
         self.timers = Timers()
-        self.backlog = Backlog(self.timers)
+        self.node_changes = NodeStamps()
+        """Where room was freed for good, or the pods that could be evicted have changed."""
+        self.backlog = Backlog(self.timers, self.reservations, self.node_changes)
         self.tasks: dict[str, Task] = {}
         self.outside_changes = 0
         self.rosters: dict[GangKey, Roster] = {}
         self.roster_of: dict[str, Roster] = {}
+        self.changed_gangs: dict[Roster, None] = {}
+        """Those whose order, deadlines and status are out of date."""
         self.forecast = Forecast(Mix(self.cluster.claims.whole_devices))
         self._chosen_policy = policy
         self.choose_policy(None)
@@ -87,10 +96,8 @@ class EngineState:
         self.cluster.shares.card_order = order if isinstance(self.policy, Frugal) else None
 
     def search(self, pod: Pod, only: Mask | None = None) -> Search:
-        holds = self.holds
-        return Search(
-            self.cluster, pod, only, holds if holds.of_pod or holds.reservations else None
-        )
+        guard = self.reservations if self.reservations.guards_any else None
+        return Search(self.cluster, pod, only, guard)
 
     def find(self, pod: Pod, node: str | None, only: Mask | None = None) -> Booking | None:
         """On `node` if it still fits there, and else on the best."""
@@ -100,8 +107,10 @@ class EngineState:
     def changed(self, touched: list[Touched]) -> None:
         """Something happened that the engine did not decide."""
         self.outside_changes += 1
-        # Any change may leave room for both a preemptor and the pods that its hold keeps out.
-        self.backlog.wake([*touched, (KEPT,)] if self.holds.of_pod else touched)
+        if not self.backlog and not self.backlog.has_sleepers:
+            return
+        # Any change may leave room for both a preemptor and the pods that its nomination keeps out.
+        self.backlog.wake([*touched, (KEPT,)] if self.reservations.nominations else touched)
 
     def enqueue(self, task: Task) -> None:
         """Give a new task its place, unless it has to wait for its application or a backoff."""
@@ -118,11 +127,11 @@ class EngineState:
         elif not task.failures or (Task, pod.uid) not in self.timers:
             task.move(Stage.WAITING)
             roster = self.roster_of.get(pod.uid)
-            self.backlog.add(
-                pod, pod.nominated is not None or (roster is not None and roster.urgent)
-            )
+            nomination = self.reservations.nomination_of.get(pod.uid)
+            is_nominated = pod.nominated is not None or bool(nomination and not nomination.yields)
+            self.backlog.add(pod, is_nominated or (roster is not None and roster.urgent))
 
-    def dequeue(self, task: Task, *, keep_hold: bool = False) -> None:
+    def dequeue(self, task: Task, *, keep_reservation: bool = False) -> None:
         """Take back all that a task has: its place in line, or its room."""
         uid = task.pod.uid
         if task.stage is Stage.WAITING:
@@ -132,10 +141,10 @@ class EngineState:
             self.changed(self.books.release(uid))
         if task.stage is Stage.PROMISED:
             self.outbox.append(Withdrawn(task.pod))
-        if not keep_hold and (hold := self.holds.of_pod.get(uid)):
-            self.drop_hold(hold)
-        if not keep_hold:
-            self.give_up_reservation(task)
+        if not keep_reservation:
+            if nomination := self.reservations.nomination_of.get(uid):
+                self.end_nomination(nomination)
+            self.give_up_backfill(task)
         if task.stage is not Stage.NEW:
             task.move(Stage.NEW)
 
@@ -156,8 +165,9 @@ class EngineState:
         task.reasons, task.start, task.promised_at = (), "", self.outside_changes
         if task.pod.time_limit is not None:
             self.timeline.since[task.pod.uid] = self.now
-        if self.holds.reservations:
-            self.give_up_reservation(task)
+        task.progress = None
+        if self.reservations.backfills:
+            self.give_up_backfill(task)
         self.applications.runs(task.application, self.now)
         allotments = booking.allotments if task.pod.details else ()
         self.outbox.append(Placed(task.pod, booking.node, allotments))
@@ -166,7 +176,7 @@ class EngineState:
         self,
         tasks: Iterable[Task],
         key: Hashable,
-        topics: set[Topic],
+        proof: Proof,
         reasons: tuple[Reason, ...],
         lane: Hashable = None,
         *alarms: Alarm,
@@ -179,11 +189,11 @@ class EngineState:
             )
             self.tell(task, reasons)
         if group:
-            self.put_to_sleep(group, topics, reasons)
+            self.put_to_sleep(group, proof, reasons)
 
-    def put_to_sleep(self, group: Group, topics: set[Topic], reasons: tuple[Reason, ...]) -> None:
+    def put_to_sleep(self, group: Group, proof: Proof, reasons: tuple[Reason, ...]) -> None:
         is_news = codes(group.reasons) != codes(reasons)
-        self.backlog.sleep(group, topics, reasons)
+        self.backlog.sleep(group, proof, reasons)
         for uid in self.backlog.members(group) if is_news else ():
             self.tell(self.tasks[uid], reasons)
 
@@ -211,22 +221,32 @@ class EngineState:
                 ledger.confirms(need, booking.grant(ledger), column) for ledger, need in needs
             )
 
-    def keep(self, hold: Hold, deadline: float) -> None:
-        self.holds.add(hold)
-        self.timers.set(hold, deadline, partial(self.drop_hold, hold))
-        real = [place for place in hold.places if place.pod.uid in self.tasks]
-        self.outbox += [Nominated(place.pod, place.node) for place in real]
+    def nominate(self, nomination: Reservation, deadline: float) -> None:
+        """Its pods go first once their victims have left, unless they must give way to others."""
+        self.reservations.add(nomination)
+        self.timers.set(nomination, deadline, partial(self.end_nomination, nomination))
+        for uid, place in nomination.places.items():
+            if task := self.tasks.get(uid):
+                self.outbox.append(Nominated(place.pod, place.node))
+                task.progress = None
+                self._line_up_again(task)
 
-    def drop_hold(self, hold: Hold, *, used: bool = False) -> None:
-        self.timers.cancel(hold)
-        self.backlog.wake([*self.holds.remove(hold), (hold,)])
-        real = [] if used else [place for place in hold.places if place.pod.uid in self.tasks]
-        self.outbox += [Nominated(place.pod, None) for place in real]
+    def end_nomination(self, nomination: Reservation, *, used: bool = False) -> None:
+        self.end_reservation(nomination)
+        for uid, place in () if used else nomination.places.items():
+            if task := self.tasks.get(uid):
+                self.outbox.append(Nominated(place.pod, None))
+                self._line_up_again(task)
 
-    def give_up_reservation(self, task: Task) -> None:
-        if self.holds.reservations and (hold := self.holds.reservation_of(task.pod)):
-            self.unreserve(hold)
+    def give_up_backfill(self, task: Task) -> None:
+        if self.reservations.backfills and (backfill := self.reservations.backfill_of(task.pod)):
+            self.end_reservation(backfill)
 
-    def unreserve(self, hold: Reservation) -> None:
-        self.timers.cancel(hold)
-        self.backlog.wake([self.holds.unreserve(hold)])
+    def end_reservation(self, reservation: Reservation) -> None:
+        self.timers.cancel(reservation)
+        self.backlog.wake(self.reservations.remove(reservation))
+
+    def _line_up_again(self, task: Task) -> None:
+        if task.pod.uid in self.backlog:
+            self.dequeue(task, keep_reservation=True)
+            self.enqueue(task)

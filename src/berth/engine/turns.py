@@ -1,17 +1,31 @@
 """One turn: the first pod in line is placed, preempts, or is parked."""
 
 from collections.abc import Hashable
+from typing import NamedTuple
 
 from berth.engine.backfill.reservations import NO_CHANCE, Backfill
 from berth.engine.backlog import Group
 from berth.engine.books import Booking
 from berth.engine.gangs.lifecycle import Gangs
-from berth.engine.holds import Hold
-from berth.engine.preemption.evictions import Evictions, alone, waiting_for
-from berth.engine.search import Diagnosis, Search
-from berth.engine.state import EngineState, Task
+from berth.engine.gangs.roster import Selection
+from berth.engine.openings import Proof, Shortage
+from berth.engine.placement.progress import Progress
+from berth.engine.preemption.evictions import Evictions, waiting_for
+from berth.engine.room.reservation import Reservation
+from berth.engine.room.reservations import Standing
+from berth.engine.search import Diagnosis, Needs, Search, limits_of
+from berth.engine.state import EngineState, Task, codes
 from berth.engine.trial import single
+from berth.fit.puzzles import UNDECIDED
 from berth.queues.quota import QuotaNeed
+
+
+class _NoRoom(NamedTuple):
+    """Pods with equal keys are refused alike: by the nodes with this, or else by a `QuotaNeed`."""
+
+    needs: Needs
+    """With quota's only where it refused a pod's real charge."""
+    standing: Standing
 
 
 class Turns:
@@ -25,9 +39,6 @@ class Turns:
         """False if nobody is in line."""
         state = self._state
         backlog = state.backlog
-        if watch := backlog.take_recheck():
-            watch.recheck()
-            return True
         if probe := backlog.probe():
             self._probe(*probe)
             return True
@@ -37,7 +48,8 @@ class Turns:
         pod = task.pod
         if pod.membership and self._gangs.attempt(task):
             return True
-        if (hold := state.holds.of_pod.get(uid)) and self._claim(task, hold):
+        nomination = state.reservations.nomination_of.get(uid)
+        if nomination and self._claim(task, nomination):
             return True
         search = state.search(pod)
         if backlog.has_sleepers and self._join_sleepers(task, search):
@@ -53,126 +65,134 @@ class Turns:
         state = self._state
         touched = state.books.take(booking)
         state.promise(task, booking)
-        state.backlog.wake(touched)
+        if state.backlog.has_sleepers:
+            state.backlog.wake(touched)
 
-    def _claim(self, task: Task, hold: Hold) -> bool:
-        """A preemptor takes its room, or any other. False if its hold has come to nothing."""
-        state = self._state
-        with state.holds.lifted(hold):
-            booking = state.find(task.pod, hold.places[0].node)
-            topics = set() if booking else Diagnosis(state.cluster, state.search(task.pod)).topics()
-        if booking or not hold.waits_on:
-            state.drop_hold(hold, used=bool(booking))
+    def _claim(self, task: Task, nomination: Reservation) -> bool:
+        """A preemptor takes its room, or any other. False if its nomination has come to nothing."""
+        state, pod = self._state, task.pod
+        with state.reservations.lifted(nomination):
+            booking = state.find(pod, nomination.places[pod.uid].node)
+            if not booking and nomination.waits_on:
+                (search := state.search(pod)).all_fitting()
+                proof = self._proof(search, Diagnosis(state.cluster, search), None)
+        if not booking and nomination.waits_on:
+            state.park([task], nomination, proof.also(nomination), waiting_for(nomination))
+            return True
+        state.end_nomination(nomination, used=bool(booking))
         if booking:
             self._place(task, booking)
-        elif hold.waits_on:
-            state.park([task], hold, {hold, *topics}, waiting_for(hold))
-        return bool(booking or hold.waits_on)
+        return bool(booking)
 
-    def _key(self, task: Task, search: Search) -> Hashable:
-        """Pods with equal keys are refused alike. Quota and nodes each refuse on their own."""
-        quota = self._state.quota
-        need = quota.need(task.pod)
-        if need is not None and not quota.admits(need):
-            return need
-        if search.vetoes:
-            return self._vetoed_key(task, search)
-        return tuple([each for each in search.needs if each[0] is not quota])
+    def _key(self, task: Task, search: Search) -> _NoRoom | QuotaNeed:
+        quota, needs = self._state.quota, search.needs
+        if needs and needs[-1][0] is quota:
+            if type(need := needs[-1][1]) is QuotaNeed and not quota.admits(need):
+                return need
+            if not any(veto.ledger is quota for veto in search.vetoes.values()):
+                needs = needs[:-1]
+        return _NoRoom(needs, self._state.reservations.standing(task.pod))
 
-    def _vetoed_key(self, task: Task, search: Search) -> Hashable:
-        """A hold gives way to some pods and not to others, and a real charge is the pod's own."""
-        return search.needs, task.pod.priority, self._state.holds.binding(task.pod)
+    def _lane(self, task: Task, search: Search, key: Hashable) -> Hashable:
+        """Sets apart the pods of a group that could evict differently."""
+        rights = self._evictions.rights(task)
+        return (rights, search.needs) if rights and type(key) is QuotaNeed else rights
 
-    def _diagnose(self, key: Hashable, search: Search) -> Diagnosis:
+    def _diagnose(self, task: Task, key: Hashable, search: Search) -> Diagnosis:
         """It speaks for the whole group, and pods that wait on one quota differ in all else."""
         if type(key) is QuotaNeed:
-            search = search.only_with(self._state.quota)
+            search = self._state.search(task.pod).only_with(self._state.quota)
         return Diagnosis(self._state.cluster, search)
 
-    def _sleepers_like(self, task: Task, search: Search) -> Group | None:
-        """Holds come and go, and each time a whole backlog moves to the group of another key."""
-        backlog, key = self._state.backlog, self._key(task, search)
-        group = backlog.group(key)
-        if not (group and group.topics) and self._state.holds.reservations:
-            group = (
-                None if type(key) is QuotaNeed else backlog.group(self._vetoed_key(task, search))
-            )
-        return group if group and group.topics and backlog.may_join(task.pod.uid, group) else None
+    def _proof(self, search: Search, diagnosis: Diagnosis, standing: Standing | None) -> Proof:
+        topics, nodes = diagnosis.awaited()
+        if not nodes.any():
+            return Proof(topics)
+        for ledger, need in search.needs:
+            topics.update(() if ledger.is_counted else ledger.topics(need))
+        return Proof(topics, [Shortage(nodes, limits_of(search.needs), standing)])
 
     def _join_sleepers(self, task: Task, search: Search) -> bool:
         """A pod need not be tried if its like were refused, and nothing has changed since."""
-        backlog, uid = self._state.backlog, task.pod.uid
-        if (group := self._sleepers_like(task, search)) is None:
+        state, uid, key = self._state, task.pod.uid, self._key(task, search)
+        group = state.backlog.group(key)
+        if (
+            not (group and group.topics and state.backlog.may_join(uid, group))
+            or task.pod.nominated
+        ):
             return False
-        preemptor_key = self._evictions.preemptor_key(task)
-        lane = backlog.lane_key(task.pod, preemptor_key)
-        if preemptor_key is not None and (lane not in group.lanes or task.pod.nominated):
-            return False
-        if self._state.holds.reservation_of(task.pod):  # It must keep or give up its hold.
+        if state.reservations.backfill_of(task.pod):  # It must keep or give up its reservation.
             return False
         next_chance = NO_CHANCE
-        if type(group.key) is not QuotaNeed:
-            if self._backfill.may_reserve(task, group.key):
+        if type(key) is _NoRoom:
+            if self._backfill.may_reserve(task, key.needs):
                 return False
-            next_chance = self._backfill.next_chance(task, group.key)
-        backlog.park(uid, group.key, lane, self._evictions.next_attempt(task), next_chance.alarm)
+            next_chance = self._backfill.next_chance(task, key.needs)
+        if (outcome := self._evictions.known_outcome(task, Selection.of([task.pod]))) is None:
+            return False
+        lane = state.backlog.lane_key(task.pod, self._lane(task, search, key))
+        state.backlog.park(uid, key, lane, outcome.alarm, next_chance.alarm)
         task.start = next_chance.start
-        self._state.tell(task, group.reasons)
+        state.tell(task, group.reasons)
         return True
 
     def _refuse(self, task: Task, search: Search) -> None:
-        state, evictions, pod = self._state, self._evictions, task.pod
+        state, pod, puzzles = self._state, task.pod, self._state.cluster.puzzles
         search.all_fitting()
-        key = self._key(task, search)
-        diagnosis = self._diagnose(key, search)
-        topics, reasons = diagnosis.topics(), diagnosis.reasons()
+        own = self._key(task, search)
+        diagnosis, standing = self._diagnose(task, own, search), state.reservations.standing(pod)
+        proof = self._proof(search, diagnosis, standing)
         if search.is_undecided:  # it may need no victim
-            state.give_up_reservation(task)
-            state.park([task], key, topics, reasons)
+            state.give_up_backfill(task)
+            state.park([task], own, proof, diagnosis.reasons())
             return
-        hold, notes = evictions.attempt(task, [pod], alone(pod))
-        next_chance = NO_CHANCE
-        if hold or type(key) is QuotaNeed:
-            state.give_up_reservation(task)
-        else:
-            reservation = self._backfill.attempt(task, key, pod.uid, single(pod))
-            next_chance = self._backfill.next_chance(task, key)
+        progress = Progress.of_turn(task.progress, puzzles.deferring)
+        nomination, notes, alarm = self._evictions.attempt(task, Selection.of([pod]), progress)
+        task.progress = progress if UNDECIDED.code in codes(notes) else None
+        progress.conclude_turn()
+        if nomination:
+            state.give_up_backfill(task)
+            state.tell_start(task, "")
+            proof = proof.with_standing(None).also(nomination)
+            state.park([task], nomination, proof, waiting_for(nomination))
+            return
+        key: Hashable = own
+        next_chance, reasons = NO_CHANCE, diagnosis.reasons()
+        if type(own) is _NoRoom:
+            reservation = self._backfill.attempt(task, own.needs, pod.uid, single(pod))
+            next_chance = self._backfill.next_chance(task, own.needs)
             if task.start and task.start != next_chance.start:
-                self._correct_estimates(key)
-            key = reservation or key
+                self._correct_estimates(own)
+            if reservation:
+                key, proof = reservation, proof.with_standing(state.reservations.standing(pod))
+        else:
+            state.give_up_backfill(task)
         state.tell_start(task, next_chance.start)
-        if hold:
-            state.park([task], hold, {hold, *topics}, waiting_for(hold))
-            return
-        preemptor_key, alarms = (
-            evictions.preemptor_key(task),
-            (evictions.next_attempt(task), next_chance.alarm),
-        )
+        lane = self._lane(task, search, own)
         if notes:  # they hold only for the pods that could evict the same
-            key = key, preemptor_key
-            topics.add(state.cluster.puzzles)
-        state.park(
-            [task], key, topics | next_chance.topics, reasons + notes, preemptor_key, *alarms
-        )
+            key, proof = (key, lane), proof.also(puzzles)
+        proof = proof.also(*next_chance.topics)
+        state.park([task], key, proof, reasons + notes, lane, alarm, next_chance.alarm)
 
-    def _correct_estimates(self, key: Hashable) -> None:
+    def _correct_estimates(self, key: _NoRoom) -> None:
         """The pods that sleep behind the first were told what it was."""
         state = self._state
         for uid in state.backlog.members(group) if (group := state.backlog.group(key)) else ():
-            state.tell_start(
-                state.tasks[uid], self._backfill.next_chance(state.tasks[uid], key).start
-            )
+            task = state.tasks[uid]
+            state.tell_start(task, self._backfill.next_chance(task, key.needs).start)
 
     def _probe(self, group: Group, uid: str | None) -> None:
         state = self._state
         if uid is not None:
             task = state.tasks[uid]
             search = state.search(task.pod)
-            if not search.best(state.policy) and self._key(task, search) == group.key:
-                diagnosis, key = self._diagnose(group.key, search), group.key
-                if type(key) is QuotaNeed:
-                    return state.put_to_sleep(group, diagnosis.topics(), diagnosis.reasons())
-                if not self._backfill.may_reserve(task, key):
-                    topics = diagnosis.topics() | self._backfill.next_chance(task, key).topics
-                    return state.put_to_sleep(group, topics, diagnosis.reasons())
+            if not search.best(state.policy) and (key := self._key(task, search)) == group.key:
+                diagnosis = self._diagnose(task, key, search)
+                if isinstance(key, QuotaNeed):
+                    proof = self._proof(search, diagnosis, None)
+                    return state.put_to_sleep(group, proof, diagnosis.reasons())
+                if not self._backfill.may_reserve(task, key.needs):
+                    topics = self._backfill.next_chance(task, key.needs).topics
+                    proof = self._proof(search, diagnosis, key.standing).also(*topics)
+                    return state.put_to_sleep(group, proof, diagnosis.reasons())
         return state.backlog.open(group)

@@ -98,7 +98,7 @@ def queue_tree(state: EngineState, demands: Demands | None = None) -> QueueView:
 def application_view(gangs: Gangs, application: Application) -> ApplicationView:
     first = application.first
     roster = first.membership and gangs.rosters.get((first.namespace, first.membership.gang))
-    roles = roster.placeholders.values() if roster and application.pods else ()
+    kept = roster.placeholders.places if roster and application.pods else ()
     return ApplicationView(
         application.id,
         application.path,
@@ -108,7 +108,7 @@ def application_view(gangs: Gangs, application: Application) -> ApplicationView:
         tuple(application.log),
         application.refusal,
         nonzero(application.used),
-        (*application.pods, *(uid for kept in roles for uid in kept)),
+        (*application.pods, *kept),
     )
 
 

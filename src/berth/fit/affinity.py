@@ -1,11 +1,12 @@
 """Pod affinity and anti-affinity: the pod's own terms, and those that running pods have on it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
+from berth.fit.capacity import Capacity, Limit, Order, SharedLimit
 from berth.fit.census import ARRIVES, LEAVES, Census, Query, SelectorIndex, topics
 from berth.fit.columns import Floats, Mask, NodeCounts
 from berth.fit.ledger import Changed, Draft, Grants, Ledger, Miss, Predicate, Touched
@@ -31,6 +32,10 @@ class AffinityNeed(NamedTuple):
     namespace: str
     labels_match_required: bool
     shunned_by: tuple[PodTerm, ...]
+    selected_by: tuple[PodTerm, ...] = ()
+    """In a gang: the members' terms that select it."""
+    among: tuple[PodTerm, ...] = ()
+    """In a gang: its own terms that select a member."""
 
 
 def _stances(affinity: PodAffinity) -> Iterator[Stance]:
@@ -58,6 +63,63 @@ class AffinityLedger(Ledger[AffinityNeed, PodAffinity]):
         own = demand.pod_affinity or _NO_TERMS
         matches = all(term.pods.selector.matches(demand.labels) for term in own.required)
         return AffinityNeed(own, demand.namespace, matches, tuple(shunned_by))
+
+    def needs_together(self, pods: Sequence[Pod]) -> Sequence[AffinityNeed | None]:
+        needs = [self.need(pod) for pod in pods]
+        terms = dict.fromkeys(t for n in needs if n for t in (*n.own.required, *n.own.forbidden))
+        if len(pods) == 1 or not terms:
+            return needs
+        selecting = [
+            tuple(term for term in terms if self._census.selects_pod(term.pods, pod))
+            for pod in pods
+        ]
+        among = set[PodTerm]().union(*selecting)
+
+        def together(need: AffinityNeed | None, by: tuple[PodTerm, ...]) -> AffinityNeed | None:
+            if need is None:
+                return AffinityNeed(_NO_TERMS, "", False, (), by) if by else None
+            own = (*need.own.required, *need.own.forbidden)
+            return need._replace(selected_by=by, among=tuple(t for t in own if t in among))
+
+        return list(map(together, needs, selecting))
+
+    def capacity(self, need: AffinityNeed, capacity: Capacity) -> None:
+        capacity.exact = False
+        if required := need.own.required:
+            capacity.monotone = False
+            if all(term in need.among for term in required):  # a member may be its partner
+                capacity.depends_on_order(Order.ANYWHERE)
+                for term in required:
+                    capacity.nodes &= self._table.domains[term.topology_key].labelled
+            else:
+                capacity.nodes &= self._attraction(need).passes
+        for term in need.own.forbidden:
+            selected = self._census.count(Query((term.pods,), counts_terminating=True))
+            self._keep_clear(capacity, term, selected, is_own=True)
+            if term in need.selected_by:
+                domains = self._table.domains[term.topology_key]
+                free = np.array([np.inf, *[1.0] * (len(domains.values) - 1)])
+                capacity.shared.append(SharedLimit(term, 1, free, domains.of_node))
+        for term in need.shunned_by:
+            self._keep_clear(capacity, term, self._holders[Stance(term, None)], is_own=False)
+
+    def _keep_clear(
+        self, capacity: Capacity, term: PodTerm, counts: NodeCounts, is_own: bool
+    ) -> None:
+        """Of the pods that the newcomer's own term selects, or else of those that have the term.
+
+        Victims come from a pod's own node, so one elsewhere in the domain rules the node out.
+        """
+        domains = self._table.domains[term.topology_key]
+        free = -counts.array(self._table.width) * domains.labelled
+        capacity.nodes &= domains.totals(counts) + free == 0
+
+        def held(pod: Pod, *_: object) -> float:
+            if is_own:
+                return self._census.selects_pod(term.pods, pod)
+            return (pod.demand.pod_affinity or _NO_TERMS).forbidden.count(term)
+
+        capacity.limits.append(Limit((term, is_own), 0, lambda: free, held, self._census.version))
 
     def is_local(self, need: AffinityNeed) -> bool:
         return False
@@ -161,7 +223,7 @@ class AffinityLedger(Ledger[AffinityNeed, PodAffinity]):
             miss=lambda column: Miss(
                 f"needs {self._domain(key, column)} clear of pods with {selector}",
                 "move those pods, or make the anti-affinity preferred",
-                blame=lambda pod: self._census.selects(term.pods, pod.namespace, pod.demand.labels),
+                blame=lambda pod: self._census.selects_pod(term.pods, pod),
                 around=self._table.domains[key].beside(column),
             ),
         )

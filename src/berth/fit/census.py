@@ -101,6 +101,8 @@ class Census:
         self._shelves: dict[Feature, dict[_Cohort, None]] | None = None
         self._tallies: dict[Query, NodeCounts] = {}
         self._queries: SelectorIndex[Query] = SelectorIndex()
+        self.version = 0
+        """Rises when a namespace's labels change."""
         self._epoch = 0
         """Rises when the set of queries changes, which outdates each cohort's `tallies`."""
 
@@ -138,6 +140,7 @@ class Census:
             self.namespaces[name] = labels
         if before == self._namespace_labels(name):
             return ()
+        self.version += 1
         for query in list(self._tallies):
             if any(pods.namespace_selector for pods in query.sets):
                 self._stop_tally(query)
@@ -151,6 +154,9 @@ class Census:
 
     def selects(self, pods: PodSet, namespace: str, labels: Labels) -> bool:
         return pods.selector.matches(labels) and self.covers(pods, namespace)
+
+    def selects_pod(self, pods: PodSet, pod: Pod) -> bool:
+        return self.selects(pods, pod.namespace, pod.demand.labels)
 
     def usage(self, column: int) -> dict[tuple[str, Labels, bool], int]:
         counts = {key: cohort.counts.nonzero.get(column) for key, cohort in self._cohorts.items()}

@@ -8,7 +8,7 @@ from berth.fit.claims.ledger import ClaimLedger
 from berth.fit.cpus.ledger import CpuLedger
 from berth.fit.gangs import GangLedger
 from berth.fit.labels import LabelLedger
-from berth.fit.ledger import Changed, Ledger, NodeChange, Topic
+from berth.fit.ledger import Changed, Freed, Ledger, NodeChange, Topic
 from berth.fit.ports import PortLedger
 from berth.fit.puzzles import Puzzles
 from berth.fit.resources import ResourceLedger
@@ -36,6 +36,8 @@ class Cluster:
         self.affinity = AffinityLedger(self.table, self.census)
         self.spread = SpreadLedger(self.table, self.census, self.labels, self.taints)
         self.gangs = GangLedger(self.table)
+        self.best_node_fitted = True
+        """Whether the next search had best try its best-scored node before it screens any."""
         # A refused node is counted under the first ledger that refuses it. What the pod chose
         # comes first, so that the later reasons speak only of nodes that it wants.
         self.ledgers: list[Ledger[Any, Any]] = [
@@ -54,8 +56,9 @@ class Cluster:
 
     def put_node(self, node: Node) -> list[Topic]:
         old = self.table.get(node.name)
-        touched = self._observe(NodeChange(self.table.put(node), old, node))
-        return touched if old else [*touched, Changed.NODE_ADDED]
+        column = self.table.put(node)
+        touched = self._observe(NodeChange(column, old, node))
+        return [*touched, Freed(column) if old else Changed.NODE_ADDED]
 
     def remove_node(self, name: str) -> list[Topic]:
         old = self.table.get(name)

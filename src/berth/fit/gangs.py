@@ -2,11 +2,11 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterable
-from functools import partial
 from typing import NamedTuple
 
+from berth.fit.capacity import Capacity, Colocation
 from berth.fit.columns import Mask, NodeCounts
-from berth.fit.ledger import Changed, Draft, Grants, Ledger, Miss, Predicate, Touched, unlimited
+from berth.fit.ledger import Changed, Draft, Grants, Ledger, Miss, Predicate, Touched
 from berth.fit.table import NodeTable
 from berth.model.gangs import GangKey, Together
 from berth.model.pod import Pod
@@ -34,6 +34,8 @@ def gang_grant(pod: Pod) -> GangGrant | None:
 
 
 class GangLedger(Ledger[TopologyGroup | tuple[()], GangGrant]):
+    is_counted = True
+
     def __init__(self, table: NodeTable) -> None:
         self._table = table
         self.seated: dict[GangKey, Counter[str]] = {}
@@ -58,11 +60,18 @@ class GangLedger(Ledger[TopologyGroup | tuple[()], GangGrant]):
         where = f"a node with the label {key}" if home is None else f"its gang's {key}"
         yield Predicate(
             passes=passes,
+            seldom_changes=True,
             topics=(need, Changed.NODE_LABELS),
             refusal=lambda _: Refusal("GangTopology", f"needs {where}"),
             miss=lambda _: Miss(f"is not {where}", "make the topology preferred"),
-            room=partial(unlimited, passes),
         )
+
+    def capacity(self, need: TopologyGroup | tuple[()], capacity: Capacity) -> None:
+        if need:
+            self.screen(need, capacity.nodes)
+            if self.home(need) is None:
+                domains = self._table.domains[need.together.key].of_node
+                capacity.colocations.append(Colocation(need, domains))
 
     def home(self, group: TopologyGroup) -> Mask | None:
         """The nodes in the domains that the group has settled in, if it has."""

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from berth.fit.columns import Mask, Memo
-from berth.fit.ledger import Changed, Ledger, Miss, NodeChange, Predicate, Touched, unlimited
+from berth.fit.ledger import Changed, Ledger, Miss, NodeChange, Predicate, Touched
 from berth.fit.table import NodeTable
 from berth.model.demand import NodeAffinity, NodeTerm
 from berth.model.pod import Pod
@@ -15,6 +15,8 @@ from berth.model.selectors import NOTHING, Requirement
 
 
 class LabelLedger(Ledger[NodeAffinity, None]):
+    is_counted = True
+
     def __init__(self, table: NodeTable) -> None:
         self._table = table
         self.allowed: Memo[NodeAffinity, Mask] = Memo(self._allowed)
@@ -35,8 +37,8 @@ class LabelLedger(Ledger[NodeAffinity, None]):
             topics=(Changed.NODE_LABELS,),
             refusal=lambda _: Refusal("NodeAffinity", f"needs a node with {_describe(need)}"),
             miss=partial(self._miss, need),
-            room=partial(unlimited, self.allowed[need]),
             hopeless=partial(np.invert, self.allowed[need]),
+            seldom_changes=True,
         )
 
     def observe(self, change: NodeChange) -> Touched:

@@ -3,11 +3,12 @@
 import enum
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable
-from typing import Any, Generic, NamedTuple, TypeVar
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
+from berth.fit.capacity import Capacity, Limit
 from berth.fit.columns import Floats, Mask
 from berth.model.facts import Fact
 from berth.model.frozen import EMPTY
@@ -31,12 +32,28 @@ class Changed(enum.Enum):
     NODE_REMOVED = enum.auto()
     NODE_LABELS = enum.auto()
     NAMESPACE_LABELS = enum.auto()
+    ROOM = enum.auto()
+    """Named by a predicate that a node passes or fails by its own pods. `Freed` touches it."""
+
+
+class Freed(NamedTuple):
+    """This node may have more room. It wakes only the pods that could use that."""
+
+    column: int
+
+
+class Gauge(Protocol):
+    """A topic for an amount that many wait for, and that the first in line may use up."""
+
+    def free(self) -> float: ...
+
+    def __hash__(self) -> int: ...
 
 
 class Level(NamedTuple):
-    """A topic with an amount. A change tells how much is free; a predicate, how much it needs."""
+    """What a predicate waits for: that a gauge which was touched shows this much."""
 
-    topic: Topic
+    gauge: Gauge
     amount: float
 
 
@@ -71,17 +88,14 @@ class Predicate(NamedTuple):
     refusal: Callable[[Mask], Refusal]
     """Why the given nodes fail."""
     miss: Callable[[int], Miss]
-    room: Callable[[], Floats] | None = None
-    """How many times the need fits on each node; None if that depends on where the others go."""
+    part: Callable[[], Floats] | None = None
+    """The part of the need that each node could meet."""
     hopeless: Callable[[], Mask] | None = None
     """The nodes that are of the wrong kind altogether, and so a poor choice of nearest miss."""
+    seldom_changes: bool = False
+    """Only a change to a node or its devices can mend it, not the coming and going of pods."""
     bars: bool = False
     """The fault is the pod's, so it is given as the only reason, and counts no nodes."""
-
-
-def unlimited(passes: Mask) -> Floats:
-    """The `room` of a rule that placing pods does not affect."""
-    return np.where(passes, np.inf, 0.0)
 
 
 def bar(width: int, refusal: Refusal, topics: Touched, miss: Miss | None = None) -> Predicate:
@@ -127,6 +141,10 @@ class Ledger(ABC, Generic[Need, Grant]):
 
     confirms_alone = False
     """True if `confirms` needs no search first, as a pod may keep what it would not get anew."""
+    is_counted = False
+    """True if `limits` shows every way in which a pod on its node could take a need's room."""
+    adds_charges = False
+    """True if its allotments count in a queue, on top of the pod's requests."""
     reads: tuple[type[Fact], ...] = ()
     """The kinds of fact that `learn` is told of."""
 
@@ -140,6 +158,21 @@ class Ledger(ABC, Generic[Need, Grant]):
     @abstractmethod
     def predicates(self, need: Need) -> Iterable[Predicate]:
         """Judge all nodes at once. A predicate fails only the hopeless."""
+
+    def needs_together(self, pods: Sequence[Pod]) -> Sequence[Need | None]:
+        """For `limits` and `capacity`: the needs of pods that are placed as one job.
+
+        They are equal for pods that could trade places, and say what the pods share.
+        """
+        return [self.need(pod) for pod in pods]
+
+    def limits(self, need: Need) -> Iterable[Limit]:
+        """The amounts that many needs compete for. Reservations and waking go by these."""
+        return ()
+
+    def capacity(self, need: Need, capacity: Capacity) -> None:
+        """Add what limits the copies of a need. As it stands, no pod's leaving mends a refusal."""
+        self.screen(need, capacity.nodes)
 
     def is_local(self, need: Need) -> bool:
         """Whether a node's answer depends only on that node and its pods."""
@@ -165,6 +198,12 @@ class Ledger(ABC, Generic[Need, Grant]):
         """
         return None
 
+    def alternatives(
+        self, need: Need, pod: Pod, draft: Draft, peers: Sequence[Need]
+    ) -> Iterable[Grant]:
+        """Every grant that `propose` could have made, but one of those that suit `peers` alike."""
+        return ()
+
     def confirms(self, need: Need, grant: Grant | None, column: int) -> bool:
         """Whether an earlier choice, released just now, could be made again on a node that fits.
 
@@ -184,13 +223,13 @@ class Ledger(ABC, Generic[Need, Grant]):
         """
         return None
 
-    def relief(self, need: Need, grant: Grant, column: int) -> float:
-        """The part of a need's gap that releasing a grant would close; above 1, with waste."""
-        return 0
-
     def least_charge(self, pod: Pod) -> Resources:
         """The least that any allotment for this pod would be charged."""
         return EMPTY
+
+    def least_charges(self, pods: Sequence[Pod]) -> Sequence[Resources]:
+        """The same for each pod of a job. What they share is left out."""
+        return [self.least_charge(pod) for pod in pods]
 
     def charge_varies(self, pod: Pod) -> bool:
         """Whether some allotment for this pod might be charged more than the least."""
@@ -201,7 +240,7 @@ class Ledger(ABC, Generic[Need, Grant]):
         return ()
 
     def topics(self, need: Need) -> Touched:
-        """The changes after which `propose` might accept a node that it refused."""
+        """The changes, but for `Freed`, after which a node that lacked room might have it."""
         return (self,)
 
     def presume_gone(self, grant: Grant) -> None:

@@ -5,8 +5,9 @@ from functools import partial
 
 import numpy as np
 
-from berth.fit.columns import NodeCounts
-from berth.fit.ledger import Draft, Grants, Ledger, Miss, Predicate, Touched
+from berth.fit.capacity import Capacity, Limit
+from berth.fit.columns import Floats, NodeCounts
+from berth.fit.ledger import Changed, Draft, Grants, Ledger, Miss, Predicate, Touched
 from berth.fit.table import NodeTable
 from berth.model.demand import ANY_ADDRESS, HostPort
 from berth.model.pod import Pod
@@ -20,6 +21,10 @@ def _clash(one: HostPort, other: HostPort) -> bool:
     return same_address and (one.port, one.protocol) == (other.port, other.protocol)
 
 
+def _clashes(wanted: HostPort, pod: Pod, *_: object) -> int:
+    return sum(_clash(wanted, port) for port in pod.demand.ports)
+
+
 class PortLedger(Ledger[Ports, Ports]):
     def __init__(self, table: NodeTable) -> None:
         self._table = table
@@ -30,6 +35,15 @@ class PortLedger(Ledger[Ports, Ports]):
 
     def predicates(self, need: Ports) -> Iterable[Predicate]:
         return map(self._predicate, need)
+
+    def limits(self, need: Ports) -> Iterable[Limit]:
+        return [
+            Limit(port, 1, partial(self._free, port), partial(_clashes, port))
+            for port in dict.fromkeys(need)
+        ]
+
+    def capacity(self, need: Ports, capacity: Capacity) -> None:
+        capacity.limits += self.limits(need)
 
     def propose(self, need: Ports, pod: Pod, draft: Draft) -> Ports:
         return need
@@ -50,7 +64,7 @@ class PortLedger(Ledger[Ports, Ports]):
                 del users[port]
             if not users:
                 del self._users[port.port]
-        return [port.port for port in grant]
+        return ()
 
     def usage(self, column: int) -> dict[HostPort, int]:
         return {
@@ -60,19 +74,22 @@ class PortLedger(Ledger[Ports, Ports]):
             if column in counts.nonzero
         }
 
-    def _predicate(self, wanted: HostPort) -> Predicate:
-        free = np.ones(self._table.width, dtype=np.bool_)
+    def _free(self, wanted: HostPort) -> Floats:
+        """1 where it is free, less the ports in use that clash with it."""
+        free = np.ones(self._table.width)
         for port, counts in self._users.get(wanted.port, {}).items():
             if _clash(wanted, port):
-                free &= counts.array(self._table.width) == 0
+                free -= counts.array(self._table.width)
+        return free
+
+    def _predicate(self, wanted: HostPort) -> Predicate:
         return Predicate(
-            passes=free,
-            topics=(wanted.port,),
+            passes=self._free(wanted) > 0,
+            topics=(Changed.ROOM,),
             refusal=lambda _: Refusal("NodePorts", f"host port {wanted} is in use", curable=True),
             miss=lambda _: Miss(
                 f"lacks host port {wanted}",
                 "free that port, or use another",
-                blame=lambda pod: any(_clash(wanted, port) for port in pod.demand.ports),
+                blame=partial(_clashes, wanted),
             ),
-            room=partial(free.astype, np.float64),
         )

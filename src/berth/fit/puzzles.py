@@ -91,6 +91,21 @@ class Puzzles:
         self.unanswered += answer is None
         return answer
 
+    def optional_answer(self, puzzle: Puzzle) -> Value | None:
+        """For a search that can do without it. The topic to wait on is this object."""
+        return self._answer(puzzle, self)
+
+    def is_pending(self, puzzle: Puzzle) -> bool:
+        """Whether the driver has yet to make its first attempt."""
+        case = self._out.get(puzzle) or self._cases.get(puzzle)
+        return self.deferring and case is not None and case.answer is None and not case.failures
+
+    def quick_answer(self, puzzle: Puzzle) -> Value | None:
+        """If there is one within milliseconds. It is not kept."""
+        answer, steps = puzzle.solve(0)
+        self.steps += steps
+        return answer
+
     def _answer(self, puzzle: Puzzle, topic: Topic) -> Value | None:
         case = self._cases.get(puzzle) or self._keep(puzzle, self._out.get(puzzle) or _Case(topic))
         if case.answer is not None or case.resting or puzzle in self._out:

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from berth.fit.capacity import Capacity, Limit
 from berth.fit.columns import Floats, Integers, Mask, Memo, NodeStamps
-from berth.fit.ledger import Draft, Grants, Ledger, Level, Miss, NodeChange, Predicate, Touched
+from berth.fit.ledger import Changed, Draft, Grants, Ledger, Miss, NodeChange, Predicate, Touched
 from berth.fit.table import NodeTable
 from berth.model.pod import Pod
 from berth.model.refusal import Refusal
@@ -39,6 +40,8 @@ class Supply(NamedTuple):
 
 
 class ResourceLedger(Ledger[Resources, Resources]):
+    is_counted = True
+
     def __init__(self, table: NodeTable) -> None:
         self._table = table
         # Python integers are the truth: on an overcommitted node they go below zero, without bound.
@@ -70,12 +73,23 @@ class ResourceLedger(Ledger[Resources, Resources]):
             free, allocatable = self.supplies[name].free, self._offers[name].allocatable
             yield Predicate(
                 passes=free >= amount,
-                topics=(Level(name, amount),),
+                topics=(Changed.ROOM, name),
                 refusal=partial(self._refusal, name, amount),
                 miss=partial(self._miss, name, amount),
-                room=partial(np.divide, free, amount),
+                part=partial(np.divide, free, amount),
                 hopeless=partial(np.less, allocatable, amount),
             )
+
+    def limits(self, need: Resources) -> Iterable[Limit]:
+        return [
+            Limit(name, amount, partial(self._free_of, name), partial(_held, name))
+            for name, amount in need.items()
+        ]
+
+    def capacity(self, need: Resources, capacity: Capacity) -> None:
+        capacity.limits += self.limits(need)
+        for name, amount in need.items():
+            capacity.nodes &= self._offers[name].allocatable >= amount
 
     def propose(self, need: Resources, pod: Pod, draft: Draft) -> Resources:
         return need
@@ -89,7 +103,7 @@ class ResourceLedger(Ledger[Resources, Resources]):
 
     def release(self, grant: Resources, column: int) -> Touched:
         self._add(grant, column, 1)
-        return [Level(name, self._free[column][name]) for name in grant]
+        return ()
 
     def observe(self, change: NodeChange) -> Touched:
         column, old, new = change
@@ -144,6 +158,9 @@ class ResourceLedger(Ledger[Resources, Resources]):
             self._common_room[column] = self._room(column)
         self.stamps.touch(column)
 
+    def _free_of(self, name: str) -> Integers:
+        return self.supplies[name].free
+
     def _offer(self, name: str) -> Offer:
         return Offer([node.allocatable.get(name, 0) if node else 0 for node in self._table.nodes])
 
@@ -197,3 +214,7 @@ class ResourceLedger(Ledger[Resources, Resources]):
             blame=lambda pod: pod.demand.resources.get(name, 0),
             gap=amount - free,
         )
+
+
+def _held(name: str, pod: Pod, *_: object) -> int:
+    return pod.demand.resources.get(name, 0)

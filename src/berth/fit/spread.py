@@ -1,15 +1,17 @@
 """Topology spread constraints."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import partial
 from itertools import chain
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
+from berth.fit.capacity import Capacity, Limit, Order, SharedLimit
 from berth.fit.census import ARRIVES, LEAVES, Census, Query, topics
 from berth.fit.columns import Floats, Integers, Mask, Memo
 from berth.fit.labels import LabelLedger
-from berth.fit.ledger import Changed, Ledger, Miss, NodeChange, Predicate, Touched, unlimited
+from berth.fit.ledger import Changed, Ledger, Miss, NodeChange, Predicate, Touched
 from berth.fit.table import NodeTable
 from berth.fit.taints import TaintLedger, Tolerations
 from berth.model.demand import Demand, NodeAffinity, PodSet, Spread
@@ -37,6 +39,9 @@ class Rule(NamedTuple):
     scope: Scope
     counted: PodSet
     counts_itself: bool
+    members: Literal["none", "alike", "unlike", "foreign"] = "none"
+    """In a gang, which members it counts: none; just those that have it; or others too. A
+    `foreign` rule is another member's, and counts this one."""
 
 
 class _Layout(NamedTuple):
@@ -58,6 +63,45 @@ class SpreadLedger(Ledger[tuple[Rule, ...], None]):
 
     def need(self, pod: Pod) -> tuple[Rule, ...] | None:
         return (pod.demand.spread and self._rules[pod.demand, "DoNotSchedule"]) or None
+
+    def needs_together(self, pods: Sequence[Pod]) -> Sequence[tuple[Rule, ...] | None]:
+        needs = [self.need(pod) for pod in pods]
+        if len(pods) == 1 or not any(needs):
+            return needs
+        together: list[list[Rule]] = [[] for _ in pods]
+        for rule in dict.fromkeys(rule for need in needs for rule in need or ()):
+            has = [rule in (need or ()) for need in needs]
+            counted = [self._census.selects_pod(rule.counted, pod) for pod in pods]
+            own = rule._replace(members="alike" if has == counted else "unlike")
+            for rules, is_own, is_counted in zip(together, has, counted, strict=True):
+                if is_own:
+                    rules.append(own if any(counted) else rule)
+                elif is_counted:
+                    rules.append(rule._replace(members="foreign"))
+        return [tuple(rules) or None for rules in together]
+
+    def capacity(self, need: tuple[Rule, ...], capacity: Capacity) -> None:
+        capacity.exact = capacity.monotone = False
+        for rule in need:
+            if rule.members != "none":
+                capacity.depends_on_order(Order.ANYWHERE)
+            if rule.members == "foreign":
+                continue
+            topology, counts = self._table.domains[rule.scope.key], self._per_domain(rule)
+            domains, held = self._layouts[rule.scope].domains, partial(self._counts, rule.counted)
+            evened = domains if len(domains) >= rule.spread.min_domains else domains[:0]
+            free = rule.spread.max_skew - counts
+            capacity.nodes &= topology.labelled
+            if rule.members == "alike":
+                capacity.shared.append(
+                    SharedLimit(rule, 1, free, topology.of_node, held, None, evened, counts)
+                )
+            elif rule.members == "none":
+                free += (counts[evened].min() if len(evened) else 0) - rule.counts_itself
+                capacity.limits.append(Limit(rule, 0, free[topology.of_node].copy, held))
+
+    def _counts(self, counted: PodSet, pod: Pod, *_: object) -> bool:
+        return not pod.terminating and self._census.selects_pod(counted, pod)
 
     def is_local(self, need: tuple[Rule, ...]) -> bool:
         return False
@@ -108,7 +152,6 @@ class SpreadLedger(Ledger[tuple[Rule, ...], None]):
             topics=(Changed.NODE_LABELS,),
             refusal=lambda _: Refusal(_CODE, f"needs the label {key} to spread over"),
             miss=lambda _: Miss(f"has no label {key}", f"label it with {key}"),
-            room=lambda: unlimited(labelled),
         )
 
     def _within_skew(self, rule: Rule) -> Predicate:
@@ -138,10 +181,7 @@ class SpreadLedger(Ledger[tuple[Rule, ...], None]):
             return Miss(
                 f"would bring {key}={topology.value(column)} to a skew of {skew}",
                 f"{remedy}, or raise maxSkew to {skew}",
-                blame=lambda pod: (
-                    not pod.terminating
-                    and self._census.selects(rule.counted, pod.namespace, pod.demand.labels)
-                ),
+                blame=partial(self._counts, rule.counted),
                 gap=count - most_allowed,
                 around=self._layouts[rule.scope].domain_of_node == topology.of_node[column],
             )

@@ -6,7 +6,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from berth.fit.columns import Floats, Mask, Memo
-from berth.fit.ledger import Ledger, Miss, NodeChange, Predicate, Touched, unlimited
+from berth.fit.ledger import Ledger, Miss, NodeChange, Predicate, Touched
 from berth.fit.table import NodeTable
 from berth.model.demand import Toleration
 from berth.model.node import CORDON, Taint
@@ -25,6 +25,8 @@ def _tolerates(tolerations: Tolerations, taint: Taint) -> bool:
 
 
 class TaintLedger(Ledger[Tolerations, None]):
+    is_counted = True
+
     def __init__(self, table: NodeTable) -> None:
         self._table = table
         self._allowed: Memo[Tolerations, Mask] = Memo(self._allow)
@@ -47,9 +49,9 @@ class TaintLedger(Ledger[Tolerations, None]):
         yield Predicate(
             passes=uncordoned,
             topics=_TOPICS,
+            seldom_changes=True,
             refusal=lambda _: Refusal("NodeUnschedulable", "cordoned"),
             miss=lambda _: Miss("is cordoned", "uncordon it"),
-            room=partial(unlimited, uncordoned),
         )
         # Uncordoning also lifts the cordon's own taint, so that is not a second fault.
         passes = self.tolerated[need].copy()
@@ -58,9 +60,9 @@ class TaintLedger(Ledger[Tolerations, None]):
         yield Predicate(
             passes=passes,
             topics=_TOPICS,
+            seldom_changes=True,
             refusal=partial(self._refusal, need),
             miss=partial(self._miss, need),
-            room=partial(unlimited, passes),
         )
 
     def observe(self, change: NodeChange) -> Touched:

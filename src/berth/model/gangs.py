@@ -56,7 +56,7 @@ class Gang(Fact, frozen=True):
         return self.namespace, self.name
 
 
-class Reservation(Value, frozen=True):
+class ReservationNote(Value, frozen=True):
     """What a gang holds for members that do not exist yet. Noted on a pod, it outlives Berth."""
 
     deadline: float
@@ -70,7 +70,7 @@ class Membership(Value, frozen=True):
     together: Together | None = None
     declared: Gang | None = None
     """The gang, where the pod itself describes it. Otherwise the pod waits for the fact."""
-    noted: Reservation | None = None
+    noted: ReservationNote | None = None
     optional: bool = False
     """No fact will come: unless a member has declared the gang, the pod is scheduled alone."""
 

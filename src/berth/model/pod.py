@@ -84,3 +84,7 @@ class Pod(Value, frozen=True):
             noted = replace(other.membership, noted=self.membership.noted)
             other = replace(other, membership=noted)
         return self == replace(other, nominated=self.nominated)
+
+
+def role_of(pod: Pod) -> str:
+    return pod.membership.role if pod.membership else ""

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from berth.engine.books import Booking
 from berth.engine.core import Engine
+from berth.engine.room.reservation import Kind
 from berth.formats.hami.locks import Lock, Verdict, Who
 from berth.model.volumes import VolumeGrant
 from berth.model.words import counted
@@ -29,11 +30,11 @@ def volume_bindings(engine: Engine, placed: Booking) -> Iterator[Operation]:
 
 
 def holds(engine: Engine) -> Iterator[Operation]:
-    kept = engine.state.holds
-    for hold in dict.fromkeys(kept.of_pod.values()):
-        yield from _held("preemption", hold.places, len(hold.waits_on), "leave")
-    for reservation in kept.reservations.values():
-        yield from _held("backfill", reservation.places, len(reservation.waits_on), "end")
+    for each in engine.state.reservations:
+        if each.kind is Kind.NOMINATION:
+            yield from _held("preemption", each.places.values(), len(each.waits_on), "leave")
+        elif each.kind is Kind.BACKFILL:
+            yield from _held("backfill", each.places.values(), len(each.waits_on), "end")
 
 
 def _held(cause: str, places: Iterable[Booking], awaited: int, verb: str) -> Iterator[Operation]:

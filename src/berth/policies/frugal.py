@@ -3,8 +3,10 @@
 from collections.abc import Iterable
 from weakref import WeakKeyDictionary
 
+import numpy as np
+
 from berth.fit.cluster import Cluster
-from berth.fit.columns import Floats
+from berth.fit.columns import Floats, Mask
 from berth.fit.shares.choice import Rank
 from berth.model.cards import Card
 from berth.model.pod import Pod
@@ -22,15 +24,19 @@ class Forecast:
         self.mix = mix
         self._tables: WeakKeyDictionary[Cluster, _Tables] = WeakKeyDictionary()
 
-    def waste(self, cluster: Cluster, pod: Pod, wanted: Iterable[Kind]) -> Floats | None:
+    def waste(
+        self, cluster: Cluster, pod: Pod, wanted: Iterable[Kind], among: Mask | None = None
+    ) -> Floats | None:
         """What the pod would add on each node; None if there are no accelerators to waste."""
         total = None
         kinds = {kind.resource: kind for kind in wanted}
         need = pod.demand.resources
-        for resource, waste in self._wastes(cluster).items():
+        for resource, waste in (wastes := self._wastes(cluster)).items():
+            if among is not None and resource not in kinds and not (among & waste.has_cards).any():
+                continue
             added = waste.of_placing(kinds.get(resource), need.get(CPU, 0), need.get(MEMORY, 0))
             total = added if total is None else total + added
-        return total
+        return np.zeros(cluster.table.width) if wastes and total is None else total
 
     def card_order(self, cluster: Cluster, shares: Shares) -> Rank | None:
         wastes, tables = self._wastes(cluster), {}

@@ -19,14 +19,23 @@ _TIE_BREAK = 1e-4
 """In cards: what an empty node is worth to a pod that takes none."""
 
 
-def score(policy: Policy, cluster: Cluster, pod: Pod, feasible: Callable[[], Mask]) -> Floats:
-    """Higher is better. The scores of nodes that are not feasible mean nothing."""
+def score(
+    policy: Policy,
+    cluster: Cluster,
+    pod: Pod,
+    feasible: Callable[[], Mask],
+    among: Mask | None = None,
+) -> Floats:
+    """Higher is better. The scores of nodes that are not feasible mean nothing.
+
+    `among` has the feasible nodes if they are known already, which saves work on the others.
+    """
     if not isinstance(policy, Frugal):
         scores, span = _by_fullness(policy, cluster, pod)
     elif policy.forecast.mix.is_empty:
         scores, span = _by_fullness(_otherwise(policy, pod), cluster, pod)
     else:
-        scores, span = _by_waste(policy, cluster, pod)
+        scores, span = _by_waste(policy, cluster, pod, among)
     for weight, preference in PREFERENCES:
         liking = preference(cluster, pod)
         if liking is not None:
@@ -35,11 +44,13 @@ def score(policy: Policy, cluster: Cluster, pod: Pod, feasible: Callable[[], Mas
     return scores
 
 
-def _by_waste(policy: Frugal, cluster: Cluster, pod: Pod) -> tuple[Floats, float]:
+def _by_waste(
+    policy: Frugal, cluster: Cluster, pod: Pod, among: Mask | None
+) -> tuple[Floats, float]:
     """The span is 0 where only the scores themselves can tell it."""
     asked, kinds = of_type(Shares, pod.details), policy.forecast.mix.kinds(pod)
     is_chosen = asked and asked.node_policy
-    if is_chosen or (waste := policy.forecast.waste(cluster, pod, kinds)) is None:
+    if is_chosen or (waste := policy.forecast.waste(cluster, pod, kinds, among)) is None:
         return _by_fullness(_otherwise(policy, pod), cluster, pod)
     if not kinds:
         scores, _ = _by_fullness(_otherwise(policy, pod), cluster, pod)

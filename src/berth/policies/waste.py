@@ -66,7 +66,7 @@ class Waste:
         self._devices = cluster.claims.counts(resource) if seen.kinds[0][0].is_class else None
         source = self._devices or cluster.resources.supplies[resource]
         offered = source.offered if isinstance(source, DeviceCounts) else source.offer.allocatable
-        self._has_cards = offered > 0
+        self.has_cards: Mask = (offered > 0) | self.table.managed if self.table else offered > 0
         self._stamps = [each.stamps for each in (cluster.resources, self._devices) if each]
         self._counted = np.where(self.table.managed, 0, offered) if self.table else offered
         self._is_counted = bool(self._counted.any())
@@ -107,7 +107,7 @@ class Waste:
     def _of_bystander(self, cpu: int, memory: int) -> Floats:
         free, changed = self._count_free(), self._changed_since(self._mended)
         self._mended = self._now()
-        if len(changed := changed[self._has_cards[changed]]):
+        if len(changed := changed[self.has_cards[changed]]):
             self._bystanders.mend(changed, free)
         return self._bystanders.of(cpu, memory, free)
 
@@ -130,7 +130,8 @@ class Waste:
         food = self._hunger.taken_by(cpu, memory)
         eaten = np.array([[0.0] * len(food), food], dtype=np.float32)
         if kind is None:
-            return np.asarray(self._hunger.added(columns, frees, eaten)[0], dtype=np.float64)
+            hunger = self._hunger.added(columns, frees, eaten)[0] * self.has_cards[columns]
+            return np.asarray(hunger, dtype=np.float64)
         if table and kind.ask:
             choices = self.choices[kind.ask]
             ranks = choices.rank.take(table.state)

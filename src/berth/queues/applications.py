@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from berth.model.pod import Pod
 from berth.model.queues import NamespaceQuota, QueueConfig
 from berth.model.refusal import Refusal
-from berth.queues.placement import Request, place
+from berth.queues.placement import Request
 from berth.queues.states import APPLICATION_MOVES, ApplicationState, moved
 from berth.queues.tree import Account, Queue, Tree
 
@@ -22,6 +22,7 @@ _State = ApplicationState
 MOST_REMEMBERED = 1000
 REMEMBERED_FOR = 3 * 24 * 3600.0
 _MOST_LOGGED = 20
+_NO_QUOTA = NamespaceQuota()
 
 
 def _key(pod: Pod) -> Hashable:
@@ -82,8 +83,8 @@ class Application:
         """Charge what it uses to the accounts of its queue, in which it is not counted yet."""
         assert self.queue is not None
         self.accounts = tuple(self.queue.accounts_for(self.first.submission.user))
-        self.bounded = tuple(a for a in self.accounts if a.maximum or a.max_applications)
-        self.tallies = [self.used, *(account.used for account in self.accounts)]
+        self.bounded = tuple([a for a in self.accounts if a.maximum or a.max_applications])
+        self.tallies = [self.used, *[account.used for account in self.accounts]]
         for account in self.accounts if self.grants else ():
             add_usage(account.used, self.used, 1)
             account.holders[self] = None
@@ -140,15 +141,15 @@ class Applications:
         """`queue` is the one that it provides; `runs`, whether any of its pods is bound."""
         del self.new[application]
         tree, first = self.tree, application.first
-        parent = tree.namespace_quotas.get(first.namespace, NamespaceQuota()).parent_queue
+        parent = tree.namespace_quotas.get(first.namespace, _NO_QUOTA).parent_queue
         request = Request(first.submission.user, queue, first.namespace, parent)
-        path = place(tree.config.rules, request, tree.queues.get)
+        path = tree.place(request)
         if isinstance(path, Refusal):
             application.refusal = path
             if not runs:
                 application.move(_State.REJECTED, now)
                 return
-            path = place(tree.config.rules, replace(request, bound=True), tree.queues.get)
+            path = tree.place(replace(request, bound=True))
             assert isinstance(path, str)
         application.path = path
         application.queue = tree.leaf(path, first.namespace)

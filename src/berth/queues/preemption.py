@@ -56,10 +56,8 @@ def by_priority(tree: Tree, priority: int) -> VictimQueues:
 
 def widest(tree: Tree, priority: int) -> VictimQueues:
     """Covers the `reach` of every leaf at once."""
-    settings = (queue.spec.settings for queue in tree.queues.values())
-    shifts = any(each.priority_fence or each.priority_offset for each in settings)
     return {
-        queue: Target(math.inf if shifts else priority, _guaranteed((queue,)))
+        queue: Target(math.inf if tree.shifts_priorities else priority, _guaranteed((queue,)))
         for queue in _open_to_preemption(tree.queues.values())
     }
 
@@ -79,12 +77,11 @@ def surplus_of(queue: Queue, leaving: Leaving) -> dict[str, int]:
     return {name: used.get(name, 0) - going.get(name, 0) - owed for name, owed in guaranteed}
 
 
-def can_spare(queue: Queue, charge: Mapping[str, int], leaving: Leaving) -> bool:
+def can_spare(surplus: Mapping[str, int], charge: Mapping[str, int]) -> bool:
     """A queue must be above its guarantee in something that it loses, and fall below in nothing.
 
     A resource of which it uses less than it is owed anyway does not shield the rest.
     """
-    surplus = surplus_of(queue, leaving)
     lost = [(spare, charge[name]) for name, spare in surplus.items() if charge.get(name)]
     if any(0 <= spare < amount for spare, amount in lost):
         return False

@@ -1,14 +1,18 @@
 """The last ledger: queues' maxima, and the limits of users and groups within them."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from berth.fit.capacity import Capacity, cluster_wide
 from berth.fit.columns import Mask
-from berth.fit.ledger import Draft, Grants, Ledger, Level, Miss, Predicate, Topic, Touched, bar
+from berth.fit.ledger import Draft, Grants, Ledger, Level, Miss, Predicate, Topic, Touched
 from berth.fit.table import NodeTable
 from berth.model.facts import Allotment
-from berth.model.frozen import FrozenMap
+from berth.model.frozen import FrozenMap, of_type
 from berth.model.pod import Pod
 from berth.model.refusal import Refusal
 from berth.model.resources import Resources, describe_amount, format_amount
@@ -35,6 +39,19 @@ class Charge(NamedTuple):
     amounts: Resources
 
 
+class QuotaLeft(NamedTuple):
+    """A gauge: what an account's maximum leaves of a resource or, with None, of applications."""
+
+    account: Account
+    resource: str | None
+
+    def free(self) -> float:
+        account, name = self
+        if name is None:
+            return account.max_applications - len(account.holders)
+        return account.maximum[name] - account.used.get(name, 0)
+
+
 def summed(parts: Iterable[Resources]) -> Resources:
     total: dict[str, int] = {}
     for part in parts:
@@ -45,21 +62,49 @@ def summed(parts: Iterable[Resources]) -> Resources:
 class QuotaLedger(Ledger[QuotaNeed | Application, Charge]):
     """Where nothing is bounded the need is just the application, which is charged all the same."""
 
+    is_counted = True
+
     def __init__(
         self, table: NodeTable, applications: Applications, others: Sequence[Ledger[Any, Any]]
     ) -> None:
         self._table = table
         self._applications = applications
-        self._others = others
+        self._others = [each for each in others if each.adds_charges]
 
     def need(self, pod: Pod) -> QuotaNeed | Application | None:
         application = self._applications.of(pod)
         if application is None or not application.bounded:
             return application
         need = self.need_of(application, self.least_for(pod))
-        if pod.details and any(each.charge_varies(pod) for each in self._others):
-            return need._replace(varies=True)
-        return need
+        return need._replace(varies=True) if pod.details and self._varies(pod) else need
+
+    def needs_together(self, pods: Sequence[Pod]) -> list[QuotaNeed | None]:
+        return [
+            self.need_of(application, least)._replace(varies=self._varies(pod))
+            if (application := self._applications.of(pod)) and application.bounded
+            else None
+            for pod, least in zip(pods, self.least_for_each(pods), strict=True)
+        ]
+
+    def needs_in_all(self, pods: Sequence[Pod]) -> list[QuotaNeed]:
+        """The same, added up for the pods that have the same accounts."""
+        needs: dict[tuple[Account, ...], list[QuotaNeed]] = {}
+        for need in filter(None, self.needs_together(pods)):
+            needs.setdefault(need.accounts, []).append(need)
+        return [each[0]._replace(least=summed(it.least for it in each)) for each in needs.values()]
+
+    def capacity(self, need: QuotaNeed | Application, capacity: Capacity) -> None:
+        assert isinstance(need, QuotaNeed)
+        for account in need.accounts:
+            amounts: dict[str | None, int] = {
+                name: need.least[name] for name in account.maximum if need.least.get(name)
+            }
+            if need.starts and account.max_applications and need.starts not in account.holders:
+                amounts[None] = 0
+            for name, amount in amounts.items():
+                left = QuotaLeft(account, name)
+                free, held = left.free() - (name is None), partial(_charged, left)
+                capacity.shared.append(cluster_wide(left, amount, free, held))
 
     def need_of(self, application: Application, least: Resources) -> QuotaNeed:
         accounts = application.bounded
@@ -70,7 +115,17 @@ class QuotaLedger(Ledger[QuotaNeed | Application, Charge]):
     def least_for(self, pod: Pod) -> Resources:
         if not pod.details:
             return pod.demand.resources
-        return summed([pod.demand.resources, *(each.least_charge(pod) for each in self._others)])
+        extras = [extra for each in self._others if (extra := each.least_charge(pod))]
+        return summed([pod.demand.resources, *extras]) if extras else pod.demand.resources
+
+    def least_for_each(self, pods: Sequence[Pod]) -> list[Resources]:
+        """For the pods of one job. Added up, these are the least that it is charged."""
+        if len(pods) == 1 or not any(pod.details for pod in pods):
+            return [self.least_for(pod) for pod in pods]
+        extras = zip(*(each.least_charges(pods) for each in self._others), strict=True)
+        return [
+            summed([pod.demand.resources, *more]) for pod, more in zip(pods, extras, strict=True)
+        ]
 
     def admits(self, need: QuotaNeed | Application, column: int = 0) -> bool:
         return type(need) is not QuotaNeed or next(_breaches(need), None) is None
@@ -90,23 +145,14 @@ class QuotaLedger(Ledger[QuotaNeed | Application, Charge]):
     def predicates(self, need: QuotaNeed | Application) -> Iterable[Predicate]:
         if isinstance(need, QuotaNeed):
             for account, resource in islice(_breaches(need), 1):
-                refusal, miss = _refusal(need, account, resource), _miss(need, account, resource)
                 wanted = need.least[resource] if resource else 1
-                topics = [Level((account, resource), wanted), (need.starts, None)]
-                yield bar(self._table.width, refusal, topics, miss)
-
-    def room(self, need: QuotaNeed | Application) -> float:
-        """How many times the need fits."""
-        accounts = need.accounts if isinstance(need, QuotaNeed) else ()
-        return min(
-            (
-                max(most - account.used.get(name, 0), 0) // need.least[name]
-                for account in accounts
-                for name, most in account.maximum.items()
-                if isinstance(need, QuotaNeed) and need.least.get(name)
-            ),
-            default=float("inf"),
-        )
+                yield Predicate(
+                    passes=np.zeros(self._table.width, dtype=np.bool_),
+                    topics=(Level(QuotaLeft(account, resource), wanted), (need.starts, None)),
+                    refusal=partial(_refusal, need, account, resource),
+                    miss=partial(_miss, need, account, resource),
+                    bars=True,
+                )
 
     def propose(self, need: QuotaNeed | Application, pod: Pod, draft: Draft) -> Charge | Refusal:
         amounts = amounts_of(pod, draft.grants) if pod.details else pod.demand.resources
@@ -138,11 +184,12 @@ class QuotaLedger(Ledger[QuotaNeed | Application, Charge]):
         self._add(grant, -1)
         touched: list[Topic] = [self]
         for account in application.bounded:
-            for name in account.maximum.keys() & grant.amounts.keys():
-                touched.append(Level((account, name), account.maximum[name] - account.used[name]))
+            touched += [
+                QuotaLeft(account, name) for name in account.maximum if name in grant.amounts
+            ]
         for account in () if application.grants else application.accounts:
             del account.holders[application]
-            touched.append((account, None))
+            touched.append(QuotaLeft(account, None))
         return touched
 
     def hold(self, grant: Charge) -> None:
@@ -153,6 +200,9 @@ class QuotaLedger(Ledger[QuotaNeed | Application, Charge]):
     def unhold(self, grant: Charge) -> Touched:
         grant.application.grants_on_hold -= 1
         return self.release(grant)
+
+    def _varies(self, pod: Pod) -> bool:
+        return bool(pod.details) and any(each.charge_varies(pod) for each in self._others)
 
     def _add(self, grant: Charge, sign: int) -> None:
         application, amounts = grant
@@ -170,6 +220,13 @@ def amounts_of(pod: Pod, grants: Grants) -> Resources:
     return summed([pod.demand.resources, *extras]) if extras else pod.demand.resources
 
 
+def _charged(left: QuotaLeft, _: Pod, grants: Iterable[object], __: int) -> float:
+    charge = of_type(Charge, grants)
+    if charge is None or left.account not in charge.application.accounts:
+        return 0
+    return 1 if left.resource is None else charge.amounts.get(left.resource, 0)
+
+
 def _breaches(need: QuotaNeed) -> Iterator[tuple[Account, str | None]]:
     """Each account that refuses, with the resource; None stands for the count of applications."""
     for account in need.accounts:
@@ -182,17 +239,22 @@ def _breaches(need: QuotaNeed) -> Iterator[tuple[Account, str | None]]:
 
 
 def _holders(account: Account, resource: str | None) -> list[Application]:
-    holders = islice(account.holders, _MOST_HOLDERS_READ)
-    holding = [each for each in holders if resource is None or each.used.get(resource)]
-    return sorted(holding, key=lambda each: (-each.used.get(resource or "", 0), each.id))
+    holders, name = islice(account.holders, _MOST_HOLDERS_READ), resource or ""
+    holding = [
+        (-amount, each.id, each.serial, each)
+        for each in holders
+        if (amount := each.used.get(name, 0)) or resource is None
+    ]
+    return [each[-1] for each in sorted(holding)]
 
 
-def _refusal(need: QuotaNeed, account: Account, resource: str | None) -> Refusal:
+def _refusal(need: QuotaNeed, account: Account, resource: str | None, *_: Mask) -> Refusal:
     # This is written to the pod, so it names only the applications of its own namespace.
-    names = dict.fromkeys(
-        each.id if each.namespace == need.namespace else f"namespace {each.namespace}"
-        for each in _holders(account, resource)
-    )
+    names: dict[str, None] = {}
+    for each in _holders(account, resource):
+        names[each.id if each.namespace == need.namespace else f"namespace {each.namespace}"] = None
+        if len(names) > _MOST_HOLDERS_NAMED:
+            break
     more = " and more" if len(names) > _MOST_HOLDERS_NAMED else ""
     holders = ", ".join(islice(names, _MOST_HOLDERS_NAMED)) + more
     if resource is None:
@@ -210,9 +272,9 @@ def _refusal(need: QuotaNeed, account: Account, resource: str | None) -> Refusal
     return Refusal(code, f"{message}, of which {used} is held by {holders}", curable=True)
 
 
-def _miss(need: QuotaNeed, account: Account, resource: str | None) -> Miss | None:
+def _miss(need: QuotaNeed, account: Account, resource: str | None, _: int) -> Miss:
     if resource is None or need.least[resource] > account.maximum[resource]:
-        return None
+        return Miss("", "")
     total = account.used.get(resource, 0) + need.least[resource]
     gap = total - account.maximum[resource]
     pods = (uid for each in _holders(account, resource) for uid in each.pods)

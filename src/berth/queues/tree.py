@@ -1,7 +1,6 @@
 """The live queue tree: the file's queues, those that rules made, and those that are draining."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import count
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -16,11 +15,14 @@ from berth.model.queues import (
     QueueSpec,
     User,
 )
+from berth.model.refusal import Refusal
 from berth.model.resources import Resources
-from berth.queues.placement import dynamic_spec
+from berth.queues.placement import Request, dynamic_spec, place
 
 if TYPE_CHECKING:
     from berth.queues.applications import Application
+
+_MOST_PATHS = 4096
 
 
 class Account:
@@ -68,6 +70,7 @@ class Queue:
         self.spec = spec
         self.account = Account(spec.path, "", spec.maximum, spec.max_applications)
         self.limit_accounts: dict[str, Account] = {}
+        self.is_limited = any(queue.spec.limits for queue in self.lineage)
 
     def walk(self) -> Iterator["Queue"]:
         yield self
@@ -84,6 +87,9 @@ class Queue:
         return None
 
     def accounts_for(self, user: User) -> Iterator[Account]:
+        if not self.is_limited:
+            yield from [queue.account for queue in self.lineage]
+            return
         group = self.group_of(user)
         for queue in self.lineage:
             yield queue.account
@@ -107,8 +113,12 @@ class Tree:
         self.namespace_quotas: dict[str, NamespaceQuota] = {}
         self.outdated = False
         """A namespace has brought new bounds to a queue in use. `configure` applies them."""
+        self.shifts_priorities = False
+        """Whether any queue has a fence or an offset."""
         self.queues: dict[str, Queue] = {}
-        self._numbers = count()
+        self.highest_number = -1
+        self._paths: dict[Request, str] = {}
+        """What the rules have said since the queues last changed."""
         self._spare_numbers: list[int] = []
         self.root = self._add(self.config.root, None)
 
@@ -116,6 +126,7 @@ class Tree:
         """Every account is empty afterwards, and the caller charges the applications anew."""
         self.config, self.has_file = config or DEFAULT_QUEUES, config is not None
         self.outdated = False
+        self._paths.clear()
         specs = {spec.path: spec for spec in self.config.root.walk()}
         for path, spec in specs.items():
             if path not in self.queues:
@@ -135,6 +146,14 @@ class Tree:
                 queue.reset(self._made_by_rule(parent, old.name, old.is_parent, queue.namespaces))
         for queue in reversed(list(self.root.walk())):
             self.prune(queue)
+        self.shifts_priorities = any(_shifts(queue.spec) for queue in self.queues.values())
+
+    def place(self, request: Request) -> str | Refusal:
+        """The path that the placement rules choose."""
+        path = self._paths.get(request) or place(self.config.rules, request, self.queues.get)
+        if isinstance(path, str) and len(self._paths) < _MOST_PATHS:
+            self._paths[request] = path
+        return path
 
     def leaf(self, path: str, namespace: str) -> Queue:
         """The queue that the placement rules chose, made if need be."""
@@ -161,6 +180,7 @@ class Tree:
             if self.queues.pop(each.spec.path, None):
                 del each.parent.children[each.spec.name]
                 self._spare_numbers.append(each.number)
+                self._paths.clear()
 
     def _made_by_rule(
         self, parent: Queue, name: str, is_parent: bool, namespaces: Iterable[str]
@@ -172,8 +192,15 @@ class Tree:
         return dynamic_spec(parent.spec, name, is_parent, replace(bounds, max_applications=most))
 
     def _add(self, spec: QueueSpec, parent: Queue | None) -> Queue:
-        number = self._spare_numbers.pop() if self._spare_numbers else next(self._numbers)
+        number = self._spare_numbers.pop() if self._spare_numbers else self.highest_number + 1
+        self.highest_number = max(self.highest_number, number)
         queue = self.queues[spec.path] = Queue(spec, parent, number)
+        self.shifts_priorities |= _shifts(spec)
+        self._paths.clear()
         if parent:
             parent.children[spec.name] = queue
         return queue
+
+
+def _shifts(spec: QueueSpec) -> bool:
+    return bool(spec.settings.priority_fence or spec.settings.priority_offset)

@@ -2,7 +2,7 @@ import pytest
 
 from berth.formats.gangs.conventions import pod_group_of
 from berth.formats.gangs.reservations import RESERVATION, write_reservation
-from berth.model.gangs import Reservation, Role, Together
+from berth.model.gangs import ReservationNote, Role, Together
 from tests.support.manifests import loaded_from, marked_pod, read_stored, workload
 
 VOLCANO = "scheduling.volcano.sh/v1beta1"
@@ -116,7 +116,7 @@ def test_a_topology_needs_a_group_of_known_size():
     assert (pod.membership.declared.minimum, pod.unmodelled) == (4, ())
 
 
-HELD = Reservation(1e9, (("executor", "n1", 2),))
+HELD = ReservationNote(1e9, (("executor", "n1", 2),))
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,7 @@ def granters(cluster, placed):
         "labels": job.tier,
         "taints": machine.tainted,
         "ports": job.port,
-        "affinity": job.apart or job.near,
+        "affinity": job.apart or job.shuns or job.near,
         "spread": job.spread,
         "gangs": job.gang,
         "claims": job.gpus or job.nic,

@@ -188,7 +188,7 @@ class History:
             "chores": len(cluster.chores) + len(self._driver.chores),
             "tasks": state.tasks,
             "bookings": state.books.bookings,
-            "holds": state.holds.of_pod or state.holds.reservations,
+            "holds": list(state.reservations),
             "applications": state.applications.active,
             "usage": any(state.applications.tree.root.account.used.values()),
             "gangs": state.rosters,

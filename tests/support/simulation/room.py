@@ -83,6 +83,12 @@ class Room:
         is_first_of_its_kind = not zones and job.app == job.near
         if job.near and node.labels[ZONE] not in zones and not is_first_of_its_kind:
             return 0
+        if any(
+            one.shuns and one.shuns == two.app for it in here for one, two in ((job, it), (it, job))
+        ):
+            return 0
+        if job.shuns and job.shuns == job.app:
+            return 1
         return 1 - here.count(job) if job.apart else ANY
 
     def _spread(self, job, node):

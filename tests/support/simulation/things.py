@@ -98,6 +98,8 @@ class Job(NamedTuple):
     app: str = ""
     apart: bool = False
     """From the job's other pods, by node."""
+    shuns: str = ""
+    """An app that must not run on its node."""
     near: str = ""
     """An app that must run in its zone."""
     spread: bool = False
@@ -162,13 +164,16 @@ class Job(NamedTuple):
         def term(key, **labels):
             return {"topologyKey": key, "labelSelector": {"matchLabels": labels}}
 
+        apart = [term(HOST, applicationId=self.name)] * self.apart
         required = "requiredDuringSchedulingIgnoredDuringExecution"
         spread = term(ZONE, app=self.app) | {"maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}
         return {
             "topologySpreadConstraints": [spread] * self.spread,
             "affinity": {
                 "podAffinity": {required: [term(ZONE, app=self.near)] * bool(self.near)},
-                "podAntiAffinity": {required: [term(HOST, applicationId=self.name)] * self.apart},
+                "podAntiAffinity": {
+                    required: apart + [term(HOST, app=self.shuns)] * bool(self.shuns)
+                },
             },
         }
 
@@ -261,7 +266,9 @@ FEATURES = {
     "labels": lambda pick: {"tier": pick("12")},
     "taints": lambda pick: {"tolerant": True},
     "ports": lambda pick: {"port": True},
-    "affinity": lambda pick: pick([{"apart": True}, {"near": "x", "app": pick("xy")}]),
+    "affinity": lambda pick: pick(
+        [{"apart": True}, {"shuns": "x"}, {"app": "x"}, {"near": "x", "app": pick("xy")}]
+    ),
     "spread": lambda pick: {"spread": True, "app": pick("xy")},
     "claims": lambda pick: pick(
         [{"gpus": pick([1, 2, 3])}, {"gpus": 2, "one_root": True}, {"nic": f"nic-{pick('ab')}"}]

@@ -23,7 +23,7 @@ MOST_ESTIMATES = 200
 def arrangement_of(engine: Engine, task: Task) -> tuple[Hashable, Arrangement] | None:
     """The kind of a task's job, and how to place it. None if it waits for more than room."""
     state, pod = engine.state, task.pod
-    if task.stage is not Stage.WAITING or pod.uid in state.holds.of_pod:
+    if task.stage is not Stage.WAITING or pod.uid in state.reservations.nomination_of:
         return None
     roster = engine.gangs.of_pod.get(pod.uid)
     if roster and engine.gangs.needs_gang_turn(roster, pod):
@@ -35,7 +35,7 @@ def arrangement_of(engine: Engine, task: Task) -> tuple[Hashable, Arrangement] |
 
 
 def promised(engine: Engine, task: Task) -> Estimate | None:
-    hold = engine.state.holds.reservation_of(task.pod)
+    hold = engine.state.reservations.backfill_of(task.pod)
     return Estimate(hold.start, hold.after) if hold else None
 
 
@@ -60,8 +60,9 @@ def in_turn(engine: Engine, tasks: Iterable[Task]) -> dict[str, Estimate]:
     state = engine.state
     with Trial(state.books) as trial:
         future = _Future(engine, trial)
-        for hold in state.holds.reservations.values():
-            future.start(FutureStart(Estimate(hold.start, hold.after), hold.places, hold.waits_on))
+        for hold in state.reservations.backfills.values():
+            places = list(hold.places.values())
+            future.start(FutureStart(Estimate(hold.start, hold.after), places, hold.waits_on))
         for task in islice(tasks, MOST_ESTIMATES):
             # A gang is started once, even if it has ended again by its spare member's turn.
             roster = _gang(engine, task)

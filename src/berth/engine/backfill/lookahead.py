@@ -79,8 +79,8 @@ class Lookahead:
         search = self._search(pod, only)
         if booking := search.best(state.policy):
             return booking
-        bounds = state.timeline.bounds(state.quota.least_for(pod), state.now)
-        bounds[~(only & Diagnosis(state.cluster, search).curable())] = math.inf
+        hopeful = only & Diagnosis(state.cluster, search).curable()
+        bounds = state.timeline.bounds(state.quota.least_for(pod), state.now, hopeful)
         by_name = state.cluster.table.by_name
         soonest, chosen = math.inf, None
         for column in by_name[bounds[by_name].argsort(kind="stable")[:MOST_NODES_TRIED]].tolist():

@@ -5,21 +5,22 @@ nodes, and so none can delay another.
 """
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from functools import partial
 from typing import NamedTuple
 
 from berth.engine.backfill.lookahead import Estimate, FutureStart, Lookahead, can_be_held
 from berth.engine.backfill.timeline import OVERRUN, UNKNOWN
-from berth.engine.holds import VACANCY, Reservation
+from berth.engine.room.reservation import Kind, Reservation
+from berth.engine.room.reservations import MOST_BACKFILLS
 from berth.engine.search import needs_of
 from berth.engine.state import EngineState, Task
 from berth.engine.trial import Arrangement, Trial
 from berth.fit.columns import Mask
-from berth.fit.ledger import Topic
+from berth.fit.ledger import Level, Topic
 from berth.model.pod import Pod
+from berth.queues.quota import QuotaNeed
 
-MOST_HOLDS = 4
 MOST_NODES_HELD = 1 / 4
 """Of the cluster, by all holds together. The first hold may be of any size."""
 LONGEST_HOLD = 24 * 3600.0
@@ -57,6 +58,8 @@ class Backfill:
         """The jobs whose hold lapsed, and when."""
         self._seen: dict[str, object] = {}
         """What each held node was like when its hold was last proved."""
+        self._quotas: dict[Reservation, list[QuotaNeed]] = {}
+        """What each holder needs of its queues. One that they no longer admit must give up."""
         self._version = 0
         self._changes = 0, 0
 
@@ -75,9 +78,9 @@ class Backfill:
     ) -> Reservation | None:
         """For a job that the nodes have refused: its hold, kept, bettered or new."""
         state = self._state
-        old = state.holds.reservation_of(task.pod)
-        if old and not (old.owner == owner and state.holds.still_stands(old)):
-            state.unreserve(old)
+        old = state.reservations.backfill_of(task.pod)
+        if old and not (old.owner == owner and state.reservations.still_stands(old)):
+            state.end_reservation(old)
             old = None
         if old is None and not self.may_reserve(task, kind):
             return None
@@ -94,9 +97,9 @@ class Backfill:
             self._deny((kind, *rivals), found)
             return None
         start, after = found.estimate
-        new = Reservation(owner, task.pod, found.places, found.waits_on, start, after)
-        self._make_way(new, old)
-        state.holds.reserve(new)
+        new = Reservation(Kind.BACKFILL, owner, task.pod, found.waits_on, True, start, after)
+        self._make_way(task, old)
+        state.reservations.add(new.add(found.places))
         return self._keep(task, new)
 
     def next_chance(self, task: Task, kind: Hashable) -> NextChance:
@@ -104,17 +107,17 @@ class Backfill:
         state, namespace = self._state, task.pod.namespace
         if self._patience is None:
             return NO_CHANCE
-        if state.holds.reservations and (hold := state.holds.reservation_of(task.pod)):
+        if state.reservations.backfills and (hold := state.reservations.backfill_of(task.pod)):
             return NextChance(
                 {hold}, None, Estimate(hold.start, hold.after).describe(state.now, namespace)
             )
-        due = self._due(task)
+        due, vacancy = self._due(task), Level(state.reservations.vacancies, 1)
         rivals = self._rivals(task) if self._denied else None
         estimate = None if rivals is None else self._denials().get((kind, *rivals))
         if estimate is None or estimate.after is None or estimate.is_known:
-            return NextChance({VACANCY}, due if due > state.now else None, "")
+            return NextChance({vacancy}, due if due > state.now else None, "")
         again = due if due > state.now else state.now + max(self._patience, DENIAL_STANDS)
-        topics: set[Topic] = {VACANCY, Ended(estimate.after.uid)}
+        topics: set[Topic] = {vacancy, Ended(estimate.after.uid)}
         return NextChance(topics, again, estimate.describe(state.now, namespace))
 
     def pod_changed(self, uid: str) -> None:
@@ -129,11 +132,13 @@ class Backfill:
         """Wake the holders whose nodes have changed, and the pods that their holds kept out."""
         state = self._state
         moved, version = state.timeline.take_moves(), state.cluster.table.version
-        for each in state.holds.reservations.values():
+        for each in state.reservations.backfills.values():
             nodes = each.nodes if version != self._version else moved & each.nodes.keys()
             if any(self._seen[node] != self._picture(node) for node in nodes):
                 self._seen.update((node, self._picture(node)) for node in nodes)
-                state.backlog.wake([(each, state.holds)])
+                state.backlog.wake([(each, state.reservations), state.reservations.touch(nodes)])
+            if not all(map(state.quota.admits, self._quotas[each])):
+                state.backlog.wake([(each,)])
         self._version = version
         before, self._changes = self._changes, (state.outside_changes, len(state.books.bookings))
         if before != self._changes and Backfill not in state.timers and self._exposed():
@@ -146,11 +151,11 @@ class Backfill:
         def is_local(pod: Pod) -> bool:
             return all(ledger.is_local(need) for ledger, need in needs_of(cluster, pod))
 
-        holds = self._state.holds.reservations.values()
-        return [hold for hold in holds if not all(map(is_local, hold.kinds))]
+        holds = self._state.reservations.backfills.values()
+        return [hold for hold in holds if not all(map(is_local, _kinds(hold)))]
 
     def _wake_exposed(self) -> None:
-        self._state.backlog.wake([(hold, self._state.holds) for hold in self._exposed()])
+        self._state.backlog.wake([(hold, self._state.reservations) for hold in self._exposed()])
 
     def _picture(self, node: str) -> object:
         state = self._state
@@ -169,7 +174,10 @@ class Backfill:
         if awaited and not (hold.after and hold.after.uid in awaited):
             pods = (bookings[uid].pod for uid in sorted(awaited))
             hold.after = max(pods, key=lambda pod: state.timeline.end(pod, state.now))
-        held = {node for each in state.holds.reservations.values() for node in each.nodes}
+        backfills = state.reservations.backfills.values()
+        self._quotas = {each: self._quotas.get(each, []) for each in backfills}
+        self._quotas[hold] = state.quota.needs_in_all([it.pod for it in hold.places.values()])
+        held = {node for each in backfills for node in each.nodes}
         self._seen = {node: self._seen[node] for node in held - hold.nodes.keys()}
         self._seen.update((node, self._picture(node)) for node in hold.nodes)
         return hold
@@ -177,7 +185,7 @@ class Backfill:
     def _lapse(self, task: Task, hold: Reservation) -> None:
         if hold.start >= UNKNOWN:
             self._paused[task.pod.uid] = self._state.now
-        self._state.unreserve(hold)
+        self._state.end_reservation(hold)
 
     def _due(self, task: Task) -> float:
         since = self._paused.get(task.pod.uid, task.arrived)
@@ -193,15 +201,13 @@ class Backfill:
 
     def _rivals(self, task: Task, own: Reservation | None = None) -> list[Reservation] | None:
         """The holds that it must leave alone; None if those are all that there may be."""
-        holds = self._state.holds
-        rivals = [
-            each for each in holds.reservations.values() if not holds.outranks(task.pod, each)
-        ]
+        holds = self._state.reservations
+        rivals = [each for each in holds.backfills.values() if not holds.outranks(task.pod, each)]
         held, nodes = (
             sum(len(each.nodes) for each in rivals),
             len(self._state.cluster.table.columns),
         )
-        is_full = len(rivals) >= MOST_HOLDS or held + 1 > nodes * MOST_NODES_HELD
+        is_full = len(rivals) >= MOST_BACKFILLS or held + 1 > nodes * MOST_NODES_HELD
         return None if rivals and is_full and own is None else rivals
 
     def _within_cap(self, found: FutureStart, rivals: list[Reservation]) -> bool:
@@ -215,11 +221,11 @@ class Backfill:
         nodes[[table.columns[node] for node in held]] = False
         return nodes
 
-    def _make_way(self, new: Reservation, old: Reservation | None) -> None:
+    def _make_way(self, task: Task, old: Reservation | None) -> None:
         """Holds of lower priority all go. Their jobs ask again, in order, for what is left."""
-        for each in list(self._state.holds.reservations.values()):
-            if each is old or self._state.holds.outranks(new.leader, each):
-                self._state.unreserve(each)
+        for each in list(self._state.reservations.backfills.values()):
+            if each is old or self._state.reservations.outranks(task.pod, each):
+                self._state.end_reservation(each)
 
     def _deny(self, kind: Hashable, found: FutureStart | None) -> None:
         self._denials()[kind] = found.estimate if found else None
@@ -228,8 +234,16 @@ class Backfill:
 
     def _denials(self) -> dict[Hashable, Estimate | None]:
         state, (since, *versions) = self._state, self._denied_at
-        current = [state.cluster.table.version, state.holds.vacancies]
+        current = [state.cluster.table.version, state.reservations.vacancies.count]
         if versions != current or state.now >= since + DENIAL_STANDS:
             self._denied.clear()
-            self._denied_at = state.now, state.cluster.table.version, state.holds.vacancies
+            self._denied_at = (
+                state.now,
+                state.cluster.table.version,
+                state.reservations.vacancies.count,
+            )
         return self._denied
+
+
+def _kinds(reservation: Reservation) -> Iterable[Pod]:
+    return {place.pod.demand: place.pod for place in reservation.places.values()}.values()

@@ -6,7 +6,7 @@ from itertools import accumulate, islice, zip_longest
 import numpy as np
 
 from berth.engine.books import Booking, Books
-from berth.fit.columns import Floats
+from berth.fit.columns import Floats, Mask
 from berth.model.cards import capacity_of
 from berth.model.node import Node
 from berth.model.pod import Pod
@@ -57,14 +57,16 @@ class Timeline:
         moved, self._untold = self._untold, set()
         return moved
 
-    def bounds(self, need: Resources, now: float) -> Floats:
-        """For each node on which the need does not fit now, the earliest that it could."""
-        self.refresh(now)
-        enough = np.ones(self._ends.shape, dtype=np.bool_)
+    def bounds(self, need: Resources, now: float, nodes: Mask) -> Floats:
+        """For each of these nodes, on which the need does not fit now, the earliest that it could."""
+        self.refresh(now, among=nodes)
+        ends = self._ends[columns := np.flatnonzero(nodes)]
+        enough = np.ones(ends.shape, dtype=np.bool_)
         for name, amount in need.items():
             if name in self._rooms:
-                enough &= self._rooms[name] >= amount
-        soonest: Floats = np.where(enough, self._ends, math.inf).min(axis=1)
+                enough &= self._rooms[name][columns] >= amount
+        soonest = np.full(len(nodes), math.inf)
+        soonest[columns] = np.where(enough, ends, math.inf).min(axis=1)
         return soonest
 
     def _note_moves(self) -> None:
@@ -72,8 +74,8 @@ class Timeline:
         self._untold |= self._books.moved
         self._books.moved.clear()
 
-    def refresh(self, now: float, most: int | None = None) -> bool:
-        """Lay out the nodes that have changed, or `most` of them. False if some are left."""
+    def refresh(self, now: float, most: int | None = None, among: Mask | None = None) -> bool:
+        """Lay out the nodes that have changed, or `most` of them, or those `among` some. False if some are left."""
         self._note_moves()
         books, table = self._books, self._books.cluster.table
         if table.version != self._version:
@@ -81,7 +83,8 @@ class Timeline:
             self._stale.update(node.name for node, was in pairs if node and node is not was)
             self._version, self._nodes = table.version, list(table.nodes)
         self._stale = {name for name in self._stale if name in table.columns}
-        stale, (width, depth) = list(islice(self._stale, most)), self._ends.shape
+        wanted = (name for name in self._stale if among is None or among[table.columns[name]])
+        stale, (width, depth) = list(islice(wanted, most)), self._ends.shape
         deepest = max([1, *(len(books.on(node)) for node in stale)])
         if table.width > width or deepest > depth:
             more = (0, table.width - width), (0, deepest * 3 // 2 - depth if deepest > depth else 0)

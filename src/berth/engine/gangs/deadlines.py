@@ -5,10 +5,11 @@ from collections import Counter
 from functools import partial
 
 from berth.engine.gangs.members import Members
-from berth.engine.gangs.roster import Roster, role_of
+from berth.engine.gangs.roster import Roster
 from berth.engine.preemption.evictions import Evictions
 from berth.engine.state import EngineState
 from berth.model.gangs import Gang
+from berth.model.pod import role_of
 from berth.model.refusal import Refusal
 from berth.model.times import backoff
 from berth.queues.states import ApplicationState
@@ -26,7 +27,7 @@ class Deadlines:
         """Act on the deadlines that have passed, and set a timer for the next."""
         state, spec = self._state, roster.spec
         deadlines = [roster.not_before]
-        if any(roster.placeholders.values()):
+        if roster.placeholders.places:
             deadlines.append(roster.holds_until)
             if roster.holds_until <= state.now or spec is None:
                 self._members.drop_placeholders(roster)
@@ -38,6 +39,7 @@ class Deadlines:
             if roster.key not in self._members.declared:
                 roster.spec, roster.succeeded = None, 0
                 if forgotten <= state.now:
+                    self._members.drop_placeholders(roster)
                     del state.rosters[roster.key]
             deadlines.append(forgotten)
         elif spec and not roster.dissolved:
@@ -98,6 +100,6 @@ class Deadlines:
             pause = backoff(roster.timeouts, FIRST_BACKOFF, LONGEST_BACKOFF)
             roster.not_before, roster.timeouts = state.now + pause, roster.timeouts + 1
         for uid in roster.members:
-            if hold := state.holds.of_pod.get(uid):
-                state.drop_hold(hold)
+            if nomination := state.reservations.nomination_of.get(uid):
+                state.end_nomination(nomination)
         self._members.stir(roster)

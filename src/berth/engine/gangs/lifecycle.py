@@ -7,15 +7,14 @@ from typing import Literal
 from berth.engine.backfill.reservations import Backfill
 from berth.engine.gangs.deadlines import Deadlines
 from berth.engine.gangs.members import Members
-from berth.engine.gangs.room import RoomWatcher
-from berth.engine.gangs.roster import Roster, role_of
+from berth.engine.gangs.roster import Roster
 from berth.engine.gangs.turn import INCOMPLETE, GangTurn
 from berth.engine.messages import GangChanged
 from berth.engine.preemption.evictions import Evictions
 from berth.engine.state import EngineState, Task, codes
 from berth.engine.trial import Arrangement, Trial
-from berth.model.gangs import Reservation
-from berth.model.pod import Pod
+from berth.model.gangs import ReservationNote
+from berth.model.pod import Pod, role_of
 from berth.model.refusal import Reason, Refusal
 from berth.queues.states import Stage
 
@@ -27,7 +26,6 @@ class Gangs:
         self._state, self._evictions, self._backfill = state, evictions, backfill
         self.rosters, self.of_pod = state.rosters, state.roster_of
         self.members = Members(state, evictions)
-        self.room = RoomWatcher(state)
         self._deadlines = Deadlines(state, evictions, self.members)
 
     def needs_gang_turn(self, roster: Roster, pod: Pod) -> bool:
@@ -52,7 +50,7 @@ class Gangs:
             if refusal := self._impediment(roster, task):
                 turn.refuse((Reason(refusal),))
             else:
-                turn.run(self._backfill, self.room)
+                turn.run(self._backfill)
         self.members.changed[roster] = None
         return True
 
@@ -75,6 +73,7 @@ class Gangs:
             self.members.restore(roster)
             self._deadlines.review(roster)
             self.members.changed.pop(roster)
+            self._evictions.track_gang(roster)
             self._reorder(roster)
             self._report(roster)
 
@@ -108,8 +107,8 @@ class Gangs:
 
     def _swap(self, roster: Roster, task: Task) -> bool:
         """Put a member where a placeholder of its role is, or anywhere if that frees its quota."""
-        state, kept = self._state, roster.placeholders.get(role_of(task.pod), {})
-        if task.pod.uid in state.holds.of_pod:
+        state, kept = self._state, roster.placeholders.roles.get(role_of(task.pod), {})
+        if task.pod.uid in state.reservations.nomination_of:
             return False
         for uid in islice(kept, MOST_SWAPS_TRIED):
             node = state.books.bookings[uid].node
@@ -117,7 +116,7 @@ class Gangs:
                 trial.release(uid)
                 if booking := state.find(task.pod, node):
                     trial.take(booking)
-                    del kept[uid]
+                    roster.placeholders.discard(uid)
                     state.promise(task, booking)
                     state.backlog.wake(trial.commit())
                     return True
@@ -126,7 +125,7 @@ class Gangs:
     def _reorder(self, roster: Roster) -> None:
         """A gang that has started is mended before anything else is placed."""
         urgent = self.members.is_broken(roster) or bool(
-            roster.running and any(roster.placeholders.values())
+            roster.running and roster.placeholders.places
         )
         if urgent != roster.urgent:
             roster.urgent = urgent
@@ -144,10 +143,10 @@ class Gangs:
             phase = "Pending"
         reservation = None
         if roster.reserved and roster.has_templates:
-            kept = ((role, uid) for role, pods in roster.placeholders.items() for uid in pods)
-            seats = Counter((role, state.books.bookings[uid].node) for role, uid in kept)
+            kept = roster.placeholders.places.values()
+            seats = Counter((role_of(place.pod), place.node) for place in kept)
             listed = tuple((*seat, count) for seat, count in sorted(seats.items()))
-            reservation = Reservation(roster.holds_until, listed)
+            reservation = ReservationNote(roster.holds_until, listed)
         status = GangChanged(
             spec, phase, bound.total(), roster.oldest, roster.reasons, reservation, roster.missing
         )

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from berth.engine.books import Booking
-from berth.engine.gangs.roster import LOST_MEMBER_HOLD, Roster, role_of
+from berth.engine.gangs.roster import LOST_MEMBER_HOLD, Roster
 from berth.engine.preemption.evictions import Evictions
 from berth.engine.state import EngineState
 from berth.model.gangs import Gang, GangKey
@@ -15,8 +15,7 @@ class Members:
     def __init__(self, state: EngineState, evictions: Evictions) -> None:
         self._state, self._evictions = state, evictions
         self.rosters, self.of_pod = state.rosters, state.roster_of
-        self.changed: dict[Roster, None] = {}
-        """Those whose order, deadlines and status are out of date."""
+        self.changed = state.changed_gangs
         self.declared: set[GangKey] = set()
         """Those that exist as facts, and so outlive their members."""
 
@@ -71,7 +70,7 @@ class Members:
         for uid in roster.members:
             task = self._state.tasks.get(uid)
             if task and task.stage is Stage.WAITING:
-                self._state.dequeue(task, keep_hold=True)
+                self._state.dequeue(task, keep_reservation=True)
                 self._state.enqueue(task)
 
     def keep_room(self, lost: Booking) -> None:
@@ -92,7 +91,7 @@ class Members:
             pod = booking.pod
             roster = self._holding_roster(pod)
             if roster and not state.still_fits(booking):
-                del roster.placeholders[role_of(pod)][pod.uid]
+                roster.placeholders.discard(pod.uid)
                 state.changed(state.books.release(pod.uid))
                 self._hold(roster, state.find(pod, None))
                 self.unsettle(roster)
@@ -123,9 +122,8 @@ class Members:
                 self._hold(roster, booking)
 
     def drop_placeholders(self, roster: Roster) -> None:
-        for uid in roster.kept:
-            self._state.changed(self._state.books.release(uid))
-        roster.placeholders.clear()
+        if roster.key in self._state.reservations.placeholders:
+            self._state.changed(self._state.reservations.remove(roster.placeholders))
 
     def stir(self, roster: Roster) -> None:
         self.changed[roster] = None
@@ -152,10 +150,10 @@ class Members:
 
     def _holding_roster(self, pod: Pod) -> Roster | None:
         roster = pod.membership and self.rosters.get((pod.namespace, pod.membership.gang))
-        return roster if roster and pod.uid in roster.placeholders.get(role_of(pod), ()) else None
+        return roster if roster and pod.uid in roster.placeholders.places else None
 
     def _hold(self, roster: Roster, booking: Booking | None) -> None:
         if booking:
             self._state.backlog.wake([*self._state.books.take(booking), (roster,)])
-            roster.placeholders.setdefault(role_of(booking.pod), {})[booking.pod.uid] = booking.pod
+            self._state.reservations.add(roster.placeholders.add([booking]))
             self.changed[roster] = None

@@ -1,23 +1,21 @@
 """What the engine knows of one gang, and which of its members it must place next."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from berth.engine.messages import GangChanged
+from berth.engine.placement.progress import Progress
+from berth.engine.room.reservation import Kind, Reservation
 from berth.model.gangs import Gang, GangKey, Membership, Role
-from berth.model.pod import Pod
+from berth.model.pod import Pod, role_of
 from berth.model.refusal import Reason
 
 LOST_MEMBER_HOLD = 60.0
 """Seconds for which a lost member's room is kept for its replacement."""
-
-
-def role_of(pod: Pod) -> str:
-    return pod.membership.role if pod.membership else ""
 
 
 class Selection(NamedTuple):
@@ -29,15 +27,9 @@ class Selection(NamedTuple):
     absent: int
     """How many more would be needed than exist."""
 
-
-class Replicas(NamedTuple):
-    """Equal members, of which a gang cannot do with fewer."""
-
-    pod: Pod
-    """One of them, without its gang's topology, so that it stands for other gangs' members too."""
-    number: int
-    within: str | None = None
-    """A label of which all their nodes must have the same value."""
+    @classmethod
+    def of(cls, pods: Iterable[Pod]) -> "Selection":
+        return cls(list(pods), [], set(), 0)
 
 
 @dataclass(slots=True, eq=False)
@@ -48,8 +40,12 @@ class Roster:
     """Bound or not; none that is terminating."""
     running: set[str] = field(default_factory=set)
     """The members that are bound or being bound. With the first, a gang can only go forward."""
-    placeholders: dict[str, dict[str, Pod]] = field(default_factory=dict)
-    """By role: imagined pods that hold room for members that do not exist yet."""
+    placeholders: Reservation = field(init=False)
+    """Imagined pods that hold room for members that do not exist yet."""
+    spare: Counter[str | None] | None = None
+    """How many members it could lose of each role, and under None in all. None if it is no gang."""
+    progress: Progress | None = None
+    """Of a search that is undecided."""
     succeeded: int = 0
     reserved: bool = False
     """It has had its placeholders, and gets no more from its templates."""
@@ -65,14 +61,12 @@ class Roster:
     last_status: GangChanged | None = None
     serial: int = 0
 
+    def __post_init__(self) -> None:
+        self.placeholders = Reservation(Kind.PLACEHOLDERS, self.key)
+
     @property
     def has_templates(self) -> bool:
         return self.spec is not None and any(role.template for role in self.spec.roles)
-
-    @property
-    def kept(self) -> list[str]:
-        """The UIDs of its placeholders."""
-        return [uid for pods in self.placeholders.values() for uid in pods]
 
     @property
     def bound(self) -> Counter[str]:
@@ -86,20 +80,24 @@ class Roster:
 
     def shortfall(self, seated: Counter[str]) -> tuple[Counter[str], int]:
         """How many are lacking in each role, and in all."""
+        minima, total = self._minima()
+        by_role = minima - seated
+        return by_role, max(total - seated.total(), by_role.total())
+
+    def count_spare(self, roles: Iterable[str]) -> None:
+        """Given the role of each member that has room and stays."""
+        self.spare, seated = None, Counter(roles)
+        if self.spec is not None and not self.dissolved:
+            minima, total = self._minima()
+            self.spare = Counter[str | None](dict(seated - minima))
+            self.spare[None] = 0 if self.shortfall(seated)[1] else seated.total() - max(total, 0)
+
+    def _minima(self) -> tuple[Counter[str], int]:
         assert self.spec is not None
         succeeded = max(self.succeeded, self.spec.succeeded)
         # Nobody knows the roles of the members that have finished.
         minima = Counter({} if succeeded else {role.name: role.minimum for role in self.spec.roles})
-        by_role = minima - seated
-        return by_role, max(self.spec.minimum - seated.total() - succeeded, by_role.total())
-
-    def fellows(self, victim: Pod, seated: Counter[str]) -> list[str]:
-        """The members that must go with this one: none, if the gang is above its minimum."""
-        if self.spec is None or self.dissolved:
-            return []
-        if not self.shortfall(seated - Counter([role_of(victim)]))[1]:
-            return []
-        return [uid for uid in self.members if uid != victim.uid]
+        return minima, self.spec.minimum - succeeded
 
     def select(self, waiting: list[Pod], seated: Counter[str]) -> Selection:
         by_role, total = self.shortfall(seated)

@@ -1,7 +1,6 @@
 """A gang's turn: all its lacking members get room in one trial, or it is told why not."""
 
 from collections import Counter
-from collections.abc import Iterable
 from itertools import islice
 from typing import NamedTuple
 
@@ -10,20 +9,23 @@ from msgspec.structs import replace
 from berth.engine.backfill.reservations import NO_CHANCE, Backfill, NextChance
 from berth.engine.backlog import Alarm
 from berth.engine.books import Booking
-from berth.engine.gangs.room import RoomWatcher
-from berth.engine.gangs.roster import LOST_MEMBER_HOLD, Roster, Selection, role_of
-from berth.engine.gangs.search import GangSearch
-from berth.engine.holds import Hold
+from berth.engine.gangs.roster import LOST_MEMBER_HOLD, Roster, Selection
+from berth.engine.openings import Proof
+from berth.engine.placement.job import Job
+from berth.engine.placement.progress import Progress
+from berth.engine.placement.search import JobSearch, review_progress
+from berth.engine.preemption.attempt import least_charge
 from berth.engine.preemption.evictions import WOULD_PREEMPT, Evictions, Outcome, waiting_for
+from berth.engine.room.reservation import Reservation
 from berth.engine.state import EngineState, Task, codes
 from berth.engine.trial import Arrangement, Trial
-from berth.fit.ledger import Changed, Predicate, Topic
+from berth.fit.ledger import Changed, Predicate
 from berth.fit.puzzles import UNDECIDED
-from berth.model.frozen import EMPTY, FrozenMap
+from berth.model.frozen import EMPTY
+from berth.model.pod import role_of
 from berth.model.refusal import Reason, Refusal
 from berth.model.resources import Resources
 from berth.queues.order import rank
-from berth.queues.quota import summed
 from berth.queues.states import Stage
 
 INCOMPLETE = "GangIncomplete"
@@ -32,12 +34,14 @@ _NO_ROOM = "GangDoesNotFit"
 
 class _Attempt(NamedTuple):
     selection: Selection
-    search: GangSearch | None
+    search: JobSearch | None
     """None if too few members exist to try."""
     bar: Predicate | None = None
     """Quota's refusal of the gang as a whole."""
     placed: list[Booking] | None = None
     reasons: tuple[Reason, ...] = ()
+    may_preempt: bool = True
+    """False while it may yet turn out to need no victim."""
 
 
 class GangTurn:
@@ -47,142 +51,167 @@ class GangTurn:
         self._state, self._evictions, self._roster, self._task = state, evictions, roster, task
         tasks = (state.tasks.get(uid) for uid in roster.members)
         self._waiting = [task for task in tasks if task and task.stage is Stage.WAITING]
-        holds = (state.holds.of_pod.get(task.pod.uid) for task in self._waiting)
-        self._hold = next(filter(None, holds), None)
+        nominations = (state.reservations.nomination_of.get(it.pod.uid) for it in self._waiting)
+        self._nomination = next(filter(None, nominations), None)
         self._spent: list[Booking] = []
+        self._progress = Progress.of_turn(None, state.cluster.puzzles.deferring)
 
     def end_own_reservations(self) -> None:
         """Those that members got while each could start alone."""
-        reservations = self._state.holds.reservations
-        for task in self._waiting if reservations else ():
-            if own := reservations.get(task.pod.uid):
-                self._state.unreserve(own)
+        backfills = self._state.reservations.backfills
+        for task in self._waiting if backfills else ():
+            if own := backfills.get(task.pod.uid):
+                self._state.end_reservation(own)
 
-    def run(self, backfill: Backfill, room: RoomWatcher) -> None:
-        state, roster = self._state, self._roster
-        hold = self._hold
-        with state.holds.lifted(hold), Trial(state.books) as trial:
-            attempt = self._try(trial, hold, recall=True)
+    def run(self, backfill: Backfill) -> None:
+        state, roster, nomination = self._state, self._roster, self._nomination
+        self._progress = Progress.of_turn(roster.progress, state.cluster.puzzles.deferring)
+        with state.reservations.lifted(nomination), Trial(state.books) as trial:
+            attempt = self._try(trial, nomination, recall=True)
             touched = trial.commit() if attempt.placed else []
+            proof = self._proof(attempt)
         if attempt.search and not attempt.bar and roster.admitted is None:
             roster.admitted = state.now
-        if hold and (attempt.placed or not hold.waits_on):
-            state.drop_hold(hold, used=bool(attempt.placed))
-            hold = None
+        if nomination and (attempt.placed or not nomination.waits_on):
+            state.end_nomination(nomination, used=bool(attempt.placed))
+            nomination = None
+        roster.progress = None
         if attempt.placed:
             self._seat(attempt.placed)
             state.backlog.wake([*touched, (roster,)])
         elif attempt.search is None:
             self.refuse(attempt.reasons)
+        elif nomination:
+            self.refuse(waiting_for(nomination), proof.also(nomination))
         else:
-            hold, notes = Outcome(hold) if hold else self._preempt(attempt, dry=False)
-            topics = attempt.search.topics.union(attempt.bar.topics if attempt.bar else ())
-            if hold:
-                self.refuse(waiting_for(hold), {hold, *topics})
-            else:
-                next_chance = NO_CHANCE
-                if not attempt.bar:
-                    backfill.attempt(self._task, roster, roster.key, attempt.search.by_making_room)
-                    next_chance = backfill.next_chance(self._task, roster)
-                alarm = self._evictions.next_attempt(self._task, attempt.search.replicas)
-                # The watcher knows nothing of quota, of victims, or of the gang's own placeholders.
-                by_count = not (attempt.bar or notes or self._spent)
-                if by_count and (shortage := room.shortage(attempt.search.replicas)):
-                    topics = {shortage, Changed.NODE_ADDED}
-                self.refuse(attempt.reasons + notes, topics, alarm, next_chance)
-            if not (hold or attempt.bar):
-                imagined = (pod for pod in attempt.selection.chosen if pod.uid not in state.tasks)
-                roster.missing = tuple(sorted(Counter(map(role_of, imagined)).items()))
+            self._wait(attempt, proof, backfill)
 
     def judge(self) -> tuple[Reason, ...]:
         """Why the gang could not gather now; nothing, if it could. No trace is left."""
-        if self._hold:
-            return waiting_for(self._hold)
+        if self._nomination:
+            return waiting_for(self._nomination)
+        if self._roster.progress:
+            return self._roster.reasons
         with Trial(self._state.books) as trial:
             attempt = self._try(trial, None, recall=False)
-        return attempt.reasons + (
-            () if attempt.placed else self._preempt(attempt, dry=True).reasons
-        )
+        return _joined(attempt, Outcome() if attempt.placed else self._preempt(attempt, dry=True))
 
     def arrangement(self) -> Arrangement | None:
         """None if it waits for more than room."""
-        if self._hold:
+        if self._nomination:
             return None
         with Trial(self._state.books) as trial:
-            attempt = self._try(trial, None, recall=True)
-        return attempt.search.by_making_room if attempt.search and not attempt.bar else None
+            attempt = self._prepare(trial)
+            return (
+                attempt.search.greedy.by_making_room if attempt.search and not attempt.bar else None
+            )
 
     def refuse(
         self,
         reasons: tuple[Reason, ...],
-        topics: Iterable[Topic] = (),
+        proof: Proof | None = None,
         alarm: Alarm = None,
         next_chance: NextChance = NO_CHANCE,
     ) -> None:
         roster = self._roster
         if next_chance is NO_CHANCE:
-            self._state.give_up_reservation(self._task)
+            self._state.give_up_backfill(self._task)
         for task in self._waiting:
             self._state.tell_start(task, next_chance.start)
         roster.reasons, roster.missing = reasons, ()
-        awaited = {roster, *topics, *next_chance.topics}
-        self._state.park(self._waiting, roster, awaited, reasons, None, alarm, next_chance.alarm)
+        proof = (proof or Proof(set())).also(roster, *next_chance.topics)
+        self._state.park(self._waiting, roster, proof, reasons, None, alarm, next_chance.alarm)
 
-    def _try(self, trial: Trial, hold: Hold | None, recall: bool) -> _Attempt:
+    def _wait(self, attempt: _Attempt, proof: Proof, backfill: Backfill) -> None:
+        """For a gang that does not fit the free room: it preempts, reserves, or just waits."""
+        state, roster, search = self._state, self._roster, attempt.search
+        assert search is not None
+        outcome = self._preempt(attempt, dry=False)
+        if nomination := outcome.nomination:
+            return self.refuse(waiting_for(nomination), proof.with_standing(None).also(nomination))
+        next_chance, reasons, alarm = NO_CHANCE, _joined(attempt, outcome), outcome.alarm
+        if not attempt.bar:
+            backfill.attempt(self._task, roster, roster.key, search.greedy.by_making_room)
+            next_chance = backfill.next_chance(self._task, roster)
+            if state.reservations.backfill_of(self._task.pod):
+                proof = proof.with_standing(state.reservations.standing(self._task.pod))
+        if UNDECIDED.code in codes(reasons):
+            roster.progress, alarm = self._progress, state.now + self._progress.pause
+            if state.cluster.puzzles.deferring:  # Each turn is long, so only time brings the next.
+                proof = Proof({Changed.NODE_ADDED})
+            proof = proof.also(state.cluster.puzzles)
+            self._progress.conclude_turn()
+        self.refuse(reasons, proof, alarm, next_chance)
+        if not attempt.bar:
+            imagined = (pod for pod in attempt.selection.chosen if pod.uid not in state.tasks)
+            roster.missing = tuple(sorted(Counter(map(role_of, imagined)).items()))
+        return None
+
+    def _proof(self, attempt: _Attempt) -> Proof:
+        if attempt.bar:
+            return Proof(set(attempt.bar.topics))
+        if attempt.search is None or attempt.placed:
+            return Proof(set())
+        return attempt.search.proof(counts_hold=not (self._spent or self._nomination))
+
+    def _prepare(self, trial: Trial) -> _Attempt:
+        """All but the search."""
         state, roster = self._state, self._roster
         self._give_up_placeholders(trial)
         pods = sorted((task.pod for task in self._waiting), key=rank)
         selection = roster.select(pods, state.cluster.gangs.seated.get(roster.key, Counter()))
         if not selection.chosen or (selection.absent and not roster.running):
             return _Attempt(selection, None, reasons=self._incomplete(selection))
-        search = GangSearch(state, selection)
+        search = JobSearch(state, Job(state, selection), self._progress)
         least = self._least_charge(selection)
         for bar in state.quota.predicates(state.quota.need_of(self._task.application, least)):
             return _Attempt(selection, search, bar, reasons=self._over_quota(bar))
-        # Where counting shows that it still cannot fit, the last trial's findings will do.
-        if recall and _NO_ROOM in codes(roster.reasons) and search.is_hopeless:
+        return _Attempt(selection, search)
+
+    def _try(self, trial: Trial, nomination: Reservation | None, recall: bool) -> _Attempt:
+        state, roster, attempt = self._state, self._roster, self._prepare(trial)
+        if (search := attempt.search) is None or attempt.bar:
+            return attempt
+        review_progress(state, search.job, self._progress)
+        kept = nomination or state.reservations.backfill_of(self._task.pod)
+        hints = self._hints(
+            attempt.selection, [*self._spent, *(kept.places.values() if kept else ())]
+        )
+        unanswered = state.cluster.puzzles.unanswered
+        if placed := search.place(trial, hints):
+            return attempt._replace(placed=placed)
+        if state.cluster.puzzles.unanswered != unanswered:
+            self._progress.start_over()
+            return attempt._replace(reasons=(Reason(UNDECIDED),), may_preempt=False)
+        if search.is_undecided:
+            search.greedy.explain(trial)
+            reasons = Reason(UNDECIDED), *search.greedy.refusals
+            return attempt._replace(reasons=reasons, may_preempt=self._progress.is_spent)
+        if recall and _NO_ROOM in codes(roster.reasons):  # The last trial's findings will do.
             notes = WOULD_PREEMPT, UNDECIDED.code
             known = tuple(each for each in roster.reasons if each.refusal.code not in notes)
-            return _Attempt(selection, search, reasons=known)
-        kept = hold or state.holds.reservation_of(self._task.pod)
-        hints = self._hints(selection, [*self._spent, *(kept.places if kept else ())])
-        unanswered = state.cluster.puzzles.unanswered
-        if placed := search.on_free_room(trial, hints):
-            return _Attempt(selection, search, placed=placed)
-        if state.cluster.puzzles.unanswered != unanswered:
-            return _Attempt(selection, search, reasons=(Reason(UNDECIDED),))
-        return _Attempt(selection, search, reasons=self._no_room(search, selection))
+            return attempt._replace(reasons=known)
+        return attempt._replace(reasons=self._no_room(trial, search))
 
     def _least_charge(self, selection: Selection) -> Resources:
         """To this member's accounts. Spares may stand in, so the smallest amounts count."""
-        state, own = self._state, self._task.application
-        charges = [
-            state.quota.least_for(pod)
-            if (state.applications.of(pod) or own).bounded == own.bounded
-            else EMPTY
-            for pod in (*selection.chosen, *selection.spares)
-        ]
-        count = len(selection.chosen)
-        return FrozenMap(
-            {
-                name: sum(sorted(charge.get(name, 0) for charge in charges)[:count])
-                for name in summed(charges)
-            }
+        state, own, pods = self._state, self._task.application, selection.chosen + selection.spares
+        charges = (
+            charge if (state.applications.of(pod) or own).bounded == own.bounded else EMPTY
+            for pod, charge in zip(pods, state.quota.least_for_each(pods), strict=True)
         )
+        return least_charge(charges, len(selection.chosen))
 
     def _preempt(self, attempt: _Attempt, dry: bool) -> Outcome:
-        if attempt.search is None or UNDECIDED.code in codes(attempt.reasons):
+        if attempt.search is None or not attempt.may_preempt:
             return Outcome()
-        pods, place_all = attempt.selection.chosen, attempt.search.by_preempting
-        return self._evictions.attempt(
-            self._task, pods, place_all, attempt.search.replicas, dry=dry
-        )
+        return self._evictions.attempt(self._task, attempt.selection, self._progress, dry=dry)
 
     def _give_up_placeholders(self, trial: Trial) -> None:
         """Each waiting member may have the room that was kept for its role."""
         bookings = self._state.books.bookings
         for role, count in Counter(role_of(task.pod) for task in self._waiting).items():
-            for uid in islice(self._roster.placeholders.get(role, ()), count):
+            for uid in islice(self._roster.placeholders.roles.get(role, ()), count):
                 if uid in bookings:  # A trial of the future may have ended it already.
                     self._spent.append(bookings[uid])
                     trial.release(uid)
@@ -206,13 +235,13 @@ class GangTurn:
         assert roster.spec is not None
         assert roster.admitted is not None
         for booking in self._spent:
-            del roster.placeholders[role_of(booking.pod)][booking.pod.uid]
+            roster.placeholders.discard(booking.pod.uid)
         for booking in placed:
             pod = booking.pod
             if task := state.tasks.get(pod.uid):
                 state.promise(task, booking)
             else:
-                roster.placeholders.setdefault(role_of(pod), {})[pod.uid] = pod
+                state.reservations.add(roster.placeholders.add([booking]))
         if not roster.reserved and roster.has_templates:
             # A gang that gathered at the last moment still needs time to start its members.
             roster.holds_until = max(
@@ -230,7 +259,9 @@ class GangTurn:
         message = f'for the gang "{self._roster.key[1]}" as a whole: {refusal.message}'
         return (Reason(replace(refusal, message=message, final=not refusal.curable)),)
 
-    def _no_room(self, search: GangSearch, selection: Selection) -> tuple[Reason, ...]:
+    def _no_room(self, trial: Trial, job_search: JobSearch) -> tuple[Reason, ...]:
+        search, selection = job_search.greedy, job_search.job.selection
+        search.explain(trial)
         where = f" within one {search.crowded_out}" if search.crowded_out else ""
         message = (
             f'the gang "{self._roster.key[1]}" needs room for {len(selection.chosen):,} at once'
@@ -239,3 +270,13 @@ class GangTurn:
         short_of_nodes = all(reason.nodes for reason in search.refusals)
         nodes = len(self._state.cluster.table.columns) if short_of_nodes else 0
         return Reason(Refusal(_NO_ROOM, message, curable=True), nodes), *search.refusals
+
+
+def _joined(attempt: _Attempt, outcome: Outcome) -> tuple[Reason, ...]:
+    """The gang does not fit only if that is proved, with victims as well as without."""
+    if UNDECIDED.code not in codes(outcome.reasons):
+        return attempt.reasons + outcome.reasons
+    settled = (
+        each for each in attempt.reasons if each.refusal.code not in (_NO_ROOM, UNDECIDED.code)
+    )
+    return *outcome.reasons, *settled

@@ -1,71 +1,100 @@
-"""The bound pods that could be evicted, as arrays, so that all nodes can be bounded at once."""
+"""The bound pods that could be evicted, as arrays, so that all nodes can be judged at once."""
 
+import math
 from collections import Counter
-from collections.abc import Iterator
-from itertools import groupby
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
+from berth.engine.books import Booking
+from berth.fit.capacity import Limit, SharedLimit
 from berth.fit.census import SelectorIndex
 from berth.fit.columns import Floats, Integers, Mask
 from berth.model.demand import PodSet
 from berth.model.gangs import Budget
 from berth.model.pod import Pod
+from berth.model.resources import Resources
 
 BudgetKey = tuple[str, str]
 
 SPARED = 2.0**33
 """Added to the priority of a pod that asks to be spared, which puts it above all that do not."""
+_UNDATED = 1e12
+"""Later than any date, for the pods that go by their place in the input."""
+_MOST_LIMITS = 64
+
+
+@dataclass(slots=True)
+class _Holdings:
+    """What each pod holds of one limit. It is worked out for a pod when it is first asked."""
+
+    version: Hashable
+    amounts: Floats
+    known: Mask
 
 
 class Candidates:
+    """Each pod has a slot in every array."""
+
     def __init__(self) -> None:
         self.slots: dict[str, int] = {}
-        self.pods: list[Pod | None] = []
+        self.bookings: list[Booking | None] = []
         self.priorities: Counter[int] = Counter()
         self.column: Integers = np.zeros(0, dtype=np.int64)
         self.queue: Integers = np.zeros(0, dtype=np.int64)
         """Its leaf's number, plus one. A vacant slot has 0."""
         self.priority: Floats = np.zeros(0)
         self.worth: Floats = np.zeros(0)
-        self.created: Floats = np.zeros(0)
-        self.position: Integers = np.zeros(0, dtype=np.int64)
+        self.born: Floats = np.zeros(0)
         self.amounts: dict[str, Floats] = {}
+        """What its queue is charged for it."""
+        self.gang: Integers = np.zeros(0, dtype=np.int64)
+        """One more than the slot of its gang's first member; 0 if it is in none."""
+        self.gang_size: Integers = np.zeros(0, dtype=np.int64)
+        """How many would go if its gang went whole."""
+        self.is_needed: Mask = np.zeros(0, dtype=np.bool_)
+        """Its gang cannot do without it."""
         self._vacant: list[int] = []
+        self._holdings: dict[Hashable, _Holdings] = {}
         self.allowances: dict[BudgetKey, int] = {}
         self.covered: dict[BudgetKey, set[int]] = {}
         self._budgets: dict[BudgetKey, Budget] = {}
         self._index: SelectorIndex[BudgetKey] = SelectorIndex()
         self._in_namespace: dict[str, set[int]] = {}
 
-    def put(self, pod: Pod, column: int, queue: int) -> None:
+    def put(self, booking: Booking, column: int, queue: int, charge: Resources) -> None:
+        pod = booking.pod
         self.discard(pod.uid)
         if not self._vacant:
             self._grow()
         slot = self.slots[pod.uid] = self._vacant.pop()
-        self.pods[slot] = pod
+        self.bookings[slot] = booking
         self.priorities[pod.priority] += 1
         self.column[slot], self.queue[slot], self.priority[slot] = column, queue + 1, pod.priority
-        # A gang's member may take the whole gang with it, so among equals it goes last.
-        self.worth[slot] = pod.priority + SPARED * pod.spared + 0.5 * bool(pod.membership)
-        self.created[slot], self.position[slot] = pod.created, pod.position
-        for name, amount in pod.demand.resources.items():
+        self.worth[slot] = pod.priority + SPARED * pod.spared
+        self.born[slot] = pod.created if math.isfinite(pod.created) else _UNDATED + pod.position
+        for name, amount in charge.items():
             if name not in self.amounts:
-                self.amounts[name] = np.zeros(len(self.pods))
+                self.amounts[name] = np.zeros(len(self.bookings))
             self.amounts[name][slot] = amount
         self._in_namespace.setdefault(pod.namespace, set()).add(slot)
         for key in self.budgets_of(pod):
             self.covered[key].add(slot)
 
     def discard(self, uid: str) -> None:
-        if (slot := self.slots.pop(uid, None)) is None or (pod := self.pods[slot]) is None:
+        if (slot := self.slots.pop(uid, None)) is None:
             return
-        self.pods[slot], self.queue[slot] = None, 0
+        pod = self.booking(slot).pod
+        self.bookings[slot], self.queue[slot] = None, 0
+        self.gang[slot], self.is_needed[slot] = 0, False
         self.priorities[pod.priority] -= 1
         if not self.priorities[pod.priority]:
             del self.priorities[pod.priority]
-        for name in pod.demand.resources:
-            self.amounts[name][slot] = 0
+        for amounts in self.amounts.values():
+            amounts[slot] = 0
+        for holdings in self._holdings.values():
+            holdings.known[slot] = False
         self._in_namespace[pod.namespace].remove(slot)
         if not self._in_namespace[pod.namespace]:
             del self._in_namespace[pod.namespace]
@@ -73,16 +102,29 @@ class Candidates:
             self.covered[key].remove(slot)
         self._vacant.append(slot)
 
-    def cheapest_first(self, among: Mask) -> Iterator[Pod]:
-        """The least worth, then the newest. Only those that are read cost Python's time."""
-        slots = np.flatnonzero(among)
-        keys = -self.position[slots], -self.created[slots], self.worth[slots]
-        pods = filter(None, map(self.pods.__getitem__, slots[np.lexsort(keys)]))
-        for _, tied in groupby(pods, lambda pod: (self.worth_of(pod), pod.created, pod.position)):
-            yield from sorted(tied, key=lambda pod: pod.full_name)
+    def booking(self, slot: int) -> Booking:
+        booking = self.bookings[slot]
+        assert booking is not None
+        return booking
 
-    def worth_of(self, pod: Pod) -> float:
-        return float(self.worth[self.slots[pod.uid]])
+    def slots_of(self, uids: Iterable[str]) -> list[int]:
+        return [slot for uid in uids if (slot := self.slots.get(uid)) is not None]
+
+    def held(self, limit: Limit | SharedLimit, devices: int, slots: Integers) -> Floats:
+        holdings = self._holdings.pop(key := (limit.key, isinstance(limit, Limit), devices), None)
+        if holdings is None or holdings.version != limit.version:
+            size = len(self.bookings)
+            holdings = _Holdings(limit.version, np.zeros((devices, size)), np.zeros(size, np.bool_))
+        if len(self._holdings) >= _MOST_LIMITS:
+            del self._holdings[next(iter(self._holdings))]
+        self._holdings[key] = holdings
+        if limit.held and len(unknown := slots[~holdings.known[slots]]):
+            bookings = map(self.booking, unknown.tolist())
+            where = zip(bookings, self.column[unknown].tolist(), strict=True)
+            held = [limit.held(booking.pod, booking.granted, column) for booking, column in where]
+            holdings.amounts[:, unknown] = np.reshape(held, (len(unknown), devices)).T
+            holdings.known[unknown] = True
+        return holdings.amounts.take(slots, axis=1)
 
     def budgets_of(self, pod: Pod) -> Iterator[BudgetKey]:
         labels = pod.demand.labels
@@ -98,7 +140,7 @@ class Candidates:
             self.covered[key] = {
                 slot
                 for slot in self._in_namespace.get(budget.namespace, ())
-                if (pod := self.pods[slot]) and budget.selector.matches(pod.demand.labels)
+                if budget.selector.matches(self.booking(slot).pod.demand.labels)
             }
         self._budgets[key], self.allowances[key] = budget, budget.allowed
 
@@ -108,12 +150,22 @@ class Candidates:
             del self.covered[key], self.allowances[key]
 
     def _grow(self) -> None:
-        size = len(self.pods)
+        size = len(self.bookings)
         more = max(size // 2, 16)
-        self.pods += [None] * more
+        self.bookings += [None] * more
         self._vacant += range(size + more - 1, size - 1, -1)
-        self.column, self.queue = np.pad(self.column, (0, more)), np.pad(self.queue, (0, more))
-        self.priority, self.worth = np.pad(self.priority, (0, more)), np.pad(self.worth, (0, more))
-        self.created = np.pad(self.created, (0, more))
-        self.position = np.pad(self.position, (0, more))
+        for name in (
+            "column",
+            "queue",
+            "priority",
+            "worth",
+            "born",
+            "gang",
+            "gang_size",
+            "is_needed",
+        ):
+            setattr(self, name, np.pad(getattr(self, name), (0, more)))
         self.amounts = {name: np.pad(each, (0, more)) for name, each in self.amounts.items()}
+        for holdings in self._holdings.values():
+            holdings.amounts = np.pad(holdings.amounts, ((0, 0), (0, more)))
+            holdings.known = np.pad(holdings.known, (0, more))

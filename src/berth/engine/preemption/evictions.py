@@ -1,27 +1,29 @@
-"""When a pod may preempt, and the evictions and holds that follow if it does."""
+"""When a job may preempt, and the evictions and the nomination that follow if it does."""
 
-from collections.abc import Callable, Hashable, Sequence
+import math
+from collections.abc import Callable, Hashable
 from functools import partial
 from typing import NamedTuple
 
-from berth.engine.backlog import Alarm
-from berth.engine.books import Booking
-from berth.engine.gangs.roster import Replicas
-from berth.engine.holds import Hold
+from berth.engine.backlog import Alarm, SharedAlarm
+from berth.engine.gangs.roster import Roster, Selection
 from berth.engine.messages import Evict, PreemptionMode
-from berth.engine.preemption.candidates import Candidates
-from berth.engine.preemption.no_victims import RETRY_INTERVAL, NoVictimsCache
-from berth.engine.preemption.victims import VictimRules, VictimSearch
+from berth.engine.placement.job import Job
+from berth.engine.placement.progress import Progress
+from berth.engine.placement.search import review_progress
+from berth.engine.preemption.attempt import Attempt, Departures, Rights
+from berth.engine.preemption.candidates import BudgetKey, Candidates
+from berth.engine.preemption.no_victims import RETRY_INTERVAL, Grounds, NoVictims
+from berth.engine.preemption.units import Units
+from berth.engine.preemption.victims import Choice
+from berth.engine.room.reservation import Kind, Reservation
 from berth.engine.state import EngineState, Task
-from berth.engine.trial import Trial
 from berth.fit.puzzles import UNDECIDED
-from berth.model.pod import Pod
+from berth.model.gangs import Budget
+from berth.model.pod import Pod, role_of
 from berth.model.refusal import Reason, Refusal
-from berth.model.resources import Resources
 from berth.model.words import counted
 from berth.queues import preemption as laws
-from berth.queues.applications import add_usage
-from berth.queues.quota import summed
 from berth.queues.tree import Queue
 
 WOULD_PREEMPT = "WouldPreempt"
@@ -29,30 +31,25 @@ PATIENCE = 600.0
 """How long a pod that is leaving is counted on to go."""
 SPARED_AFTER_FAILURE = 60.0
 
-PlaceAll = Callable[[Trial, VictimSearch], list[Booking] | None]
-
-
-def alone(pod: Pod) -> PlaceAll:
-    return lambda _, victim_search: (
-        [booking] if (booking := victim_search.place(pod, compare=True)) else None
-    )
-
 
 class Outcome(NamedTuple):
-    hold: Hold | None = None
+    nomination: Reservation | None = None
     reasons: tuple[Reason, ...] = ()
     """To be added to the pod's own."""
+    alarm: Alarm = None
+    """When to try again."""
 
 
 class Evictions:
     def __init__(self, state: EngineState, mode: PreemptionMode, instant: bool) -> None:
         self._state, self.mode, self.instant = state, mode, instant
         self.candidates = Candidates()
-        self.leaving: dict[str, float] = {}
-        """The pods that are evicted or terminating, and until when they are counted on to go."""
+        self._departures = Departures(state)
+        self.leaving = self._departures.leaving
         self.evicted: set[str] = set()
-        self._unevictable: set[str] = set()
-        self._no_victims = NoVictimsCache(state, self._is_futile, self._fingerprint, instant)
+        self.no_victims = NoVictims(state, instant)
+        self._without_lower: dict[int, SharedAlarm] = {}
+        """By priority, for the pods that no running pod is below."""
 
     def track(self, pod: Pod) -> None:
         """A bound pod was seen, or its node or its application was."""
@@ -64,17 +61,55 @@ class Evictions:
         if self.mode == "off" or pod.is_node_bound or column is None:
             self.candidates.discard(pod.uid)
         elif application and application.queue:
-            self.candidates.put(pod, column, application.queue.number)
+            booking = state.books.bookings[pod.uid]
+            if charge := booking.grant(state.quota):
+                self.candidates.put(booking, column, application.queue.number, charge.amounts)
+            if roster := state.roster_of.get(pod.uid):
+                state.changed_gangs[roster] = None
+            for priority in [each for each in self._without_lower if each > pod.priority]:
+                state.backlog.ring(self._without_lower.pop(priority))
+        if column is not None and (self.no_victims or pod.terminating):
+            state.node_changes.touch(column)
+
+    def track_gang(self, roster: Roster) -> None:
+        """Its members or its minima have changed, and so which of them could go alone."""
+        state, candidates = self._state, self.candidates
+        staying = [
+            uid for uid in roster.members if uid in state.books.bookings and uid not in self.leaving
+        ]
+        kept = (place.pod for place in roster.placeholders.places.values())
+        roster.count_spare(map(role_of, [*map(roster.members.__getitem__, staying), *kept]))
+        candidates.gang[candidates.slots_of(roster.members)] = 0
+        slots, spare = candidates.slots_of(staying), roster.spare
+        for slot in slots:
+            role = role_of(candidates.booking(slot).pod)
+            candidates.is_needed[slot] = spare is not None and not (spare[None] and spare[role])
+        if slots and spare is not None:
+            candidates.gang[slots], candidates.gang_size[slots] = slots[0] + 1, len(staying)
+        state.node_changes.touch_all(candidates.column[slots].tolist() if self.no_victims else ())
+
+    def see_budget(self, key: BudgetKey, new: Budget | None) -> None:
+        candidates = self.candidates
+        before = set(candidates.covered.get(key, ()))
+        if new:
+            candidates.put_budget(new)
+        else:
+            candidates.discard_budget(key)
+        slots = list(before.union(candidates.covered.get(key, ())))
+        gangs = candidates.gang[slots]
+        if gangs.any():  # A gang that goes whole frees other nodes too.
+            self._state.backlog.wake([(self.no_victims,)])
+        self._state.node_changes.touch_all(set(candidates.column[slots].tolist()))
 
     def forget(self, uid: str) -> None:
         self.candidates.discard(uid)
         self.evicted.discard(uid)
         if self.leaving.pop(uid, None) is None:
             return
-        for hold in dict.fromkeys(self._state.holds.of_pod.values()):
-            if uid in hold.waits_on:
-                hold.waits_on.remove(uid)
-                self._state.backlog.wake([] if hold.waits_on else [(hold,)])
+        for nomination in self._state.reservations.nominations.values():
+            if uid in nomination.waits_on:
+                nomination.waits_on.remove(uid)
+                self._state.backlog.wake([] if nomination.waits_on else [(nomination,)])
 
     def failed(self, uid: str) -> None:
         state = self._state
@@ -84,88 +119,103 @@ class Evictions:
         del self.leaving[uid]
         for key in self.candidates.budgets_of(state.books.bookings[uid].pod):
             self.candidates.allowances[key] = min(self.candidates.allowances[key], 0)
-        self._unevictable.add(uid)
-        again = partial(self._unevictable.discard, uid)
-        state.timers.set((Evict, uid), state.now + SPARED_AFTER_FAILURE, again)
-        for hold in dict.fromkeys(state.holds.of_pod.values()):
-            if uid in hold.waits_on:
-                state.drop_hold(hold)
+        self._departures.refused.add(uid)
+        state.timers.set(
+            (Evict, uid), state.now + SPARED_AFTER_FAILURE, partial(self._forgive, uid)
+        )
+        state.backlog.wake([(self.no_victims,)])
+        if roster := state.roster_of.get(uid):
+            self.track_gang(roster)
+        for nomination in list(state.reservations.nominations.values()):
+            if uid in nomination.waits_on:
+                state.end_nomination(nomination)
 
-    def preemptor_key(self, task: Task) -> Hashable:
-        """Equal for pods of one lane that could evict the same; None if it could evict nothing."""
-        pod, queue, tree = task.pod, task.application.queue, self._state.applications.tree
-        if not self.candidates.priorities or not pod.preempts or not tree.config.preemption:
+    def rights(self, task: Task) -> Rights | None:
+        """None if it could evict nothing."""
+        pod, application, tree = task.pod, task.application, self._state.applications.tree
+        if self.mode == "off" or not pod.preempts or not tree.config.preemption:
             return None
         if self._goes_by_priority(pod):
-            return (pod.priority,) if min(self.candidates.priorities) < pod.priority else None
-        return (
-            (pod.priority, task.application.bounded)
-            if queue and laws.has_guarantee(queue)
-            else None
-        )
-
-    def next_attempt(self, task: Task, members: Sequence[Replicas] = ()) -> Alarm:
-        if self.preemptor_key(task) is None:
+            is_named = pod.membership or pod.submission.application
+            own = application if is_named and application.grants else None
+            return Rights(None, pod.priority, application.bounded, own)
+        if (queue := application.queue) is None or not laws.has_guarantee(queue):
             return None
-        if alarm := self._no_victims.alarm_for(task, _wanted(task, members)):
-            return alarm
-        due = self._due(task)
-        return due if due > self._state.now else self._state.now + RETRY_INTERVAL
+        return Rights(queue, pod.priority, application.bounded, None)
+
+    def known_outcome(self, task: Task, selection: Selection) -> Outcome | None:
+        """What an attempt would come to, if that is known without one."""
+        if (rights := self.rights(task)) is None:
+            return Outcome()
+        return self._known(task, rights, self._attempt(rights, selection))
+
+    def _known(self, task: Task, rights: Rights, attempt: Attempt) -> Outcome | None:
+        if (due := self._due(task)) > self._state.now:
+            return Outcome(alarm=due)
+        lowest = min(self.candidates.priorities, default=math.inf)
+        if rights.queue is None and lowest >= rights.priority:
+            return Outcome(alarm=self._without_lower.setdefault(rights.priority, SharedAlarm()))
+        if not self.no_victims:
+            return None
+        # A pod that has been refused before can wait for an old proof's review.
+        is_patient = bool(task.reasons) and not self.instant
+        if alarm := self.no_victims.alarm_for(attempt.claim, is_patient):
+            return Outcome(alarm=alarm)
+        shape = attempt.job.shape
+        for key in (_for_any_queue(rights, shape), (attempt.claim, shape)):
+            if alarm := self.no_victims.alarm_for(key, is_patient):
+                return Outcome(alarm=alarm)
+        return None
 
     def attempt(
-        self,
-        task: Task,
-        pods: Sequence[Pod],
-        place_all: PlaceAll,
-        members: Sequence[Replicas] = (),
-        *,
-        dry: bool = False,
+        self, task: Task, selection: Selection, progress: Progress, *, dry: bool = False
     ) -> Outcome:
-        """Evict for `pods` only if `place_all`, given a search for victims, places them all.
-
-        For a gang, `members` are those that it cannot do without.
-        """
-        state = self._state
-        if (
-            self.preemptor_key(task) is None
-            or self._due(task) > state.now
-            or self._no_victims.alarm_for(task, _wanted(task, members))
-        ):
+        """Evict only if the whole selection will then fit. A gang has the rights of `task`."""
+        if (rights := self.rights(task)) is None:
             return Outcome()
+        state, attempt = self._state, self._attempt(rights, selection)
+        if known := self._known(task, rights, attempt):
+            return known
         unanswered = state.cluster.puzzles.unanswered
-        with Trial(state.books) as trial, state.holds.unreserved():
-            going = self._let_go(trial)
-            reach = self._reach(task, summed(map(state.quota.least_for, pods)))
-            if not reach:
+        with self._departures.gone() as going:
+            if not (reach := attempt.reach(attempt.charge)):
+                return self._prove(attempt.claim, attempt.without_reach, dry)
+            job = Job(state, selection) if going else attempt.job
+            review_progress(state, job, progress)
+            search = attempt.search(job, reach, progress)
+            choice = search.run()
+            if state.cluster.puzzles.unanswered != unanswered:  # fewer victims may do
+                progress.start_over()
+                return Outcome(reasons=(Reason(UNDECIDED),), alarm=state.now + RETRY_INTERVAL)
+            if choice is None and search.is_undecided:
+                return Outcome(reasons=(Reason(UNDECIDED),), alarm=state.now + progress.pause)
+            if dry and choice is None:
                 return Outcome()
-            victim_search = self._victim_search(trial, reach, task.pod)
-            places = place_all(trial, victim_search)
-            victims = list(victim_search.victims.values())
-        if state.cluster.puzzles.unanswered != unanswered:  # fewer victims may do
-            return Outcome(reasons=(Reason(UNDECIDED),))
-        if not places:
-            self._no_victims.look_into(_wanted(task, members))
-            return Outcome()
+            if not dry and not (choice and (choice.victims or going)):
+                shape, key = job.shape, _for_any_queue(rights, job.shape)
+                if (
+                    not search.may_succeed
+                    and (outcome := self._prove(key, partial(attempt.in_vain, shape, True))).alarm
+                ):
+                    return outcome
+                grounds = attempt.grounds(job, search.nodes, reach)
+                return self._prove(
+                    (attempt.claim, shape),
+                    partial(attempt.in_vain, shape, False),
+                    grounds=grounds,
+                )
+        assert choice is not None
         if dry or self.mode == "report":
-            return Outcome(reasons=_report(task.pod, victims))
-        nodes = {place.node for place in places}
-        waits_on = {victim.uid for victim, _ in victims}
-        waits_on |= {uid for uid, node in going.items() if node in nodes}
-        if not (waits_on := waits_on or set(going)):  # those elsewhere may be what frees its quota
-            return Outcome()
-        for victim, preemptor in victims:
-            self.evict(
-                victim, _why(victim, preemptor or task.pod, task.application.path), preemptor
-            )
-        hold = Hold(places, waits_on, yields=self._goes_by_priority(task.pod))
-        state.keep(hold, state.now + PATIENCE)
-        return Outcome(hold)
+            return Outcome(reasons=_report(task.pod, choice), alarm=state.now + RETRY_INTERVAL)
+        return Outcome(self._carry_out(task, choice, going))
 
     def evict(self, victim: Pod, why: Refusal, preemptor: Pod | None = None) -> None:
         self.evicted.add(victim.uid)
         self.leaving[victim.uid] = self._state.now + PATIENCE
         for key in self.candidates.budgets_of(victim):
             self.candidates.allowances[key] -= 1
+        if roster := self._state.roster_of.get(victim.uid):
+            self._state.changed_gangs[roster] = None
         self._state.outbox.append(Evict(victim, why, preemptor))
 
     def watch_maximum(self, queue: Queue) -> None:
@@ -178,33 +228,54 @@ class Evictions:
             when = state.now + (0 if self.instant else delay)
             state.timers.set(key, when, partial(self._shrink, queue))
 
+    def _attempt(self, rights: Rights, selection: Selection) -> Attempt:
+        return Attempt(self._state, self.candidates, self._departures, rights, selection)
+
+    def _prove(
+        self,
+        key: Hashable,
+        prove: Callable[[], Grounds | None],
+        dry: bool = False,
+        grounds: Grounds | None = None,
+    ) -> Outcome:
+        def again() -> Grounds | None:
+            with self._departures.gone():
+                return prove()
+
+        if dry or (grounds := grounds or prove()) is None:
+            return Outcome()
+        return Outcome(alarm=self.no_victims.add(key, grounds, again))
+
+    def _carry_out(self, task: Task, choice: Choice, going: dict[str, str]) -> Reservation:
+        state, pod = self._state, task.pod
+        members = {place.node: place.pod for place in reversed(choice.places)}
+        for victim in choice.victims:
+            preemptor = members.get(victim.node, choice.places[0].pod)
+            self.evict(victim.pod, _why(victim.pod, preemptor, task.application.path), preemptor)
+        waits_on = {victim.pod.uid for victim in choice.victims}
+        waits_on |= {uid for uid, node in going.items() if node in members}
+        waits_on = waits_on or set(going)  # those elsewhere may be what frees its quota
+        nomination = Reservation(
+            Kind.NOMINATION, pod.uid, pod, waits_on, self._goes_by_priority(pod)
+        )
+        state.nominate(nomination.add(choice.places), state.now + PATIENCE)
+        return nomination
+
+    def _forgive(self, uid: str) -> None:
+        self._departures.refused.discard(uid)
+        self._state.backlog.wake([(self.no_victims,)])
+
     def _shrink(self, queue: Queue) -> None:
-        with Trial(self._state.books) as trial:
-            self._let_go(trial)
-            victim_search = self._victim_search(trial, laws.within(queue), None)
-            victim_search.shed(partial(_excess, queue))
-            victims = [victim for victim, _ in victim_search.victims.values()]
-        why = Refusal("QueueQuotaLowered", f"queue {queue.spec.path} is above its new maximum")
-        for victim in victims:
-            self.evict(victim, why)
+        """Evict the cheapest pods that use a resource of which it has too much."""
+        state, why = self._state, f"queue {queue.spec.path} is above its new maximum"
+        with self._departures.gone():
+            rules = self._departures.rules(laws.within(queue))
+            units = Units(state, self.candidates, rules, state.cluster.table.occupied)
+            chosen = units.shed(_excess(queue))
+        for victim in units.bookings(chosen):
+            self.evict(victim.pod, Refusal("QueueQuotaLowered", why))
         if not self.instant:  # a budget may allow more later
             self.watch_maximum(queue)
-
-    def _fingerprint(self) -> Hashable:
-        used = self._state.applications.tree.root.account.used
-        counts = len(self.candidates.slots), len(self.leaving), len(self._unevictable)
-        return self._state.outside_changes, *counts, *used.values()
-
-    def _is_futile(self, wanted: Replicas) -> bool:
-        """From whichever queue it came."""
-        tree, pod = self._state.applications.tree, wanted.pod
-        law = laws.by_priority if self._goes_by_priority(pod) else laws.widest
-        with Trial(self._state.books) as trial:
-            self._let_go(trial)
-            search = self._victim_search(trial, law(tree, pod.priority), None)
-            if pod.membership:  # it may fit only beside the others, so nothing but a count will do
-                return bool(search.room_at_best(pod).sum() < wanted.number)
-            return not search.may_serve(pod)
 
     def _goes_by_priority(self, pod: Pod) -> bool:
         return not self._state.applications.tree.has_file or pod.is_node_bound
@@ -215,68 +286,23 @@ class Evictions:
             return self._state.now
         return task.arrived + queue.spec.settings.preemption_delay
 
-    def _reach(self, task: Task, charge: Resources) -> laws.VictimQueues:
-        application = task.application
-        if any(account.subject and account.exceeded(charge) for account in application.bounded):
-            return {}
-        if self._goes_by_priority(task.pod) or application.queue is None:
-            return laws.by_priority(self._state.applications.tree, task.pod.priority)
-        return laws.reach(application.queue, task.pod.priority, charge)
 
-    def _let_go(self, trial: Trial) -> dict[str, str]:
-        """Release the pods that are leaving anyway, so that nobody is evicted in their stead."""
-        state = self._state
-        counted_on = [uid for uid, until in self.leaving.items() if until > state.now]
-        going = {uid: state.books.bookings[uid].node for uid in counted_on}
-        for uid in going:
-            trial.release(uid)
-        return going
-
-    def _victim_search(
-        self, trial: Trial, reach: laws.VictimQueues, preemptor: Pod | None
-    ) -> VictimSearch:
-        state = self._state
-        # Only pods that run and stay can keep a queue at its guarantee.
-        unsure = [*self.leaving, *(uid for roster in state.rosters.values() for uid in roster.kept)]
-        bookings = [state.books.bookings[uid] for uid in unsure if uid in state.books.bookings]
-        bookings += [p for hold in dict.fromkeys(state.holds.of_pod.values()) for p in hold.places]
-        discount: dict[Queue, dict[str, int]] = {}
-        for booking in bookings:
-            charge = booking.grant(state.quota)
-            if charge and charge.application.queue:
-                for queue in charge.application.queue.lineage:
-                    add_usage(discount.setdefault(queue, {}), charge.amounts, 1)
-        protected = [*self.leaving, *self._unevictable]
-        if preemptor and (preemptor.membership or preemptor.submission.application):
-            protected += state.applications.of_pod[preemptor.uid].pods
-        return VictimSearch(state, trial, self.candidates, VictimRules(reach, discount, protected))
+def _for_any_queue(rights: Rights, shape: Hashable) -> Hashable:
+    return rights.queue is None, rights.priority, shape
 
 
-def _wanted(task: Task, members: Sequence[Replicas]) -> Sequence[Replicas]:
-    """A gang preempts with the rights of the member whose turn it is."""
-    pod = task.pod
-    if not pod.membership:
-        return [Replicas(pod, 1)]
-    rights = pod.priority, pod.is_node_bound
-    return [each for each in members if (each.pod.priority, each.pod.is_node_bound) == rights]
-
-
-def waiting_for(hold: Hold) -> tuple[Reason, ...]:
-    nodes = {place.node for place in hold.places}
+def waiting_for(nomination: Reservation) -> tuple[Reason, ...]:
+    nodes, pods = nomination.nodes, counted(len(nomination.waits_on), "pod")
     where = next(iter(nodes)) if len(nodes) == 1 else f"{len(nodes):,} nodes"
-    pods = counted(len(hold.waits_on), "pod")
-    return (
-        Reason(
-            Refusal(
-                "WaitingForVictims", f"will have room on {where}, and waits for {pods} to leave"
-            )
-        ),
-    )
+    message = f"will have room on {where}, and waits for {pods} to leave"
+    return (Reason(Refusal("WaitingForVictims", message)),)
 
 
-def _excess(queue: Queue) -> set[str]:
-    used = queue.account.used
-    return {name for name, most in queue.account.maximum.items() if used.get(name, 0) > most}
+def _excess(queue: Queue) -> dict[str, int]:
+    over = {
+        name: queue.account.used.get(name, 0) - most for name, most in queue.account.maximum.items()
+    }
+    return {name: amount for name, amount in over.items() if amount > 0}
 
 
 def _why(victim: Pod, preemptor: Pod, queue: str | None) -> Refusal:
@@ -285,10 +311,10 @@ def _why(victim: Pod, preemptor: Pod, queue: str | None) -> Refusal:
     return Refusal("Preempted", f"makes room for {who} of priority {preemptor.priority} in {queue}")
 
 
-def _report(pod: Pod, victims: list[tuple[Pod, Pod | None]]) -> tuple[Reason, ...]:
-    if not victims:
+def _report(pod: Pod, choice: Choice) -> tuple[Reason, ...]:
+    if not (victims := [each.pod for each in choice.victims]):
         return ()
-    names = [victim.name for victim, _ in victims if victim.namespace == pod.namespace][:3]
+    names = [victim.name for victim in victims if victim.namespace == pod.namespace][:3]
     among = f" ({', '.join(names)})" if names else ""
     pods = counted(len(victims), "pod")
     return (Reason(Refusal(WOULD_PREEMPT, f"would fit by evicting {pods}{among}")),)

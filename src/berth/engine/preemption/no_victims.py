@@ -1,89 +1,113 @@
-"""Jobs that no eviction could help, whatever their queue, share one cache entry and one retry.
+"""The proofs that a job has no victims. Jobs that wait on one are not tried again while it stands.
 
-Otherwise each queue's pod of each shape would cost an attempt, and another at every interval.
+A proof rests on some nodes and some queues. It is looked at again only after one of those has
+changed, and then by counting; its jobs get their turns once the count no longer rules them out.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
+from typing import NamedTuple
 
-from berth.engine.backlog import SharedAlarm
-from berth.engine.gangs.roster import Replicas
-from berth.engine.state import EngineState, Task
+from berth.engine.backlog import SharedAlarm, Watch
+from berth.engine.state import EngineState
+from berth.fit.columns import Mask
+from berth.fit.ledger import Topic
+from berth.queues.tree import Account
 
 RETRY_INTERVAL = 15.0
-_MOST_SHAPES = 4
-"""Of one gang's members."""
 _STAGGER = 0.02
-"""Seconds between the reviews of two entries, so that they do not all fall in one slice."""
+"""Seconds between the reviews of two proofs, so that they do not all fall in one slice."""
+
+
+class Grounds(NamedTuple):
+    """All that could overturn a proof."""
+
+    nodes: Mask | None
+    """More room there, or another pod that could be evicted."""
+    usage: Iterable[tuple[Account, str]]
+    """A change in what these use."""
+    topics: set[Topic]
+
+
+Prover = Callable[[], Grounds | None]
+"""Proves the same again by counting, if it can."""
 
 
 @dataclass(slots=True)
-class _Entry:
-    replicas: Replicas
-    fingerprint: Hashable
+class _Proof:
+    prove: Prover
+    nodes: Mask | None = None
+    as_of: int = 0
+    usage: list[tuple[dict[str, int], str, int]] = field(default_factory=list)
+    watch: Watch = field(default_factory=Watch)
     alarm: SharedAlarm = field(default_factory=SharedAlarm)
 
 
-class NoVictimsCache:
-    def __init__(
-        self,
-        state: EngineState,
-        is_futile: Callable[[Replicas], bool],
-        fingerprint: Callable[[], Hashable],
-        instant: bool,
-    ) -> None:
-        """`fingerprint` differs after anything that could change the answer of `is_futile`."""
-        self._state, self._is_futile, self._fingerprint, self._instant = (
-            state,
-            is_futile,
-            fingerprint,
-            instant,
-        )
-        self._entries: dict[Hashable, _Entry] = {}
+class NoVictims:
+    """As a topic, it is touched when the rules change: a budget, or the queue file."""
 
-    def alarm_for(self, task: Task, wanted: Sequence[Replicas]) -> SharedAlarm | None:
-        """If an attempt is known to be futile: what will ring when it no longer is."""
-        # A pod that has been refused before can wait for an old entry's review.
-        is_patient = bool(task.reasons) and not self._instant
-        for replicas in wanted if self._entries else ():
-            entry = self._entries.get(self._key(replicas))
-            if entry and (is_patient or entry.fingerprint == self._fingerprint()):
-                return entry.alarm
-        return None
+    def __init__(self, state: EngineState, instant: bool) -> None:
+        self._state, self._instant = state, instant
+        self._proofs: dict[Hashable, _Proof] = {}
 
-    def look_into(self, wanted: Sequence[Replicas]) -> None:
-        """After an attempt has failed."""
-        for replicas in wanted[:_MOST_SHAPES]:
-            key = self._key(replicas)
-            if not self._is_futile(replicas):
-                self._end(key)
-            elif entry := self._entries.get(key):
-                entry.fingerprint = self._fingerprint()
-            else:
-                self._review_later(key, len(self._entries) * _STAGGER % RETRY_INTERVAL)
-                self._entries[key] = _Entry(replicas, self._fingerprint())
+    def __bool__(self) -> bool:
+        return bool(self._proofs)
 
-    def _key(self, replicas: Replicas) -> Hashable:
-        pod = replicas.pod
-        needs = self._state.search(pod).without(self._state.quota).needs
-        return needs, replicas.number, pod.priority, pod.is_node_bound
+    def alarm_for(self, key: Hashable, is_patient: bool) -> SharedAlarm | None:
+        """What will ring when the proof falls. A patient job accepts one that awaits its review."""
+        proof = self._proofs.get(key)
+        return proof.alarm if proof and (is_patient or self._stands(proof)) else None
+
+    def add(self, key: Hashable, grounds: Grounds, prove: Prover) -> SharedAlarm:
+        if (proof := self._proofs.get(key)) is None:
+            self._review_later(key, len(self._proofs) * _STAGGER % RETRY_INTERVAL)
+            proof = self._proofs[key] = _Proof(prove)
+        proof.prove = prove
+        self._rest_on(proof, grounds)
+        return proof.alarm
+
+    def review_all(self) -> None:
+        """Where no time passes, in place of the timers."""
+        for key in list(self._proofs):
+            self._holds(key)
+
+    def _stands(self, proof: _Proof) -> bool:
+        changes = self._state.node_changes
+        if not proof.watch.topics or any(
+            used.get(name, 0) != was for used, name, was in proof.usage
+        ):
+            return False
+        if proof.nodes is not None and proof.as_of != changes.now:
+            if proof.nodes[changes.since(proof.as_of)].any():
+                return False
+            proof.as_of = changes.now
+        return True
+
+    def _rest_on(self, proof: _Proof, grounds: Grounds) -> None:
+        proof.nodes, proof.as_of = grounds.nodes, self._state.node_changes.now
+        proof.usage = [(it.used, name, it.used.get(name, 0)) for it, name in grounds.usage]
+        self._state.backlog.watch(proof.watch, {self, *grounds.topics})
+
+    def _holds(self, key: Hashable) -> bool:
+        state, proof = self._state, self._proofs[key]
+        if proof.alarm.listeners():
+            if self._stands(proof):
+                return True
+            if grounds := proof.prove():
+                self._rest_on(proof, grounds)
+                return True
+        del self._proofs[key]
+        state.timers.cancel((NoVictims, key))
+        state.backlog.watch(proof.watch, set())
+        state.backlog.ring(proof.alarm)
+        return False
 
     def _review_later(self, key: Hashable, sooner: float = 0) -> None:
         when = self._state.now + RETRY_INTERVAL - sooner
-        self._state.timers.set((NoVictimsCache, key), when, partial(self._review, key))
+        if not self._instant:
+            self._state.timers.set((NoVictims, key), when, partial(self._review, key))
 
     def _review(self, key: Hashable) -> None:
-        entry, fingerprint = self._entries[key], self._fingerprint()
-        # Its pod's needs change with the claims and volumes that it names.
-        is_current = entry.alarm.listeners() and self._key(entry.replicas) == key
-        if is_current and (entry.fingerprint == fingerprint or self._is_futile(entry.replicas)):
-            entry.fingerprint = fingerprint
+        if self._holds(key):
             self._review_later(key)
-        else:
-            self._end(key)
-
-    def _end(self, key: Hashable) -> None:
-        if entry := self._entries.pop(key, None):
-            self._state.timers.cancel((NoVictimsCache, key))
-            self._state.backlog.ring(entry.alarm)

@@ -1,321 +1,280 @@
-"""One attempt to make room, inside a trial: for a pod, or for a gang's members in turn."""
+"""The cheapest victims for a job, and the nodes that it then gets. The two are one choice."""
 
-from collections import Counter, deque
-from collections.abc import Callable, Hashable, Iterable, Iterator
-from dataclasses import dataclass
-from functools import partial
-from itertools import islice
+from bisect import bisect_left
+from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from berth.engine.books import Booking
-from berth.engine.preemption.bound import ranked_nodes, within_reach
-from berth.engine.preemption.candidates import BudgetKey, Candidates
-from berth.engine.search import Diagnosis, Search, needs_of
+from berth.engine.placement.bounds import Bounds
+from berth.engine.placement.job import Job
+from berth.engine.placement.progress import Progress
+from berth.engine.placement.search import JobSearch
+from berth.engine.placement.solver import Model
+from berth.engine.preemption.candidates import Candidates
+from berth.engine.preemption.greedy import GreedyVictims
+from berth.engine.preemption.units import Cost, Holders, Units, VictimRules
 from berth.engine.state import EngineState
 from berth.engine.trial import Trial
-from berth.fit.columns import Floats, Integers, Mask
-from berth.fit.gangs import gang_grant
-from berth.model.pod import Pod
-from berth.model.resources import CPU, MEMORY
-from berth.queues.applications import add_usage
-from berth.queues.preemption import Leaving, VictimQueues, can_spare
-from berth.queues.quota import summed
-from berth.queues.tree import Queue
+from berth.fit.columns import Floats, Mask
+from berth.fit.program import SMALL, Terms
 
-NODES_COMPARED = 4
-MOST_NODES_TRIED = 256
-MOST_SECOND_TRIES = 64
-"""In one search, with other victims on a node where the cheapest used up a budget or a surplus."""
-
-Unit = list[Booking]
-"""Victims that go together or not at all."""
+_STEPS_OF_A_PROGRAM = 20
+"""What a small one is counted as."""
 
 
-@dataclass(slots=True)
-class VictimRules:
-    """Which pods may be evicted."""
-
-    reach: VictimQueues
-    leaving: Leaving
-    protected: Iterable[str]
-    """Pods within reach that are not to be chosen."""
+class Choice(NamedTuple):
+    cost: Cost
+    units: list[int]
+    victims: list[Booking]
+    places: list[Booking]
 
 
 class VictimSearch:
+    """It leaves the books as they were, and is good only until they next change."""
+
     def __init__(
-        self, state: EngineState, trial: Trial, candidates: Candidates, rules: VictimRules
+        self,
+        state: EngineState,
+        candidates: Candidates,
+        rules: VictimRules,
+        job: Job,
+        progress: Progress,
+        is_lawful: Callable[[Choice], bool] = lambda _: True,
     ) -> None:
-        self._state, self._trial, self._candidates, self._rules = state, trial, candidates, rules
-        self._slots = within_reach(candidates, rules.reach, rules.leaving)
-        protected = [candidates.slots[u] for u in rules.protected if u in candidates.slots]
-        self._slots[protected] = False
-        self._second_tries = 0
-        self._released: dict[str, Booking] = {}
-        self._rankings: dict[Hashable, Integers] = {}
-        self._spent: Counter[BudgetKey] = Counter()
-        self.victims: dict[str, tuple[Pod, Pod | None]] = {}
-        """Each victim, and the pod that it makes room for."""
+        """`is_lawful` has the last word on a choice, given which members and devices it takes."""
+        self._state, self._job, self._progress, self._is_lawful = state, job, progress, is_lawful
+        self._candidates = candidates
+        anywhere = any(limit.held and limit.domains is None for limit in job.scarce.values())
+        self.nodes = state.cluster.table.occupied if anywhere else job.nodes
+        """Where victims may be."""
+        self._units = Units(state, candidates, rules, self.nodes)
+        self._bounds = Bounds(state, job, self._units.holders)
+        self.is_undecided = False
+        self._level_of_best = 0.0
 
-    def place(self, pod: Pod, only: Mask | None = None, compare: bool = False) -> Booking | None:
-        """Release victims in the trial if need be, and return what the pod could then take."""
-        if free := self._state.find(pod, pod.nominated, only):
+    @cached_property
+    def may_succeed(self) -> bool:
+        """By counting alone."""
+        return self._bounds.suffice(self._units.gone(self._up_to(np.inf)))
+
+    def run(self) -> Choice | None:
+        if self._bounds.suffice() and (free := self._confirm([])[0]):
             return free
-        trial, hopeful = self._trial, self._hopeful(pod, only)
-        costs: list[tuple[tuple[float, ...], int]] = []
-        for column in islice(hopeful, MOST_NODES_TRIED):
-            mark, before = trial.mark(), len(self.victims)
-            booking = self._clear(pod, column)
-            if booking and not compare:
-                return booking
-            if booking:
-                costs.append(
-                    (
-                        self._cost(
-                            [self._released[uid] for uid in islice(self.victims, before, None)]
-                        ),
-                        column,
-                    )
-                )
-            trial.roll_back(mark)
-            if len(costs) == NODES_COMPARED:
-                break
-        return self._clear(pod, min(costs, key=lambda each: each[0])[1]) if costs else None
-
-    def may_serve(self, pod: Pod) -> bool:
-        """By the bound alone, and whatever its quota."""
-        search = self._state.search(pod).without(self._state.quota)
-        return bool(search.candidates().any() or len(self._ranked(pod, search)))
-
-    def free_at_best(self, resource: str) -> Integers:
-        """What each node would have free if every possible victim left."""
-        candidates, free = self._candidates, self._state.cluster.resources.supplies[resource].free
-        if (held := candidates.amounts.get(resource)) is None:
-            return free
-        freed = np.bincount(candidates.column[self._slots], held[self._slots], len(free))
-        return free + freed.astype(np.int64)
-
-    def room_at_best(self, pod: Pod) -> Floats:
-        """How many of the pod each node could hold then, at most."""
-        cluster = self._state.cluster
-        nodes = cluster.table.occupied
-        for predicate in Diagnosis(
-            cluster, Search(cluster, pod).without(self._state.quota)
-        ).predicates:
-            failing = nodes & ~predicate.passes
-            if predicate.room and failing.any() and not predicate.refusal(failing).curable:
-                nodes = nodes & predicate.passes
-        counts = [self.free_at_best(name) // each for name, each in pod.demand.resources.items()]
-        return np.where(nodes, np.maximum(np.minimum.reduce(counts), 0), 0.0)
-
-    def spare_the_needless(self, placed: list[Booking]) -> list[Booking]:
-        """Members take victims in turn, so a later one may have freed what an earlier one took."""
-        trial = self._trial
-        one_of_each = {needs_of(self._state.cluster, p.pod): p.pod.uid for p in placed}
-        on_node: dict[str, list[str]] = {}
-        for place in placed:
-            on_node.setdefault(place.node, []).append(place.pod.uid)
-        for unit in sorted(self._units(), key=self._cost, reverse=True):
-            mark, nodes = trial.mark(), dict.fromkeys(victim.node for victim in unit)
-            neighbours = [uid for node in nodes for uid in on_node.get(node, ())]
-            # Quota and affinity reach beyond the victims' own nodes.
-            others = (self._fit_beside([uid], []) for uid in one_of_each.values())
-            if not (self._fit_beside(neighbours, unit) and all(others)):
-                trial.roll_back(mark)
-        return [self._state.books.bookings[place.pod.uid] for place in placed]
-
-    def shed(self, excess: Callable[[], set[str]]) -> None:
-        """Release the cheapest pods that use a resource in `excess`, until that is empty."""
-        for victim in self._cheapest_first():
-            if not (names := excess()):
-                return
-            charge = victim.grant(self._state.quota)
-            if charge and not names.isdisjoint(charge.amounts):
-                self._try_release(victim, None)
-
-    def _hopeful(self, pod: Pod, only: Mask | None) -> Iterator[int]:
-        """A node that the caller has passed over is not offered again for the same needs."""
-        state = self._state
-        search = state.search(pod)
-        key = search.needs, None if only is None else only.tobytes()
-        if search.needs not in self._rankings:
-            self._rankings[search.needs] = self._ranked(pod, search)
-        ranked = self._rankings[search.needs]
-        left = self._rankings.get(key, ranked if only is None else ranked[only[ranked]])
-        self._trial.on_rollback(partial(self._rankings.pop, key, None))
-        for start, column in enumerate(left.tolist()):
-            self._rankings[key] = left[start:]
-            yield column
-
-    def _ranked(self, pod: Pod, search: Search) -> Integers:
-        cluster = self._state.cluster
-        predicates = Diagnosis(cluster, search).predicates
-        return ranked_nodes(cluster, self._candidates, self._slots, pod, predicates)
-
-    def _units(self) -> Iterable[Unit]:
-        """The victims so far. Those of a gang that has no member left are one unit."""
-        seated = self._state.cluster.gangs.seated
-        units: dict[Hashable, Unit] = {}
-        for uid in self.victims:
-            seat = gang_grant(self._released[uid].pod)
-            key = seat.gang if seat and seat.gang not in seated else uid
-            units.setdefault(key, []).append(self._released[uid])
-        return units.values()
-
-    def _fit_beside(self, members: list[str], spared: Unit) -> bool:
-        """Put victims back, and place members anew on their nodes, as their devices may move."""
-        state, trial = self._state, self._trial
-        places = [state.books.bookings[uid] for uid in members]
-        for uid in members:
-            trial.release(uid)
-        self._book(spared, None, evict=False)
-        for pod, node, _ in places:
-            if not (booking := state.search(pod).on(state.cluster.table.columns[node])):
-                return False
-            trial.take(booking)
-        return True
-
-    def _clear(self, pod: Pod, column: int) -> Booking | None:
-        """If a victim was refused after others had gone, try again without one of those."""
-        omissions = deque([frozenset[str]()])
-        while True:
-            omitted, mark = omissions.popleft(), self._trial.mark()
-            booking, suspects = self._clear_in_order(pod, column, omitted)
-            if booking:
-                return booking
-            self._trial.roll_back(mark)
-            more = (omitted | {uid} for uid in suspects[:MOST_SECOND_TRIES])
-            omissions += [each for each in more if each not in omissions]
-            if not omissions or self._second_tries >= MOST_SECOND_TRIES:
+        if not len(levels := np.unique(self._units.worth).tolist()):
+            return None
+        if not self._is_hopeful(levels[0]):
+            if not self.may_succeed:
                 return None
-            self._second_tries += 1
+            levels = levels[bisect_left(levels, True, 1, len(levels) - 1, key=self._is_hopeful) :]
+        return self._at_lowest(levels)
 
-    def _clear_in_order(
-        self, pod: Pod, column: int, omitted: frozenset[str]
-    ) -> tuple[Booking | None, list[str]]:
-        """Release the cheapest until the pod fits; or else, say who went before a refusal."""
-        state = self._state
-        units: list[Unit] = []
-        suspects: list[str] = []
-        for victim in self._in_the_way(pod, column):
-            if victim.pod.uid in omitted or victim.pod.uid not in state.books.bookings:
-                continue
-            if not (unit := self._try_release(victim, pod)):
-                suspects += [each[0].pod.uid for each in units[len(suspects) :]]
-                continue
-            if len(unit) > 1:  # a gang goes whole, with the members that were chosen before
-                unit += [v for other in units if _same_gang(other[0], victim) for v in other]
-                units = [other for other in units if not _same_gang(other[0], victim)]
-            units.append(unit)
-            if booking := state.search(pod).on(column):
-                return self._reprieve(units[:-1], booking, column), []
-        return None, suspects
+    def _up_to(self, level: float) -> Mask:
+        return self._units.worth <= level
 
-    def _reprieve(self, units: list[Unit], booking: Booking, column: int) -> Booking:
-        """Put back all that the pod can do without, the dearest first."""
-        for unit in reversed(units):
-            mark = self._trial.mark()
-            self._book(unit, booking.pod, evict=False)
-            if without := self._state.search(booking.pod).on(column):
-                booking = without
+    def _is_hopeful(self, level: float) -> bool:
+        return self._bounds.suffice(self._units.gone(self._up_to(level)))
+
+    def _at_lowest(self, levels: list[float]) -> Choice | None:
+        """The dearest victim counts first, and what can be done up to one level can up to any higher."""
+        if best := self._at(levels[0], is_last=len(levels) == 1):
+            return best
+        if len(levels) == 1 or not (best := self._at(levels[-1], is_last=True)):
+            return None
+        low, high = 1, bisect_left(levels, best.cost.dearest)
+        while low < high:
+            if found := self._at(levels[middle := (low + high) // 2], is_last=False):
+                best, high = found, bisect_left(levels, found.cost.dearest)
             else:
-                self._trial.roll_back(mark)
-        return booking
-
-    def _in_the_way(self, pod: Pod, column: int) -> Iterator[Booking]:
-        state, candidates = self._state, self._candidates
-        node = state.cluster.table.node(column)
-        used = state.cluster.resources.usage(column)
-        gaps = {
-            name: gap
-            for name, amount in pod.demand.resources.items()
-            if (gap := used.get(name, 0) + amount - node.allocatable.get(name, 0)) > 0
-        }
-
-        needs = dict(state.search(pod).needs) if pod.details else {}
-
-        def order(victim: Booking) -> tuple[object, ...]:
-            """The least worth; then the most of the gap with the least waste; then the newest."""
-            other, held = victim.pod, victim.pod.demand.resources
-            shares = [held.get(name, 0) / gap for name, gap in gaps.items()]
-            for ledger, grant in victim.grants if needs else ():
-                if ledger in needs:
-                    shares.append(ledger.relief(needs[ledger], grant, column))
-            leads = state.applications.of_pod[other.uid].first.uid == other.uid
-            return (
-                candidates.worth_of(other),
-                -sum(min(share, 1) for share in shares),
-                sum(shares),
-                leads and bool(other.submission.application),
-                *_newest_first(other),
+                low = middle + 1
+        # It was found among dearer pods too, which may have drawn the search from the best.
+        if best.cost.dearest < self._level_of_best:
+            best = min(
+                filter(None, (best, self._at(best.cost.dearest, is_last=False))),
+                key=lambda it: it.cost,
             )
+        return best
 
-        yield from sorted(filter(self._is_fair_game, state.books.on(node.name)), key=order)
-        if state.search(pod).without(state.quota).on(column):  # only quota is left to be freed
-            yield from self._cheapest_first()
+    def _at(self, level: float, is_last: bool) -> Choice | None:
+        """With no victim above `level`. Only for the last may the solver take long."""
+        state, usable, best = self._state, self._up_to(level), None
+        with Trial(state.books) as trial:
+            greedy = GreedyVictims(state, trial, self._units, usable, self._progress)
+            if greedy.run(self._bounds):
+                best = self._choice(list(greedy.chosen), list(greedy.placed))
+        is_settled = greedy.is_exact
+        if best and not self._is_lawful(best):
+            best, is_settled = None, False
+        if not is_settled:
+            best = best and self._spare(best)
+            best, is_settled = self._solve(usable, best, is_last)
+        self.is_undecided = is_last and not (best or is_settled)
+        if best:
+            self._level_of_best = level
+        return best
 
-    def _cheapest_first(self) -> Iterator[Booking]:
-        pods, bookings = self._candidates.cheapest_first(self._slots), self._state.books.bookings
-        return (bookings[pod.uid] for pod in pods if pod.uid in bookings)
+    def _choice(self, units: list[int], places: list[Booking]) -> Choice:
+        return Choice(self._units.cost(units), units, self._units.bookings(units), places)
 
-    def _is_fair_game(self, booking: Booking) -> bool:
-        slot = self._candidates.slots.get(booking.pod.uid)
-        return slot is not None and bool(self._slots[slot])
+    def _confirm(
+        self,
+        units: list[int],
+        hints: Sequence[Booking] = (),
+        layout: Sequence[dict[int, int]] = (),
+    ) -> tuple[Choice | None, bool]:
+        """The job placed with these victims gone; or else, whether that is proved impossible."""
+        state, victims = self._state, self._units.bookings(units)
+        with Trial(state.books) as trial:
+            for each in victims:
+                trial.release(each.pod.uid)
+            job = Job(state, self._job.selection)
+            context = frozenset(each.pod.uid for each in victims)
+            search = JobSearch(state, job, self._progress, (context,))
+            places = search.follow(trial, layout) if len(layout) == len(job.kinds) else None
+            places = places or search.place(
+                trial, {it.pod.uid: it.node for it in hints} or job.nominated
+            )
+        if places and self._is_lawful(choice := self._choice(units, places)):
+            return choice, False
+        return None, not search.is_undecided
 
-    def _try_release(self, victim: Booking, preemptor: Pod | None) -> Unit | None:
-        state, rules = self._state, self._rules
-        unit = [victim]
-        if roster := state.roster_of.get(victim.pod.uid):
-            seated = state.cluster.gangs.seated.get(roster.key, Counter())
-            unit += filter(None, map(state.books.bookings.get, roster.fellows(victim.pod, seated)))
-        if not all(map(self._is_fair_game, unit)):
+    def _spare(self, choice: Choice) -> Choice:
+        """Leave each victim that the job can do without, on whichever nodes; the dearest first."""
+        units, chosen = self._units, choice.units
+        if len(chosen) == 1 and len(choice.victims) == 1:
+            return choice
+        gone, only = units.gone(units.mask(chosen)), np.zeros_like(self.nodes)
+        only[self._bounds.columns] = np.sum(self._bounds.copies(gone), axis=0) > 0
+        bounds = Bounds(
+            self._state, self._job, Holders(self._candidates, units.holders.slots[gone]), only
+        )
+        unit_of = units.unit_of[gone]
+        for unit in sorted(chosen, key=lambda unit: units.cost([unit]), reverse=True):
+            others = [each for each in choice.units if each != unit]
+            if others and bounds.suffice(units.mask(others)[unit_of]):
+                choice = self._confirm(others, choice.places)[0] or choice
+        return choice
+
+    def _solve(
+        self, usable: Mask, best: Choice | None, is_last: bool
+    ) -> tuple[Choice | None, bool]:
+        """The solver names sets from the cheapest up, until a trial confirms one.
+
+        Returns the best choice, and whether it is proved the best, or proved that there is none.
+        """
+        progress, units = self._progress, self._units
+        if best:
+            usable = usable & (units.worth <= best.cost.dearest)
+        elif is_last and (late := self._late_answer()):
+            return late, False
+        is_proof = not progress.is_outdated
+        while not progress.awaits_solver:
+            model = Model(self._bounds, np.where(usable[units.unit_of], units.unit_of, -1))
+            is_small = model.size <= SMALL
+            if not (is_small or (is_last and best is None)) or not progress.step(
+                _STEPS_OF_A_PROGRAM
+            ):
+                break
+            model.build()
+            answer = model.solve(
+                self._state.cluster.puzzles,
+                progress,
+                self._add_victims(model, is_small),
+                may_wait=best is None and is_last,
+            )
+            if answer is None:
+                if progress.awaits_solver:
+                    progress.asked[VictimSearch] = model
+                break
+            if answer.values is None:
+                return best, is_proof
+            chosen = [unit for unit, variable in model.units.items() if answer.values[variable]]
+            if best and units.cost(chosen) >= best.cost:
+                return best, is_proof
+            found, is_refuted = (
+                self._confirm(chosen, layout=model.layout(answer.values))
+                if units.allow(chosen)
+                else (None, True)
+            )
+            if found:
+                return (
+                    (found, True)
+                    if is_proof and answer.is_least and is_small
+                    else (self._spare(found), False)
+                )
+            if not is_refuted and not progress.is_spent:
+                break
+            is_proof &= is_refuted
+            progress.is_outdated |= not is_refuted
+            progress.rejected.append(frozenset(each.pod.uid for each in units.bookings(chosen)))
+        return best, False
+
+    def _late_answer(self) -> Choice | None:
+        """The driver's, to a program of an earlier turn. Its victims are tried if they still may be."""
+        progress, units = self._progress, self._units
+        if (model := progress.asked.get(VictimSearch)) is None:
             return None
-        budgets = Counter(key for each in unit for key in self._candidates.budgets_of(each.pod))
-        if any(self._spent[k] + n > self._candidates.allowances[k] for k, n in budgets.items()):
+        answer = model.answer(self._state.cluster.puzzles, progress)
+        if not progress.awaits_solver:
+            del progress.asked[VictimSearch]
+        if not (answer and answer.values):
             return None
-        charges = [charge for each in unit if (charge := each.grant(state.quota))]
-        losses: dict[Queue, dict[str, int]] = {}
-        for application, amounts in charges:
-            assert application.queue is not None
-            for queue in rules.reach[application.queue].guarded:
-                add_usage(losses.setdefault(queue, {}), amounts, 1)
-        if not all(can_spare(queue, lost, rules.leaving) for queue, lost in losses.items()):
-            return None
-        self._book(unit, preemptor, evict=True)
-        return unit
+        named = {uids for variable, uids in model.victims.items() if answer.values[variable]}
+        slots = self._candidates.slots_of(uid for uids in named for uid in uids)
+        near = np.unique(units.unit_of[np.isin(units.holders.slots, slots)]).tolist()
+        chosen = [unit for unit in near if self._uids(unit) in named]
+        if units.allow(chosen) and (
+            found := self._confirm(chosen, layout=model.layout(answer.values))[0]
+        ):
+            return self._spare(found)
+        return None
 
-    def _book(self, unit: Unit, preemptor: Pod | None, evict: bool) -> None:
-        for victim in unit:
-            if evict:
-                self._released[victim.pod.uid] = victim
-                self._trial.release(victim.pod.uid)
-            else:
-                _, preemptor = self.victims[victim.pod.uid]
-                self._trial.take(victim)
-            self._note(victim.pod, preemptor, evict)
-            self._trial.on_rollback(partial(self._note, victim.pod, preemptor, not evict))
+    def _uids(self, unit: int) -> frozenset[str]:
+        return frozenset(each.pod.uid for each in self._units.bookings([unit]))
 
-    def _note(self, victim: Pod, preemptor: Pod | None, evict: bool) -> None:
-        if evict:
-            self.victims[victim.uid] = victim, preemptor
-        else:
-            del self.victims[victim.uid]
-        for key in self._candidates.budgets_of(victim):
-            self._spent[key] += 1 if evict else -1
+    def _add_victims(self, model: Model, is_small: bool) -> list[Terms]:
+        """Adds the rules that victims obey, and returns their cost as objectives."""
+        units, program = self._units, model.program
+        model.victims = {variable: self._uids(unit) for unit, variable in model.units.items()}
+        spending: dict[Hashable, list[tuple[int, int]]] = {}
+        for unit, variable in model.units.items():
+            if (spends := units.spends(unit)) is None:
+                program.limits[variable] = 0
+            for key, amount in (spends or {}).items():
+                spending.setdefault(key, []).append((variable, amount))
+        for key, terms in spending.items():
+            program.at_most(terms, units.allowed[key])
+        is_monotone = (
+            all(each.monotone for each in self._job.capacities) and not self._job.selection.spares
+        )
+        for rejected in self._progress.rejected:
+            inside = [variable for variable, uids in model.victims.items() if uids <= rejected]
+            outside = [(it, -1) for it, uids in model.victims.items() if not uids <= rejected]
+            if is_monotone:  # Fewer would not do either.
+                program.at_most(outside, -1)
+            elif rejected <= frozenset().union(*map(model.victims.__getitem__, inside)):
+                sizes = [(variable, len(model.victims[variable])) for variable in inside]
+                program.at_most(
+                    [*sizes, *((it, -len(rejected) - 1) for it, _ in outside)], len(rejected) - 1
+                )
 
-    def _cost(self, victims: list[Booking]) -> tuple[float, ...]:
-        pods = [victim.pod for victim in victims]
-        worth = [self._candidates.worth_of(pod) // 1 for pod in pods]
-        lost = summed(pod.demand.resources for pod in pods)
-        oldest = min((pod.created, pod.position) for pod in pods)
-        sizes = lost.get(CPU, 0), lost.get(MEMORY, 0)
-        return max(worth), len(pods), sum(worth), *sizes, -oldest[0], -oldest[1]
+        def total(values: Floats) -> Terms:
+            return [(it, int(values[unit])) for unit, it in model.units.items() if values[unit]]
 
+        def highest(values: Floats) -> Terms:
+            ranks = np.unique(values[list(model.units)], return_inverse=True)[1].tolist()
+            if not any(ranks):
+                return []
+            top = program.variable(max(ranks))
+            for variable, rank in zip(model.units.values(), ranks, strict=True):
+                program.at_most([(variable, rank), (top, -1)], 0)
+            return [(top, 1)]
 
-def _newest_first(pod: Pod) -> tuple[float, int, str]:
-    return -pod.created, -pod.position, pod.full_name
-
-
-def _same_gang(one: Booking, other: Booking) -> bool:
-    seats = gang_grant(one.pod), gang_grant(other.pod)
-    return seats[0] is not None and seats[1] is not None and seats[0].gang == seats[1].gang
+        first = [highest(units.worth), total(units.size.astype(np.float64))]
+        return (
+            [*first, total(units.cpu), total(units.memory), highest(-units.born)]
+            if is_small
+            else first
+        )

@@ -7,6 +7,8 @@ matching      a pod's claims and one node's devices, as a `problem` that names n
 answers       each problem's answer, which nodes in the same state share
 bounds        refutes a problem by counting and flow
 search        solves it within a budget; `solver` takes what is left
+limits        the devices that a request could use, counted on all nodes
+alternatives  every other answer, for a gang whose members compete
 counts        each node's free devices of a class, for the policies
 wording       says why not
 """

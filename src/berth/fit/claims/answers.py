@@ -1,6 +1,6 @@
 """Each claim shape's answer on each node, kept until that node's devices change."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from functools import partial
 
 import numpy as np
@@ -40,9 +40,12 @@ class _Sheet:
         self.kinds: Integers = np.zeros(0, dtype=np.int64)
         """For each node, the number of its refusal's code and curability."""
         self.as_of = 0
-        self.refusals: dict[int, tuple[Refusal, int]] = {}
-        """With how far each node is from fitting."""
+        self.refusals: dict[int, Refusal] = {}
+        self.gaps: Integers = np.zeros(0, dtype=np.int64)
+        """How far each refused node is from fitting."""
         self.matchings: dict[int, Matching] = {}
+        self.models: dict[Hashable, Matching] = {}
+        """By the likeness of their device sets."""
 
 
 class Answers:
@@ -58,11 +61,19 @@ class Answers:
         self._kinds: dict[tuple[str, bool], int] = {}
 
     def matching(self, shape: ClaimShape, column: int) -> Matching:
-        matchings, device_set = self._sheets[shape].matchings, self.device_sets[column]
-        if not _is_of(found := matchings.get(column), device_set):
-            shared = (matchings.get(other) for other in device_set.columns)
-            found = next((each for each in shared if _is_of(each, device_set)), None)
-        matchings[column] = found = found or Matching(shape, device_set)
+        sheet, device_set = self._sheets[shape], self.device_sets[column]
+        if (found := sheet.matchings.get(column)) and found.device_set is device_set:
+            return found
+        likeness = device_set if shape.taint_rules else device_set.likeness
+        if known := sheet.models.get(likeness) or sheet.models.get(device_set):
+            found = known if known.device_set is device_set else known.on(device_set)
+        else:
+            found = Matching(shape, device_set)
+            if len(sheet.models) > 2 * self._table.width:
+                sheet.models.clear()
+            names_device = any(note.code == "DeviceSelectorError" for note in found.notes)
+            sheet.models[device_set if names_device else likeness] = found
+        sheet.matchings[column] = found
         return found
 
     def admits(self, shape: ClaimShape, column: int) -> bool:
@@ -81,13 +92,13 @@ class Answers:
 
     def refusal(self, shape: ClaimShape, nodes: Mask) -> Refusal:
         """That of the node which comes nearest."""
-        refusals = self._filled(shape).refusals
-        in_order = self._table.by_name[nodes[self._table.by_name]].tolist()
-        return min(map(refusals.__getitem__, in_order), key=lambda each: each[1])[0]
+        sheet = self._filled(shape)
+        return sheet.refusals[self._table.highest(np.where(nodes, -sheet.gaps, -np.inf))]
 
     def verdict(self, shape: ClaimShape, column: int) -> tuple[Refusal, int]:
         """A refused node's reason, and how many devices it lacks."""
-        return self._filled(shape).refusals[column]
+        sheet = self._filled(shape)
+        return sheet.refusals[column], int(sheet.gaps[column])
 
     def solve(self, matching: Matching) -> Solution | Refusal:
         ask = partial(self._puzzles.answer, topic=self._topic)
@@ -107,25 +118,28 @@ class Answers:
         return refuted
 
     def _filled(self, shape: ClaimShape) -> _Sheet:
-        sheet = self._sheets[shape]
+        sheet, stamps = self._sheets[shape], self.device_sets.stamps
+        if sheet.as_of == stamps.now:
+            return sheet
         sheet.kinds = widened(sheet.kinds, self._table.width)
-        for column in self.device_sets.stamps.since(sheet.as_of).tolist():
-            sheet.kinds[column] = self._judge(shape, sheet, column)
-        sheet.as_of = self.device_sets.stamps.now
+        sheet.gaps = widened(sheet.gaps, self._table.width)
+        changed: dict[DeviceSet, list[int]] = {}
+        for column in stamps.since(sheet.as_of).tolist():
+            if self._table.nodes[column]:
+                changed.setdefault(self.device_sets[column], []).append(column)
+            else:
+                sheet.kinds[column] = _PASSES
+        for columns in changed.values():
+            kind, refusal, gap = self._judge(self.matching(shape, columns[0]))
+            for column in columns:
+                sheet.kinds[column], sheet.gaps[column], sheet.refusals[column] = kind, gap, refusal
+        sheet.as_of = stamps.now
         return sheet
 
-    def _judge(self, shape: ClaimShape, sheet: _Sheet, column: int) -> int:
-        if self._table.nodes[column] is None:
-            return _PASSES
-        matching = self.matching(shape, column)
+    def _judge(self, matching: Matching) -> tuple[int, Refusal, int]:
         if (refuted := self._screened[matching.problem()]) is None:
-            return _PASSES
+            return _PASSES, UNDECIDED, 0
         anyway = self._screened[matching.problem(vacant=True)]
         refusal = wording.refusal(anyway or refuted, matching, curable=anyway is None)
-        gap = min(each.gap for each in (anyway or refuted).conflicts)
-        sheet.refusals[column] = refusal, gap
-        return self._kinds.setdefault((refusal.code, refusal.curable), len(self._kinds) + 1)
-
-
-def _is_of(matching: Matching | None, device_set: DeviceSet) -> bool:
-    return matching is not None and matching.device_set is device_set
+        kind = self._kinds.setdefault((refusal.code, refusal.curable), len(self._kinds) + 1)
+        return kind, refusal, min(each.gap for each in (anyway or refuted).conflicts)

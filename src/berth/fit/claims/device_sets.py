@@ -1,8 +1,10 @@
 """The devices within a node's reach, numbered. Nodes that reach the same ones share a set."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from functools import cached_property
+
+from msgspec.structs import replace
 
 from berth.fit.claims.allocations import Allocations
 from berth.fit.claims.pools import (
@@ -19,12 +21,17 @@ from berth.fit.claims.problem import Amounts, Layout, Partition, Supply, members
 from berth.fit.claims.symmetry import joined
 from berth.fit.columns import NodeStamps
 from berth.fit.table import NodeTable
-from berth.model.devices import Attribute, DeviceId, Slice
-from berth.model.frozen import interned
+from berth.model.devices import Attribute, Device, DeviceId, Slice
+from berth.model.frozen import Value, interned
 
 _NUMA_NAMES = ("numaNode", "numaNodeID", "numa")
 """Drivers have not agreed on one name, so any domain will do."""
 _PCIE_ROOT = "resource.kubernetes.io/pcieRoot"
+
+
+class _Likeness(Value, frozen=True):
+    layout: Layout
+    devices: tuple[tuple[str, Device, bool], ...]
 
 
 class DeviceSet:
@@ -52,6 +59,20 @@ class DeviceSet:
             if (value := value_of(offer)) is not None:
                 groups[value] |= 1 << number
         return tuple(groups.values())
+
+    @cached_property
+    def likeness(self) -> Hashable:
+        """Equal for sets that no claim can tell apart, but by a taint rule or in a message."""
+        devices = (
+            (it.id.driver, replace(it.device, reach=""), it.draws is None) for it in self.offers
+        )
+        is_sound = all(pool.complete and not pool.duplicate for pool in self.pools.values())
+        return interned(_Likeness(self.layout, tuple(devices))) if is_sound else self
+
+    @cached_property
+    def is_local(self) -> bool:
+        """Whether no other node can reach any of them."""
+        return all(isinstance(offer.device.reach, str) for offer in self.offers)
 
     @cached_property
     def vacant(self) -> Supply:
@@ -185,13 +206,18 @@ class DeviceSets:
                 elif reach in self._table.columns:
                     self.forget([self._table.columns[reach]])
 
-    def resupply(self, devices: Iterable[DeviceId]) -> None:
-        """These were taken or freed."""
-        for device in devices:
-            for device_set in self._of_pool.get(device[:2], ()):
-                if device in device_set.numbers or device_set.layout.blocks:
-                    device_set.forget_supply()
-                    self.stamps.touch_all(device_set.columns)
+    def resupply(self, devices: Iterable[DeviceId]) -> list[DeviceSet]:
+        """These were taken or freed. Returns the sets whose supply that changes."""
+        changed = {
+            device_set: None
+            for device in devices
+            for device_set in self._of_pool.get(device[:2], ())
+            if device in device_set.numbers or device_set.layout.blocks
+        }
+        for device_set in changed:
+            device_set.forget_supply()
+            self.stamps.touch_all(device_set.columns)
+        return list(changed)
 
     def forget_all(self) -> None:
         self.forget(self._of_column)

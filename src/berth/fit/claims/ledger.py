@@ -1,17 +1,22 @@
 """The ledger of device claims."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
+from berth.fit.capacity import Capacity, Colocation, Limit
 from berth.fit.census import Census
 from berth.fit.claims.allocations import Allocations
+from berth.fit.claims.alternatives import solutions
 from berth.fit.claims.answers import Answers
 from berth.fit.claims.catalog import Catalog, claims_of, key_of, least_devices
 from berth.fit.claims.counts import DeviceCounts
+from berth.fit.claims.device_sets import DeviceSet
+from berth.fit.claims.limits import ClaimLimits
 from berth.fit.claims.matching import ClaimShape
 from berth.fit.claims.problem import members
 from berth.fit.columns import Mask, Memo
@@ -19,6 +24,7 @@ from berth.fit.labels import LabelLedger
 from berth.fit.ledger import (
     Changed,
     Draft,
+    Freed,
     Grants,
     Ledger,
     Miss,
@@ -62,6 +68,8 @@ class Need(Value, frozen=True):
     watched: tuple[ClaimKey, ...] = ()
     """A claim that was made for the pod is not named here, so that replicas wait together. A
     change to such a claim makes its owner `Stale` instead."""
+    shared: tuple[ClaimKey, ...] = ()
+    """In a gang: its unallocated claims that another member names too."""
 
 
 class _Found(NamedTuple):
@@ -72,6 +80,7 @@ class _Found(NamedTuple):
 
 class ClaimLedger(Ledger[Need, ClaimGrant]):
     reads = (Slice, DeviceClass, TaintRule, Claim, ClaimTemplate, Assumption)
+    adds_charges = True
 
     def __init__(
         self, table: NodeTable, census: Census, labels: LabelLedger, puzzles: Puzzles
@@ -86,6 +95,7 @@ class ClaimLedger(Ledger[Need, ClaimGrant]):
         self._counts: Memo[ClaimShape, DeviceCounts] = Memo(
             partial(DeviceCounts, table, self.answers), limit=16
         )
+        self._limits = ClaimLimits(table, self.answers, lambda: (self.version, table.version))
 
     def screens_exactly(self, need: Need) -> bool:
         return False
@@ -131,27 +141,71 @@ class ClaimLedger(Ledger[Need, ClaimGrant]):
             for passes, curable in self.answers.refusals(shape):
                 yield Predicate(
                     passes=passes,
-                    topics=(self, *need.watched),
+                    topics=(self, *need.watched, *[Changed.ROOM] * curable),
                     refusal=partial(self.answers.refusal, shape),
                     miss=partial(self._miss, shape),
                     hopeless=None if curable else partial(np.invert, passes),
+                    seldom_changes=not curable,
                 )
+
+    def needs_together(self, pods: Sequence[Pod]) -> Sequence[Need | None]:
+        needs = [self.need(pod) for pod in pods]
+        shared = self._shared(pods) if any(needs) else set()
+        return [
+            need and replace(need, watched=(), shared=tuple(k for k in need.watched if k in shared))
+            for need in needs
+        ]
+
+    def limits(self, need: Need) -> Iterable[Limit]:
+        if need.shape is None or need.shared:
+            return ()
+        return self._limits.of_classes(need.shape)
+
+    def capacity(self, need: Need, capacity: Capacity) -> None:
+        for predicate in self._fixed_predicates(need):
+            capacity.nodes &= predicate.passes
+        capacity.exact = False
+        if (shape := need.shape) is None:
+            return
+        refused = np.zeros_like(capacity.nodes)
+        for passes, curable in self.answers.refusals(shape):
+            if curable:
+                refused |= ~passes
+            else:
+                capacity.nodes &= passes
+        if not need.shared:
+            capacity.needs_leaving(shape, refused, ClaimGrant)
+            self._limits.add_to(capacity, shape)
+        elif len(shape.claims) == len(need.shared) == 1:
+            capacity.needs_leaving(shape, refused, ClaimGrant)
+            nodes = np.flatnonzero(capacity.nodes).tolist()
+            if all(self.answers.device_sets[column].is_local for column in nodes):
+                capacity.colocations.append(Colocation(need.shared, self._table.names.of_node))
+
+    def alternatives(
+        self, need: Need, pod: Pod, draft: Draft, peers: Sequence[Need]
+    ) -> Iterator[ClaimGrant]:
+        if need.shape:
+            matching = self.answers.matching(need.shape, draft.column)
+            others = [self.answers.matching(it.shape, draft.column) for it in peers if it.shape]
+            found, node = self._found(pod), self._table.node(draft.column).name
+            pays = [self._pays(pod, claim) for _, claim, _ in found]
+            for solution in solutions(matching, others):
+                yield _grant(pod, found, pays, matching.allocations(solution, node))
 
     def topics(self, need: Need) -> Touched:
         return (self, *need.watched)
 
     def propose(self, need: Need, pod: Pod, draft: Draft) -> ClaimGrant | Refusal | None:
-        fresh: Iterator[Allocation] = iter(())
+        fresh = []
         if need.shape:
             matching = self.answers.matching(need.shape, draft.column)
             if isinstance(solution := self.answers.solve(matching), Refusal):
                 return solution
-            fresh = iter(matching.allocations(solution, self._table.node(draft.column).name))
-        claims = [
-            _claimed(entry, claim, given or next(fresh), pays=self._pays(pod, claim))
-            for entry, claim, given in self._found(pod)
-        ]
-        return ClaimGrant(pod.uid, tuple(claims)) if claims else None
+            fresh = matching.allocations(solution, self._table.node(draft.column).name)
+        found = self._found(pod)
+        pays = [self._pays(pod, claim) for _, claim, _ in found]
+        return _grant(pod, found, pays, fresh) if found else None
 
     def confirms(self, need: Need, grant: ClaimGrant | None, column: int) -> bool:
         fresh = []
@@ -184,7 +238,7 @@ class ClaimLedger(Ledger[Need, ClaimGrant]):
         return ClaimGrant(pod.uid, tuple(held.values()))
 
     def least_charge(self, pod: Pod) -> Resources:
-        if not pod.details:
+        if not pod.details or not claims_of(pod):
             return EMPTY
         # A gang's charges are added up, and its members may share a claim that is not their own.
         return least_devices(
@@ -192,6 +246,17 @@ class ClaimLedger(Ledger[Need, ClaimGrant]):
             for _, claim, given in self._found(pod)
             if given is None and (claim.owner == pod.uid or not pod.membership)
         )
+
+    def least_charges(self, pods: Sequence[Pod]) -> Sequence[Resources]:
+        shared = self._shared(pods)
+        return [
+            least_devices(
+                claim.spec
+                for _, claim, given in self._found(pod)
+                if given is None and claim.key not in shared
+            )
+            for pod in pods
+        ]
 
     def take(self, grant: ClaimGrant, column: int) -> Touched:
         for each in grant.claims:
@@ -201,9 +266,11 @@ class ClaimLedger(Ledger[Need, ClaimGrant]):
         return [each.key for each in grant.claims]
 
     def release(self, grant: ClaimGrant, column: int) -> Touched:
+        touched: list[Topic] = [each.key for each in grant.claims]
         for each in grant.claims:
-            self.answers.device_sets.resupply(self.allocated.let_go(each.key, grant.pod))
-        return [self, *(each.key for each in grant.claims)]
+            freed = self.allocated.let_go(each.key, grant.pod)
+            touched += map(self._freed, self.answers.device_sets.resupply(freed))
+        return touched
 
     def presume_gone(self, grant: ClaimGrant) -> None:
         for each in grant.claims:
@@ -251,6 +318,15 @@ class ClaimLedger(Ledger[Need, ClaimGrant]):
         any_one = self.catalog.shapes[(("", ClaimSpec(((Option("", device_class),),))),)]
         return None if isinstance(any_one, Refusal) else self._counts[any_one]
 
+    def _shared(self, pods: Sequence[Pod]) -> set[ClaimKey]:
+        """The unallocated claims that several of the pods name."""
+        found = (each for pod in pods for each in self._found(pod)) if len(pods) > 1 else ()
+        users = Counter(claim.key for _, claim, given in found if given is None)
+        return {key for key, count in users.items() if count > 1}
+
+    def _freed(self, device_set: DeviceSet) -> Topic:
+        return Freed(*device_set.columns) if len(device_set.columns) == 1 else self
+
     def _learn_claim(self, old: Claim | None, new: Claim | None) -> Touched:
         either = old or new
         assert either is not None
@@ -259,10 +335,10 @@ class ClaimLedger(Ledger[Need, ClaimGrant]):
         return [*touched, Stale(old.owner)] if old and old.owner else touched
 
     def _after_change(self, key: ClaimKey, changed: list[DeviceId], frees: bool) -> list[Topic]:
-        self.answers.device_sets.resupply(changed)
+        device_sets = self.answers.device_sets.resupply(changed)
         claim = self.allocated.claims.get(key)
         pods = [*self.allocated.holders(key), *([claim.owner] if claim and claim.owner else ())]
-        return [key, *map(Stale, pods), *([self] if changed and frees else ())]
+        return [key, *map(Stale, pods), *map(self._freed, device_sets if frees else ())]
 
     def _found(self, pod: Pod) -> list[_Found]:
         """The pod's claims that exist, each once."""
@@ -320,6 +396,18 @@ class ClaimLedger(Ledger[Need, ClaimGrant]):
         matching = self.answers.matching(shape, column)
         shares = self.allocated.pods_using(matching.contested())
         return Miss(problem, "free devices there", lambda pod: shares[pod.uid], gap)
+
+
+def _grant(
+    pod: Pod, found: list[_Found], pays: list[bool], fresh: Iterable[Allocation]
+) -> ClaimGrant:
+    """`fresh` has an allocation for each claim that lacks one."""
+    fresh = iter(fresh)
+    claims = [
+        _claimed(entry, claim, given or next(fresh), is_payer)
+        for (entry, claim, given), is_payer in zip(found, pays, strict=True)
+    ]
+    return ClaimGrant(pod.uid, tuple(claims))
 
 
 def _claimed(entry: str, claim: Claim, given: Allocation, pays: bool) -> Claimed:

@@ -114,6 +114,12 @@ class Matching:
         self._related = _widened(self._contested, groups)
         del self._matched, self._taints
 
+    def on(self, alike: DeviceSet) -> "Matching":
+        """The same, for a set of equal `likeness`."""
+        other = Matching.__new__(Matching)
+        vars(other).update(vars(self), device_set=alike)
+        return other
+
     def problem(self, *, vacant: bool = False) -> Problem:
         """It leaves out who holds unrelated devices, so that an answer outlasts changes there."""
         device_set = self.device_set

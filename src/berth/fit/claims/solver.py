@@ -1,9 +1,5 @@
-"""What the search leaves open, as an integer program for HiGHS.
+"""What the search leaves open, as an integer program. Its answer is replayed exactly."""
 
-HiGHS computes in floating point and errs toward accepting, so its answer is replayed exactly.
-"""
-
-import math
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import reduce
@@ -11,27 +7,21 @@ from itertools import islice
 from operator import or_
 
 import highspy
-import numpy as np
 
 from berth.fit.claims.partial import Partial
 from berth.fit.claims.problem import Conflict, Impossible, Lack, Problem, Solution, members
+from berth.fit.claims.symmetry import split
+from berth.fit.program import NODES_PER_EFFORT, SECONDS_PER_EFFORT, ProgramBuilder, ones, values_of
 from berth.model.claims import MAX_DEVICES
-
-NODES_PER_EFFORT = 2_000
-SECONDS_PER_EFFORT = 5.0
-"""Only a backstop: the node limit is the one that gives the same answer on every machine."""
 
 NODES_TO_IMPROVE = 20
 """Spent on an answer that keeps more whole, once there is an answer."""
-
-Terms = list[tuple[int, int]]
-"""Variables and their coefficients."""
 
 
 def solve(problem: Problem, effort: int) -> tuple[Solution | Impossible | None, int]:
     """The answer, or None if the effort did not suffice; and the steps taken."""
     model = _Model(problem)
-    highs = model.program.load(NODES_PER_EFFORT * effort, SECONDS_PER_EFFORT * effort)
+    highs = model.program.build().load(NODES_PER_EFFORT * effort, SECONDS_PER_EFFORT * effort)
     steps = 0
     # One round for each request that has a choice: make it as early as can be, and keep it.
     for chosen in [each for each in model.chosen if len(each) > 1] or [[]]:
@@ -45,7 +35,7 @@ def solve(problem: Problem, effort: int) -> tuple[Solution | Impossible | None, 
             return Impossible((Conflict(Lack.COMBINATION, names),)), steps
         if highs.getModelStatus() != highspy.HighsModelStatus.kOptimal:
             return None, steps
-        values = _values(highs)
+        values = values_of(highs)
         for variable in chosen:
             highs.changeColBounds(variable, values[variable], values[variable])
     solution = model.replay(values)
@@ -66,11 +56,11 @@ def _improved(problem: Problem, solution: Solution) -> Solution:
         model.program.exactly([(switches[number], 1)], 1)
     costs = [(model.opens(devices), weight) for devices, weight in wholes]
     model.program.at_most(costs, cost - 1)
-    highs = model.program.load(NODES_TO_IMPROVE, SECONDS_PER_EFFORT)
+    highs = model.program.build().load(NODES_TO_IMPROVE, SECONDS_PER_EFFORT)
     for variable, weight in costs:
         highs.changeColCost(variable, weight)
     highs.run()
-    return (highs.getSolution().value_valid and model.replay(_values(highs))) or solution
+    return (highs.getSolution().value_valid and model.replay(values_of(highs))) or solution
 
 
 def _wholes(problem: Problem) -> list[tuple[int, int]]:
@@ -88,58 +78,12 @@ def _wholes(problem: Problem) -> list[tuple[int, int]]:
     return wholes
 
 
-def _values(highs: highspy.Highs) -> list[int]:
-    return [round(value) for value in highs.getSolution().col_value]
-
-
-class _Program:
-    """Bounded whole numbers under linear constraints."""
-
-    def __init__(self) -> None:
-        self._limits: list[int] = []
-        self._rows: list[tuple[Terms, int, bool]] = []
-
-    def variable(self, limit: int = 1) -> int:
-        self._limits.append(limit)
-        return len(self._limits) - 1
-
-    def at_most(self, terms: Terms, bound: int) -> None:
-        self._rows.append((terms, bound, False))
-
-    def exactly(self, terms: Terms, bound: int) -> None:
-        self._rows.append((terms, bound, True))
-
-    def load(self, most_nodes: int, seconds: float) -> highspy.Highs:
-        highs = highspy.Highs()  # type: ignore[no-untyped-call]
-        highs.setOptionValue("output_flag", False)
-        highs.setOptionValue("threads", 1)
-        highs.setOptionValue("mip_max_nodes", most_nodes)
-        highs.setOptionValue("time_limit", seconds)
-        count = len(self._limits)
-        highs.addVars(count, np.zeros(count), np.array(self._limits, dtype=np.float64))
-        whole = np.full(count, highspy.HighsVarType.kInteger.value, dtype=np.uint8)
-        highs.changeColsIntegrality(count, np.arange(count, dtype=np.int32), whole)
-        for terms, bound, exact in self._rows:
-            # Amounts of memory are huge, but usually have a huge common factor.
-            factor = math.gcd(*(weight for _, weight in terms), bound if exact else 0) or 1
-            scale = max(1, max((abs(weight) for _, weight in terms), default=0) // factor >> 20)
-            upper = bound // factor / scale
-            highs.addRow(
-                upper if exact else -highspy.kHighsInf,
-                upper,
-                len(terms),
-                np.array([variable for variable, _ in terms], dtype=np.int32),
-                np.array([weight // factor / scale for _, weight in terms]),
-            )
-        return highs
-
-
 class _Model:
     """A variable says how many devices a choice takes from one class of interchangeable ones."""
 
     def __init__(self, problem: Problem, apart: Iterable[int] = ()) -> None:
         """No class straddles the edge of a set of devices in `apart`."""
-        self.program = program = _Program()
+        self.program = program = ProgramBuilder()
         self._problem = problem
         requests = problem.ask.requests
         self.chosen = [[program.variable() for _ in choices] for choices in requests]
@@ -163,7 +107,7 @@ class _Model:
         opened = self.program.variable()
         for want, takes in zip(self._wants, self._takes, strict=True):
             if within := [variable for devices, variable in takes.items() if devices & group]:
-                self.program.at_most([*_ones(within), (opened, -want.left)], 0)
+                self.program.at_most([*ones(within), (opened, -want.left)], 0)
         return opened
 
     def replay(self, values: list[int]) -> Solution | None:
@@ -182,27 +126,24 @@ class _Model:
         layout = self._problem.layout
         everything = (1 << len(layout.draws)) - 1
         special = layout.shareable | sum(layout.blocks)
-        classes = [everything & ~special]
         groups = (group for rule in self._problem.ask.rules for group in rule.groups)
-        for boundary in dict.fromkeys([*(want.open for want in self._wants), *groups, *apart]):
-            classes = [
-                part for each in classes for part in (each & boundary, each & ~boundary) if part
-            ]
+        opens = (want.open for want in self._wants)
+        classes = split(everything & ~special, [*opens, *groups, *apart])
         return classes + [1 << device for device in members(special)]
 
     def _meet_requests(self) -> None:
-        sizes: dict[int, Terms] = defaultdict(list)
+        sizes: dict[int, list[tuple[int, int]]] = defaultdict(list)
         for switches in self.chosen:
-            self.program.exactly(_ones(switches), 1)
+            self.program.exactly(ones(switches), 1)
         for want, switch, takes in zip(self._wants, self._switches, self._takes, strict=True):
-            self.program.exactly([*_ones(takes.values()), (switch, -want.left)], 0)
+            self.program.exactly([*ones(takes.values()), (switch, -want.left)], 0)
             sizes[want.choice.claim].append((switch, want.left))
         for terms in sizes.values():
             self.program.at_most(terms, MAX_DEVICES)
 
     def _share_devices(self, classes: list[int]) -> None:
         program, layout, supply = self.program, self._problem.layout, self._problem.supply
-        drawn: dict[int, Terms] = defaultdict(list)
+        drawn: dict[int, list[tuple[int, int]]] = defaultdict(list)
         for devices in classes:
             takers = [
                 (takes[devices], want.choice)
@@ -213,7 +154,7 @@ class _Model:
                 continue
             device, users = devices.bit_length() - 1, [variable for variable, _ in takers]
             if not devices & layout.shareable:
-                program.at_most(_ones(users), devices.bit_count())
+                program.at_most(ones(users), devices.bit_count())
             for kind, room in enumerate(supply.rooms[device]):
                 costs = [(v, choice.costs[device][kind]) for v, choice in takers if choice.costs]
                 program.at_most(costs, max(room, 0))
@@ -243,13 +184,9 @@ class _Model:
                     for want, takes in ruled
                 ]
                 if rule.distinct:
-                    program.at_most(_ones(v for _, variables in within for v in variables), 1)
+                    program.at_most(ones(v for _, variables in within for v in variables), 1)
                     continue
                 values.append(value := program.variable())
                 for want, variables in within:
-                    program.at_most([*_ones(variables), (value, -want.left)], 0)
-            program.at_most(_ones(values), 1)
-
-
-def _ones(variables: Iterable[int]) -> Terms:
-    return [(variable, 1) for variable in variables]
+                    program.at_most([*ones(variables), (value, -want.left)], 0)
+            program.at_most(ones(values), 1)

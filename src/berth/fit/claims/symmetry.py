@@ -21,6 +21,14 @@ def joined(sets: Iterable[int]) -> Partition:
     return tuple(parts)
 
 
+def split(devices: int, boundaries: Iterable[int]) -> list[int]:
+    """The parts of `devices` of which none straddles a boundary."""
+    parts = [devices]
+    for boundary in dict.fromkeys(boundaries):
+        parts = [part for each in parts for part in (each & boundary, each & ~boundary) if part]
+    return parts
+
+
 def _want_shape(want: Want) -> Hashable:
     return want.left, want.open, want.choice.admin, want.choice.costs
 

@@ -5,23 +5,27 @@ most nodes that would refuse, and estimate how well the rest would align the pod
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from berth.fit.capacity import Capacity, DeviceLimits, Limit
 from berth.fit.columns import Floats, Mask, Memo
 from berth.fit.cpus.admission import Kubelet, Usage
 from berth.fit.cpus.cpu_manager import reach
-from berth.model.cpus import Amounts, Asks, left_of, peak
-from berth.model.frozen import EMPTY
+from berth.model.cpus import Amounts, Asks, Pinning, left_of, peak
+from berth.model.cpusets import union
+from berth.model.frozen import EMPTY, of_type
+from berth.model.pod import Pod
 from berth.model.resources import CPU
 
 Counts = NDArray[np.int32]
 """A row for each NUMA node, and a column for each node."""
 
+_CPUS = CPU, "exclusive"
 _PLENTY = 2**30
 """Stands for what a node does not manage, which so never rules it out."""
 
@@ -46,6 +50,7 @@ class NumaColumns:
         self._kubelets: list[Kubelet | None] = []
         self._outdated: set[int] = set()
         self._depth = 1
+        self._version = 0
         self._free: dict[str, Counts] = {}
         self._best_reach = self._packed_reach = self._padded(None)
         """The CPUs that one NUMA node gives, then two: at best, and in the picker's order."""
@@ -56,6 +61,7 @@ class NumaColumns:
         self._depth = max(self._depth, len(kubelet.machine.topology.numa) if kubelet else 1)
         self._outdated.add(column)
         self._terms.clear()
+        self._version += 1
 
     def touch(self, column: int) -> None:
         self._outdated.add(column)
@@ -66,6 +72,29 @@ class NumaColumns:
         nodes &= self._best_reach[-1] >= terms.cpus
         for amounts, insisting in terms.confined:
             nodes &= self._on_one_numa_node(amounts) | ~insisting
+
+    def add_limits(self, asks: Asks, capacity: Capacity) -> None:
+        """On exclusive CPUs. Kubelet keeps an init container's too, so the peak is what stays."""
+        self._refresh()
+        terms = self._terms[asks]
+        if CPU not in terms.peak or CPU not in self._free:
+            return
+        total, by_numa = self._best_reach[-1], self._free[CPU]
+        capacity.limits.append(Limit(_CPUS, terms.cpus, lambda: total, self._held, self._version))
+        for amounts, insisting in terms.confined:
+            if count := amounts.get(CPU):
+                key = _CPUS, "by NUMA node"
+                limit = Limit(key, count, lambda: by_numa, self._held_by_numa, self._version)
+                capacity.device_limits.append(DeviceLimits([limit], waived=~insisting))
+
+    def _held(self, pod: Pod, grants: Iterable[object], column: int) -> float:
+        return sum(self._held_by_numa(pod, grants, column))
+
+    def _held_by_numa(self, _: Pod, grants: Iterable[object], column: int) -> list[float]:
+        pinning, kubelet = of_type(Pinning, grants), self._kubelets[column]
+        cpus = union(pinning.cpus.values()) if pinning else 0
+        numa = kubelet.machine.topology.numa if kubelet else ()
+        return list(self._filled([(own & cpus).bit_count() for _, own in numa], 0))
 
     def misalignment(self, asks: Asks) -> Floats | None:
         """The NUMA nodes beyond the first that the pod would span; None if that is 0 everywhere."""

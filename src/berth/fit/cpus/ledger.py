@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from berth.fit.capacity import Capacity, Order
 from berth.fit.columns import Floats, Integers, Mask, Memo, NodeStamps
 from berth.fit.cpus.admission import Kubelet, Usage
 from berth.fit.cpus.answers import Answers
@@ -18,6 +19,7 @@ from berth.fit.cpus.columns import NumaColumns
 from berth.fit.cpus.rejection import Rejection
 from berth.fit.cpus.reports import held_by, news, usage_of
 from berth.fit.ledger import (
+    Changed,
     Draft,
     Grants,
     Ledger,
@@ -54,7 +56,7 @@ _PLACEHOLDER: Asks = ()
 """The need of every placeholder. It is not screened, as it may be kept by quantity alone."""
 _NO_REPORT = Report()
 _TAKEN = ("cpus", "taken")
-"""A topic for the needs that less room can help; the ledger itself stands for more room."""
+"""A topic for the needs that less room can help."""
 
 
 @dataclass(slots=True)
@@ -141,11 +143,26 @@ class CpuLedger(Ledger[Asks, Pinning]):
             if not (passes := survey.rule_numbers != number).all():
                 yield Predicate(
                     passes=passes,
-                    topics=(self, _TAKEN) if rule.fickle else (self,),
+                    topics=(self, Changed.ROOM, *[_TAKEN] * rule.fickle),
                     refusal=partial(self._refusal_among, need, survey.available),
                     miss=partial(self._miss, need),
                     hopeless=None if rule.curable else partial(np.logical_not, passes),
                 )
+
+    def capacity(self, need: Asks, capacity: Capacity) -> None:
+        capacity.exact = False
+        capacity.depends_on_order(Order.ON_NODE)
+        if need == _PLACEHOLDER:
+            return
+        survey, refused = self._survey(need), np.zeros_like(capacity.nodes)
+        for rule, number in survey.rules.items():
+            if not rule.curable:
+                capacity.nodes &= survey.rule_numbers != number
+            elif not rule.fickle:
+                refused |= survey.rule_numbers == number
+        capacity.monotone &= not any(each.is_fickle(need) for each in self._kubelets.values())
+        capacity.needs_leaving(need, refused, Pinning)
+        self._columns.add_limits(need, capacity)
 
     def propose(self, need: Asks, pod: Pod, draft: Draft) -> Pinning | Refusal | None:
         host = self._hosts[draft.column]
@@ -182,7 +199,7 @@ class CpuLedger(Ledger[Asks, Pinning]):
     def release(self, grant: Pinning, column: int) -> Touched:
         self._hosts[column].pinnings.remove(grant)
         self._changed(column)
-        return (self,)
+        return ()
 
     def observe(self, change: NodeChange) -> Touched:
         column, old, new = change

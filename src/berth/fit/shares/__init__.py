@@ -2,7 +2,8 @@
 
     ledger ─┬─ inventory ── table   what is taken of each card: exactly, and as arrays
             ├─ choice               which cards a pod gets on one node
-            ├─ predicates               why it gets none
+            ├─ limits               how many copies they could hold
+            ├─ predicates           why it gets none
             └─ quota                what its namespace has left
 
 The arrays settle most nodes either way. The few on which a pod's containers compete for the same

@@ -1,8 +1,10 @@
 """Choosing a pod's cards on one node: container by container, in the order of its policy."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import combinations, islice
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import combinations, combinations_with_replacement, islice, product
 
 from berth.model.cards import ALL_CORES, ANY_CARD, MIG, WHOLE_CARD, Card, Cards, Profile, Span
 from berth.model.resources import Resources
@@ -90,21 +92,41 @@ def still_fit(shares: Shares, seats: Sequence[Seat], cards: Cards, loads: Loads)
     return True
 
 
-def eased(ask: Ask, card: Card, load: Load, leaving: Load, idle_only: bool) -> float:
-    """The part of what a card lacks most that `leaving` would make up. Above 1, it is the waste."""
-    if not _offer(ask, card, IDLE, idle_only) or _offer(ask, card, load, idle_only):
-        return 0
-    cores = ask.cores_on(card)
-    alone = idle_only or cores == card.cores == ALL_CORES
-    gaps = (
-        load.slots if alone else load.slots + 1 - card.slots,
-        load.memory + ask.memory_on(card) - card.memory,
-        load.cores + max(cores, 1) - card.cores if card.cores else 0,
-    )
-    freed = (amount / gap for amount, gap in zip(leaving[:3], gaps, strict=True) if gap > 0)
-    # Where only a MIG instance's place is lacking, the larger instances free more of them.
-    part = min(freed, default=leaving.memory / (ask.memory_on(card) or 1))
-    return part if part < 1 else 1 + fullness(card, leaving)
+def seatings(
+    shares: Shares, cards: Cards, loads: Loads, budget: Resources | None, peers: Sequence[Shares]
+) -> Iterator[list[Seat]]:
+    """Every way to seat the asks, but one for each set of cards that `peers` cannot tell apart."""
+    others = [ask for each in peers for ask in each.asks]
+    several = len(shares.asks) > 1  # they may share a card or not, so its twins differ
+
+    def traits(card: Card) -> Hashable:
+        module = card.index // 2 if any(ask.vendor.paired for ask in others) else 0
+        numa = card.numa if any(ask.filter.one_numa for ask in others) else 0
+        accepted = tuple(ask.filter.accepts(card) for ask in others)
+        size = card.slots, card.memory, card.cores, card.mode, card.profiles
+        return several and card.id, module, numa, accepted, size, loads.get(card.id)
+
+    def sets_for(ask: Ask) -> list[set[str]]:
+        alike: dict[Hashable, list[str]] = {}
+        for card in cards.by_vendor.get(ask.vendor.word, ()):
+            if _offer(ask, card, loads.get(card.id, IDLE), shares.card_policy.idle_only):
+                alike.setdefault(traits(card), []).append(card.id)
+        picks = combinations_with_replacement(alike, ask.count)
+        return [
+            {card for kind, number in Counter(pick).items() for card in alike[kind][:number]}
+            for pick in islice(picks, MOST_SETS_COMPARED)
+        ] or [set()]
+
+    policy = CardPolicy(idle_only=shares.card_policy.idle_only)
+    for sets in product(*map(sets_for, shares.asks)):
+        first = dict(zip(shares.asks, sets, strict=True))
+        seats = _seat_all(shares.asks, cards, loads, policy, partial(_first_of, first))
+        if seats and within(seats, budget):
+            yield seats
+
+
+def _first_of(first: Mapping[Ask, set[str]], ask: Ask, card: Card, _: Load) -> tuple[float, ...]:
+    return (card.id not in first[ask],)
 
 
 def within(seats: Sequence[Seat], budget: Resources | None) -> bool:

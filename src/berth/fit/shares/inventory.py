@@ -60,6 +60,8 @@ class CardInventory:
         """By column, for the nodes that have or had cards or seats."""
         self.listing_nodes = 0
         """How many nodes list cards."""
+        self.version = 0
+        """Rises when the tables are laid out anew."""
         self.tables: Memo[str, CardTable] = Memo(self._lay_out)
         self.verdicts: Memo[object, dict[int, bool]] = Memo(lambda _: {}, limit=256)
         """For a question about one node, the answers by column. A change there drops them."""
@@ -70,6 +72,7 @@ class CardInventory:
         node.list_cards(cards or NO_CARDS)
 
     def forget_layout(self) -> None:
+        self.version += 1
         self.tables.clear()
         self.verdicts.clear()
         self.__dict__.pop("fullness", None)

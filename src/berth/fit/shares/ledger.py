@@ -1,13 +1,13 @@
 """The ledger of shares. It names no vendor: all that differs between them is in the asks."""
 
-from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
-from berth.fit.columns import Floats, Mask, Memo
+from berth.fit.capacity import Capacity, Limit, Order, cluster_wide
+from berth.fit.columns import Mask, Memo
 from berth.fit.ledger import (
     Changed,
     Draft,
@@ -21,8 +21,9 @@ from berth.fit.ledger import (
     bar,
 )
 from berth.fit.shares import quota
-from berth.fit.shares.choice import Rank, choose, eased, guess, still_fit, within
+from berth.fit.shares.choice import Rank, choose, guess, seatings, still_fit, within
 from berth.fit.shares.inventory import CardInventory, NodeCards
+from berth.fit.shares.limits import card_limits, counted
 from berth.fit.shares.predicates import Topic, ask_predicates, joint_predicate
 from berth.fit.table import NodeTable
 from berth.model.cards import Cards
@@ -40,6 +41,8 @@ class Need(NamedTuple):
     shares: Shares
     namespace: str
     """Empty unless it has a quota."""
+    among_others: bool = False
+    """In a gang: some member asks for other shares."""
 
 
 class Bounds(NamedTuple):
@@ -49,7 +52,7 @@ class Bounds(NamedTuple):
 
 class ShareLedger(Ledger[Need, ShareGrant]):
     reads = (ShareQuota,)
-    confirms_alone = True
+    confirms_alone = adds_charges = True
 
     def __init__(self, table: NodeTable, capacity: dict[str, int]) -> None:
         """`capacity` is the cluster's, of which queues take fair shares. The cards add to it."""
@@ -77,7 +80,7 @@ class ShareLedger(Ledger[Need, ShareGrant]):
     def predicates(self, need: Need) -> Iterator[Predicate]:
         shares, width = need.shares, self._table.width
         budget = self._budget(need)
-        topics = quota.QuotaOf(need.namespace), *Topic, Changed.NODE_REMOVED
+        topics = quota.QuotaOf(need.namespace), *Topic, Changed.NODE_REMOVED, Changed.ROOM
         if budget and not shares.plain and self._excess(shares, budget):
             yield bar(width, self._over_quota(need, budget), topics)
         possible = np.ones(width, dtype=np.bool_)
@@ -86,12 +89,54 @@ class ShareLedger(Ledger[Need, ShareGrant]):
                 possible &= predicate.passes
                 yield predicate
         seated = self._keep_seating(shares, None, possible.copy())
-        yield joint_predicate(self.inventory, shares, seated | ~possible, self._room(need))
+        yield joint_predicate(self.inventory, shares, seated | ~possible)
         if budget:
             affordable = self._keep_seating(shares, budget, seated.copy())
             refusal = self._over_quota(need, budget)
             miss = Miss("has no cards within the namespace's quota", "raise the quota")
             yield Predicate(affordable | ~seated, topics, lambda _: refusal, lambda _: miss)
+
+    def needs_together(self, pods: Sequence[Pod]) -> Sequence[Need | None]:
+        needs = [self.need(pod) for pod in pods]
+        if len(set(needs) - {None}) < 2:
+            return needs
+        return [need and need._replace(among_others=True) for need in needs]
+
+    def limits(self, need: Need) -> Iterable[Limit]:
+        return counted(self.inventory, need.shares)
+
+    def capacity(self, need: Need, capacity: Capacity) -> None:
+        shares, (first, *others) = need.shares, need.shares.asks
+        for ask in shares.asks:
+            table = self.inventory.tables[ask.vendor.word]
+            possible = table.might_seat(table.suiting(ask), ask.count)
+            capacity.nodes &= possible | ~table.managed if shares.plain else possible
+            if table.sizes:
+                capacity.device_limits.append(card_limits(self.inventory, shares, ask))
+            capacity.exact &= not table.has_mig
+        # A share that wants an idle card, or some of its cores, may be joined but not join.
+        takes_cores = any(ask.cores for ask in shares.asks)
+        if need.among_others and (shares.card_policy.idle_only or takes_cores):
+            capacity.depends_on_order(Order.ON_NODE)
+        if others or first.count > 1 or need.namespace or not capacity.exact:
+            capacity.exact = False
+            seated = self._keep_seating(shares, None, capacity.nodes.copy())
+            capacity.needs_leaving(shares, ~seated, ShareGrant)
+        if need.namespace and not shares.plain:
+            least = self._bounds[shares].least
+            for name, left in self.quotas.budget(need.namespace, shares).items():
+                capacity.shared.append(
+                    cluster_wide((need.namespace, name), least.get(name, 0), left)
+                )
+
+    def alternatives(
+        self, need: Need, pod: Pod, draft: Draft, peers: Sequence[Need]
+    ) -> Iterator[ShareGrant]:
+        if node_cards := self.inventory.at.get(draft.column):
+            node, others = self._table.node(draft.column).name, [each.shares for each in peers]
+            cards, loads = node_cards.cards, dict(node_cards.loads)
+            for seats in seatings(need.shares, cards, loads, self._budget(need), others):
+                yield ShareGrant.of(pod, node, seats)
 
     def propose(self, need: Need, pod: Pod, draft: Draft) -> ShareGrant | None:
         if (node_cards := self.inventory.at.get(draft.column)) is None:
@@ -146,18 +191,6 @@ class ShareLedger(Ledger[Need, ShareGrant]):
         least, most = self._bounds[need.shares]
         return least != most or self._may_be_counted(need.shares)
 
-    def relief(self, need: Need, grant: ShareGrant, column: int) -> float:
-        node_cards, idle_only = self.inventory.at[column], need.shares.card_policy.idle_only
-        return max(
-            (
-                eased(ask, place[2], node_cards.loads[card], load, idle_only)
-                for vendor, card, load in card_loads(grant.held)
-                for ask in need.shares.asks
-                if ask.vendor == vendor and (place := node_cards.rows.get(card))
-            ),
-            default=0,
-        )
-
     def take(self, grant: ShareGrant, column: int) -> Touched:
         loads = list(card_loads(grant.held))
         self.inventory.add(column, grant, loads)
@@ -168,7 +201,7 @@ class ShareLedger(Ledger[Need, ShareGrant]):
         loads = list(card_loads(grant.held))
         self.inventory.remove(column, grant, loads)
         self.quotas.add(grant.namespace, amounts((v, load) for v, _, load in loads), -1)
-        return (Topic.FREED,)
+        return (quota.QuotaOf(grant.namespace),)
 
     def observe(self, change: NodeChange) -> Touched:
         column, old, new = change
@@ -230,16 +263,6 @@ class ShareLedger(Ledger[Need, ShareGrant]):
                 )
             if not answers[column]:
                 nodes[column] = False
-
-    def _room(self, need: Need) -> Callable[[], Floats] | None:
-        """Copies can be counted where it makes no difference which cards the earlier ones took."""
-        ask, *others = need.shares.asks
-        table = self.inventory.tables[ask.vendor.word]
-        grouped = ask.filter.one_numa or ask.vendor.paired or ask.percent != 100
-        if others or need.namespace or table.has_mig or (ask.count > 1 and grouped):
-            return None
-        copies = partial(table.copies, ask, need.shares.card_policy.idle_only)
-        return lambda: np.where(table.managed, copies() / ask.count, np.inf)
 
     def _budget(self, need: Need) -> Resources | None:
         """What the namespace has left, if some choice of cards could exceed it."""

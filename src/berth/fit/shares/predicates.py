@@ -1,14 +1,13 @@
 """Why a node's cards cannot seat a pod. A node fails only the first rule that leaves too few."""
 
 import enum
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
-from berth.fit.columns import Floats, Mask
-from berth.fit.ledger import Miss, Predicate, unlimited
+from berth.fit.columns import Mask
+from berth.fit.ledger import Changed, Miss, Predicate
 from berth.fit.shares.inventory import CardInventory, NodeCards
 from berth.fit.shares.table import CardTable, Rule
 from berth.model.cards import MIG, Card
@@ -20,7 +19,6 @@ from berth.model.words import counted
 
 class Topic(enum.Enum):
     CARDS = enum.auto()
-    FREED = enum.auto()
     TAKEN = enum.auto()
     """Cards are chosen greedily, so a pod of several containers may fit after any change."""
 
@@ -55,17 +53,15 @@ def ask_predicates(inventory: CardInventory, shares: Shares, ask: Ask) -> Iterat
             curable = rule in _CURABLE
             yield Predicate(
                 passes=~failed,
-                topics=(Topic.CARDS, Topic.FREED) if curable else (Topic.CARDS,),
+                topics=(Topic.CARDS, Changed.ROOM) if curable else (Topic.CARDS,),
                 refusal=shortage.refusal,
                 miss=shortage.miss,
-                room=partial(unlimited, ~failed),
                 hopeless=None if curable else failed.copy,
+                seldom_changes=not curable,
             )
 
 
-def joint_predicate(
-    inventory: CardInventory, shares: Shares, passes: Mask, room: Callable[[], Floats] | None
-) -> Predicate:
+def joint_predicate(inventory: CardInventory, shares: Shares, passes: Mask) -> Predicate:
     """For the nodes that have enough cards for each container, but not in the right places."""
     if len(shares.asks) > 1:
         code, need = "CardsInsufficientTogether", "cards for all of its containers at once"
@@ -80,9 +76,8 @@ def joint_predicate(
         grants = inventory.at[column].grants
         return Miss(f"lacks {need}", "free cards there", blame=lambda pod: pod.uid in grants)
 
-    return Predicate(
-        passes, tuple(Topic), lambda _: Refusal(code, f"needs {need}", True), miss, room
-    )
+    topics = Changed.ROOM, *(Topic if len(shares.asks) > 1 else [Topic.CARDS])
+    return Predicate(passes, topics, lambda _: Refusal(code, f"needs {need}", True), miss)
 
 
 @dataclass

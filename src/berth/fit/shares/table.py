@@ -75,7 +75,9 @@ class CardTable:
         self._first_states = {card: first_states[_size(card)] for card in self._cards}
 
         # What is free. `memory` is the largest share that could be had.
-        self.slots = self._each(lambda card: card.slots)
+        self.total_slots = self._each(lambda card: card.slots)
+        self.slots = self.total_slots.copy()
+        self.unused_memory = self.total_memory.copy()
         self.memory = self.largest.copy()
         self.cores = self.total_cores.copy()
         self.idle = self.present.copy()
@@ -88,11 +90,12 @@ class CardTable:
         """A pod's score and its screen ask the same in turn."""
         self._filtered: Memo[Filter, Stages] = Memo(self._filter, limit=64)
         self._usable: Memo[Filter, Mask] = Memo(self._find_usable, limit=64)
-        self._portions: Memo[Ask, Portion] = Memo(self._portion, limit=128)
+        self.portions: Memo[Ask, Portion] = Memo(self._portion, limit=128)
 
     def update(self, row: int, column: int, card: Card, load: Load) -> None:
         cell, self._last = (row, column), None
         self.slots[cell] = card.slots - load.slots
+        self.unused_memory[cell] = max(min(card.memory - load.memory, _LARGEST), -_LARGEST)
         self.memory[cell] = max(_largest_share(card, load), -1)
         # A card whose cores are all taken refuses even a share that asks for none.
         free = card.cores - load.cores
@@ -115,7 +118,7 @@ class CardTable:
 
     def suiting(self, ask: Ask) -> Mask:
         """The cards that would do if they were idle."""
-        suits: Mask = self._usable[ask.filter] & (self.largest >= self._portions[ask].memory)
+        suits: Mask = self._usable[ask.filter] & (self.largest >= self.portions[ask].memory)
         return suits
 
     def fitting(self, ask: Ask, idle_only: bool) -> Mask:
@@ -130,7 +133,7 @@ class CardTable:
 
     def stages(self, ask: Ask, idle_only: bool) -> Stages:
         """The cards that pass each rule."""
-        memory, cores, _ = self._portions[ask]
+        memory, cores, _ = self.portions[ask]
         return [
             (Rule.PRESENT, self.present),
             *self._filtered[ask.filter],
@@ -150,19 +153,8 @@ class CardTable:
             nodes |= (cards & self.mig).any(axis=0)
         return nodes
 
-    def copies(self, ask: Ask, idle_only: bool) -> Floats:
-        """How many seats each node could give, on cards that are shared in software."""
-        memory, cores, exclusive = self._portions[ask]
-        most = np.minimum(self.slots, 1) if idle_only else self.slots
-        for free, each in ((self.memory, memory), (self.cores, cores)):
-            most = np.where(each > 0, np.minimum(most, free // np.maximum(each, 1)), most)
-        if exclusive is not None:
-            most = np.where(exclusive, 1, most)
-        seats: Floats = np.where(self.fitting(ask, idle_only), most, 0).sum(axis=0, dtype=float)
-        return seats
-
     def _changing(self, ask: Ask, idle_only: bool) -> Stages:
-        memory, cores, exclusive = self._portions[ask]
+        memory, cores, exclusive = self.portions[ask]
         stages = [
             (Rule.SLOTS, self.slots > 0),
             (Rule.MEMORY, self.memory >= memory),

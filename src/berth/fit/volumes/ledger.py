@@ -1,11 +1,14 @@
 """The ledger of persistent volumes."""
 
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
+from itertools import product
 
 import numpy as np
 from msgspec.structs import replace
 
+from berth.fit.capacity import Capacity
 from berth.fit.columns import Mask
 from berth.fit.labels import LabelLedger
 from berth.fit.ledger import (
@@ -19,13 +22,22 @@ from berth.fit.ledger import (
     Topic,
     Touched,
     bar,
-    unlimited,
 )
 from berth.fit.table import NodeTable
 from berth.fit.volumes import supply
 from berth.fit.volumes.bindings import NOWHERE, Bindings
+from berth.fit.volumes.capacity import add_limits
 from berth.fit.volumes.limits import UNREGISTERED
-from berth.fit.volumes.needs import Need, Pin, need_of, uses_of, volumes_of
+from berth.fit.volumes.needs import (
+    Need,
+    Pin,
+    anonymous,
+    asks_of,
+    class_of,
+    need_of,
+    uses_of,
+    volumes_of,
+)
 from berth.fit.volumes.reach import Reaches, describe
 from berth.model import volumes
 from berth.model.facts import Fact
@@ -73,7 +85,7 @@ class VolumeLedger(Ledger[Need, VolumeGrant]):
         for pin in need.pins:
             nodes &= self._reaches[pin.reach]
         for uses in need.unbound:
-            nodes &= self._supply(uses).passing(_asks(uses))
+            nodes &= self._supply(uses).passing(asks_of(uses))
         for disks in need.disks:
             tally = self.bindings.limits[disks[0].driver].after(disks)
             nodes &= tally.attached <= tally.limit
@@ -85,20 +97,38 @@ class VolumeLedger(Ledger[Need, VolumeGrant]):
         for rival in need.rivals:
             yield from self._rival_predicates(*rival, topics)
         for pin in need.pins:
-            yield self._pin_predicate(pin, topics, need.exclusive)
+            yield self._pin_predicate(pin, topics)
         for uses in need.unbound:
             yield from self._supply_predicates(uses, topics)
         for disks in need.disks:
             yield from self._limit_predicates(disks, topics)
 
+    def needs_together(self, pods: Sequence[Pod]) -> Sequence[Need | None]:
+        needs = [self.need(pod) for pod in pods]
+        users = Counter(key for need in needs if need for key in need.watched)
+        shared = {key for key, count in users.items() if count > 1}
+        return [need and anonymous(self.bindings, need, shared) for need in needs]
+
+    def capacity(self, need: Need, capacity: Capacity) -> None:
+        add_limits(self.bindings, self._reaches, need, capacity)
+
+    def topics(self, need: Need) -> Touched:
+        supplies, limits = map(self._supply, need.unbound), self.bindings.limits
+        return self.bindings, *need.watched, *supplies, *(limits[it[0].driver] for it in need.disks)
+
     def propose(self, need: Need, pod: Pod, draft: Draft) -> VolumeGrant:
-        node = self._table.node(draft.column).name
-        uses = {pin.use.key[1]: pin.use for pin in need.pins}
-        for unbound in need.unbound:
-            for use, volume in zip(unbound, self._choose(unbound, draft.column)[1], strict=True):
-                made = replace(use, volume=volume.name) if volume else replace(use, node=node)
-                uses[use.key[1]] = made
-        return VolumeGrant(pod.uid, tuple([uses[name] for _, name in need.watched]))
+        chosen = [self._choose(uses, draft.column)[1] for uses in need.unbound]
+        return self._grant(need, pod, draft.column, chosen)
+
+    def alternatives(
+        self, need: Need, pod: Pod, draft: Draft, peers: Sequence[Need]
+    ) -> Iterable[VolumeGrant]:
+        choices = [
+            list(self._supply(uses).choices(asks_of(uses), draft.column))
+            or [self._choose(uses, draft.column)[1]]
+            for uses in need.unbound
+        ]
+        return [self._grant(need, pod, draft.column, chosen) for chosen in product(*choices)]
 
     def confirms(self, need: Need, grant: VolumeGrant | None, column: int) -> bool:
         """The driver writes what was granted, so that must still be possible, or be overtaken."""
@@ -154,11 +184,22 @@ class VolumeLedger(Ledger[Need, VolumeGrant]):
         supplies = self.bindings.supplies.items()
         return limits, {name: it.promised(node) for name, it in supplies if it.promised(node)}
 
+    def _grant(
+        self, need: Need, pod: Pod, column: int, chosen: Iterable[Sequence[volumes.Volume | None]]
+    ) -> VolumeGrant:
+        node = self._table.node(column).name
+        uses = {pin.use.key[1]: pin.use for pin in need.pins}
+        for unbound, found in zip(need.unbound, chosen, strict=True):
+            for use, volume in zip(unbound, found, strict=True):
+                made = replace(use, volume=volume.name) if volume else replace(use, node=node)
+                uses[use.key[1]] = made
+        return VolumeGrant(pod.uid, tuple([uses[name] for _, name in need.watched]))
+
     def _supply(self, uses: tuple[Use, ...]) -> supply.ClassSupply:
-        return self.bindings.supplies[_class_of(uses)]
+        return self.bindings.supplies[class_of(uses)]
 
     def _choose(self, uses: tuple[Use, ...], at: int) -> tuple[int, list[volumes.Volume | None]]:
-        return self._supply(uses).choose(_asks(uses), at)
+        return self._supply(uses).choose(asks_of(uses), at)
 
     def _rival_predicates(
         self, claim: str, uid: str, node: str, topics: Touched
@@ -170,7 +211,7 @@ class VolumeLedger(Ledger[Need, VolumeGrant]):
         there = np.arange(self._table.width) == self._table.columns[node]
         yield Predicate(there, topics, lambda _: Refusal("VolumeInUse", problem), lambda _: miss)
 
-    def _pin_predicate(self, pin: Pin, topics: Touched, exclusive: bool) -> Predicate:
+    def _pin_predicate(self, pin: Pin, topics: Touched) -> Predicate:
         passes, use = self._reaches[pin.reach], pin.use
         code, where = "VolumeNodeAffinity", f"is being provisioned for {use.node}"
         if use.volume:
@@ -182,15 +223,14 @@ class VolumeLedger(Ledger[Need, VolumeGrant]):
             topics=topics,
             refusal=lambda _: Refusal(code, message),
             miss=lambda _: Miss(f"is out of reach: {message}", "make room where the volume is"),
-            room=None if exclusive else partial(unlimited, passes),
             hopeless=partial(np.invert, passes),
         )
 
     def _supply_predicates(
         self, uses: tuple[Use, ...], topics: tuple[Topic, ...]
     ) -> Iterator[Predicate]:
-        of_class, name = self._supply(uses), _class_of(uses)
-        verdicts, asks = of_class.verdicts(_asks(uses)), _asks(uses)
+        of_class, name = self._supply(uses), class_of(uses)
+        verdicts, asks = of_class.verdicts(asks_of(uses)), asks_of(uses)
         claims = ", ".join(f'"{use.key[1]}"' for use in uses)
         sizes = " + ".join(_size(ask.size) for ask in asks)
         subject = f"the volume {plural(len(uses), 'claim')} {claims} ({sizes})"
@@ -252,11 +292,3 @@ class VolumeLedger(Ledger[Need, VolumeGrant]):
 def awaited(use: Use) -> Refusal:
     how = f'bound to "{use.volume}"' if use.volume else f"provisioned for {use.node}"
     return Refusal(BINDING, f'it waits for the volume claim "{use.key[1]}" to be {how}')
-
-
-def _asks(uses: tuple[Use, ...]) -> supply.Asks:
-    return tuple([use.ask for use in uses if use.ask])
-
-
-def _class_of(uses: tuple[Use, ...]) -> str:
-    return (uses[0].ask and uses[0].ask.storage_class) or ""

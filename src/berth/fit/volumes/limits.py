@@ -86,6 +86,14 @@ class Limit:
         """How many disks are in use, and how many with those that linger."""
         return self._used.counts[node], self._attached.counts[node]
 
+    def is_attached(self, disk: Disk) -> bool:
+        return disk in self._attached.nodes
+
+    def free(self) -> Floats:
+        """How many more each node can attach."""
+        tally = self._tally or self._count_all()
+        return tally.limit - tally.attached
+
     def limit(self, node: str) -> float:
         """Kubelet makes a node's CSINode before the node is ready, and drivers fill it later."""
         if (listed := self._nodes.get(node)) is None:

@@ -1,7 +1,9 @@
 """What a pod's claims ask of a node, given where they stand now."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+
+from msgspec.structs import replace
 
 from berth.fit.volumes.bindings import NOWHERE, Bindings
 from berth.model.demand import NodeTerm
@@ -12,6 +14,7 @@ from berth.model.selectors import Requirement, Selector
 from berth.model.volumes import (
     MANY_NODES,
     ONE_POD,
+    Ask,
     ClaimKey,
     Disk,
     PodVolume,
@@ -20,6 +23,8 @@ from berth.model.volumes import (
     Use,
     VolumeClaim,
 )
+
+NO_NAME = "", ""
 
 
 class Pin(Value, frozen=True):
@@ -88,6 +93,36 @@ def need_of(bindings: Bindings, pod: Pod) -> Need:
         tuple(tuple(sorted(uses, key=_size)) for uses in unbound.values()),
         tuple(map(tuple, disks.values())),
         exclusive,
+    )
+
+
+def asks_of(uses: tuple[Use, ...]) -> tuple[Ask, ...]:
+    return tuple([use.ask for use in uses if use.ask])
+
+
+def class_of(uses: tuple[Use, ...]) -> str:
+    return (uses[0].ask and uses[0].ask.storage_class) or ""
+
+
+def anonymous(bindings: Bindings, need: Need, shared: Collection[ClaimKey]) -> Need:
+    """Without the names of the claims that are not `shared`, nor of their volumes and disks."""
+
+    def unnamed(use: Use) -> Use:
+        return use if use.key in shared else Use(NO_NAME, ask=use.ask)
+
+    uses = (*(pin.use for pin in need.pins), *(use for each in need.unbound for use in each))
+    common = {bindings.disk(use.key, use.volume, use.ask) for use in uses if use.key in shared}
+
+    def own(disk: Disk) -> Disk:
+        is_known = disk in common or bindings.limits[disk.driver].is_attached(disk)
+        return disk if is_known else Disk(disk.driver, NO_NAME)
+
+    return replace(
+        need,
+        watched=tuple(key for key in need.watched if key in shared),
+        pins=tuple(Pin(unnamed(pin.use), pin.reach) for pin in need.pins),
+        unbound=tuple(tuple(map(unnamed, uses)) for uses in need.unbound),
+        disks=tuple(tuple(map(own, disks)) for disks in need.disks),
     )
 
 

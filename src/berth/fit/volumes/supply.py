@@ -5,17 +5,21 @@ group's answer is kept until one of its bins changes, so that taking a local dis
 answer stale, and taking a network volume makes one answer stale for all nodes.
 """
 
+import math
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 from sortedcontainers import SortedKeyList
 
 from berth.fit.columns import Integers, Mask, Memo
 from berth.fit.volumes.reach import Reaches
 from berth.model.demand import NodeTerm
-from berth.model.volumes import Ask, Reach, StorageClass, StoragePool, Volume
+from berth.model.volumes import Ask, Disk, Reach, StorageClass, StoragePool, Volume
 
 Asks = tuple[Ask, ...]
 """One pod's unbound claims of this class, the smallest first."""
@@ -109,6 +113,37 @@ class ClassSupply:
     def passing(self, asks: Asks) -> Mask:
         passes: Mask = self.verdicts(asks) == FITS
         return passes
+
+    def choices(self, asks: Asks, column: int) -> Iterator[list[Volume | None]]:
+        """Every way to give all asks a free volume, but one of those that differ only by name."""
+        layout = self._layout or self._lay_out()
+        alike: dict[Volume, list[Volume]] = {}
+        for each in layout.bins[layout.group_of.item(column)]:
+            for volume in each.volumes:
+                disk = volume.disk and Disk(volume.disk.driver, "")
+                alike.setdefault(replace(volume, name="", disk=disk), []).append(volume)
+        for kinds in product(*([kind for kind in alike if kind.suits(ask)] for ask in asks)):
+            if all(kinds.count(kind) <= len(alike[kind]) for kind in kinds):
+                yield [alike[kind][kinds[:at].count(kind)] for at, kind in enumerate(kinds)]
+
+    @property
+    def provisions(self) -> bool:
+        return self._provisions is not None
+
+    @property
+    def has_volumes(self) -> bool:
+        return any(each.volumes for each in self._bins.values())
+
+    def in_all(self, ask: Ask) -> float:
+        """At most how many claims like this one all nodes together could serve."""
+        if self._provisions is not None and not self._counts_capacity:
+            return math.inf
+        pools = (pool for each in self._bins.values() for pool in each.pools.values())
+        made = sum(
+            math.inf if pool.free is None else max(pool.free, pool.largest or 0) // (ask.size or 1)
+            for pool in (pools if self._provisions is not None else ())
+        )
+        return made + sum(it.suits(ask) for each in self._bins.values() for it in each.volumes)
 
     def most_free(self, column: int) -> int:
         layout = self._layout or self._lay_out()

@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from berth.model.gangs import MOST_PLACEHOLDERS, Reservation
+from berth.model.gangs import MOST_PLACEHOLDERS, ReservationNote
 
 RESERVATION = "berth/reservation"
 
@@ -20,11 +20,11 @@ class _Note(msgspec.Struct):
     seats: tuple[tuple[str, str, Annotated[int, msgspec.Meta(gt=0)]], ...] = ()
 
 
-def write_reservation(reservation: Reservation) -> str:
+def write_reservation(reservation: ReservationNote) -> str:
     return msgspec.json.encode(_Note(1, reservation.deadline, reservation.seats)).decode()
 
 
-def read_reservation(text: str) -> Reservation | None:
+def read_reservation(text: str) -> ReservationNote | None:
     """None for a note that is malformed, too large, or of another version."""
     try:
         note = msgspec.json.decode(text, type=_Note)
@@ -32,4 +32,4 @@ def read_reservation(text: str) -> Reservation | None:
         return None
     if sum(count for _, _, count in note.seats) > MOST_PLACEHOLDERS:
         return None
-    return Reservation(note.deadline, note.seats)
+    return ReservationNote(note.deadline, note.seats)

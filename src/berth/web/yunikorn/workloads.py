@@ -52,7 +52,7 @@ async def application(engine: Engine, pacer: Pacer, subject: Application) -> msg
 
 
 def reserved_nodes(engine: Engine) -> set[str]:
-    return {place.node for hold in set(engine.state.holds.of_pod.values()) for place in hold.places}
+    return {node for each in engine.state.reservations.nominations.values() for node in each.nodes}
 
 
 def node(engine: Engine, subject: Node, reserved: set[str]) -> msgspec.Raw:

@@ -13,7 +13,7 @@ from berth.kube.scheduler.placer import Placement
 from berth.kube.scheduler.view import View
 from berth.kube.scheduler.writer import Writer, pod_key
 from berth.kube.waiting import until_set
-from berth.model.gangs import GangKey, Reservation
+from berth.model.gangs import GangKey, ReservationNote
 from berth.model.pod import Pod
 
 SPACING = 1.0
@@ -26,7 +26,7 @@ _POD_IS_GONE = (HTTPStatus.NOT_FOUND, HTTPStatus.UNPROCESSABLE_ENTITY)
 class Reservations:
     def __init__(self, writer: Writer, view: View) -> None:
         self._writer, self._view = writer, view
-        self._wanted: dict[GangKey, tuple[Pod, Reservation]] = {}
+        self._wanted: dict[GangKey, tuple[Pod, ReservationNote]] = {}
         self._first_notes: dict[GangKey, asyncio.Event] = {}
         self.errands: Errands[GangKey] = Errands("reservation", self._attempt, SPACING)
 
@@ -66,7 +66,7 @@ class Reservations:
             if first := self._first_notes.pop(key, None):
                 first.set()
 
-    async def _write(self, pod: Pod, reservation: Reservation) -> None:
+    async def _write(self, pod: Pod, reservation: ReservationNote) -> None:
         note = {RESERVATION: write_reservation(reservation)}
         metadata = {"uid": pod.uid, "annotations": note}
         async with self._writer.turns.take(pod_key(pod), "reservation"):

@@ -1,0 +1,9 @@
+"""Finding room for all the pods of a job at once. Each step runs only if those before left it open.
+
+job          the pods, as kinds that can trade places
+bounds       counts from every ledger: too little room is a proof
+greedy       places the members in turn, as the policy likes
+solver       the counts as an integer program, with victims if there may be any
+exhaustive   tries every node and device on the real books, for what counts cannot tell
+search       all of these in order; `progress` carries a long one from turn to turn
+"""

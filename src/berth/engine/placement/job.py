@@ -1,0 +1,134 @@
+"""A job: the pods that must get room together."""
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, reduce
+from operator import or_
+
+from berth.engine.gangs.roster import Selection
+from berth.engine.room.reservations import Standing
+from berth.engine.search import Diagnosis, Needs, Search, needs_of, needs_together
+from berth.engine.state import EngineState
+from berth.fit.capacity import Capacity, SharedLimit
+from berth.fit.columns import Mask
+from berth.fit.gangs import TopologyGroup, gang_grant
+from berth.fit.ledger import Changed, Topic
+from berth.model.pod import Pod, role_of
+
+
+@dataclass(slots=True, eq=False)
+class MemberKind:
+    """Pods that can trade places."""
+
+    needs: Needs
+    standing: Standing
+    role: str
+    group: TopologyGroup | None
+    pods: list[Pod] = field(default_factory=list)
+    """The spares last."""
+    chosen: int = 0
+    """How many of them are not spares."""
+    least: int = 0
+    """With fewer, the job cannot start."""
+
+
+class Job:
+    """Any `size` of its pods will do, if they meet `minima`. It is good until the books change."""
+
+    def __init__(self, state: EngineState, selection: Selection, with_quota: bool = True) -> None:
+        self._state, self.selection = state, selection
+        chosen, spares, bound_to_role, _ = selection
+        self.size = len(chosen)
+        self.minima = Counter(role_of(pod) for pod in chosen if pod.uid in bound_to_role)
+        self.kind_of: dict[str, MemberKind] = {}
+        kinds: dict[tuple[Needs, Standing, str, TopologyGroup | None], MemberKind] = {}
+        pods = chosen + spares
+        for at, (pod, needs) in enumerate(
+            zip(pods, needs_together(state.cluster, pods), strict=True)
+        ):
+            if not with_quota:
+                needs = tuple([each for each in needs if each[0] is not state.quota])
+            key = needs, state.reservations.standing(pod), role_of(pod), _group(pod)
+            kind = self.kind_of[pod.uid] = kinds.get(key) or kinds.setdefault(key, MemberKind(*key))
+            kind.pods.append(pod)
+            kind.chosen += at < self.size
+        self.kinds = list(kinds.values())
+        in_role = Counter(map(role_of, pods))
+        for kind in self.kinds:
+            dispensable = min(len(spares), in_role[kind.role] - self.minima[kind.role])
+            kind.least = max(len(kind.pods) - dispensable, 0)
+
+    @classmethod
+    def of(cls, state: EngineState, pods: Sequence[Pod]) -> "Job":
+        """All of these."""
+        return cls(state, Selection.of(pods))
+
+    @property
+    def is_one_pod(self) -> bool:
+        return len(self.kind_of) == 1
+
+    @property
+    def nominated(self) -> dict[str, str]:
+        """By UID, where an earlier run of the scheduler was making room."""
+        return {pod.uid: pod.nominated for pod in self.selection.chosen if pod.nominated}
+
+    @cached_property
+    def shape(self) -> Hashable:
+        """Jobs of one shape fit the same nodes, whatever their quota."""
+        quota = self._state.quota
+        kinds = tuple(
+            (
+                tuple([each for each in kind.needs if each[0] is not quota]),
+                len(kind.pods),
+                kind.role,
+            )
+            for kind in self.kinds
+        )
+        return kinds, self.size, *self.minima.items()
+
+    @cached_property
+    def capacities(self) -> list[Capacity]:
+        """For each kind."""
+        capacities = []
+        for kind in self.kinds:
+            capacities.append(capacity := Capacity(self._state.cluster.table.occupied.copy()))
+            for ledger, need in kind.needs:
+                ledger.capacity(need, capacity)
+        return capacities
+
+    @cached_property
+    def nodes(self) -> Mask:
+        """Where any of its pods could fit if others left."""
+        return reduce(or_, (capacity.nodes for capacity in self.capacities))
+
+    @cached_property
+    def scarce(self) -> dict[Hashable, SharedLimit]:
+        """The shared limits that its pods could use up."""
+        wanted: dict[Hashable, float] = {}
+        scarce = {}
+        for kind, capacity in zip(self.kinds, self.capacities, strict=True):
+            for limit in capacity.shared:
+                wanted[limit.key] = wanted.get(limit.key, 0) + len(kind.pods) * limit.amount
+                if limit.domains is not None or wanted[limit.key] > limit.free[0]:
+                    scarce[limit.key] = limit
+        return scarce
+
+    def topics(self, kinds: Sequence[MemberKind]) -> set[Topic]:
+        """The changes, but for freed room and quota, after which these kinds might fit better."""
+        cluster, quota = self._state.cluster, self._state.quota
+        topics: set[Topic] = {Changed.NODE_ADDED, Changed.NODE_LABELS}
+        for kind in kinds:
+            for pod in kind.pods if kind.pods[0].details else kind.pods[:1]:
+                for ledger, need in needs_of(cluster, pod):
+                    topics.update(() if ledger is quota else ledger.topics(need))
+            for predicate in Diagnosis(
+                cluster, Search(cluster, kind.pods[0]).without(quota)
+            ).predicates:
+                topics.update(predicate.topics)
+        return topics - {Changed.ROOM}
+
+
+def _group(pod: Pod) -> TopologyGroup | None:
+    seat = gang_grant(pod)
+    return TopologyGroup(seat.gang, seat.together) if seat and seat.together else None

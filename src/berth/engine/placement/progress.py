@@ -1,0 +1,71 @@
+"""What a job's searches have done so far, so that a long one can go on in a later turn."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from berth.engine.placement.solver import Model
+
+MOST_STEPS = 6_000
+"""Trial placements that led nowhere. After so many, the best answer so far is used."""
+STEPS_PER_TURN = 200
+"""Where other pods wait meanwhile, and in every turn after the first `MOST_STEPS`."""
+MOST_SOLVES = 4
+"""Of programs that take longer than milliseconds, where no driver solves them."""
+PAUSE = 0.1
+LONG_PAUSE = 15.0
+"""Seconds between two turns of an undecided job: within `MOST_STEPS`, and beyond."""
+
+
+@dataclass(slots=True, eq=False)
+class Progress:
+    refuted: set[Hashable] = field(default_factory=set)
+    """The partial answers that lead nowhere."""
+    rejected: list[frozenset[str]] = field(default_factory=list)
+    """The sets of victims that the solver offered in vain."""
+    asked: dict[Hashable, "Model"] = field(default_factory=dict)
+    """The programs that the driver was given, by what they were for."""
+    steps: int = 0
+    solves: int = 0
+    left: int = 0
+    """Steps, in this turn."""
+    awaits_solver: bool = False
+    as_of: tuple[Hashable, int] | None = None
+    """The job's shape, and the count of changes to nodes, when it was last tried."""
+    is_outdated: bool = False
+    """Room has been freed since some of it was refuted, so that still guides but proves nothing."""
+
+    @classmethod
+    def of_turn(cls, earlier: "Progress | None", in_slices: bool) -> "Progress":
+        """With this turn's steps."""
+        progress = earlier or cls()
+        rest = 0 if in_slices else MOST_STEPS - progress.steps
+        progress.left, progress.awaits_solver = max(STEPS_PER_TURN, rest), False
+        return progress
+
+    def step(self, count: int = 1) -> bool:
+        """False if this turn has none left."""
+        if self.left < 0:
+            return False
+        self.left, self.steps = self.left - count, self.steps + count
+        return True
+
+    @property
+    def is_spent(self) -> bool:
+        """Whether it is time to do without the answer."""
+        return not self.awaits_solver and (self.steps >= MOST_STEPS or self.left >= 0)
+
+    @property
+    def pause(self) -> float:
+        return PAUSE if self.left < 0 and self.steps < MOST_STEPS else LONG_PAUSE
+
+    def conclude_turn(self) -> None:
+        """A search that has come to its end on outdated findings must be made again."""
+        if self.is_outdated and self.left >= 0 and not self.awaits_solver:
+            self.start_over()
+
+    def start_over(self) -> None:
+        self.refuted.clear()
+        self.rejected.clear()
+        self.is_outdated = False

@@ -1,0 +1,178 @@
+"""Whether a job fits the room that is free now, and where."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from berth.engine.books import Booking
+from berth.engine.openings import Proof, Shortage
+from berth.engine.placement.bounds import Bounds
+from berth.engine.placement.exhaustive import Exhaustive
+from berth.engine.placement.greedy import Greedy
+from berth.engine.placement.job import Job
+from berth.engine.placement.progress import Progress
+from berth.engine.placement.solver import Model
+from berth.engine.search import limits_of
+from berth.engine.state import EngineState
+from berth.engine.trial import Trial
+from berth.fit.capacity import Order
+from berth.fit.ledger import Level
+from berth.fit.program import SMALL
+from berth.queues.quota import QuotaLeft
+
+_MOST_MEASURED = 4
+"""Times the job's size. With more room than that, it is not the counts that are wrong."""
+
+
+class JobSearch:
+    """It is good only until the books next change."""
+
+    def __init__(
+        self, state: EngineState, job: Job, progress: Progress, context: Hashable = ()
+    ) -> None:
+        """`context` names the victims that are gone from these books, if any are."""
+        self._state, self.job, self._progress, self._context = state, job, progress, context
+        self.is_undecided = False
+        self._is_measured = False
+
+    @cached_property
+    def bounds(self) -> Bounds:
+        return Bounds(self._state, self.job)
+
+    @cached_property
+    def greedy(self) -> Greedy:
+        return Greedy(self._state, self.bounds)
+
+    def place(self, trial: Trial, hints: Mapping[str, str]) -> list[Booking] | None:
+        """Takes the room in the trial. `hints` gives nodes to try first, by UID."""
+        job = self.job
+        if job.is_one_pod:
+            pod = job.kinds[0].pods[0]
+            if booking := self._state.find(pod, hints.get(pod.uid)):
+                trial.take(booking)
+            return booking and [booking]
+        if not self.bounds.suffice():
+            return None
+        if placed := self.greedy.place(trial, hints):
+            return placed
+        self._measure(trial)
+        if not self.bounds.suffice():
+            return None
+        possible, placed = self._by_solver(trial)
+        if placed or not possible:
+            return placed
+        return self._by_trying_all(trial)
+
+    def follow(self, trial: Trial, layout: Sequence[Mapping[int, int]]) -> list[Booking] | None:
+        """`layout` says how many of each kind go on each column."""
+        table = self._state.cluster.table
+        if all(at < table.width and table.nodes[at] for counts in layout for at in counts):
+            return self._exhaustive(trial).exactly(dict(zip(self.job.kinds, layout, strict=True)))
+        return None
+
+    def proof(self, counts_hold: bool) -> Proof:
+        """After a failure. Only if `counts_hold` were these the books as they will stay."""
+        job, bounds = self.job, self.bounds
+        copies, shortages = bounds.copies(), []
+        for number, (kind, capacity) in enumerate(zip(job.kinds, job.capacities, strict=True)):
+            shortages.append(
+                shortage := Shortage(capacity.nodes, limits_of(kind.needs), kind.standing)
+            )
+            if not counts_hold:
+                shortages[-1] = shortage._replace(limits=(), standing=None)
+            elif (
+                all(type(limit.key) is QuotaLeft for limit in capacity.shared)
+                and (lacking := kind.least - bounds.on_nodes(number, copies)) > 0
+            ):
+                return Proof(self._topics([number]), [shortage._replace(lacking=lacking)])
+        # A quota may have refused a pod's real charge, which can be more than the least.
+        shared = [limit for capacity in job.capacities for limit in capacity.shared]
+        varies = any(kind.pods[0].details for kind in job.kinds)
+        gauges = {
+            it.key
+            for it in shared
+            if type(it.key) is QuotaLeft and (varies or it.key in job.scarce)
+        }
+        levels: list[Hashable] = [Level(gauge, max(gauge.free(), 0) + 1) for gauge in gauges]
+        return Proof(self._topics(range(len(job.kinds))).union(levels), shortages)
+
+    def _topics(self, numbers: Sequence[int]) -> set[Hashable]:
+        topics = self.job.topics([self.job.kinds[number] for number in numbers])
+        return topics | {self._state.reservations} if self._is_measured else topics
+
+    def _exhaustive(self, trial: Trial) -> Exhaustive:
+        return Exhaustive(self._state, trial, self.job, self._progress, self._context)
+
+    def _measure(self, trial: Trial) -> None:
+        """Where a count may be too high, find by trial how many of the kind a node really holds."""
+        job, bounds, reserved = self.job, self.bounds, self._state.reservations.reserved
+        self._is_measured = True
+        for kind, room, copies in zip(job.kinds, bounds.rooms, bounds.copies(), strict=True):
+            capacity = room.capacity
+            if capacity.order is Order.ANYWHERE or not (capacity.monotone or len(job.kinds) == 1):
+                continue
+            doubtful = np.flatnonzero(copies * (reserved[bounds.columns] | (not capacity.exact)))
+            if copies[doubtful].sum() > _MOST_MEASURED * job.size + SMALL:
+                continue
+            self._progress.left += int(copies[doubtful].sum())
+            for node in doubtful.tolist():
+                search, column, most = (
+                    self._exhaustive(trial),
+                    int(bounds.columns[node]),
+                    int(copies[node]),
+                )
+                mark = trial.mark()
+                while most and not (search.exactly({kind: {column: most}}) or search.is_cut_short):
+                    most -= 1
+                trial.roll_back(mark)
+                room.ceiling[node] = most
+
+    def _by_solver(self, trial: Trial) -> tuple[bool, list[Booking] | None]:
+        """Whether it may fit, and its bookings if the solver's layout was confirmed."""
+        puzzles, progress = self._state.cluster.puzzles, self._progress
+        if earlier := progress.asked.get(self._context):
+            answer = earlier.answer(puzzles, progress)
+            if progress.awaits_solver:
+                return True, None
+            del progress.asked[self._context]
+            if (
+                answer
+                and answer.values
+                and (placed := self.follow(trial, earlier.layout(answer.values)))
+            ):
+                return True, placed
+        model = Model(self.bounds)
+        model.build()
+        if (answer := model.solve(puzzles, progress)) is None:
+            if progress.awaits_solver:
+                progress.asked[self._context] = model
+            return True, None
+        if answer.values is None:
+            return False, None
+        return True, self.follow(trial, model.layout(answer.values))
+
+    def _by_trying_all(self, trial: Trial) -> list[Booking] | None:
+        bounds, search, most = self.bounds, self._exhaustive(trial), {}
+        copies = dict(zip(self.job.kinds, bounds.copies(), strict=True))
+        for kind in self.greedy.hardest_first:
+            nodes = np.flatnonzero(copies[kind])
+            counts = zip(bounds.columns[nodes].tolist(), map(int, copies[kind][nodes]), strict=True)
+            most[kind] = dict(counts)
+        placed = search.within(most)
+        self.is_undecided = not placed and (search.is_cut_short or self._progress.is_outdated)
+        return placed
+
+
+def review_progress(state: EngineState, job: Job, progress: Progress) -> None:
+    """Notes whether a job's earlier findings are still proofs."""
+    changes = state.node_changes
+    shape = job.shape, state.cluster.table.version
+    if progress.as_of and progress.as_of[0] != shape:
+        progress.start_over()
+        progress.asked.clear()
+    elif progress.as_of and (progress.refuted or progress.rejected):
+        changed = changes.since(progress.as_of[1])
+        sways_others = not all(each.monotone and not each.shared for each in job.capacities)
+        progress.is_outdated |= len(changed) > 0 if sways_others else bool(job.nodes[changed].any())
+    progress.as_of = shape, changes.now

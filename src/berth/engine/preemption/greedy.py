@@ -1,0 +1,259 @@
+"""A valid set of victims, found quickly in a trial. For one pod it is usually the cheapest."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from berth.engine.books import Booking
+from berth.engine.placement.bounds import Bounds
+from berth.engine.placement.job import Job, MemberKind
+from berth.engine.placement.progress import Progress
+from berth.engine.preemption.options import Options, Sets
+from berth.engine.preemption.units import Units
+from berth.engine.state import EngineState
+from berth.engine.trial import Trial
+from berth.fit.columns import Floats, Mask
+from berth.model.pod import Pod
+
+_MOST_SETS_TRIED = 128
+"""For one pod. After that, each node's pods leave in turn until it fits."""
+_DOMAINS_COMPARED = 8
+_ONE_VICTIM = 1e9
+"""As much CPU as no victim has, so that their number counts first."""
+
+
+class GreedyVictims:
+    def __init__(
+        self, state: EngineState, trial: Trial, units: Units, usable: Mask, progress: Progress
+    ) -> None:
+        self._state, self._trial, self._units, self._usable = state, trial, units, usable
+        self._progress = progress
+        self.chosen: list[int] = []
+        self.placed: list[Booking] = []
+        self.is_exact = True
+        """It has found the cheapest set, or shown that there is none."""
+
+    def run(self, bounds: Bounds) -> bool:
+        """If it succeeds, the victims are gone from the trial, and the job is in it."""
+        job = bounds.job
+        if job.is_one_pod:
+            return self._seat_one(job.kinds[0].pods[0], bounds)
+        self.is_exact = False
+        at_best = bounds.copies(self._units.gone(self._usable))
+        for number in sorted(range(len(job.kinds)), key=lambda n: np.count_nonzero(at_best[n])):
+            if (kind := job.kinds[number]).chosen and not self._seat_kind(kind, number, bounds):
+                return False
+        return True
+
+    @property
+    def _remaining(self) -> Mask:
+        return self._usable & self._units.beside(self.chosen) if self.chosen else self._usable
+
+    def _bounds_for(self, pods: list[Pod], only: Mask | None) -> Bounds:
+        return Bounds(self._state, Job.of(self._state, pods), self._units.holders, only)
+
+    def _seat_kind(self, kind: MemberKind, number: int, whole: Bounds) -> bool:
+        """Victims are chosen for all its members at once, and then for each that is left over."""
+        pods, table = kind.pods[: kind.chosen], self._state.cluster.table
+        is_same = not self.placed and len(whole.job.kinds) == 1
+        bounds = whole if is_same else self._bounds_for(pods, None)
+        domains = np.ones(table.width, dtype=np.int64)
+        hopeful = np.array([False, True])
+        if colocations := bounds.rooms[0].capacity.colocations or (
+            [] if self.placed else whole.rooms[number].capacity.colocations
+        ):
+            key, domains = colocations[0]
+            hopeful = whole.domains(key, self._units.gone(self._usable))
+        for domain, victims in self._plans(bounds, len(pods), domains[bounds.columns], hopeful):
+            mark, only = self._trial.mark(), domains == domain
+            self._evict(victims)
+            left = self._seat_as_counted(pods, bounds, only, victims)
+            if all(self._seat_one(pod, self._bounds_for([pod], only)) for pod in left):
+                return True
+            self._trial.roll_back(mark)
+        return False
+
+    def _plans(
+        self, bounds: Bounds, wanted: int, domains: np.ndarray, hopeful: Mask
+    ) -> Iterator[tuple[int, list[int]]]:
+        """Each domain that may do, with victims for it; the cheapest first, as far as is known."""
+        options = Options(bounds.rooms[0], self._units, self._remaining)
+        lacking = wanted - np.bincount(domains, options.now, len(hopeful))
+        order = np.flatnonzero(hopeful)
+        yield from ((domain, []) for domain in order[lacking[order] <= 0].tolist())
+        if not len(order := order[lacking[order] > 0]):
+            return
+        sets, gains = options.for_many(int(lacking[order].max()))
+        prices = sets.victims * _ONE_VICTIM + sets.total(self._units.cpu)
+        domain_of = domains[sets.node]
+        each = np.full(len(hopeful), np.inf)
+        np.minimum.at(
+            each, domain_of, prices / np.minimum(gains, np.maximum(lacking, 1)[domain_of])
+        )
+        order = order[np.argsort((each * lacking)[order], kind="stable")].tolist()
+        for start in range(0, len(order), _DOMAINS_COMPARED):
+            plans = []
+            for domain in order[start : start + _DOMAINS_COMPARED]:
+                inside = domain_of == domain
+                victims = self._cover(
+                    sets.where(inside), gains[inside], prices[inside], lacking[domain]
+                )
+                if victims is not None:
+                    plans.append((self._units.cost(victims), domain, victims))
+            yield from ((domain, victims) for _, domain, victims in sorted(plans))
+            if start and not self._progress.step():
+                return
+
+    def _cover(self, sets: Sets, gains: Floats, prices: Floats, lacking: float) -> list[int] | None:
+        """Sets that add that many copies: the best value each time, or one that adds all the rest."""
+        units, chosen = self._units, list[int]()
+        born = np.append(units.born, np.inf)[sets.units].min(axis=0, initial=np.inf)
+        order = np.lexsort((sets.node, -born, sets.total(units.memory)))  # for equal prices
+        sets, gains, prices = sets.where(order), gains[order], prices[order]
+        endings: list[list[int]] = []
+
+        def cheapest(by: Floats) -> int | None:
+            while len(by) and by[at := int(by.argmin())] < np.inf:
+                more = sets.of(at)
+                if not set(more) & set(chosen) and units.allow([*self.chosen, *chosen, *more]):
+                    return at
+                by[at] = prices[at] = np.inf
+            return None
+
+        while lacking > 0:
+            if (last := cheapest(np.where(gains >= lacking, prices, np.inf))) is not None:
+                endings.append(chosen + sets.of(last))
+            if (best := cheapest(prices / np.minimum(gains, lacking))) is None:
+                break
+            chosen += sets.of(best)
+            lacking -= gains[best]
+            prices[sets.node == sets.node[best]] = np.inf
+        # If the sets ran out, members may yet find victims one by one, beside those chosen.
+        return min(endings, key=units.cost) if endings else chosen or None
+
+    def _seat_as_counted(
+        self, pods: list[Pod], bounds: Bounds, only: Mask, victims: list[int]
+    ) -> list[Pod]:
+        """Returns those that are left over."""
+        copies = (
+            bounds.rooms[0].copies(self._units.gone(self._units.mask(victims)))
+            * only[bounds.columns]
+        )
+        left, nodes = pods[::-1], np.flatnonzero(copies)
+        for node in nodes[np.argsort(-copies[nodes], kind="stable")].tolist():
+            for _ in range(min(int(copies[node]), len(left))):
+                if not self._take(self._state.search(left[-1]).on(int(bounds.columns[node]))):
+                    break
+                left.pop()
+            if not left:
+                break
+        return left[::-1]
+
+    def _seat_one(self, pod: Pod, bounds: Bounds) -> bool:
+        trial, room = self._trial, bounds.rooms[0]
+        options, mark = Options(room, self._units, self._remaining), trial.mark()
+        if options.now.any():
+            only = np.zeros_like(room.capacity.nodes)
+            only[bounds.columns] = True
+            if self._free_shared(bounds, []) and self._take(
+                self._state.find(pod, pod.nominated, only)
+            ):
+                return True
+            trial.roll_back(mark)
+        hopeful: dict[int, bool] = {}
+        tried = 0
+        for node, victims in options.for_one():
+            if not hopeful.get(node, True) or not self._units.allow([*self.chosen, *victims]):
+                continue
+            if self._try(pod, bounds, node, victims):
+                self.is_exact &= options.is_complete
+                return True
+            self.is_exact &= not room.capacity.exact  # Larger sets were not listed.
+            if node not in hopeful:
+                hopeful[node] = self._may_fit(pod, bounds, options, node)
+            if (tried := tried + 1) == _MOST_SETS_TRIED:
+                break
+        if self.is_exact and options.is_complete and tried < _MOST_SETS_TRIED:
+            return False
+        return self._seat_after_each(pod, bounds, options, hopeful)
+
+    def _seat_after_each(
+        self, pod: Pod, bounds: Bounds, options: Options, hopeful: dict[int, bool]
+    ) -> bool:
+        """Where counting has not found the set, try each node with more and more pods gone."""
+        is_proof, progress = True, self._progress
+        for node in np.flatnonzero(options.at_best).tolist():
+            key = pod.uid, int(bounds.columns[node]), self._usable.sum(), *self.chosen
+            if not hopeful.get(node, True) or key in progress.refuted:
+                continue
+            if self._state.cluster.puzzles.deferring and not progress.step():
+                is_proof = False
+                break
+            if not self._may_fit(pod, bounds, options, node):
+                progress.refuted.add(key)
+                continue
+            is_proof, victims = False, list[int]()
+            for unit in options.on(node):
+                if self._units.allow([*self.chosen, *victims, unit]):
+                    victims.append(unit)
+                    if self._try(pod, bounds, node, victims):
+                        self.is_exact = False
+                        return True
+        self.is_exact = is_proof and not self.placed and not progress.is_outdated
+        return False
+
+    def _may_fit(self, pod: Pod, bounds: Bounds, options: Options, node: int) -> bool:
+        """Whether it would with all gone that may go, whatever its quota."""
+        if not bounds.rooms[0].capacity.monotone:
+            return True
+        state, column = self._state, int(bounds.columns[node])
+        with Trial(state.books) as trial:
+            for uid in {each.pod.uid: None for each in self._units.bookings(options.on(node))}:
+                trial.release(uid)
+            return state.search(pod).without(state.quota).on(column) is not None
+
+    def _try(self, pod: Pod, bounds: Bounds, node: int, victims: list[int]) -> bool:
+        mark, column = self._trial.mark(), int(bounds.columns[node])
+        self._evict(victims)
+        if self._free_shared(bounds, victims) and self._take(self._state.search(pod).on(column)):
+            return True
+        self._trial.roll_back(mark)
+        return False
+
+    def _free_shared(self, bounds: Bounds, evicted: list[int]) -> bool:
+        """Evict on any node, for what is counted over all of them, such as quota."""
+        units, evicted = self._units, list(evicted)
+        for limit in bounds.rooms[0].capacity.shared:
+            if limit.domains is not None or limit.free[0] >= limit.amount:
+                continue
+            self.is_exact &= limit.amount > 0
+            frees = np.bincount(units.unit_of, units.holders.held(limit)[0], len(units))
+            while (short := limit.amount - limit.free[0] - frees[evicted].sum()) > 0:
+                self.is_exact = False
+                if (unit := self._best_for(frees.astype(np.float64), short)) is None:
+                    return False
+                self._evict([unit])
+                evicted.append(unit)
+        return True
+
+    def _best_for(self, frees: Floats, short: float) -> int | None:
+        units = self._units
+        useful = np.flatnonzero(self._remaining & (frees > 0))
+        value = np.minimum(frees[useful], short) / units.size[useful]
+        keys = -units.born[useful], units.memory[useful], units.cpu[useful], -value
+        ranked = useful[np.lexsort(keys)].tolist()
+        return next((unit for unit in ranked if units.allow([*self.chosen, unit])), None)
+
+    def _evict(self, victims: Iterable[int]) -> None:
+        for unit in victims:
+            for each in self._units.bookings([unit]):
+                self._trial.release(each.pod.uid)
+            self.chosen.append(unit)
+            self._trial.on_rollback(self.chosen.pop)
+
+    def _take(self, booking: Booking | None) -> bool:
+        if booking:
+            self._trial.take(booking)
+            self.placed.append(booking)
+            self._trial.on_rollback(self.placed.pop)
+        return booking is not None

@@ -1,0 +1,227 @@
+"""The sets of victims that make room on a node, worked out for all nodes at once.
+
+Sets grow by one unit at a time, as columns of arrays. One that can no longer become enough is dropped.
+"""
+
+import math
+from collections.abc import Iterator
+from functools import cached_property, partial
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+
+from berth.engine.preemption.units import Units
+from berth.fit.columns import Floats, Integers, Mask
+from berth.fit.room import Room
+
+_COUNTS = (2, 2), (3, 3), (4, 4), (5, 6), (7, 8), (9, 16), (17, 64), (65, math.inf)
+"""Numbers of victims that are looked at together. Most pods need very few."""
+_MOST_SETS = 20_000
+"""Of one size. Beyond that, only the most promising grow."""
+_MOST_SETS_IN_ALL = 300_000
+
+
+class _Items(NamedTuple):
+    """What each unit holds on each node, node by node."""
+
+    node: Integers
+    unit: Integers
+    held: Floats
+
+
+class Sets(NamedTuple):
+    node: Integers
+    units: Integers
+    """A row for each unit of a set; -1 where it has fewer."""
+    victims: Integers
+    copies: Floats
+    """How many then fit on its node."""
+
+    def of(self, at: int) -> list[int]:
+        return [unit for unit in self.units[:, at].tolist() if unit >= 0]
+
+    def where(self, chosen: Mask | Integers) -> "Sets":
+        return Sets(
+            self.node[chosen], self.units[:, chosen], self.victims[chosen], self.copies[chosen]
+        )
+
+    def total(self, values: Floats) -> Floats:
+        total: Floats = np.append(values, 0)[self.units].sum(axis=0)
+        return total
+
+
+class _Growing(NamedTuple):
+    sets: Sets
+    free: Floats
+    following: Integers
+    """The first item that each may still take."""
+
+    def where(self, chosen: Mask | Integers) -> "_Growing":
+        return _Growing(self.sets.where(chosen), self.free[:, chosen], self.following[chosen])
+
+
+class Options:
+    def __init__(self, room: Room, units: Units, usable: Mask) -> None:
+        self._room, self._units, self._usable = room, units, usable
+        self.is_complete = True
+        """No set has been left out for lack of steps."""
+        self._grown = 0
+
+    @cached_property
+    def now(self) -> Floats:
+        return self._room.copies()
+
+    @cached_property
+    def at_best(self) -> Floats:
+        return self._room.copies(self._units.gone(self._usable))
+
+    def for_one(self) -> Iterator[tuple[int, list[int]]]:
+        """Each node and set that leave room for one copy, the cheapest first."""
+        room, units = self._room, self._units
+        alone = np.flatnonzero(
+            (self._usable & (units.size == 1))[units.unit_of] & (room.node_of >= 0)
+        )
+        nodes = room.node_of[alone]
+        copies = room.copies_in(room.free[:, nodes] + room.held[:, alone], nodes)
+        ones = Sets(nodes, units.unit_of[alone][None], np.ones_like(nodes), copies)
+        yield from self._cheapest_first(ones.where(copies > 0))
+        hopeful = np.flatnonzero(self.at_best)
+        items = self._items(self.at_best > 0)
+        largest = np.zeros_like(room.free)
+        np.maximum.at(largest.T, items.node, (items.held / units.size[items.unit]).T)
+        most = np.bincount(items.node, units.size[items.unit], 1).max()
+        for fewest, most_victims in (counts for counts in _COUNTS if counts[0] <= most):
+            growing, found = self._empty(items, hopeful), []
+            while len(growing.following):
+                sets, spare = growing.sets, min(most_victims, most) - growing.sets.victims
+                more = np.minimum(largest[:, sets.node] * spare, self._rest(items, growing))
+                growing = growing.where(room.copies_in(growing.free + more, sets.node) > 0)
+                growing, _ = self._grow(items, growing)
+                sets = growing.sets
+                found.append(
+                    sets.where(
+                        (sets.copies > 0)
+                        & (sets.victims >= fewest)
+                        & (sets.victims <= most_victims)
+                    )
+                )
+                # Where the count is exact, a set that suffices needs no more.
+                is_short = (sets.copies == 0) | (not room.capacity.exact)
+                growing = growing.where(is_short & (sets.victims < most_victims))
+            yield from self._cheapest_first(_joined(found))
+
+    def for_many(self, wanted: int) -> tuple[Sets, Floats]:
+        """The sets of which each unit adds room, and how many copies each adds on all nodes."""
+        room, now = self._room, self.now
+        enough = np.minimum(self.at_best, now + wanted)
+        items = self._items(enough > now)
+        growing, found = self._empty(items, np.flatnonzero(enough > now)), []
+        while len(growing.following):
+            growing, before = self._grow(items, growing)
+            found.append(growing.sets.where(growing.sets.copies > before))
+            growing = growing.where(growing.sets.copies < enough[growing.sets.node])
+            at_best = room.copies_in(growing.free + self._rest(items, growing), growing.sets.node)
+            growing = growing.where(at_best > growing.sets.copies)
+        sets = _joined(found)
+        # A whole gang leaves its other nodes too.
+        alone = room.copies_in(room.free[:, items.node] + items.held, items.node) - now[items.node]
+        everywhere = np.bincount(items.unit, alone, len(self._units)).astype(np.float64)
+        here = np.zeros(len(sets.node))
+        keys = items.node * len(self._units) + items.unit
+        order = np.argsort(keys)
+        for row in sets.units:
+            at = np.searchsorted(keys, sets.node * len(self._units) + row, sorter=order)
+            here += np.where(row >= 0, alone[order[np.minimum(at, len(order) - 1)]], 0)
+        return sets, sets.copies - now[sets.node] + sets.total(everywhere) - here
+
+    def on(self, node: int) -> list[int]:
+        """The units with a pod on a node, the cheapest first."""
+        units = self._units
+        here = np.unique(units.unit_of[self._room.node_of == node])
+        here = here[self._usable[here]]
+        return sorted(here.tolist(), key=lambda unit: units.cost([unit]))
+
+    def _items(self, nodes: Mask) -> _Items:
+        """On each node, those that make up most of what is missing come first."""
+        room, units = self._room, self._units
+        holders = np.flatnonzero(
+            self._usable[units.unit_of] & np.append(nodes, False)[room.node_of]
+        )
+        keys = room.node_of[holders] * len(units) + units.unit_of[holders]
+        keys, item_of = np.unique(keys, return_inverse=True)
+        node, unit = np.divmod(keys, max(len(units), 1))
+        held = np.array(
+            [np.bincount(item_of, row, len(keys)) for row in room.held[:, holders]], np.float64
+        )
+        order = np.lexsort((room.missing(room.free[:, node] + held, node), node))
+        self._ends = np.cumsum(np.bincount(node, minlength=len(nodes)))
+        self._before = np.pad(np.cumsum(held[:, order], axis=1), ((0, 0), (1, 0)))
+        return _Items(node[order], unit[order], held[:, order])
+
+    def _empty(self, items: _Items, nodes: Integers) -> _Growing:
+        sets = Sets(
+            nodes, np.zeros((0, len(nodes)), np.int64), np.zeros_like(nodes), self.now[nodes]
+        )
+        return _Growing(sets, self._room.free[:, nodes], np.searchsorted(items.node, nodes))
+
+    def _rest(self, items: _Items, growing: _Growing) -> Floats:
+        """All that each set could still add. Sums of bytes over a cluster may be a little off."""
+        upto = self._before[:, self._ends[growing.sets.node]]
+        rest: Floats = upto - self._before[:, growing.following] + upto * 1e-14
+        return rest
+
+    def _grow(self, items: _Items, growing: _Growing) -> tuple[_Growing, Floats]:
+        """Each set with each later item of its node; and how many copies fitted before."""
+        choices = self._ends[growing.sets.node] - growing.following
+        most = _MOST_SETS if self._grown < _MOST_SETS_IN_ALL else 0
+        if choices.sum() > most:
+            self.is_complete = False
+            missing = self._room.missing(growing.free, growing.sets.node)
+            order = np.lexsort((growing.sets.total(self._units.cpu), growing.sets.victims, missing))
+            growing = growing.where(order := order[np.cumsum(choices[order]) <= most])
+            choices = choices[order]
+        parent = np.repeat(np.arange(len(choices)), choices)
+        item = np.arange(len(parent)) + (growing.following - np.cumsum(choices) + choices)[parent]
+        self._grown += len(parent)
+        sets, free = growing.sets.where(parent), growing.free[:, parent] + items.held[:, item]
+        units = np.concatenate((sets.units, items.unit[item][None]))
+        victims = sets.victims + self._units.size[items.unit[item]]
+        grown = Sets(sets.node, units, victims, self._room.copies_in(free, sets.node))
+        return _Growing(grown, free, item + 1), sets.copies
+
+    def _cheapest_first(self, sets: Sets) -> Iterator[tuple[int, list[int]]]:
+        """The first usually serves, so the rest are not sorted until it has failed."""
+        if not len(sets.node):
+            return
+        units, cpu = self._units, sets.total(self._units.cpu)
+        fewest = sets.victims == sets.victims.min()
+        leading = fewest & (cpu == cpu[fewest].min())
+        for part in (leading, ~leading):
+            some = sets.where(part)
+            born = np.append(units.born, np.inf)[some.units].min(axis=0)
+            keys = np.array([some.node, -born, some.total(units.memory), cpu[part], some.victims])
+            for _, tied in groupby(np.lexsort(keys).tolist(), partial(_column, keys)):
+                options = [(int(some.node[at]), some.of(at)) for at in tied]
+                yield from (
+                    sorted(options, key=lambda each: units.precedence(each[1]))
+                    if options[1:]
+                    else options
+                )
+
+
+def _joined(parts: list[Sets]) -> Sets:
+    """The later parts have more units."""
+    depth = len(parts[-1].units) if parts else 0
+    units = np.full((depth, sum(len(part.node) for part in parts)), -1)
+    start = 0
+    for part in parts:
+        units[: len(part.units), start : (start := start + len(part.node))] = part.units
+    node, victims, copies = (
+        np.concatenate([it[n] for it in parts] or [np.zeros(0)]) for n in (0, 2, 3)
+    )
+    return Sets(node.astype(np.int64), units, victims.astype(np.int64), copies.astype(np.float64))
+
+
+def _column(array: Floats, at: int) -> object:
+    return array[:, at].tolist()

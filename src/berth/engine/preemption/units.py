@@ -1,0 +1,261 @@
+"""The pods that one job may evict, in the units in which they would go: alone, or a gang whole."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from berth.engine.books import Booking
+from berth.engine.preemption.candidates import Candidates
+from berth.engine.state import EngineState
+from berth.fit.capacity import Limit, SharedLimit
+from berth.fit.columns import Floats, Integers, Mask
+from berth.model.pod import role_of
+from berth.model.resources import CPU, MEMORY
+from berth.queues.applications import add_usage
+from berth.queues.preemption import Leaving, VictimQueues, can_spare, surplus_of
+from berth.queues.quota import summed
+from berth.queues.tree import Queue
+
+
+@dataclass(slots=True)
+class VictimRules:
+    """Which pods may be evicted."""
+
+    reach: VictimQueues
+    leaving: Leaving
+    protected: Iterable[str]
+    """Pods within reach that are not to be chosen."""
+
+
+class Cost(NamedTuple):
+    """Of a set of victims. The least is the cheapest."""
+
+    dearest: float
+    victims: float
+    cpu: float
+    memory: float
+    age: float
+    """Of the oldest."""
+
+
+class Holders:
+    """Some candidates, as a `Room` reads them."""
+
+    def __init__(self, candidates: Candidates, slots: Integers) -> None:
+        self._candidates, self.slots = candidates, slots
+        self.column: Integers = candidates.column[slots]
+
+    def held(self, limit: Limit | SharedLimit, devices: int = 1) -> Floats:
+        return self._candidates.held(limit, devices, self.slots)
+
+
+class Units:
+    """A spare member is in two: its own, and its whole gang's. The arrays have an entry for each."""
+
+    def __init__(
+        self, state: EngineState, candidates: Candidates, rules: VictimRules, nodes: Mask
+    ) -> None:
+        """Only the units with a pod on one of `nodes`."""
+        self._state, self._candidates, self._rules = state, candidates, rules
+        self._spends: dict[int, dict[Hashable, int] | None] = {}
+        self.allowed: dict[Hashable, int] = {}
+        """For all that `spends` has named."""
+        near = np.flatnonzero(nodes.take(candidates.column))
+        self._ceilings, self._largest = self._by_queue()
+        near = self._each_allowed(near)
+        lone, (members, gang) = near[~candidates.is_needed[near]], self._whole_gangs(near)
+        self.holders = Holders(candidates, np.concatenate((lone, members)))
+        """The pods of each unit in turn."""
+        firsts = np.flatnonzero(np.diff(gang, prepend=0))
+        self._starts = np.concatenate((np.arange(len(lone)), len(lone) + firsts))
+        self.size: Integers = np.diff(self._starts, append=len(self.holders.slots))
+        self.unit_of: Integers = np.repeat(np.arange(len(self.size)), self.size)
+        """For each holder."""
+        self.worth, self.born = (
+            self._each(candidates.worth, np.maximum),
+            self._each(candidates.born, np.minimum),
+        )
+        nothing = np.zeros(len(candidates.bookings))
+        self.cpu, self.memory = (
+            self._each(candidates.amounts.get(name, nothing), np.add) for name in (CPU, MEMORY)
+        )
+        gangs, own = np.append(gang[firsts], 0), candidates.gang[lone]
+        at = np.searchsorted(gangs[:-1], own)
+        self._whole = np.where((own > 0) & (gangs[at] == own), len(lone) + at, -1)
+        """For each lone unit, that of its gang, if there is one."""
+
+    def __len__(self) -> int:
+        return len(self.size)
+
+    def bookings(self, units: Iterable[int]) -> list[Booking]:
+        slots = (self.holders.slots[self._starts[it] :][: self.size[it]].tolist() for it in units)
+        return [self._candidates.booking(slot) for each in slots for slot in each]
+
+    def mask(self, units: Iterable[int]) -> Mask:
+        mask = np.zeros(len(self), dtype=np.bool_)
+        mask[list(units)] = True
+        return mask
+
+    def gone(self, units: Mask) -> Mask:
+        """The holders that leave if these units do, each pod once."""
+        units = units.copy()
+        units[: len(self._whole)] &= ~np.append(units, False)[self._whole]
+        gone: Mask = units[self.unit_of]
+        return gone
+
+    def beside(self, chosen: Iterable[int]) -> Mask:
+        """The units that have no pod in common with these."""
+        taken, lone = self.mask(chosen), len(self._whole)
+        free = np.append(~taken, True)
+        free[:lone] &= free[self._whole]
+        free[self._whole[taken[:lone]]] = False
+        return free[:-1]
+
+    def cost(self, units: Iterable[int]) -> Cost:
+        units = list(units)
+        sums = (float(each[units].sum()) for each in (self.size, self.cpu, self.memory))
+        dearest, oldest = (
+            self.worth[units].max(initial=-np.inf),
+            self.born[units].min(initial=np.inf),
+        )
+        return Cost(dearest, *sums, -oldest)  # type: ignore[call-arg]
+
+    def precedence(self, units: Iterable[int]) -> tuple[object, ...]:
+        """Among sets of equal cost. A gang's member goes last, and so does an application's first."""
+        pods, applications = [each.pod for each in self.bookings(units)], self._state.applications
+        leaders = (pod for pod in pods if pod.submission.application)
+        return (
+            sum(pod.membership is not None for pod in pods),
+            sum(applications.of_pod[pod.uid].first.uid == pod.uid for pod in leaders),
+            sorted(pod.full_name for pod in pods),
+        )
+
+    def shed(self, excess: dict[str, int]) -> list[int]:
+        """The least worth and then the newest, until they make up these amounts."""
+        chosen: list[int] = []
+        for unit in np.lexsort((-self.born, self.size, self.worth)).tolist():
+            if not (excess := {name: over for name, over in excess.items() if over > 0}):
+                break
+            charges = filter(
+                None, (each.grant(self._state.quota) for each in self.bookings([unit]))
+            )
+            lost = summed(charge.amounts for charge in charges)
+            if not excess.keys() & lost.keys():
+                continue
+            # A gang that goes whole takes the place of its members that were to go alone.
+            own = [it for it in chosen if it < len(self._whole) and self._whole[it] == unit]
+            if self.allow(others := [*(it for it in chosen if it not in own), unit]):
+                counted = filter(
+                    None, (each.grant(self._state.quota) for each in self.bookings(own))
+                )
+                add_usage(excess, summed(charge.amounts for charge in counted), 1)
+                add_usage(excess, lost, -1)
+                chosen = others
+        return chosen
+
+    def allow(self, units: Iterable[int]) -> bool:
+        """Whether budgets, guarantees and the victims' own gangs let all these go."""
+        spent: Counter[Hashable] = Counter()
+        for unit in units:
+            if (spends := self.spends(unit)) is None:
+                return False
+            spent.update(spends)
+        return all(amount <= self.allowed[key] for key, amount in spent.items())
+
+    def spends(self, unit: int) -> dict[Hashable, int] | None:
+        """What it uses up of what is `allowed`; None if it may not go at all."""
+        if unit not in self._spends:
+            spends = self._work_out(self.bookings([unit]), is_whole=unit >= len(self._whole))
+            fits = spends is not None and all(n <= self.allowed[k] for k, n in spends.items())
+            self._spends[unit] = spends if fits else None
+        return self._spends[unit]
+
+    def _work_out(self, pods: list[Booking], is_whole: bool) -> dict[Hashable, int] | None:
+        state, rules = self._state, self._rules
+        spends: Counter[Hashable] = Counter()
+        for key in (key for each in pods for key in self._candidates.budgets_of(each.pod)):
+            self.allowed[key] = self._candidates.allowances[key]
+            spends[key] += 1
+        losses: dict[Queue, dict[str, int]] = {}
+        for application, amounts in filter(None, (each.grant(state.quota) for each in pods)):
+            assert application.queue is not None
+            for queue in rules.reach[application.queue].guarded:
+                add_usage(losses.setdefault(queue, {}), amounts, 1)
+        for queue, lost in losses.items():
+            if not can_spare(surplus := self._surplus[queue], lost):
+                return None
+            for name in (name for name in lost if surplus.get(name, -1) >= 0):
+                self.allowed[queue, name], spends[queue, name] = surplus[name], lost[name]
+        roster = state.roster_of.get(pods[0].pod.uid)
+        if roster and roster.spare:
+            for role in (None, role_of(pods[0].pod)):
+                self.allowed[roster, role] = most = roster.spare[role]
+                if not is_whole or role is None:  # Going whole leaves no member to go alone.
+                    spends[roster, role] = most if is_whole else 1
+        return spends
+
+    def _by_queue(self) -> tuple[Floats, dict[str, Floats]]:
+        """For each queue, the highest priority that it may lose, and the most of each resource."""
+        rules, size = self._rules, self._state.applications.tree.highest_number + 2
+        ceilings, largest = [-np.inf] * size, dict[str, list[float]]()
+        self._surplus: dict[Queue, dict[str, int]] = {}
+        for queue, (ceiling, guarded) in rules.reach.items():
+            ceilings[at := queue.number + 1] = ceiling
+            for each in guarded:
+                if (surplus := self._surplus.get(each)) is None:
+                    surplus = self._surplus[each] = surplus_of(each, rules.leaving)
+                shielded = max(surplus.values()) <= 0
+                for name, spare in surplus.items():
+                    if spare >= 0 or shielded:
+                        most = largest.get(name) or largest.setdefault(name, [np.inf] * size)
+                        most[at] = min(most[at], max(spare, 0))
+        known = self._candidates.amounts
+        return np.array(ceilings), {k: np.array(it) for k, it in largest.items() if k in known}
+
+    def _each_allowed(self, slots: Integers) -> Integers:
+        """Those that could be evicted, each taken on its own."""
+        candidates = self._candidates
+        slots = slots[candidates.priority[slots] <= self._ceilings[candidates.queue[slots]]]
+        for name, most in self._largest.items():
+            slots = slots[candidates.amounts[name][slots] <= most[candidates.queue[slots]]]
+        allowed: Integers = slots[~self._barred[slots]]
+        return allowed
+
+    @cached_property
+    def _barred(self) -> Mask:
+        candidates = self._candidates
+        barred = np.zeros(len(candidates.bookings), dtype=np.bool_)
+        barred[candidates.slots_of(self._rules.protected)] = True
+        for key, allowed in candidates.allowances.items():
+            if allowed <= 0:
+                barred[list(candidates.covered[key])] = True
+        return barred
+
+    def _whole_gangs(self, near: Integers) -> tuple[Integers, Integers]:
+        """Of the gangs of these pods, those that may go whole: their members, and each one's gang."""
+        candidates = self._candidates
+        gangs = candidates.gang[near]
+        if not len(gangs := gangs[gangs > 0]):
+            return gangs, gangs
+        is_near = np.zeros(len(candidates.bookings) + 1, dtype=np.bool_)
+        is_near[gangs] = True
+        members = self._each_allowed(np.flatnonzero(is_near.take(candidates.gang)))
+        members = members[np.argsort(candidates.gang[members], kind="stable")]
+        gang, queue = candidates.gang[members], candidates.queue[members]
+        firsts = np.flatnonzero(np.diff(gang, prepend=0))
+        sizes = np.diff(firsts, append=len(gang))
+        whole = sizes == candidates.gang_size[members[firsts]]
+        is_split = np.minimum.reduceat(queue, firsts) != np.maximum.reduceat(queue, firsts)
+        for name, most in self._largest.items():
+            lost = np.add.reduceat(candidates.amounts[name][members], firsts)
+            whole &= is_split | (lost <= most[queue[firsts]])
+        whole = np.repeat(whole, sizes)
+        return members[whole], gang[whole]
+
+    def _each(self, values: Floats, combine: np.ufunc) -> Floats:
+        own: Floats = values[self.holders.slots]
+        return own if len(own) == len(self.size) else combine.reduceat(own, self._starts)

@@ -1,0 +1,94 @@
+"""What some reservations withhold on each node: their places, less the pods that they wait on."""
+
+import math
+from collections.abc import Callable, Hashable, Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from berth.engine.books import Booking
+from berth.fit.capacity import Limit
+from berth.fit.cluster import Cluster
+from berth.fit.columns import Floats, Integers, Mask
+
+
+class Claim(NamedTuple):
+    """What reservations say of one node."""
+
+    limits: list[Limit]
+    """Of all their places there."""
+    gone: list[Booking]
+    """The pods that will have left by then."""
+    is_counted: bool
+    """The limits tell whether the places still fit."""
+    until: float = math.inf
+    """When this must be asked again, even if the node has not changed."""
+
+
+class KeptRoom:
+    """The arrays are mended when they are read, and only for the nodes that have changed."""
+
+    def __init__(
+        self, cluster: Cluster, claim_on: Callable[[str], Claim | None], nodes: Iterable[str]
+    ) -> None:
+        self._cluster, self._claim_on = cluster, claim_on
+        self.amounts: dict[Hashable, Floats] = {}
+        self.needs_trial: Mask = np.zeros(0, dtype=np.bool_)
+        self.outdated = set(nodes)
+        self._claimed: set[str] = set()
+        self._mask: Mask = np.zeros(0, dtype=np.bool_)
+        self._as_of, self._version, self._until = 0, -1, math.inf
+
+    def refresh(self, now: float) -> "KeptRoom":
+        table, stamps = self._cluster.table, self._cluster.resources.stamps
+        if table.version != self._version or now >= self._until:
+            self.amounts, self._version, self._until = {}, table.version, math.inf
+            self.needs_trial, self._mask = np.zeros((2, table.width), dtype=np.bool_)
+            self.outdated |= self._claimed
+        elif self._claimed and self._as_of != stamps.now:
+            changed = stamps.since(self._as_of)
+            self.outdated.update([table.node(at).name for at in changed[self._mask[changed]]])
+        self._as_of = stamps.now
+        while self.outdated:
+            self._write(self.outdated.pop())
+        return self
+
+    def refuses(self, limits: Iterable[Limit], columns: Integers) -> Mask:
+        """For each of these nodes: whether a newcomer would leave too little."""
+        wanted: dict[Hashable, tuple[Limit, float]] = {}
+        for limit in limits:
+            if limit.key in self.amounts:
+                wanted[limit.key] = limit, _total(limit) + wanted.get(limit.key, (limit, 0))[1]
+        refused = np.zeros(len(columns), dtype=np.bool_)
+        for key, (limit, amount) in wanted.items():
+            free = limit.free()[..., columns]
+            left = free if free.ndim == 1 else np.maximum(free, 0).sum(axis=0)
+            refused |= left - self.amounts[key][columns] < amount
+        return refused
+
+    def _write(self, node: str) -> None:
+        claim, column = self._claim_on(node), self._cluster.table.columns.get(node)
+        (self._claimed.add if claim else self._claimed.discard)(node)
+        if column is None:
+            return
+        for amounts in self.amounts.values():
+            amounts[column] = 0
+        self._mask[column] = claim is not None
+        self.needs_trial[column] = claim is not None and not claim.is_counted
+        if claim is None:
+            return
+        self._until = min(self._until, claim.until)
+        net: dict[Hashable, float] = {}
+        for limit in claim.limits:
+            if limit.key not in net:
+                held = (limit.held(each.pod, each.granted, column) for each in claim.gone)
+                net[limit.key] = -sum(sum(it) if isinstance(it, list) else it for it in held)
+            net[limit.key] += _total(limit)
+        for key, amount in net.items():
+            if key not in self.amounts:
+                self.amounts[key] = np.zeros(len(self._mask))
+            self.amounts[key][column] = max(amount, 0)
+
+
+def _total(limit: Limit) -> float:
+    return float(limit.amount) * limit.devices

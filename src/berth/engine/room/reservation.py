@@ -1,0 +1,53 @@
+"""Room that is kept for one job."""
+
+import enum
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
+
+from berth.engine.backfill.timeline import UNKNOWN
+from berth.engine.books import Booking
+from berth.model.pod import Pod, role_of
+
+
+class Kind(enum.Enum):
+    NOMINATION = enum.auto()
+    """For a preemptor, while its victims leave. It counts toward quota."""
+    BACKFILL = enum.auto()
+    """For a blocked job, until enough pods have ended. It counts toward no quota."""
+    PLACEHOLDERS = enum.auto()
+    """For a gang's absent members. The room is free now, so it is simply booked."""
+
+
+@dataclass(slots=True, eq=False)
+class Reservation:
+    """Places for a job's pods, which will fit once the pods that it waits on have gone."""
+
+    kind: Kind
+    owner: Hashable
+    """A pod's UID, or a gang's key."""
+    leader: Pod | None = None
+    """The pod whose turn it was, and whose priority counts."""
+    waits_on: set[str] = field(default_factory=set)
+    yields: bool = False
+    """Whether a pod of higher priority may take the room."""
+    start: float = UNKNOWN
+    after: Pod | None = None
+    """The last of the pods that must end."""
+    places: dict[str, Booking] = field(default_factory=dict)
+    """By UID. `nodes` and `roles` have the same, by node and by role."""
+    nodes: dict[str, dict[str, Booking]] = field(default_factory=dict)
+    roles: dict[str, dict[str, Booking]] = field(default_factory=dict)
+
+    def add(self, places: Iterable[Booking]) -> "Reservation":
+        for place in places:
+            self.places[place.pod.uid] = place
+            self.nodes.setdefault(place.node, {})[place.pod.uid] = place
+            self.roles.setdefault(role_of(place.pod), {})[place.pod.uid] = place
+        return self
+
+    def discard(self, uid: str) -> None:
+        place = self.places.pop(uid)
+        for index, key in ((self.nodes, place.node), (self.roles, role_of(place.pod))):
+            del index[key][uid]
+            if not index[key]:
+                del index[key]

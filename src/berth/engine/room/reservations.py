@@ -1,0 +1,314 @@
+"""All reservations, and whom they keep out.
+
+A nomination or a backfill reservation is not usage: it covers room that is still in use. So a
+newcomer is judged on real usage, and then on what will be left once the awaited pods have gone.
+Arrays say that for all nodes. Where the kept room is not only a matter of amounts, as with devices,
+a trial confirms it on the node that the newcomer is about to get.
+"""
+
+import math
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from berth.engine.backfill.timeline import OVERRUN, UNKNOWN, Timeline
+from berth.engine.books import Booking, Books
+from berth.engine.room.kept import Claim, KeptRoom
+from berth.engine.room.reservation import Kind, Reservation
+from berth.engine.search import Needs, Search, Veto, limits_of, needs_together
+from berth.engine.trial import Trial
+from berth.fit.capacity import Limit
+from berth.fit.columns import Floats, Integers, Mask, Memo
+from berth.fit.ledger import Changed, Freed, Topic, Touched
+from berth.model.pod import Pod
+from berth.model.refusal import Refusal
+from berth.queues.applications import Applications
+from berth.queues.order import priority_gap
+from berth.queues.quota import Charge, QuotaLedger
+from berth.queues.tree import Queue
+
+KEPT = Refusal("RoomIsHeld", "the room is kept for a pod that has preempted for it")
+RESERVED = Refusal(
+    "RoomIsReserved", "the room is kept for a job ahead in line, and no time limit ends this first"
+)
+MOST_BACKFILLS = 4
+
+
+class Standing(NamedTuple):
+    """All that decides which reservations keep a pod out."""
+
+    priority: int
+    queue: Queue | None
+    """None unless some queue has a fence or an offset."""
+    bound_by: tuple[Reservation, ...] | None = None
+    """Of backfill's. None stands for all that it does not outrank, and also for later ones."""
+
+
+class Vacancies:
+    """A gauge: how many more jobs backfill could reserve for."""
+
+    def __init__(self, backfills: dict[Hashable, Reservation]) -> None:
+        self._backfills = backfills
+        self.count = 0
+        """How many reservations have ended."""
+
+    def free(self) -> float:
+        return MOST_BACKFILLS - len(self._backfills)
+
+
+class Reservations:
+    def __init__(
+        self,
+        books: Books,
+        quota: QuotaLedger,
+        applications: Applications,
+        timeline: Timeline,
+        clock: Callable[[], float],
+    ) -> None:
+        self._books, self._quota, self._timeline, self._clock = books, quota, timeline, clock
+        self._applications, self._table = applications, books.cluster.table
+        self.nominations: dict[Hashable, Reservation] = {}
+        self.backfills: dict[Hashable, Reservation] = {}
+        self.placeholders: dict[Hashable, Reservation] = {}
+        """These three by owner."""
+        self.nomination_of: dict[str, Reservation] = {}
+        """By the UID of each of its pods."""
+        self.vacancies = Vacancies(self.backfills)
+        self._on_node: dict[str, dict[Reservation, None]] = {}
+        self._reserved: tuple[int, Mask] = -1, np.zeros(0, dtype=np.bool_)
+        self._limits: dict[Reservation, dict[str, tuple[list[Limit], bool]]] = {}
+        self._backfill_room: dict[Reservation, KeptRoom] = {}
+        self._nominated_room: Memo[float, KeptRoom] = Memo(self._room_above, limit=16)
+        self._waived = False
+
+    def __iter__(self) -> Iterator[Reservation]:
+        for by_owner in (self.nominations, self.backfills, self.placeholders):
+            yield from by_owner.values()
+
+    @property
+    def guards_any(self) -> bool:
+        return bool(self._on_node)
+
+    def add(self, new: Reservation) -> None:
+        """The places of placeholders are in the books already, and may change afterwards."""
+        self._of_kind(new.kind)[new.owner] = new
+        if new.kind is Kind.PLACEHOLDERS:
+            return
+        for node in new.nodes:
+            self._on_node.setdefault(node, {})[new] = None
+        if new.kind is Kind.BACKFILL:
+            claim_on = partial(self._backfill_claim, new)
+            self._backfill_room[new] = KeptRoom(self._books.cluster, claim_on, new.nodes)
+        else:
+            self.nomination_of.update(dict.fromkeys(new.places, new))
+            for charge in self.charges(new):
+                self._quota.hold(charge)
+        self.touch(new.nodes)
+
+    def remove(self, old: Reservation) -> list[Touched]:
+        del self._of_kind(old.kind)[old.owner]
+        if old.kind is Kind.PLACEHOLDERS:
+            released = [each for uid in old.places for each in self._books.release(uid)]
+            for uid in list(old.places):
+                old.discard(uid)
+            return released
+        for node in old.nodes:
+            del self._on_node[node][old]
+            if not self._on_node[node]:
+                del self._on_node[node]
+        self._limits.pop(old, None)
+        touched: list[Touched] = [(self, old), self.touch(old.nodes)]
+        if old.kind is Kind.BACKFILL:
+            del self._backfill_room[old]
+            self.vacancies.count += 1
+            return [*touched, (self.vacancies,)]
+        for uid in old.places:
+            del self.nomination_of[uid]
+        return [*touched, *map(self._quota.unhold, self.charges(old))]
+
+    def touch(self, nodes: Iterable[str]) -> list[Topic]:
+        """What is kept on these nodes may have changed, though no pod came or went."""
+        nodes, (version, reserved) = list(nodes), self._reserved
+        for room in (*self._backfill_room.values(), *self._nominated_room.values()):
+            room.outdated.update(nodes)
+        known = {node: at for node in nodes if (at := self._table.columns.get(node)) is not None}
+        for node, column in known.items() if version == self._table.version else ():
+            reserved[column] = node in self._on_node
+        return list(map(Freed, known.values()))
+
+    def charges(self, reservation: Reservation) -> list[Charge]:
+        return [it for place in reservation.places.values() if (it := place.grant(self._quota))]
+
+    def backfill_of(self, pod: Pod) -> Reservation | None:
+        gang = pod.membership and (pod.namespace, pod.membership.gang)
+        return self.backfills.get(pod.uid) or self.backfills.get(gang)
+
+    def outranks(self, pod: Pod, backfill: Reservation) -> bool:
+        return self._outranks(pod.priority, self._queue_of(pod), backfill)
+
+    def standing(self, pod: Pod) -> Standing:
+        standing = Standing(pod.priority, self._queue_of(pod))
+        if pod.is_node_bound:  # it has no other node, and the holder may need it
+            return standing._replace(bound_by=())
+        own = self.backfill_of(pod) if self.backfills else None
+        if pod.time_limit is None and own is None:
+            return standing
+        end = math.inf if pod.time_limit is None else self._clock() + pod.time_limit
+        others = (each for each in self._binding(standing) if each is not own)
+        return standing._replace(
+            bound_by=tuple(it for it in others if not end <= it.start < UNKNOWN)
+        )
+
+    def kept_from(self, standing: Standing) -> dict[Hashable, Floats]:
+        """By limit, what such a pod may not use of each node."""
+        kept: dict[Hashable, Floats] = {}
+        for _, room in self._rooms(standing):
+            for key, amounts in room.amounts.items():
+                kept[key] = np.maximum(kept[key], amounts) if key in kept else amounts
+        return kept
+
+    @property
+    def reserved(self) -> Mask:
+        if self._reserved[0] != self._table.version:
+            self._reserved = self._table.version, np.zeros(self._table.width, dtype=np.bool_)
+            self.touch(self._on_node)
+        return self._reserved[1]
+
+    def screen(self, pod: Pod, needs: Needs, columns: Integers) -> Iterator[tuple[Integers, Veto]]:
+        rooms = self._rooms(self.standing(pod))
+        limits = limits_of(needs) if rooms else []
+        for refusal, room in rooms:
+            refused = room.refuses(limits, columns)
+            yield columns[refused], Veto((Changed.ROOM,), refusal)
+            columns = columns[~refused]
+
+    def confirm(self, newcomer: Booking) -> Veto | None:
+        pod, node = newcomer.pod, newcomer.node
+        standing, column = self.standing(pod), self._table.columns[node]
+        for refusal, room in self._rooms(standing):
+            if not (room.needs_trial[column] or pod.demand.pod_affinity):
+                continue
+            if refusal is KEPT:
+                ahead = self._nominated(node, standing.priority)
+            else:
+                ahead = [it for it in self._on_node[node] if self._backfill_room.get(it) is room]
+            if ahead and not self._fit(ahead, node, newcomer):
+                return Veto((Changed.ROOM, self, refusal), refusal)
+        return None
+
+    def still_stands(self, backfill: Reservation) -> bool:
+        known = self._table.columns
+        return all(node in known and self._fit([backfill], node, None) for node in backfill.nodes)
+
+    @contextmanager
+    def without_backfill(self, waived: bool = True) -> Iterator[None]:
+        """A pod that has the right to evict is not kept out by a job that merely waits."""
+        before, self._waived = self._waived, waived or self._waived
+        try:
+            yield
+        finally:
+            self._waived = before
+
+    @contextmanager
+    def lifted(self, nomination: Reservation | None) -> Iterator[None]:
+        """While its own pods are tried, a nomination must not stand in their way."""
+        if nomination:
+            self.remove(nomination)
+        try:
+            with self.without_backfill(nomination is not None):
+                yield
+        finally:
+            if nomination:
+                self.add(nomination)
+
+    def _of_kind(self, kind: Kind) -> dict[Hashable, Reservation]:
+        if kind is Kind.NOMINATION:
+            return self.nominations
+        return self.backfills if kind is Kind.BACKFILL else self.placeholders
+
+    def _queue_of(self, pod: Pod) -> Queue | None:
+        application = self._applications.tree.shifts_priorities and self._applications.of(pod)
+        return application.queue if application else None
+
+    def _outranks(self, priority: int, queue: Queue | None, backfill: Reservation) -> bool:
+        """Fences and offsets count, as they do for the order of the queues."""
+        assert backfill.leader is not None
+        if not (queue and (other := self._queue_of(backfill.leader))):
+            return priority > backfill.leader.priority
+        return priority_gap((queue, priority), (other, backfill.leader.priority)) > 0
+
+    def _binding(self, standing: Standing) -> list[Reservation]:
+        priority, queue, bound_by = standing
+        if bound_by is not None:
+            return [each for each in bound_by if each in self._backfill_room]
+        return [it for it in self.backfills.values() if not self._outranks(priority, queue, it)]
+
+    def _rooms(self, standing: Standing) -> list[tuple[Refusal, KeptRoom]]:
+        binding = [] if self._waived else self._binding(standing)
+        rooms = [(RESERVED, self._backfill_room[each]) for each in binding]
+        if self.nominations:
+            rooms.append((KEPT, self._nominated_room[standing.priority]))
+        return [(refusal, room.refresh(self._clock())) for refusal, room in rooms]
+
+    def _room_above(self, priority: float) -> KeptRoom:
+        def claim_on(node: str) -> Claim | None:
+            return self._claim(self._nominated(node, priority), node)
+
+        return KeptRoom(self._books.cluster, claim_on, self._on_node)
+
+    def _nominated(self, node: str, priority: float) -> list[Reservation]:
+        return [
+            each
+            for each in self._on_node.get(node, ())
+            if each.kind is Kind.NOMINATION and each.leader
+            if each.leader.priority >= priority or not each.yields
+        ]
+
+    def _backfill_claim(self, backfill: Reservation, node: str) -> Claim | None:
+        return self._claim([backfill] if node in backfill.nodes else [], node)
+
+    def _claim(self, ahead: list[Reservation], node: str) -> Claim | None:
+        if not ahead:
+            return None
+        places = [self._limits_of(each)[uid] for each in ahead for uid in each.nodes[node]]
+        limits = [limit for limits, _ in places for limit in limits]
+        gone, now = self._gone(ahead, node), self._clock()
+        until = min(
+            (self._timeline.end(each.pod, now) + OVERRUN for each in gone), default=math.inf
+        )
+        return Claim(limits, gone, all(is_counted for _, is_counted in places), until)
+
+    def _limits_of(self, reservation: Reservation) -> dict[str, tuple[list[Limit], bool]]:
+        if reservation not in self._limits:
+            pods = [place.pod for place in reservation.places.values()]
+            of_needs: Memo[Needs, tuple[list[Limit], bool]] = Memo(
+                lambda needs: (limits_of(needs), all(ledger.is_counted for ledger, _ in needs))
+            )
+            each = map(of_needs.__getitem__, needs_together(self._books.cluster, pods))
+            self._limits[reservation] = dict(zip(reservation.places, each, strict=True))
+        return self._limits[reservation]
+
+    def _gone(self, ahead: list[Reservation], node: str) -> list[Booking]:
+        here, start, now = self._books.on(node), ahead[0].start, self._clock()
+        if start < UNKNOWN:
+            return [each for each in here if self._timeline.end(each.pod, now) <= start]
+        return [each for each in here if any(each.pod.uid in it.waits_on for it in ahead)]
+
+    def _fit(self, ahead: list[Reservation], node: str, newcomer: Booking | None) -> bool:
+        cluster, gone = self._books.cluster, self._gone(ahead, node)
+        with Trial(self._books) as trial:
+            if newcomer:
+                trial.take(newcomer)
+            for each in gone:
+                trial.release(each.pod.uid)
+            for place in (place for each in ahead for place in each.nodes[node].values()):
+                if place.pod.uid in self._books.bookings:  # an outer trial has placed it
+                    continue
+                search = Search(cluster, place.pod).without(self._quota)
+                if not (booking := search.on(cluster.table.columns[node])):
+                    return False
+                trial.take(booking)
+        return True

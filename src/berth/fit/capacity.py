@@ -1,0 +1,114 @@
+"""What limits the copies of one need, in terms that name no ledger.
+
+Every ledger adds its rules to a `Capacity`. It may leave a rule out, but never make one stricter
+than it is. So a count from it is an upper bound: too little room is a proof, and enough room is
+for a trial to confirm.
+"""
+
+import enum
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from berth.fit.columns import Floats, Integers, Mask
+from berth.model.pod import Pod
+
+Array = NDArray[Any]
+
+Held = Callable[[Pod, Iterable[object], int], float | list[float]]
+"""At most how much a pod frees by leaving, given its grants and column; by device, if it varies."""
+
+
+class Limit(NamedTuple):
+    """Something that is counted on each node, or on each of a node's devices."""
+
+    key: Hashable
+    """Needs with equal keys compete."""
+    amount: float | Array
+    """What one copy takes. With 0 it takes nothing, but what is free must not be negative."""
+    free: Callable[[], Array]
+    """By node; or a row for each device, and a column for each node."""
+    held: Held
+    version: Hashable = None
+    """Changes when `held` would answer otherwise."""
+    devices: int = 1
+    """On how many different devices one copy takes the amount."""
+
+
+class DeviceLimits(NamedTuple):
+    """Limits that must all be met on the same card, or the same NUMA node."""
+
+    limits: Sequence[Limit]
+    usable: Mask | None = None
+    """By device and node."""
+    waived: Mask | None = None
+    """The nodes on which they do not apply."""
+
+
+class SharedLimit(NamedTuple):
+    """Something that is counted over several nodes: in each zone, or in the whole cluster."""
+
+    key: Hashable
+    amount: float
+    free: Floats
+    """By domain."""
+    domains: Integers | None = None
+    """Each node's. None for the whole cluster."""
+    held: Held | None = None
+    version: Hashable = None
+    evened: Integers | None = None
+    """For a spread: the domains of which the emptiest, once it is filled, adds to all."""
+    floor: Floats | None = None
+    """For a spread: the pods in each domain."""
+
+
+class Colocation(NamedTuple):
+    """All pods with this key go to nodes of one domain, which is not domain 0."""
+
+    key: Hashable
+    domains: Integers
+
+
+class Order(enum.IntEnum):
+    """Where the order in which a gang's members are placed may decide whether they fit."""
+
+    NONE = 0
+    ON_NODE = 1
+    ANYWHERE = 2
+
+
+@dataclass(slots=True)
+class Capacity:
+    nodes: Mask
+    """Where the need could fit if pods left."""
+    limits: list[Limit] = field(default_factory=list)
+    device_limits: list[DeviceLimits] = field(default_factory=list)
+    shared: list[SharedLimit] = field(default_factory=list)
+    colocations: list[Colocation] = field(default_factory=list)
+    exact: bool = True
+    """No rule is left out."""
+    monotone: bool = True
+    """No pod's leaving can make it fit worse."""
+    order: Order = Order.NONE
+
+    def depends_on_order(self, where: Order) -> None:
+        self.order = max(self.order, where)
+
+    def needs_leaving(self, key: Hashable, refused: Mask, grant: type) -> None:
+        """For a rule that is not counted: where it refuses, a pod with such a grant must leave."""
+        if (refused & self.nodes).any():
+            free = -refused.astype(np.float64)
+
+            def held(_: Pod, grants: Iterable[object], __: int) -> float:
+                return any(type(each) is grant for each in grants)
+
+            self.limits.append(Limit((grant, key), 0, lambda: free, held))
+
+
+def cluster_wide(
+    key: Hashable, amount: float, free: float, held: Held | None = None
+) -> SharedLimit:
+    return SharedLimit(key, amount, np.array([float(free)]), held=held)
