@@ -90,7 +90,7 @@ class GreedyVictims:
         np.minimum.at(
             each, domain_of, prices / np.minimum(gains, np.maximum(lacking, 1)[domain_of])
         )
-        order = order[np.argsort((each * lacking)[order], kind="stable")].tolist()
+        order = order[np.argsort(each[order] * lacking[order], kind="stable")].tolist()
         for start in range(0, len(order), _DOMAINS_COMPARED):
             plans = []
             for domain in order[start : start + _DOMAINS_COMPARED]:

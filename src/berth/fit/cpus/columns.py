@@ -79,7 +79,7 @@ class NumaColumns:
         terms = self._terms[asks]
         if CPU not in terms.peak or CPU not in self._free:
             return
-        total, by_numa = self._best_reach[-1], self._free[CPU]
+        total, by_numa = self._best_reach[-1].copy(), self._free[CPU].copy()
         capacity.limits.append(Limit(_CPUS, terms.cpus, lambda: total, self._held, self._version))
         for amounts, insisting in terms.confined:
             if count := amounts.get(CPU):
