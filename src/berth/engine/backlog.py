@@ -83,6 +83,10 @@ class SharedAlarm:
         self.lanes = {lane: None for lane in self.lanes if lane.sent or lane.parked}
         return list(self.lanes)
 
+    def waiting(self) -> list[str]:
+        """The first pod of each lane that is not in line."""
+        return [lane.parked[0][-1] for lane in self.listeners() if not lane.sent]
+
 
 Alarm = float | SharedAlarm | None
 """When a parked pod is tried again even if none of its topics is touched."""

@@ -17,8 +17,11 @@ class Booking(NamedTuple):
     grants: Grants
 
     def grant(self, ledger: Ledger[Any, Grant]) -> Grant | None:
-        grant: Grant | None = dict(self.grants).get(ledger)
-        return grant
+        grant: Grant
+        for owner, grant in self.grants:
+            if owner is ledger:
+                return grant
+        return None
 
     @property
     def granted(self) -> list[object]:

@@ -5,7 +5,11 @@ from collections.abc import Iterable
 
 from berth.engine.backfill.reservations import Backfill
 from berth.engine.books import Booking, Books
-from berth.engine.preemption.evictions import Evictions
+from berth.engine.gangs.lifecycle import Gangs
+from berth.engine.gangs.roster import Roster, Selection
+from berth.engine.gangs.turn import NO_ROOM
+from berth.engine.placement.progress import Progress
+from berth.engine.preemption.evictions import WOULD_PREEMPT, Evictions
 from berth.engine.room.reservations import MOST_BACKFILLS, RESERVED
 from berth.engine.search import Diagnosis, Search
 from berth.engine.state import EngineState, Task, codes
@@ -13,17 +17,20 @@ from berth.fit.cluster import Cluster
 from berth.fit.puzzles import UNDECIDED
 from berth.model.facts import Allotment
 from berth.model.pod import Pod
+from berth.model.refusal import Reason
 from berth.policies import Policy
 from berth.queues.states import ApplicationState, Stage
 
 
-def check(state: EngineState, evictions: Evictions, answers: bool) -> None:
+def check(state: EngineState, evictions: Evictions, gangs: Gangs, answers: bool) -> None:
     books, backlog = state.books, state.backlog
     probes = [task.pod for task in state.tasks.values()] if answers else []
     with state.cluster.puzzles.on_the_spot():
         check_books(books, probes, state.policy)
         _check_sleepers(state)
         _check_reservations(state)
+        if answers:
+            _check_proofs(state, evictions, gangs)
     backlog.check()
     _check_quota(state)
     for uid, task in state.tasks.items():
@@ -53,6 +60,28 @@ def _check_sleepers(state: EngineState) -> None:
             or uid in state.reservations.nomination_of
         ):
             assert not state.search(task.pod).best("pack"), f"{uid} fits, but sleeps"
+
+
+def _check_proofs(state: EngineState, evictions: Evictions, gangs: Gangs) -> None:
+    """A gang that sleeps for want of room, or a pod for want of victims, still has none."""
+    if state.changed_gangs or Backfill in state.timers:
+        return
+    asleep, judged = set(state.backlog.sleeping()), set[Roster]()
+    with evictions.no_victims.set_aside() as without_victims:
+        for uid in sorted(asleep):
+            task, roster = state.tasks[uid], state.roster_of.get(uid)
+            reasons: tuple[Reason, ...] = ()
+            if roster and gangs.needs_gang_turn(roster, task.pod):
+                if roster not in judged and NO_ROOM in codes(roster.reasons):
+                    judged.add(roster)
+                    assert (reasons := gangs.judge(roster, task)), f"{roster.key} fits, but sleeps"
+            elif uid in without_victims:
+                progress = Progress.of_turn(None, in_slices=False)
+                reasons = evictions.attempt(
+                    task, Selection.of([task.pod]), progress, dry=True
+                ).reasons
+            has_victims = uid in without_victims and WOULD_PREEMPT in codes(reasons)
+            assert not has_victims, f"{uid} could preempt, but its proof stands"
 
 
 def _check_reservations(state: EngineState) -> None:

@@ -146,7 +146,7 @@ class Engine:
 
         Most of the time goes to `answers`: searching for each waiting pod again, with cold caches.
         """
-        check(self.state, self.evictions, answers)
+        check(self.state, self.evictions, self.gangs, answers)
 
     def _sent(self) -> list[Decision]:
         if self.state.reservations.backfills:

@@ -128,7 +128,7 @@ class Pods:
     def accept_applications(self) -> None:
         state = self._state
         # The oldest first, as the first application in a queue decides whose annotations shape it.
-        for application in sorted(state.applications.new, key=lambda each: rank(each.first)[1:]):
+        for application in sorted(state.applications.new, key=_age):
             bookings = state.books.bookings
             bound = [bookings[uid].pod for uid in application.pods if uid not in state.tasks]
             roster = self._gangs.of_pod.get(application.first.uid)
@@ -175,7 +175,8 @@ class Pods:
             state.timeline.since.setdefault(pod.uid, state.now)
         if held and held.pod.time_limit != pod.time_limit:
             self._backfill.pod_changed(pod.uid)
-        self._evictions.track(pod)
+        if application is None or application.queue or pod.terminating:  # else, once it has one
+            self._evictions.track(pod)
         if pod.membership or pod.uid in self._gangs.of_pod:
             self._gangs.members.see(pod)
         if not as_expected:
@@ -206,9 +207,9 @@ class Pods:
         """After a change on a node, take back what no longer fits there, the last in line first."""
         state = self._state
         self._gangs.members.review_placeholders(node)
-        tasks = (
-            [state.tasks.get(held.pod.uid) for held in state.books.on(node)] if state.tasks else []
-        )
+        if not state.tasks:
+            return
+        tasks = [state.tasks.get(held.pod.uid) for held in state.books.on(node)]
         for task in sorted(filter(None, tasks), key=lambda task: rank(task.pod), reverse=True):
             self._review(task)
 
@@ -242,3 +243,8 @@ class Pods:
 
 def _looks_the_same(one: Pod, other: Pod) -> bool:
     return one.terminating == other.terminating and one.demand == other.demand
+
+
+def _age(application: Application) -> tuple[float, int, str, str, str]:
+    first = application.first
+    return first.created, first.position, first.demand.namespace, first.name, first.uid

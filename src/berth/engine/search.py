@@ -71,16 +71,17 @@ class Search:
         self.needs = tuple([each for each in self.needs if each[0] is not ledger])
         return self
 
-    def only_with(self, ledger: Ledger[Any, Any]) -> Self:
-        self.needs = tuple([each for each in self.needs if each[0] is ledger])
-        return self
-
     def candidates(self) -> Mask:
         """The nodes that pass every screen, and that no ledger has vetoed so far."""
         if self._screened is None:
             self._screened = nodes = self._only.copy()
-            for ledger, need in self.needs:
+            if not len(nodes):
+                return nodes
+            # Quota is the last ledger, and if it refuses, no other need be asked.
+            for ledger, need in self.needs[-1:] + self.needs[:-1]:
                 ledger.screen(need, nodes)
+                if not nodes[nodes.argmax()]:
+                    break
             for column in self.vetoes:
                 nodes[column] = False
             if self._guard and len(columns := np.flatnonzero(nodes & self._guard.reserved)):
@@ -110,6 +111,11 @@ class Search:
                 return booking
             scores[column] = -np.inf
         return None
+
+    def preferring(self, node: str | None, policy: Policy) -> Booking | None:
+        """On `node` if it fits there, and else on the best."""
+        column = self._cluster.table.columns.get(node) if node else None
+        return (column is not None and self.on(column)) or self.best(policy)
 
     def on(self, column: int) -> Booking | None:
         if column in self.vetoes or not self._passes(column):
@@ -232,10 +238,14 @@ def limits_of(needs: Needs) -> list[Limit]:
 class Diagnosis:
     """Why a search left out the nodes that it did."""
 
-    def __init__(self, cluster: Cluster, search: Search) -> None:
+    def __init__(
+        self, cluster: Cluster, search: Search, only: Ledger[Any, Any] | None = None
+    ) -> None:
+        """With `only`, as if no other ledger had a say."""
         self._nodes = cluster.table.occupied
-        self._vetoes = search.vetoes
-        self._by_ledger = [list(ledger.predicates(need)) for ledger, need in search.needs]
+        self._vetoes = {} if only else search.vetoes
+        needs = (each for each in search.needs if only in (None, each[0]))
+        self._by_ledger = [list(ledger.predicates(need)) for ledger, need in needs]
         self.predicates: list[Predicate] = [
             predicate for predicates in self._by_ledger for predicate in predicates
         ]
@@ -277,7 +287,7 @@ class Diagnosis:
 
         One failed predicate for each node will do, and one that seldom changes is the best.
         """
-        lacking_room = np.zeros_like(self._nodes)
+        lacking_room = np.zeros(len(self._nodes), dtype=np.bool_)
         if bar := next((predicate for predicate in self.predicates if predicate.bars), None):
             return set(bar.topics), lacking_room
         topics: set[Topic] = {Changed.NODE_ADDED}

@@ -100,9 +100,7 @@ class EngineState:
         return Search(self.cluster, pod, only, guard)
 
     def find(self, pod: Pod, node: str | None, only: Mask | None = None) -> Booking | None:
-        """On `node` if it still fits there, and else on the best."""
-        search, column = self.search(pod, only), self.cluster.table.columns.get(node or "")
-        return (column is not None and search.on(column)) or search.best(self.policy)
+        return self.search(pod, only).preferring(node, self.policy)
 
     def changed(self, touched: list[Touched]) -> None:
         """Something happened that the engine did not decide."""

@@ -17,6 +17,7 @@ from berth.engine.search import Diagnosis, Needs, Search, limits_of
 from berth.engine.state import EngineState, Task, codes
 from berth.engine.trial import single
 from berth.fit.puzzles import UNDECIDED
+from berth.model.refusal import Reason
 from berth.queues.quota import QuotaNeed
 
 
@@ -54,8 +55,7 @@ class Turns:
         search = state.search(pod)
         if backlog.has_sleepers and self._join_sleepers(task, search):
             return True
-        booking = state.find(pod, pod.nominated) if pod.nominated else search.best(state.policy)
-        if booking:
+        if booking := search.preferring(pod.nominated, state.policy):
             self._place(task, booking)
         else:
             self._refuse(task, search)
@@ -98,11 +98,10 @@ class Turns:
         rights = self._evictions.rights(task)
         return (rights, search.needs) if rights and type(key) is QuotaNeed else rights
 
-    def _diagnose(self, task: Task, key: Hashable, search: Search) -> Diagnosis:
+    def _diagnose(self, key: Hashable, search: Search) -> Diagnosis:
         """It speaks for the whole group, and pods that wait on one quota differ in all else."""
-        if type(key) is QuotaNeed:
-            search = self._state.search(task.pod).only_with(self._state.quota)
-        return Diagnosis(self._state.cluster, search)
+        state = self._state
+        return Diagnosis(state.cluster, search, state.quota if type(key) is QuotaNeed else None)
 
     def _proof(self, search: Search, diagnosis: Diagnosis, standing: Standing | None) -> Proof:
         topics, nodes = diagnosis.awaited()
@@ -140,21 +139,21 @@ class Turns:
         state, pod, puzzles = self._state, task.pod, self._state.cluster.puzzles
         search.all_fitting()
         own = self._key(task, search)
-        diagnosis, standing = self._diagnose(task, own, search), state.reservations.standing(pod)
+        standing, notes, alarm = state.reservations.standing(pod), tuple[Reason, ...](), None
+        if not search.is_undecided:  # or else it may need no victim
+            progress = Progress.of_turn(task.progress, puzzles.deferring)
+            nomination, notes, alarm = self._evictions.attempt(task, Selection.of([pod]), progress)
+            task.progress = progress if UNDECIDED.code in codes(notes) else None
+            progress.conclude_turn()
+            if nomination:  # It stays in line, and its next turn says what it waits for.
+                state.give_up_backfill(task)
+                task.start = ""
+                return
+        diagnosis = self._diagnose(own, search)
         proof = self._proof(search, diagnosis, standing)
-        if search.is_undecided:  # it may need no victim
+        if search.is_undecided:
             state.give_up_backfill(task)
             state.park([task], own, proof, diagnosis.reasons())
-            return
-        progress = Progress.of_turn(task.progress, puzzles.deferring)
-        nomination, notes, alarm = self._evictions.attempt(task, Selection.of([pod]), progress)
-        task.progress = progress if UNDECIDED.code in codes(notes) else None
-        progress.conclude_turn()
-        if nomination:
-            state.give_up_backfill(task)
-            state.tell_start(task, "")
-            proof = proof.with_standing(None).also(nomination)
-            state.park([task], nomination, proof, waiting_for(nomination))
             return
         key: Hashable = own
         next_chance, reasons = NO_CHANCE, diagnosis.reasons()
@@ -187,7 +186,7 @@ class Turns:
             task = state.tasks[uid]
             search = state.search(task.pod)
             if not search.best(state.policy) and (key := self._key(task, search)) == group.key:
-                diagnosis = self._diagnose(task, key, search)
+                diagnosis = self._diagnose(key, search)
                 if isinstance(key, QuotaNeed):
                     proof = self._proof(search, diagnosis, None)
                     return state.put_to_sleep(group, proof, diagnosis.reasons())

@@ -66,9 +66,9 @@ class AffinityLedger(Ledger[AffinityNeed, PodAffinity]):
 
     def needs_together(self, pods: Sequence[Pod]) -> Sequence[AffinityNeed | None]:
         needs = [self.need(pod) for pod in pods]
-        terms = dict.fromkeys(t for n in needs if n for t in (*n.own.required, *n.own.forbidden))
-        if len(pods) == 1 or not terms:
+        if len(pods) == 1 or not any(needs):
             return needs
+        terms = dict.fromkeys(t for n in needs if n for t in (*n.own.required, *n.own.forbidden))
         selecting = [
             tuple(term for term in terms if self._census.selects_pod(term.pods, pod))
             for pod in pods

@@ -31,11 +31,19 @@ class Limit(NamedTuple):
     """What one copy takes. With 0 it takes nothing, but what is free must not be negative."""
     free: Callable[[], Array]
     """By node; or a row for each device, and a column for each node."""
-    held: Held
+    held: Held | None = None
+    """None if the key names a resource, of which a pod holds what it requests."""
     version: Hashable = None
     """Changes when `held` would answer otherwise."""
     devices: int = 1
     """On how many different devices one copy takes the amount."""
+
+    def held_by(self, pod: Pod, grants: Iterable[object], column: int) -> float:
+        """Of all the node's devices together."""
+        if self.held is None:
+            return pod.demand.resources.get(str(self.key), 0)
+        held = self.held(pod, grants, column)
+        return sum(held) if isinstance(held, list) else held
 
 
 class DeviceLimits(NamedTuple):

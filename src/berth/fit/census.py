@@ -92,13 +92,17 @@ class _Cohort:
         self.tallies: list[NodeCounts] = []
         self.epoch = 0
 
+    def features(self, keys: set[str]) -> list[Feature]:
+        return [each for each in _features(self.namespace, self.labels) if each[0] in keys]
+
 
 class Census:
     def __init__(self) -> None:
         self.namespaces: dict[str, Labels] = {}
         self._cohorts: dict[tuple[str, Labels, bool], _Cohort] = {}
-        # Built for the first query: a cluster without such rules never pays for it.
-        self._shelves: dict[Feature, dict[_Cohort, None]] | None = None
+        self._shelves: dict[Feature, dict[_Cohort, None]] = {}
+        self._shelved: set[str] = set()
+        """The keys of the features that queries have used. A cluster without any pays nothing."""
         self._tallies: dict[Query, NodeCounts] = {}
         self._queries: SelectorIndex[Query] = SelectorIndex()
         self.version = 0
@@ -118,7 +122,8 @@ class Census:
         cohort = self._cohorts.get(key)
         if cohort is None:
             cohort = self._cohorts[key] = _Cohort(*key)
-            self._shelve(cohort)
+            if self._shelved:
+                self._shelve(cohort, self._shelved)
         if cohort.epoch != self._epoch:
             candidates = self._queries.candidates(demand.namespace, demand.labels)
             cohort.tallies = [self._tallies[q] for q in candidates if self._counts(q, cohort)]
@@ -128,8 +133,8 @@ class Census:
         cohort.counts.add(column, move)
         if not cohort.counts.nonzero:
             del self._cohorts[key]
-            if self._shelves is not None:
-                _unfile(self._shelves, cohort, _features(demand.namespace, demand.labels))
+            if self._shelved:
+                _unfile(self._shelves, cohort, cohort.features(self._shelved))
         return _moved(demand, move)
 
     def label_namespace(self, name: str, labels: Labels | None) -> Touched:
@@ -171,19 +176,21 @@ class Census:
             self.selects(pods, cohort.namespace, cohort.labels) for pods in query.sets
         )
 
-    def _shelve(self, cohort: _Cohort) -> None:
-        if self._shelves is not None:
-            for feature in _features(cohort.namespace, cohort.labels):
-                self._shelves.setdefault(feature, {})[cohort] = None
+    def _shelve(self, cohort: _Cohort, keys: set[str]) -> None:
+        for feature in cohort.features(keys):
+            self._shelves.setdefault(feature, {})[cohort] = None
 
     def _start_tally(self, query: Query) -> NodeCounts:
-        if self._shelves is None:
-            self._shelves = {}
+        anchors = list(_anchors(query.sets[0]))
+        # A label is nearly always the narrowest, and the others are on every pod.
+        anchors = anchors[: max(len(anchors) - 2, 1)]
+        if keys := {key for anchor in anchors for key, _ in anchor} - self._shelved:
+            self._shelved |= keys
             for cohort in self._cohorts.values():
-                self._shelve(cohort)
+                self._shelve(cohort, keys)
         if len(self._tallies) >= _MOST_QUERIES:
             self._stop_tally(next(iter(self._tallies)))
-        choices = [[self._shelves.get(f, {}) for f in anchor] for anchor in _anchors(query.sets[0])]
+        choices = [[self._shelves.get(f, {}) for f in anchor] for anchor in anchors]
         tally = NodeCounts()
         for shelf in min(choices, key=lambda shelves: sum(map(len, shelves))):
             for cohort in shelf:

@@ -10,6 +10,7 @@ from berth.fit.capacity import Capacity, Limit
 from berth.fit.columns import Floats, Integers, Mask, Memo, NodeStamps
 from berth.fit.ledger import Changed, Draft, Grants, Ledger, Miss, NodeChange, Predicate, Touched
 from berth.fit.table import NodeTable
+from berth.model.frozen import FrozenMap
 from berth.model.pod import Pod
 from berth.model.refusal import Refusal
 from berth.model.resources import CPU, MEMORY, PODS, Resources, describe_amount, format_amount
@@ -53,6 +54,8 @@ class ResourceLedger(Ledger[Resources, Resources]):
         self.stamps = NodeStamps()
         self.supplies: Memo[str, Supply] = Memo(self._supply, limit=256)
         self.footprints: Memo[Resources, Floats] = Memo(self._footprint, limit=256)
+        self.weighted_units: Memo[FrozenMap[float], list[tuple[str, Floats]]] = Memo(self._weigh)
+        """What one unit of each resource adds to a node's weighted mean of its free fractions."""
 
     def need(self, pod: Pod) -> Resources:
         return pod.demand.resources
@@ -81,10 +84,7 @@ class ResourceLedger(Ledger[Resources, Resources]):
             )
 
     def limits(self, need: Resources) -> Iterable[Limit]:
-        return [
-            Limit(name, amount, partial(self._free_of, name), partial(_held, name))
-            for name, amount in need.items()
-        ]
+        return [Limit(name, amount, partial(self._free_of, name)) for name, amount in need.items()]
 
     def capacity(self, need: Resources, capacity: Capacity) -> None:
         capacity.limits += self.limits(need)
@@ -124,7 +124,7 @@ class ResourceLedger(Ledger[Resources, Resources]):
         for node, sign in ((old, -1), (new, 1)):
             for name, amount in node.allocatable.items() if node else ():
                 self.total[name] = self.total.get(name, 0) + sign * amount
-        for memo in (self._offers, self.supplies, self.footprints):
+        for memo in (self._offers, self.supplies, self.footprints, self.weighted_units):
             memo.clear()
         self._common_room = None
         self.__dict__.pop("_kinds", None)
@@ -167,6 +167,13 @@ class ResourceLedger(Ledger[Resources, Resources]):
     def _supply(self, name: str) -> Supply:
         free = [max(each.get(name, 0), 0) for each in self._free]
         return Supply(self._offers[name], np.array(free, dtype=np.int64))
+
+    def _weigh(self, weights: FrozenMap[float]) -> list[tuple[str, Floats]]:
+        total = sum(self._offers[name].offered * weight for name, weight in weights.items())
+        share = 1 / np.where(np.asarray(total) > 0, total, 1)
+        return [
+            (name, self._offers[name].unit * weight * share) for name, weight in weights.items()
+        ]
 
     def _footprint(self, need: Resources) -> Floats:
         """The fractions of each node that a need would take, summed over its resources."""
@@ -214,7 +221,3 @@ class ResourceLedger(Ledger[Resources, Resources]):
             blame=lambda pod: pod.demand.resources.get(name, 0),
             gap=amount - free,
         )
-
-
-def _held(name: str, pod: Pod, *_: object) -> int:
-    return pod.demand.resources.get(name, 0)

@@ -46,39 +46,49 @@ class Room:
         most: int,
         kept: Mapping[Hashable, Floats],
         holders: Holders | None = None,
+        is_alone: bool = False,
     ) -> None:
-        """Counts stop at `most`. `kept` is what reservations withhold, by key."""
+        """Counts stop at `most`. `kept` is what reservations withhold, by key.
+
+        If it `is_alone`, no other need competes, so a limit that it cannot reach is left out.
+        """
         self.capacity, self.most = capacity, most
         self.ceiling: Floats = np.where(capacity.nodes[columns], float(most), 0.0)
         self.blocks: list[Block] = []
         self._columns, self._holders = columns, holders
         self._rows: list[tuple[Floats, float | Array, Floats]] = []
-        self._add_node_limits(capacity.limits, kept)
+        self._add_node_limits(capacity.limits, kept, is_alone)
         for limits in capacity.device_limits:
             self._add_device_limits(limits)
-        width = len(columns) if any(np.ndim(amount) for _, amount, _ in self._rows) else 1
+        width = len(columns) if any(isinstance(it, np.ndarray) for _, it, _ in self._rows) else 1
         self.free: Floats = np.concatenate([free for free, _, _ in self._rows])
         self.amounts: Floats = np.concatenate(
             [np.full((len(free), width), amount, np.float64) for free, amount, _ in self._rows]
         )
         self._divisors = np.maximum(self.amounts, _NOTHING)
         self.held: Floats = np.concatenate([held for _, _, held in self._rows], axis=0)
-        positions = np.full(len(capacity.nodes), -1)
-        positions[columns] = np.arange(len(columns))
-        self.node_of: Integers = positions[holders.column] if holders else positions[:0]
+        self.node_of: Integers = columns[:0]
         """For each holder; -1 if it is on none of these nodes."""
+        if holders:
+            positions = np.full(len(capacity.nodes), -1)
+            positions[columns] = np.arange(len(columns))
+            self.node_of = positions[holders.column]
 
     def free_without(self, gone: Mask | None) -> Floats:
         if gone is None:
             return self.free
         pods, width = np.flatnonzero(gone & (self.node_of >= 0)), len(self._columns)
         cells = self.node_of[pods] + np.arange(len(self.free))[:, None] * width
-        freed = np.bincount(cells.ravel(), self.held[:, pods].ravel(), self.free.size)
+        freed = np.bincount(cells.ravel(), self.held.take(pods, axis=1).ravel(), self.free.size)
         return self.free + freed.reshape(self.free.shape)
 
     def copies(self, gone: Mask | None = None) -> Floats:
         """For each node, once the holders in `gone` have left."""
         return self.copies_in(self.free_without(gone))
+
+    def free_on(self, nodes: Integers) -> Floats:
+        # Indexing would lay it out by column, which makes every later step slower.
+        return self.free.take(nodes, axis=1)
 
     def copies_in(self, free: Floats, nodes: Integers | slice = slice(None)) -> Floats:
         """For each column of `free`, were that what is free on its node."""
@@ -105,24 +115,32 @@ class Room:
             missing += least if waived is None else np.where(waived[nodes], 0, least)
         return missing
 
-    def _add_node_limits(self, limits: list[Limit], kept: Mapping[Hashable, Floats]) -> None:
+    def _add_node_limits(
+        self, limits: list[Limit], kept: Mapping[Hashable, Floats], is_alone: bool
+    ) -> None:
         """Two limits of one key, as for two requests of one class, add up."""
         merged: dict[Hashable, Limit] = {}
         for limit in limits:
             same = merged.get(limit.key)
             merged[limit.key] = limit._replace(amount=limit.amount + same.amount) if same else limit
+        keys: list[Hashable] = []
         for key, limit in merged.items():
-            free = limit.free()[self._columns].astype(np.float64)
+            free = limit.free().take(self._columns).astype(np.float64)
             if key in kept:
-                free -= kept[key][self._columns]
-            self._add(limit, free[None])
-        self.blocks.append(Block(slice(0, len(merged)), list(merged), 1, 1, None))
+                free -= kept[key].take(self._columns)
+            is_ample = is_alone and keys and free.min(initial=np.inf) >= _largest(limit) * self.most
+            if not is_ample:
+                keys.append(key)
+                self._add(limit, free[None])
+        self.blocks.append(Block(slice(0, len(keys)), keys, 1, 1, None))
 
     def _add_device_limits(self, each: DeviceLimits) -> None:
         start = self.blocks[-1].rows.stop
-        frees = [limit.free()[:, self._columns].astype(np.float64) for limit in each.limits]
+        frees = [
+            limit.free().take(self._columns, axis=1).astype(np.float64) for limit in each.limits
+        ]
         if each.usable is not None:
-            frees[0][~each.usable[:, self._columns]] = -np.inf
+            frees[0][~each.usable.take(self._columns, axis=1)] = -np.inf
         for limit, free in zip(each.limits, frees, strict=True):
             self._add(limit, free)
         rows, keys = slice(start, start + sum(map(len, frees))), [it.key for it in each.limits]
@@ -135,3 +153,8 @@ class Room:
             amount = amount[..., self._columns]
         held = self._holders.held(limit, len(free)) if self._holders else np.zeros((len(free), 0))
         self._rows.append((free, amount, held))
+
+
+def _largest(limit: Limit) -> float:
+    amount = limit.amount
+    return float(amount.max(initial=0)) if isinstance(amount, np.ndarray) else amount

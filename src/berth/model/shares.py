@@ -137,6 +137,8 @@ def peak(steps: Iterable[tuple[Load, bool]]) -> Load:
 
 def card_loads(seats: Sequence[Seat]) -> Iterator[tuple[Vendor, str, Load]]:
     """What seats, in the order of their containers, take of each of their cards."""
+    if len(seats) == 1:
+        return iter([(seats[0].vendor, seats[0].card, Load.of(seats[0]))])
     steps: dict[tuple[Vendor, str], list[tuple[Load, bool]]] = {}
     for seat in seats:
         steps.setdefault((seat.vendor, seat.card), []).append((Load.of(seat), seat.lasting))

@@ -1,6 +1,6 @@
 """A node's score: how full it would be or what would go to waste, plus the pod's preferences."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from berth.fit.claims.catalog import claims_of
 from berth.fit.cluster import Cluster
 from berth.fit.columns import Floats, Mask
 from berth.fit.resources import COMMON
-from berth.model.frozen import of_type
+from berth.model.frozen import FrozenMap, of_type
 from berth.model.pod import Pod
 from berth.model.resources import Resources
 from berth.model.shares import Shares
@@ -96,13 +96,11 @@ def _room_after(cluster: Cluster, need: Resources) -> tuple[Floats, int]:
     return room, count
 
 
-def _weighted_room(cluster: Cluster, weights: Mapping[str, float]) -> Floats:
-    room, total = np.zeros(cluster.table.width), np.zeros(cluster.table.width)
-    for name, weight in weights.items():
-        supply = cluster.resources.supplies[name]
-        room += supply.spare * weight
-        total += supply.offer.offered * weight
-    return np.divide(room, total, out=room, where=total > 0)
+def _weighted_room(cluster: Cluster, weights: FrozenMap[float]) -> Floats:
+    room, ledger = np.zeros(cluster.table.width), cluster.resources
+    for name, per_unit in ledger.weighted_units[weights]:
+        room += ledger.supplies[name].free * per_unit
+    return room
 
 
 def _add_scaled(scores: Floats, liking: Floats, feasible: Mask, span: float) -> None:
@@ -112,5 +110,5 @@ def _add_scaled(scores: Floats, liking: Floats, feasible: Mask, span: float) -> 
 
 
 def _extent(values: Floats, feasible: Mask) -> float:
-    among_feasible = values[feasible]
+    among_feasible = values.compress(feasible)
     return float(among_feasible.max() - among_feasible.min()) if len(among_feasible) else 0

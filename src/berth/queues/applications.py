@@ -49,7 +49,7 @@ class Application:
         """Its oldest pod, which speaks for it."""
         self.serial = serial
         self.state = _State.NEW
-        self.log: deque[tuple[float, ApplicationState]] = deque([(now, self.state)], _MOST_LOGGED)
+        self.log: list[tuple[float, ApplicationState]] = [(now, self.state)]
         self.submitted = min(first.created, now)
         self.pods: dict[str, None] = {}
         self.queue: Queue | None = None
@@ -63,6 +63,8 @@ class Application:
         self.accounts: tuple[Account, ...] = ()
         self.bounded: tuple[Account, ...] = ()
         """The accounts that can refuse it."""
+        self.is_numbered = False
+        """Whether one of those limits how many applications run."""
         self.tallies = [self.used]
         """All that a charge is added to: its own usage, and its accounts'."""
 
@@ -78,12 +80,14 @@ class Application:
     def move(self, state: ApplicationState, now: float) -> None:
         self.state = moved(APPLICATION_MOVES, self.state, state)
         self.log.append((now, state))
+        del self.log[:-_MOST_LOGGED]
 
     def enrol(self) -> None:
         """Charge what it uses to the accounts of its queue, in which it is not counted yet."""
         assert self.queue is not None
-        self.accounts = tuple(self.queue.accounts_for(self.first.submission.user))
-        self.bounded = tuple([a for a in self.accounts if a.maximum or a.max_applications])
+        self.accounts, self.bounded, self.is_numbered = self.queue.accounts_for(
+            self.first.submission.user
+        )
         self.tallies = [self.used, *[account.used for account in self.accounts]]
         for account in self.accounts if self.grants else ():
             add_usage(account.used, self.used, 1)

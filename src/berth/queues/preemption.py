@@ -72,9 +72,12 @@ def within(top: Queue) -> VictimQueues:
 
 def surplus_of(queue: Queue, leaving: Leaving) -> dict[str, int]:
     """How far it is above its guarantee, or below if negative."""
-    used, going = queue.account.used, leaving.get(queue, {})
-    guaranteed = queue.spec.guaranteed.items()
-    return {name: used.get(name, 0) - going.get(name, 0) - owed for name, owed in guaranteed}
+    used, surplus = queue.account.used, {}
+    for name, owed in queue.spec.guaranteed.items():
+        surplus[name] = used.get(name, 0) - owed
+    if going := leaving.get(queue):
+        return {name: spare - going.get(name, 0) for name, spare in surplus.items()}
+    return surplus
 
 
 def can_spare(surplus: Mapping[str, int], charge: Mapping[str, int]) -> bool:

@@ -75,12 +75,11 @@ class QuotaLedger(Ledger[QuotaNeed | Application, Charge]):
         application = self._applications.of(pod)
         if application is None or not application.bounded:
             return application
-        need = self.need_of(application, self.least_for(pod))
-        return need._replace(varies=True) if pod.details and self._varies(pod) else need
+        return self.need_of(application, self.least_for(pod), self._varies(pod))
 
     def needs_together(self, pods: Sequence[Pod]) -> list[QuotaNeed | None]:
         return [
-            self.need_of(application, least)._replace(varies=self._varies(pod))
+            self.need_of(application, least, self._varies(pod))
             if (application := self._applications.of(pod)) and application.bounded
             else None
             for pod, least in zip(pods, self.least_for_each(pods), strict=True)
@@ -106,11 +105,15 @@ class QuotaLedger(Ledger[QuotaNeed | Application, Charge]):
                 free, held = left.free() - (name is None), partial(_charged, left)
                 capacity.shared.append(cluster_wide(left, amount, free, held))
 
-    def need_of(self, application: Application, least: Resources) -> QuotaNeed:
+    def need_of(
+        self, application: Application, least: Resources, varies: bool = False
+    ) -> QuotaNeed:
         accounts = application.bounded
         runs = application.grants > application.grants_on_hold
-        starts = not runs and any(account.max_applications for account in accounts)
-        return QuotaNeed(accounts, application.namespace, least, application if starts else None)
+        starts = not runs and application.is_numbered
+        return QuotaNeed(
+            accounts, application.namespace, least, application if starts else None, varies
+        )
 
     def least_for(self, pod: Pod) -> Resources:
         if not pod.details:
@@ -168,7 +171,11 @@ class QuotaLedger(Ledger[QuotaNeed | Application, Charge]):
 
     def adopt(self, pod: Pod, granted: Grants, earlier: Charge | None) -> Charge | None:
         application = self._applications.of(pod)
-        return Charge(application, amounts_of(pod, granted)) if application else None
+        if application is None:
+            return None
+        return Charge(
+            application, amounts_of(pod, granted) if pod.details else pod.demand.resources
+        )
 
     def take(self, grant: Charge, column: int = 0) -> Touched:
         application = grant.application
@@ -207,9 +214,9 @@ class QuotaLedger(Ledger[QuotaNeed | Application, Charge]):
     def _add(self, grant: Charge, sign: int) -> None:
         application, amounts = grant
         application.grants += sign
-        for name, amount in amounts.items():
-            change = sign * amount
-            for used in application.tallies:
+        changes = amounts.items() if sign > 0 else [(name, -n) for name, n in amounts.items()]
+        for used in application.tallies:
+            for name, change in changes:
                 used[name] = used.get(name, 0) + change
         if self._applications.on_usage:
             self._applications.on_usage(application)

@@ -1,7 +1,7 @@
 """The live queue tree: the file's queues, those that rules made, and those that are draining."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
@@ -50,6 +50,20 @@ class Account:
         return None
 
 
+class Accounts(NamedTuple):
+    """Those that an application is charged to."""
+
+    every: tuple[Account, ...]
+    bounded: tuple[Account, ...]
+    count_applications: bool
+
+    @classmethod
+    def of(cls, accounts: Iterable[Account]) -> "Accounts":
+        every = tuple(accounts)
+        bounded = tuple(each for each in every if each.maximum or each.max_applications)
+        return cls(every, bounded, any(each.max_applications for each in every))
+
+
 class Queue:
     def __init__(self, spec: QueueSpec, parent: "Queue | None", number: int) -> None:
         self.parent = parent
@@ -70,7 +84,8 @@ class Queue:
         self.spec = spec
         self.account = Account(spec.path, "", spec.maximum, spec.max_applications)
         self.limit_accounts: dict[str, Account] = {}
-        self.is_limited = any(queue.spec.limits for queue in self.lineage)
+        self._is_limited = any(queue.spec.limits for queue in self.lineage)
+        self._everyones = Accounts.of(queue.account for queue in self.lineage)
 
     def walk(self) -> Iterator["Queue"]:
         yield self
@@ -86,10 +101,10 @@ class Queue:
                         return group
         return None
 
-    def accounts_for(self, user: User) -> Iterator[Account]:
-        if not self.is_limited:
-            yield from [queue.account for queue in self.lineage]
-            return
+    def accounts_for(self, user: User) -> Accounts:
+        return Accounts.of(self._accounts(user)) if self._is_limited else self._everyones
+
+    def _accounts(self, user: User) -> Iterator[Account]:
         group = self.group_of(user)
         for queue in self.lineage:
             yield queue.account
@@ -157,8 +172,8 @@ class Tree:
 
     def leaf(self, path: str, namespace: str) -> Queue:
         """The queue that the placement rules chose, made if need be."""
-        queue = self.root
-        _, *names = path.split(".")
+        queue = self.queues.get(path, self.root)
+        names = path.split(".")[1:] if queue is self.root else []
         for depth, name in enumerate(names, 1):
             if name not in queue.children:
                 spec = self._made_by_rule(queue, name, depth < len(names), [namespace])

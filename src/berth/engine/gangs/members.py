@@ -87,7 +87,7 @@ class Members:
     def review_placeholders(self, node: str) -> None:
         """After a change on a node, move the placeholders that no longer fit there."""
         state = self._state
-        for booking in list(state.books.on(node)) if self.rosters else ():
+        for booking in list(state.books.on(node)) if state.reservations.placeholders else ():
             pod = booking.pod
             roster = self._holding_roster(pod)
             if roster and not state.still_fits(booking):

@@ -14,8 +14,8 @@ from berth.engine.openings import Proof
 from berth.engine.placement.job import Job
 from berth.engine.placement.progress import Progress
 from berth.engine.placement.search import JobSearch, review_progress
-from berth.engine.preemption.attempt import least_charge
-from berth.engine.preemption.evictions import WOULD_PREEMPT, Evictions, Outcome, waiting_for
+from berth.engine.preemption.attempt import Outcome, least_charge
+from berth.engine.preemption.evictions import WOULD_PREEMPT, Evictions, waiting_for
 from berth.engine.room.reservation import Reservation
 from berth.engine.state import EngineState, Task, codes
 from berth.engine.trial import Arrangement, Trial
@@ -29,7 +29,7 @@ from berth.queues.order import rank
 from berth.queues.states import Stage
 
 INCOMPLETE = "GangIncomplete"
-_NO_ROOM = "GangDoesNotFit"
+NO_ROOM = "GangDoesNotFit"
 
 
 class _Attempt(NamedTuple):
@@ -187,7 +187,7 @@ class GangTurn:
             search.greedy.explain(trial)
             reasons = Reason(UNDECIDED), *search.greedy.refusals
             return attempt._replace(reasons=reasons, may_preempt=self._progress.is_spent)
-        if recall and _NO_ROOM in codes(roster.reasons):  # The last trial's findings will do.
+        if recall and NO_ROOM in codes(roster.reasons):  # The last trial's findings will do.
             notes = WOULD_PREEMPT, UNDECIDED.code
             known = tuple(each for each in roster.reasons if each.refusal.code not in notes)
             return attempt._replace(reasons=known)
@@ -269,7 +269,7 @@ class GangTurn:
         )
         short_of_nodes = all(reason.nodes for reason in search.refusals)
         nodes = len(self._state.cluster.table.columns) if short_of_nodes else 0
-        return Reason(Refusal(_NO_ROOM, message, curable=True), nodes), *search.refusals
+        return Reason(Refusal(NO_ROOM, message, curable=True), nodes), *search.refusals
 
 
 def _joined(attempt: _Attempt, outcome: Outcome) -> tuple[Reason, ...]:
@@ -277,6 +277,6 @@ def _joined(attempt: _Attempt, outcome: Outcome) -> tuple[Reason, ...]:
     if UNDECIDED.code not in codes(outcome.reasons):
         return attempt.reasons + outcome.reasons
     settled = (
-        each for each in attempt.reasons if each.refusal.code not in (_NO_ROOM, UNDECIDED.code)
+        each for each in attempt.reasons if each.refusal.code not in (NO_ROOM, UNDECIDED.code)
     )
     return *outcome.reasons, *settled

@@ -22,7 +22,7 @@ class Bounds:
         self.job, self.holders = job, holders
         by_name, reservations = state.cluster.table.by_name, state.reservations
         nodes = job.nodes if only is None else job.nodes & only
-        self.columns: Integers = by_name[nodes[by_name]]
+        self.columns: Integers = by_name.compress(nodes.take(by_name))
         self.rooms = [
             Room(
                 capacity,
@@ -30,6 +30,7 @@ class Bounds:
                 min(len(kind.pods), job.size),
                 reservations.kept_from(kind.standing) if reservations.guards_any else {},
                 holders,
+                is_alone=len(job.kinds) == 1,
             )
             for kind, capacity in zip(job.kinds, job.capacities, strict=True)
         ]
@@ -41,6 +42,8 @@ class Bounds:
     def suffice(self, gone: Mask | None = None) -> bool:
         job, frees = self.job, [room.free_without(gone) for room in self.rooms]
         copies = [room.copies_in(free) for room, free in zip(self.rooms, frees, strict=True)]
+        if len(job.kinds) == 1:
+            return self.total(0, copies, gone) >= job.size
         by_role: Counter[str] = Counter()
         for number, kind in enumerate(job.kinds):
             most = min(self.total(number, copies, gone), len(kind.pods))
@@ -49,8 +52,6 @@ class Bounds:
             by_role[kind.role] += most
         if by_role.total() < job.size or job.minima - by_role:
             return False
-        if len(job.kinds) == 1:
-            return True
         everywhere = np.ones(len(self.columns), dtype=np.int64)
         return (
             bool(self._fit_together(range(len(job.kinds)), everywhere, 2, frees, copies)[1])

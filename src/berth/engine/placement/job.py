@@ -44,19 +44,20 @@ class Job:
         self.kind_of: dict[str, MemberKind] = {}
         kinds: dict[tuple[Needs, Standing, str, TopologyGroup | None], MemberKind] = {}
         pods = chosen + spares
-        for at, (pod, needs) in enumerate(
-            zip(pods, needs_together(state.cluster, pods), strict=True)
-        ):
+        each_needs, standing = needs_together(state.cluster, pods), state.reservations.standing
+        for at, (pod, needs) in enumerate(zip(pods, each_needs, strict=True)):
             if not with_quota:
                 needs = tuple([each for each in needs if each[0] is not state.quota])
-            key = needs, state.reservations.standing(pod), role_of(pod), _group(pod)
+            key = needs, standing(pod), role_of(pod), _group(pod)
             kind = self.kind_of[pod.uid] = kinds.get(key) or kinds.setdefault(key, MemberKind(*key))
             kind.pods.append(pod)
             kind.chosen += at < self.size
         self.kinds = list(kinds.values())
-        in_role = Counter(map(role_of, pods))
         for kind in self.kinds:
-            dispensable = min(len(spares), in_role[kind.role] - self.minima[kind.role])
+            in_role = (
+                sum(len(it.pods) for it in self.kinds if it.role == kind.role) if spares else 0
+            )
+            dispensable = min(len(spares), max(in_role - self.minima[kind.role], 0))
             kind.least = max(len(kind.pods) - dispensable, 0)
 
     @classmethod

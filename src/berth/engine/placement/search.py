@@ -29,12 +29,11 @@ class JobSearch:
     """It is good only until the books next change."""
 
     def __init__(
-        self, state: EngineState, job: Job, progress: Progress, context: Hashable = ()
+        self, state: EngineState, job: Job, progress: Progress, context: Hashable = None
     ) -> None:
         """`context` names the victims that are gone from these books, if any are."""
         self._state, self.job, self._progress, self._context = state, job, progress, context
         self.is_undecided = False
-        self._is_measured = False
 
     @cached_property
     def bounds(self) -> Bounds:
@@ -67,7 +66,13 @@ class JobSearch:
     def follow(self, trial: Trial, layout: Sequence[Mapping[int, int]]) -> list[Booking] | None:
         """`layout` says how many of each kind go on each column."""
         table = self._state.cluster.table
-        if all(at < table.width and table.nodes[at] for counts in layout for at in counts):
+        exist = (at < table.width and table.nodes[at] for counts in layout for at in counts)
+        # A layout for other books may have other kinds, or more of one.
+        sizes = zip(self.job.kinds, layout, strict=False)
+        suits = len(layout) == len(self.job.kinds) and all(
+            sum(it.values()) <= len(kind.pods) for kind, it in sizes
+        )
+        if suits and all(exist):
             return self._exhaustive(trial).exactly(dict(zip(self.job.kinds, layout, strict=True)))
         return None
 
@@ -85,7 +90,7 @@ class JobSearch:
                 all(type(limit.key) is QuotaLeft for limit in capacity.shared)
                 and (lacking := kind.least - bounds.on_nodes(number, copies)) > 0
             ):
-                return Proof(self._topics([number]), [shortage._replace(lacking=lacking)])
+                return Proof(job.topics([kind]), [shortage._replace(lacking=lacking)])
         # A quota may have refused a pod's real charge, which can be more than the least.
         shared = [limit for capacity in job.capacities for limit in capacity.shared]
         varies = any(kind.pods[0].details for kind in job.kinds)
@@ -95,11 +100,7 @@ class JobSearch:
             if type(it.key) is QuotaLeft and (varies or it.key in job.scarce)
         }
         levels: list[Hashable] = [Level(gauge, max(gauge.free(), 0) + 1) for gauge in gauges]
-        return Proof(self._topics(range(len(job.kinds))).union(levels), shortages)
-
-    def _topics(self, numbers: Sequence[int]) -> set[Hashable]:
-        topics = self.job.topics([self.job.kinds[number] for number in numbers])
-        return topics | {self._state.reservations} if self._is_measured else topics
+        return Proof(job.topics(job.kinds).union(levels), shortages)
 
     def _exhaustive(self, trial: Trial) -> Exhaustive:
         return Exhaustive(self._state, trial, self.job, self._progress, self._context)
@@ -107,7 +108,6 @@ class JobSearch:
     def _measure(self, trial: Trial) -> None:
         """Where a count may be too high, find by trial how many of the kind a node really holds."""
         job, bounds, reserved = self.job, self.bounds, self._state.reservations.reserved
-        self._is_measured = True
         for kind, room, copies in zip(job.kinds, bounds.rooms, bounds.copies(), strict=True):
             capacity = room.capacity
             if capacity.order is Order.ANYWHERE or not (capacity.monotone or len(job.kinds) == 1):

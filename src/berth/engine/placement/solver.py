@@ -44,8 +44,7 @@ class Model:
             for number in numbers:
                 self._copies[number] = self._copies[number] * hopeful
         self._puzzle: Minimizing | None = None
-        self.victims: dict[int, frozenset[str]] = {}
-        """By variable, each unit's UIDs. An answer may come back after the units have changed."""
+        self.objectives: list[Terms] = []
 
     @property
     def size(self) -> int:
@@ -76,15 +75,9 @@ class Model:
         self._add_counts()
         self._add_colocations()
 
-    def solve(
-        self,
-        puzzles: Puzzles,
-        progress: Progress,
-        objectives: Sequence[Terms] = (),
-        may_wait: bool = True,
-    ) -> Minimum | None:
+    def solve(self, puzzles: Puzzles, progress: Progress, may_wait: bool = True) -> Minimum | None:
         """None if the effort did not suffice, or the driver has yet to answer."""
-        self._puzzle = Minimizing(self.program.build(), tuple(map(tuple, objectives)))
+        self._puzzle = Minimizing(self.program.build(), tuple(map(tuple, self.objectives)))
         if (answer := puzzles.quick_answer(self._puzzle)) or not may_wait:
             assert isinstance(answer, Minimum | None)
             return answer

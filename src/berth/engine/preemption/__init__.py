@@ -1,10 +1,10 @@
 """Evicting pods to make room for a job.
 
 evictions    when a job may preempt, and the evictions and the nomination that follow
+attempt      whom the laws let one job evict, and the proof if that is not enough
+no_victims   those proofs, kept until something could overturn them
 candidates   every pod that could be evicted, as arrays
-units        those of them that one job may evict, in the units in which they would go
-options      the sets of units that make room on a node, for all nodes at once
-greedy       a valid set of victims, quickly
-victims      the cheapest set: bounds, then `greedy`, then the solver
-no_victims   the proofs that a job has none, kept until something could overturn them
+units        those that one job may evict, in the units in which they would go
+victims      the cheapest set: bounds, then `greedy`, then `solver`
+options      the sets that make room on a node, for all nodes at once
 """

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
@@ -14,7 +15,8 @@ from berth.fit.columns import Floats, Integers, Mask
 from berth.model.demand import PodSet
 from berth.model.gangs import Budget
 from berth.model.pod import Pod
-from berth.model.resources import Resources
+from berth.model.resources import CPU, MEMORY, Resources
+from berth.model.shares import beyond
 
 BudgetKey = tuple[str, str]
 
@@ -47,8 +49,9 @@ class Candidates:
         self.priority: Floats = np.zeros(0)
         self.worth: Floats = np.zeros(0)
         self.born: Floats = np.zeros(0)
-        self.amounts: dict[str, Floats] = {}
-        """What its queue is charged for it."""
+        self.requests: dict[str, Floats] = {CPU: np.zeros(0), MEMORY: np.zeros(0)}
+        self.extras: dict[str, Floats] = {}
+        """What its queue is charged for it on top of its requests."""
         self.gang: Integers = np.zeros(0, dtype=np.int64)
         """One more than the slot of its gang's first member; 0 if it is in none."""
         self.gang_size: Integers = np.zeros(0, dtype=np.int64)
@@ -74,10 +77,10 @@ class Candidates:
         self.column[slot], self.queue[slot], self.priority[slot] = column, queue + 1, pod.priority
         self.worth[slot] = pod.priority + SPARED * pod.spared
         self.born[slot] = pod.created if math.isfinite(pod.created) else _UNDATED + pod.position
-        for name, amount in charge.items():
-            if name not in self.amounts:
-                self.amounts[name] = np.zeros(len(self.bookings))
-            self.amounts[name][slot] = amount
+        requests = pod.demand.resources
+        self._write(self.requests, slot, requests)
+        if charge is not requests:
+            self._write(self.extras, slot, beyond(charge, requests))
         self._in_namespace.setdefault(pod.namespace, set()).add(slot)
         for key in self.budgets_of(pod):
             self.covered[key].add(slot)
@@ -91,7 +94,7 @@ class Candidates:
         self.priorities[pod.priority] -= 1
         if not self.priorities[pod.priority]:
             del self.priorities[pod.priority]
-        for amounts in self.amounts.values():
+        for amounts in (*self.requests.values(), *self.extras.values()):
             amounts[slot] = 0
         for holdings in self._holdings.values():
             holdings.known[slot] = False
@@ -110,7 +113,14 @@ class Candidates:
     def slots_of(self, uids: Iterable[str]) -> list[int]:
         return [slot for uid in uids if (slot := self.slots.get(uid)) is not None]
 
+    def charged(self, resource: str, slots: Integers) -> Floats:
+        parts = [it[resource].take(slots) for it in (self.requests, self.extras) if resource in it]
+        return reduce(np.add, parts) if parts else np.zeros(len(slots))
+
     def held(self, limit: Limit | SharedLimit, devices: int, slots: Integers) -> Floats:
+        if limit.held is None:
+            requests = self.requests.get(limit.key) if isinstance(limit.key, str) else None
+            return np.zeros((1, len(slots))) if requests is None else requests.take(slots)[None]
         holdings = self._holdings.pop(key := (limit.key, isinstance(limit, Limit), devices), None)
         if holdings is None or holdings.version != limit.version:
             size = len(self.bookings)
@@ -118,13 +128,18 @@ class Candidates:
         if len(self._holdings) >= _MOST_LIMITS:
             del self._holdings[next(iter(self._holdings))]
         self._holdings[key] = holdings
-        if limit.held and len(unknown := slots[~holdings.known[slots]]):
+        if not (known := holdings.known.take(slots)).all():
+            unknown = slots[~known]
             bookings = map(self.booking, unknown.tolist())
             where = zip(bookings, self.column[unknown].tolist(), strict=True)
             held = [limit.held(booking.pod, booking.granted, column) for booking, column in where]
             holdings.amounts[:, unknown] = np.reshape(held, (len(unknown), devices)).T
             holdings.known[unknown] = True
-        return holdings.amounts.take(slots, axis=1)
+        return (
+            holdings.amounts[0].take(slots)[None]
+            if devices == 1
+            else holdings.amounts.take(slots, 1)
+        )
 
     def budgets_of(self, pod: Pod) -> Iterator[BudgetKey]:
         labels = pod.demand.labels
@@ -149,6 +164,12 @@ class Candidates:
             self._index.remove(key)
             del self.covered[key], self.allowances[key]
 
+    def _write(self, arrays: dict[str, Floats], slot: int, amounts: Resources) -> None:
+        for name, amount in amounts.items():
+            if name not in arrays:
+                arrays[name] = np.zeros(len(self.bookings))
+            arrays[name][slot] = amount
+
     def _grow(self) -> None:
         size = len(self.bookings)
         more = max(size // 2, 16)
@@ -165,7 +186,8 @@ class Candidates:
             "is_needed",
         ):
             setattr(self, name, np.pad(getattr(self, name), (0, more)))
-        self.amounts = {name: np.pad(each, (0, more)) for name, each in self.amounts.items()}
+        for amounts in (self.requests, self.extras):
+            amounts.update({name: np.pad(each, (0, more)) for name, each in amounts.items()})
         for holdings in self._holdings.values():
             holdings.amounts = np.pad(holdings.amounts, ((0, 0), (0, more)))
             holdings.known = np.pad(holdings.known, (0, more))

@@ -1,19 +1,16 @@
 """When a job may preempt, and the evictions and the nomination that follow if it does."""
 
 import math
-from collections.abc import Callable, Hashable
 from functools import partial
-from typing import NamedTuple
 
-from berth.engine.backlog import Alarm, SharedAlarm
+from berth.engine.backlog import SharedAlarm
 from berth.engine.gangs.roster import Roster, Selection
 from berth.engine.messages import Evict, PreemptionMode
-from berth.engine.placement.job import Job
 from berth.engine.placement.progress import Progress
-from berth.engine.placement.search import review_progress
-from berth.engine.preemption.attempt import Attempt, Departures, Rights
+from berth.engine.preemption.attempt import Attempt, Outcome, Rights
 from berth.engine.preemption.candidates import BudgetKey, Candidates
-from berth.engine.preemption.no_victims import RETRY_INTERVAL, Grounds, NoVictims
+from berth.engine.preemption.departures import Departures
+from berth.engine.preemption.no_victims import RETRY_INTERVAL, NoVictims
 from berth.engine.preemption.units import Units
 from berth.engine.preemption.victims import Choice
 from berth.engine.room.reservation import Kind, Reservation
@@ -24,20 +21,13 @@ from berth.model.pod import Pod, role_of
 from berth.model.refusal import Reason, Refusal
 from berth.model.words import counted
 from berth.queues import preemption as laws
+from berth.queues.applications import Application
 from berth.queues.tree import Queue
 
 WOULD_PREEMPT = "WouldPreempt"
 PATIENCE = 600.0
 """How long a pod that is leaving is counted on to go."""
 SPARED_AFTER_FAILURE = 60.0
-
-
-class Outcome(NamedTuple):
-    nomination: Reservation | None = None
-    reasons: tuple[Reason, ...] = ()
-    """To be added to the pod's own."""
-    alarm: Alarm = None
-    """When to try again."""
 
 
 class Evictions:
@@ -135,76 +125,38 @@ class Evictions:
         pod, application, tree = task.pod, task.application, self._state.applications.tree
         if self.mode == "off" or not pod.preempts or not tree.config.preemption:
             return None
+        roster = self._state.roster_of.get(pod.uid)
+        own: tuple[Application | Roster, ...] = (roster,) if roster and roster.running else ()
         if self._goes_by_priority(pod):
-            is_named = pod.membership or pod.submission.application
-            own = application if is_named and application.grants else None
+            if application.grants and (pod.membership or pod.submission.application):
+                own += (application,)
             return Rights(None, pod.priority, application.bounded, own)
         if (queue := application.queue) is None or not laws.has_guarantee(queue):
             return None
-        return Rights(queue, pod.priority, application.bounded, None)
+        return Rights(queue, pod.priority, application.bounded, own)
 
     def known_outcome(self, task: Task, selection: Selection) -> Outcome | None:
         """What an attempt would come to, if that is known without one."""
-        if (rights := self.rights(task)) is None:
-            return Outcome()
-        return self._known(task, rights, self._attempt(rights, selection))
-
-    def _known(self, task: Task, rights: Rights, attempt: Attempt) -> Outcome | None:
-        if (due := self._due(task)) > self._state.now:
-            return Outcome(alarm=due)
-        lowest = min(self.candidates.priorities, default=math.inf)
-        if rights.queue is None and lowest >= rights.priority:
-            return Outcome(alarm=self._without_lower.setdefault(rights.priority, SharedAlarm()))
-        if not self.no_victims:
-            return None
-        # A pod that has been refused before can wait for an old proof's review.
-        is_patient = bool(task.reasons) and not self.instant
-        if alarm := self.no_victims.alarm_for(attempt.claim, is_patient):
-            return Outcome(alarm=alarm)
-        shape = attempt.job.shape
-        for key in (_for_any_queue(rights, shape), (attempt.claim, shape)):
-            if alarm := self.no_victims.alarm_for(key, is_patient):
-                return Outcome(alarm=alarm)
-        return None
+        known = self._prepare(task, selection)
+        return known if isinstance(known, Outcome) else None
 
     def attempt(
         self, task: Task, selection: Selection, progress: Progress, *, dry: bool = False
     ) -> Outcome:
         """Evict only if the whole selection will then fit. A gang has the rights of `task`."""
-        if (rights := self.rights(task)) is None:
-            return Outcome()
-        state, attempt = self._state, self._attempt(rights, selection)
-        if known := self._known(task, rights, attempt):
-            return known
-        unanswered = state.cluster.puzzles.unanswered
+        if isinstance(attempt := self._prepare(task, selection), Outcome):
+            return attempt
+        state, unanswered = self._state, self._state.cluster.puzzles.unanswered
         with self._departures.gone() as going:
-            if not (reach := attempt.reach(attempt.charge)):
-                return self._prove(attempt.claim, attempt.without_reach, dry)
-            job = Job(state, selection) if going else attempt.job
-            review_progress(state, job, progress)
-            search = attempt.search(job, reach, progress)
-            choice = search.run()
+            search = attempt.search(progress, books_changed=bool(going))
+            choice = search and search.run()
             if state.cluster.puzzles.unanswered != unanswered:  # fewer victims may do
                 progress.start_over()
                 return Outcome(reasons=(Reason(UNDECIDED),), alarm=state.now + RETRY_INTERVAL)
-            if choice is None and search.is_undecided:
+            if search and search.is_undecided:
                 return Outcome(reasons=(Reason(UNDECIDED),), alarm=state.now + progress.pause)
-            if dry and choice is None:
-                return Outcome()
-            if not dry and not (choice and (choice.victims or going)):
-                shape, key = job.shape, _for_any_queue(rights, job.shape)
-                if (
-                    not search.may_succeed
-                    and (outcome := self._prove(key, partial(attempt.in_vain, shape, True))).alarm
-                ):
-                    return outcome
-                grounds = attempt.grounds(job, search.nodes, reach)
-                return self._prove(
-                    (attempt.claim, shape),
-                    partial(attempt.in_vain, shape, False),
-                    grounds=grounds,
-                )
-        assert choice is not None
+            if not choice or not (choice.victims or going):
+                return Outcome(alarm=None if dry else attempt.prove(self.no_victims, search))
         if dry or self.mode == "report":
             return Outcome(reasons=_report(task.pod, choice), alarm=state.now + RETRY_INTERVAL)
         return Outcome(self._carry_out(task, choice, going))
@@ -228,23 +180,22 @@ class Evictions:
             when = state.now + (0 if self.instant else delay)
             state.timers.set(key, when, partial(self._shrink, queue))
 
-    def _attempt(self, rights: Rights, selection: Selection) -> Attempt:
-        return Attempt(self._state, self.candidates, self._departures, rights, selection)
-
-    def _prove(
-        self,
-        key: Hashable,
-        prove: Callable[[], Grounds | None],
-        dry: bool = False,
-        grounds: Grounds | None = None,
-    ) -> Outcome:
-        def again() -> Grounds | None:
-            with self._departures.gone():
-                return prove()
-
-        if dry or (grounds := grounds or prove()) is None:
+    def _prepare(self, task: Task, selection: Selection) -> Attempt | Outcome:
+        """An outcome, if that is known without an attempt."""
+        if (rights := self.rights(task)) is None:
             return Outcome()
-        return Outcome(alarm=self.no_victims.add(key, grounds, again))
+        if (due := self._due(task)) > self._state.now:
+            return Outcome(alarm=due)
+        if (
+            not rights.queue
+            and min(self.candidates.priorities, default=math.inf) >= rights.priority
+        ):
+            return Outcome(alarm=self._without_lower.setdefault(rights.priority, SharedAlarm()))
+        attempt = Attempt(self._state, self.candidates, self._departures, rights, selection)
+        # A pod that has been refused before can wait for an old proof's review.
+        is_patient = bool(task.reasons) and not self.instant
+        alarm = self.no_victims and attempt.known_proof(self.no_victims, is_patient)
+        return Outcome(alarm=alarm) if isinstance(alarm, SharedAlarm) else attempt
 
     def _carry_out(self, task: Task, choice: Choice, going: dict[str, str]) -> Reservation:
         state, pod = self._state, task.pod
@@ -285,10 +236,6 @@ class Evictions:
         if self.instant or task.pod.nominated or self._goes_by_priority(task.pod) or not queue:
             return self._state.now
         return task.arrived + queue.spec.settings.preemption_delay
-
-
-def _for_any_queue(rights: Rights, shape: Hashable) -> Hashable:
-    return rights.queue is None, rights.priority, shape
 
 
 def waiting_for(nomination: Reservation) -> tuple[Reason, ...]:

@@ -4,7 +4,8 @@ A proof rests on some nodes and some queues. It is looked at again only after on
 changed, and then by counting; its jobs get their turns once the count no longer rules them out.
 """
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
@@ -20,12 +21,16 @@ _STAGGER = 0.02
 """Seconds between the reviews of two proofs, so that they do not all fall in one slice."""
 
 
+Usage = list[tuple[Account, str]]
+"""Accounts, each with a resource."""
+
+
 class Grounds(NamedTuple):
     """All that could overturn a proof."""
 
     nodes: Mask | None
     """More room there, or another pod that could be evicted."""
-    usage: Iterable[tuple[Account, str]]
+    usage: Usage
     """A change in what these use."""
     topics: set[Topic]
 
@@ -71,6 +76,16 @@ class NoVictims:
         """Where no time passes, in place of the timers."""
         for key in list(self._proofs):
             self._holds(key)
+
+    @contextmanager
+    def set_aside(self) -> Iterator[set[str]]:
+        """For the self-check. Yields the first pods of those that wait on a proof which stands."""
+        proofs, self._proofs = self._proofs, {}
+        standing = (proof.alarm for proof in proofs.values() if self._stands(proof))
+        try:
+            yield {uid for alarm in standing for uid in alarm.waiting()}
+        finally:
+            self._proofs = proofs
 
     def _stands(self, proof: _Proof) -> bool:
         changes = self._state.node_changes

@@ -58,7 +58,10 @@ class _Growing(NamedTuple):
     """The first item that each may still take."""
 
     def where(self, chosen: Mask | Integers) -> "_Growing":
-        return _Growing(self.sets.where(chosen), self.free[:, chosen], self.following[chosen])
+        chosen = np.flatnonzero(chosen) if chosen.dtype == np.bool_ else chosen
+        return _Growing(
+            self.sets.where(chosen), self.free.take(chosen, axis=1), self.following[chosen]
+        )
 
 
 class Options:
@@ -83,7 +86,7 @@ class Options:
             (self._usable & (units.size == 1))[units.unit_of] & (room.node_of >= 0)
         )
         nodes = room.node_of[alone]
-        copies = room.copies_in(room.free[:, nodes] + room.held[:, alone], nodes)
+        copies = room.copies_in(room.free_on(nodes) + room.held.take(alone, axis=1), nodes)
         ones = Sets(nodes, units.unit_of[alone][None], np.ones_like(nodes), copies)
         yield from self._cheapest_first(ones.where(copies > 0))
         hopeful = np.flatnonzero(self.at_best)
@@ -95,7 +98,7 @@ class Options:
             growing, found = self._empty(items, hopeful), []
             while len(growing.following):
                 sets, spare = growing.sets, min(most_victims, most) - growing.sets.victims
-                more = np.minimum(largest[:, sets.node] * spare, self._rest(items, growing))
+                more = np.minimum(largest.take(sets.node, 1) * spare, self._rest(items, growing))
                 growing = growing.where(room.copies_in(growing.free + more, sets.node) > 0)
                 growing, _ = self._grow(items, growing)
                 sets = growing.sets
@@ -125,7 +128,7 @@ class Options:
             growing = growing.where(at_best > growing.sets.copies)
         sets = _joined(found)
         # A whole gang leaves its other nodes too.
-        alone = room.copies_in(room.free[:, items.node] + items.held, items.node) - now[items.node]
+        alone = room.copies_in(room.free_on(items.node) + items.held, items.node) - now[items.node]
         everywhere = np.bincount(items.unit, alone, len(self._units)).astype(np.float64)
         here = np.zeros(len(sets.node))
         keys = items.node * len(self._units) + items.unit
@@ -154,21 +157,21 @@ class Options:
         held = np.array(
             [np.bincount(item_of, row, len(keys)) for row in room.held[:, holders]], np.float64
         )
-        order = np.lexsort((room.missing(room.free[:, node] + held, node), node))
+        order = np.lexsort((room.missing(room.free_on(node) + held, node), node))
         self._ends = np.cumsum(np.bincount(node, minlength=len(nodes)))
         self._before = np.pad(np.cumsum(held[:, order], axis=1), ((0, 0), (1, 0)))
-        return _Items(node[order], unit[order], held[:, order])
+        return _Items(node[order], unit[order], held.take(order, 1))
 
     def _empty(self, items: _Items, nodes: Integers) -> _Growing:
         sets = Sets(
             nodes, np.zeros((0, len(nodes)), np.int64), np.zeros_like(nodes), self.now[nodes]
         )
-        return _Growing(sets, self._room.free[:, nodes], np.searchsorted(items.node, nodes))
+        return _Growing(sets, self._room.free_on(nodes), np.searchsorted(items.node, nodes))
 
     def _rest(self, items: _Items, growing: _Growing) -> Floats:
         """All that each set could still add. Sums of bytes over a cluster may be a little off."""
-        upto = self._before[:, self._ends[growing.sets.node]]
-        rest: Floats = upto - self._before[:, growing.following] + upto * 1e-14
+        upto = self._before.take(self._ends[growing.sets.node], 1)
+        rest: Floats = upto - self._before.take(growing.following, 1) + upto * 1e-14
         return rest
 
     def _grow(self, items: _Items, growing: _Growing) -> tuple[_Growing, Floats]:
@@ -184,7 +187,10 @@ class Options:
         parent = np.repeat(np.arange(len(choices)), choices)
         item = np.arange(len(parent)) + (growing.following - np.cumsum(choices) + choices)[parent]
         self._grown += len(parent)
-        sets, free = growing.sets.where(parent), growing.free[:, parent] + items.held[:, item]
+        sets, free = (
+            growing.sets.where(parent),
+            growing.free.take(parent, 1) + items.held.take(item, 1),
+        )
         units = np.concatenate((sets.units, items.unit[item][None]))
         victims = sets.victims + self._units.size[items.unit[item]]
         grown = Sets(sets.node, units, victims, self._room.copies_in(free, sets.node))

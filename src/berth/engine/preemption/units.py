@@ -1,7 +1,7 @@
 """The pods that one job may evict, in the units in which they would go: alone, or a gang whole."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -47,7 +47,7 @@ class Holders:
 
     def __init__(self, candidates: Candidates, slots: Integers) -> None:
         self._candidates, self.slots = candidates, slots
-        self.column: Integers = candidates.column[slots]
+        self.column: Integers = candidates.column.take(slots)
 
     def held(self, limit: Limit | SharedLimit, devices: int = 1) -> Floats:
         return self._candidates.held(limit, devices, self.slots)
@@ -67,21 +67,23 @@ class Units:
         near = np.flatnonzero(nodes.take(candidates.column))
         self._ceilings, self._largest = self._by_queue()
         near = self._each_allowed(near)
-        lone, (members, gang) = near[~candidates.is_needed[near]], self._whole_gangs(near)
+        lone, (members, gang) = (
+            near.compress(~candidates.is_needed.take(near)),
+            self._whole_gangs(near),
+        )
         self.holders = Holders(candidates, np.concatenate((lone, members)))
         """The pods of each unit in turn."""
-        firsts = np.flatnonzero(np.diff(gang, prepend=0))
+        firsts, self._lone = _firsts(gang), len(lone)
         self._starts = np.concatenate((np.arange(len(lone)), len(lone) + firsts))
-        self.size: Integers = np.diff(self._starts, append=len(self.holders.slots))
+        self.size: Integers = _lengths(self._starts, len(self.holders.slots))
         self.unit_of: Integers = np.repeat(np.arange(len(self.size)), self.size)
         """For each holder."""
         self.worth, self.born = (
             self._each(candidates.worth, np.maximum),
             self._each(candidates.born, np.minimum),
         )
-        nothing = np.zeros(len(candidates.bookings))
         self.cpu, self.memory = (
-            self._each(candidates.amounts.get(name, nothing), np.add) for name in (CPU, MEMORY)
+            self._each(candidates.requests[name], np.add) for name in (CPU, MEMORY)
         )
         gangs, own = np.append(gang[firsts], 0), candidates.gang[lone]
         at = np.searchsorted(gangs[:-1], own)
@@ -95,6 +97,15 @@ class Units:
         slots = (self.holders.slots[self._starts[it] :][: self.size[it]].tolist() for it in units)
         return [self._candidates.booking(slot) for each in slots for slot in each]
 
+    def uids(self, unit: int) -> frozenset[str]:
+        return frozenset(each.pod.uid for each in self.bookings([unit]))
+
+    def named(self, wanted: Collection[frozenset[str]]) -> list[int]:
+        """The units that have just these pods, as far as there are any."""
+        slots = self._candidates.slots_of(uid for uids in wanted for uid in uids)
+        near = np.unique(self.unit_of[np.isin(self.holders.slots, slots)]).tolist()
+        return list({uids: unit for unit in near if (uids := self.uids(unit)) in wanted}.values())
+
     def mask(self, units: Iterable[int]) -> Mask:
         mask = np.zeros(len(self), dtype=np.bool_)
         mask[list(units)] = True
@@ -103,13 +114,13 @@ class Units:
     def gone(self, units: Mask) -> Mask:
         """The holders that leave if these units do, each pod once."""
         units = units.copy()
-        units[: len(self._whole)] &= ~np.append(units, False)[self._whole]
+        units[: self._lone] &= ~np.append(units, False)[self._whole]
         gone: Mask = units[self.unit_of]
         return gone
 
     def beside(self, chosen: Iterable[int]) -> Mask:
         """The units that have no pod in common with these."""
-        taken, lone = self.mask(chosen), len(self._whole)
+        taken, lone = self.mask(chosen), self._lone
         free = np.append(~taken, True)
         free[:lone] &= free[self._whole]
         free[self._whole[taken[:lone]]] = False
@@ -117,12 +128,13 @@ class Units:
 
     def cost(self, units: Iterable[int]) -> Cost:
         units = list(units)
-        sums = (float(each[units].sum()) for each in (self.size, self.cpu, self.memory))
-        dearest, oldest = (
+        return Cost(
             self.worth[units].max(initial=-np.inf),
-            self.born[units].min(initial=np.inf),
+            self.size[units].sum(),
+            self.cpu[units].sum(),
+            self.memory[units].sum(),
+            -self.born[units].min(initial=np.inf),
         )
-        return Cost(dearest, *sums, -oldest)  # type: ignore[call-arg]
 
     def precedence(self, units: Iterable[int]) -> tuple[object, ...]:
         """Among sets of equal cost. A gang's member goes last, and so does an application's first."""
@@ -147,7 +159,7 @@ class Units:
             if not excess.keys() & lost.keys():
                 continue
             # A gang that goes whole takes the place of its members that were to go alone.
-            own = [it for it in chosen if it < len(self._whole) and self._whole[it] == unit]
+            own = [it for it in chosen if it < self._lone and self._whole[it] == unit]
             if self.allow(others := [*(it for it in chosen if it not in own), unit]):
                 counted = filter(
                     None, (each.grant(self._state.quota) for each in self.bookings(own))
@@ -159,17 +171,18 @@ class Units:
 
     def allow(self, units: Iterable[int]) -> bool:
         """Whether budgets, guarantees and the victims' own gangs let all these go."""
-        spent: Counter[Hashable] = Counter()
+        spent: dict[Hashable, int] = {}
         for unit in units:
             if (spends := self.spends(unit)) is None:
                 return False
-            spent.update(spends)
+            for key, amount in spends.items():
+                spent[key] = spent.get(key, 0) + amount
         return all(amount <= self.allowed[key] for key, amount in spent.items())
 
     def spends(self, unit: int) -> dict[Hashable, int] | None:
         """What it uses up of what is `allowed`; None if it may not go at all."""
         if unit not in self._spends:
-            spends = self._work_out(self.bookings([unit]), is_whole=unit >= len(self._whole))
+            spends = self._work_out(self.bookings([unit]), is_whole=unit >= self._lone)
             fits = spends is not None and all(n <= self.allowed[k] for k, n in spends.items())
             self._spends[unit] = spends if fits else None
         return self._spends[unit]
@@ -208,21 +221,23 @@ class Units:
             for each in guarded:
                 if (surplus := self._surplus.get(each)) is None:
                     surplus = self._surplus[each] = surplus_of(each, rules.leaving)
-                shielded = max(surplus.values()) <= 0
+                if max(surplus.values()) <= 0:
+                    surplus = dict.fromkeys(surplus, 0)
                 for name, spare in surplus.items():
-                    if spare >= 0 or shielded:
-                        most = largest.get(name) or largest.setdefault(name, [np.inf] * size)
-                        most[at] = min(most[at], max(spare, 0))
-        known = self._candidates.amounts
-        return np.array(ceilings), {k: np.array(it) for k, it in largest.items() if k in known}
+                    most = largest.get(name) or largest.setdefault(name, [np.inf] * size)
+                    if 0 <= spare < most[at]:
+                        most[at] = spare
+        return np.array(ceilings), {k: np.array(it) for k, it in largest.items()}
 
     def _each_allowed(self, slots: Integers) -> Integers:
         """Those that could be evicted, each taken on its own."""
         candidates = self._candidates
-        slots = slots[candidates.priority[slots] <= self._ceilings[candidates.queue[slots]]]
+        queues = candidates.queue.take(slots)
+        passes = candidates.priority.take(slots) <= self._ceilings.take(queues)
         for name, most in self._largest.items():
-            slots = slots[candidates.amounts[name][slots] <= most[candidates.queue[slots]]]
-        allowed: Integers = slots[~self._barred[slots]]
+            passes &= candidates.charged(name, slots) <= most.take(queues)
+        passes &= ~self._barred.take(slots)
+        allowed: Integers = slots.compress(passes)
         return allowed
 
     @cached_property
@@ -246,16 +261,30 @@ class Units:
         members = self._each_allowed(np.flatnonzero(is_near.take(candidates.gang)))
         members = members[np.argsort(candidates.gang[members], kind="stable")]
         gang, queue = candidates.gang[members], candidates.queue[members]
-        firsts = np.flatnonzero(np.diff(gang, prepend=0))
-        sizes = np.diff(firsts, append=len(gang))
+        firsts = _firsts(gang)
+        sizes = _lengths(firsts, len(gang))
         whole = sizes == candidates.gang_size[members[firsts]]
         is_split = np.minimum.reduceat(queue, firsts) != np.maximum.reduceat(queue, firsts)
         for name, most in self._largest.items():
-            lost = np.add.reduceat(candidates.amounts[name][members], firsts)
+            lost = np.add.reduceat(candidates.charged(name, members), firsts)
             whole &= is_split | (lost <= most[queue[firsts]])
         whole = np.repeat(whole, sizes)
         return members[whole], gang[whole]
 
     def _each(self, values: Floats, combine: np.ufunc) -> Floats:
-        own: Floats = values[self.holders.slots]
-        return own if len(own) == len(self.size) else combine.reduceat(own, self._starts)
+        own: Floats = values.take(self.holders.slots)
+        if len(own) == len(self.size):
+            return own
+        lone = self._lone
+        return np.concatenate((own[:lone], combine.reduceat(own, self._starts[lone:])))
+
+
+def _firsts(values: Integers) -> Integers:
+    """Where each run of equal values starts."""
+    is_first = np.ones(len(values), dtype=np.bool_)
+    is_first[1:] = values[1:] != values[:-1]
+    return is_first.nonzero()[0]
+
+
+def _lengths(starts: Integers, total: int) -> Integers:
+    return np.concatenate((starts[1:], [total]))[: len(starts)] - starts

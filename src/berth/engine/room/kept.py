@@ -81,8 +81,9 @@ class KeptRoom:
         net: dict[Hashable, float] = {}
         for limit in claim.limits:
             if limit.key not in net:
-                held = (limit.held(each.pod, each.granted, column) for each in claim.gone)
-                net[limit.key] = -sum(sum(it) if isinstance(it, list) else it for it in held)
+                net[limit.key] = -sum(
+                    limit.held_by(it.pod, it.granted, column) for it in claim.gone
+                )
             net[limit.key] += _total(limit)
         for key, amount in net.items():
             if key not in self.amounts:

@@ -150,7 +150,9 @@ class ClaimLedger(Ledger[Need, ClaimGrant]):
 
     def needs_together(self, pods: Sequence[Pod]) -> Sequence[Need | None]:
         needs = [self.need(pod) for pod in pods]
-        shared = self._shared(pods) if any(needs) else set()
+        if not any(needs):
+            return needs
+        shared = self._shared(pods)
         return [
             need and replace(need, watched=(), shared=tuple(k for k in need.watched if k in shared))
             for need in needs
@@ -304,13 +306,13 @@ class ClaimLedger(Ledger[Need, ClaimGrant]):
         supply = device_set.supply
         return {device_set.offers[n].id: supply.rooms[n] for n in members(supply.in_use)}
 
-    def whole_devices(self, pod: Pod) -> Counter[str]:
+    def whole_devices(self, pod: Pod) -> dict[str, int]:
         """By class, how many the pod's claims would like best. Shares and `All` are left out."""
-        wanted: Counter[str] = Counter()
+        wanted: dict[str, int] = {}
         for _, claim, _ in self._found(pod):
             for first in (options[0] for options in claim.spec.requests):
                 if first.count and not (first.admin or first.capacity):
-                    wanted[first.device_class] += first.count
+                    wanted[first.device_class] = wanted.get(first.device_class, 0) + first.count
         return wanted
 
     def counts(self, device_class: str) -> DeviceCounts | None:

@@ -149,6 +149,9 @@ class CpuLedger(Ledger[Asks, Pinning]):
                     hopeless=None if rule.curable else partial(np.logical_not, passes),
                 )
 
+    def topics(self, need: Asks) -> Touched:
+        return (self, _TAKEN) if self._is_fickle(need) else (self,)
+
     def capacity(self, need: Asks, capacity: Capacity) -> None:
         capacity.exact = False
         capacity.depends_on_order(Order.ON_NODE)
@@ -160,7 +163,7 @@ class CpuLedger(Ledger[Asks, Pinning]):
                 capacity.nodes &= survey.rule_numbers != number
             elif not rule.fickle:
                 refused |= survey.rule_numbers == number
-        capacity.monotone &= not any(each.is_fickle(need) for each in self._kubelets.values())
+        capacity.monotone &= not self._is_fickle(need)
         capacity.needs_leaving(need, refused, Pinning)
         self._columns.add_limits(need, capacity)
 
@@ -251,6 +254,9 @@ class CpuLedger(Ledger[Asks, Pinning]):
         absent = np.array([host.kubelet is None for host in self._hosts], dtype=np.bool_)
         stale = np.array([host.stale for host in self._hosts], dtype=np.bool_)
         return {NO_AGENT: absent, STALE_AGENT: stale & ~absent}
+
+    def _is_fickle(self, need: Asks) -> bool:
+        return any(kubelet.is_fickle(need) for kubelet in self._kubelets.values())
 
     def _set_stale(self, column: int, stale: bool) -> None:
         self._hosts[column].stale = stale

@@ -62,6 +62,7 @@ class ShareLedger(Ledger[Need, ShareGrant]):
         self.card_order: Callable[[Shares], Rank | None] | None = None
         """The scheduler's own, for the pods that name none."""
         self._bounds: Memo[Shares, Bounds] = Memo(self._find_bounds)
+        self._least_charges: Memo[tuple[Shares, Resources], Resources] = Memo(self._least_beyond)
         self._counted: Memo[tuple[str, str], bool] = Memo(self._is_counted_somewhere)
 
     def need(self, pod: Pod) -> Need | None:
@@ -74,8 +75,12 @@ class ShareLedger(Ledger[Need, ShareGrant]):
     def is_local(self, need: Need) -> bool:
         return not need.namespace
 
+    def admits(self, need: Need, column: int) -> bool | None:
+        return True if need.shares.plain and column not in self.inventory.at else None
+
     def screen(self, need: Need, nodes: Mask) -> None:
-        self._keep_seating(need.shares, self._budget(need), nodes)
+        if not self._is_only_counted(need.shares, nodes):
+            self._keep_seating(need.shares, self._budget(need), nodes)
 
     def predicates(self, need: Need) -> Iterator[Predicate]:
         shares, width = need.shares, self._table.width
@@ -98,15 +103,20 @@ class ShareLedger(Ledger[Need, ShareGrant]):
 
     def needs_together(self, pods: Sequence[Pod]) -> Sequence[Need | None]:
         needs = [self.need(pod) for pod in pods]
-        if len(set(needs) - {None}) < 2:
+        if len(pods) == 1 or len(set(needs) - {None}) < 2:
             return needs
         return [need and need._replace(among_others=True) for need in needs]
+
+    def topics(self, need: Need) -> Touched:
+        return (quota.QuotaOf(need.namespace), Changed.NODE_REMOVED) if need.namespace else ()
 
     def limits(self, need: Need) -> Iterable[Limit]:
         return counted(self.inventory, need.shares)
 
     def capacity(self, need: Need, capacity: Capacity) -> None:
         shares, (first, *others) = need.shares, need.shares.asks
+        if self._is_only_counted(shares, capacity.nodes):
+            return
         for ask in shares.asks:
             table = self.inventory.tables[ask.vendor.word]
             possible = table.might_seat(table.suiting(ask), ask.count)
@@ -181,9 +191,7 @@ class ShareLedger(Ledger[Need, ShareGrant]):
     def least_charge(self, pod: Pod) -> Resources:
         if (need := self.need(pod)) is None:
             return EMPTY
-        if self._may_be_counted(need.shares):
-            return EMPTY
-        return beyond(self._bounds[need.shares].least, pod.demand.resources)
+        return self._least_charges[need.shares, pod.demand.resources]
 
     def charge_varies(self, pod: Pod) -> bool:
         if (need := self.need(pod)) is None:
@@ -210,6 +218,7 @@ class ShareLedger(Ledger[Need, ShareGrant]):
             return ()
         self.inventory.forget_layout()
         self._bounds.clear()
+        self._least_charges.clear()
         self._counted.clear()
         if before == after:
             return ()
@@ -232,6 +241,11 @@ class ShareLedger(Ledger[Need, ShareGrant]):
         return node_cards.loads, {
             namespace: self.quotas.used[namespace] for namespace in namespaces
         }
+
+    def _is_only_counted(self, shares: Shares, nodes: Mask) -> bool:
+        """Whether these nodes all just count the cards that it asks for."""
+        tables = (self.inventory.tables[ask.vendor.word] for ask in shares.asks)
+        return shares.plain and not any((table.managed & nodes).any() for table in tables)
 
     def _keep_seating(self, shares: Shares, budget: Resources | None, nodes: Mask) -> Mask:
         """Clear the nodes on which `choose` would fail."""
@@ -290,6 +304,12 @@ class ShareLedger(Ledger[Need, ShareGrant]):
     def _find_bounds(self, shares: Shares) -> Bounds:
         return Bounds(
             quota.least(shares, self.inventory.tables), quota.most(shares, self.inventory.tables)
+        )
+
+    def _least_beyond(self, asked: tuple[Shares, Resources]) -> Resources:
+        shares, requests = asked
+        return (
+            EMPTY if self._may_be_counted(shares) else beyond(self._bounds[shares].least, requests)
         )
 
     def _may_be_counted(self, shares: Shares) -> bool:

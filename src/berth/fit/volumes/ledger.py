@@ -105,6 +105,8 @@ class VolumeLedger(Ledger[Need, VolumeGrant]):
 
     def needs_together(self, pods: Sequence[Pod]) -> Sequence[Need | None]:
         needs = [self.need(pod) for pod in pods]
+        if not any(needs):
+            return needs
         users = Counter(key for need in needs if need for key in need.watched)
         shared = {key for key, count in users.items() if count > 1}
         return [need and anonymous(self.bindings, need, shared) for need in needs]

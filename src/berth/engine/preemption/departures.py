@@ -1,0 +1,46 @@
+"""The bound pods that are on their way out, and those whose eviction was refused."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from berth.engine.gangs.roster import Roster
+from berth.engine.preemption.units import VictimRules
+from berth.engine.state import EngineState
+from berth.engine.trial import Trial
+from berth.queues.applications import Application, add_usage
+from berth.queues.preemption import VictimQueues
+from berth.queues.tree import Queue
+
+
+class Departures:
+    def __init__(self, state: EngineState) -> None:
+        self._state = state
+        self.leaving: dict[str, float] = {}
+        """The pods that are evicted or terminating, and until when they are counted on to go."""
+        self.refused: set[str] = set()
+
+    @contextmanager
+    def gone(self) -> Iterator[dict[str, str]]:
+        """Meanwhile they have left, so that nobody is evicted in their stead. Yields their nodes."""
+        state = self._state
+        counted_on = [uid for uid, until in self.leaving.items() if until > state.now]
+        going = {uid: state.books.bookings[uid].node for uid in counted_on}
+        with Trial(state.books) as trial, state.reservations.without_backfill():
+            for uid in going:
+                trial.release(uid)
+            yield going
+
+    def rules(self, reach: VictimQueues, own: Iterable[Application | Roster] = ()) -> VictimRules:
+        state, reservations = self._state, self._state.reservations
+        # Only pods that run and stay can keep a queue at its guarantee.
+        unsure = [held for uid in self.leaving if (held := state.books.bookings.get(uid))]
+        for each in (*reservations.nominations.values(), *reservations.placeholders.values()):
+            unsure += each.places.values()
+        discount: dict[Queue, dict[str, int]] = {}
+        for charge in filter(None, (booking.grant(state.quota) for booking in unsure)):
+            for queue in charge.application.queue.lineage if charge.application.queue else ():
+                add_usage(discount.setdefault(queue, {}), charge.amounts, 1)
+        protected = [*self.leaving, *self.refused]
+        for owner in own:
+            protected += owner.members if isinstance(owner, Roster) else owner.pods
+        return VictimRules(reach, discount, protected)
