@@ -31,8 +31,9 @@ class Engine:
     `policy` overrides the queue file's. Bound pods are in queues, and can be evicted, only if
     their scheduler is one of `schedulers`; None stands for all. With `instant`, delays count as
     over and no terminating pod is expected to go, as in a plan. With `defer_solving`, a hard
-    search goes to the driver as a `Solve` instead of holding up the other pods. A blocked job gets
-    a reservation at once if its start is known, else after `reserve_after` seconds; with None, never.
+    search goes to the driver as a `Solve`, or goes on in later slices, instead of holding up the
+    other pods. Backfill reserves for a blocked job at once if its start is known, else after
+    `reserve_after` seconds; with None, never.
     """
 
     def __init__(

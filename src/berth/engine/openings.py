@@ -1,7 +1,7 @@
 """Which of the blocked jobs could use the room that a node has gained.
 
 A job that lacks room keeps its proof here, as a row: the nodes that it could use, what it takes,
-and how many copies it is short of. So a pod that ends elsewhere, or frees too little, costs nothing.
+and how many copies it is short of. So a pod that ends elsewhere, or frees too little, wakes nobody.
 """
 
 from collections import Counter

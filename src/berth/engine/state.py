@@ -167,6 +167,8 @@ class EngineState:
         if self.reservations.backfills:
             self.give_up_backfill(task)
         self.applications.runs(task.application, self.now)
+        if task.pod.membership:
+            task.application.revise()
         allotments = booking.allotments if task.pod.details else ()
         self.outbox.append(Placed(task.pod, booking.node, allotments))
 
@@ -231,6 +233,8 @@ class EngineState:
 
     def end_nomination(self, nomination: Reservation, *, used: bool = False) -> None:
         self.end_reservation(nomination)
+        for charge in self.reservations.charges(nomination):
+            charge.application.revise()
         for uid, place in () if used else nomination.places.items():
             if task := self.tasks.get(uid):
                 self.outbox.append(Nominated(place.pod, None))

@@ -106,7 +106,7 @@ class Room:
         return copies
 
     def missing(self, free: Floats, nodes: Integers) -> Floats:
-        """The parts of each limit that one copy would lack, added up, on the best of the devices."""
+        """The parts of each limit that one copy would lack, added up, on the best device."""
         amounts = self.amounts[:, nodes] if self.amounts.shape[1] > 1 else self.amounts
         parts = np.maximum(amounts - free, 0) / np.maximum(amounts, 1)
         missing = np.zeros(len(nodes))

@@ -82,6 +82,11 @@ class Application:
         self.log.append((now, state))
         del self.log[:-_MOST_LOGGED]
 
+    def revise(self) -> None:
+        """One of its pods is leaving, or has taken room that was only kept for it."""
+        for account in self.accounts:
+            account.revision += 1
+
     def enrol(self) -> None:
         """Charge what it uses to the accounts of its queue, in which it is not counted yet."""
         assert self.queue is not None

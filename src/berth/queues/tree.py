@@ -28,7 +28,7 @@ _MOST_PATHS = 4096
 class Account:
     """A bound and what counts against it: a queue's, or a user's or group's within a queue."""
 
-    __slots__ = ("holders", "max_applications", "maximum", "queue", "subject", "used")
+    __slots__ = ("holders", "max_applications", "maximum", "queue", "revision", "subject", "used")
 
     def __init__(
         self, queue: str, subject: str = "", maximum: Resources = EMPTY, max_applications: int = 0
@@ -36,6 +36,8 @@ class Account:
         self.queue, self.subject = queue, subject
         self.maximum, self.max_applications = maximum, max_applications
         self.used: dict[str, int] = {}
+        self.revision = 0
+        """Rises when some of its usage starts or stops being sure to stay."""
         self.holders: dict[Application, None] = {}
         """The applications that run, which are those that hold anything."""
 

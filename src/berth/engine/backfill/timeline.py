@@ -58,7 +58,7 @@ class Timeline:
         return moved
 
     def bounds(self, need: Resources, now: float, nodes: Mask) -> Floats:
-        """For each of these nodes, on which the need does not fit now, the earliest that it could."""
+        """For each of `nodes`, on which the need does not fit now, the earliest that it could."""
         self.refresh(now, among=nodes)
         ends = self._ends[columns := np.flatnonzero(nodes)]
         enough = np.ones(ends.shape, dtype=np.bool_)
@@ -75,7 +75,7 @@ class Timeline:
         self._books.moved.clear()
 
     def refresh(self, now: float, most: int | None = None, among: Mask | None = None) -> bool:
-        """Lay out the nodes that have changed, or `most` of them, or those `among` some. False if some are left."""
+        """Lay out the changed nodes: `most` of them, or those `among` some. True if all are."""
         self._note_moves()
         books, table = self._books, self._books.cluster.table
         if table.version != self._version:

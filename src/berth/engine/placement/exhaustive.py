@@ -36,7 +36,7 @@ class Exhaustive:
         return self._search(most, self._job.size, self._job.minima)
 
     def exactly(self, layout: Layout) -> list[Booking] | None:
-        """All that `layout` says. Where nodes cannot sway each other, each is a search of its own."""
+        """All that `layout` says. Where nodes cannot sway each other, each is searched alone."""
         parts: dict[int, dict[MemberKind, dict[int, int]]] = {}
         for kind, counts in layout.items():
             for column, count in counts.items():

@@ -85,22 +85,16 @@ class Attempt:
             self._state, self._candidates, rules, self._job, progress, self._is_lawful
         )
 
-    def prove(self, no_victims: NoVictims, search: VictimSearch | None) -> SharedAlarm:
+    def proof(self, search: VictimSearch | None) -> tuple[Hashable, Grounds, Prover]:
         """After a search in vain. If counting rules out every queue's job of this shape, say so."""
         if search is None or self._job is None:
-            grounds = Grounds(None, self._own_usage(), set())
-            return no_victims.add(self._claim, grounds, partial(self._again, self._without_reach))
+            return self._claim, Grounds(None, self._own_usage(), set()), self._without_reach
         own, common = self._keys(shape := self._job.shape)
         if not search.may_succeed and (widest := self._in_vain(shape, for_any_queue=True)):
-            return no_victims.add(
-                common, widest, partial(self._again, partial(self._in_vain, shape, True))
-            )
-        grounds = self._grounds(
-            self._job, search.nodes, self._reach(self._charge), self._own_usage()
-        )
-        return no_victims.add(
-            own, grounds, partial(self._again, partial(self._in_vain, shape, False))
-        )
+            return common, widest, partial(self._still_in_vain, shape, for_any_queue=True)
+        reach = self._reach(self._charge)
+        grounds = self._grounds(self._job, search.nodes, reach, self._own_usage())
+        return own, grounds, partial(self._still_in_vain, shape, for_any_queue=False)
 
     @cached_property
     def _claim(self) -> Hashable:
@@ -120,12 +114,13 @@ class Attempt:
             return laws.by_priority(self._state.applications.tree, priority)
         return laws.reach(queue, priority, charge)
 
-    def _again(self, prove: Prover) -> Grounds | None:
-        with self._departures.gone():
-            return prove()
-
     def _without_reach(self) -> Grounds | None:
-        return None if self._reach(self._charge) else Grounds(None, self._own_usage(), set())
+        with self._departures.gone():
+            return None if self._reach(self._charge) else Grounds(None, self._own_usage(), set())
+
+    def _still_in_vain(self, shape: Hashable, for_any_queue: bool) -> Grounds | None:
+        with self._departures.gone():
+            return self._in_vain(shape, for_any_queue)
 
     def _in_vain(self, shape: Hashable, for_any_queue: bool) -> Grounds | None:
         """If counting shows that no victims would do for a job that still has this shape."""

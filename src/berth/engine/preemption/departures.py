@@ -19,9 +19,19 @@ class Departures:
         """The pods that are evicted or terminating, and until when they are counted on to go."""
         self.refused: set[str] = set()
 
+    def add(self, uid: str, until: float) -> None:
+        state = self._state
+        self.leaving[uid] = until
+        if application := state.applications.of_pod.get(uid):
+            application.revise()
+        if (column := state.cluster.table.columns.get(state.books.bookings[uid].node)) is not None:
+            state.node_changes.touch(column)
+        if roster := state.roster_of.get(uid):
+            state.changed_gangs[roster] = None
+
     @contextmanager
     def gone(self) -> Iterator[dict[str, str]]:
-        """Meanwhile they have left, so that nobody is evicted in their stead. Yields their nodes."""
+        """Meanwhile they have left, so nobody is evicted in their stead. Yields their nodes."""
         state = self._state
         counted_on = [uid for uid, until in self.leaving.items() if until > state.now]
         going = {uid: state.books.bookings[uid].node for uid in counted_on}

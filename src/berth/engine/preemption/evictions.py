@@ -44,8 +44,8 @@ class Evictions:
     def track(self, pod: Pod) -> None:
         """A bound pod was seen, or its node or its application was."""
         state = self._state
-        if pod.terminating:
-            self.leaving.setdefault(pod.uid, state.now + (0 if self.instant else PATIENCE))
+        if pod.terminating and pod.uid not in self.leaving:
+            self._departures.add(pod.uid, state.now + (0 if self.instant else PATIENCE))
         application = state.applications.of_pod.get(pod.uid)
         column = state.cluster.table.columns.get(pod.node or "")
         if self.mode == "off" or pod.is_node_bound or column is None:
@@ -58,7 +58,7 @@ class Evictions:
                 state.changed_gangs[roster] = None
             for priority in [each for each in self._without_lower if each > pod.priority]:
                 state.backlog.ring(self._without_lower.pop(priority))
-        if column is not None and (self.no_victims or pod.terminating):
+        if column is not None and self.no_victims:
             state.node_changes.touch(column)
 
     def track_gang(self, roster: Roster) -> None:
@@ -155,19 +155,19 @@ class Evictions:
                 return Outcome(reasons=(Reason(UNDECIDED),), alarm=state.now + RETRY_INTERVAL)
             if search and search.is_undecided:
                 return Outcome(reasons=(Reason(UNDECIDED),), alarm=state.now + progress.pause)
-            if not choice or not (choice.victims or going):
-                return Outcome(alarm=None if dry else attempt.prove(self.no_victims, search))
+            is_in_vain = not choice or not (choice.victims or going)
+            proof = attempt.proof(search) if is_in_vain and not dry else None
+        if is_in_vain or not choice:
+            return Outcome(alarm=proof and self.no_victims.add(*proof))
         if dry or self.mode == "report":
             return Outcome(reasons=_report(task.pod, choice), alarm=state.now + RETRY_INTERVAL)
         return Outcome(self._carry_out(task, choice, going))
 
     def evict(self, victim: Pod, why: Refusal, preemptor: Pod | None = None) -> None:
         self.evicted.add(victim.uid)
-        self.leaving[victim.uid] = self._state.now + PATIENCE
+        self._departures.add(victim.uid, self._state.now + PATIENCE)
         for key in self.candidates.budgets_of(victim):
             self.candidates.allowances[key] -= 1
-        if roster := self._state.roster_of.get(victim.uid):
-            self._state.changed_gangs[roster] = None
         self._state.outbox.append(Evict(victim, why, preemptor))
 
     def watch_maximum(self, queue: Queue) -> None:

@@ -105,7 +105,7 @@ class GreedyVictims:
                 return
 
     def _cover(self, sets: Sets, gains: Floats, prices: Floats, lacking: float) -> list[int] | None:
-        """Sets that add that many copies: the best value each time, or one that adds all the rest."""
+        """Sets that add that many copies: the best value each time, or one for all the rest."""
         units, chosen = self._units, list[int]()
         born = np.append(units.born, np.inf)[sets.units].min(axis=0, initial=np.inf)
         order = np.lexsort((sets.node, -born, sets.total(units.memory)))  # for equal prices

@@ -44,7 +44,8 @@ class _Proof:
     prove: Prover
     nodes: Mask | None = None
     as_of: int = 0
-    usage: list[tuple[dict[str, int], str, int]] = field(default_factory=list)
+    usage: Usage = field(default_factory=list)
+    used: list[tuple[int, int]] = field(default_factory=list)
     watch: Watch = field(default_factory=Watch)
     alarm: SharedAlarm = field(default_factory=SharedAlarm)
 
@@ -89,9 +90,7 @@ class NoVictims:
 
     def _stands(self, proof: _Proof) -> bool:
         changes = self._state.node_changes
-        if not proof.watch.topics or any(
-            used.get(name, 0) != was for used, name, was in proof.usage
-        ):
+        if not proof.watch.topics or proof.used != _used(proof.usage):
             return False
         if proof.nodes is not None and proof.as_of != changes.now:
             if proof.nodes[changes.since(proof.as_of)].any():
@@ -101,7 +100,7 @@ class NoVictims:
 
     def _rest_on(self, proof: _Proof, grounds: Grounds) -> None:
         proof.nodes, proof.as_of = grounds.nodes, self._state.node_changes.now
-        proof.usage = [(it.used, name, it.used.get(name, 0)) for it, name in grounds.usage]
+        proof.usage, proof.used = grounds.usage, _used(grounds.usage)
         self._state.backlog.watch(proof.watch, {self, *grounds.topics})
 
     def _holds(self, key: Hashable) -> bool:
@@ -126,3 +125,7 @@ class NoVictims:
     def _review(self, key: Hashable) -> None:
         if self._holds(key):
             self._review_later(key)
+
+
+def _used(usage: Usage) -> list[tuple[int, int]]:
+    return [(account.used.get(name, 0), account.revision) for account, name in usage]

@@ -1,6 +1,6 @@
 """The sets of victims that make room on a node, worked out for all nodes at once.
 
-Sets grow by one unit at a time, as columns of arrays. One that can no longer become enough is dropped.
+Sets grow by one unit at a time, as columns of arrays. One that cannot become enough is dropped.
 """
 
 import math

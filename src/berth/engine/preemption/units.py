@@ -54,7 +54,7 @@ class Holders:
 
 
 class Units:
-    """A spare member is in two: its own, and its whole gang's. The arrays have an entry for each."""
+    """A spare member is in two: its own, and its whole gang's. Arrays have an entry for each."""
 
     def __init__(
         self, state: EngineState, candidates: Candidates, rules: VictimRules, nodes: Mask
@@ -137,7 +137,7 @@ class Units:
         )
 
     def precedence(self, units: Iterable[int]) -> tuple[object, ...]:
-        """Among sets of equal cost. A gang's member goes last, and so does an application's first."""
+        """Among sets of equal cost. A gang's member goes last, as does an application's first."""
         pods, applications = [each.pod for each in self.bookings(units)], self._state.applications
         leaders = (pod for pod in pods if pod.submission.application)
         return (
@@ -251,7 +251,7 @@ class Units:
         return barred
 
     def _whole_gangs(self, near: Integers) -> tuple[Integers, Integers]:
-        """Of the gangs of these pods, those that may go whole: their members, and each one's gang."""
+        """Of these pods' gangs, those that may go whole: their members, and each one's gang."""
         candidates = self._candidates
         gangs = candidates.gang[near]
         if not len(gangs := gangs[gangs > 0]):

@@ -143,7 +143,7 @@ class VictimSearch:
         return _Finding(best, False)
 
     def _late_answer(self) -> Choice | None:
-        """The driver's, to an earlier turn's program. Those of its victims that remain are tried."""
+        """The driver's, to an earlier turn's program. Its victims that remain are tried."""
         progress, model = self._progress, self._progress.asked.get(VictimModel)
         if not isinstance(model, VictimModel):
             return None
