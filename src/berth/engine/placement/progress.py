@@ -11,6 +11,7 @@ MOST_STEPS = 6_000
 """Trial placements that led nowhere. After so many, the best answer so far is used."""
 STEPS_PER_TURN = 200
 """Where other pods wait meanwhile, and in every turn after the first `MOST_STEPS`."""
+STEPS_OF_A_PROGRAM = 20
 MOST_SOLVES = 4
 """Of programs that take longer than milliseconds, where no driver solves them."""
 PAUSE = 0.1

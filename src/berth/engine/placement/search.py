@@ -11,7 +11,7 @@ from berth.engine.placement.bounds import Bounds
 from berth.engine.placement.exhaustive import Exhaustive
 from berth.engine.placement.greedy import Greedy
 from berth.engine.placement.job import Job
-from berth.engine.placement.progress import Progress
+from berth.engine.placement.progress import STEPS_OF_A_PROGRAM, Progress
 from berth.engine.placement.solver import Model
 from berth.engine.search import limits_of
 from berth.engine.state import EngineState
@@ -29,9 +29,18 @@ class JobSearch:
     """It is good only until the books next change."""
 
     def __init__(
-        self, state: EngineState, job: Job, progress: Progress, context: Hashable = None
+        self,
+        state: EngineState,
+        job: Job,
+        progress: Progress,
+        context: Hashable = None,
+        may_wait: bool = True,
     ) -> None:
-        """`context` names the victims that are gone from these books, if any are."""
+        """`context` names the victims that are gone from these books, if any are.
+
+        Unless it `may_wait`, no program is solved that takes longer than milliseconds.
+        """
+        self._may_wait = may_wait
         self._state, self.job, self._progress, self._context = state, job, progress, context
         self.is_undecided = False
 
@@ -143,13 +152,15 @@ class JobSearch:
             ):
                 return True, placed
         model = Model(self.bounds)
-        model.build()
-        if (answer := model.solve(puzzles, progress)) is None:
+        if not ((self._may_wait or model.size <= SMALL) and progress.step(STEPS_OF_A_PROGRAM)):
+            return True, None
+        model.build(puzzles.deferring)
+        if (answer := model.solve(puzzles, progress, self._may_wait)) is None:
             if progress.awaits_solver:
                 progress.asked[self._context] = model
             return True, None
         if answer.values is None:
-            return False, None
+            return not model.is_whole, None
         return True, self.follow(trial, model.layout(answer.values))
 
     def _by_trying_all(self, trial: Trial) -> list[Booking] | None:

@@ -17,6 +17,10 @@ from berth.fit.program import Minimizing, Minimum, ProgramBuilder, Terms, ones
 from berth.fit.puzzles import Puzzles
 from berth.fit.room import Room
 
+MOST_VARIABLES = 40_000
+MOST_VARIABLES_IN_A_SLICE = 4_000
+"""A program is written while other pods wait, though the driver solves it."""
+
 
 @dataclass(slots=True)
 class _Row:
@@ -44,6 +48,8 @@ class Model:
             for number in numbers:
                 self._copies[number] = self._copies[number] * hopeful
         self._puzzle: Minimizing | None = None
+        self.is_whole = True
+        """False if it leaves out nodes, so that it proves nothing."""
         self.objectives: list[Terms] = []
 
     @property
@@ -56,8 +62,10 @@ class Model:
         )
         return int(size + np.count_nonzero(self._near(hopeful)) + len(self._elsewhere()))
 
-    def build(self) -> None:
-        bounds = self._bounds
+    def build(self, in_slices: bool) -> None:
+        bounds, most = self._bounds, MOST_VARIABLES_IN_A_SLICE if in_slices else MOST_VARIABLES
+        if (size := self.size) > most:
+            self._keep_roomiest(most / size)
         near = np.flatnonzero(self._near(np.sum(self._copies, axis=0) > 0)).tolist()
         on_node: dict[int, list[int]] = defaultdict(list)
         for holder in near:
@@ -106,6 +114,13 @@ class Model:
             }
             for each in self.members
         ]
+
+    def _keep_roomiest(self, part: float) -> None:
+        """For each kind, that part of its nodes. Ties keep neighbours, which may share a domain."""
+        self.is_whole = False
+        for copies in self._copies:
+            order = np.argsort(-copies, kind="stable")
+            copies[order[math.ceil(np.count_nonzero(copies) * part) :]] = 0
 
     def _near(self, hopeful: Mask) -> Mask:
         """The holders that may leave one of these nodes."""

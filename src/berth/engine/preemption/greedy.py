@@ -1,6 +1,6 @@
 """A valid set of victims, found quickly in a trial. For one pod it is usually the cheapest."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -12,10 +12,11 @@ from berth.engine.preemption.options import Options, Sets
 from berth.engine.preemption.units import Units
 from berth.engine.state import EngineState
 from berth.engine.trial import Trial
-from berth.fit.columns import Floats, Mask
+from berth.fit.columns import Floats, Integers, Mask
 from berth.model.pod import Pod
 
-_MOST_SETS_TRIED = 128
+_MOST_SETS_READ = 2_000
+_SETS_READ_PER_TRIAL = 16
 """For one pod. After that, each node's pods leave in turn until it fits."""
 _DOMAINS_COMPARED = 8
 _ONE_VICTIM = 1e9
@@ -74,7 +75,7 @@ class GreedyVictims:
         return False
 
     def _plans(
-        self, bounds: Bounds, wanted: int, domains: np.ndarray, hopeful: Mask
+        self, bounds: Bounds, wanted: int, domains: Integers, hopeful: Mask
     ) -> Iterator[tuple[int, list[int]]]:
         """Each domain that may do, with victims for it; the cheapest first, as far as is known."""
         options = Options(bounds.rooms[0], self._units, self._remaining)
@@ -161,8 +162,10 @@ class GreedyVictims:
                 return True
             trial.roll_back(mark)
         hopeful: dict[int, bool] = {}
-        tried = 0
+        left = _MOST_SETS_READ
         for node, victims in options.for_one():
+            if (left := left - 1) < 0:
+                break
             if not hopeful.get(node, True) or not self._units.allow([*self.chosen, *victims]):
                 continue
             if self._try(pod, bounds, node, victims):
@@ -171,9 +174,8 @@ class GreedyVictims:
             self.is_exact &= not room.capacity.exact  # Larger sets were not listed.
             if node not in hopeful:
                 hopeful[node] = self._may_fit(pod, bounds, options, node)
-            if (tried := tried + 1) == _MOST_SETS_TRIED:
-                break
-        if self.is_exact and options.is_complete and tried < _MOST_SETS_TRIED:
+            left -= _SETS_READ_PER_TRIAL
+        if self.is_exact and options.is_complete and left >= 0:
             return False
         return self._seat_after_each(pod, bounds, options, hopeful)
 
@@ -181,25 +183,35 @@ class GreedyVictims:
         self, pod: Pod, bounds: Bounds, options: Options, hopeful: dict[int, bool]
     ) -> bool:
         """Where counting has not found the set, try each node with more and more pods gone."""
-        is_proof, progress = True, self._progress
+        progress, self.is_exact, is_proof = self._progress, False, not self.placed
+        question = pod.uid, int(self._usable.sum()), len(self.placed), len(self.chosen)
         for node in np.flatnonzero(options.at_best).tolist():
-            key = pod.uid, int(bounds.columns[node]), self._usable.sum(), *self.chosen
+            key = question, int(bounds.columns[node])
             if not hopeful.get(node, True) or key in progress.refuted:
                 continue
-            if self._state.cluster.puzzles.deferring and not progress.step():
-                is_proof = False
-                break
-            if not self._may_fit(pod, bounds, options, node):
-                progress.refuted.add(key)
-                continue
-            is_proof, victims = False, list[int]()
-            for unit in options.on(node):
-                if self._units.allow([*self.chosen, *victims, unit]):
-                    victims.append(unit)
-                    if self._try(pod, bounds, node, victims):
-                        self.is_exact = False
-                        return True
-        self.is_exact = is_proof and not self.placed and not progress.is_outdated
+            if (key, "in this order") not in progress.refuted:
+                units = options.on(node)
+                # In a plan nobody waits, and the nodes are soon all tried.
+                if self._state.cluster.puzzles.deferring and not progress.step(1 + len(units) // 4):
+                    return False
+                if not self._may_fit(pod, bounds, options, node):
+                    progress.refuted.add(key)
+                    continue
+                if self._try_in_order(pod, bounds, node, units):
+                    return True
+                progress.refuted.add((key, "in this order"))
+            is_proof = False
+        self.is_exact = is_proof and not progress.is_outdated
+        return False
+
+    def _try_in_order(self, pod: Pod, bounds: Bounds, node: int, units: list[int]) -> bool:
+        mark, before = self._trial.mark(), len(self.chosen)
+        for unit in units:
+            if self._units.allow([*self.chosen, unit]):
+                self._evict([unit])
+                if self._try(pod, bounds, node, [], self.chosen[before:]):
+                    return True
+        self._trial.roll_back(mark)
         return False
 
     def _may_fit(self, pod: Pod, bounds: Bounds, options: Options, node: int) -> bool:
@@ -212,10 +224,15 @@ class GreedyVictims:
                 trial.release(uid)
             return state.search(pod).without(state.quota).on(column) is not None
 
-    def _try(self, pod: Pod, bounds: Bounds, node: int, victims: list[int]) -> bool:
+    def _try(
+        self, pod: Pod, bounds: Bounds, node: int, victims: list[int], gone: Sequence[int] = ()
+    ) -> bool:
+        """`gone` are those that have been evicted since `bounds` were made."""
         mark, column = self._trial.mark(), int(bounds.columns[node])
         self._evict(victims)
-        if self._free_shared(bounds, victims) and self._take(self._state.search(pod).on(column)):
+        if self._free_shared(bounds, [*gone, *victims]) and self._take(
+            self._state.search(pod).on(column)
+        ):
             return True
         self._trial.roll_back(mark)
         return False

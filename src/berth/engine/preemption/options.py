@@ -17,9 +17,11 @@ from berth.fit.room import Room
 
 _COUNTS = (2, 2), (3, 3), (4, 4), (5, 6), (7, 8), (9, 16), (17, 64), (65, math.inf)
 """Numbers of victims that are looked at together. Most pods need very few."""
-_MOST_SETS = 20_000
-"""Of one size. Beyond that, only the most promising grow."""
-_MOST_SETS_IN_ALL = 300_000
+_MOST_SETS = 100_000
+_FEWEST_SETS = 1_000
+"""A search may grow the first many, a quarter of the rest at each size; and always the second."""
+_MOST_ITEMS = 10
+"""On one node, for a gang. Of more, only the first one, the first two, and so on are tried."""
 
 
 class _Items(NamedTuple):
@@ -119,9 +121,10 @@ class Options:
         room, now = self._room, self.now
         enough = np.minimum(self.at_best, now + wanted)
         items = self._items(enough > now)
+        is_crowded = np.diff(self._ends, prepend=0) > _MOST_ITEMS
         growing, found = self._empty(items, np.flatnonzero(enough > now)), []
         while len(growing.following):
-            growing, before = self._grow(items, growing)
+            growing, before = self._grow(items, growing, is_crowded)
             found.append(growing.sets.where(growing.sets.copies > before))
             growing = growing.where(growing.sets.copies < enough[growing.sets.node])
             at_best = room.copies_in(growing.free + self._rest(items, growing), growing.sets.node)
@@ -157,7 +160,8 @@ class Options:
         held = np.array(
             [np.bincount(item_of, row, len(keys)) for row in room.held[:, holders]], np.float64
         )
-        order = np.lexsort((room.missing(room.free_on(node) + held, node), node))
+        size = (held / np.maximum(room.amounts.max(axis=1, initial=1), 1)[:, None]).sum(axis=0)
+        order = np.lexsort((-size, room.missing(room.free_on(node) + held, node), node))
         self._ends = np.cumsum(np.bincount(node, minlength=len(nodes)))
         self._before = np.pad(np.cumsum(held[:, order], axis=1), ((0, 0), (1, 0)))
         return _Items(node[order], unit[order], held.take(order, 1))
@@ -174,10 +178,17 @@ class Options:
         rest: Floats = upto - self._before.take(growing.following, 1) + upto * 1e-14
         return rest
 
-    def _grow(self, items: _Items, growing: _Growing) -> tuple[_Growing, Floats]:
-        """Each set with each later item of its node; and how many copies fitted before."""
+    def _grow(
+        self, items: _Items, growing: _Growing, in_order: Mask | None = None
+    ) -> tuple[_Growing, Floats]:
+        """Each set with each later item of its node; and how many copies fitted before.
+
+        On the nodes `in_order`, only with the next.
+        """
         choices = self._ends[growing.sets.node] - growing.following
-        most = _MOST_SETS if self._grown < _MOST_SETS_IN_ALL else 0
+        if in_order is not None:
+            choices = np.where(in_order[growing.sets.node], np.minimum(choices, 1), choices)
+        most = max((_MOST_SETS - self._grown) // 4, _FEWEST_SETS, choices.max(initial=0))
         if choices.sum() > most:
             self.is_complete = False
             missing = self._room.missing(growing.free, growing.sets.node)

@@ -19,9 +19,9 @@ class VictimModel(Model):
         """By variable. An answer may come back after the units have been numbered anew."""
         self.is_small = self.size <= SMALL
 
-    def build_without(self, rejected: Iterable[frozenset[str]]) -> None:
+    def build_without(self, rejected: Iterable[frozenset[str]], in_slices: bool) -> None:
         """`rejected` has the sets of victims that a trial has refuted."""
-        self.build()
+        self.build(in_slices)
         units, job = self._units, self._bounds.job
         self._uids = {variable: units.uids(unit) for unit, variable in self.units.items()}
         self._add_allowances()

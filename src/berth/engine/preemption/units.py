@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from berth.engine.books import Booking
+from berth.engine.preemption.allowances import Allowance
 from berth.engine.preemption.candidates import Candidates
 from berth.engine.state import EngineState
 from berth.fit.capacity import Limit, SharedLimit
@@ -186,6 +187,24 @@ class Units:
             fits = spends is not None and all(n <= self.allowed[k] for k, n in spends.items())
             self._spends[unit] = spends if fits else None
         return self._spends[unit]
+
+    @cached_property
+    def allowances(self) -> list[Allowance]:
+        """The budgets, and each resource's surpluses."""
+        candidates, slots, pooled = self._candidates, self.holders.slots, []
+        if candidates.allowances:
+            budget_of = np.full(len(candidates.bookings), -1)
+            for number, key in enumerate(candidates.allowances):
+                budget_of[list(candidates.covered[key])] = number
+            used = np.unique(own := budget_of[slots])
+            total = np.maximum(list(candidates.allowances.values()), 0)[used[used >= 0]].sum()
+            pooled.append(Allowance(total, (own >= 0).astype(np.float64)))
+        queues = candidates.queue.take(slots)
+        for name, most in self._largest.items():
+            is_guarded = np.isfinite(most) & (np.bincount(queues, minlength=len(most)) > 0)
+            spent = candidates.charged(name, slots) * is_guarded.take(queues)
+            pooled.append(Allowance(most[is_guarded].sum(), spent))
+        return pooled
 
     def _work_out(self, pods: list[Booking], is_whole: bool) -> dict[Hashable, int] | None:
         state, rules = self._state, self._rules

@@ -7,7 +7,7 @@ up, until a trial confirms one.
 
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,18 +15,17 @@ import numpy as np
 from berth.engine.books import Booking
 from berth.engine.placement.bounds import Bounds
 from berth.engine.placement.job import Job
-from berth.engine.placement.progress import Progress
+from berth.engine.placement.progress import STEPS_OF_A_PROGRAM, Progress
 from berth.engine.placement.search import JobSearch
+from berth.engine.preemption.allowances import most_copies
 from berth.engine.preemption.candidates import Candidates
 from berth.engine.preemption.greedy import GreedyVictims
 from berth.engine.preemption.solver import VictimModel
 from berth.engine.preemption.units import Cost, Holders, Units, VictimRules
 from berth.engine.state import EngineState
-from berth.engine.trial import Trial
+from berth.engine.trial import Trial, single
 from berth.fit.columns import Mask
-
-_STEPS_OF_A_PROGRAM = 20
-"""What a small one is counted as."""
+from berth.model.pod import Pod
 
 
 class Choice(NamedTuple):
@@ -83,7 +82,12 @@ class VictimSearch:
         return self._at_lowest(levels)
 
     def _is_hopeful(self, level: float) -> bool:
-        return self._bounds.suffice(self._units.gone(self._units.worth <= level))
+        gone = self._units.gone(self._units.worth <= level)
+        return self._bounds.suffice(gone) and all(
+            most_copies(room, gone, allowance, kind.least) >= kind.least
+            for kind, room in zip(self._job.kinds, self._bounds.rooms, strict=True)
+            for allowance in self._units.allowances
+        )
 
     def _at_lowest(self, levels: list[float]) -> Choice | None:
         """What can be done up to one level can be done up to any higher."""
@@ -120,15 +124,15 @@ class VictimSearch:
         usable = usable & (units.worth <= best.cost.dearest) if best else usable
         while not progress.awaits_solver:
             model = VictimModel(self._bounds, units, usable)
-            if not ((model.is_small or may_wait) and progress.step(_STEPS_OF_A_PROGRAM)):
+            if not ((model.is_small or may_wait) and progress.step(STEPS_OF_A_PROGRAM)):
                 break
-            model.build_without(progress.rejected)
+            model.build_without(progress.rejected, self._state.cluster.puzzles.deferring)
             if (answer := model.solve(self._state.cluster.puzzles, progress, may_wait)) is None:
                 if progress.awaits_solver:
                     progress.asked[VictimModel] = model
                 break
             if answer.values is None:
-                return _Finding(best, not progress.is_outdated)
+                return _Finding(best, model.is_whole and not progress.is_outdated)
             chosen = units.named(model.victims(answer.values))
             if best and units.cost(chosen) >= best.cost:
                 return _Finding(best, answer.is_least and not progress.is_outdated)
@@ -165,11 +169,51 @@ class VictimSearch:
         only[self._bounds.columns] = np.sum(self._bounds.copies(gone), axis=0) > 0
         victims = Holders(self._candidates, units.holders.slots[gone])
         bounds, unit_of = Bounds(self._state, self._job, victims, only), units.unit_of[gone]
-        for unit in sorted(chosen, key=lambda unit: units.cost([unit]), reverse=True):
-            others = [each for each in choice.units if each != unit]
-            if others and bounds.suffice(units.mask(others)[unit_of]):
+
+        def may_stay(unit: int, among: list[int]) -> bool:
+            others = [each for each in among if each != unit]
+            return bool(others) and bounds.suffice(units.mask(others)[unit_of])
+
+        doubtful = [unit for unit in chosen if may_stay(unit, chosen)]
+        doubtful.sort(key=lambda unit: units.cost([unit]), reverse=True)
+        choice = self._spare_nearby(choice, doubtful, may_stay) if doubtful else choice
+        for unit in (each for each in doubtful if each in choice.units):
+            steps = (len(choice.victims) + len(choice.places)) // 2
+            if may_stay(unit, choice.units) and self._progress.step(steps):
+                others = [each for each in choice.units if each != unit]
                 choice = self._confirm(others, hints=choice.places).choice or choice
         return choice
+
+    def _spare_nearby(
+        self, choice: Choice, doubtful: list[int], may_stay: Callable[[int, list[int]], bool]
+    ) -> Choice:
+        """Put each back, and move only the members on its nodes. That takes few steps."""
+        state, chosen, bookings = self._state, list(choice.units), self._state.books.bookings
+        uids = [place.pod.uid for place in choice.places]
+        samples = {self._job.kind_of[uid]: uid for uid in uids}.values()
+        with Trial(state.books) as trial:
+            for each in choice.victims:
+                trial.release(each.pod.uid)
+            for place in choice.places:
+                trial.take(place)
+            for unit in (each for each in doubtful if may_stay(each, chosen)):
+                mark, staying = trial.mark(), self._units.bookings([unit])
+                nodes = {each.node for each in staying}
+                movers = [bookings[uid] for uid in uids if bookings[uid].node in nodes]
+                for each in movers:
+                    trial.release(each.pod.uid)
+                for each in staying:
+                    trial.take(each)
+                moved = (
+                    single(each.pod)(trial, partial(_near, state, each.node)) for each in movers
+                )
+                # Quota and affinity reach beyond these nodes.
+                if all(moved) and all(state.still_fits(bookings[uid]) for uid in samples):
+                    chosen.remove(unit)
+                else:
+                    trial.roll_back(mark)
+            places = [bookings[uid] for uid in uids]
+        return (chosen != choice.units and self._confirm(chosen, hints=places).choice) or choice
 
     def _confirm(
         self, units: list[int], hints: Sequence[Booking] = (), layout: Sequence[dict[int, int]] = ()
@@ -182,7 +226,7 @@ class VictimSearch:
             for uid in gone:
                 trial.release(uid)
             job = Job(state, self._job.selection)
-            search = JobSearch(state, job, self._progress, context=frozenset(gone))
+            search = JobSearch(state, job, self._progress, frozenset(gone), may_wait=bool(layout))
             nodes = {place.pod.uid: place.node for place in hints} or job.nominated
             places = search.follow(trial, layout) or search.place(trial, nodes)
         if places and self._is_lawful(choice := self._choice(units, places)):
@@ -191,3 +235,7 @@ class VictimSearch:
 
     def _choice(self, units: list[int], places: list[Booking]) -> Choice:
         return Choice(self._units.cost(units), units, self._units.bookings(units), places)
+
+
+def _near(state: EngineState, node: str, pod: Pod, only: Mask | None) -> Booking | None:
+    return state.find(pod, node, only)
