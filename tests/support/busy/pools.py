@@ -1,0 +1,34 @@
+"""The hardware, and the names that the generator and the checker share."""
+
+from typing import NamedTuple
+
+GPU, GPU_MEMORY, GPU_CORES = "nvidia.com/gpu", "nvidia.com/gpumem", "nvidia.com/gpucores"
+DRIVER = "gpu.nvidia.com"
+DEVICES = f"{DRIVER}.deviceclass.resource.k8s.io/devices"
+HOST, ZONE, RACK = "kubernetes.io/hostname", "topology.kubernetes.io/zone", "example.com/rack"
+POD_GROUP = "scheduling.x-k8s.io/pod-group"
+TOPOLOGY = "kueue.x-k8s.io/podset-required-topology"
+SHARES_HELD = "hami.io/vgpu-devices-allocated"
+
+CARD_MIB, CARD_CORES, CARD_SEATS = 23034, 100, 10
+"""Of a shared card."""
+
+
+class Pool(NamedTuple):
+    fraction: float
+    cpus: int
+    gib: int
+    cards: int
+
+    def nodes(self, size):
+        return max(1, round(size * self.fraction))
+
+
+POOLS = {
+    "h100": Pool(0.35, 192, 1900, 8),
+    "a100": Pool(0.20, 96, 1100, 8),
+    "dra": Pool(0.15, 192, 1900, 8),  # Its cards are claimed.
+    "l4": Pool(0.10, 48, 180, 4),  # Its cards are shared, through HAMi.
+    "cpu": Pool(0.20, 64, 250, 0),
+}
+WHOLE_CARD_POOLS = ("h100", "a100")
