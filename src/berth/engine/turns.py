@@ -108,7 +108,7 @@ class Turns:
         if not nodes.any():
             return Proof(topics)
         for ledger, need in search.needs:
-            topics.update(() if ledger.is_counted else ledger.topics(need))
+            topics.update(() if ledger is self._state.quota else ledger.topics(need))
         return Proof(topics, [Shortage(nodes, limits_of(search.needs), standing)])
 
     def _join_sleepers(self, task: Task, search: Search) -> bool:

@@ -34,8 +34,6 @@ def gang_grant(pod: Pod) -> GangGrant | None:
 
 
 class GangLedger(Ledger[TopologyGroup | tuple[()], GangGrant]):
-    is_counted = True
-
     def __init__(self, table: NodeTable) -> None:
         self._table = table
         self.seated: dict[GangKey, Counter[str]] = {}

@@ -15,8 +15,6 @@ from berth.model.selectors import NOTHING, Requirement
 
 
 class LabelLedger(Ledger[NodeAffinity, None]):
-    is_counted = True
-
     def __init__(self, table: NodeTable) -> None:
         self._table = table
         self.allowed: Memo[NodeAffinity, Mask] = Memo(self._allowed)

@@ -141,8 +141,6 @@ class Ledger(ABC, Generic[Need, Grant]):
 
     confirms_alone = False
     """True if `confirms` needs no search first, as a pod may keep what it would not get anew."""
-    is_counted = False
-    """True if `limits` shows every way in which a pod on its node could take a need's room."""
     adds_charges = False
     """True if its allotments count in a queue, on top of the pod's requests."""
     reads: tuple[type[Fact], ...] = ()
@@ -169,6 +167,10 @@ class Ledger(ABC, Generic[Need, Grant]):
     def limits(self, need: Need) -> Iterable[Limit]:
         """The amounts that many needs compete for. Reservations and waking go by these."""
         return ()
+
+    def is_counted(self, need: Need, column: int) -> bool:
+        """Whether `limits` shows every way in which another pod there could take the need's room."""
+        return self.is_local(need)
 
     def capacity(self, need: Need, capacity: Capacity) -> None:
         """Add what limits the copies of a need. As it stands, no pod's leaving mends a refusal."""

@@ -42,6 +42,10 @@ class PortLedger(Ledger[Ports, Ports]):
             for port in dict.fromkeys(need)
         ]
 
+    def is_counted(self, need: Ports, column: int) -> bool:
+        """A port on one address clashes with the same on all."""
+        return False
+
     def capacity(self, need: Ports, capacity: Capacity) -> None:
         capacity.limits += self.limits(need)
 

@@ -41,8 +41,6 @@ class Supply(NamedTuple):
 
 
 class ResourceLedger(Ledger[Resources, Resources]):
-    is_counted = True
-
     def __init__(self, table: NodeTable) -> None:
         self._table = table
         # Python integers are the truth: on an overcommitted node they go below zero, without bound.

@@ -25,8 +25,6 @@ def _tolerates(tolerations: Tolerations, taint: Taint) -> bool:
 
 
 class TaintLedger(Ledger[Tolerations, None]):
-    is_counted = True
-
     def __init__(self, table: NodeTable) -> None:
         self._table = table
         self._allowed: Memo[Tolerations, Mask] = Memo(self._allow)

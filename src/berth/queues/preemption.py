@@ -26,6 +26,20 @@ def has_guarantee(leaf: Queue) -> bool:
     return any(queue.spec.guaranteed for queue in leaf.lineage)
 
 
+def is_satisfied(
+    leaf: Queue, charge: Resources, leaving: Iterable[tuple[Queue, Resources]]
+) -> bool:
+    """A quick proof that `reach` is empty: it would pass its guarantee even once these have left."""
+    for queue in leaf.lineage:
+        if names := [name for name in queue.spec.guaranteed if charge.get(name)]:
+            freed = [amounts for other, amounts in leaving if queue in other.lineage]
+            surplus = surplus_of(queue, {})
+            return any(
+                surplus[n] + charge[n] > sum(each.get(n, 0) for each in freed) for n in names
+            )
+    return True
+
+
 def reach(leaf: Queue, priority: int, charge: Resources) -> VictimQueues:
     """Climb from the preemptor's leaf. At each step the siblings come within reach, provided that
     all that lies below on the preemptor's side stays within its guarantee."""

@@ -62,8 +62,6 @@ def summed(parts: Iterable[Resources]) -> Resources:
 class QuotaLedger(Ledger[QuotaNeed | Application, Charge]):
     """Where nothing is bounded the need is just the application, which is charged all the same."""
 
-    is_counted = True
-
     def __init__(
         self, table: NodeTable, applications: Applications, others: Sequence[Ledger[Any, Any]]
     ) -> None:

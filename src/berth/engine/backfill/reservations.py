@@ -136,7 +136,7 @@ class Backfill:
             nodes = each.nodes if version != self._version else moved & each.nodes.keys()
             if any(self._seen[node] != self._picture(node) for node in nodes):
                 self._seen.update((node, self._picture(node)) for node in nodes)
-                state.backlog.wake([(each, state.reservations), state.reservations.touch(nodes)])
+                state.backlog.wake([(each,), state.reservations.touch(nodes)])
             if not all(map(state.quota.admits, self._quotas[each])):
                 state.backlog.wake([(each,)])
         self._version = version
@@ -155,7 +155,7 @@ class Backfill:
         return [hold for hold in holds if not all(map(is_local, _kinds(hold)))]
 
     def _wake_exposed(self) -> None:
-        self._state.backlog.wake([(hold, self._state.reservations) for hold in self._exposed()])
+        self._state.backlog.wake([self._exposed()])
 
     def _picture(self, node: str) -> object:
         state = self._state

@@ -69,9 +69,17 @@ class Attempt:
         """The widest proof comes first, as it takes least to look up."""
         if alarm := no_victims.alarm_for(self._claim, is_patient):
             return alarm
+        if self.is_satisfied:
+            return None
         self._job = Job(self._state, self._selection)
         own, common = self._keys(self._job.shape)
         return no_victims.alarm_for(common, is_patient) or no_victims.alarm_for(own, is_patient)
+
+    @property
+    def is_satisfied(self) -> bool:
+        """Whether its queue has all that it is owed. Unlike a search, this needs no trial."""
+        queue = self._rights.queue
+        return bool(queue and laws.is_satisfied(queue, self._charge, self._departures.charges()))
 
     def search(self, progress: Progress, books_changed: bool) -> VictimSearch | None:
         """None if its queue may evict nobody for so large a job."""
@@ -115,8 +123,11 @@ class Attempt:
         return laws.reach(queue, priority, charge)
 
     def _without_reach(self) -> Grounds | None:
-        with self._departures.gone():
-            return None if self._reach(self._charge) else Grounds(None, self._own_usage(), set())
+        if not self.is_satisfied:
+            with self._departures.gone():
+                if self._reach(self._charge):
+                    return None
+        return Grounds(None, self._own_usage(), set())
 
     def _still_in_vain(self, shape: Hashable, for_any_queue: bool) -> Grounds | None:
         with self._departures.gone():

@@ -7,6 +7,7 @@ from berth.engine.gangs.roster import Roster
 from berth.engine.preemption.units import VictimRules
 from berth.engine.state import EngineState
 from berth.engine.trial import Trial
+from berth.model.resources import Resources
 from berth.queues.applications import Application, add_usage
 from berth.queues.preemption import VictimQueues
 from berth.queues.tree import Queue
@@ -39,6 +40,12 @@ class Departures:
             for uid in going:
                 trial.release(uid)
             yield going
+
+    def charges(self) -> Iterator[tuple[Queue, Resources]]:
+        bookings, quota = self._state.books.bookings, self._state.quota
+        for charge in filter(None, (bookings[uid].grant(quota) for uid in self.leaving)):
+            if charge.application.queue:
+                yield charge.application.queue, charge.amounts
 
     def rules(self, reach: VictimQueues, own: Iterable[Application | Roster] = ()) -> VictimRules:
         state, reservations = self._state, self._state.reservations

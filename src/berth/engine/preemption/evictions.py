@@ -146,6 +146,8 @@ class Evictions:
         """Evict only if the whole selection will then fit. A gang has the rights of `task`."""
         if isinstance(attempt := self._prepare(task, selection), Outcome):
             return attempt
+        if attempt.is_satisfied:
+            return Outcome(alarm=None if dry else self.no_victims.add(*attempt.proof(None)))
         state, unanswered = self._state, self._state.cluster.puzzles.unanswered
         with self._departures.gone() as going:
             search = attempt.search(progress, books_changed=bool(going))

@@ -79,7 +79,7 @@ class Reservations:
         self.vacancies = Vacancies(self.backfills)
         self._on_node: dict[str, dict[Reservation, None]] = {}
         self._reserved: tuple[int, Mask] = -1, np.zeros(0, dtype=np.bool_)
-        self._limits: dict[Reservation, dict[str, tuple[list[Limit], bool]]] = {}
+        self._limits: dict[Reservation, dict[str, tuple[Needs, list[Limit]]]] = {}
         self._backfill_room: dict[Reservation, KeptRoom] = {}
         self._nominated_room: Memo[float, KeptRoom] = Memo(self._room_above, limit=16)
         self._waived = False
@@ -120,7 +120,7 @@ class Reservations:
             if not self._on_node[node]:
                 del self._on_node[node]
         self._limits.pop(old, None)
-        touched: list[Touched] = [(self, old), self.touch(old.nodes)]
+        touched: list[Touched] = [(old,), self.touch(old.nodes)]
         if old.kind is Kind.BACKFILL:
             del self._backfill_room[old]
             self.vacancies.count += 1
@@ -196,7 +196,10 @@ class Reservations:
             else:
                 ahead = [it for it in self._on_node[node] if self._backfill_room.get(it) is room]
             if ahead and not self._fit(ahead, node, newcomer):
-                return Veto((Changed.ROOM, self, refusal), refusal)
+                pods = pod, *(place.pod for each in ahead for place in each.nodes[node].values())
+                # Pods on other nodes may leave room for both, and then any change must wake it.
+                is_swayed = any(each.demand.pod_affinity or each.demand.spread for each in pods)
+                return Veto((Changed.ROOM, *ahead, *[refusal] * is_swayed), refusal)
         return None
 
     def still_stands(self, backfill: Reservation) -> bool:
@@ -271,21 +274,23 @@ class Reservations:
         return self._claim([backfill] if node in backfill.nodes else [], node)
 
     def _claim(self, ahead: list[Reservation], node: str) -> Claim | None:
-        if not ahead:
+        if not ahead or node not in self._table.columns:
             return None
         places = [self._limits_of(each)[uid] for each in ahead for uid in each.nodes[node]]
-        limits = [limit for limits, _ in places for limit in limits]
+        limits = [limit for _, limits in places for limit in limits]
         gone, now = self._gone(ahead, node), self._clock()
         until = min(
             (self._timeline.end(each.pod, now) + OVERRUN for each in gone), default=math.inf
         )
-        return Claim(limits, gone, all(is_counted for _, is_counted in places), until)
+        column = self._table.columns[node]
+        is_counted = all(it.is_counted(need, column) for needs, _ in places for it, need in needs)
+        return Claim(limits, gone, is_counted, until)
 
-    def _limits_of(self, reservation: Reservation) -> dict[str, tuple[list[Limit], bool]]:
+    def _limits_of(self, reservation: Reservation) -> dict[str, tuple[Needs, list[Limit]]]:
         if reservation not in self._limits:
             pods = [place.pod for place in reservation.places.values()]
-            of_needs: Memo[Needs, tuple[list[Limit], bool]] = Memo(
-                lambda needs: (limits_of(needs), all(ledger.is_counted for ledger, _ in needs))
+            of_needs: Memo[Needs, tuple[Needs, list[Limit]]] = Memo(
+                lambda needs: (needs, limits_of(needs))
             )
             each = map(of_needs.__getitem__, needs_together(self._books.cluster, pods))
             self._limits[reservation] = dict(zip(reservation.places, each, strict=True))

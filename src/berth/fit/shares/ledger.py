@@ -113,6 +113,9 @@ class ShareLedger(Ledger[Need, ShareGrant]):
     def limits(self, need: Need) -> Iterable[Limit]:
         return counted(self.inventory, need.shares)
 
+    def is_counted(self, need: Need, column: int) -> bool:
+        return bool(self.admits(need, column))
+
     def capacity(self, need: Need, capacity: Capacity) -> None:
         shares, (first, *others) = need.shares, need.shares.asks
         if self._is_only_counted(shares, capacity.nodes):
