@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from functools import partial
+from operator import attrgetter
 
 from berth.engine.backfill.reservations import Backfill
 from berth.engine.gangs.lifecycle import Gangs
@@ -126,7 +127,7 @@ class Pods:
         self._review_node(node)
 
     def accept_applications(self) -> None:
-        state = self._state
+        state, running = self._state, list[Pod]()
         # The oldest first, as the first application in a queue decides whose annotations shape it.
         for application in sorted(state.applications.new, key=_age):
             bookings = state.books.bookings
@@ -135,15 +136,17 @@ class Pods:
             queue = application.first.submission.queue
             queue = queue or (roster.spec.queue if roster and roster.spec else "")
             state.applications.accept(application, queue, bool(bound), state.now)
-            for pod in bound:
-                self._evictions.track(pod)
-            if bound:
-                state.changed([])
+            running += bound
             for uid in application.pods:
                 if task := state.tasks.get(uid):
                     if task.stage is not Stage.NEW:
                         state.dequeue(task)
                     state.enqueue(task)
+        # By node, so that the pods of one pool lie together in the arrays of candidates.
+        for pod in sorted(running, key=attrgetter("node")):
+            self._evictions.track(pod)
+        if running:
+            state.changed([])
 
     def _see_bound(self, pod: Pod, node: str, task: Task | None) -> None:
         state = self._state

@@ -26,7 +26,7 @@ class FrozenMap(dict[str, V]):
     __slots__ = ("_hash",)
 
     def __init__(self, items: Mapping[str, V] | Iterable[tuple[str, V]] = ()) -> None:
-        super().__init__(sorted(dict(items).items()))
+        super().__init__(sorted((items if isinstance(items, dict) else dict(items)).items()))
         self._hash = hash(tuple(self.items()))
 
     def __hash__(self) -> int:  # type: ignore[override]

@@ -55,7 +55,10 @@ class QuotaLeft(NamedTuple):
 def summed(parts: Iterable[Resources]) -> Resources:
     total: dict[str, int] = {}
     for part in parts:
-        add_usage(total, part, 1)
+        if total:
+            add_usage(total, part, 1)
+        else:
+            total.update(part)
     return FrozenMap(total)
 
 

@@ -76,7 +76,14 @@ class ShareLedger(Ledger[Need, ShareGrant]):
         return not need.namespace
 
     def admits(self, need: Need, column: int) -> bool | None:
-        return True if need.shares.plain and column not in self.inventory.at else None
+        node_cards, shares = self.inventory.at.get(column), need.shares
+        if node_cards is None:
+            return shares.plain
+        if need.namespace or any(
+            ask.vendor.word not in node_cards.cards.by_vendor for ask in shares.asks
+        ):
+            return None
+        return choose(shares, node_cards.cards, node_cards.loads) is not None
 
     def screen(self, need: Need, nodes: Mask) -> None:
         if not self._is_only_counted(need.shares, nodes):
@@ -114,7 +121,7 @@ class ShareLedger(Ledger[Need, ShareGrant]):
         return counted(self.inventory, need.shares)
 
     def is_counted(self, need: Need, column: int) -> bool:
-        return bool(self.admits(need, column))
+        return need.shares.plain and column not in self.inventory.at
 
     def capacity(self, need: Need, capacity: Capacity) -> None:
         shares, (first, *others) = need.shares, need.shares.asks
