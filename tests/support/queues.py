@@ -10,6 +10,8 @@ from berth.engine.messages import (
     Placed,
     PodGone,
     Refused,
+    Solve,
+    Solved,
     Terminate,
 )
 from berth.formats.yunikorn import read_text
@@ -65,6 +67,7 @@ class World(Bench):
 
     def __init__(self, *things, **options):
         self.evicted, self.terminated, self.statuses, self.told = [], {}, {}, {}
+        self.to_solve = []
         super().__init__(*things, **options)
         self.now = 1000.0
 
@@ -79,6 +82,10 @@ class World(Bench):
     def victims_leave(self):
         leaving = [uid for uid, pod in self.pods.items() if pod.terminating]
         return self.run(*map(PodGone, leaving))
+
+    def solver_answers(self):
+        orders, self.to_solve = self.to_solve, []
+        return self.run(*(Solved(it.puzzle, it.puzzle.solve(it.effort)) for it in orders))
 
     @property
     def pods(self):
@@ -109,5 +116,7 @@ class World(Bench):
                 self.send(PodGone(failed.uid))
             case Refused(waiting, reasons):
                 self.told[waiting.name] = reasons
+            case Solve():
+                self.to_solve.append(decision)
             case GangChanged(gang):
                 self.statuses[gang.name] = decision
