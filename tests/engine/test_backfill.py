@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from berth.engine.backfill import RESERVE_AFTER
 from berth.engine.backfill.estimates import each_alone, in_turn, promised
-from berth.engine.backfill.reservations import LONGEST_HOLD, REVIEW_DELAY
+from berth.engine.backfill.reservations import LONGEST_RESERVATION, REVIEW_DELAY
 from berth.engine.backfill.timeline import OVERRUN
 from berth.engine.messages import FactGone, NodeGone, PodGone
 from berth.engine.room.reservations import MOST_BACKFILLS
@@ -114,7 +114,7 @@ def test_no_job_goes_on_naming_a_pod_that_has_gone():
 
 def test_a_hold_without_progress_lapses_for_a_while():
     world = half_full(ends=None).run(seconds=RESERVE_AFTER).run(pod("small", position=1))
-    assert "small" in world.run(seconds=LONGEST_HOLD).running
+    assert "small" in world.run(seconds=LONGEST_RESERVATION).running
     assert held(world.run(seconds=RESERVE_AFTER)) == {"big": "n"}
 
 

@@ -1,4 +1,4 @@
-"""Jobs on clusters too large to try every way. Each must still be placed, or be proved not to fit."""
+"""Jobs on clusters too large to try every way. Each is placed, or proved not to fit."""
 
 import pytest
 

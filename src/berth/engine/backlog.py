@@ -12,17 +12,17 @@ Which pod is first may depend on the queues' usage. A group therefore has a lane
 sends the first of every lane, but only once a probe has shown that its needs can be met at all.
 """
 
-import math
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from sortedcontainers import SortedList
 
 from berth.engine.openings import Openings, Proof
 from berth.engine.room.reservations import Reservations
+from berth.engine.sleepers import Sleeper, Sleepers
 from berth.engine.timers import Timers
 from berth.fit.columns import NodeStamps
 from berth.fit.ledger import Freed, Level, Topic, Touched
@@ -43,15 +43,10 @@ class LaneKey(NamedTuple):
 
 
 @dataclass(slots=True, eq=False)
-class Group:
+class Group(Sleeper):
     key: Hashable
-    serial: int
     lanes: dict[LaneKey, "_Lane"] = field(default_factory=dict)
     sending: dict["_Lane", None] = field(default_factory=dict)
-    topics: set[Topic] = field(default_factory=set)
-    """Empty while the group is awake."""
-    since: int = 0
-    """When it fell asleep."""
     reasons: tuple[Reason, ...] = ()
 
 
@@ -63,14 +58,6 @@ class _Lane:
     sent: str | None = None
     ringing: bool = False
     """Its alarm sent the pod, so another lane's refusal does not speak for it."""
-
-
-@dataclass(slots=True, eq=False)
-class Watch:
-    """Sleeps on topics as a group does, but has no pods. Once one is touched, it has no topics."""
-
-    serial: int = 0
-    topics: set[Topic] = field(default_factory=set)
 
 
 class SharedAlarm:
@@ -102,12 +89,10 @@ class Backlog:
         self._in_line = 0
         self._groups: dict[Hashable, Group] = {}
         self._lane_of: dict[str, _Lane] = {}
-        self._sleepers: dict[Topic, dict[Group | Watch, None]] = {}
+        self._sleepers = Sleepers()
         self._stirred: dict[Group, None] = {}
         self._changes = changes
         self._openings: Openings[Group] = Openings(reservations)
-        self._gauges: dict[Any, SortedList[tuple[Any, ...]]] = {}
-        self._open_gauges: dict[Any, int] = {}
         self._offered: dict[_Lane, None] = {}
         """The lanes of sleeping groups that have a pod in line, as what is open may suffice."""
         self._offers_lag = self._offers_may_be_void = False
@@ -126,7 +111,7 @@ class Backlog:
 
     @property
     def has_sleepers(self) -> bool:
-        return bool(self._sleepers or self._gauges)
+        return bool(self._sleepers)
 
     def add(self, pod: Pod, urgent: bool) -> None:
         """An urgent pod goes before all others, whatever its queue."""
@@ -170,7 +155,7 @@ class Backlog:
         """Move a pod into a group. The caller puts that to sleep, unless it sleeps already."""
         if (group := self._groups.get(key)) is None:
             self._serial += 1
-            group = self._groups[key] = Group(key, self._serial)
+            group = self._groups[key] = Group(key, serial=self._serial)
         lane = group.lanes.get(lane_key) or group.lanes.setdefault(lane_key, _Lane(group, lane_key))
         if self._lane_of.get(uid) is not lane:
             lane.parked.add(self._places[uid][1])
@@ -188,24 +173,26 @@ class Backlog:
 
     def sleep(self, group: Group, proof: Proof, reasons: tuple[Reason, ...]) -> None:
         self._stirred.pop(group, None)
-        self._subscribe(group, proof.topics)
+        self._unsubscribe(group)
         self._serial += 1
-        group.since, group.reasons = self._serial, reasons
+        group.reasons = reasons
+        self._sleepers.add(group, proof.topics, self._serial)
         self._openings.add(group, proof.shortages, self._serial)
         self._offers_lag |= self._is_open
         for lane in [lane for lane in group.sending if not lane.ringing]:
             self._recall(lane)
 
-    def watch(self, watch: Watch, topics: set[Topic]) -> None:
+    def watch(self, watch: Sleeper, topics: set[Topic]) -> None:
+        """For a sleeper without pods. Once one of the topics is touched, it has none."""
         self._serial += 1
-        watch.serial = watch.serial or self._serial
-        self._subscribe(watch, topics)
+        self._sleepers.remove(watch)
+        self._sleepers.add(watch, {it for it in topics if type(it) is not Level}, self._serial)
 
     def members(self, group: Group) -> Iterator[str]:
         return (position[-1] for lane in group.lanes.values() for position in lane.parked)
 
     def wake(self, changes: Iterable[Touched]) -> None:
-        woken: dict[Group | Watch, None] = {}
+        woken: dict[Sleeper, None] = {}
         self._serial += 1
         for topic in chain.from_iterable(changes):
             if type(topic) is Freed:
@@ -213,13 +200,15 @@ class Backlog:
                 if self._openings:
                     self._openings.nodes[topic.column] = self._serial
                     self._offers_lag = True
-            elif topic in self._sleepers:
-                woken.update(self._sleepers[topic])
-            elif topic in self._gauges:
-                self._open_gauges[topic] = self._serial
+            elif sleepers := self._sleepers.of(topic):
+                woken.update(dict.fromkeys(sleepers))
+            elif self._sleepers.open_gauge(topic, self._serial):
                 self._offers_lag = True
         for sleeper in sorted(woken, key=lambda each: each.serial):
-            self._wake(sleeper)
+            if isinstance(sleeper, Group):
+                self._wake(sleeper)
+            else:
+                self._sleepers.remove(sleeper)
 
     def ring(self, alarm: SharedAlarm) -> None:
         for lane in alarm.listeners():
@@ -254,41 +243,30 @@ class Backlog:
                 assert lane.sent or group.topics or group in self._stirred, "a lane is forgotten"
         assert all(lane.sent and lane.group.topics for lane in self._offered), "an offer is void"
         assert self._offers_lag or self._offered or not self._is_open, "room is not offered"
-        watching = {
-            (topic, each) for topic, sleepers in self._sleepers.items() for each in sleepers
-        }
-        watching.update(
-            {(Level(k, n), it) for k, each in self._gauges.items() for n, _, it in each}
-        )
-        sleepers = {each for _, each in watching if isinstance(each, Watch)}.union(
-            self._groups.values()
-        )
-        assert watching == {(topic, each) for each in sleepers for topic in each.topics}
+        self._sleepers.check(self._groups.values())
 
     @property
     def _is_open(self) -> bool:
-        return bool(self._openings.nodes or self._open_gauges)
+        return bool(self._openings.nodes or self._sleepers.open_gauges)
 
-    def _wake(self, sleeper: Group | Watch) -> None:
-        self._unsubscribe(sleeper)
-        if isinstance(sleeper, Watch):
-            return
+    def _wake(self, group: Group) -> None:
+        self._unsubscribe(group)
         self._offers_lag |= self._is_open
-        for lane in sleeper.sending:
+        for lane in group.sending:
             self._offered.pop(lane, None)
-        if len(sleeper.lanes) == 1:
-            self.open(sleeper)
+        if len(group.lanes) == 1:
+            self.open(group)
         else:
-            self._stirred[sleeper] = None
+            self._stirred[group] = None
 
     def _offer(self) -> None:
         """Of the pods that what is open may suffice for, put each queue's first in line."""
-        hopeful = dict.fromkeys([*self._openings.hopeful(), *self._within_gauges()])
+        hopeful = dict.fromkeys([*self._openings.hopeful(), *self._sleepers.within_gauges()])
         self._effort = (
             self._effort + _EFFORT_OF_A_ROUND + len(self._openings.nodes) if hopeful else 0
         )
         if self._effort > _MOST_EFFORT:
-            self._effort, self._openings.nodes, self._open_gauges = 0, {}, {}
+            self._effort, self._openings.nodes, self._sleepers.open_gauges = 0, {}, {}
             for group in sorted(hopeful, key=lambda each: each.serial):
                 self._unsubscribe(group)
                 for lane in group.sending:
@@ -308,20 +286,6 @@ class Backlog:
             self._send(lane)
         self._offered = {lane: None for lane in heads if not lane.ringing}
         self._offers_lag = self._offers_may_be_void = False
-
-    def _within_gauges(self) -> list[Group]:
-        groups: list[Group] = []
-        for gauge, opened in list(self._open_gauges.items()):
-            waiting = (
-                self._gauges[gauge].irange(maximum=(gauge.free(), math.inf))
-                if gauge in self._gauges
-                else ()
-            )
-            if hopeful := [group for _, _, group in waiting if group.since < opened]:
-                groups += hopeful
-            else:
-                del self._open_gauges[gauge]
-        return groups
 
     def _lift(self, uid: str) -> None:
         """Take a pod from wherever it is. If its lane had sent it, the next one follows."""
@@ -377,27 +341,6 @@ class Backlog:
             self._stirred.pop(group, None)
             del self._groups[group.key]
 
-    def _subscribe(self, sleeper: Group | Watch, topics: set[Topic]) -> None:
-        self._unsubscribe(sleeper)
-        sleeper.topics = topics
-        for topic in topics:
-            if not isinstance(topic, Level):
-                self._sleepers.setdefault(topic, {})[sleeper] = None
-            elif isinstance(sleeper, Group):
-                if topic.gauge not in self._gauges:
-                    self._gauges[topic.gauge] = SortedList()
-                self._gauges[topic.gauge].add((topic.amount, sleeper.serial, sleeper))
-
-    def _unsubscribe(self, sleeper: Group | Watch) -> None:
-        for topic in sleeper.topics:
-            if not isinstance(topic, Level):
-                del self._sleepers[topic][sleeper]
-                if not self._sleepers[topic]:
-                    del self._sleepers[topic]
-            elif isinstance(sleeper, Group):
-                self._gauges[topic.gauge].remove((topic.amount, sleeper.serial, sleeper))
-                if not self._gauges[topic.gauge]:
-                    del self._gauges[topic.gauge]
-        if isinstance(sleeper, Group):
-            self._openings.remove(sleeper)
-        sleeper.topics = set()
+    def _unsubscribe(self, group: Group) -> None:
+        self._sleepers.remove(group)
+        self._openings.remove(group)

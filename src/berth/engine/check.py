@@ -5,13 +5,14 @@ from collections.abc import Iterable
 
 from berth.engine.backfill.reservations import Backfill
 from berth.engine.books import Booking, Books
+from berth.engine.diagnosis import Diagnosis
 from berth.engine.gangs.lifecycle import Gangs
 from berth.engine.gangs.roster import Roster, Selection
 from berth.engine.gangs.turn import NO_ROOM
 from berth.engine.placement.progress import Progress
 from berth.engine.preemption.evictions import WOULD_PREEMPT, Evictions
 from berth.engine.room.reservations import MOST_BACKFILLS, RESERVED
-from berth.engine.search import Diagnosis, Search
+from berth.engine.search import Search
 from berth.engine.state import EngineState, Task, codes
 from berth.fit.cluster import Cluster
 from berth.fit.puzzles import UNDECIDED
@@ -45,9 +46,9 @@ def check(state: EngineState, evictions: Evictions, gangs: Gangs, answers: bool)
     bound = books.bookings.keys() - unbound
     assert evictions.evicted <= evictions.leaving.keys() <= bound, "a pod that is gone is leaving"
     assert evictions.candidates.slots.keys() <= bound, "a pod that is gone could be evicted"
-    for hold in state.reservations.nominations.values():
-        assert hold.waits_on <= evictions.leaving.keys(), "a hold waits on a pod that stays"
-        assert hold in state.timers, "a hold has no deadline"
+    for nomination in state.reservations.nominations.values():
+        assert nomination.waits_on <= evictions.leaving.keys(), "a victim stays"
+        assert nomination in state.timers, "a nomination has no deadline"
 
 
 def _check_sleepers(state: EngineState) -> None:
@@ -85,25 +86,29 @@ def _check_proofs(state: EngineState, evictions: Evictions, gangs: Gangs) -> Non
 
 
 def _check_reservations(state: EngineState) -> None:
-    holds = state.reservations.backfills.values()
-    nodes = [node for hold in holds for node in hold.nodes]
-    assert len(holds) <= MOST_BACKFILLS, "there are too many reservations"
+    backfills = state.reservations.backfills.values()
+    nodes = [node for backfill in backfills for node in backfill.nodes]
+    assert len(backfills) <= MOST_BACKFILLS, "there are too many reservations"
     assert len(set(nodes)) == len(nodes), "two reservations share a node"
     assert state.timeline.since.keys() <= state.books.bookings.keys(), (
         "a pod that is gone has an end"
     )
-    asleep = set(state.backlog.sleeping()) if holds else set()
-    for hold in holds:
+    asleep = set(state.backlog.sleeping()) if backfills else set()
+    for backfill in backfills:
         owners = [
-            u for u, task in state.tasks.items() if state.reservations.backfill_of(task.pod) is hold
+            u
+            for u, task in state.tasks.items()
+            if state.reservations.backfill_of(task.pod) is backfill
         ]
         assert owners, "a reservation has outlived its job"
-        assert hold in state.timers, "a reservation has no deadline"
-        assert not any(place.grant(state.quota) for place in hold.places.values()), (
+        assert backfill in state.timers, "a reservation has no deadline"
+        assert not any(place.grant(state.quota) for place in backfill.places.values()), (
             "a reservation is charged"
         )
-        if hold.owner in asleep and hold.start > state.now and Backfill not in state.timers:
-            assert state.reservations.still_stands(hold), "a job sleeps on room that it has lost"
+        if backfill.owner in asleep and backfill.start > state.now and Backfill not in state.timers:
+            assert state.reservations.still_stands(backfill), (
+                "a job sleeps on room that it has lost"
+            )
 
 
 def _check_quota(state: EngineState) -> None:
@@ -113,8 +118,8 @@ def _check_quota(state: EngineState) -> None:
     charges = [charge for booking in on_known_nodes if (charge := booking.grant(state.quota))]
     charges += [
         c
-        for hold in state.reservations.nominations.values()
-        for c in state.reservations.charges(hold)
+        for nomination in state.reservations.nominations.values()
+        for c in state.reservations.charges(nomination)
     ]
     expected: defaultdict[object, Counter[str]] = defaultdict(Counter)
     for application, amounts in charges:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from berth.engine.backfill.estimates import arrangement_of
 from berth.engine.books import Booking
 from berth.engine.core import Engine
-from berth.engine.search import Diagnosis
+from berth.engine.diagnosis import Diagnosis
 from berth.engine.state import Task
 from berth.engine.trial import Trial
 from berth.fit.columns import Mask

@@ -121,7 +121,7 @@ class Engine:
         return self._sent()
 
     def settle_arrivals(self, now: float) -> None:
-        """Put new applications in their queues and restore their holds, but place no pod."""
+        """Put new applications in their queues and restore their placeholders; place no pod."""
         self.state.now = now
         self._accept_applications()
         self.gangs.refresh()

@@ -7,7 +7,8 @@ import numpy as np
 from msgspec.structs import replace
 
 from berth.engine.books import Books
-from berth.engine.search import Diagnosis, Needs, Search, needs_of
+from berth.engine.diagnosis import Diagnosis
+from berth.engine.search import Needs, Search, needs_of
 from berth.fit.columns import Mask, Memo
 from berth.fit.ledger import Miss, Predicate
 from berth.model.frozen import Value

@@ -1,6 +1,5 @@
 """Finding a pod its node: screen all nodes, score them, and propose in the order of the scores."""
 
-from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any, NamedTuple, Protocol, Self
@@ -11,17 +10,15 @@ from berth.engine.books import Booking
 from berth.fit.capacity import Limit
 from berth.fit.cluster import Cluster
 from berth.fit.columns import Integers, Mask
-from berth.fit.ledger import Changed, Draft, Grants, Ledger, Predicate, Topic
+from berth.fit.ledger import Changed, Draft, Grants, Ledger, Topic
 from berth.fit.puzzles import UNDECIDED
 from berth.model.pod import Pod
-from berth.model.refusal import Reason, Refusal
+from berth.model.refusal import Refusal
 from berth.policies import Policy
 from berth.policies.scoring import score
 
 Needs = tuple[tuple[Ledger[Any, Any], Hashable], ...]
 """A demand as the ledgers see it. Pods with equal needs fit the same nodes."""
-
-NO_NODES = Refusal("NoNodes", "there are no nodes")
 
 
 class Veto(NamedTuple):
@@ -31,6 +28,8 @@ class Veto(NamedTuple):
     refusal: Refusal
     ledger: Ledger[Any, Any] | None = None
     """None for the guard's."""
+    is_by_amounts: bool = False
+    """No other choice of devices would mend it."""
 
 
 class Guard(Protocol):
@@ -146,7 +145,7 @@ class Search:
         """
         if first := self.on(column):
             yield first
-        elif column not in self.vetoes or self.vetoes[column].topics == (Changed.ROOM,):
+        elif column not in self.vetoes or self.vetoes[column].is_by_amounts:
             return
         seen, node = {first and first.allotments}, self._cluster.table.node(column).name
         guard = self._guard if self._guard and self._guard.reserved[column] else None
@@ -233,75 +232,3 @@ def needs_together(cluster: Cluster, pods: Sequence[Pod]) -> list[Needs]:
 
 def limits_of(needs: Needs) -> list[Limit]:
     return [limit for ledger, need in needs for limit in ledger.limits(need)]
-
-
-class Diagnosis:
-    """Why a search left out the nodes that it did."""
-
-    def __init__(
-        self, cluster: Cluster, search: Search, only: Ledger[Any, Any] | None = None
-    ) -> None:
-        """With `only`, as if no other ledger had a say."""
-        self._nodes = cluster.table.occupied
-        self._vetoes = {} if only else search.vetoes
-        needs = (each for each in search.needs if only in (None, each[0]))
-        self._by_ledger = [list(ledger.predicates(need)) for ledger, need in needs]
-        self.predicates: list[Predicate] = [
-            predicate for predicates in self._by_ledger for predicate in predicates
-        ]
-
-    def reasons(self) -> tuple[Reason, ...]:
-        """A node counts under the first ledger that refuses it, once for each failed predicate."""
-        if bars := [predicate for predicate in self.predicates if predicate.bars]:
-            return tuple(Reason(predicate.refusal(self._nodes)) for predicate in bars)
-        if not self._nodes.any():
-            return (Reason(NO_NODES),)
-        counts: Counter[Refusal] = Counter()
-        remaining = self._nodes
-        for predicates in self._by_ledger:
-            entering = remaining
-            for predicate in predicates:
-                refused = entering & ~predicate.passes
-                if count := int(np.count_nonzero(refused)):
-                    refusal = predicate.refusal(refused)
-                    counts[refusal] = max(counts[refusal], count)
-                    remaining = remaining & predicate.passes
-        vetoed = [veto.refusal for column, veto in self._vetoes.items() if remaining[column]]
-        counts.update(sorted(vetoed, key=repr))
-        return tuple(Reason(refusal, count) for refusal, count in counts.items())
-
-    def curable(self) -> Mask:
-        """The nodes that might fit if pods left them."""
-        nodes = self._nodes.copy()
-        for predicate in self.predicates:
-            if predicate.hopeless:
-                nodes &= ~predicate.hopeless()
-            elif (refused := nodes & ~predicate.passes).any() and not predicate.refusal(
-                refused
-            ).curable:
-                nodes &= predicate.passes
-        return nodes
-
-    def awaited(self) -> tuple[set[Topic], Mask]:
-        """What must change before a refused node can fit: these topics, or the room on these nodes.
-
-        One failed predicate for each node will do, and one that seldom changes is the best.
-        """
-        lacking_room = np.zeros(len(self._nodes), dtype=np.bool_)
-        if bar := next((predicate for predicate in self.predicates if predicate.bars), None):
-            return set(bar.topics), lacking_room
-        topics: set[Topic] = {Changed.NODE_ADDED}
-        watched = [(predicate, tuple(predicate.topics)) for predicate in self.predicates]
-        by_room = [each for each in watched if Changed.ROOM in each[1]]
-        seldom = [each for each in watched if each[0].seldom_changes]
-        uncovered = self._nodes
-        for predicate, named in (*seldom, *by_room, *watched):
-            if (failing := uncovered & ~predicate.passes).any():
-                topics.update(named)
-                uncovered = uncovered & predicate.passes
-                if Changed.ROOM in named:
-                    lacking_room |= failing
-        for column, veto in self._vetoes.items():
-            topics.update(veto.topics)
-            lacking_room[column] = True
-        return topics - {Changed.ROOM}, lacking_room

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from berth.engine.backfill.reservations import NO_CHANCE, Backfill
 from berth.engine.backlog import Group
 from berth.engine.books import Booking
+from berth.engine.diagnosis import Diagnosis
 from berth.engine.gangs.lifecycle import Gangs
 from berth.engine.gangs.roster import Selection
 from berth.engine.openings import Proof, Shortage
@@ -13,7 +14,7 @@ from berth.engine.placement.progress import Progress
 from berth.engine.preemption.evictions import Evictions, waiting_for
 from berth.engine.room.reservation import Reservation
 from berth.engine.room.reservations import Standing
-from berth.engine.search import Diagnosis, Needs, Search, limits_of
+from berth.engine.search import Needs, Search, limits_of
 from berth.engine.state import EngineState, Task, codes
 from berth.engine.trial import single
 from berth.fit.puzzles import UNDECIDED

@@ -169,7 +169,7 @@ class Ledger(ABC, Generic[Need, Grant]):
         return ()
 
     def is_counted(self, need: Need, column: int) -> bool:
-        """Whether `limits` shows every way in which another pod there could take the need's room."""
+        """Whether `limits` shows every way in which another pod there could take its room."""
         return self.is_local(need)
 
     def capacity(self, need: Need, capacity: Capacity) -> None:

@@ -29,7 +29,7 @@ def has_guarantee(leaf: Queue) -> bool:
 def is_satisfied(
     leaf: Queue, charge: Resources, leaving: Iterable[tuple[Queue, Resources]]
 ) -> bool:
-    """A quick proof that `reach` is empty: it would pass its guarantee even once these have left."""
+    """A quick proof that `reach` is empty: it would pass its guarantee even with these gone."""
     for queue in leaf.lineage:
         if names := [name for name in queue.spec.guaranteed if charge.get(name)]:
             freed = [amounts for other, amounts in leaving if queue in other.lineage]

@@ -1,8 +1,8 @@
-"""Time: holds for the jobs that are blocked, backfill around them, and start estimates.
+"""Time: reservations for the jobs that are blocked, backfill around them, and start estimates.
 
-reservations ── lookahead ── timeline    who gets a hold; a trial of the future; when pods end
+reservations ── lookahead ── timeline    who gets one; a trial of the future; when pods end
 estimates                                the same trial, for `explain` and the queue
 """
 
 RESERVE_AFTER = 900.0
-"""Seconds after which a blocked job gets its hold even if nobody knows when the room frees."""
+"""Seconds after which a blocked job gets a reservation even if its start is unknown."""

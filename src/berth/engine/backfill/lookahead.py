@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from berth.engine.backfill.timeline import ENDLESS, UNKNOWN
 from berth.engine.books import Booking
-from berth.engine.search import Diagnosis, Search
+from berth.engine.diagnosis import Diagnosis
+from berth.engine.search import Search
 from berth.engine.state import EngineState
 from berth.engine.trial import Arrangement, Trial
 from berth.fit.columns import Mask
@@ -49,7 +50,7 @@ class FutureStart(NamedTuple):
 
 
 class Lookahead:
-    """Use within a trial. It sees no holds and no quota: the caller rules out nodes with `only`."""
+    """Use within a trial. It sees no reservation and no quota; `only` rules out nodes."""
 
     def __init__(self, state: EngineState, trial: Trial, only: Mask | None = None) -> None:
         self._state, self._trial = state, trial

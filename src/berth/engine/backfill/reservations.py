@@ -1,7 +1,7 @@
-"""Which blocked jobs get a hold on the room that frees soonest, and for how long.
+"""Which blocked jobs get a reservation on the room that frees soonest, and for how long.
 
-Jobs are refused in queue order, so the first to ask is the first in line. Holds lie on different
-nodes, and so none can delay another.
+Jobs are refused in queue order, so the first to ask is the first in line. Reservations lie on
+different nodes, and so none can delay another.
 """
 
 import math
@@ -21,14 +21,14 @@ from berth.fit.ledger import Level, Topic
 from berth.model.pod import Pod
 from berth.queues.quota import QuotaNeed
 
-MOST_NODES_HELD = 1 / 4
-"""Of the cluster, by all holds together. The first hold may be of any size."""
-LONGEST_HOLD = 24 * 3600.0
+MOST_NODES_RESERVED = 1 / 4
+"""Of the cluster, by all reservations together. The first reservation may be of any size."""
+LONGEST_RESERVATION = 24 * 3600.0
 """Without a known start, and with none of the awaited pods leaving."""
 DENIAL_STANDS = 60.0
-"""Seconds for which a trial that led to no hold speaks for all jobs of the same needs."""
+"""Seconds for which a trial that led to no reservation speaks for all jobs of the same needs."""
 REVIEW_DELAY = 5.0
-"""Seconds from a change elsewhere until the holds that it may have broken are proved again."""
+"""Seconds from a change elsewhere until what it may have broken is proved again."""
 
 
 class Ended(NamedTuple):
@@ -40,7 +40,7 @@ class Ended(NamedTuple):
 class NextChance(NamedTuple):
     topics: set[Topic]
     alarm: float | None
-    """After those changes, and at this time, the job may get a hold, or a better one."""
+    """After those changes, and at this time, the job may get a reservation, or a better one."""
     start: str
 
 
@@ -55,9 +55,9 @@ class Backfill:
         self._denied_at: tuple[float, int, int] = (-math.inf, 0, 0)
         self._awaited: set[str] = set()
         self._paused: dict[str, float] = {}
-        """The jobs whose hold lapsed, and when."""
+        """The jobs whose reservation lapsed, and when."""
         self._seen: dict[str, object] = {}
-        """What each held node was like when its hold was last proved."""
+        """What each held node was like when its reservation was last proved."""
         self._quotas: dict[Reservation, list[QuotaNeed]] = {}
         """What each holder needs of its queues. One that they no longer admit must give up."""
         self._version = 0
@@ -76,7 +76,7 @@ class Backfill:
     def attempt(
         self, task: Task, kind: Hashable, owner: Hashable, arrangement: Arrangement
     ) -> Reservation | None:
-        """For a job that the nodes have refused: its hold, kept, bettered or new."""
+        """For a job that the nodes have refused: its reservation, kept, bettered or new."""
         state = self._state
         old = state.reservations.backfill_of(task.pod)
         if old and not (old.owner == owner and state.reservations.still_stands(old)):
@@ -107,9 +107,13 @@ class Backfill:
         state, namespace = self._state, task.pod.namespace
         if self._patience is None:
             return NO_CHANCE
-        if state.reservations.backfills and (hold := state.reservations.backfill_of(task.pod)):
+        if state.reservations.backfills and (
+            reservation := state.reservations.backfill_of(task.pod)
+        ):
             return NextChance(
-                {hold}, None, Estimate(hold.start, hold.after).describe(state.now, namespace)
+                {reservation},
+                None,
+                Estimate(reservation.start, reservation.after).describe(state.now, namespace),
             )
         due, vacancy = self._due(task), Level(state.reservations.vacancies, 1)
         rivals = self._rivals(task) if self._denied else None
@@ -129,7 +133,7 @@ class Backfill:
             self._state.backlog.wake([(Ended(uid),)])
 
     def review(self) -> None:
-        """Wake the holders whose nodes have changed, and the pods that their holds kept out."""
+        """Wake the jobs whose reserved nodes have changed, and the pods that were kept out."""
         state = self._state
         moved, version = state.timeline.take_moves(), state.cluster.table.version
         for each in state.reservations.backfills.values():
@@ -145,14 +149,18 @@ class Backfill:
             state.timers.set(Backfill, state.now + REVIEW_DELAY, self._wake_exposed)
 
     def _exposed(self) -> list[Reservation]:
-        """The holds that facts, or pods on other nodes, can break."""
+        """The reservations that facts, or pods on other nodes, can break."""
         cluster = self._state.cluster
 
         def is_local(pod: Pod) -> bool:
             return all(ledger.is_local(need) for ledger, need in needs_of(cluster, pod))
 
-        holds = self._state.reservations.backfills.values()
-        return [hold for hold in holds if not all(map(is_local, _kinds(hold)))]
+        reservations = self._state.reservations.backfills.values()
+        return [
+            reservation
+            for reservation in reservations
+            if not all(map(is_local, _kinds(reservation)))
+        ]
 
     def _wake_exposed(self) -> None:
         self._state.backlog.wake([self._exposed()])
@@ -164,28 +172,36 @@ class Backfill:
         }
         return state.cluster.table.get(node), ends
 
-    def _keep(self, task: Task, hold: Reservation) -> Reservation:
+    def _keep(self, task: Task, reservation: Reservation) -> Reservation:
         state, bookings = self._state, self._state.books.bookings
-        awaited = {uid for uid in hold.waits_on if uid in bookings}
-        if hold not in state.timers or (hold.start >= UNKNOWN and awaited != hold.waits_on):
-            deadline = hold.start + OVERRUN if hold.start < UNKNOWN else state.now + LONGEST_HOLD
-            state.timers.set(hold, deadline, partial(self._lapse, task, hold))
-        hold.waits_on = awaited
-        if awaited and not (hold.after and hold.after.uid in awaited):
+        awaited = {uid for uid in reservation.waits_on if uid in bookings}
+        if reservation not in state.timers or (
+            reservation.start >= UNKNOWN and awaited != reservation.waits_on
+        ):
+            deadline = (
+                reservation.start + OVERRUN
+                if reservation.start < UNKNOWN
+                else state.now + LONGEST_RESERVATION
+            )
+            state.timers.set(reservation, deadline, partial(self._lapse, task, reservation))
+        reservation.waits_on = awaited
+        if awaited and not (reservation.after and reservation.after.uid in awaited):
             pods = (bookings[uid].pod for uid in sorted(awaited))
-            hold.after = max(pods, key=lambda pod: state.timeline.end(pod, state.now))
+            reservation.after = max(pods, key=lambda pod: state.timeline.end(pod, state.now))
         backfills = state.reservations.backfills.values()
         self._quotas = {each: self._quotas.get(each, []) for each in backfills}
-        self._quotas[hold] = state.quota.needs_in_all([it.pod for it in hold.places.values()])
+        self._quotas[reservation] = state.quota.needs_in_all(
+            [it.pod for it in reservation.places.values()]
+        )
         held = {node for each in backfills for node in each.nodes}
-        self._seen = {node: self._seen[node] for node in held - hold.nodes.keys()}
-        self._seen.update((node, self._picture(node)) for node in hold.nodes)
-        return hold
+        self._seen = {node: self._seen[node] for node in held - reservation.nodes.keys()}
+        self._seen.update((node, self._picture(node)) for node in reservation.nodes)
+        return reservation
 
-    def _lapse(self, task: Task, hold: Reservation) -> None:
-        if hold.start >= UNKNOWN:
+    def _lapse(self, task: Task, reservation: Reservation) -> None:
+        if reservation.start >= UNKNOWN:
             self._paused[task.pod.uid] = self._state.now
-        self._state.end_reservation(hold)
+        self._state.end_reservation(reservation)
 
     def _due(self, task: Task) -> float:
         since = self._paused.get(task.pod.uid, task.arrived)
@@ -200,19 +216,25 @@ class Backfill:
         return estimate.is_known or self._is_overdue(task)
 
     def _rivals(self, task: Task, own: Reservation | None = None) -> list[Reservation] | None:
-        """The holds that it must leave alone; None if those are all that there may be."""
-        holds = self._state.reservations
-        rivals = [each for each in holds.backfills.values() if not holds.outranks(task.pod, each)]
+        """The reservations that it must leave alone; None if those are all that there may be."""
+        reservations = self._state.reservations
+        rivals = [
+            each
+            for each in reservations.backfills.values()
+            if not reservations.outranks(task.pod, each)
+        ]
         held, nodes = (
             sum(len(each.nodes) for each in rivals),
             len(self._state.cluster.table.columns),
         )
-        is_full = len(rivals) >= MOST_BACKFILLS or held + 1 > nodes * MOST_NODES_HELD
+        is_full = len(rivals) >= MOST_BACKFILLS or held + 1 > nodes * MOST_NODES_RESERVED
         return None if rivals and is_full and own is None else rivals
 
     def _within_cap(self, found: FutureStart, rivals: list[Reservation]) -> bool:
         held = {place.node for place in found.places}.union(*(each.nodes for each in rivals))
-        return not rivals or len(held) <= len(self._state.cluster.table.columns) * MOST_NODES_HELD
+        return (
+            not rivals or len(held) <= len(self._state.cluster.table.columns) * MOST_NODES_RESERVED
+        )
 
     def _beside(self, rivals: list[Reservation]) -> Mask:
         table = self._state.cluster.table
@@ -222,7 +244,7 @@ class Backfill:
         return nodes
 
     def _make_way(self, task: Task, old: Reservation | None) -> None:
-        """Holds of lower priority all go. Their jobs ask again, in order, for what is left."""
+        """Those of lower priority all go. Their jobs ask again, in order, for what is left."""
         for each in list(self._state.reservations.backfills.values()):
             if each is old or self._state.reservations.outranks(task.pod, each):
                 self._state.end_reservation(each)

@@ -6,9 +6,9 @@ from functools import cached_property, partial
 import numpy as np
 
 from berth.engine.books import Booking
+from berth.engine.diagnosis import Diagnosis
 from berth.engine.placement.bounds import Bounds
 from berth.engine.placement.job import MemberKind
-from berth.engine.search import Diagnosis
 from berth.engine.state import EngineState
 from berth.engine.trial import Placer, Trial
 from berth.fit.columns import Floats, Mask

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from operator import or_
 
+from berth.engine.diagnosis import Diagnosis
 from berth.engine.gangs.roster import Selection
 from berth.engine.room.reservations import Standing
-from berth.engine.search import Diagnosis, Needs, Search, needs_of, needs_together
+from berth.engine.search import Needs, Search, needs_of, needs_together
 from berth.engine.state import EngineState
 from berth.fit.capacity import Capacity, SharedLimit
 from berth.fit.columns import Mask

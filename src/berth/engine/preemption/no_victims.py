@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
-from berth.engine.backlog import SharedAlarm, Watch
+from berth.engine.backlog import SharedAlarm
+from berth.engine.sleepers import Sleeper
 from berth.engine.state import EngineState
 from berth.fit.columns import Mask
 from berth.fit.ledger import Topic
@@ -46,7 +47,7 @@ class _Proof:
     as_of: int = 0
     usage: Usage = field(default_factory=list)
     used: list[tuple[int, int]] = field(default_factory=list)
-    watch: Watch = field(default_factory=Watch)
+    watch: Sleeper = field(default_factory=Sleeper)
     alarm: SharedAlarm = field(default_factory=SharedAlarm)
 
 

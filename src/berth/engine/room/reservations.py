@@ -182,7 +182,7 @@ class Reservations:
         limits = limits_of(needs) if rooms else []
         for refusal, room in rooms:
             refused = room.refuses(limits, columns)
-            yield columns[refused], Veto((Changed.ROOM,), refusal)
+            yield columns[refused], Veto((Changed.ROOM,), refusal, is_by_amounts=True)
             columns = columns[~refused]
 
     def confirm(self, newcomer: Booking) -> Veto | None:

@@ -14,8 +14,9 @@ from typing import Literal
 from msgspec.structs import replace
 
 from berth.engine.core import Engine
+from berth.engine.diagnosis import Diagnosis
 from berth.engine.messages import Decision, Event, PodGone, PodSeen, Solve
-from berth.engine.search import Diagnosis, Search
+from berth.engine.search import Search
 from berth.engine.trial import Trial
 from berth.kube.api import Client
 from berth.kube.scheduler import clock, metrics

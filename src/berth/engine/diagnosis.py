@@ -1,0 +1,86 @@
+"""Why a search found no node, and what would have to change."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from berth.engine.search import Search
+from berth.fit.cluster import Cluster
+from berth.fit.columns import Mask
+from berth.fit.ledger import Changed, Ledger, Predicate, Topic
+from berth.model.refusal import Reason, Refusal
+
+NO_NODES = Refusal("NoNodes", "there are no nodes")
+
+
+class Diagnosis:
+    """Why a search left out the nodes that it did."""
+
+    def __init__(
+        self, cluster: Cluster, search: Search, only: Ledger[Any, Any] | None = None
+    ) -> None:
+        """With `only`, as if no other ledger had a say."""
+        self._nodes = cluster.table.occupied
+        self._vetoes = {} if only else search.vetoes
+        needs = (each for each in search.needs if only in (None, each[0]))
+        self._by_ledger = [list(ledger.predicates(need)) for ledger, need in needs]
+        self.predicates: list[Predicate] = [
+            predicate for predicates in self._by_ledger for predicate in predicates
+        ]
+
+    def reasons(self) -> tuple[Reason, ...]:
+        """A node counts under the first ledger that refuses it, once for each failed predicate."""
+        if bars := [predicate for predicate in self.predicates if predicate.bars]:
+            return tuple(Reason(predicate.refusal(self._nodes)) for predicate in bars)
+        if not self._nodes.any():
+            return (Reason(NO_NODES),)
+        counts: Counter[Refusal] = Counter()
+        remaining = self._nodes
+        for predicates in self._by_ledger:
+            entering = remaining
+            for predicate in predicates:
+                refused = entering & ~predicate.passes
+                if count := int(np.count_nonzero(refused)):
+                    refusal = predicate.refusal(refused)
+                    counts[refusal] = max(counts[refusal], count)
+                    remaining = remaining & predicate.passes
+        vetoed = [veto.refusal for column, veto in self._vetoes.items() if remaining[column]]
+        counts.update(sorted(vetoed, key=repr))
+        return tuple(Reason(refusal, count) for refusal, count in counts.items())
+
+    def curable(self) -> Mask:
+        """The nodes that might fit if pods left them."""
+        nodes = self._nodes.copy()
+        for predicate in self.predicates:
+            if predicate.hopeless:
+                nodes &= ~predicate.hopeless()
+            elif (refused := nodes & ~predicate.passes).any() and not predicate.refusal(
+                refused
+            ).curable:
+                nodes &= predicate.passes
+        return nodes
+
+    def awaited(self) -> tuple[set[Topic], Mask]:
+        """What must change before a refused node can fit: these topics, or the room on these nodes.
+
+        One failed predicate for each node will do, and one that seldom changes is the best.
+        """
+        lacking_room = np.zeros(len(self._nodes), dtype=np.bool_)
+        if bar := next((predicate for predicate in self.predicates if predicate.bars), None):
+            return set(bar.topics), lacking_room
+        topics: set[Topic] = {Changed.NODE_ADDED}
+        watched = [(predicate, tuple(predicate.topics)) for predicate in self.predicates]
+        by_room = [each for each in watched if Changed.ROOM in each[1]]
+        seldom = [each for each in watched if each[0].seldom_changes]
+        uncovered = self._nodes
+        for predicate, named in (*seldom, *by_room, *watched):
+            if (failing := uncovered & ~predicate.passes).any():
+                topics.update(named)
+                uncovered = uncovered & predicate.passes
+                if Changed.ROOM in named:
+                    lacking_room |= failing
+        for column, veto in self._vetoes.items():
+            topics.update(veto.topics)
+            lacking_room[column] = True
+        return topics - {Changed.ROOM}, lacking_room
