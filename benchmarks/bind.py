@@ -1,15 +1,17 @@
 """Pods bound per second on a real API server, with kube-scheduler run before and after Berth.
 
-    .venv/bin/python -m benchmarks.bind [--nodes 5000] [--pods 3000] [--only plain|spread]
+    .venv/bin/python -m benchmarks.bind [--nodes 5000] [--pods 3000] [--only plain] [--rounds 5]
 
 Each run drains pods that were created beforehand, and is timed from its first binding to its
-last. The ratio leans to the peer: its better run counts, and only Berth's clock runs on until the
-last `Scheduled` event is stored. CPU and memory are read from /proc, so this needs Linux.
+last. A round's ratio leans to the peer: the better of its runs before and after counts, and only
+Berth's clock runs on until the last `Scheduled` event is stored. The result is the rounds' median.
+CPU and memory are read from /proc, so this needs Linux.
 """
 
 import argparse
 import json
 import os
+import statistics
 import tempfile
 import time
 from contextlib import contextmanager
@@ -112,16 +114,23 @@ def idle_share(process, seconds):
     return (cpu_seconds(process) - before) / seconds
 
 
-def compare(cluster, case, count, idle_seconds):
+def compare(cluster, case, count, rounds, idle_seconds):
     documents = [pod(f"pod-{n}", labels={"app": "bench"}, **CASES[case]) for n in range(count)]
+
+    def peer():
+        with measure(cluster, "kube-scheduler", kube_scheduler, documents) as (_, (rate, _)):
+            return rate
+
     print(f"\n{case:16}  Pods/s  With events  CPU ms/pod  Server ms/pod  Start-up CPU s  Peak MiB")
-    with measure(cluster, "kube-scheduler", kube_scheduler, documents) as (_, (before, _)):
-        pass
-    with measure(cluster, "Berth", Scheduler, documents) as (berth, (_, ours)):
-        idle = idle_seconds and idle_share(berth, idle_seconds)
-    with measure(cluster, "kube-scheduler", kube_scheduler, documents) as (_, (after, _)):
-        pass
-    print(f"Berth binds {ours / max(before, after):.2f} times as fast.")
+    theirs, ratios, idle = [peer()], [], None
+    for _ in range(rounds):
+        with measure(cluster, "Berth", Scheduler, documents) as (berth, (_, ours)):
+            if idle_seconds and idle is None:
+                idle = idle_share(berth, idle_seconds)
+        theirs.append(peer())
+        ratios.append(ours / max(theirs[-2:]))
+    each = ", ".join(f"{ratio:.2f}" for ratio in ratios)
+    print(f"Berth binds {statistics.median(ratios):.2f} times as fast, as the median of {each}.")
     if idle_seconds:
         print(f"Idle, it uses {idle:.2%} of a core.")
 
@@ -131,6 +140,7 @@ def main():
     parser.add_argument("--nodes", type=int, default=5000)
     parser.add_argument("--pods", type=int, default=3000)
     parser.add_argument("--only", choices=CASES)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--idle", type=float, default=IDLE_SECONDS, metavar="SECONDS")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, ControlPlane(Path(folder)) as cluster:
@@ -139,7 +149,7 @@ def main():
             for n in range(options.nodes)
         )
         for number, case in enumerate([options.only] if options.only else CASES):
-            compare(cluster, case, options.pods, 0 if number else options.idle)
+            compare(cluster, case, options.pods, options.rounds, 0 if number else options.idle)
 
 
 if __name__ == "__main__":
