@@ -114,25 +114,38 @@ def idle_share(process, seconds):
     return (cpu_seconds(process) - before) / seconds
 
 
-def compare(cluster, case, count, rounds, idle_seconds):
-    documents = [pod(f"pod-{n}", labels={"app": "bench"}, **CASES[case]) for n in range(count)]
+@contextmanager
+def fresh_cluster(nodes):
+    """etcd slows with the history of earlier rounds, so each round has its own."""
+    with tempfile.TemporaryDirectory() as folder, ControlPlane(Path(folder)) as cluster:
+        cluster.api.create_all(
+            node(f"node-{n}", cpu="32", memory="128Gi", labels={ZONE: f"zone-{n % 3}"})
+            for n in range(nodes)
+        )
+        yield cluster
 
-    def peer():
-        with measure(cluster, "kube-scheduler", kube_scheduler, documents) as (_, (rate, _)):
-            return rate
 
+def race(cluster, documents, idle_seconds):
+    with measure(cluster, "kube-scheduler", kube_scheduler, documents) as (_, (before, _)):
+        pass
+    with measure(cluster, "Berth", Scheduler, documents) as (berth, (_, ours)):
+        if idle_seconds:
+            print(f"{'':16}Idle, it uses {idle_share(berth, idle_seconds):.2%} of a core.")
+    with measure(cluster, "kube-scheduler", kube_scheduler, documents) as (_, (after, _)):
+        return ours / max(before, after)
+
+
+def compare(case, options, idle_seconds):
+    documents = [
+        pod(f"pod-{n}", labels={"app": "bench"}, **CASES[case]) for n in range(options.pods)
+    ]
     print(f"\n{case:16}  Pods/s  With events  CPU ms/pod  Server ms/pod  Start-up CPU s  Peak MiB")
-    theirs, ratios, idle = [peer()], [], None
-    for _ in range(rounds):
-        with measure(cluster, "Berth", Scheduler, documents) as (berth, (_, ours)):
-            if idle_seconds and idle is None:
-                idle = idle_share(berth, idle_seconds)
-        theirs.append(peer())
-        ratios.append(ours / max(theirs[-2:]))
+    ratios = []
+    for number in range(options.rounds):
+        with fresh_cluster(options.nodes) as cluster:
+            ratios.append(race(cluster, documents, 0 if number else idle_seconds))
     each = ", ".join(f"{ratio:.2f}" for ratio in ratios)
     print(f"Berth binds {statistics.median(ratios):.2f} times as fast, as the median of {each}.")
-    if idle_seconds:
-        print(f"Idle, it uses {idle:.2%} of a core.")
 
 
 def main():
@@ -143,13 +156,8 @@ def main():
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--idle", type=float, default=IDLE_SECONDS, metavar="SECONDS")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder, ControlPlane(Path(folder)) as cluster:
-        cluster.api.create_all(
-            node(f"node-{n}", cpu="32", memory="128Gi", labels={ZONE: f"zone-{n % 3}"})
-            for n in range(options.nodes)
-        )
-        for number, case in enumerate([options.only] if options.only else CASES):
-            compare(cluster, case, options.pods, options.rounds, 0 if number else options.idle)
+    for number, case in enumerate([options.only] if options.only else CASES):
+        compare(case, options, 0 if number else options.idle)
 
 
 if __name__ == "__main__":
