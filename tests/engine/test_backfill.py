@@ -123,6 +123,16 @@ def test_a_pod_that_outlives_its_limit_makes_the_start_unknown():
     assert start(world, "big") == "unknown: train is past its time limit"
 
 
+@pytest.mark.parametrize(
+    ("cpu", "told"),
+    [(8, "unknown: early is past its time limit"), (6, "by 02:00, after late ends")],
+)
+def test_an_early_pod_that_outlives_its_limit_breaks_the_promise_if_it_is_in_the_way(cpu, told):
+    world = World(node("n"), running("early", "n", 2, 1500), running("late", "n", 6, 7200))
+    assert start(world.run(pod("big", cpu)), "big") == "by 02:00, after late ends"
+    assert start(world.run(seconds=RESERVE_AFTER), "big") == told
+
+
 def test_a_pod_of_another_namespace_is_not_named():
     world = World(node("n"), running("secret", "n", 4, 3600, namespace="other")).run(pod("big", 8))
     assert start(world, "big") == "by 01:00, after a pod of another namespace ends"

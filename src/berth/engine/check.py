@@ -1,5 +1,6 @@
 """The self-check: books kept event by event must equal books written afresh."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
@@ -93,7 +94,8 @@ def _check_reservations(state: EngineState) -> None:
     assert state.timeline.since.keys() <= state.books.bookings.keys(), (
         "a pod that is gone has an end"
     )
-    asleep = set(state.backlog.sleeping()) if backfills else set()
+    is_due = Backfill in state.timers or (state.timers.next or math.inf) <= state.now
+    asleep = set(state.backlog.sleeping()) if backfills and not is_due else set()
     for backfill in backfills:
         owners = [
             u
@@ -105,7 +107,7 @@ def _check_reservations(state: EngineState) -> None:
         assert not any(place.grant(state.quota) for place in backfill.places.values()), (
             "a reservation is charged"
         )
-        if backfill.owner in asleep and backfill.start > state.now and Backfill not in state.timers:
+        if backfill.owner in asleep and backfill.start > state.now:
             assert state.reservations.still_stands(backfill), (
                 "a job sleeps on room that it has lost"
             )

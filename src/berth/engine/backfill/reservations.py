@@ -166,23 +166,21 @@ class Backfill:
         self._state.backlog.wake([self._exposed()])
 
     def _picture(self, node: str) -> object:
+        return self._state.cluster.table.get(node), self._ends(node)
+
+    def _ends(self, node: str) -> dict[str, float]:
         state = self._state
-        ends = {
-            each.pod.uid: state.timeline.end(each.pod, state.now) for each in state.books.on(node)
-        }
-        return state.cluster.table.get(node), ends
+        return {it.pod.uid: state.timeline.end(it.pod, state.now) for it in state.books.on(node)}
 
     def _keep(self, task: Task, reservation: Reservation) -> Reservation:
         state, bookings = self._state, self._state.books.bookings
         awaited = {uid for uid in reservation.waits_on if uid in bookings}
-        if reservation not in state.timers or (
-            reservation.start >= UNKNOWN and awaited != reservation.waits_on
-        ):
-            deadline = (
-                reservation.start + OVERRUN
-                if reservation.start < UNKNOWN
-                else state.now + LONGEST_RESERVATION
-            )
+        if reservation.start < UNKNOWN:
+            ends = (end for node in reservation.nodes for end in self._ends(node).values())
+            deadline = min([reservation.start, *ends]) + OVERRUN
+            state.timers.set(reservation, deadline, partial(self._overrun, task, reservation))
+        elif reservation not in state.timers or awaited != reservation.waits_on:
+            deadline = state.now + LONGEST_RESERVATION
             state.timers.set(reservation, deadline, partial(self._lapse, task, reservation))
         reservation.waits_on = awaited
         if awaited and not (reservation.after and reservation.after.uid in awaited):
@@ -199,9 +197,16 @@ class Backfill:
         return reservation
 
     def _lapse(self, task: Task, reservation: Reservation) -> None:
-        if reservation.start >= UNKNOWN:
-            self._paused[task.pod.uid] = self._state.now
+        self._paused[task.pod.uid] = self._state.now
         self._state.end_reservation(reservation)
+
+    def _overrun(self, task: Task, reservation: Reservation) -> None:
+        """A pod on its nodes has outlived its limit, and is no longer counted on to go."""
+        state = self._state
+        if state.now < reservation.start + OVERRUN and state.reservations.still_stands(reservation):
+            self._keep(task, reservation)
+        else:
+            state.end_reservation(reservation)
 
     def _due(self, task: Task) -> float:
         since = self._paused.get(task.pod.uid, task.arrived)
