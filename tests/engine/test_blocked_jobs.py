@@ -87,6 +87,14 @@ def test_reserved_room_is_judged_without_a_trial(monkeypatch):
     assert trials.call_count == 0
 
 
+def test_a_pod_is_told_once_that_the_room_it_lacked_is_now_reserved():
+    running = [pod(f"old{n}", 2, on="n") for n in range(4)]
+    world = World(node("n"), *running).run(pod("large", 8)).run(seconds=900)
+    assert world.run(pod("small", 2, position=1)).why("small") == ["OutOfcpu"]
+    assert world.run(PodGone("old0")).why("small") == ["RoomIsReserved"]
+    assert turns(world, PodGone("old1")) == 1  # the large pod's
+
+
 def test_a_job_gives_up_its_reservation_once_its_quota_is_used_up():
     tree = queues("{name: a, resources: {max: {vcore: 9}}}, {name: b}")
     world = World(node("m", 2), node("n"), tree, job("old", "b", cpu=4, on="n"))
