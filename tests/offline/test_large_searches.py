@@ -140,3 +140,29 @@ def test_members_reach_kubelet_in_an_order_that_it_admits():
     sizes = iter(["12", "10", "4", "4"])  # on NUMA nodes with 14 and 16 free, the 10 must be first
     members = gang(4, lambda name: exclusive(name, next(sizes)))
     assert outcome([machines.node("n", machines.machine(2, 2, 16), config), *members]) == 0
+
+
+def test_members_on_shareable_devices():
+    slices = [claims.resource_slice([claims.shareable("s", "8Gi")], f"n{n:03}") for n in range(40)]
+    cluster = [*nodes(40), claims.device_class(), *slices]
+
+    def member(name):
+        own = [{"name": "c", "resourceClaimName": name}]
+        return [objects.pod(name, resourceClaims=own), claims.claim(name, claims.share("r", "3Gi"))]
+
+    assert outcome(cluster + gang(80, member)) == 0
+    assert outcome(cluster + gang(81, member)) == short_of("OutOfDevices")
+
+
+@pytest.mark.parametrize(("priority", "expected"), [(0, 1), (1000, short_of("OutOfcpu"))])
+def test_members_that_follow_their_leader_into_its_rack(priority, expected):
+    racks = [objects.node(f"n{n:03}", labels={"rack": f"r{n // 4}"}) for n in range(200)]
+    term = {"topologyKey": "rack", "labelSelector": {"matchLabels": {"app": "lead"}}}
+    near = {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+
+    def member(name):
+        fields = {"labels": {"app": "lead"}} if name == "g0" else {"affinity": near}
+        return objects.pod(name, cpu="2", **fields)
+
+    cluster = racks + running(range(200), 1, "4", priority=priority)
+    assert outcome(cluster + gang(10, member)) == expected

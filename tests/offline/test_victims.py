@@ -6,10 +6,14 @@ import pytest
 
 import berth
 from berth.engine.placement.search import JobSearch
-from berth.engine.preemption.victims import VictimSearch, _Finding
-from tests.support import tiny
+from berth.engine.preemption.choices import Finding
+from berth.engine.preemption.victims import VictimSearch
+from tests.support import claims, storage, tiny
+from tests.support.manifests import manifest
+from tests.support.objects import node, pod
 
 CASES = Path(__file__).with_name("victim_cases")
+VIP = {"priority": 100}
 
 
 @pytest.mark.parametrize(
@@ -27,8 +31,8 @@ CASES = Path(__file__).with_name("victim_cases")
 )
 def test_a_job_is_placed_with_the_cheapest_victims(case, victims):
     pods = berth.plan(CASES / f"{case}.json").pods
-    assert {pod.state for pod in pods} == {"placed"}
-    assert [name.removeprefix("default/") for pod in pods for name in pod.evicts] == victims
+    assert {each.state for each in pods} == {"placed"}
+    assert [name.removeprefix("default/") for each in pods for name in each.evicts] == victims
 
 
 @pytest.mark.parametrize("first", range(0, 400, 100))
@@ -39,11 +43,48 @@ def test_brute_force_finds_nothing_better_on_tiny_clusters(first):
 
 
 def test_brute_force_notices_a_search_that_stops_at_its_first_answer(monkeypatch):
-    monkeypatch.setattr(VictimSearch, "_spare", lambda _, choice: choice)
     monkeypatch.setattr(
-        VictimSearch, "_solve", lambda _, usable, best, is_last: _Finding(best, True)
+        VictimSearch, "_solve", lambda _, usable, best, is_last: Finding(best, True)
     )
     monkeypatch.setattr(JobSearch, "_by_solver", lambda _, trial: (False, None))
     counts, _ = tiny.tally(range(150))
     assert counts["MISSED"]
     assert counts["NEEDLESS VICTIM"] + counts["DEARER VICTIMS"]
+
+
+def gang_of(*pods):
+    for each in pods:
+        each["metadata"]["labels"]["scheduling.x-k8s.io/pod-group"] = "g"
+    spec = {"minMember": len(pods)}
+    return [manifest("scheduling.x-k8s.io/v1alpha1", "PodGroup", "g", spec=spec), *pods]
+
+
+def victims_of(documents):
+    pods = berth.plan([node("a", cpu="4"), node("b", cpu="4"), *documents]).pods
+    assert {each.state for each in pods} == {"placed"}
+    return [name for each in pods for name in each.evicts]
+
+
+def test_a_volume_s_holder_is_evicted_for_a_member_that_goes_to_another_node():
+    data = {"volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}]}
+    running = pod("holder", cpu="1", nodeName="a", **data), pod("x", cpu="3", nodeName="a", **VIP)
+    job = gang_of(pod("large", cpu="4", **data, **VIP), pod("small", cpu="1", **VIP))
+    volume = storage.bound("data", mode="ReadWriteOncePod")
+    assert victims_of([*volume, *running, *job]) == ["default/holder"]
+
+
+def test_the_holder_of_network_devices_is_evicted_once_for_members_on_two_nodes():
+    def claiming(name, **fields):
+        return pod(name, resourceClaims=[{"name": "c", "resourceClaimName": name}], **fields)
+
+    holder = claiming("holder", cpu="1", nodeName="a")
+    holder["metadata"]["uid"] = "holder"
+    documents = [
+        claims.device_class(),
+        claims.resource_slice(claims.gpus(2), None, pool="net", allNodes=True),
+        claims.held("holder", "gpu-0", "gpu-1", node=None, pool="net", pods=["holder"]),
+        holder,
+        *map(claims.claim, "pq"),
+        *gang_of(*(claiming(name, cpu="3", **VIP) for name in "pq")),
+    ]
+    assert victims_of(documents) == ["default/holder"]

@@ -14,10 +14,10 @@ from berth.engine.room.reservations import Reservations, Standing
 from berth.fit.capacity import Limit
 from berth.fit.columns import Floats, Integers, Mask
 from berth.fit.ledger import Topic
+from berth.fit.room import times
 
 T = TypeVar("T")
 
-_NOTHING = 1e-9
 _NODES_AT_ONCE = 64
 
 
@@ -120,7 +120,7 @@ class Openings(Generic[T]):
         for limit, amounts in self._amounts.values() if len(rows) else ():
             if (each := amounts[rows]).any():
                 free = np.atleast_2d(np.maximum(limit.free()[..., columns], 0))
-                fits = np.floor((free[:, :, None] + 0.5) / np.maximum(each, _NOTHING))
+                fits = times(free[:, :, None], each)
                 np.minimum(copies, fits.sum(axis=0), out=copies)
         if self._reservations.guards_any and self._reservations.reserved[columns].any():
             self._deduct_kept(columns, rows, copies)
@@ -135,8 +135,8 @@ class Openings(Generic[T]):
             for key in kept.keys() & self._amounts.keys():
                 limit, amounts = self._amounts[key]
                 free = np.atleast_2d(np.maximum(limit.free()[..., columns], 0)).sum(axis=0)
-                left = np.maximum(free - kept[key][columns], 0)[:, None] + 0.5
-                fits = np.floor(left / np.maximum(amounts[rows[places]], _NOTHING))
+                left = np.maximum(free - kept[key][columns], 0)[:, None]
+                fits = times(left, amounts[rows[places]])
                 copies[:, places] = np.minimum(copies[:, places], fits)
 
     def _entry(self, row: int) -> tuple[T, Shortage]:

@@ -1,12 +1,13 @@
 """Pod affinity and anti-affinity: the pod's own terms, and those that running pods have on it."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
-from berth.fit.capacity import Capacity, Limit, Order, SharedLimit
+from berth.fit.capacity import Capacity, Colocation, Order, SharedLimit
 from berth.fit.census import ARRIVES, LEAVES, Census, Query, SelectorIndex, topics
 from berth.fit.columns import Floats, Mask, NodeCounts
 from berth.fit.ledger import Changed, Draft, Grants, Ledger, Miss, Predicate, Touched
@@ -36,6 +37,8 @@ class AffinityNeed(NamedTuple):
     """In a gang: the members' terms that select it."""
     among: tuple[PodTerm, ...] = ()
     """In a gang: its own terms that select a member."""
+    anchors: tuple[PodTerm, ...] = ()
+    """In a gang: the required terms that just one member meets, if it has them or is that one."""
 
 
 def _stances(affinity: PodAffinity) -> Iterator[Stance]:
@@ -73,13 +76,20 @@ class AffinityLedger(Ledger[AffinityNeed, PodAffinity]):
             tuple(term for term in terms if self._census.selects_pod(term.pods, pod))
             for pod in pods
         ]
-        among = set[PodTerm]().union(*selecting)
+        among = Counter(term for each in selecting for term in each)
+        required = (term for need in needs if need for term in need.own.required)
+        anchors = [term for term in dict.fromkeys(required) if among[term] == 1]
 
         def together(need: AffinityNeed | None, by: tuple[PodTerm, ...]) -> AffinityNeed | None:
-            if need is None:
-                return AffinityNeed(_NO_TERMS, "", False, (), by) if by else None
+            if need is None and not by:
+                return None
+            need = need or AffinityNeed(_NO_TERMS, "", False, ())
             own = (*need.own.required, *need.own.forbidden)
-            return need._replace(selected_by=by, among=tuple(t for t in own if t in among))
+            return need._replace(
+                selected_by=by,
+                among=tuple(term for term in own if term in among),
+                anchors=tuple(term for term in anchors if term in by or term in need.own.required),
+            )
 
         return list(map(together, needs, selecting))
 
@@ -93,6 +103,10 @@ class AffinityLedger(Ledger[AffinityNeed, PodAffinity]):
                     capacity.nodes &= self._table.domains[term.topology_key].labelled
             else:
                 capacity.nodes &= self._attraction(need).passes
+        for term in need.anchors:
+            if not self._selected_near(term).any():
+                domains = self._table.domains[term.topology_key]
+                capacity.colocations.append(Colocation(term, domains.of_node))
         for term in need.own.forbidden:
             selected = self._census.count(Query((term.pods,), counts_terminating=True))
             self._keep_clear(capacity, term, selected, is_own=True)
@@ -106,20 +120,18 @@ class AffinityLedger(Ledger[AffinityNeed, PodAffinity]):
     def _keep_clear(
         self, capacity: Capacity, term: PodTerm, counts: NodeCounts, is_own: bool
     ) -> None:
-        """Of the pods that the newcomer's own term selects, or else of those that have the term.
-
-        Victims come from a pod's own node, so one elsewhere in the domain rules the node out.
-        """
+        """Of the pods that the newcomer's own term selects, or else of those that have the term."""
         domains = self._table.domains[term.topology_key]
-        free = -counts.array(self._table.width) * domains.labelled
-        capacity.nodes &= domains.totals(counts) + free == 0
+        inside = counts.array(self._table.width) * domains.labelled
+        free = -np.bincount(domains.of_node, inside, len(domains.values)).astype(np.float64)
 
         def held(pod: Pod, *_: object) -> float:
             if is_own:
                 return self._census.selects_pod(term.pods, pod)
             return (pod.demand.pod_affinity or _NO_TERMS).forbidden.count(term)
 
-        capacity.limits.append(Limit((term, is_own), 0, lambda: free, held, self._census.version))
+        key, version = (term, is_own), self._census.version
+        capacity.needs_clear(SharedLimit(key, 0, free, domains.of_node, held, version))
 
     def is_local(self, need: AffinityNeed) -> bool:
         return False

@@ -92,6 +92,8 @@ class Order(enum.IntEnum):
 class Capacity:
     nodes: Mask
     """Where the need could fit if pods left."""
+    evicts_nearby: bool = True
+    """Only the pods on a copy's own node may leave for it."""
     limits: list[Limit] = field(default_factory=list)
     device_limits: list[DeviceLimits] = field(default_factory=list)
     shared: list[SharedLimit] = field(default_factory=list)
@@ -104,6 +106,18 @@ class Capacity:
 
     def depends_on_order(self, where: Order) -> None:
         self.order = max(self.order, where)
+
+    def needs_clear(self, limit: SharedLimit) -> None:
+        """For pods that are in the way from other nodes too. A copy takes nothing of the limit."""
+        if not (limit.free < 0).any():
+            return
+        domains = np.zeros(len(self.nodes), np.int64) if limit.domains is None else limit.domains
+        # Where each short domain is one node, a node's limit says the same, and is quicker.
+        if self.evicts_nearby or (limit.free[domains] < 0).sum() == (limit.free < 0).sum():
+            free = limit.free[domains]
+            self.limits.append(Limit(limit.key, 0, lambda: free, limit.held, limit.version))
+        else:
+            self.shared.append(limit)
 
     def needs_leaving(self, key: Hashable, refused: Mask, grant: type) -> None:
         """For a rule that is not counted: where it refuses, a pod with such a grant must leave."""

@@ -12,6 +12,12 @@ _NOTHING = 1e-9
 """Stands for an amount of 0, so that one division judges every limit."""
 
 
+def times(free: Floats, amount: float | Array) -> Floats:
+    """How often a whole amount goes into what is free. The half guards against rounding."""
+    count: Floats = np.floor(np.maximum(free + 0.5, 0) / np.maximum(amount, _NOTHING))
+    return count
+
+
 class Holders(Protocol):
     """The pods that might leave."""
 

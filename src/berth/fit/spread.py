@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from berth.fit.capacity import Capacity, Limit, Order, SharedLimit
+from berth.fit.capacity import Capacity, Order, SharedLimit
 from berth.fit.census import ARRIVES, LEAVES, Census, Query, topics
 from berth.fit.columns import Floats, Integers, Mask, Memo
 from berth.fit.labels import LabelLedger
@@ -98,7 +98,7 @@ class SpreadLedger(Ledger[tuple[Rule, ...], None]):
                 )
             elif rule.members == "none":
                 free += (counts[evened].min() if len(evened) else 0) - rule.counts_itself
-                capacity.limits.append(Limit(rule, 0, free[topology.of_node].copy, held))
+                capacity.needs_clear(SharedLimit(rule, 0, free, topology.of_node, held))
 
     def _counts(self, counted: PodSet, pod: Pod, *_: object) -> bool:
         return not pod.terminating and self._census.selects_pod(counted, pod)

@@ -88,7 +88,7 @@ class PlannedPod(Result, frozen=True):
     nearest_miss: NearestMiss | None = None
     drained_from: str | None = None
     start: Start | None = None
-    """For a pod that has a hold."""
+    """For a pod that has a reservation."""
 
 
 class Headroom(Result, frozen=True):

@@ -96,7 +96,8 @@ def is_valid(case, victims, nodes=None):
     if sum(each.covered for each in gone) > case.budget or not _old_gang_allows(case, gone):
         return False
     state = State((it.ask, it.node, it.choice) for it in case.running if it.name not in victims)
-    hosts = {each.node.name for each in gone if each.ask.app == "job"}
+    # Only a gang evicts on other nodes for its spread.
+    hosts = {each.node.name for each in gone if each.ask.app == "job" and not case.gang}
     for chosen in _selections(case):
         if nodes is not None and {f"m{n}" for n in chosen} != nodes.keys():
             continue

@@ -82,8 +82,8 @@ def _filled(chance, case, features):
         priority = chance.choice([0, 0, 0, 10, 10, 50, 1000])
         is_member = in_gang and chance.random() < 0.6
         if "spread" in features and not is_member and chance.random() < 0.4:
-            # Victims come from a pod's own node, which says nothing of a gang's or a quota's.
-            may_go = case.gang is None and case.quota is None
+            # A lone pod's victims for spread are on its node, but those for quota may be anywhere.
+            may_go = case.gang or case.quota is None
             ask, priority = ask._replace(app="job"), priority if may_go else 1000
         if len(running) < 8 and (choices := brute_force.choices(case, state, node, ask)):
             state = state.plus(ask, node, choice := chance.choice(choices))

@@ -186,7 +186,7 @@ class GangTurn:
         if search.is_undecided:
             search.greedy.explain(trial)
             reasons = Reason(UNDECIDED), *search.greedy.refusals
-            return attempt._replace(reasons=reasons, may_preempt=self._progress.is_spent)
+            return attempt._replace(reasons=reasons, may_preempt=not self._progress.may_go_on)
         if recall and NO_ROOM in codes(roster.reasons):  # The last trial's findings will do.
             notes = WOULD_PREEMPT, UNDECIDED.code
             known = tuple(each for each in roster.reasons if each.refusal.code not in notes)

@@ -10,7 +10,7 @@ from berth.engine.placement.job import Job
 from berth.engine.state import EngineState
 from berth.fit.capacity import Colocation, SharedLimit
 from berth.fit.columns import Floats, Integers, Mask
-from berth.fit.room import Holders, Room
+from berth.fit.room import Holders, Room, times
 
 
 class Bounds:
@@ -72,7 +72,7 @@ class Bounds:
         totals = [self.on_nodes(number, copies)]
         for limit in (each for each in capacity.shared if each.key in self.sharing):
             free = self.shared_free(limit, copies, gone)
-            fit = np.floor(np.maximum(free + 0.5, 0) / max(limit.amount, 1e-9))
+            fit = times(free, limit.amount)
             totals.append(np.minimum(fit, self._by_domain(limit, own)).sum())
         return int(min(totals))
 

@@ -40,9 +40,12 @@ class Greedy:
         policies: list[Policy] = [state.policy]
         if len(self._job.kinds) > 1:
             policies += [policy for policy in reversed(DIRECTIONS) if policy != state.policy]
-        for policy in policies[: max(_MOST_PLACEMENTS // self._job.size, 2)]:
-            if placed := self._run(trial, partial(self._best, policy)):
-                return placed
+        policies = policies[: max(_MOST_PLACEMENTS // self._job.size, 2)]
+        prefers = any(kind.group and not kind.group.together.required for kind in self._job.kinds)
+        for may_span in (False, True) if prefers and len(policies) > 1 else (True,):
+            for policy in policies:
+                if placed := self._run(trial, partial(self._best, policy), may_span=may_span):
+                    return placed
         return None
 
     def explain(self, trial: Trial) -> None:
@@ -87,6 +90,7 @@ class Greedy:
         place: Placer,
         *,
         by_domain: bool = True,
+        may_span: bool = True,
         at_best: Mapping[MemberKind, Floats] | None = None,
     ) -> list[Booking] | None:
         groups: dict[TopologyGroup | None, list[MemberKind]] = {}
@@ -96,8 +100,8 @@ class Greedy:
         for group in sorted(groups, key=lambda group: group is None):
             pods = [pod for kind in groups[group] for pod in kind.pods[: kind.chosen]]
             for only in self._domains(group, groups[group], at_best) if pods else [None]:
-                mark = trial.mark()
-                if self._fill(trial, place, pods, only):
+                mark, spans = trial.mark(), group and pods and only is None
+                if (may_span or not spans) and self._fill(trial, place, pods, only):
                     break
                 trial.roll_back(mark)
             else:

@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from operator import or_
 
+from berth.engine.books import Booking
 from berth.engine.diagnosis import Diagnosis
 from berth.engine.gangs.roster import Selection
 from berth.engine.room.reservations import Standing
 from berth.engine.search import Needs, Search, needs_of, needs_together
 from berth.engine.state import EngineState
-from berth.fit.capacity import Capacity, SharedLimit
+from berth.fit.capacity import Capacity, Order, SharedLimit
 from berth.fit.columns import Mask
 from berth.fit.gangs import TopologyGroup, gang_grant
 from berth.fit.ledger import Changed, Topic
@@ -37,8 +38,21 @@ class MemberKind:
 class Job:
     """Any `size` of its pods will do, if they meet `minima`. It is good until the books change."""
 
-    def __init__(self, state: EngineState, selection: Selection, with_quota: bool = True) -> None:
+    def __init__(
+        self,
+        state: EngineState,
+        selection: Selection,
+        *,
+        with_quota: bool = True,
+        stays_together: bool = False,
+        evicts_nearby: bool = False,
+    ) -> None:
+        """If it `stays_together`, a preferred topology counts as if it were required.
+
+        If it `evicts_nearby`, each member's victims are on its own node, as a lone pod's always are.
+        """
         self._state, self.selection = state, selection
+        self._stays_together, self._evicts_nearby = stays_together, evicts_nearby
         chosen, spares, bound_to_role, _ = selection
         self.size = len(chosen)
         self.minima = Counter(role_of(pod) for pod in chosen if pod.uid in bound_to_role)
@@ -66,6 +80,34 @@ class Job:
         """All of these."""
         return cls(state, Selection.of(pods))
 
+    def afresh(self) -> "Job":
+        """For the books as they are now."""
+        return Job(self._state, self.selection, stays_together=self._stays_together)
+
+    def part(self, pods: Sequence[Pod]) -> "Job":
+        """Some of its pods, for the books as they are now, to be given victims node by node."""
+        selection, together = Selection.of(pods), self._stays_together
+        return Job(self._state, selection, stays_together=together, evicts_nearby=True)
+
+    @property
+    def is_swayed(self) -> bool:
+        """Whether a pod's leaving may undo the place of a member that has one."""
+        return not self.is_one_pod and any(
+            it.order is not Order.NONE or not it.monotone for it in self.capacities
+        )
+
+    def spread_of(self, places: Sequence[Booking]) -> int:
+        """How many more domains these take than its preferred topologies ask for."""
+        cluster, used = self._state.cluster, dict[TopologyGroup, set[int]]()
+        for place in places:
+            if group := self.kind_of[place.pod.uid].group:
+                domains = cluster.table.domains[group.together.key].of_node
+                if group not in used:
+                    home = cluster.gangs.home(group)
+                    used[group] = set(() if home is None else domains[home].tolist())
+                used[group].add(int(domains[cluster.table.columns[place.node]]))
+        return sum(len(each) - 1 for each in used.values())
+
     @property
     def is_one_pod(self) -> bool:
         return len(self.kind_of) == 1
@@ -92,11 +134,16 @@ class Job:
     @cached_property
     def capacities(self) -> list[Capacity]:
         """For each kind."""
-        capacities = []
+        cluster, capacities = self._state.cluster, []
         for kind in self.kinds:
-            capacities.append(capacity := Capacity(self._state.cluster.table.occupied.copy()))
+            capacity = Capacity(
+                cluster.table.occupied.copy(), self._evicts_nearby or self.is_one_pod
+            )
             for ledger, need in kind.needs:
                 ledger.capacity(need, capacity)
+            if self._stays_together and kind.group and not kind.group.together.required:
+                cluster.gangs.capacity(kind.group, capacity)
+            capacities.append(capacity)
         return capacities
 
     @cached_property

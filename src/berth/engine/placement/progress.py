@@ -13,7 +13,7 @@ STEPS_PER_TURN = 200
 """Where other pods wait meanwhile, and in every turn after the first `MOST_STEPS`."""
 STEPS_OF_A_PROGRAM = 20
 MOST_SOLVES = 4
-"""Of programs that take longer than milliseconds, where no driver solves them."""
+"""Of programs that take longer than milliseconds."""
 PAUSE = 0.1
 LONG_PAUSE = 15.0
 """Seconds between two turns of an undecided job: within `MOST_STEPS`, and beyond."""
@@ -23,19 +23,25 @@ LONG_PAUSE = 15.0
 class Progress:
     refuted: set[Hashable] = field(default_factory=set)
     """The partial answers that lead nowhere."""
+    nodes_tried: dict[Hashable, bool] = field(default_factory=dict)
+    """Those on which one pod's victims were sought in vain, and whether any could do."""
     rejected: list[frozenset[str]] = field(default_factory=list)
     """The sets of victims that the solver offered in vain."""
     asked: dict[Hashable, "Model"] = field(default_factory=dict)
     """The programs that the driver was given, by what they were for."""
     steps: int = 0
     solves: int = 0
+    """Of large programs on the spot, where no driver solves them."""
+    sparing_solves: int = 0
+    may_wait: bool = True
+    """False for a search that can be done without. It solves no large program."""
     left: int = 0
     """Steps, in this turn."""
     awaits_solver: bool = False
     as_of: tuple[Hashable, int] | None = None
     """The job's shape, and the count of changes to nodes, when it was last tried."""
-    is_outdated: bool = False
-    """Room has been freed since some of it was refuted, so that still guides but proves nothing."""
+    is_proof: bool = True
+    """False once its findings only guide: room has been freed since, or a trial did not finish."""
 
     @classmethod
     def of_turn(cls, earlier: "Progress | None", in_slices: bool) -> "Progress":
@@ -53,9 +59,9 @@ class Progress:
         return True
 
     @property
-    def is_spent(self) -> bool:
-        """Whether it is time to do without the answer."""
-        return not self.awaits_solver and (self.steps >= MOST_STEPS or self.left >= 0)
+    def may_go_on(self) -> bool:
+        """Whether a later turn may settle what this one has left open."""
+        return self.awaits_solver or (self.left < 0 and self.steps < MOST_STEPS)
 
     @property
     def pause(self) -> float:
@@ -63,10 +69,11 @@ class Progress:
 
     def conclude_turn(self) -> None:
         """A search that has come to its end on outdated findings must be made again."""
-        if self.is_outdated and self.left >= 0 and not self.awaits_solver:
+        if not self.is_proof and self.left >= 0 and not self.awaits_solver:
             self.start_over()
 
     def start_over(self) -> None:
         self.refuted.clear()
+        self.nodes_tried.clear()
         self.rejected.clear()
-        self.is_outdated = False
+        self.is_proof = True

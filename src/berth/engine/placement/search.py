@@ -10,8 +10,8 @@ from berth.engine.openings import Proof, Shortage
 from berth.engine.placement.bounds import Bounds
 from berth.engine.placement.exhaustive import Exhaustive
 from berth.engine.placement.greedy import Greedy
-from berth.engine.placement.job import Job
-from berth.engine.placement.progress import STEPS_OF_A_PROGRAM, Progress
+from berth.engine.placement.job import Job, MemberKind
+from berth.engine.placement.progress import MOST_SOLVES, STEPS_OF_A_PROGRAM, Progress
 from berth.engine.placement.solver import Model
 from berth.engine.search import limits_of
 from berth.engine.state import EngineState
@@ -23,6 +23,7 @@ from berth.queues.quota import QuotaLeft
 
 _MOST_MEASURED = 4
 """Times the job's size. With more room than that, it is not the counts that are wrong."""
+_STEPS_ON_A_NODE = 64
 
 
 class JobSearch:
@@ -122,20 +123,27 @@ class JobSearch:
             if capacity.order is Order.ANYWHERE or not (capacity.monotone or len(job.kinds) == 1):
                 continue
             doubtful = np.flatnonzero(copies * (reserved[bounds.columns] | (not capacity.exact)))
-            if copies[doubtful].sum() > _MOST_MEASURED * job.size + SMALL:
-                continue
-            self._progress.left += int(copies[doubtful].sum())
+            left = _MOST_MEASURED * job.size + SMALL
             for node in doubtful.tolist():
-                search, column, most = (
-                    self._exhaustive(trial),
-                    int(bounds.columns[node]),
-                    int(copies[node]),
-                )
-                mark = trial.mark()
-                while most and not (search.exactly({kind: {column: most}}) or search.is_cut_short):
-                    most -= 1
-                trial.roll_back(mark)
-                room.ceiling[node] = most
+                room.ceiling[node] = self._most_on(trial, kind, bounds.columns[node], copies[node])
+                if (left := left - room.ceiling[node]) < 0:
+                    break
+
+    def _most_on(self, trial: Trial, kind: MemberKind, at: np.int64, most: float) -> float:
+        """`most` is the count's answer."""
+        column, mark, count = int(at), trial.mark(), 0
+        for pod in kind.pods[: int(most)]:
+            if (booking := self._state.search(pod).on(column)) is None:
+                break
+            trial.take(booking)
+            count += 1
+        trial.roll_back(mark)
+        # Other devices, or another order, may hold more.
+        search = Exhaustive(self._state, trial, self.job, Progress(left=_STEPS_ON_A_NODE), None)
+        while count < most and search.exactly({kind: {column: count + 1}}):
+            trial.roll_back(mark)
+            count += 1
+        return most if search.is_cut_short else count
 
     def _by_solver(self, trial: Trial) -> tuple[bool, list[Booking] | None]:
         """Whether it may fit, and its bookings if the solver's layout was confirmed."""
@@ -151,11 +159,11 @@ class JobSearch:
                 and (placed := self.follow(trial, earlier.layout(answer.values)))
             ):
                 return True, placed
-        model = Model(self.bounds)
-        if not ((self._may_wait or model.size <= SMALL) and progress.step(STEPS_OF_A_PROGRAM)):
+        model, may_wait = Model(self.bounds), self._may_wait and progress.solves < MOST_SOLVES
+        if not ((may_wait or model.size <= SMALL) and progress.step(STEPS_OF_A_PROGRAM)):
             return True, None
         model.build(puzzles.deferring)
-        if (answer := model.solve(puzzles, progress, self._may_wait)) is None:
+        if (answer := model.solve(puzzles, progress, may_wait)) is None:
             if progress.awaits_solver:
                 progress.asked[self._context] = model
             return True, None
@@ -171,7 +179,7 @@ class JobSearch:
             counts = zip(bounds.columns[nodes].tolist(), map(int, copies[kind][nodes]), strict=True)
             most[kind] = dict(counts)
         placed = search.within(most)
-        self.is_undecided = not placed and (search.is_cut_short or self._progress.is_outdated)
+        self.is_undecided = not placed and (search.is_cut_short or not self._progress.is_proof)
         return placed
 
 
@@ -182,8 +190,8 @@ def review_progress(state: EngineState, job: Job, progress: Progress) -> None:
     if progress.as_of and progress.as_of[0] != shape:
         progress.start_over()
         progress.asked.clear()
-    elif progress.as_of and (progress.refuted or progress.rejected):
+    elif progress.as_of and (progress.refuted or progress.nodes_tried or progress.rejected):
         changed = changes.since(progress.as_of[1])
         sways_others = not all(each.monotone and not each.shared for each in job.capacities)
-        progress.is_outdated |= len(changed) > 0 if sways_others else bool(job.nodes[changed].any())
+        progress.is_proof &= not (len(changed) if sways_others else job.nodes[changed].any())
     progress.as_of = shape, changes.now

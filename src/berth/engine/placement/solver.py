@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from berth.engine.placement.bounds import Bounds
-from berth.engine.placement.progress import MOST_SOLVES, Progress
+from berth.engine.placement.progress import Progress
 from berth.fit.columns import Floats, Integers, Mask
 from berth.fit.program import Minimizing, Minimum, ProgramBuilder, Terms, ones
 from berth.fit.puzzles import Puzzles
@@ -86,13 +86,10 @@ class Model:
     def solve(self, puzzles: Puzzles, progress: Progress, may_wait: bool = True) -> Minimum | None:
         """None if the effort did not suffice, or the driver has yet to answer."""
         self._puzzle = Minimizing(self.program.build(), tuple(map(tuple, self.objectives)))
-        if (answer := puzzles.quick_answer(self._puzzle)) or not may_wait:
+        if (answer := puzzles.quick_answer(self._puzzle)) or not (may_wait and progress.may_wait):
             assert isinstance(answer, Minimum | None)
             return answer
-        if not puzzles.deferring:
-            progress.solves += 1
-            if progress.solves > MOST_SOLVES:
-                return None
+        progress.solves += not puzzles.deferring
         return self.answer(puzzles, progress)
 
     def answer(self, puzzles: Puzzles, progress: Progress) -> Minimum | None:
@@ -134,7 +131,7 @@ class Model:
         """The holders that free a shared limit of which there may be too little."""
         bounds, frees = self._bounds, np.zeros(0 if self._gone is None else len(self._gone))
         for limit in bounds.job.scarce.values():
-            if bounds.holders and limit.held and limit.domains is None:
+            if bounds.holders and limit.held:
                 frees += bounds.holders.held(limit)[0] * self._gone
         return np.flatnonzero(frees)
 

@@ -9,12 +9,13 @@ import numpy as np
 from berth.engine.backlog import Alarm, SharedAlarm
 from berth.engine.gangs.roster import Roster, Selection
 from berth.engine.placement.job import Job
-from berth.engine.placement.progress import Progress
+from berth.engine.placement.progress import STEPS_PER_TURN, Progress
 from berth.engine.placement.search import review_progress
 from berth.engine.preemption.candidates import Candidates
+from berth.engine.preemption.choices import Choice
 from berth.engine.preemption.departures import Departures
 from berth.engine.preemption.no_victims import Grounds, NoVictims, Prover, Usage
-from berth.engine.preemption.victims import Choice, VictimSearch
+from berth.engine.preemption.victims import VictimSearch
 from berth.engine.room.reservation import Reservation
 from berth.engine.state import EngineState
 from berth.fit.columns import Mask
@@ -92,6 +93,20 @@ class Attempt:
         return VictimSearch(
             self._state, self._candidates, rules, self._job, progress, self._is_lawful
         )
+
+    def closer_together(self, choice: Choice) -> Choice:
+        """One that keeps to the job's preferred topology instead, if that costs no more victims."""
+        if not (self._job and choice.victims and (spread := self._job.spread_of(choice.places))):
+            return choice
+        job = Job(self._state, self._selection, stays_together=True)
+        rules = self._departures.rules(self._reach(self._charge), self._rights.own)
+        progress = Progress(left=STEPS_PER_TURN, may_wait=False)
+        other = VictimSearch(
+            self._state, self._candidates, rules, job, progress, self._is_lawful
+        ).run()
+        if other and other.cost[:2] <= choice.cost[:2] and job.spread_of(other.places) < spread:
+            return other
+        return choice
 
     def proof(self, search: VictimSearch | None) -> tuple[Hashable, Grounds, Prover]:
         """After a search in vain. If counting rules out every queue's job of this shape, say so."""

@@ -9,10 +9,10 @@ from berth.engine.messages import Evict, PreemptionMode
 from berth.engine.placement.progress import Progress
 from berth.engine.preemption.attempt import Attempt, Outcome, Rights
 from berth.engine.preemption.candidates import BudgetKey, Candidates
+from berth.engine.preemption.choices import Choice
 from berth.engine.preemption.departures import Departures
 from berth.engine.preemption.no_victims import RETRY_INTERVAL, NoVictims
 from berth.engine.preemption.units import Units
-from berth.engine.preemption.victims import Choice
 from berth.engine.room.reservation import Kind, Reservation
 from berth.engine.state import EngineState, Task
 from berth.fit.puzzles import UNDECIDED
@@ -151,7 +151,8 @@ class Evictions:
         state, unanswered = self._state, self._state.cluster.puzzles.unanswered
         with self._departures.gone() as going:
             search = attempt.search(progress, books_changed=bool(going))
-            choice = search and search.run()
+            if choice := search and search.run():
+                choice = attempt.closer_together(choice)
             if state.cluster.puzzles.unanswered != unanswered:  # fewer victims may do
                 progress.start_over()
                 return Outcome(reasons=(Reason(UNDECIDED),), alarm=state.now + RETRY_INTERVAL)

@@ -12,6 +12,7 @@ from berth.engine.preemption.options import Options, Sets
 from berth.engine.preemption.units import Units
 from berth.engine.state import EngineState
 from berth.engine.trial import Trial
+from berth.fit.capacity import Order
 from berth.fit.columns import Floats, Integers, Mask
 from berth.model.pod import Pod
 
@@ -25,23 +26,38 @@ _ONE_VICTIM = 1e9
 
 class GreedyVictims:
     def __init__(
-        self, state: EngineState, trial: Trial, units: Units, usable: Mask, progress: Progress
+        self,
+        state: EngineState,
+        job: Job,
+        trial: Trial,
+        units: Units,
+        usable: Mask,
+        progress: Progress,
     ) -> None:
         self._state, self._trial, self._units, self._usable = state, trial, units, usable
-        self._progress = progress
+        self._job, self._progress = job, progress
         self.chosen: list[int] = []
         self.placed: list[Booking] = []
-        self.is_exact = True
-        """It has found the cheapest set, or shown that there is none."""
+        self.is_exact = False
+        """It has found the cheapest set, or shown that there is none. Only ever for one pod."""
+        self._has_skipped = self._no_node_would_do = False
+        """For the last pod: whether sets were left untried, and whether none of those could do."""
 
     def run(self, bounds: Bounds) -> bool:
         """If it succeeds, the victims are gone from the trial, and the job is in it."""
-        job = bounds.job
+        job = self._job
         if job.is_one_pod:
-            return self._seat_one(job.kinds[0].pods[0], bounds)
-        self.is_exact = False
+            is_seated = self._seat_one(job.kinds[0].pods[0], bounds)
+            self.is_exact = not self._has_skipped or self._no_node_would_do
+            return is_seated
         at_best = bounds.copies(self._units.gone(self._usable))
-        for number in sorted(range(len(job.kinds)), key=lambda n: np.count_nonzero(at_best[n])):
+
+        def ease(number: int) -> tuple[bool, int]:
+            """Members that may need another one near them come last."""
+            capacity = job.capacities[number]
+            return capacity.order is Order.ANYWHERE, int(np.count_nonzero(at_best[number]))
+
+        for number in sorted(range(len(job.kinds)), key=ease):
             if (kind := job.kinds[number]).chosen and not self._seat_kind(kind, number, bounds):
                 return False
         return True
@@ -51,12 +67,12 @@ class GreedyVictims:
         return self._usable & self._units.beside(self.chosen) if self.chosen else self._usable
 
     def _bounds_for(self, pods: list[Pod], only: Mask | None) -> Bounds:
-        return Bounds(self._state, Job.of(self._state, pods), self._units.holders, only)
+        return Bounds(self._state, self._job.part(pods), self._units.holders, only)
 
     def _seat_kind(self, kind: MemberKind, number: int, whole: Bounds) -> bool:
         """Victims are chosen for all its members at once, and then for each that is left over."""
         pods, table = kind.pods[: kind.chosen], self._state.cluster.table
-        is_same = not self.placed and len(whole.job.kinds) == 1
+        is_same = len(whole.job.kinds) == 1 and whole.rooms[0].capacity.exact
         bounds = whole if is_same else self._bounds_for(pods, None)
         domains = np.ones(table.width, dtype=np.int64)
         hopeful = np.array([False, True])
@@ -65,9 +81,12 @@ class GreedyVictims:
         ):
             key, domains = colocations[0]
             hopeful = whole.domains(key, self._units.gone(self._usable))
-        for domain, victims in self._plans(bounds, len(pods), domains[bounds.columns], hopeful):
-            mark, only = self._trial.mark(), domains == domain
+        for domain, planned in self._plans(bounds, len(pods), domains[bounds.columns], hopeful):
+            mark, only, victims = self._trial.mark(), domains == domain, planned
             self._evict(victims)
+            if not self._earlier_ones_fit():
+                self._trial.roll_back(mark)
+                victims = []
             left = self._seat_as_counted(pods, bounds, only, victims)
             if all(self._seat_one(pod, self._bounds_for([pod], only)) for pod in left):
                 return True
@@ -169,39 +188,35 @@ class GreedyVictims:
             if not hopeful.get(node, True) or not self._units.allow([*self.chosen, *victims]):
                 continue
             if self._try(pod, bounds, node, victims):
-                self.is_exact &= options.is_complete
+                self._has_skipped |= not options.is_complete
                 return True
-            self.is_exact &= not room.capacity.exact  # Larger sets were not listed.
+            self._has_skipped |= room.capacity.exact  # Larger sets were not listed.
             if node not in hopeful:
                 hopeful[node] = self._may_fit(pod, bounds, options, node)
             left -= _SETS_READ_PER_TRIAL
-        if self.is_exact and options.is_complete and left >= 0:
-            return False
-        return self._seat_after_each(pod, bounds, options, hopeful)
+        self._has_skipped |= not options.is_complete or left < 0
+        return self._has_skipped and self._seat_after_each(pod, bounds, options, hopeful)
 
     def _seat_after_each(
         self, pod: Pod, bounds: Bounds, options: Options, hopeful: dict[int, bool]
     ) -> bool:
         """Where counting has not found the set, try each node with more and more pods gone."""
-        progress, self.is_exact, is_proof = self._progress, False, not self.placed
+        progress, may_fit_somewhere = self._progress, False
         question = pod.uid, int(self._usable.sum()), len(self.placed), len(self.chosen)
-        for node in np.flatnonzero(options.at_best).tolist():
-            key = question, int(bounds.columns[node])
-            if not hopeful.get(node, True) or key in progress.refuted:
-                continue
-            if (key, "in this order") not in progress.refuted:
+        for node in (
+            each for each in np.flatnonzero(options.at_best).tolist() if hopeful.get(each, True)
+        ):
+            if (key := (question, int(bounds.columns[node]))) not in progress.nodes_tried:
                 units = options.on(node)
                 # In a plan nobody waits, and the nodes are soon all tried.
                 if self._state.cluster.puzzles.deferring and not progress.step(1 + len(units) // 4):
                     return False
-                if not self._may_fit(pod, bounds, options, node):
-                    progress.refuted.add(key)
-                    continue
-                if self._try_in_order(pod, bounds, node, units):
+                may_fit = self._may_fit(pod, bounds, options, node)
+                if may_fit and self._try_in_order(pod, bounds, node, units):
                     return True
-                progress.refuted.add((key, "in this order"))
-            is_proof = False
-        self.is_exact = is_proof and not progress.is_outdated
+                progress.nodes_tried[key] = may_fit
+            may_fit_somewhere |= progress.nodes_tried[key]
+        self._no_node_would_do = progress.is_proof and not may_fit_somewhere
         return False
 
     def _try_in_order(self, pod: Pod, bounds: Bounds, node: int, units: list[int]) -> bool:
@@ -230,12 +245,24 @@ class GreedyVictims:
         """`gone` are those that have been evicted since `bounds` were made."""
         mark, column = self._trial.mark(), int(bounds.columns[node])
         self._evict(victims)
-        if self._free_shared(bounds, [*gone, *victims]) and self._take(
-            self._state.search(pod).on(column)
-        ):
+        is_ready = self._free_shared(bounds, [*gone, *victims]) and self._earlier_ones_fit()
+        if is_ready and self._take(self._state.search(pod).on(column)):
             return True
         self._trial.roll_back(mark)
         return False
+
+    def _earlier_ones_fit(self) -> bool:
+        """A member that has its place may need a victim near it."""
+        job = self._job
+        fragile = {
+            kind for kind, it in zip(job.kinds, job.capacities, strict=True) if not it.monotone
+        }
+        samples = {
+            (kind, place.node): place
+            for place in (self.placed if fragile else ())
+            if (kind := job.kind_of[place.pod.uid]) in fragile
+        }
+        return all(map(self._state.still_fits, samples.values()))
 
     def _free_shared(self, bounds: Bounds, evicted: list[int]) -> bool:
         """Evict on any node, for what is counted over all of them, such as quota."""
@@ -243,10 +270,10 @@ class GreedyVictims:
         for limit in bounds.rooms[0].capacity.shared:
             if limit.domains is not None or limit.free[0] >= limit.amount:
                 continue
-            self.is_exact &= limit.amount > 0
+            self._has_skipped |= limit.amount <= 0
             frees = np.bincount(units.unit_of, units.holders.held(limit)[0], len(units))
             while (short := limit.amount - limit.free[0] - frees[evicted].sum()) > 0:
-                self.is_exact = False
+                self._has_skipped = True
                 if (unit := self._best_for(frees.astype(np.float64), short)) is None:
                     return False
                 self._evict([unit])

@@ -30,6 +30,10 @@ class _Items(NamedTuple):
     node: Integers
     unit: Integers
     held: Floats
+    ends: Integers
+    """For each node, where its items end."""
+    before: Floats
+    """For each item, all that the earlier ones hold."""
 
 
 class Sets(NamedTuple):
@@ -121,7 +125,7 @@ class Options:
         room, now = self._room, self.now
         enough = np.minimum(self.at_best, now + wanted)
         items = self._items(enough > now)
-        is_crowded = np.diff(self._ends, prepend=0) > _MOST_ITEMS
+        is_crowded = np.diff(items.ends, prepend=0) > _MOST_ITEMS
         growing, found = self._empty(items, np.flatnonzero(enough > now)), []
         while len(growing.following):
             growing, before = self._grow(items, growing, is_crowded)
@@ -162,9 +166,9 @@ class Options:
         )
         size = (held / np.maximum(room.amounts.max(axis=1, initial=1), 1)[:, None]).sum(axis=0)
         order = np.lexsort((-size, room.missing(room.free_on(node) + held, node), node))
-        self._ends = np.cumsum(np.bincount(node, minlength=len(nodes)))
-        self._before = np.pad(np.cumsum(held[:, order], axis=1), ((0, 0), (1, 0)))
-        return _Items(node[order], unit[order], held.take(order, 1))
+        ends = np.cumsum(np.bincount(node, minlength=len(nodes)))
+        before = np.pad(np.cumsum(held[:, order], axis=1), ((0, 0), (1, 0)))
+        return _Items(node[order], unit[order], held.take(order, 1), ends, before)
 
     def _empty(self, items: _Items, nodes: Integers) -> _Growing:
         sets = Sets(
@@ -174,8 +178,8 @@ class Options:
 
     def _rest(self, items: _Items, growing: _Growing) -> Floats:
         """All that each set could still add. Sums of bytes over a cluster may be a little off."""
-        upto = self._before.take(self._ends[growing.sets.node], 1)
-        rest: Floats = upto - self._before.take(growing.following, 1) + upto * 1e-14
+        upto = items.before.take(items.ends[growing.sets.node], 1)
+        rest: Floats = upto - items.before.take(growing.following, 1) + upto * 1e-14
         return rest
 
     def _grow(
@@ -185,7 +189,7 @@ class Options:
 
         On the nodes `in_order`, only with the next.
         """
-        choices = self._ends[growing.sets.node] - growing.following
+        choices = items.ends[growing.sets.node] - growing.following
         if in_order is not None:
             choices = np.where(in_order[growing.sets.node], np.minimum(choices, 1), choices)
         most = max((_MOST_SETS - self._grown) // 4, _FEWEST_SETS, choices.max(initial=0))

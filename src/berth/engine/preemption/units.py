@@ -50,6 +50,9 @@ class Holders:
         self._candidates, self.slots = candidates, slots
         self.column: Integers = candidates.column.take(slots)
 
+    def among(self, chosen: Mask) -> "Holders":
+        return Holders(self._candidates, self.slots[chosen])
+
     def held(self, limit: Limit | SharedLimit, devices: int = 1) -> Floats:
         return self._candidates.held(limit, devices, self.slots)
 
@@ -118,6 +121,12 @@ class Units:
         units[: self._lone] &= ~np.append(units, False)[self._whole]
         gone: Mask = units[self.unit_of]
         return gone
+
+    def within(self, chosen: Iterable[int]) -> Mask:
+        """These, and the spare members of those that are whole gangs."""
+        units = self.mask(chosen)
+        units[: self._lone] |= np.append(units, False)[self._whole]
+        return units
 
     def beside(self, chosen: Iterable[int]) -> Mask:
         """The units that have no pod in common with these."""

@@ -175,6 +175,8 @@ class ClaimLedger(Ledger[Need, ClaimGrant]):
                 refused |= ~passes
             else:
                 capacity.nodes &= passes
+        if not capacity.evicts_nearby:
+            refused[list(self._limits.roaming(shape))] = False
         if not need.shared:
             capacity.needs_leaving(shape, refused, ClaimGrant)
             self._limits.add_to(capacity, shape)

@@ -110,17 +110,30 @@ class ClaimLimits:
         """What its requests take of each class, whichever of its devices they select."""
         return [self._by_node(request, count) for request, count in self._classes[shape].items()]
 
+    def roaming(self, shape: ClaimShape) -> set[int]:
+        """The nodes on which another node's pods may hold what it needs."""
+        idle = [self._idle[request] for request, _ in self._requests[shape]]
+        for each in idle:
+            each.by_value()
+        return set[int]().union(*(each.roaming for each in idle))
+
     def add_to(self, capacity: Capacity, shape: ClaimShape) -> None:
-        capacity.limits += self.of_classes(shape)
+        limits, waived = self.of_classes(shape), None
+        if not capacity.evicts_nearby and (roaming := self.roaming(shape)):
+            waived = np.isin(np.arange(len(capacity.nodes)), list(roaming))
         for request, count in self._requests[shape]:
             idle = self._idle[request]
             if (rows := len(idle.by_value())) > 1:
-                limit = Limit(request, count, idle.by_value, idle.held_by_value, self._version())
-                capacity.device_limits.append(DeviceLimits([limit._replace(key=(request, rows))]))
+                key, version = (request, rows), self._version()
+                limit = Limit(key, count, idle.by_value, idle.held_by_value, version)
+                capacity.device_limits.append(DeviceLimits([limit], waived=waived))
             elif request not in self._classes[shape]:
-                capacity.limits.append(self._by_node(request, count))
+                limits.append(self._by_node(request, count))
             if idle.roaming:
                 capacity.shared.append(cluster_wide(request, count, idle.in_all(), _devices_held))
+        for limit in limits:
+            free = limit.free if waived is None else np.where(waived, np.inf, limit.free()).copy
+            capacity.limits.append(limit._replace(free=free))
 
     def _by_node(self, request: ClaimShape, count: int) -> Limit:
         idle = self._idle[request]

@@ -4,8 +4,6 @@ from collections import Counter
 from collections.abc import Iterable
 from functools import partial
 
-import numpy as np
-
 from berth.fit.capacity import Capacity, Colocation, Limit, Order, cluster_wide
 from berth.fit.volumes.bindings import Bindings
 from berth.fit.volumes.limits import UNREGISTERED
@@ -20,10 +18,8 @@ def add_limits(bindings: Bindings, reaches: Reaches, need: Need, capacity: Capac
     capacity.exact &= not (need.unbound or need.disks or need.exclusive)
     if need.bars:
         capacity.nodes[:] = False
-    for _, uid, node in need.rivals:  # Victims come from a pod's own node.
-        capacity.nodes &= np.arange(reaches.table.width) == reaches.table.columns[node]
-        in_use = partial(np.full, reaches.table.width, -1)
-        capacity.limits.append(Limit((ONE_POD, uid), 0, in_use, partial(_is, uid)))
+    for _, uid, _ in need.rivals:
+        capacity.needs_clear(cluster_wide((ONE_POD, uid), 0, -1, partial(_is, uid)))
     for pin in need.pins:
         capacity.nodes &= reaches[pin.reach]
     for use in (*(pin.use for pin in need.pins), *(use for each in need.unbound for use in each)):
