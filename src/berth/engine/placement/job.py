@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from operator import or_
 
+from msgspec.structs import replace
+
 from berth.engine.books import Booking
 from berth.engine.diagnosis import Diagnosis
 from berth.engine.gangs.roster import Selection
@@ -49,7 +51,7 @@ class Job:
     ) -> None:
         """If it `stays_together`, a preferred topology counts as if it were required.
 
-        If it `evicts_nearby`, each member's victims are on its own node, as a lone pod's always are.
+        If it `evicts_nearby`, each member's victims are on its own node, as a lone pod's are.
         """
         self._state, self.selection = state, selection
         self._stays_together, self._evicts_nearby = stays_together, evicts_nearby
@@ -83,6 +85,11 @@ class Job:
     def afresh(self) -> "Job":
         """For the books as they are now."""
         return Job(self._state, self.selection, stays_together=self._stays_together)
+
+    def relaxed(self) -> "Job":
+        """Without spread and affinity, by which a pod's leaving may make it fit worse."""
+        chosen, spares = (list(map(_relaxed, pods)) for pods in self.selection[:2])
+        return Job(self._state, self.selection._replace(chosen=chosen, spares=spares))
 
     def part(self, pods: Sequence[Pod]) -> "Job":
         """Some of its pods, for the books as they are now, to be given victims node by node."""
@@ -176,6 +183,12 @@ class Job:
             ).predicates:
                 topics.update(predicate.topics)
         return topics - {Changed.ROOM}
+
+
+def _relaxed(pod: Pod) -> Pod:
+    demand = pod.demand
+    affinity = demand.pod_affinity and replace(demand.pod_affinity, required=())
+    return replace(pod, demand=replace(demand, spread=(), pod_affinity=affinity))
 
 
 def _group(pod: Pod) -> TopologyGroup | None:

@@ -27,7 +27,7 @@ class Finding(NamedTuple):
 
 class Choices:
     def __init__(
-        self, state: EngineState, job: Job, units: Units, is_lawful: Callable[[Choice], bool]
+        self, state: EngineState, job: Job, units: Units, is_lawful: Callable[[Choice], bool] = bool
     ) -> None:
         """`is_lawful` has the last word on a choice, given which members and devices it takes."""
         self._state, self._job, self._units, self._is_lawful = state, job, units, is_lawful

@@ -95,7 +95,7 @@ class Sparing:
         return choice
 
     def _doubtful(self, choice: Choice) -> list[int]:
-        """The victims without any one of which the counts would still suffice; the dearest first."""
+        """The victims that, by counting, could each stay; the dearest first."""
         units, chosen = self._units, choice.units
         if len(chosen) < 2:
             return []

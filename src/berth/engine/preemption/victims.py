@@ -13,7 +13,12 @@ import numpy as np
 
 from berth.engine.placement.bounds import Bounds
 from berth.engine.placement.job import Job
-from berth.engine.placement.progress import MOST_SOLVES, STEPS_OF_A_PROGRAM, Progress
+from berth.engine.placement.progress import (
+    MOST_SOLVES,
+    STEPS_OF_A_PROGRAM,
+    STEPS_PER_TURN,
+    Progress,
+)
 from berth.engine.preemption.allowances import most_copies
 from berth.engine.preemption.candidates import Candidates
 from berth.engine.preemption.choices import Choice, Choices, Finding
@@ -38,7 +43,7 @@ class VictimSearch:
         rules: VictimRules,
         job: Job,
         progress: Progress,
-        is_lawful: Callable[[Choice], bool] = lambda _: True,
+        is_lawful: Callable[[Choice], bool] = bool,
     ) -> None:
         self._state, self._job, self._progress = state, job, progress
         anywhere = any(limit.held for limit in job.scarce.values())
@@ -122,12 +127,13 @@ class VictimSearch:
 
     def _fails_with_all_gone(self, usable: Mask) -> bool:
         """Where counts are too high, one trial may settle what the solver would ask set by set."""
-        capacities, units = self._job.capacities, np.flatnonzero(usable).tolist()
-        if all(it.exact for it in capacities) or not all(it.monotone for it in capacities):
+        job, units = self._job.relaxed(), np.flatnonzero(usable).tolist()
+        if all(it.exact for it in job.capacities) or not all(it.monotone for it in job.capacities):
             return False
         if self._units.size[units].sum() > _MOST_GONE_AT_ONCE:
             return False
-        return self._choices.place(units, self._progress) == (None, True)
+        own = Progress(left=STEPS_PER_TURN, may_wait=False)
+        return Choices(self._state, job, self._units).place(units, own) == (None, True)
 
     def _solve(self, usable: Mask, best: Choice | None, is_last: bool) -> Finding:
         progress, units, puzzles = self._progress, self._units, self._state.cluster.puzzles
@@ -135,7 +141,8 @@ class VictimSearch:
         while not progress.awaits_solver:
             model = VictimModel(self._bounds, units, usable)
             may_wait = is_last and best is None and progress.solves < MOST_SOLVES
-            if not ((model.is_small or may_wait) and progress.step(STEPS_OF_A_PROGRAM)):
+            steps = STEPS_OF_A_PROGRAM + 2 * len(progress.rejected)  # each makes it harder
+            if not ((model.is_small or may_wait) and progress.step(steps)):
                 break
             model.build_without(progress.rejected, puzzles.deferring)
             if (answer := model.solve(puzzles, progress, may_wait)) is None:
