@@ -177,7 +177,7 @@ class Backlog:
         self._serial += 1
         group.reasons = reasons
         self._sleepers.add(group, proof.topics, self._serial)
-        self._openings.add(group, proof.shortages, self._serial)
+        self._openings.add(group, proof.until_told(reasons).shortages, self._serial)
         self._offers_lag |= self._is_open
         for lane in [lane for lane in group.sending if not lane.ringing]:
             self._recall(lane)
@@ -242,7 +242,8 @@ class Backlog:
                 assert lane.sent or lane.parked, "an empty lane is kept"
                 assert lane.sent or group.topics or group in self._stirred, "a lane is forgotten"
         assert all(lane.sent and lane.group.topics for lane in self._offered), "an offer is void"
-        assert self._offers_lag or self._offered or not self._is_open, "room is not offered"
+        is_offered = any(group.topics and group.sending for group in self._groups.values())
+        assert self._offers_lag or is_offered or not self._is_open, "room is not offered"
         self._sleepers.check(self._groups.values())
 
     @property

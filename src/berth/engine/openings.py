@@ -5,16 +5,17 @@ and how many copies it is short of. So a pod that ends elsewhere, or frees too l
 """
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from berth.engine.room.reservations import Reservations, Standing
+from berth.engine.room.reservations import RESERVED, Reservations, Standing
 from berth.fit.capacity import Limit
 from berth.fit.columns import Floats, Integers, Mask
 from berth.fit.ledger import Topic
 from berth.fit.room import times
+from berth.model.refusal import Reason
 
 T = TypeVar("T")
 
@@ -39,6 +40,16 @@ class Proof(NamedTuple):
 
     def also(self, *topics: Topic) -> "Proof":
         return Proof({*self.topics, *topics}, self.shortages)
+
+    def until_told(self, reasons: Iterable[Reason]) -> "Proof":
+        """Reserved room may stand idle for long, so it wakes a job once, to tell it so."""
+        if any(reason.refusal.code == RESERVED.code for reason in reasons):
+            return self
+        shortages = [
+            each._replace(standing=each.standing and each.standing._replace(bound_by=()))
+            for each in self.shortages
+        ]
+        return Proof(self.topics, shortages)
 
     def with_standing(self, standing: Standing | None) -> "Proof":
         """For a job that has got a reservation of its own, which must not count against it."""

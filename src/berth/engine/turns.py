@@ -13,7 +13,7 @@ from berth.engine.openings import Proof, Shortage
 from berth.engine.placement.progress import Progress
 from berth.engine.preemption.evictions import Evictions, waiting_for
 from berth.engine.room.reservation import Reservation
-from berth.engine.room.reservations import RESERVED, Standing
+from berth.engine.room.reservations import Standing
 from berth.engine.search import Needs, Search, limits_of
 from berth.engine.state import EngineState, Task, codes
 from berth.engine.trial import single
@@ -110,9 +110,6 @@ class Turns:
             return Proof(topics)
         for ledger, need in search.needs:
             topics.update(() if ledger is self._state.quota else ledger.topics(need))
-        if standing and not any(veto.refusal is RESERVED for veto in search.vetoes.values()):
-            # Reserved room may stand idle for long, so it is told once that this is why it waits.
-            standing = standing._replace(bound_by=())
         return Proof(topics, [Shortage(nodes, limits_of(search.needs), standing)])
 
     def _join_sleepers(self, task: Task, search: Search) -> bool:

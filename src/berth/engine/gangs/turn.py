@@ -17,6 +17,7 @@ from berth.engine.placement.search import JobSearch, review_progress
 from berth.engine.preemption.attempt import Outcome, least_charge
 from berth.engine.preemption.evictions import WOULD_PREEMPT, Evictions, waiting_for
 from berth.engine.room.reservation import Reservation
+from berth.engine.room.reservations import RESERVED
 from berth.engine.state import EngineState, Task, codes
 from berth.engine.trial import Arrangement, Trial
 from berth.fit.ledger import Changed, Predicate
@@ -187,7 +188,9 @@ class GangTurn:
             search.greedy.explain(trial)
             reasons = Reason(UNDECIDED), *search.greedy.refusals
             return attempt._replace(reasons=reasons, may_preempt=not self._progress.may_go_on)
-        if recall and NO_ROOM in codes(roster.reasons):  # The last trial's findings will do.
+        told = codes(roster.reasons)
+        is_news = state.reservations.backfills and RESERVED.code not in told
+        if recall and NO_ROOM in told and not is_news:  # The last trial's findings will do.
             notes = WOULD_PREEMPT, UNDECIDED.code
             known = tuple(each for each in roster.reasons if each.refusal.code not in notes)
             return attempt._replace(reasons=known)
