@@ -138,9 +138,12 @@ class Engine:
                 break
             self.steps += 1
         self.gangs.refresh()
-        if self.evictions.instant and len(self.evictions.evicted) == evicted and not self.busy:
-            self.evictions.no_victims.review_all()
         return self._sent()
+
+    def review_proofs(self) -> bool:
+        """For `instant`, where no timer does it: look at each proof of no victims. True if busy."""
+        self.evictions.no_victims.review_all()
+        return self.busy
 
     def check(self, *, answers: bool = True) -> None:
         """Recompute everything from the nodes and pods, and raise AssertionError if it differs.

@@ -139,7 +139,7 @@ def _run(
     scenario: Scenario, engine: Engine, journal: Journal | None, progress: Progress | None
 ) -> _Run:
     run, total = _Run(engine, journal, {}, {}), len(engine.tasks)
-    while engine.busy:
+    while engine.busy or engine.review_proofs():
         for decision in (journal or engine).decide(scenario.now):
             if type(decision) is Evict:
                 _evict(run, decision, scenario.now)
