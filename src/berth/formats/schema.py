@@ -272,6 +272,17 @@ class ContainerStatus(Fields, frozen=True):
     allocated_resources: ResourceList | None = None
 
 
+class RequestMapping(Fields, frozen=True):
+    container_name: str | None = None
+    resource_name: str | None = None
+    request_name: str | None = None
+
+
+class ExtendedResourceClaimStatus(Fields, frozen=True):
+    resource_claim_name: str | None = None
+    request_mappings: tuple[RequestMapping, ...] | None = None
+
+
 class PodStatus(Fields, frozen=True):
     phase: str | None = None
     conditions: tuple[Condition, ...] | None = None
@@ -280,6 +291,9 @@ class PodStatus(Fields, frozen=True):
     container_statuses: tuple[ContainerStatus, ...] | None = None
     init_container_statuses: tuple[ContainerStatus, ...] | None = None
     resource_claim_statuses: tuple[PodClaimStatus, ...] | None = None
+    extended_resource_claim_status: ExtendedResourceClaimStatus | None = None
+    resources: Requirements | None = None
+    allocated_resources: ResourceList | None = None
     resize: str | None = None
     """Where Kubernetes before 1.33 says that a resize is infeasible."""
 
