@@ -44,6 +44,9 @@ webhook:
   # A TLS Secret for the Service's name, and its authority in PEM. Empty generates both.
   existingSecret: ""
   caBundle: ""
+  # The authority, in PEM, of the certificate that the API server shows to webhooks. With it no
+  # other caller is answered, and a pod over a ResourceQuota on cards is refused instead of waiting.
+  clientCA: ""
   # Of the two webhook configurations, such as cert-manager.io/inject-ca-from.
   annotations: {}
 
@@ -72,6 +75,10 @@ agent:
   priorityClassName: system-node-critical
   nodeSelector: {kubernetes.io/os: linux}
   tolerations: [{operator: Exists}]
+
+tls:
+  # A TLS Secret, with which port 9080 serves HTTPS. Empty leaves the token unencrypted.
+  existingSecret: ""
 
 token:
   # A Secret whose key `token` guards the routes that show workloads. Empty generates one.

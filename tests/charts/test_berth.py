@@ -178,3 +178,15 @@ def test_a_mistyped_value_installs_nothing(cluster, install, scheduler):
     with pytest.raises(RuntimeError, match=next(iter(scheduler))):
         install(scheduler=scheduler)
     assert cluster.api.find(DEPLOYMENT) is None
+
+
+def test_certificates_reach_the_pods_and_the_probes_follow(cluster, install):
+    values = {"tls": {"existingSecret": "own"}, "webhook": {"enabled": True, "clientCA": "a\nb"}}
+    spec = install(**values)["template"]["spec"]
+    (container,), volumes = spec["containers"], {each["name"]: each for each in spec["volumes"]}
+    assert "--tls=/etc/berth-tls" in container["args"]
+    assert container["readinessProbe"]["httpGet"]["scheme"] == "HTTPS"
+    assert volumes["tls"]["secret"]["secretName"] == "own"
+    name = volumes["webhook"]["projected"]["sources"][1]["configMap"]["name"]
+    stored = cluster.api.get(f"/api/v1/namespaces/{HOME}/configmaps/{name}")
+    assert stored["data"] == {"client-ca.crt": "a\nb"}

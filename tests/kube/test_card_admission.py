@@ -23,7 +23,9 @@ async def test_a_pod_is_refused_while_others_hold_its_namespaces_quota(cluster):
     asked = read_request(json.dumps({"request": request}).encode())
 
     async with Client(find_access(str(cluster.kubeconfig), None)) as client:
-        reviewer = Reviewer(client, Reach(cards=True), None, DeviceConfig(client))
+        reviewer = Reviewer(
+            client, Reach(cards=True, authenticated=True), None, DeviceConfig(client)
+        )
         following = asyncio.create_task(reviewer.run())
 
         async def says(words):

@@ -1,4 +1,7 @@
 {{- $webhookSecret := include "berth.webhookSecret" . -}}
+{{- /* `--reuse-values` from an earlier chart has no `tls`. */ -}}
+{{- $tlsSecret := (.Values.tls).existingSecret -}}
+{{- $scheme := empty $tlsSecret | ternary "HTTP" "HTTPS" -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "berth.metadata" . | nindent 2 }}
@@ -28,6 +31,9 @@ spec:
           args:
             - scheduler
             - --listen=0.0.0.0:9080
+            {{- if $tlsSecret }}
+            - --tls=/etc/berth-tls
+            {{- end }}
             - --token-file=/etc/berth/token
             - --lease-namespace={{ .Release.Namespace }}
             - --lease-name={{ include "berth.name" . }}
@@ -76,15 +82,15 @@ spec:
             - {name: webhook, containerPort: 9443}
             {{- end }}
           startupProbe:
-            httpGet: {path: /healthz, port: http}
+            httpGet: {path: /healthz, port: http, scheme: {{ $scheme }}}
             periodSeconds: 2
             failureThreshold: 60
           livenessProbe:
-            httpGet: {path: /healthz, port: http}
+            httpGet: {path: /healthz, port: http, scheme: {{ $scheme }}}
             timeoutSeconds: 5
             failureThreshold: 6
           readinessProbe:
-            httpGet: {path: /readyz, port: http}
+            httpGet: {path: /readyz, port: http, scheme: {{ $scheme }}}
             timeoutSeconds: 5
           resources: {{- toYaml .Values.resources | nindent 12 }}
           securityContext:
@@ -93,6 +99,9 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: token, mountPath: /etc/berth, readOnly: true}
+            {{- if $tlsSecret }}
+            - {name: tls, mountPath: /etc/berth-tls, readOnly: true}
+            {{- end }}
             {{- if $webhookSecret }}
             - {name: webhook, mountPath: /etc/berth-webhook, readOnly: true}
             {{- end }}
@@ -101,9 +110,21 @@ spec:
           secret:
             secretName: {{ .Values.token.existingSecret | default (include "berth.name" .) | quote }}
             defaultMode: 288 # 0440
+        {{- with $tlsSecret }}
+        - name: tls
+          secret: {secretName: {{ quote . }}, defaultMode: 288}
+        {{- end }}
         {{- with $webhookSecret }}
         - name: webhook
+          {{- if $.Values.webhook.clientCA }}
+          projected:
+            defaultMode: 288
+            sources:
+              - secret: {name: {{ quote . }}}
+              - configMap: {name: {{ include "berth.name" $ }}-client-ca}
+          {{- else }}
           secret: {secretName: {{ quote . }}, defaultMode: 288}
+          {{- end }}
         {{- end }}
       affinity:
         # Preferred, so that a cluster of one node can still install and upgrade.

@@ -20,6 +20,17 @@ metadata:
   labels: {{- include "berth.labels" . | nindent 4 }}
 data: {{- toYaml $tls | nindent 2 }}
 {{- end }}
+{{- with .Values.webhook.clientCA }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ include "berth.name" $ }}-client-ca
+  namespace: {{ $.Release.Namespace | quote }}
+  labels: {{- include "berth.labels" $ | nindent 4 }}
+data:
+  client-ca.crt: {{ quote . }}
+{{- end }}
 {{- $common := dict "root" . "authority" $authority }}
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -37,7 +37,8 @@ class Reviewer:
 
     async def run(self) -> None:
         self._vendors = await self._devices.vendors()
-        if self._reach.cards:
+        # Even a bare yes or no would tell any caller what is left, by trying sizes.
+        if self._reach.cards and self._reach.authenticated:
             self._quotas = QuotaWatch(self._client, self._vendors)
         await asyncio.gather(*(each.run() for each in (self._namespaces, self._quotas) if each))
 

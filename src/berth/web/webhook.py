@@ -1,4 +1,4 @@
-"""The admission webhook's routes. They change nothing and show no workload, so need no token."""
+"""The admission webhook's routes. Callers are checked by TLS, if at all: see `Reach`."""
 
 from collections.abc import Awaitable, Callable
 from functools import partial

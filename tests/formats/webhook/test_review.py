@@ -181,6 +181,16 @@ def test_a_bad_queue_file_is_refused_if_it_would_be_read(name, stored, allowed):
     assert answer(written, policy(config_maps=stored), mutating=False)["allowed"] is allowed
 
 
+@pytest.mark.parametrize("authenticated", [False, True])
+def test_only_the_api_server_is_quoted_a_stored_queue_file(authenticated):
+    name = "yunikorn-configs"
+    text = "partitions: [{name: default, queues: [{name: a, resources: {max: {vcore: 8x1}}}]}]"
+    stored = {name: ConfigMap(name, {"queues.yaml": text})}
+    under = policy(config_maps=stored, reach=Reach(authenticated=authenticated))
+    written = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "yunikorn-defaults"}}
+    assert ("8x1" in answer(written, under, mutating=False)["status"]["message"]) is authenticated
+
+
 @pytest.mark.parametrize("body", [b"", b"{}", b'{"request": {"uid": 1}}', b"\xff"])
 def test_anything_else_is_a_bad_request(body):
     with pytest.raises(BadRequest):

@@ -72,6 +72,12 @@ from berth.model import times
     help="For health, metrics and reports. Default: 127.0.0.1:9080, or any port if that is taken.",
 )
 @click.option(
+    "--tls",
+    metavar="FOLDER",
+    type=certificate_in,
+    help="Serve those over HTTPS, with the tls.crt and tls.key in this folder.",
+)
+@click.option(
     "--token-file",
     metavar="FILE",
     type=token_file,

@@ -38,6 +38,7 @@ class Options:
     reserve_after: float
     shadow: bool
     listen: Address | None
+    tls: Certificate | None
     token_file: Path | None
     config_namespace: str | None
     hami_config: str | None
@@ -60,7 +61,8 @@ class Options:
         if self.webhook_tls is None:
             return None
         skipped = frozenset({"kube-system", self.lease_namespace, *(self.webhook_skip or ())})
-        return Reach(self.names, skipped, self.namespaces or frozenset(), self.webhook_cards)
+        fence, authenticated = self.namespaces or frozenset(), self.webhook_tls.verifies_callers
+        return Reach(self.names, skipped, fence, self.webhook_cards, authenticated)
 
 
 def kubernetes_name(text: str) -> str:

@@ -20,7 +20,7 @@ from berth.kube.scheduler.metrics import QUEUE_FILE_BAD, REGISTRY
 from berth.kube.scheduler.scope import Scope
 from berth.kube.scheduler.service import Candidate, Observer, Service
 from berth.kube.waiting import first_of
-from berth.web.access import Guard
+from berth.web.access import Guard, is_loopback
 from berth.web.page.routes import routes as page_routes
 from berth.web.server import application, routes, serving
 from berth.web.yunikorn.routes import routes as yunikorn_routes
@@ -87,12 +87,15 @@ async def serve(options: Options) -> None:
         guard = Guard(host, options.token_file)
         table += page_routes(lambda _: begin_drawing(service), guard.admit)
         app = application(table, host, options.token_file)
+        tls = options.tls.context if options.tls else None
         try:
             url = await stack.enter_async_context(
-                serving(app, host, port, or_any_port=options.listen is None)
+                serving(app, host, port, or_any_port=options.listen is None, tls=tls)
             )
         except OSError as error:
             terminal.fail(f"cannot listen on {host}:{port}: {error.strerror}")
+        if options.token_file and not (tls or is_loopback(host)):
+            log.warning("the token crosses the network unencrypted; give --tls")
         stop = asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, stop.set)

@@ -27,6 +27,8 @@ class Reach:
     """If any, the only namespaces whose pods Berth would place."""
     cards: bool = False
     """It stands in for HAMi's webhook, and so takes every pod that asks for a card."""
+    authenticated: bool = False
+    """Callers prove that they are the API server. If not, no answer may depend on a quota."""
 
     def trusts(self, pod: schema.Pod) -> bool:
         """Whether the pod's stamp had to pass the check.

@@ -10,7 +10,7 @@ import msgspec
 from berth.formats import schema
 from berth.formats.errors import InputError
 from berth.formats.schema import Path
-from berth.formats.webhook.policy import Policy, is_tied_to_node
+from berth.formats.webhook.policy import Policy, Reach, is_tied_to_node
 from berth.formats.webhook.rules import RULES, Case, Change, Refused
 from berth.formats.yunikorn import CONFIG_MAP_NAMES, ConfigMap, read_config_maps
 from berth.model.queues import User
@@ -94,7 +94,7 @@ def _refusal(message: str) -> Json:
 def _judge(request: Request, policy: Policy) -> list[Json]:
     kind = request.kind.group, request.kind.kind
     if kind == ("", "ConfigMap") and policy.config_maps is not None:
-        _check_queue_file(request, policy.config_maps)
+        _check_queue_file(request, policy.config_maps, policy.reach)
     path = _POD_PATHS.get(kind)
     if path is None or policy.namespace in policy.reach.skipped:
         return []
@@ -107,12 +107,18 @@ def _judge(request: Request, policy: Policy) -> list[Json]:
     return list(_patch(written, path, [change for rule in RULES for change in rule(case)]))
 
 
-def _check_queue_file(request: Request, stored: Mapping[str, ConfigMap]) -> None:
-    """Raises InputError unless it can be used together with the other ConfigMap."""
+def _check_queue_file(request: Request, stored: Mapping[str, ConfigMap], reach: Reach) -> None:
+    """Raises an error unless it can be used together with the other ConfigMap."""
     if request.name in CONFIG_MAP_NAMES and request.object:
         body = msgspec.convert(request.object, _Settings)
         new = {request.name: ConfigMap(request.name, body.data or {}, body.binary_data or {})}
-        read_config_maps(*map({**stored, **new}.get, CONFIG_MAP_NAMES))
+        try:
+            read_config_maps(*map({**stored, **new}.get, CONFIG_MAP_NAMES))
+        except InputError as error:
+            if reach.authenticated or error.file == request.name:
+                raise
+            # The cause could quote the stored file's quotas.
+            raise Refused(f"{error.file} cannot be used; `berth queues check` says why") from None
 
 
 def _is_daemon(pod: schema.Pod) -> bool:
