@@ -1,8 +1,11 @@
-import gzip
+import io
 import json
+import tarfile
+import zipfile
 
 import pytest
 
+from berth.formats.documents.compression import BLOCK
 from tests.support.documents import documents, objects, refusal
 
 POD = {"kind": "Pod", "note": "é😀\nb\n"}
@@ -15,7 +18,7 @@ TEXTS = {
 @pytest.mark.parametrize("form", TEXTS)
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize("mark", ["", "\ufeff"])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
 def test_how_a_file_was_saved_does_not_matter(tmp_path, form, newline, mark, encoding):
     saved = (mark + TEXTS[form].replace("\n", newline)).encode(encoding)
     [document] = documents(tmp_path, saved)
@@ -34,18 +37,49 @@ def test_joined_files_have_a_mark_each(tmp_path):
     assert objects(tmp_path, "\ufeff---\nkind: Pod\n" * 2) == [{"kind": "Pod"}] * 2
 
 
-def test_a_legacy_encoding_is_read_as_windows_1252(tmp_path):
-    saved = "# Größe\nkind: Pod\nnote: café\n".encode("cp1252")
-    assert objects(tmp_path, saved) == [{"kind": "Pod", "note": "café"}]
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("note", ["é", "ü", "€", "Größe", "a \u2013 b", "l\u2019été"])
+@pytest.mark.parametrize("end", ["", "\r\n"])
+def test_one_accent_in_a_tiny_file_is_enough(tmp_path, encoding, note, end):
+    assert objects(tmp_path, f"a: {note}{end}".encode(encoding)) == [{"a": note}]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("offset", [BLOCK - 1, BLOCK, 20 * BLOCK])
+def test_the_first_accent_may_come_late(tmp_path, encoding, offset):
+    saved = ("\na: ".rjust(offset, "#") + "é\n").encode(encoding)
+    assert objects(tmp_path, saved) == [{"a": "é"}]
+
+
+@pytest.mark.parametrize("encoding", ["shift_jis", "gbk", "cp1251", "mac_roman"])
+def test_comments_in_another_legacy_encoding_do_no_harm(tmp_path, encoding):
+    saved = "# 表、設定… Привет Å\nkind: Pod\n".encode(encoding, "ignore")
+    assert objects(tmp_path, saved) == [{"kind": "Pod"}]
+
+
+def archive(form):
+    file = io.BytesIO()
+    if form == "zip":
+        with zipfile.ZipFile(file, "w") as packed:
+            packed.writestr("a.yaml", "kind: Pod\n")
+    else:
+        with tarfile.open(fileobj=file, mode=form) as packed:
+            packed.addfile(tarfile.TarInfo("a.yaml"))
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("form", ["zip", "w", "w:gz"])
+def test_an_archive_is_called_one(tmp_path, form):
+    assert "archive; unpack it" in refusal(tmp_path, archive(form)).cause
 
 
 @pytest.mark.parametrize(
     ("content", "line", "cause"),
     [
         (b"\x7fELF\x02\x01\x01\0\0\0", 1, "binary file"),
-        (gzip.compress(b"kind: Pod\n", mtime=0), None, "unpack it"),
         (b"kind: Pod\n" + "---\n".encode("utf-16"), 2, "two encodings"),
-        ("kind: Pod\n".encode("utf-16")[:-1], None, "truncated data"),
+        (b"kind: Pod\n" + TEXTS["yaml"].encode("utf-16-le") * 9, 2, "two encodings"),
+        ("kind: Pod\n".encode("utf-16")[:-1], None, "cut short"),
         (b"kind: Pod\nnote: \x1b[31mred\n", 2, "U+001B"),
     ],
 )

@@ -12,6 +12,8 @@ from berth.formats.documents.origins import JsonOrigin, Origin, consecutive
 from berth.formats.documents.text import Span
 
 NO_COMMENTS = "neither YAML nor JSON has `//` comments"
+INCOMPLETE = "berth/incomplete"
+"""A snapshot's key for the kinds of which it lacks objects."""
 _START = re.compile(rb'\s*+(?=\{\s*+["}]|\[\s*+[\[{\]"])')
 _COMPLAINT = re.compile(r"(?:JSON is malformed: )?(?P<problem>.*?)(?: \(byte (?P<at>\d+)\))?")
 
@@ -29,6 +31,7 @@ class Header(msgspec.Struct, rename="camel", gc=False):
     api_version: Any = None
     kind: Any = None
     items: list[Raw] | dict[str, Raw] | str | float | bool | None = None
+    incomplete: Any = msgspec.field(default=None, name=INCOMPLETE)
 
     @property
     def is_list(self) -> bool:

@@ -23,7 +23,7 @@ from berth.formats.documents.limits import (
     TOO_DEEP,
 )
 from berth.formats.documents.origins import FieldPath, MemoryOrigin, Origin
-from berth.formats.documents.sources import File, Source, expand
+from berth.formats.documents.sources import File, Source, Warn, expand
 from berth.formats.documents.text import Text
 from berth.formats.documents.values import values
 from berth.formats.errors import InputError
@@ -32,6 +32,7 @@ _NOT_AN_OBJECT = (
     "expected a Kubernetes object, got plain text or a number; "
     "save objects with `kubectl get -o yaml` or `-o json`"
 )
+_INCOMPLETE = "this snapshot lacks objects that could not be read when it was saved: "
 _CUT_SHORT = "this list has no `kind`, which kubectl prints after the items; was it cut short?"
 
 
@@ -39,14 +40,16 @@ def read(
     sources: Iterable[Source],
     progress: Callable[[int, int], None] | None = None,
     has_objects: dict[str, bool] | None = None,
+    warn: Warn = lambda file, message: None,
 ) -> Iterator[Document]:
     """Yield the objects in files, folders, standard input (`-`) and mappings, in order.
 
     `progress` gets the bytes done and the bytes in all. A pipe joins the total once it is read.
     `has_objects` learns, for each file, folder or pipe, whether anything in it has a `kind`.
+    `warn` hears of what may be missing from the objects, such as a folder's archives.
     """
     has_objects = {} if has_objects is None else has_objects
-    inputs = list(expand(sources))
+    inputs = list(expand(sources, warn))
     done, total = 0, sum(each.size for each in inputs if isinstance(each, File))
     for number, source in enumerate(inputs, 1):
         if not isinstance(source, File):
@@ -58,9 +61,10 @@ def read(
         total += size - source.size
         reported = 0
         for value in values(text):
-            has_objects[source.source] |= (
-                isinstance(value.outline, Header) and value.outline.is_list
-            )
+            if isinstance(header := value.outline, Header) and header.is_list:
+                has_objects[source.source] = True
+                if isinstance(header.incomplete, list):
+                    warn(text.file, _INCOMPLETE + ", ".join(map(str, header.incomplete)))
             for document in _documents(value):
                 has_objects[source.source] |= bool(document.kind)
                 yield document

@@ -3,17 +3,19 @@
 import os
 import stat
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from berth.formats.documents import folders
 from berth.formats.documents.limits import MAX_FILE_BYTES, file_too_large
 from berth.formats.documents.text import Text
 from berth.formats.errors import InputError
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
 
-SUFFIXES = (".yaml", ".yml", ".json")
+Warn = Callable[[str, str], object]
+"""It is told a file's name, and what to know of it."""
 
 
 class File(NamedTuple):
@@ -32,28 +34,33 @@ class File(NamedTuple):
             raise _unreadable(self.name, error) from None
 
 
-def expand(sources: Iterable[Source]) -> Iterator[File | Mapping[str, Any]]:
+def expand(sources: Iterable[Source], warn: Warn) -> Iterator[File | Mapping[str, Any]]:
     """Replace folders with their files, and drop a file that was already named in any way."""
     seen: set[object] = set()
+    skipped: dict[Path, str] = {}
     for source in sources:
         if isinstance(source, Mapping):
             yield source
             continue
-        for identity, file in _files(source):
+        for identity, file in _files(source, skipped):
             if identity not in seen:
                 seen.add(identity)
                 yield file
+    for path, reason in skipped.items():
+        if _identity(path) not in seen:
+            warn(_printable(path), f"this file is not read: {reason}")
 
 
 def read_file(path: str | os.PathLike[str], limit: int | None = None) -> Text:
     """Where only one file, or `-`, will do."""
     if path != "-" and os.path.isdir(path):  # noqa: PTH112 (Path raises on a name too long)
         raise InputError(_printable(path), None, "this is a folder; name the file")
-    [(_, file)] = _files(path)
+    [(_, file)] = _files(path, {})
     return file.read(limit)
 
 
-def _files(source: str | os.PathLike[str]) -> list[tuple[object, File]]:
+def _files(source: str | os.PathLike[str], skipped: dict[Path, str]) -> list[tuple[object, File]]:
+    """Adds to `skipped` the files of a folder that may matter and are not read, with reasons."""
     if source == "-":
         if sys.stdin is None:
             raise InputError("<stdin>", None, "standard input is closed")
@@ -65,11 +72,17 @@ def _files(source: str | os.PathLike[str]) -> list[tuple[object, File]]:
         raise InputError(repr(name), None, "this is not a file name")
     path = Path(source)
     try:
-        files = [_file(each, name) for each in (_walk(path) if path.is_dir() else [path])]
+        found = dict(folders.walk(path)) if path.is_dir() else {path: None}
+        files = [_file(each, name) for each, reason in found.items() if not reason]
     except OSError as error:
         raise _unreadable(_printable(error.filename or name), error) from None
+    others = {each: reason for each, reason in found.items() if reason}
     if not files:
-        raise InputError(name, None, "the folder holds no .yaml, .yml or .json file")
+        cause = "the folder holds no .yaml, .yml or .json file"
+        for each, reason in list(others.items())[:1]:
+            cause += f". {_printable(each.relative_to(path))} is not read: {reason}"
+        raise InputError(name, None, cause)
+    skipped |= others
     return files
 
 
@@ -78,28 +91,20 @@ def _file(path: Path, source: str) -> tuple[object, File]:
     size = status.st_size if stat.S_ISREG(status.st_mode) else 0
     if size > MAX_FILE_BYTES:
         raise InputError(_printable(path), None, file_too_large(MAX_FILE_BYTES))
-    return (status.st_dev, status.st_ino), File(_printable(path), path, size, source)
+    return _identity(path), File(_printable(path), path, size, source)
+
+
+def _identity(path: Path) -> object:
+    try:
+        status = path.stat()
+    except OSError:
+        return path
+    return status.st_dev, status.st_ino
 
 
 def _printable(path: str | os.PathLike[str]) -> str:
     """A file's name may hold any bytes, but messages and JSON hold only text."""
     return os.fspath(path).encode(errors="surrogateescape").decode(errors="backslashreplace")
-
-
-def _walk(root: Path) -> Iterator[Path]:
-    """Follow links, but enter no folder twice. Hidden names belong to Git, editors and kubelet."""
-    entered: set[Path] = set()
-    pending = [root]
-    while pending:
-        path = pending.pop()
-        if path.is_dir():
-            if (real := path.resolve()) not in entered:
-                entered.add(real)
-                visible = (each for each in path.iterdir() if not each.name.startswith("."))
-                pending += sorted(visible, reverse=True)
-        # A pipe would block for ever. A broken link is kept, so that it is reported.
-        elif path.suffix.lower() in SUFFIXES and (path.is_file() or not path.exists()):
-            yield path
 
 
 def _unreadable(name: str, error: OSError) -> InputError:

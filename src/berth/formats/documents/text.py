@@ -6,17 +6,23 @@ in memory whole.
 
 import codecs
 import io
-from typing import Any, BinaryIO, NamedTuple, Self
+import re
+from collections.abc import Iterator
+from itertools import chain
+from typing import IO, Any, NamedTuple, Self
 
+from berth.formats.documents.compression import BLOCK, unpacked
 from berth.formats.documents.limits import MAX_FILE_BYTES, file_too_large
 from berth.formats.errors import InputError
 
-_BLOCK = 1 << 16
-
-# UTF-32 comes first: its little-endian mark starts with UTF-16's.
-_WIDE_ENCODINGS = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
-
-_ARCHIVES = (b"\x1f\x8b", b"PK\x03\x04", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh9")
+# With other legacy encodings to choose from, a few accented letters would be too little to go by.
+_ENCODINGS = (
+    *("utf-8", "utf-8-sig", "cp1252"),
+    *("utf-16", "utf-16-le", "utf-16-be"),
+    *("utf-32", "utf-32-le", "utf-32-be"),
+)
+_BINARY = "this is a binary file, or text in two encodings"
+_ARCHIVES = re.compile(r"application/.*(tar|zip|7z|rar)\b.*")
 
 
 class Text:
@@ -29,48 +35,25 @@ class Text:
         self._line_at_block = [1]
 
     @classmethod
-    def read(cls, file: str, stream: BinaryIO, limit: int | None = None) -> Self:
+    def read(cls, file: str, stream: IO[bytes], limit: int | None = None) -> Self:
         """`limit` is a lower one than any file's, on its bytes as UTF-8."""
         text = cls(file, bytearray())
-        block = stream.read(_BLOCK)
-        if block.startswith(_ARCHIVES):
-            raise InputError(file, None, "this is a compressed file; unpack it first")
-        encoding = _encoding(block)
-        errors = "berth-windows-1252" if encoding == "utf-8" else "strict"
-        decoder = io.IncrementalNewlineDecoder(
-            codecs.getincrementaldecoder(encoding)(errors), translate=True
-        )
-        size = 0
-        try:
-            while block:
-                size += len(block)
-                if size > MAX_FILE_BYTES:
-                    raise InputError(file, None, file_too_large(MAX_FILE_BYTES))
-                text._append(decoder.decode(block))
-                if limit and len(text.data) > limit:
-                    raise InputError(file, None, file_too_large(limit))
-                block = stream.read(_BLOCK)
-            text._append(decoder.decode(b"", final=True))
-        except UnicodeDecodeError as error:
-            cause = f"starts as {encoding.upper()} but has {error.reason}; save it as UTF-8"
-            raise InputError(file, None, cause) from None
+        for characters in pieces(file, stream, limit):
+            text.data += characters.encode()
+            if "\0" in characters:
+                raise text.error(text.data.index(0), _BINARY)
+            if limit and len(text.data) > limit:
+                raise InputError(file, None, file_too_large(limit))
         return text
-
-    def _append(self, characters: str) -> None:
-        # Files joined with `cat` have byte order marks in the middle too.
-        self.data += characters.replace("\ufeff", "").encode()
-        if "\0" in characters:
-            cause = "this is a binary file, or text in two encodings"
-            raise self.error(self.data.index(0), cause)
 
     def line(self, offset: int) -> int:
         """Count lines once per block, so that thousands of look-ups cost one pass in all."""
         known = self._line_at_block
-        block = offset // _BLOCK
+        block = offset // BLOCK
         while len(known) <= block:
-            end = len(known) * _BLOCK
-            known.append(known[-1] + self.data.count(b"\n", end - _BLOCK, end))
-        return known[block] + self.data.count(b"\n", block * _BLOCK, offset)
+            end = len(known) * BLOCK
+            known.append(known[-1] + self.data.count(b"\n", end - BLOCK, end))
+        return known[block] + self.data.count(b"\n", block * BLOCK, offset)
 
     def error(self, offset: int, cause: str) -> InputError:
         return InputError(self.file, self.line(offset), cause)
@@ -94,19 +77,44 @@ class Span(NamedTuple):
         return self.text.error(self.start, cause)
 
 
-def _encoding(head: bytes) -> str:
-    """YAML and JSON start with a byte order mark or with ASCII, whose zero bytes tell as much."""
-    for encoding in _WIDE_ENCODINGS:
-        first = head[:4].decode(encoding, "replace")[:1]
-        if first == "\ufeff" or "\t" <= first <= "~":
-            return encoding
-    return "utf-8"
+def pieces(file: str, stream: IO[bytes], limit: int | None = None) -> Iterator[str]:
+    """The characters of a file, a block at a time."""
+    line_ends = io.IncrementalNewlineDecoder(None, translate=True)
+    for characters in _decoded(file, _within_limit(file, stream, limit)):
+        # Files joined with `cat` have byte order marks in the middle too.
+        yield line_ends.decode(characters.replace("\ufeff", ""))
+    yield line_ends.decode("", final=True)
 
 
-def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
-    """Names and labels are ASCII, so a wrong guess can only garble a comment or a description."""
-    assert isinstance(error, UnicodeDecodeError)
-    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+def _within_limit(file: str, stream: IO[bytes], limit: int | None) -> Iterator[bytes]:
+    size = 0
+    for block in unpacked(file, stream, limit or MAX_FILE_BYTES):
+        size += len(block)
+        if size > MAX_FILE_BYTES:
+            raise InputError(file, None, file_too_large(MAX_FILE_BYTES))
+        yield block
 
 
-codecs.register_error("berth-windows-1252", _as_windows_1252)
+def _decoded(file: str, blocks: Iterator[bytes]) -> Iterator[str]:
+    # Plain ASCII tells the library nothing, and a dump's first accent may be a gigabyte in.
+    for block in blocks:
+        if not block.isascii() or 0 in block:
+            break
+        yield block.decode()
+    else:
+        return
+    import chardet
+
+    sample = block + next(blocks, b"")
+    found = chardet.detect(sample, include_encodings=_ENCODINGS)
+    if _ARCHIVES.fullmatch(found["mime_type"] or ""):
+        raise InputError(file, None, "this is an archive; unpack it, and name the folder")
+    encoding = found["encoding"]
+    # Where PowerShell's `>>` has added UTF-16 to 8-bit text, the first part would be lost.
+    if not encoding or (encoding.endswith(("-le", "-be")) and 0 not in sample[:2]):
+        yield sample.decode(errors="replace")  # Its first zero byte gives the error a line.
+        raise InputError(file, None, _BINARY)
+    decoder = codecs.getincrementaldecoder(encoding)("replace")
+    yield from map(decoder.decode, chain([sample], blocks))
+    if decoder.decode(b"", final=True):
+        raise InputError(file, None, f"it ends within a character of {encoding}; was it cut short?")
