@@ -1,4 +1,5 @@
 import copy
+import gzip
 import json
 import os
 import stat
@@ -12,6 +13,7 @@ import berth
 from berth.cli import main
 from berth.cli.common.cluster import read_cluster
 from berth.formats import manifests
+from berth.formats.documents import read
 from berth.kube.api.pages import PAGE_SIZE
 from tests.support.binaries import binary
 from tests.support.control_plane import free_ports
@@ -19,6 +21,7 @@ from tests.support.manifests import manifest
 from tests.support.objects import custom_kind, namespace, node, pod
 
 LIST_ANYTHING = {"apiGroups": ["*"], "resources": ["*"], "verbs": ["list"]}
+OLDER = '{"apiVersion":"v1","kind":"List","items":[\n{"kind":"Node"}\n]}\n'
 
 
 def snapshot(kubeconfig, *arguments):
@@ -140,7 +143,7 @@ def test_of_config_maps_only_the_queue_file_is_saved(cluster):
     assert manifests.load([json.loads(saved)]).queues.source == file
 
 
-def test_a_forbidden_optional_kind_is_a_warning(cluster):
+def test_a_forbidden_optional_kind_is_a_warning_now_and_when_it_is_read(cluster, tmp_path):
     cluster.api.create(node("a"))
     user = cluster.user_with({"apiGroups": [""], "resources": ["nodes", "pods"], "verbs": ["list"]})
     result = snapshot(cluster.write_kubeconfig(user))
@@ -148,6 +151,19 @@ def test_a_forbidden_optional_kind_is_a_warning(cluster):
     assert result.exit_code == 0
     assert "warning: Deployment objects are missing" in result.stderr
     assert "RayJob" not in result.stderr, "the cluster has no such kind to miss"
+    (saved := tmp_path / "cluster.json").write_text(result.stdout)
+    warnings = []
+    assert len(list(read([saved], warn=lambda _, message: warnings.append(message)))) == 1
+    assert "Deployment" in warnings[0].partition("this snapshot lacks")[2]
+
+
+def test_a_name_that_ends_in_gz_is_compressed_and_can_be_saved_over(cluster, tmp_path):
+    saved = tmp_path / "cluster.json.gz"
+    for name in "a", "b":
+        cluster.api.create(node(name))
+        assert snapshot(cluster.kubeconfig, saved).exit_code == 0
+    assert gzip.decompress(saved.read_bytes()).decode() == snapshot(cluster.kubeconfig).stdout
+    assert [each.name for each in manifests.load([saved]).nodes] == ["a", "b"]
 
 
 def test_every_page_is_saved(cluster, proxy):
@@ -168,11 +184,11 @@ def test_every_page_is_saved(cluster, proxy):
 )
 def test_a_failure_is_one_line_and_leaves_the_old_file(proxy, tmp_path, inject, message):
     inject(proxy)
-    (saved := tmp_path / "cluster.json").write_text("old")
+    (saved := tmp_path / "cluster.json").write_text(OLDER)
     result = snapshot(proxy.kubeconfig, saved)
     (line,) = result.stderr.splitlines()
     assert (result.exit_code, line.startswith("error: "), message in line) == (2, True, True)
-    assert (list(tmp_path.iterdir()), saved.read_text()) == ([saved], "old")
+    assert (list(tmp_path.iterdir()), saved.read_text()) == ([saved], OLDER)
 
 
 @pytest.mark.parametrize(

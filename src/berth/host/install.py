@@ -4,15 +4,19 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from typing import IO
 
 from berth.host.home import SHARED_HOME, Home
 from berth.host.jobs import HostError
+from berth.machine.files import strerror
+from berth.machine.writing import OutputFile, OutputKind
 
 UNIT_PATH = "etc/systemd/system/berth.service"
 
+_DESCRIPTION = "Description=Berth, the job queue of this machine"
 _UNIT = """\
 [Unit]
-Description=Berth, the job queue of this machine
+{description}
 After=local-fs.target remote-fs.target nss-user-lookup.target nvidia-persistenced.service
 
 [Service]
@@ -40,10 +44,12 @@ def install(root: Path | None) -> list[Path]:
     home, unit = Home(top / SHARED_HOME.lstrip("/")), top / UNIT_PATH
     python = sys.executable.replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%")
     try:
-        home.path.mkdir(parents=True, exist_ok=True)
-        home.path.chmod(0o711)
         unit.parent.mkdir(parents=True, exist_ok=True)
-        unit.write_text(_UNIT.format(python=python, home=SHARED_HOME))
+        with OutputFile(str(unit), OutputKind("Berth's unit", _is_unit)).writing() as file:
+            text = _UNIT.format(description=_DESCRIPTION, python=python, home=SHARED_HOME)
+            file.write(os.fsencode(text))
+            home.path.mkdir(parents=True, exist_ok=True)
+            home.path.chmod(0o711)
         if root is None:
             _systemctl("daemon-reload")  # Without systemd it fails here, and no client is misled.
         home.shared_mark.touch()
@@ -51,8 +57,13 @@ def install(root: Path | None) -> list[Path]:
             _systemctl("enable", "berth")
             _systemctl("restart", "berth")
     except OSError as error:
-        raise HostError(f"the shared daemon cannot be installed: {error}") from None
+        cause = f"{error.filename or unit}: {strerror(error)}"
+        raise HostError(f"the shared daemon cannot be installed: {cause}") from None
     return [home.path, unit]
+
+
+def _is_unit(file: IO[bytes]) -> bool:
+    return _DESCRIPTION.encode() in file.read(1 << 16).splitlines()
 
 
 def _systemctl(*arguments: str) -> None:

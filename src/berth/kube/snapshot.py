@@ -13,6 +13,7 @@ import msgspec
 from berth.formats import schema
 from berth.formats.abridge import MARK, abridge, abridge_settings
 from berth.formats.checks.kinds import TYPES
+from berth.formats.documents.json_values import INCOMPLETE
 from berth.formats.hami import config as hami
 from berth.formats.workloads.roles import Workload
 from berth.formats.yunikorn import CONFIG_MAP_NAMES
@@ -25,6 +26,7 @@ TypedList = dict[str, Any]
 """Such as a `PodList`, with its `items` already in JSON."""
 
 _REQUIRED = (NODES, PODS)
+_START = b'{"apiVersion":"v1","kind":"List","items":[\n'
 
 
 class _Names(msgspec.Struct):
@@ -55,13 +57,27 @@ def read(access: Access, warn: Warn, *, whole_workloads: bool = False) -> Iterat
 
 def write(lists: Iterable[TypedList], file: IO[bytes]) -> int:
     """Write one JSON List, an object to a line, and return how many it holds."""
-    count, start = 0, b'{"apiVersion":"v1","kind":"List","items":[\n'
+    count, incomplete = 0, dict[str, None]()
     for page in lists:
+        incomplete |= dict.fromkeys(page.get(INCOMPLETE, ()))
         for item in page["items"]:
-            file.writelines((b",\n" if count else start, item))
+            file.writelines((b",\n" if count else _START, item))
             count += 1
-    file.writelines((b"" if count else start, b"\n]}\n"))
+    note = b',"%s":%s' % (INCOMPLETE.encode(), msgspec.json.encode(list(incomplete)))
+    file.writelines((b"" if count else _START, b"\n]", note if incomplete else b"", b"}\n"))
     return count
+
+
+def is_snapshot(blocks: Iterator[bytes]) -> bool:
+    """Whether `write` wrote all of this. kubectl lays a list out otherwise, and `>>` adds to it."""
+    rest = next(blocks, b"")
+    if not rest.startswith(_START):
+        return False
+    while (end := rest.find(b"\n]")) < 0:
+        if not (block := next(blocks, b"")):
+            return True  # It was cut short.
+        rest = rest[-1:] + block
+    return b"\n" not in (rest[end:] + next(blocks, b"")).strip()
 
 
 async def _read(access: Access, warn: Warn, whole: bool) -> AsyncGenerator[TypedList, None]:
@@ -81,10 +97,13 @@ async def _read(access: Access, warn: Warn, whole: bool) -> AsyncGenerator[Typed
                         "kind": f"{kind}List",
                         "items": items,
                     }
+                    if len(items) < len(page.items or ()):
+                        yield _lacking(kind)
             except ApiError as error:
                 if resource in _REQUIRED or error.status in (0, HTTPStatus.UNAUTHORIZED):
                     raise
                 warn(f"{kind} objects are missing: {error}")
+                yield _lacking(kind)
         try:
             items = await _queue_files(client, groups[""]["ConfigMap"])
             items += await _device_configs(client, groups[""]["ConfigMap"])
@@ -93,6 +112,12 @@ async def _read(access: Access, warn: Warn, whole: bool) -> AsyncGenerator[Typed
             if error.status != HTTPStatus.FORBIDDEN:
                 raise
             warn(f"YuniKorn's and HAMi's ConfigMaps, if there are any, are missing: {error}")
+            yield _lacking("ConfigMap")
+
+
+def _lacking(kind: str) -> TypedList:
+    """So that whoever plans on a snapshot is warned too, and not only whoever saves it."""
+    return {"apiVersion": "v1", "kind": "List", "items": [], INCOMPLETE: [kind]}
 
 
 async def _queue_files(client: Client, resource: Resource) -> list[msgspec.Raw]:

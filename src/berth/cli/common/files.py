@@ -1,23 +1,61 @@
 """Writing a file that the user has named."""
 
 import errno
+import signal
 import sys
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
-from typing import IO
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import IO, NamedTuple
 
 from berth.cli.common import terminal
+from berth.formats.errors import InputError
+from berth.machine.writing import OutputFile, OutputKind
+
+
+class Product(NamedTuple):
+    """As `OutputKind`, but `recognises` gets the content unpacked, in blocks."""
+
+    name: str
+    recognises: Callable[[Iterator[bytes]], bool]
+    mode: int = 0o666
+
+
+def check_writable(name: str, product: Product) -> None:
+    """The command fails now if `writing` would."""
+    with _failure_exits(name):
+        _output(name, product).check()
 
 
 @contextmanager
-def writing(name: str, mode: int = 0o600) -> Iterator[IO[bytes]]:
-    """`-` is standard output. If it cannot be written, the command fails."""
+def writing(name: str, product: Product) -> Iterator[IO[bytes]]:
+    """`-` is standard output, and a name such as `a.gz` is compressed."""
+    from berth.formats.documents.compression import packing
+
+    target = nullcontext(sys.stdout.buffer) if name == "-" else _output(name, product).writing()
+    with _failure_exits(name), _signals_exit(), target as file:
+        with packing(name, file) as packed:
+            yield packed
+        file.flush()
+
+
+def _output(name: str, product: Product) -> OutputFile:
+    def recognises(file: IO[bytes]) -> bool:
+        from berth.formats.documents.compression import unpacked
+        from berth.formats.documents.limits import MAX_FILE_BYTES
+
+        try:
+            return product.recognises(unpacked(name, file, MAX_FILE_BYTES))
+        except InputError:
+            return False
+
+    return OutputFile(name, OutputKind(product.name, recognises, product.mode))
+
+
+@contextmanager
+def _failure_exits(name: str) -> Iterator[None]:
     try:
-        with _replacing(name, mode) as file:
-            yield file
-            file.flush()
+        yield
     except OSError as error:
         if error.errno == errno.EPIPE:
             terminal.stop_writing(error)
@@ -25,19 +63,15 @@ def writing(name: str, mode: int = 0o600) -> Iterator[IO[bytes]]:
 
 
 @contextmanager
-def _replacing(name: str, mode: int) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `name` only once it is complete."""
-    path = Path(name)
-    if name == "-":
-        yield sys.stdout.buffer
-    elif path.exists() and not path.is_file():  # A pipe or a device cannot be replaced.
-        with path.open("wb") as file:
-            yield file
-    else:
-        path = path.resolve()
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".berth-") as folder:
-            partial = Path(folder, "partial")
-            partial.touch(mode)
-            with partial.open("wb") as file:
-                yield file
-            partial.replace(path)
+def _signals_exit() -> Iterator[None]:
+    """By default `timeout`, or a closed terminal, would leave the temporary file behind."""
+    is_main = threading.current_thread() is threading.main_thread()
+    fatal = (signal.SIGTERM, signal.SIGHUP) if is_main else ()
+    numbers = [each for each in fatal if signal.getsignal(each) == signal.SIG_DFL]
+    for each in numbers:
+        signal.signal(each, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        for each in numbers:
+            signal.signal(each, signal.SIG_DFL)

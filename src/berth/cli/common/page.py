@@ -1,15 +1,25 @@
 """`--html FILE`: a result as one page that needs no network."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import click
 
 from berth.cli.common import terminal
-from berth.cli.common.files import writing
+from berth.cli.common.files import Product, check_writable, writing
 
 if TYPE_CHECKING:
     from berth.picture.drawing import Drawing
     from berth.picture.values import Picture
+
+
+def _is_page(blocks: Iterator[bytes]) -> bool:
+    from berth.web.page.document import is_page
+
+    return is_page(blocks)
+
+
+_PAGE = Product("a page of Berth's", _is_page)
 
 
 def _file(name: str) -> str:
@@ -18,8 +28,18 @@ def _file(name: str) -> str:
     return name
 
 
+def _checked(context: click.Context, _: click.Parameter, name: str | None) -> str | None:
+    if name and not context.resilient_parsing:
+        check_writable(name, _PAGE)
+    return name
+
+
 html_option = click.option(
-    "--html", metavar="FILE", type=_file, help="Also write one page that shows it all."
+    "--html",
+    metavar="FILE",
+    type=_file,
+    callback=_checked,
+    help="Also write one page that shows it all.",
 )
 
 
@@ -27,6 +47,6 @@ def write_page(name: str, subject: "Drawing | Picture") -> None:
     from berth.offline.collector import collector_paused
     from berth.web.page.document import standalone
 
-    with collector_paused(), writing(name, 0o666) as file:
+    with collector_paused(), writing(name, _PAGE) as file:
         file.write(standalone(subject))
     terminal.echo(f"Wrote the page to {terminal.safe(name)}", err=True)

@@ -1,15 +1,16 @@
 """`berth demo`: the ordinary commands, run on a small cluster that ships with the package."""
 
 import shlex
-import shutil
 from pathlib import Path
 
 import click
 
+from berth.cli.common.files import Product, writing
 from berth.cli.common.page import html_option
 from berth.cli.common.terminal import echo, fail, safe, styled
 
 CLUSTER = Path(__file__).parent / "cluster"
+_NEW_FILE = Product("empty", lambda _: False)
 
 _SCENES = (
     (
@@ -77,7 +78,8 @@ def _write(folder: Path) -> None:
         if any(folder.iterdir()):
             fail(f"{folder}: the folder is not empty; name a new one")
         for file in files:
-            shutil.copyfile(file, folder / file.name)
+            with writing(str(folder / file.name), _NEW_FILE) as copy:
+                copy.write(file.read_bytes())
     except OSError as error:
         fail(f"{folder}: cannot be written: {(error.strerror or str(error)).lower()}")
     path = safe(shlex.quote(str(folder)))

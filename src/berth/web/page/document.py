@@ -4,7 +4,8 @@ import base64
 import gzip
 import hashlib
 import json
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
 from functools import cache
 from importlib.resources import files
 from string import Template
@@ -34,6 +35,11 @@ SCRIPTS = (
     "app.js",
 )
 """They share one scope, and a script may use at once only what those before it define."""
+
+_START = re.compile(
+    rb"<!doctype html>\s*<html[^<]*<head>\s*(?:<meta [^<]*)*?"
+    rb"<meta [^<]*require-trusted-types-for[^<]*(?:<meta [^<]*)*<title>Berth</title>"
+)
 
 
 def _read(name: str) -> str:
@@ -80,6 +86,11 @@ def _document(data: str, *, live: bool) -> bytes:
 def shell() -> bytes:
     """It holds no data, and asks its server for it."""
     return _document("", live=True)
+
+
+def is_page(blocks: Iterator[bytes]) -> bool:
+    """Whether a file is a page of any version of Berth."""
+    return _START.match(next(blocks, b"")) is not None
 
 
 def standalone(subject: Drawing | Picture) -> bytes:
