@@ -114,7 +114,7 @@ def test_acls(acl, admitted):
     ("text", "warning"),
     [
         (leaf("resources: {max: {cpu: 4}}"), 'the key "cpu" has no effect'),
-        (leaf("resources: {guaranteed: {gpu: 4}}"), "such as nvidia.com/gpu"),
+        (leaf("resources: {guaranteed: {gpu: 4}}"), 'did you mean "nvidia.com/gpu"?'),
         (leaf("resources: {max: {nvidia.com/gpu: 0}}"), "only zeros limits nothing"),
         (leaf("resources: {max: {memory: 1024}}"), "only 1 KiB"),
         (leaf("submitacl: system:serviceaccount:a:b"), "is dropped from the ACL"),

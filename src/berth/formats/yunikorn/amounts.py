@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 
+from berth.formats.yunikorn import resource_names
 from berth.formats.yunikorn.report import Report, quoted
 from berth.formats.yunikorn.schema import Word, Words
 from berth.model.frozen import EMPTY, FrozenMap
@@ -20,12 +21,6 @@ _SCALES = {
 }
 _QUANTITY = re.compile(r"([0-9]+)[ \t\n\f\r]*([A-Za-z]*)")
 _TOO_LITTLE_MEMORY = 4 << 20  # no container starts in less
-_MISNAMED = {
-    CPU: f"pods' CPUs are counted as {VCORE}",
-    "vcores": f"the name is {VCORE}",
-    "mem": f"the name is {MEMORY}",
-    "gpu": "use the name that pods request, such as nvidia.com/gpu",
-}
 
 
 def parse(written: Words, report: Report) -> Amounts:
@@ -74,17 +69,18 @@ def show(name: str, amounts: Amounts) -> str:
 def to_model(written: Words, report: Report) -> Resources:
     """The bound that takes effect, with a warning for each part that does not."""
     amounts = parse(written, report)
+    names = renamed(amounts, report)
     if not any(amounts.values()):
         return EMPTY
     for name, amount in amounts.items():
         if name == MEMORY and 0 < amount < _TOO_LITTLE_MEMORY:
             report.warn(name.line, f"memory is in bytes, so this is only {show(name, amounts)}")
-    return FrozenMap({key: amounts[name] for key, name in renamed(amounts, report).items()})
+    return FrozenMap({key: amounts[name] for key, name in names.items()})
 
 
 def renamed(written: Mapping[Word, object], report: Report) -> dict[str, Word]:
     """The keys that count, by Berth's names for them."""
     for name in written:
-        if advice := _MISNAMED.get(name):
-            report.warn(name.line, f"the key {quoted(name)} has no effect; {advice}")
+        if advice := resource_names.fault(name, VCORE):
+            report.warn(name.line, f"the key {quoted(name)} has no effect: {advice}")
     return {CPU if name == VCORE else str(name): name for name in written if name != CPU}

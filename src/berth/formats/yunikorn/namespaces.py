@@ -5,7 +5,9 @@ from collections.abc import Mapping
 import msgspec
 
 from berth.formats.quantities import to_millis, whole
+from berth.formats.yunikorn import resource_names
 from berth.formats.yunikorn.amounts import VCORE
+from berth.formats.yunikorn.report import quoted
 from berth.model import go_text
 from berth.model.frozen import EMPTY, FrozenMap
 from berth.model.queues import NamespaceQuota
@@ -20,15 +22,19 @@ _PARENT_QUEUE = _PREFIX + "parentqueue"
 
 
 def read_namespace_quota(annotations: Mapping[str, str]) -> tuple[NamespaceQuota, list[str]]:
-    """The quota, and a warning for each annotation that is ignored."""
+    """The quota, and a warning for each annotation or key that has no effect."""
     warnings: list[str] = []
 
     def bound(key: str, written: str | dict[str, str]) -> Resources:
         try:
-            return _resources(written) if written else EMPTY
+            amounts = _resources(written) if written else EMPTY
         except ValueError as error:
             warnings.append(f"{key} is ignored: {error}")
             return EMPTY
+        for name in amounts:
+            if advice := resource_names.fault(name, CPU):
+                warnings.append(f"{key}: the key {quoted(name)} has no effect: {advice}")
+        return amounts
 
     legacy = {name: text for name in (CPU, MEMORY) if (text := annotations.get(_LEGACY + name))}
     if quota := annotations.get(_QUOTA):
