@@ -66,6 +66,10 @@ class Driver(RuleBasedStateMachine):
     def cluster_changes(self, event):
         self.note(self.bench.send(event))
 
+    @rule(events=st.lists(strategies.device_changes, min_size=1, max_size=4))
+    def devices_change(self, events):
+        self.note(self.bench.send(*events))
+
     @rule(new=PODS, on=st.none() | st.none() | strategies.NODE_NAMES)
     def pod_arrives_or_changes(self, new, on):
         old = self.pods.get(new.uid, new)

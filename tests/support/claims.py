@@ -3,12 +3,13 @@
 from berth.engine.messages import FactSeen, NamespaceSeen, Placed
 from berth.formats.manifests import load
 from tests.support.control_plane import path_of
-from tests.support.manifests import bare_pod, manifest
+from tests.support.manifests import bare_pod, container, manifest
 from tests.support.model import Bench
 
 V1 = "resource.k8s.io/v1"
 DRIVER = "gpu.example.com"
 PCIE_ROOT = "resource.kubernetes.io/pcieRoot"
+EXTENDED = "example.com/gpu"
 
 
 def machine(name="n1", labels=None, **allocatable):
@@ -116,6 +117,25 @@ def claimant(name="p", *claims, templates=(), metadata=None, **spec):
     wanted = [{"name": each, "resourceClaimName": each} for each in claims]
     wanted += [{"name": each, "resourceClaimTemplateName": each} for each in templates]
     return bare_pod(name, {"uid": name, **(metadata or {})}, resourceClaims=wanted, **spec)
+
+
+def asking(name="p", count=1, metadata=None, *, resource=EXTENDED, **spec):
+    """A pod that asks for an extended resource."""
+    spec = {"containers": [container(limits={resource: count})], **spec}
+    return bare_pod(name, {"uid": name, **(metadata or {})}, **spec)
+
+
+def extended_holder(name, device, node="n1", **spec):
+    """A running pod and its claim, as kube-scheduler leaves them."""
+    claim_name, request_name = f"{name}-extended-resources-abcde", "container-0-request-1"
+    mapping = {"containerName": "main", "resourceName": EXTENDED, "requestName": request_name}
+    status = {"resourceClaimName": claim_name, "requestMappings": [mapping]}
+    made = held(claim_name, device, node=node, pods=[name], request=request_name)
+    made["spec"] = claim(claim_name, request(request_name))["spec"]
+    owner = {"apiVersion": "v1", "kind": "Pod", "name": name, "uid": name, "controller": True}
+    marks = {"resource.kubernetes.io/extended-resource-claim": "true"}
+    made["metadata"] |= {"ownerReferences": [owner], "annotations": marks}
+    return asking(name, nodeName=node, status={"extendedResourceClaimStatus": status}, **spec), made
 
 
 def events(*objects):

@@ -2,6 +2,7 @@
 
 from hypothesis import strategies as st
 
+from berth.engine.messages import FactGone
 from berth.model.demand import (
     HostPort,
     NodeAffinity,
@@ -12,6 +13,7 @@ from berth.model.demand import (
     Spread,
     Toleration,
 )
+from berth.model.devices import EVERYWHERE, Device, DeviceClass, Slice
 from berth.model.node import HOSTNAME_LABEL, Taint
 from berth.model.selectors import Requirement, Selector
 from tests.support.model import namespace, node, pod
@@ -48,6 +50,22 @@ nodes = st.builds(
     zone=_VALUES,
 ) | st.builds(node, NODE_NAMES)
 namespaces = st.builds(namespace, NAMESPACE_NAMES, tier=_VALUES)
+
+
+def _slice(name, count):
+    """That of `all` can be used from every node."""
+    reach = EVERYWHERE if name == "all" else name
+    devices = tuple(Device(f"gpu-{number}", reach) for number in range(count))
+    return Slice(name, "driver", name, 1, 1, reach, devices)
+
+
+_CLASSES = DeviceClass("old", (), "gpu", created=1), DeviceClass("new", (), "gpu", created=2)
+device_changes = st.one_of(
+    st.sampled_from(_CLASSES),
+    st.sampled_from([FactGone(DeviceClass, each.name) for each in _CLASSES]),
+    st.builds(_slice, NODE_NAMES | st.just("all"), st.integers(0, 2)),
+)
+"""With a class, the nodes that list no `gpu` serve it from their slices."""
 
 _pod_sets = st.builds(
     PodSet, _selectors("app", "rev"), st.tuples(NAMESPACE_NAMES), st.none() | _selectors("tier")
@@ -86,7 +104,7 @@ def pods(draw, name):
     return pod(
         name,
         cpu=draw(st.integers(0, 3)),
-        gpu=draw(st.sampled_from([0, 0, 1])),
+        gpu=draw(st.sampled_from([0, 0, 1, 1, 2])),
         labels=draw(_labels("app", "rev")),
         namespace=draw(NAMESPACE_NAMES),
         priority=draw(st.integers(0, 1)),

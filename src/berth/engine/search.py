@@ -1,6 +1,7 @@
 """Finding a pod its node: screen all nodes, score them, and propose in the order of the scores."""
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple, Protocol, Self
 
@@ -15,7 +16,7 @@ from berth.fit.puzzles import UNDECIDED
 from berth.model.pod import Pod
 from berth.model.refusal import Refusal
 from berth.policies import Policy
-from berth.policies.scoring import score
+from berth.policies.scoring import nearest_first, score
 
 Needs = tuple[tuple[Ledger[Any, Any], Hashable], ...]
 """A demand as the ledgers see it. Pods with equal needs fit the same nodes."""
@@ -91,8 +92,12 @@ class Search:
         table = self._cluster.table
         if not table.columns:
             return None
-        # Unless it is the fullest, the best node often fits, and then none need be screened.
         cluster, pod = self._cluster, self._pod
+        if pod.details and (known := cluster.remoteness.known(pod, self.needs)) is not None:
+            measure = partial(cluster.remoteness.measure, pod, self.needs)
+            columns = nearest_first(policy, cluster, pod, self.candidates(), known, measure)
+            return next(filter(None, map(self.on, columns)), None)
+        # Unless it is the fullest, the best node often fits, and then none need be screened.
         if cluster.best_node_fitted and policy != "pack":
             scores = score(policy, cluster, pod, self.candidates)
             if booking := self.on(table.highest(scores)):

@@ -6,11 +6,13 @@ from berth.fit.affinity import AffinityLedger
 from berth.fit.census import Census
 from berth.fit.claims.ledger import ClaimLedger
 from berth.fit.cpus.ledger import CpuLedger
+from berth.fit.extended import ExtendedResources
 from berth.fit.gangs import GangLedger
 from berth.fit.labels import LabelLedger
 from berth.fit.ledger import Changed, Freed, Ledger, NodeChange, Topic
 from berth.fit.ports import PortLedger
 from berth.fit.puzzles import Puzzles
+from berth.fit.remoteness import Remoteness
 from berth.fit.resources import ResourceLedger
 from berth.fit.shares import ShareLedger
 from berth.fit.spread import SpreadLedger
@@ -28,14 +30,17 @@ class Cluster:
         self.labels = LabelLedger(self.table)
         self.taints = TaintLedger(self.table)
         self.cpus = CpuLedger(self.table)
-        self.resources = ResourceLedger(self.table)
-        self.shares = ShareLedger(self.table, self.resources.total)
+        self.extended = ExtendedResources(self.table)
+        self.resources = ResourceLedger(self.table, self.extended)
+        self.shares = ShareLedger(self.table, self.resources.total, self.extended)
         self.puzzles = Puzzles()
-        self.claims = ClaimLedger(self.table, self.census, self.labels, self.puzzles)
+        self.claims = ClaimLedger(self.table, self.census, self.labels, self.puzzles, self.extended)
         self.volumes = VolumeLedger(self.table, self.labels)
         self.affinity = AffinityLedger(self.table, self.census)
         self.spread = SpreadLedger(self.table, self.census, self.labels, self.taints)
         self.gangs = GangLedger(self.table)
+        stamps = self.cpus.stamps, self.resources.stamps, self.claims.answers.device_sets.stamps
+        self.remoteness = Remoteness(self.table, stamps, lambda: self.claims.version)
         self.best_node_fitted = True
         """Whether the next search had best try its best-scored node before it screens any."""
         # A refused node is counted under the first ledger that refuses it. What the pod chose

@@ -10,6 +10,7 @@ import numpy as np
 
 from berth.fit.capacity import Capacity, Limit
 from berth.fit.columns import Floats, Mask
+from berth.model.cpus import Locality
 from berth.model.facts import Fact
 from berth.model.frozen import EMPTY
 from berth.model.node import Node
@@ -128,9 +129,17 @@ class Draft(NamedTuple):
     grants: Grants
     needs: Iterable[tuple["Ledger[Any, Any]", Any]] = ()
 
-    def allowances(self) -> Iterable[tuple[str, int]]:
-        """Resources, each with an amount above which a later ledger would refuse the pod."""
-        return (each for ledger, need in self.needs for each in ledger.allowances(need))
+    def allowances(self) -> dict[str, int]:
+        """By resource, the amount above which a later ledger would refuse the pod."""
+        limits = (each for ledger, need in self.needs for each in ledger.allowances(need))
+        return dict(sorted(limits, reverse=True))
+
+    def locality(self, pod: Pod) -> Locality:
+        """Where the pod's CPUs will lie. Kubelet picks those, so it is the devices that follow."""
+        for ledger, need in self.needs:
+            if ledger.pins_cpus:
+                return ledger.locality(need, pod, self.column)
+        return EMPTY
 
 
 class Ledger(ABC, Generic[Need, Grant]):
@@ -143,6 +152,8 @@ class Ledger(ABC, Generic[Need, Grant]):
     """True if `confirms` needs no search first, as a pod may keep what it would not get anew."""
     adds_charges = False
     """True if its allotments count in a queue, on top of the pod's requests."""
+    pins_cpus = picks_devices = False
+    """Whether it has a `locality`, and a `remoteness`."""
     reads: tuple[type[Fact], ...] = ()
     """The kinds of fact that `learn` is told of."""
 
@@ -205,6 +216,14 @@ class Ledger(ABC, Generic[Need, Grant]):
     ) -> Iterable[Grant]:
         """Every grant that `propose` could have made, but one of those that suit `peers` alike."""
         return ()
+
+    def locality(self, need: Need, pod: Pod, column: int) -> Locality:
+        """Where the CPUs that `propose` would grant lie."""
+        return EMPTY
+
+    def remoteness(self, need: Need, pod: Pod, column: int, locality: Locality) -> float:
+        """The part of the devices that `propose` would grant that lie outside `locality`."""
+        return 0
 
     def confirms(self, need: Need, grant: Grant | None, column: int) -> bool:
         """Whether an earlier choice, released just now, could be made again on a node that fits.

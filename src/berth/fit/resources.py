@@ -8,6 +8,7 @@ import numpy as np
 
 from berth.fit.capacity import Capacity, Limit
 from berth.fit.columns import Floats, Integers, Mask, Memo, NodeStamps
+from berth.fit.extended import ExtendedResources
 from berth.fit.ledger import Changed, Draft, Grants, Ledger, Miss, NodeChange, Predicate, Touched
 from berth.fit.table import NodeTable
 from berth.model.frozen import FrozenMap
@@ -16,6 +17,8 @@ from berth.model.refusal import Refusal
 from berth.model.resources import CPU, MEMORY, PODS, Resources, describe_amount, format_amount
 
 COMMON = (CPU, MEMORY, PODS)
+_PLENTY = 2**40
+"""Of a resource that a node serves from slices, as the ledger of claims counts it there."""
 
 
 class Offer:
@@ -41,8 +44,8 @@ class Supply(NamedTuple):
 
 
 class ResourceLedger(Ledger[Resources, Resources]):
-    def __init__(self, table: NodeTable) -> None:
-        self._table = table
+    def __init__(self, table: NodeTable, extended: ExtendedResources) -> None:
+        self._table, self._extended = table, extended
         # Python integers are the truth: on an overcommitted node they go below zero, without bound.
         self._free: list[dict[str, int]] = []
         self.total: dict[str, int] = {}
@@ -60,18 +63,18 @@ class ResourceLedger(Ledger[Resources, Resources]):
 
     def admits(self, need: Resources, column: int) -> bool:
         free = self._free[column]
-        for name, amount in need.items():  # noqa: SIM110 (a generator would take twice as long)
-            if free.get(name, 0) < amount:
+        for name, amount in need.items():
+            if free.get(name, 0) < amount and not self._extended.is_from_slices(name, column):
                 return False
         return True
 
     def screen(self, need: Resources, nodes: Mask) -> None:
         for name, amount in need.items():
-            nodes &= self.supplies[name].free >= amount
+            nodes &= self._free_of(name) >= amount
 
     def predicates(self, need: Resources) -> Iterable[Predicate]:
         for name, amount in need.items():
-            free, allocatable = self.supplies[name].free, self._offers[name].allocatable
+            free, allocatable = self._free_of(name), self.allocatable(name)
             yield Predicate(
                 passes=free >= amount,
                 topics=(Changed.ROOM, name),
@@ -87,7 +90,7 @@ class ResourceLedger(Ledger[Resources, Resources]):
     def capacity(self, need: Resources, capacity: Capacity) -> None:
         capacity.limits += self.limits(need)
         for name, amount in need.items():
-            capacity.nodes &= self._offers[name].allocatable >= amount
+            capacity.nodes &= self.allocatable(name) >= amount
 
     def propose(self, need: Resources, pod: Pod, draft: Draft) -> Resources:
         return need
@@ -133,6 +136,10 @@ class ResourceLedger(Ledger[Resources, Resources]):
         used = {name: allocatable.get(name, 0) - free for name, free in self._free[column].items()}
         return {name: amount for name, amount in used.items() if amount}
 
+    def allocatable(self, name: str) -> Integers:
+        """The most of it that pods may ask of each node, as far as this ledger has a say."""
+        return self._or_plenty(name, self._offers[name].allocatable)
+
     def common_room(self) -> Floats:
         """Each node's free fractions of the resources that all nodes have, summed."""
         if self._common_room is None:
@@ -157,7 +164,12 @@ class ResourceLedger(Ledger[Resources, Resources]):
         self.stamps.touch(column)
 
     def _free_of(self, name: str) -> Integers:
-        return self.supplies[name].free
+        return self._or_plenty(name, self.supplies[name].free)
+
+    def _or_plenty(self, name: str, amounts: Integers) -> Integers:
+        if name not in self._extended.classes:
+            return amounts
+        return np.where(self._extended.from_slices(name), _PLENTY, amounts)
 
     def _offer(self, name: str) -> Offer:
         return Offer([node.allocatable.get(name, 0) if node else 0 for node in self._table.nodes])

@@ -16,6 +16,8 @@ from berth.model.resources import Resources
 MAX_DEVICES = 32
 """In one claim's allocation."""
 MAX_RESERVATIONS = 256
+EXTENDED_ENTRY = "extended-resources"
+"""Stands for a pod's own name for the claim that a scheduler makes for its extended resources."""
 
 
 def quota_name(device_class: str) -> str:
@@ -89,8 +91,10 @@ class Claim(Fact, frozen=True):
     allocation: Allocation | None = None
     reserved_for: tuple[str, ...] = ()
     owner: str | None = None
-    """The UID of the pod for which it was made from a template."""
+    """The UID of the pod for which it was made."""
     deleting: bool = False
+    extended: bool = False
+    """A scheduler made it for its owner's extended resources."""
 
     @property
     def key(self) -> ClaimKey:
@@ -136,10 +140,22 @@ class PodClaim(Value, frozen=True):
     made_for: str | None = None
     """The pod's UID, once it has a claim from the template. A copy of the pod, such as a gang's
     placeholder, has another UID, and needs a claim like this one rather than this one."""
+    users: tuple[tuple[str, str], ...] = ()
+    """The containers that name it, each with the one request that it uses, or "" for all."""
 
 
 class PodClaims(Value, frozen=True):
     claims: tuple[PodClaim, ...]
+    extended: str | None = None
+    """The claim that serves a bound pod's extended resources."""
+
+
+class ExtendedRequest(Value, frozen=True):
+    """One container's extended resource, as a request for devices of a class."""
+
+    container: str
+    resource: str
+    option: Option
 
 
 class Claimed(Value, frozen=True):
@@ -150,6 +166,8 @@ class Claimed(Value, frozen=True):
     """None only for a bound pod whose claim has not been seen allocated."""
     charged: tuple[str, ...] = ()
     """The class of each device that counts for this pod. A shared claim counts for one pod."""
+    extended: tuple[ExtendedRequest, ...] = ()
+    """For a claim that the scheduler must make before it binds the pod: its requests."""
 
 
 class ClaimGrant(Allotment, frozen=True):

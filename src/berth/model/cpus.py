@@ -18,6 +18,9 @@ ByNuma = tuple[tuple[NumaSet, int], ...]
 Amounts = FrozenMap[int]
 """Whole CPUs, devices and bytes. A zero is kept, as it still sways kubelet's choice."""
 
+Locality = Mapping[str, NumaSet]
+"""By container, the NUMA nodes of its exclusive CPUs."""
+
 STALE_AFTER = 30.0
 """Seconds for which a bound pod may be missing from its node's report."""
 
@@ -151,6 +154,11 @@ class Containers(Value, frozen=True):
     asks: Asks
     static_uid: str = ""
     """For a mirror pod, the UID by which kubelet knows the static pod."""
+
+    @classmethod
+    def of_size(cls, amounts: Amounts) -> "Containers":
+        """For a pod of which only the size is known, such as a gang's absent member."""
+        return cls(("",), (Ask(amounts),))
 
 
 def kubelet_uid(pod: Pod) -> str:

@@ -1,5 +1,6 @@
 """The devices that drivers publish for claims. All amounts are in thousandths."""
 
+import math
 from typing import Literal, NamedTuple
 
 from berth.model.demand import NodeTerm
@@ -86,10 +87,19 @@ class DeviceClass(Fact, frozen=True):
     name: str
     selectors: tuple[str, ...] = ()
     extended_resource: str | None = None
+    created: float = math.inf
+    """Unix time. Of the classes that name one extended resource, the newest serves it."""
 
     @property
     def key(self) -> str:
         return self.name
+
+
+class UnhealthyPlugins(Value, frozen=True):
+    """A node's detail: the extended resources that it lists at zero. Kubelet still takes them to
+    be a device plugin's, and would refuse a pod that got them from a class."""
+
+    resources: tuple[str, ...]
 
 
 class TaintRule(Fact, frozen=True):

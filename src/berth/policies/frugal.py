@@ -35,6 +35,8 @@ class Forecast:
             if among is not None and resource not in kinds and not (among & waste.has_cards).any():
                 continue
             added = waste.of_placing(kinds.get(resource), need.get(CPU, 0), need.get(MEMORY, 0))
+            if len(kinds) > 1 and resource in kinds:  # A node may serve one in place of another.
+                added = added * waste.has_cards
             total = added if total is None else total + added
         return np.zeros(cluster.table.width) if wastes and total is None else total
 

@@ -1,6 +1,6 @@
 """A node's score: how full it would be or what would go to waste, plus the pod's preferences."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -30,6 +30,42 @@ def score(
 
     `among` has the feasible nodes if they are known already, which saves work on the others.
     """
+    return _score(policy, cluster, pod, feasible, among)[0]
+
+
+def nearest_first(
+    policy: Policy,
+    cluster: Cluster,
+    pod: Pod,
+    feasible: Mask,
+    known: Floats,
+    measure: Callable[[int], float],
+) -> Iterator[int]:
+    """The feasible nodes, best first, less a penalty for devices that are far from the CPUs.
+
+    `known` is as `Remoteness` has it. A node's figure is measured only once it is in the lead.
+    """
+    scores, span = _score(policy, cluster, pod, feasible.view, feasible)
+    span = span or _extent(scores, feasible) or 1
+
+    def penalty(part: Floats) -> Floats:
+        # Even one device of many outweighs the policy.
+        return np.where(part > 0, (1 + part) * span, 0)
+
+    scores = np.where(feasible, scores - penalty(known), -np.inf)
+    while scores[column := cluster.table.highest(scores)] > -np.inf:
+        if np.isnan(known[column]):
+            known[column] = measure(column)
+            scores[column] -= penalty(known[column])
+        else:
+            yield column
+            scores[column] = -np.inf
+
+
+def _score(
+    policy: Policy, cluster: Cluster, pod: Pod, feasible: Callable[[], Mask], among: Mask | None
+) -> tuple[Floats, float]:
+    """With the span of the policy's own part, or 0 if only the scores themselves can tell it."""
     if not isinstance(policy, Frugal):
         scores, span = _by_fullness(policy, cluster, pod)
     elif policy.forecast.mix.is_empty:
@@ -41,7 +77,7 @@ def score(
         if liking is not None:
             span = span or _extent(scores, feasible()) or 1
             _add_scaled(scores, liking, feasible(), weight * span)
-    return scores
+    return scores, span
 
 
 def _by_waste(

@@ -28,7 +28,7 @@ from berth.model.pod import Pod
 from berth.model.refusal import Refusal
 from tests.support import claims as c
 from tests.support.hard_claims import mig_slices, one_pod, profile, tight_packing
-from tests.support.manifests import bare_pod, manifest
+from tests.support.manifests import manifest
 
 FAILED = Refusal("BindFailed", "it failed")
 
@@ -151,15 +151,6 @@ def test_admin_access_needs_the_namespaces_label():
     assert bench.refusal().code == "AdminAccessDenied"
     labelled = namespace(**{"resource.kubernetes.io/admin-access": "true"})
     assert bench.given(labelled) == {"p": ["gpu-0"]}
-
-
-@pytest.mark.parametrize("name", ["example.com/gpu", "deviceclass.resource.kubernetes.io/gpu"])
-def test_an_extended_resource_that_only_a_class_backs_is_refused_by_name(name):
-    bench = bench_with(1, c.device_class(extendedResourceName="example.com/gpu"))
-    container = {"name": "main", "image": "app", "resources": {"limits": {name: 1}}}
-    assert bench.given(bare_pod("p", {"uid": "p"}, containers=[container])) == {}
-    assert bench.refusal().code == "ExtendedResourceByClass"
-    assert bench.given(c.machine("plugin", **{name: "1"})) == {"p": []}
 
 
 def test_a_trial_frees_a_victims_claim_and_its_rollback_takes_it_again():

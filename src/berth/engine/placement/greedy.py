@@ -57,11 +57,11 @@ class Greedy:
 
     def by_making_room(self, trial: Trial, place: Placer) -> list[Booking] | None:
         """For a `place` that may clear any node."""
-        supplies, columns = self._state.cluster.resources.supplies, self._bounds.columns
+        resources, columns = self._state.cluster.resources, self._bounds.columns
         at_best = {}
         for kind, capacity in zip(self._job.kinds, self._job.capacities, strict=True):
             asked = kind.pods[0].demand.resources.items()
-            counts = np.minimum.reduce([supplies[name].offer.allocatable // n for name, n in asked])
+            counts = np.minimum.reduce([resources.allocatable(name) // n for name, n in asked])
             at_best[kind] = (counts * capacity.nodes)[columns].astype(np.float64)
         if any(copies.sum() < kind.least for kind, copies in at_best.items()):
             return None

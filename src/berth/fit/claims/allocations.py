@@ -24,6 +24,8 @@ class Allocations:
 
     def __init__(self) -> None:
         self.claims: dict[ClaimKey, Claim] = {}
+        self.extended_claims: dict[str, ClaimKey] = {}
+        """Those that a scheduler has made for extended resources, by their pods' UIDs."""
         self._holders: dict[ClaimKey, dict[str, Allocation | None]] = {}
         self._assumed: dict[ClaimKey, Allocation] = {}
         self._presumed_gone: set[str] = set()
@@ -56,10 +58,13 @@ class Allocations:
         return Counter(pod for claim in claims for pod in self.holders(claim))
 
     def observe(self, key: ClaimKey, claim: Claim | None) -> list[DeviceId]:
-        if claim is None:
-            self.claims.pop(key, None)
-        else:
+        old = self.claims.pop(key, None)
+        if old and old.owner and self.extended_claims.get(old.owner) == key:
+            del self.extended_claims[old.owner]
+        if claim:
             self.claims[key] = claim
+            if claim.extended and claim.owner:
+                self.extended_claims[claim.owner] = key
         return self._settle(key)
 
     def assume(self, key: ClaimKey, allocation: Allocation | None) -> list[DeviceId]:

@@ -1,15 +1,16 @@
 """Each claim shape's answer on each node, kept until that node's devices change."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from functools import partial
 
 import numpy as np
 
-from berth.fit.claims import wording
+from berth.fit.claims import revision, wording
 from berth.fit.claims.allocations import Allocations
 from berth.fit.claims.device_sets import DeviceSet, DeviceSets
 from berth.fit.claims.matching import ClaimShape, Matching
 from berth.fit.claims.problem import Impossible, Problem, Solution
+from berth.fit.claims.revision import Far
 from berth.fit.claims.search import Search
 from berth.fit.columns import Integers, Mask, Memo, widened
 from berth.fit.ledger import Topic
@@ -58,6 +59,7 @@ class Answers:
         self._topic = topic
         self._sheets: Memo[ClaimShape, _Sheet] = Memo(lambda _: _Sheet(), limit=256)
         self._screened: Memo[Problem, Impossible | None] = Memo(self._screen, limit=8192)
+        self._nearest: Memo[tuple[Problem, Solution, Far], Solution] = Memo(self._revise, 8192)
         self._kinds: dict[tuple[str, bool], int] = {}
 
     def matching(self, shape: ClaimShape, column: int) -> Matching:
@@ -110,6 +112,24 @@ class Answers:
         if isinstance(anyway := ask(Allocating(matching.problem(vacant=True))), Impossible):
             return wording.refusal(anyway, matching, curable=False)
         return wording.refusal(answer, matching, curable=True)
+
+    def affordable(
+        self, shape: ClaimShape, matching: Matching, solution: Solution, left: Mapping[str, int]
+    ) -> Solution | None:
+        def solve(problem: Problem) -> object:
+            return self._puzzles.answer(Allocating(problem), self._topic)
+
+        return revision.affordable(matching.problem(), solution, shape.requests, left, solve)
+
+    def nearest(self, matching: Matching, solution: Solution, far: Far) -> Solution:
+        if not revision.count_far(solution, far):
+            return solution
+        return self._nearest[matching.problem(), solution, far]
+
+    def _revise(self, asked: tuple[Problem, Solution, Far]) -> Solution:
+        solution, steps = revision.nearest(*asked)
+        self._puzzles.steps += steps
+        return solution
 
     def _screen(self, problem: Problem) -> Impossible | None:
         search = Search(problem)

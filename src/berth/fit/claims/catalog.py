@@ -32,7 +32,6 @@ Specs = tuple[tuple[str, ClaimSpec], ...]
 """Unallocated claims, by the pod's names for them."""
 
 ADMIN_LABEL = "resource.kubernetes.io/admin-access"
-_CLASS_RESOURCE = "deviceclass.resource.kubernetes.io/"
 
 
 class Catalog:
@@ -41,8 +40,6 @@ class Catalog:
         self.templates: dict[ClaimKey, ClaimTemplate] = {}
         self.taint_rules: dict[str, TaintRule] = {}
         self.shapes: Memo[Specs, ClaimShape | Refusal] = Memo(self._shape)
-        self.backed: Memo[Resources, tuple[tuple[str, str], ...]] = Memo(self._backed)
-        """The extended resources among a pod's for which a class stands in, and that class."""
         self._allocated = allocated
         self._census = census
 
@@ -57,7 +54,6 @@ class Catalog:
         if new:
             shelves[type(new)][new.key] = new
         self.shapes.clear()
-        self.backed.clear()
 
     def claim(self, pod: Pod, wanted: PodClaim) -> Claim | None:
         """One that a controller has yet to make gets a name that no real claim can have."""
@@ -139,14 +135,6 @@ class Catalog:
             rule,
             selectors=tuple(each for each in selectors if not any(_faults([each]))),
             fault=fault and f'the DeviceTaintRule "{rule.name}" has {fault}',
-        )
-
-    def _backed(self, resources: Resources) -> tuple[tuple[str, str], ...]:
-        return tuple(
-            (resource, name)
-            for name, each in sorted(self.classes.items())
-            for resource in (each.extended_resource, _CLASS_RESOURCE + name)
-            if resource and resource in resources
         )
 
 

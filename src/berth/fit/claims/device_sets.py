@@ -1,8 +1,9 @@
 """The devices within a node's reach, numbered. Nodes that reach the same ones share a set."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from msgspec.structs import replace
 
@@ -21,11 +22,13 @@ from berth.fit.claims.problem import Amounts, Layout, Partition, Supply, members
 from berth.fit.claims.symmetry import joined
 from berth.fit.columns import NodeStamps
 from berth.fit.table import NodeTable
-from berth.model.devices import Attribute, Device, DeviceId, Slice
+from berth.model.cpusets import NumaSet
+from berth.model.devices import Device, DeviceId, Slice
 from berth.model.frozen import Value, interned
 
-_NUMA_NAMES = ("numaNode", "numaNodeID", "numa")
-"""Drivers have not agreed on one name, so any domain will do."""
+_STANDARD_NUMA = "resource.kubernetes.io/numaNode"
+_NUMA_NAME = re.compile(r".*numa(_?node)?(_?id)?", re.IGNORECASE)
+"""Drivers had names of their own before there was a standard one, so any domain will do."""
 _PCIE_ROOT = "resource.kubernetes.io/pcieRoot"
 
 
@@ -52,13 +55,32 @@ class DeviceSet:
         self._totals: list[int] = []
         self.layout = self._lay_out()
 
-    def groups(self, value_of: Callable[[ListedDevice], Attribute | None]) -> Partition:
+    def groups(self, value_of: Callable[[ListedDevice], Hashable | None]) -> Partition:
         """The devices that have a value, grouped by it."""
-        groups: dict[Attribute, int] = defaultdict(int)
+        groups: dict[Hashable, int] = defaultdict(int)
         for number, offer in enumerate(self.offers):
             if (value := value_of(offer)) is not None:
                 groups[value] |= 1 << number
         return tuple(groups.values())
+
+    def outside(self, numa: NumaSet) -> int:
+        """The devices that are known to be on other NUMA nodes."""
+        return sum(devices for number, devices in self._by_numa.items() if not numa >> number & 1)
+
+    @cached_property
+    def _by_numa(self) -> dict[int, int]:
+        """A device that names only its PCIe root lies where the others under that root do."""
+        located = [
+            (number, _numa(offer), offer.device.attributes.get(_PCIE_ROOT))
+            for number, offer in enumerate(self.offers)
+            if isinstance(offer.device.reach, str)
+        ]
+        of_root = {root: numa for _, numa, root in located if root and numa is not None}
+        by_numa: dict[int, int] = defaultdict(int)
+        for number, own, root in located:
+            if (numa := of_root.get(root) if own is None and root else own) is not None:
+                by_numa[numa] |= 1 << number
+        return by_numa
 
     @cached_property
     def likeness(self) -> Hashable:
@@ -161,11 +183,18 @@ def _less(room: Amounts, offer: ListedDevice, share: dict[str, int]) -> Amounts:
     )
 
 
-def _numa(offer: ListedDevice) -> Attribute | None:
-    for name, value in offer.device.attributes.items():
-        if name.endswith(_NUMA_NAMES):
-            return value
+def _numa(offer: ListedDevice) -> int | None:
+    """Linux gives -1 for a device whose NUMA node it does not know."""
+    attributes = offer.device.attributes
+    for name in (_STANDARD_NUMA, *filter(_is_numa_name, attributes)):
+        if (found := attributes.get(name)) and (text := str(found.value)).isdecimal():
+            return int(text[:18])
     return None
+
+
+@lru_cache(maxsize=1024)
+def _is_numa_name(attribute: str) -> bool:
+    return _NUMA_NAME.fullmatch(attribute) is not None
 
 
 class DeviceSets:

@@ -27,6 +27,14 @@ class ClaimShape(Value, frozen=True):
     classes: FrozenMap[DeviceClass]
     taint_rules: tuple[TaintRule, ...] = ()
 
+    @property
+    def requests(self) -> list[tuple[Option, ...]]:
+        return [options for _, spec in self.claims for options in spec.requests]
+
+    @property
+    def has_choices(self) -> bool:
+        return any(len(options) > 1 for options in self.requests)
+
 
 class Note(NamedTuple):
     """Why a choice has fewer candidates than its author may expect."""

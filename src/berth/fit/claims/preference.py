@@ -20,8 +20,9 @@ class Preference:
         ]
         self._losses: dict[tuple[int, int], dict[int, Loss]] = {}
 
-    def best(self, partial: Partial, want: Want) -> int:
-        """Spare large partitions, then idle shareable devices, then whole groups; pack tightly."""
+    def best(self, partial: Partial, want: Want, far: int = 0) -> int:
+        """Of those that are not `far`, if there are any: spare large partitions, then idle
+        shareable devices, then whole groups; pack tightly."""
         losses: dict[int, Loss] = {}
         for block in self._layout.blocks:
             if block & want.open:
@@ -40,7 +41,7 @@ class Preference:
                 places,
             )
 
-        return min(members(want.open), key=cost)
+        return min(members(want.open & ~far or want.open), key=cost)
 
     def _block_losses(self, partial: Partial, block: int) -> dict[int, Loss]:
         key = block, partial.in_use & block

@@ -25,8 +25,10 @@ class _Spent(Exception):
 
 
 class Search:
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, far: Sequence[int] = ()) -> None:
+        """`far` has, for each request, the devices that it would rather not get."""
         self.steps = 0
+        self._far = far or [0] * len(problem.ask.requests)
         self._problem = problem
         self._limit: float = float("inf")
         self._conflicts: list[Conflict] = []
@@ -115,7 +117,7 @@ class Search:
             if not slack:
                 return partial
             *_, position = min(slack)
-            device = preference.best(partial, partial.wants[position])
+            device = preference.best(partial, partial.wants[position], self._far[position])
             trail.append((partial.copy(), position, device))
             partial.give(position, device)
 

@@ -10,7 +10,17 @@ from berth.fit.cpus.device_manager import DeviceManager
 from berth.fit.cpus.hints import NO_HINT, Hint, Merger, ResourceHints, Subsets
 from berth.fit.cpus.memory_manager import MemoryManager
 from berth.fit.cpus.rejection import FREE_SOME, TOPOLOGY, Rejected, Rejection, amount_of, numa_nodes
-from berth.model.cpus import Amounts, Asks, ByNuma, Machine, Pinning, by_numa, left_of, peak
+from berth.model.cpus import (
+    Amounts,
+    Asks,
+    ByNuma,
+    Locality,
+    Machine,
+    Pinning,
+    by_numa,
+    left_of,
+    peak,
+)
 from berth.model.cpusets import CpuSet, NumaSet, format_set, set_of, union
 from berth.model.frozen import EMPTY, FrozenMap
 from berth.model.resources import CPU, MEMORY, is_bytes
@@ -77,6 +87,9 @@ class Kubelet:
     def is_fickle(self, asks: Asks) -> bool:
         """Whether less room can turn a refusal into an admission, by moving an earlier choice."""
         return len(asks) > 1 or self.rules.across_numa or self.machine.manages(MEMORY)
+
+    def locality(self, pinning: Pinning) -> Locality:
+        return {name: self.machine.topology.numa_of(cpus) for name, cpus in pinning.cpus.items()}
 
     def split_cores(self, pinning: Pinning) -> str | None:
         """A warning, if a container gets CPUs without their siblings under `full-pcpus-only`."""

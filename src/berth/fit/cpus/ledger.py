@@ -34,6 +34,7 @@ from berth.model.cpus import (
     Ask,
     Asks,
     Containers,
+    Locality,
     Machine,
     Pinning,
     Report,
@@ -41,7 +42,7 @@ from berth.model.cpus import (
     peak,
 )
 from berth.model.facts import Fact
-from berth.model.frozen import FrozenMap, of_type
+from berth.model.frozen import EMPTY, FrozenMap, of_type
 from berth.model.pod import Pod
 from berth.model.refusal import Reason, Refusal
 from berth.model.resources import CPU, MEMORY, is_bytes
@@ -103,11 +104,12 @@ class _Survey:
 
 class CpuLedger(Ledger[Asks, Pinning]):
     reads = (StaleAgent,)
+    pins_cpus = True
 
     def __init__(self, table: NodeTable) -> None:
         self._table = table
         self._hosts: list[_Host] = []
-        self._stamps = NodeStamps()
+        self.stamps = NodeStamps()
         self._stale: set[str] = set()
         self._managed: Counter[str] = Counter()
         """By resource, how many nodes manage it."""
@@ -178,13 +180,21 @@ class CpuLedger(Ledger[Asks, Pinning]):
             return KEPT_FOR_GANG
         return outcome
 
-    def refusal_beside(self, pod: Pod, node: str, held: Iterable[Pinning]) -> Refusal | None:
-        """Kubelet's refusal, if any, were `held` all that the node's pods had."""
+    def locality(self, need: Asks, pod: Pod, column: int) -> Locality:
+        host = self._hosts[column]
+        if need == _PLACEHOLDER or host.judge is None or host.judge.static is None:
+            return EMPTY
+        outcome = self._outcome(need, pod, host, host.usage)
+        return host.judge.locality(outcome) if isinstance(outcome, Pinning) else EMPTY
+
+    def answer_beside(
+        self, pod: Pod, node: str, held: Iterable[Pinning]
+    ) -> Pinning | Refusal | None:
+        """Kubelet's answer, were `held` all that the node's pods had."""
         need, host = self.need(pod), self._hosts[self._table.columns[node]]
-        outcome = need and self._outcome(
-            need, pod, host, usage_of(host.kubelet, host.report, list(held))
-        )
-        return outcome if isinstance(outcome, Refusal) else None
+        if not need:
+            return None
+        return self._outcome(need, pod, host, usage_of(host.kubelet, host.report, list(held)))
 
     def adopt(self, pod: Pod, granted: Grants, earlier: Pinning | None) -> Pinning | None:
         if not self._managed or (column := self._table.columns.get(pod.node or "")) is None:
@@ -291,7 +301,7 @@ class CpuLedger(Ledger[Asks, Pinning]):
 
     def _changed(self, column: int) -> None:
         self._hosts[column].summed = None
-        self._stamps.touch(column)
+        self.stamps.touch(column)
         self._columns.touch(column)
 
     def _count(self, kubelet: Kubelet | None, sign: int) -> None:
@@ -315,7 +325,7 @@ class CpuLedger(Ledger[Asks, Pinning]):
 
     def _survey(self, need: Asks) -> _Survey:
         survey = self._surveys[need]
-        for column in self._stamps.since(survey.as_of).tolist():
+        for column in self.stamps.since(survey.as_of).tolist():
             host = self._hosts[column]
             survey.rule_numbers[column] = 0
             if (kubelet := host.judge) is None:
@@ -325,7 +335,7 @@ class CpuLedger(Ledger[Asks, Pinning]):
                 rule = _Rule(answer.code, answer.rule, curable, kubelet.is_fickle(need))
                 survey.rule_numbers[column] = survey.rules.setdefault(rule, len(survey.rules) + 1)
                 survey.available[column] = answer.available
-        survey.as_of = self._stamps.now
+        survey.as_of = self.stamps.now
         return survey
 
     def _rejection(self, need: Asks, column: int) -> tuple[Kubelet, Rejection]:

@@ -24,6 +24,8 @@ Loads = Mapping[str, Load]
 """By card id; an idle card is absent."""
 Rank = Callable[[Ask, Card, Load], tuple[float, ...]]
 """The card with the lowest is taken first."""
+IsFar = Callable[[Ask, Card], bool]
+"""Whether the card is on another NUMA node than the container's CPUs."""
 
 MOST_SETS_COMPARED = 2_000
 """Beyond this many sets of cards, the best linked one is grown card by card."""
@@ -41,16 +43,23 @@ def choose(
     The policy's order may give a small container the only card that a large one fits, or pick a
     card of which a percentage is dearer. So before giving up, the tightest fit is tried.
     """
-    policy = shares.card_policy
-    for rank in (preferred, None) if preferred else (None,):
-        seats = _seat_all(shares.asks, cards, loads, policy, rank or _by_policy(policy))
+    for seats in attempts(shares, cards, loads, preferred):
         if seats is not None and within(seats, budget):
             return seats
-    if seats is None and len(shares.asks) == 1:
-        return None
-    largest_first = sorted(shares.asks, key=lambda ask: (-ask.percent, -ask.memory, -ask.cores))
-    seats = _seat_all(largest_first, cards, loads, policy, _tightest)
-    return seats if seats is not None and within(seats, budget) else None
+    return None
+
+
+def attempts(
+    shares: Shares, cards: Cards, loads: Loads, preferred: Rank | None, is_far: IsFar | None = None
+) -> Iterator[list[Seat] | None]:
+    """What each order gives: the preferred, the policy's, and the tightest fit."""
+    policy = shares.card_policy
+    for rank in (preferred, None) if preferred else (None,):
+        seats = _seat_all(shares.asks, cards, loads, policy, rank or _by_policy(policy), is_far)
+        yield seats
+    if seats is not None or len(shares.asks) > 1:
+        largest = sorted(shares.asks, key=lambda ask: (-ask.percent, -ask.memory, -ask.cores))
+        yield _seat_all(largest, cards, loads, policy, _tightest, is_far)
 
 
 def guess(shares: Shares, cards: Cards, loads: Loads) -> list[Seat]:
@@ -188,7 +197,12 @@ def _tightest(ask: Ask, card: Card, load: Load) -> tuple[float, ...]:
 
 
 def _seat_all(
-    asks: Sequence[Ask], cards: Cards, loads: Loads, policy: CardPolicy, rank: Rank
+    asks: Sequence[Ask],
+    cards: Cards,
+    loads: Loads,
+    policy: CardPolicy,
+    rank: Rank,
+    is_far: IsFar | None = None,
 ) -> list[Seat] | None:
     """The containers that last come first. An init container then reuses their cards if it can."""
     seats: list[Seat] = []
@@ -200,7 +214,11 @@ def _seat_all(
         if not ask.container.lasting:
             own = {seat.card for seat in seats}
             ranked.sort(key=lambda card: card.id not in own)
-        if (chosen := _seat_one(ask, ranked, beside, policy)) is None:
+        chosen = None
+        if is_far:  # Links, pairs and networks then choose among the near cards, if they can.
+            ranked.sort(key=partial(is_far, ask))
+            chosen = _seat_one(ask, [it for it in ranked if not is_far(ask, it)], beside, policy)
+        if (chosen := chosen or _seat_one(ask, ranked, beside, policy)) is None:
             return None
         seats += chosen
     return sorted(seats, key=lambda seat: (seat.container.position, seat.vendor.word))

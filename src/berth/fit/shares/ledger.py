@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from berth.fit.capacity import Capacity, Limit, Order, cluster_wide
 from berth.fit.columns import Mask, Memo
+from berth.fit.extended import ExtendedResources
 from berth.fit.ledger import (
     Changed,
     Draft,
@@ -24,9 +25,11 @@ from berth.fit.shares import quota
 from berth.fit.shares.choice import Rank, choose, guess, seatings, still_fit, within
 from berth.fit.shares.inventory import CardInventory, NodeCards
 from berth.fit.shares.limits import card_limits, counted
+from berth.fit.shares.nearness import choose_near, count_far
 from berth.fit.shares.predicates import Topic, ask_predicates, joint_predicate
 from berth.fit.table import NodeTable
 from berth.model.cards import Cards
+from berth.model.cpus import Locality
 from berth.model.facts import Fact
 from berth.model.frozen import EMPTY, FrozenMap, of_type
 from berth.model.pod import Pod
@@ -52,11 +55,13 @@ class Bounds(NamedTuple):
 
 class ShareLedger(Ledger[Need, ShareGrant]):
     reads = (ShareQuota,)
-    confirms_alone = adds_charges = True
+    confirms_alone = adds_charges = picks_devices = True
 
-    def __init__(self, table: NodeTable, capacity: dict[str, int]) -> None:
+    def __init__(
+        self, table: NodeTable, capacity: dict[str, int], extended: ExtendedResources
+    ) -> None:
         """`capacity` is the cluster's, of which queues take fair shares. The cards add to it."""
-        self._table, self._capacity = table, capacity
+        self._table, self._capacity, self._extended = table, capacity, extended
         self.inventory = CardInventory(table)
         self.quotas = quota.Quotas()
         self.card_order: Callable[[Shares], Rank | None] | None = None
@@ -164,14 +169,21 @@ class ShareLedger(Ledger[Need, ShareGrant]):
         order = None if need.shares.card_policy.order else self.card_order
         preferred = order(need.shares) if order else None
         budget = lowest = self._budget(need)
-        if allowances := list(draft.allowances()):
-            limits = sorted([*allowances, *(budget or EMPTY).items()], reverse=True)
+        if allowances := draft.allowances():
+            limits = sorted([*allowances.items(), *(budget or EMPTY).items()], reverse=True)
             lowest = FrozenMap(dict(limits))
-        seats = choose(need.shares, node_cards.cards, node_cards.loads, lowest, preferred)
+        cards, loads, locality = node_cards.cards, node_cards.loads, draft.locality(pod)
+        seats = choose_near(need.shares, cards, loads, locality, lowest, preferred)
         if seats is None:  # All are too dear, and it is for the queue to say so.
-            seats = choose(need.shares, node_cards.cards, node_cards.loads, budget)
+            seats = choose(need.shares, cards, loads, budget)
         assert seats is not None, "the screen is exact"
         return ShareGrant.of(pod, self._table.node(draft.column).name, seats) if seats else None
+
+    def remoteness(self, need: Need, pod: Pod, column: int, locality: Locality) -> float:
+        if (node_cards := self.inventory.at.get(column)) is None:
+            return 0
+        seats = choose_near(need.shares, node_cards.cards, node_cards.loads, locality)
+        return count_far(seats, node_cards.cards, locality) / len(seats) if seats else 0
 
     def confirms(self, need: Need, grant: ShareGrant | None, column: int) -> bool:
         node_cards, seats = (
@@ -199,7 +211,7 @@ class ShareLedger(Ledger[Need, ShareGrant]):
         return ShareGrant.of(pod, pod.node, seats, initialised) if seats else None
 
     def least_charge(self, pod: Pod) -> Resources:
-        if (need := self.need(pod)) is None:
+        if (need := self.need(pod)) is None or self._may_be_counted(need.shares):
             return EMPTY
         return self._least_charges[need.shares, pod.demand.resources]
 
@@ -318,13 +330,14 @@ class ShareLedger(Ledger[Need, ShareGrant]):
 
     def _least_beyond(self, asked: tuple[Shares, Resources]) -> Resources:
         shares, requests = asked
-        return (
-            EMPTY if self._may_be_counted(shares) else beyond(self._bounds[shares].least, requests)
-        )
+        return beyond(self._bounds[shares].least, requests)
 
     def _may_be_counted(self, shares: Shares) -> bool:
         vendors = (ask.vendor for ask in shares.asks)
-        return shares.plain and any(self._counted[each.word, each.count] for each in vendors)
+        return shares.plain and any(
+            each.count in self._extended.classes or self._counted[each.word, each.count]
+            for each in vendors
+        )
 
     def _is_counted_somewhere(self, vendor: tuple[str, str]) -> bool:
         word, resource = vendor

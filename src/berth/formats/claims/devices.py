@@ -1,5 +1,6 @@
 """Slices, classes and taint rules, as the model's facts."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
@@ -16,6 +17,7 @@ from berth.model.devices import (
     Reach,
     Slice,
     TaintRule,
+    UnhealthyPlugins,
     qualified,
 )
 from berth.model.frozen import EMPTY, FrozenMap
@@ -46,8 +48,19 @@ def slices(written: shapes.ResourceSlice) -> Iterator[Slice]:
 
 def classes(written: shapes.DeviceClass) -> Iterator[DeviceClass]:
     spec = written.spec or shapes.ClassSpec()
-    selectors = expressions(spec.selectors)
-    yield DeviceClass(written.metadata.name or "", selectors, spec.extended_resource_name)
+    created = written.metadata.creation_timestamp
+    yield DeviceClass(
+        written.metadata.name or "",
+        expressions(spec.selectors),
+        spec.extended_resource_name,
+        created.timestamp() if created else math.inf,
+    )
+
+
+def unhealthy_plugins(status: schema.NodeStatus) -> tuple[UnhealthyPlugins, ...]:
+    listed = (status.allocatable or status.capacity or {}).items()
+    zeros = sorted(name for name, amount in listed if "/" in name and not to_millis(amount))
+    return (UnhealthyPlugins(tuple(zeros)),) if zeros else ()
 
 
 def taint_rules(written: shapes.DeviceTaintRule) -> Iterator[TaintRule]:

@@ -6,7 +6,7 @@ from functools import lru_cache
 import msgspec
 
 from berth.formats import schema
-from berth.formats.claims import shapes
+from berth.formats.claims import EXTENDED_CLAIM, shapes
 from berth.formats.claims.devices import expressions, node_terms
 from berth.formats.names import DEFAULT_NAMESPACE
 from berth.formats.pods import placement
@@ -41,6 +41,7 @@ def claims(written: shapes.ResourceClaim) -> Iterator[Claim]:
         reserved_for=tuple(each.uid or "" for each in status.reserved_for or ()),
         owner=next((each.uid for each in owners if each.controller), None),
         deleting=bool(metadata.deletion_timestamp),
+        extended=(metadata.annotations or {}).get(EXTENDED_CLAIM) == "true",
     )
 
 
@@ -56,12 +57,24 @@ def pod_claims(pod: schema.Pod) -> PodClaims:
     made = {each.name: each.resource_claim_name for each in statuses or ()}
     found = []
     for each in pod.spec.resource_claims or ():
+        entry, users = each.name or "", _users(pod.spec, each.name)
         if each.resource_claim_name:
-            found.append(PodClaim(each.name or "", each.resource_claim_name))
+            found.append(PodClaim(entry, each.resource_claim_name, users=users))
         elif made.get(each.name) or each.name not in made:
             template, claim = each.resource_claim_template_name or "", made.get(each.name)
-            found.append(PodClaim(each.name or "", claim, template, claim and pod.metadata.uid))
-    return PodClaims(tuple(found))
+            found.append(PodClaim(entry, claim, template, claim and pod.metadata.uid, users))
+    # A waiting pod's is left over from a bind that has not happened, or not yet.
+    extended = pod.spec.node_name and pod.status and pod.status.extended_resource_claim_status
+    return PodClaims(tuple(found), extended.resource_claim_name if extended else None)
+
+
+def _users(spec: schema.PodSpec, entry: str | None) -> tuple[tuple[str, str], ...]:
+    return tuple(
+        (container.name or "", used.request or "")
+        for container in (*(spec.init_containers or ()), *(spec.containers or ()))
+        for used in (container.resources and container.resources.claims) or ()
+        if used.name == entry
+    )
 
 
 def allocation(written: shapes.Allocation) -> Allocation:

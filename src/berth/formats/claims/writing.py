@@ -27,6 +27,7 @@ class _Metadata(schema.Fields, frozen=True):
     resource_version: str = ""
     deletion_timestamp: str | None = None
     finalizers: tuple[str, ...] = ()
+    owner_references: tuple[schema.OwnerReference, ...] = ()
 
 
 class _Devices(schema.Fields, frozen=True):
@@ -52,6 +53,9 @@ class StoredClaim(schema.Fields, frozen=True):
             options |= {f"{request.name}/{e.name}": e for e in request.first_available or ()}
         return options
 
+    def belongs_to(self, pod: str) -> bool:
+        return any(each.uid == pod for each in self.metadata.owner_references)
+
     def reserves(self, pod: str) -> bool:
         return any(each.uid == pod for each in self.status.reserved_for or ())
 
@@ -66,6 +70,10 @@ class StoredClass(schema.Fields, frozen=True):
 
 def protection(claim: StoredClaim) -> Patch:
     return {"metadata": {"finalizers": [*claim.metadata.finalizers, FINALIZER]}}
+
+
+def end_of_protection(claim: StoredClaim) -> Patch:
+    return {"metadata": {"finalizers": [it for it in claim.metadata.finalizers if it != FINALIZER]}}
 
 
 def reservation(claim: StoredClaim, pod: Pod) -> Patch:

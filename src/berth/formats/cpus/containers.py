@@ -43,7 +43,9 @@ def _requests_its_limits(container: schema.Container) -> bool:
 
 
 def _amounts(container: schema.Container, pinned: bool) -> Amounts:
-    millis = {name: amount for name, amount in limits_of(container).items() if "/" in name}
+    # Only a class's own resource may have a request without an equal limit.
+    stated = limits_of(container) | requests_of(container)
+    millis = {name: amount for name, amount in stated.items() if "/" in name}
     for name, amount in requests_of(container).items() if pinned else ():
         if name == MEMORY or name.startswith(HUGE_PAGES) or (name == CPU and not amount % 1000):
             millis[name] = amount

@@ -27,14 +27,17 @@ from berth.engine.messages import (
 )
 from berth.kube.scheduler import metrics
 from berth.kube.waiting import until_set
+from berth.model.claims import ClaimGrant
 from berth.model.cpus import STALE_AFTER, Pinning, StaleAgent
 from berth.model.frozen import of_type
 from berth.model.refusal import Refusal
+from berth.model.shares import ShareGrant
 
 log = logging.getLogger(__name__)
 
 _MOST_LEAVING = 6
 """Past this many terminating pods on a node, not every way in which they might go is tried."""
+_CPUS_MOVED = Refusal("BindFailed", "kubelet would now give it CPUs away from its devices")
 
 
 class CoreOrder:
@@ -184,6 +187,17 @@ class CoreOrder:
         sizes = range(len(leaving) + 1) if len(leaving) <= _MOST_LEAVING else (0, len(leaving))
         ledger = self._engine.cluster.cpus
         for still_there in (some for size in sizes for some in combinations(leaving, size)):
-            if refusal := ledger.refusal_beside(placed.pod, placed.node, [*staying, *still_there]):
-                return refusal
-        return None
+            answer = ledger.answer_beside(placed.pod, placed.node, [*staying, *still_there])
+            if isinstance(answer, Refusal):
+                return answer
+        is_apart = isinstance(answer, Pinning) and self._leaves_its_devices(placed, answer)
+        return _CPUS_MOVED if is_apart else None
+
+    def _leaves_its_devices(self, placed: Placed, pinning: Pinning) -> bool:
+        """Its devices were chosen near CPUs that it will not get. It is placed again only once."""
+        cluster, promised = self._engine.cluster, of_type(Pinning, placed.allotments)
+        kubelet = cluster.cpus.kubelet(cluster.table.columns[placed.node])
+        if not (kubelet and promised) or self._engine.tasks[placed.pod.uid].failures:
+            return False
+        has_devices = any(type(each) in (ClaimGrant, ShareGrant) for each in placed.allotments)
+        return has_devices and kubelet.locality(pinning) != kubelet.locality(promised)

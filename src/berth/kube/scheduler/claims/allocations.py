@@ -4,22 +4,22 @@ import asyncio
 import logging
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from berth.engine.messages import Event, FactGone, FactSeen
 from berth.engine.state import EngineState
 from berth.formats.claims import requests, writing
 from berth.formats.claims.writing import Patch, StoredClaim
 from berth.kube.api import ApiError
-from berth.kube.scheduler.claims.store import Store
+from berth.kube.scheduler.claims.extended import ExtendedClaims
+from berth.kube.scheduler.claims.store import Declined, Store
 from berth.kube.scheduler.placer import Placement
 from berth.model.claims import Allocation, Assumption, Claimed, ClaimGrant, ClaimKey
 from berth.model.frozen import of_type
+from berth.model.pod import Pod
 from berth.model.refusal import Refusal
 
 log = logging.getLogger(__name__)
-
-
-class _Declined(Exception):
-    """The claim is no longer as the decision took it to be. Its text follows the claim's name."""
 
 
 class Allocations:
@@ -29,11 +29,13 @@ class Allocations:
     def __init__(
         self,
         store: Store,
+        extended: ExtendedClaims,
         state: EngineState,
         tasks: asyncio.TaskGroup,
         tell: Callable[[Event], object],
     ) -> None:
         self._store, self._state, self._tasks, self._tell = store, state, tasks, tell
+        self._extended = extended
 
     def concerns(self, placement: Placement) -> bool:
         return bool(_claims(placement))
@@ -54,9 +56,17 @@ class Allocations:
 
         for claimed in _claims(placement):
             try:
-                await self.release(claimed.key, claimed.uid, uid, is_unbound)
+                if claimed.extended:
+                    await self.remove(placement.pod, claimed.key, is_unbound)
+                else:
+                    await self.release(claimed.key, claimed.uid, uid, is_unbound)
             except ApiError as error:
                 log.warning("cannot take back a reservation: %s", error)
+
+    async def remove(self, pod: Pod, key: ClaimKey, allowed: Callable[[], bool]) -> None:
+        """Delete the claim that was made for the pod's extended resources."""
+        async with self._store.turn(key, "removal"):
+            await self._extended.remove(pod, key, allowed)
 
     async def release(
         self,
@@ -82,25 +92,35 @@ class Allocations:
         self, placement: Placement, claimed: Claimed, outcome: asyncio.Future[str | None]
     ) -> None:
         async with self._store.turn(claimed.key, "allocation"):
-            trouble = None if outcome.cancelled() else await self._reserve(placement, claimed)
+            uid, trouble = claimed.uid, None
+            try:
+                if claimed.extended and not outcome.cancelled():
+                    uid = await self._extended.create(placement.pod, claimed)
+                if not outcome.cancelled():
+                    await self._reserve(placement, replace(claimed, uid=uid))
+                if claimed.extended and not outcome.cancelled():
+                    await self._extended.announce(placement.pod, claimed)
+            except Declined as declined:
+                trouble = str(declined)
+            except ApiError as error:
+                trouble = f"could not be written: {error.cause}"
             if not outcome.cancelled():
                 outcome.set_result(trouble)
-            await self._store.shown(claimed.uid)
+            await self._store.shown(uid)
             self._tell(FactGone(Assumption, claimed.key))
 
-    async def _reserve(self, placement: Placement, claimed: Claimed) -> str | None:
-        """Returns what went wrong."""
+    async def _reserve(self, placement: Placement, claimed: Claimed) -> None:
         pod, given = placement.pod, claimed.allocation
         assert given is not None
 
         async def change(claim: StoredClaim) -> Patch | None:
             stored = claim.status.allocation
             if stored and requests.allocation(stored).results != given.results:
-                raise _Declined("was given other devices")
+                raise Declined("was given other devices")
             if claim.reserves(pod.uid):
                 return None
             if claim.metadata.deletion_timestamp:
-                raise _Declined("is being deleted")
+                raise Declined("is being deleted")
             if writing.FINALIZER not in claim.metadata.finalizers:
                 return writing.protection(claim)
             if stored:
@@ -110,13 +130,8 @@ class Allocations:
             await self._assume(placement, claimed, given)
             return writing.allocation(claim, given, pod, classes)
 
-        try:
-            found = await self._store.change(claimed.key, claimed.uid, change)
-        except _Declined as declined:
-            return str(declined)
-        except ApiError as error:
-            return f"could not be written: {error.cause}"
-        return None if found else "was deleted"
+        if not await self._store.change(claimed.key, claimed.uid, change):
+            raise Declined("was deleted")
 
     async def _assume(self, placement: Placement, claimed: Claimed, given: Allocation) -> None:
         """The last look at the devices. The engine must know by then that the claim has none."""
@@ -126,7 +141,7 @@ class Allocations:
         await self._store.shown(claimed.uid)
         held = books.bookings.get(placement.pod.uid)
         if not (held and held.allotments == placement.allotments and self._state.still_fits(held)):
-            raise _Declined("has lost its devices")
+            raise Declined("has lost its devices")
         self._tell(FactSeen(Assumption(claimed.key, given)))
 
 

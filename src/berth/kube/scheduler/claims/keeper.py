@@ -8,14 +8,16 @@ from collections.abc import Callable
 from berth.engine.core import Engine
 from berth.engine.messages import Event, PodGone, Refused
 from berth.fit.claims.catalog import claims_of
-from berth.fit.claims.ledger import ALLOCATED_ELSEWHERE
+from berth.fit.claims.extended import ALLOCATED_ELSEWHERE
 from berth.formats.claims import requests, shapes
 from berth.kube.api import Ref
 from berth.kube.scheduler import metrics
 from berth.kube.scheduler.claims.allocations import Allocations
+from berth.kube.scheduler.claims.extended import ExtendedClaims
 from berth.kube.scheduler.claims.store import CLAIMS, Store
 from berth.kube.scheduler.errands import Errands
-from berth.kube.scheduler.facts import Facts, KindKey
+from berth.kube.scheduler.facts import KindKey
+from berth.kube.scheduler.view import View
 from berth.kube.scheduler.writer import Writer
 from berth.model.claims import Allocation, Claim, ClaimKey
 from berth.model.demand import NodeAffinity
@@ -31,23 +33,26 @@ class Claims:
     def __init__(
         self,
         writer: Writer,
-        facts: Facts,
+        view: View,
         engine: Engine,
         nodes: Selector,
         tasks: asyncio.TaskGroup,
         tell: Callable[[Event], object],
     ) -> None:
-        self._facts, self._engine, self._nodes = facts, engine, nodes
+        self._facts, self._engine, self._nodes = view.facts, engine, nodes
         self._tasks, self._tell = tasks, tell
         self._ledger = engine.cluster.claims
-        self._store = Store(writer, facts)
-        self.allocations = Allocations(self._store, engine.state, tasks, tell)
+        self._store = Store(writer, view.facts)
+        extended = ExtendedClaims(self._store, writer, view)
+        self.allocations = Allocations(self._store, extended, engine.state, tasks, tell)
         self.leftovers: Errands[str] = Errands("claim release", self._release_leftovers)
-        facts.followers[CLAIMS].append(self)
+        view.facts.followers[CLAIMS].append(self)
 
     def refused(self, refused: Refused) -> None:
-        if any(claim.allocation for claim in self._of_waiting(refused.pod.uid)):
-            self.leftovers.add(refused.pod.uid)
+        uid = refused.pod.uid
+        has_extended = uid in self._ledger.allocated.extended_claims
+        if has_extended or any(claim.allocation for claim in self._of_waiting(uid)):
+            self.leftovers.add(uid)
 
     def postpones(self, gone: PodGone) -> bool:
         """Whether the engine will be told later. A preemptor that found its victim gone, and the
@@ -94,7 +99,10 @@ class Claims:
         def still_waits() -> bool:
             return uid in self._engine.tasks and uid not in bookings
 
-        wrote = False
+        wrote, extended = False, self._ledger.allocated.extended_claims.get(uid)
+        if task and extended and still_waits():
+            await self.allocations.remove(task.pod, extended, still_waits)
+            wrote = True
         for claim in self._of_waiting(uid):
             unused = bool(
                 pinned and claim.allocation and not self._ledger.allocated.consumers(claim.key)

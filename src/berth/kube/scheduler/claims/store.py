@@ -6,14 +6,14 @@ at any other version, and until then it is simply sent again.
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from http import HTTPStatus
 
 from berth.formats import schema
 from berth.formats.claims import GROUP
 from berth.formats.claims.writing import FINALIZER, Patch, StoredClaim, StoredClass
-from berth.kube.api import MERGE_PATCH, ApiError, Ref, protobuf
+from berth.kube.api import MERGE_PATCH, ApiError, Ref, Resource, protobuf
 from berth.kube.api.client import PROTOBUF, decode_reply
 from berth.kube.scheduler import metrics
 from berth.kube.scheduler.facts import Facts, KindKey
@@ -27,9 +27,14 @@ CLAIMS = GROUP, "ResourceClaim"
 CLASSES = GROUP, "DeviceClass"
 IN_FLIGHT = 32
 _MOST_CONFLICTS = 8
+_LISTING_PATIENCE = 10.0
 
 Change = Callable[[StoredClaim], Awaitable[Patch | None]]
 """The next patch that the claim needs, or None once it is as it should be."""
+
+
+class Declined(Exception):
+    """The claim is no longer as the decision took it to be. Its text follows the claim's name."""
 
 
 class Store:
@@ -71,6 +76,39 @@ class Store:
         version = self._reached.pop(uid, 0)
         while self._watched.get(uid, version) < version:
             await self.next_news(uid)
+
+    async def listed(self, uid: str) -> None:
+        """Return once the engine has been told of a new claim. One that went at once never is."""
+        try:
+            async with asyncio.timeout(_LISTING_PATIENCE):
+                while uid not in self._watched:
+                    await self.next_news(uid)
+        except TimeoutError:
+            self._announce(uid)
+            raise Declined("was made, but the watch does not show it") from None
+
+    async def find(self, key: ClaimKey) -> StoredClaim | None:
+        async with self._slots:
+            return await self._writer.find(self._path(CLAIMS, *key), StoredClaim)
+
+    async def create(self, key: ClaimKey, manifest: Callable[[str], object]) -> str:
+        """Returns its UID. `manifest` is given the API version that the cluster serves."""
+        resource = self._resource(CLAIMS, key.name)
+        path = resource.path(key.namespace)
+        async with self._writing():
+            reply = await self._writer.write("POST", path, manifest(resource.api_version))
+        uid = decode_reply(reply, StoredClaim, f"POST {path}").metadata.uid
+        await self.listed(uid)
+        return uid
+
+    async def delete(self, key: ClaimKey, uid: str) -> None:
+        options = {"preconditions": {"uid": uid}}
+        try:
+            async with self._writing():
+                await self._writer.write("DELETE", self._path(CLAIMS, *key), options)
+        except ApiError as error:
+            if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
+                raise
 
     async def device_class(self, name: str) -> StoredClass:
         known = self._classes  # replaced on any change, so that a slow reply is not kept
@@ -114,26 +152,33 @@ class Store:
         if news := self._news.pop(uid, None):
             news.set()
 
-    def _path(self, kind: KindKey, namespace: str, name: str, subresource: str = "") -> str:
+    def _resource(self, kind: KindKey, name: str) -> Resource:
         if (resource := self._facts.resource(kind)) is None:
             raise ApiError(f"{kind[1]} {name}: the cluster no longer serves this kind")
-        return resource.path(namespace, name, subresource)
+        return resource
+
+    def _path(self, kind: KindKey, namespace: str, name: str, subresource: str = "") -> str:
+        return self._resource(kind, name).path(namespace, name, subresource)
 
     async def _fetch(self, key: ClaimKey, uid: str) -> StoredClaim | None:
-        async with self._slots:
-            claim = await self._writer.find(self._path(CLAIMS, *key), StoredClaim)
+        claim = await self.find(key)
         return claim if claim and claim.metadata.uid == uid else None
 
     async def _patch(self, key: ClaimKey, claim: StoredClaim, patch: Patch) -> StoredClaim:
         path = self._path(CLAIMS, *key, "status" if "status" in patch else "")
+        async with self._writing():
+            reply = await self._send(path, claim, patch)
+        return decode_reply(reply, StoredClaim, f"PATCH {path}")
+
+    @asynccontextmanager
+    async def _writing(self) -> AsyncIterator[None]:
         try:
             async with self._slots:
-                reply = await self._send(path, claim, patch)
+                yield
         except ApiError as error:
             metrics.CLAIM_WRITES.labels(error.outcome).inc()
             raise
         metrics.CLAIM_WRITES.labels("written").inc()
-        return decode_reply(reply, StoredClaim, f"PATCH {path}")
 
     async def _send(self, path: str, claim: StoredClaim, patch: Patch) -> bytes:
         writer, version = self._writer, claim.metadata.resource_version

@@ -1,0 +1,190 @@
+"""The claim that a scheduler makes for a pod's extended resources.
+
+A node whose device plugin offers a resource serves it that way. So the claim, and with it the
+shape of all the pod's claims, can differ from node to node.
+"""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from berth.fit.claims.allocations import Allocations
+from berth.fit.claims.catalog import Catalog, Specs
+from berth.fit.claims.matching import ClaimShape
+from berth.fit.columns import Mask, Memo
+from berth.fit.extended import ExtendedResources
+from berth.fit.table import NodeTable
+from berth.model.claims import (
+    EXTENDED_ENTRY,
+    Allocation,
+    ClaimKey,
+    ClaimSpec,
+    ExtendedRequest,
+    Option,
+)
+from berth.model.cpus import Containers
+from berth.model.frozen import Value, interned, of_type
+from berth.model.pod import Pod
+from berth.model.refusal import Refusal
+from berth.model.resources import Resources
+
+ALLOCATED_ELSEWHERE = "ClaimAllocatedElsewhere"
+_LONGEST_STEM = 200
+"""A claim's name has at most 253 characters."""
+
+Served = tuple[str, ...]
+"""Those of a pod's resources that some node serves from slices."""
+
+
+class ExtendedNeed(Value, frozen=True):
+    resources: tuple[str, ...]
+    options: tuple[tuple[str, Option], ...]
+    """Each with its resource."""
+    beside: Specs
+    """The pod's own unallocated claims, which are solved together with this one."""
+    allocated: tuple[int, ...] | None = None
+    """If the claim has its devices already, how many each request got."""
+
+
+class Region(NamedTuple):
+    """The nodes that serve the same of a pod's resources from slices, and what it asks there."""
+
+    served: Served
+    nodes: Mask
+    shape: ClaimShape | Refusal | None
+
+
+class ExtendedClaims:
+    def __init__(
+        self,
+        table: NodeTable,
+        resources: ExtendedResources,
+        catalog: Catalog,
+        allocated: Allocations,
+    ) -> None:
+        self._table, self._resources = table, resources
+        self._catalog, self._allocated = catalog, allocated
+        self._backed: Memo[Resources, tuple[str, ...]] = Memo(self._find_backed, limit=4096)
+        self._requests: Memo[tuple[Containers, Served], tuple[ExtendedRequest, ...]] = Memo(
+            self._make_requests, limit=4096
+        )
+        self._needs: Memo[tuple[tuple[ExtendedRequest, ...], Specs], ExtendedNeed] = Memo(_need)
+        self._shapes: Memo[tuple[ExtendedNeed, Served], ClaimShape | Refusal | None] = Memo(
+            self._make_shape
+        )
+        self._partitions: Memo[Served, list[tuple[Served, Mask]]] = Memo(self._split, limit=256)
+
+    def catalog_changed(self) -> set[str]:
+        """Returns the resources that another class serves now, or none."""
+        for memo in (self._backed, self._requests, self._shapes, self._partitions):
+            memo.clear()
+        return self._resources.set_classes(self._catalog.classes.values())
+
+    def nodes_changed(self) -> None:
+        self._resources.forget_nodes()
+        self._partitions.clear()
+
+    def requests(self, pod: Pod) -> tuple[ExtendedRequest, ...]:
+        """On a node that has no device plugin at all. They are in the order of their names."""
+        if not self._resources.classes or not (backed := self._backed[pod.demand.resources]):
+            return ()
+        containers = of_type(Containers, pod.details)
+        return self._requests[containers or Containers.of_size(pod.demand.resources), backed]
+
+    def requests_on(self, pod: Pod, column: int) -> tuple[ExtendedRequest, ...]:
+        """If the claim has its devices already, they have the names that it was given."""
+        is_served = self._resources.is_from_slices
+        requests = [each for each in self.requests(pod) if is_served(each.resource, column)]
+        if requests and (given := self._allocated.allocation(self.key(pod))):
+            named = zip(requests, _counts(given), strict=False)
+            requests = [replace(it, option=replace(it.option, name=name)) for it, name in named]
+        return tuple(requests)
+
+    def key(self, pod: Pod) -> ClaimKey:
+        """The name follows from the pod, so the claim can be held before it is made."""
+        made = self._allocated.extended_claims.get(pod.uid)
+        return made or ClaimKey(pod.namespace, _claim_name(pod.name, pod.uid))
+
+    def need(self, pod: Pod, beside: Specs) -> ExtendedNeed | None:
+        if not (requests := self.requests(pod)):
+            return None
+        need = self._needs[requests, beside]
+        given = self._allocated.allocation(self.key(pod))
+        return replace(need, allocated=tuple(_counts(given).values())) if given else need
+
+    def shape_on(self, need: ExtendedNeed, column: int) -> ClaimShape | Refusal | None:
+        is_served = self._resources.is_from_slices
+        return self._shapes[need, tuple([it for it in need.resources if is_served(it, column)])]
+
+    def served_on(self, need: ExtendedNeed, column: int) -> list[tuple[str, str]]:
+        """The resource and the class of each request that the claim would have there."""
+        is_served = self._resources.is_from_slices
+        return [(name, it.device_class) for name, it in need.options if is_served(name, column)]
+
+    def regions(self, need: ExtendedNeed) -> Iterator[Region]:
+        for served, nodes in self._partitions[need.resources]:
+            yield Region(served, nodes, self._shapes[need, served])
+
+    def nodes_serving(self, resources: Served, served: Served) -> Mask:
+        """Those that serve just `served` of these resources from slices."""
+        nodes = self._table.occupied.copy()
+        for resource in resources:
+            nodes &= self._resources.from_slices(resource) == (resource in served)
+        return nodes
+
+    def _find_backed(self, resources: Resources) -> tuple[str, ...]:
+        return tuple([name for name in resources if name in self._resources.classes])
+
+    def _make_requests(self, asked: tuple[Containers, Served]) -> tuple[ExtendedRequest, ...]:
+        """An init container gets devices of its own, as Kubernetes 1.34 can map no others to it."""
+        (containers, backed), classes = asked, self._resources.classes
+        requests = [
+            ExtendedRequest(
+                name, it, Option(f"container-{position}-request-{n}", classes[it], ask.amounts[it])
+            )
+            for position, (name, ask) in enumerate(
+                zip(containers.names, containers.asks, strict=True)
+            )
+            for n, it in enumerate(each for each in backed if ask.amounts.get(each))
+        ]
+        return interned(tuple(sorted(requests, key=lambda each: each.option.name)))
+
+    def _make_shape(self, asked: tuple[ExtendedNeed, Served]) -> ClaimShape | Refusal | None:
+        need, served = asked
+        options, specs = [it for resource, it in need.options if resource in served], need.beside
+        if need.allocated is None and options:
+            specs += ((EXTENDED_ENTRY, ClaimSpec(tuple((each,) for each in options))),)
+        elif need.allocated not in (None, tuple(each.count for each in options)):
+            message = "its extended resources have devices already, which do not suit the node"
+            return Refusal(ALLOCATED_ELSEWHERE, message)
+        shape = self._catalog.shapes[specs] if specs else None
+        # A node with a device plugin may yet come.
+        return replace(shape, final=False) if isinstance(shape, Refusal) else shape
+
+    def _split(self, resources: Served) -> list[tuple[Served, Mask]]:
+        rows = np.array([self._resources.from_slices(each) for each in resources])
+        patterns = np.unique(rows[:, self._table.occupied], axis=1).T.tolist()
+        each = (tuple(r for r, on in zip(resources, it, strict=True) if on) for it in patterns)
+        return [(served, self.nodes_serving(resources, served)) for served in each]
+
+
+def _need(asked: tuple[tuple[ExtendedRequest, ...], Specs]) -> ExtendedNeed:
+    requests, beside = asked
+    resources = tuple(sorted({each.resource for each in requests}))
+    options = tuple((each.resource, each.option) for each in requests)
+    return interned(ExtendedNeed(resources, options, beside))
+
+
+def _counts(allocation: Allocation) -> Counter[str]:
+    return Counter(sorted(result.request for result in allocation.results))
+
+
+@lru_cache(maxsize=65_536)
+def _claim_name(pod: str, uid: str) -> str:
+    digest = hashlib.sha256(uid.encode()).hexdigest()[:10]
+    return f"{pod[:_LONGEST_STEM].rstrip('.-')}-{EXTENDED_ENTRY}-{digest}"
