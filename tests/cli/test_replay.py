@@ -62,6 +62,7 @@ def test_later_arrivals_change_no_earlier_placement(replay):
         PODS.replace("12000", '"12,000"').replace("460", "460.0").replace("num_gpu", " Num GPU "),
         PODS.replace("\n", ",,\n") + ",,,\n" + HEADER + "Total,31500\n",
         PODS + "Total:,31500",
+        PODS.replace("12000", "\uff11\uff12\uff10\uff10\uff10"),
     ],
 )
 def test_csv_as_a_spreadsheet_saves_it_reads_the_same(replay, saved):
@@ -74,6 +75,7 @@ def test_csv_as_a_spreadsheet_saves_it_reads_the_same(replay, saved):
     ("files", "message"),
     [
         ({"pods": PODS.replace("6000", "six")}, 'pods:2: cpu_milli is "six", not a whole number'),
+        ({"pods": PODS.replace("6000", "NaN")}, 'pods:2: cpu_milli is "NaN", not a number'),
         ({"pods": PODS.replace("6000", "6.000")}, "which may be 6 or 6000"),
         (
             {"pods": PODS.replace("16384", "1.6E+04")},
@@ -110,6 +112,11 @@ def test_the_report_is_what_counting_by_hand_gives(replay):
 def test_a_queue_is_one_queue_however_it_is_spelt(replay):
     other = replay("-o", "json", pods=PODS.replace(",,LS", ",,ls"))
     assert json.loads(other.stdout) == json.loads(replay("-o", "json").stdout)
+
+
+def test_queues_are_listed_in_one_order_whatever_their_case(replay):
+    [report] = json.loads(replay("-o", "json", pods=PODS.replace("BE", "be")).stdout)["runs"]
+    assert list(report["queues"]) == ["be", "LS"]
 
 
 def test_a_node_list_without_models_is_blamed(replay):

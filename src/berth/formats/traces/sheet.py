@@ -15,6 +15,7 @@ _MOST_TITLE_LINES = 100
 _BLANKS = ("", "-", "na", "n/a", "#n/a", "nan", "null", "none")
 _REMARKS = ("#", "```")
 _SUMMARIES = ("total", "totals", "sum", "grand total")
+_FULL_WIDTH = {0xFF10 + digit: str(digit) for digit in range(10)}
 _DECIMAL = re.compile(r"\+?[0-9]{1,20}([.,][0-9]{0,20})?([eE][-+]?[0-9]{1,2})?")
 _GROUPED = re.compile(
     r"(?P<whole>[1-9][0-9]{0,2}(?P<mark>[.,'\u2019\s])(?:[0-9]{2,3}(?P=mark)){0,5}[0-9]{3})"
@@ -29,13 +30,19 @@ class Row:
 
     def text(self, column: str) -> str:
         """Empty if the table has no such column."""
-        at = self._sheet.columns.get(column, len(self._cells))
-        text = self._cells[at] if at < len(self._cells) else ""
+        text = self._cell(column)
         return "" if text.casefold() in _BLANKS else text
+
+    def _cell(self, column: str) -> str:
+        at = self._sheet.columns.get(column, len(self._cells))
+        return self._cells[at] if at < len(self._cells) else ""
 
     def number(self, column: str) -> int:
         if (number := self.optional(column)) is None:
-            raise self.error(f"{column} is empty")
+            cell = self._cell(column)
+            raise self.error(
+                f'{column} is "{cell}", not a number' if cell else f"{column} is empty"
+            )
         return number
 
     def optional(self, column: str) -> int | None:
@@ -77,7 +84,7 @@ class Sheet:
             yield row
 
     def whole_number(self, text: str) -> int:
-        text = text.removeprefix("'").removeprefix('="').removesuffix('"')
+        text = text.translate(_FULL_WIDTH).removeprefix("'").removeprefix('="').removesuffix('"')
         either = _EITHER.fullmatch(text)
         if either and (either[1] in self._marks[0]) == (either[1] in self._marks[1]):
             raise ValueError(f"which may be {text[:-4]} or {text[:-4]}000; write it plainly")

@@ -62,7 +62,7 @@ def report(trace: Trace, policy: str, order: Order, runs: Sequence[Run]) -> Repo
         never_started=len(trace.jobs) - len(finished),
         waits=_waits(finished),
         large_jobs=_waits([run for run in finished if run.job.size >= large]),
-        queues={name: _waits(by_queue[name]) for name in sorted(by_queue)},
+        queues={name: _waits(by_queue[name]) for name in sorted(by_queue, key=str.casefold)},
     )
 
 
