@@ -45,7 +45,7 @@ def install(root: Path | None) -> list[Path]:
     python = sys.executable.replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%")
     try:
         unit.parent.mkdir(parents=True, exist_ok=True)
-        with OutputFile(str(unit), OutputKind("Berth's unit", _is_unit)).writing() as file:
+        with OutputFile(str(unit), OutputKind("the daemon's unit", _is_unit)).writing() as file:
             text = _UNIT.format(description=_DESCRIPTION, python=python, home=SHARED_HOME)
             file.write(os.fsencode(text))
             home.path.mkdir(parents=True, exist_ok=True)

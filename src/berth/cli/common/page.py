@@ -19,7 +19,7 @@ def _is_page(blocks: Iterator[bytes]) -> bool:
     return is_page(blocks)
 
 
-_PAGE = Product("a page of Berth's", _is_page)
+_PAGE = Product("a page from --html", _is_page)
 
 
 def _file(name: str) -> str:
