@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from berth.host import protocol
 from berth.host.client import Client
-from berth.host.jobs import CallerContext, Retries, new_token
+from berth.host.jobs import CallerContext, Policy, new_token
 from berth.host.manifests import read_drafts
 from tests.support.processes import wait_for
 from tests.support.workstation import CPUS
@@ -19,6 +19,12 @@ CLAIM = {
     "spec": {"devices": {"requests": [{"name": "r", "exactly": {"deviceClassName": "gpu"}}]}},
 }
 CLAIMED = {"name": "gpu", "resourceClaimName": "c"}
+PROBE = {"exec": {"command": ["true"]}}
+CLONE = {
+    "accessModes": ["ReadWriteOnce"],
+    "resources": {"requests": {"storage": "1Gi"}},
+    "dataSource": {"kind": "PersistentVolumeClaim", "name": "other"},
+}
 
 
 def container(script, name="main", **more):
@@ -35,6 +41,15 @@ def job(name, template, **spec):
     template = {"metadata": {"labels": template["metadata"]["labels"]}, "spec": template["spec"]}
     spec = {"template": template, **spec}
     return {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name}, "spec": spec}
+
+
+def indexed(completions, **spec):
+    return {"completions": completions, "completionMode": "Indexed", **spec}
+
+
+def mounting(**source):
+    mounts = [{"name": "v", "mountPath": "/v"}]
+    return pod("p", container("true", volumeMounts=mounts), volumes=[{"name": "v", **source}])
 
 
 def gang(size, script):
@@ -89,6 +104,16 @@ def test_a_gang_starts_whole_or_not_at_all(station):
             [CLAIM, pod("p", container("true"), resourceClaims=[CLAIMED])],
             "has resource claims, which need a cluster",
         ),
+        ([job("j", pod("", container("true")), suspend=True)], "it has suspend: true"),
+        ([job("j", pod("", container("true")), parallelism=0)], "parallelism or completions is 0"),
+        ([pod("p", container("true"), hostname="a")], "hostname cannot be honoured"),
+        ([pod("p", container("true"), securityContext={"runAsUser": 4321})], "runAsUser cannot"),
+        ([pod("p", container("true"), terminationGracePeriodSeconds=301)], "from 0 to 300"),
+        ([pod("p", container("true", livenessProbe=PROBE))], "livenessProbe cannot be honoured"),
+        ([pod("p", container("true", lifecycle={"postStart": PROBE}))], "lifecycle cannot be"),
+        ([pod("p", container("true", restartPolicy="Never"))], "a restartPolicy of its own"),
+        ([mounting(hostPath={"path": "/", "type": "File"})], "type File, which / is not"),
+        ([mounting(ephemeral={"volumeClaimTemplate": {"spec": CLONE}})], "has a dataSource"),
     ],
 )
 def test_a_fault_anywhere_queues_nothing(station, objects, said):
@@ -110,7 +135,10 @@ def test_a_manifest_cannot_name_cards_that_it_was_not_given(station):
     [
         (pod("p", container("true"), labels={"queue": "root.a"}), 'its queue "root.a"'),
         (pod("p", container("true"), restartPolicy="Always"), "a restart after"),
-        (job("j", pod("", container("true")), successPolicy={"rules": []}), "its successPolicy"),
+        (
+            pod("p", container("true", securityContext={"readOnlyRootFilesystem": True})),
+            "its readOnlyRootFilesystem",
+        ),
     ],
 )
 def test_what_has_no_effect_here_is_named(station, manifest, ignored):
@@ -127,27 +155,27 @@ def draft_of(station, manifest):
 
 def submit(station, manifest, delay=0):
     draft = draft_of(station, manifest)
-    spec = replace(draft.spec, retries=replace(draft.spec.retries, first_delay=delay))
+    spec = replace(draft.spec, policy=replace(draft.spec.policy, first_delay=delay))
     request = protocol.Submit(new_token(), (replace(draft, spec=spec),))
     return Client(station.home).ask(request, protocol.Accepted).jobs[0]
 
 
 @pytest.mark.parametrize(
-    ("manifest", "retries"),
+    ("manifest", "policy"),
     [
         (pod("p", container("true")), None),
         (pod("p", container("true"), restartPolicy=None), None),
-        (pod("p", container("true"), restartPolicy="OnFailure"), Retries(None, True)),
-        (job("j", pod("", container("true"))), Retries(6, False)),
-        (job("j", pod("", container("true")), backoffLimit=0), Retries(0, False)),
+        (pod("p", container("true"), restartPolicy="OnFailure"), Policy()),
+        (job("j", pod("", container("true"))), Policy(6)),
+        (job("j", pod("", container("true")), backoffLimit=0), Policy(0)),
     ],
 )
-def test_what_is_retried(station, manifest, retries):
-    assert draft_of(station, manifest).spec.retries == retries
+def test_what_is_retried(station, manifest, policy):
+    assert draft_of(station, manifest).spec.policy == policy
 
 
 def test_the_delay_doubles_up_to_five_minutes():
-    assert [Retries(None, True).delay(n) for n in (1, 2, 5, 6, 10**6)] == [10, 20, 160, 300, 300]
+    assert [Policy().delay(n) for n in (1, 2, 5, 6, 10**6)] == [10, 20, 160, 300, 300]
 
 
 def test_a_pod_is_restarted_until_it_succeeds(station):
@@ -180,3 +208,38 @@ def test_a_task_gives_up_its_room_between_attempts_and_says_why(station):
     assert station.wait(station.submit("true", "--cpus", CPUS)) == 0
     station.berth("cancel", number)
     assert station.wait(number) == 143
+
+
+def test_an_argument_may_name_the_index(station):
+    script = "echo '$(JOB_COMPLETION_INDEX)' >> named"
+    number = submit(station, job("j", pod("", container(script)), **indexed(2)))
+    assert (station.wait(number), station.words("named")) == (0, ["0", "1"])
+
+
+def test_a_container_may_use_memory_up_to_its_limit(station):
+    sized = {"requests": {"memory": "10Mi"}, "limits": {"memory": "200Mi"}}
+    assert (
+        draft_of(station, pod("p", container("true", resources=sized))).spec.ask.memory == 200 << 20
+    )
+
+
+def test_a_pod_has_its_own_grace_period(station):
+    script = "trap 'sleep 1; echo saved; exit' TERM; touch trapped; sleep 99 & wait"
+    manifest = pod("p", container(script), terminationGracePeriodSeconds=30)
+    number = apply(station, manifest).stdout.split()[0]
+    wait_for("the trap", (station.folder / "trapped").exists)
+    station.berth("cancel", number)
+    assert (station.wait(number), station.log(number)) == (143, "saved\n")
+
+
+def test_a_size_limit_that_is_not_enforced_is_named(station):
+    (path := station.folder / "m.json").write_text(json.dumps(mounting(emptyDir={"sizeLimit": 9})))
+    [warning] = read_drafts([path], CallerContext.here(), False)[1]
+    assert 'runs without the sizeLimit of "v"' in warning
+
+
+@pytest.mark.skipif(CPUS < 2, reason="a gang of two needs two CPUs")
+def test_a_gangs_last_member_does_not_wait_for_those_that_have_ended(station):
+    group, ring = gang(2, "true")
+    ring["spec"]["completions"] = 5
+    assert station.wait(apply(station, group, ring).stdout.split()[0]) == 0

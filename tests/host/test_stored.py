@@ -8,6 +8,7 @@ from pathlib import Path
 
 import msgspec
 import pytest
+from msgspec.structs import replace
 
 from berth.host import protocol
 from berth.host.channel import Channel, framed
@@ -16,16 +17,18 @@ from berth.host.database import Database
 from berth.host.jobs import (
     Ask,
     Command,
+    FailureRule,
     GangSpec,
     Gpu,
     Grant,
     HostError,
     Identity,
     Outcome,
+    Policy,
     Program,
     Ref,
-    Retries,
     Spec,
+    SuccessRule,
 )
 from berth.host.migrations import MIGRATIONS
 from berth.host.store import Header, Store, TaskRecord
@@ -51,7 +54,9 @@ MOUNTS = (
 )
 # Every default is spelled out, since what is left out of a record depends on it.
 PLAIN = Spec("plain", Ask(1, 64 << 20, 0, 0, 0, 0, "", False), 0, (), None, False, None)
-ECHO = Program(((Command((b"/bin/echo", b"kept"), b"/", {}, (), None),),), {}, 0o22, False, b"", {})
+ECHO = Program(
+    ((Command((b"/bin/echo", b"kept"), b"/", {}, (), None, ()),),), {}, 0o22, False, b"", {}, None
+)
 FULL = Spec(
     "naïve",
     Ask(1, 64 << 20, 1, 4096, 3600.0, -3, "root.lab", True),
@@ -59,7 +64,7 @@ FULL = Spec(
     (1,),
     GangSpec("ring", 2),
     True,
-    Retries(6, True, 10.0),
+    Policy(None, 6, None, (), (), False, 0, 10.0),
 )
 TRAIN = Program(
     ((Command((b"init",), b"/"),), (Command((b"a", b"\xff"), b"/w", {b"K": b"v"}, MOUNTS),)),
@@ -135,11 +140,41 @@ def test_every_record_of_every_version_opens_whole(tmp_path, version):
         queue = "root.lab" if version >= 2 else None
         tasks = [task._replace(queue=task.grant and queue) for task in TASKS]
         assert [task for n in range(1, 5) for task in store.tasks(Ref(n))] == tasks
-        assert store.failures(2) == {5: 2}
+        assert store.failures(2) == {5: (2, 0)}
         assert store.submitted_as("1000/token") == (1, 2, 3, 4)
         assert store.cordons() == {"GPU-a", "this machine"}
         assert VolumeStore(database).found == [VOLUME]
-    assert RunRecord.read(tmp_path / "runs/a5.record") == RUN
+        assert [store.first_start(n) for n in range(1, 5)] == [5.0, 5.0, 5.0, None]
+        assert not any(store.outcome(n) for n in range(1, 5))
+    run = replace(RUN, version=2, exit_codes=(0, 7)) if version >= 3 else RUN
+    assert RunRecord.read(tmp_path / "runs/a5.record") == run
+
+
+def test_a_rerun_with_a_policy_opens_whole(tmp_path):
+    failure_rules = FailureRule("FailJob", (1, 2), True, 0), FailureRule("Ignore", (), False, None)
+    policy = Policy(4, 1, 0, failure_rules, (SuccessRule(((0, 0), (2, 3)), 1),), True, 60, 1)
+    spec = replace(PLAIN, name="policed", policy=policy)
+    program = Program(((Command((b"a",), b"/", indexed_words=(0,)),),), {}, grace=30)
+    with closing(Database(restore(tmp_path, 3))) as database:
+        store = Store(database)
+        assert (store.header(5), store.program(5)) == (Header(5, 5.0, ADA, spec, 3), program)
+        assert (store.first_start(5), store.failures(5)) == (6.0, {0: (1, 2)})
+        assert store.outcome(5) == Outcome("succeeded", 0, "rule 0")
+
+
+@pytest.mark.parametrize(
+    ("retries", "policy"),
+    [
+        ('{"limit": 2, "per_task": false, "first_delay": 1.5}', Policy(2, first_delay=1.5)),
+        ('{"limit": null, "per_task": true, "first_delay": 10.0}', Policy(deadline=3600)),
+    ],
+)
+def test_the_retries_of_version_2_become_a_policy(tmp_path, retries, policy):
+    with closing(sqlite3.connect(path := restore(tmp_path, 2))) as db, db:
+        change = "UPDATE jobs SET spec = json_set(spec, '$.retries', json(?)) WHERE id = 2"
+        db.execute(change, (retries,))
+    with closing(Database(path)) as database:
+        assert Store(database).header(2).spec == replace(FULL, policy=policy)
 
 
 def test_the_latest_sample_has_todays_tables_and_every_field(tmp_path):

@@ -11,7 +11,15 @@ from msgspec.structs import replace
 from berth.engine.advice import Adviser
 from berth.engine.core import Engine
 from berth.engine.messages import NodeSeen, PodSeen, QueuesSeen
-from berth.host.jobs import MOST_PROGRAM_MIB, MOST_TASKS, Draft, HostError, Identity, Ref
+from berth.host.jobs import (
+    MOST_GRACE_SECONDS,
+    MOST_PROGRAM_MIB,
+    MOST_TASKS,
+    Draft,
+    HostError,
+    Identity,
+    Ref,
+)
 from berth.host.store import Header
 from berth.host.workstation import Workstation
 from berth.model.pod import Pod
@@ -67,8 +75,12 @@ class Admission:
             raise HostError(f"a number is out of range; this machine has {self._machine}")
         if not 0 <= ask.time_limit < math.inf:
             raise HostError("the time limit is out of range")
-        if spec.retries and not 0 <= spec.retries.first_delay < math.inf:
+        if (policy := spec.policy) and not 0 <= policy.first_delay < math.inf:
             raise HostError("the delay between retries is out of range")
+        if policy and not 0 <= policy.deadline < math.inf:
+            raise HostError("the deadline is out of range")
+        if not 0 <= (draft.program.grace or 0) <= MOST_GRACE_SECONDS:
+            raise HostError(f"a job's grace period is at most {MOST_GRACE_SECONDS} s")
         if ask.queue and self._queues is None:
             raise HostError(f'there is no queue "{ask.queue}", as the daemon has no queues.yaml')
 

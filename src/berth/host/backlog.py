@@ -1,11 +1,13 @@
 """The unfinished jobs, in memory: which tasks each has left, and which jobs it waits for."""
 
 import asyncio
+import math
 from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from berth.host.jobs import Ref
+from berth.host.progress import Progress
 from berth.host.store import Header
 from berth.model.pod import Pod
 
@@ -18,6 +20,11 @@ class Backoff(NamedTuple):
     why: str
 
 
+class Blocker(NamedTuple):
+    job: int
+    awaits_rerun: bool
+
+
 @dataclass(slots=True, eq=False)
 class Job:
     header: Header
@@ -27,9 +34,18 @@ class Job:
     """Those that it has, whether they wait or run."""
     backing_off: dict[Index, Backoff] = field(default_factory=dict)
     """Those that failed, and will be retried."""
-    failures: dict[Index, int] = field(default_factory=dict)
-    """How often each was retried."""
-    blockers: frozenset[int] = frozenset()
+    active: set[Index] = field(default_factory=set)
+    """The offered ones that run, or whose end is being stored."""
+    blockers: dict[int, Blocker] = field(default_factory=dict)
+    """By each job of `after` that it still waits for."""
+    progress: Progress | None = None
+    """If it has a policy."""
+    started: float | None = None
+    """When its first task did."""
+    halted: bool = False
+    """Its cancellation is being stored, so no more of it may start."""
+    claims: int = 0
+    """In a gang, how many each task mounts."""
     client_left: bool = False
     """The client that waited for it to start has gone."""
     _changed: asyncio.Event | None = None
@@ -42,11 +58,12 @@ class Job:
             return len(self) > 0
         return index in self.offered or index in self.backing_off or index in self.held_back
 
-    def may_retry(self, index: Index) -> bool:
-        if (retries := self.header.spec.retries) is None:
-            return False
-        used = self.failures.get(index, 0) if retries.per_task else sum(self.failures.values())
-        return retries.limit is None or used < retries.limit
+    @property
+    def deadline(self) -> float:
+        policy = self.header.spec.policy
+        if self.started is None or not (policy and policy.deadline):
+            return math.inf
+        return self.started + policy.deadline
 
     async def changed(self) -> None:
         self._changed = self._changed or asyncio.Event()
@@ -63,7 +80,6 @@ class Backlog:
         self.jobs: dict[int, Job] = {}
         self.gpu_jobs = 0
         """How many of them ask for a GPU."""
-        self._dependents: defaultdict[int, list[Job]] = defaultdict(list)
         self._gangs: defaultdict[str, list[Job]] = defaultdict(list)
 
     def __contains__(self, ref: Ref) -> bool:
@@ -74,25 +90,27 @@ class Backlog:
         self.gpu_jobs += bool(header.spec.ask.gpus)
         if gang := header.spec.gang:
             self._gangs[gang.name].append(job)
-        if after := header.spec.after:
-            job.blockers = frozenset(after)
-            for number in filter(self.jobs.__contains__, job.blockers):
-                self._dependents[number].append(job)
         return job
 
-    def remove(self, job: Job) -> list[Job]:
-        """Returns the jobs that waited for it."""
+    def remove(self, job: Job) -> bool:
+        """Whether it was still here."""
         header = job.header
         if self.jobs.pop(header.id, None) is None:
-            return []
+            return False
         self.gpu_jobs -= bool(header.spec.ask.gpus)
         if gang := header.spec.gang:
             self._gangs[gang.name].remove(job)
             if not self._gangs[gang.name]:
                 del self._gangs[gang.name]
-        return self._dependents.pop(header.id, [])
+        return True
+
+    def minimum(self, job: Job) -> int:
+        """Of its gang. That cannot wait for members that have ended, or that a cap holds back."""
+        gang = job.header.spec.gang
+        at_once = sum(min(len(it), it.header.spec.cap or len(it)) for it in self.gang_of(job))
+        return min(gang.minimum, at_once) if gang else 0
 
     def gang_of(self, job: Job) -> list[Job]:
         """With the job itself; empty if it is in no gang."""
         gang = job.header.spec.gang
-        return self._gangs[gang.name] if gang else []
+        return self._gangs.get(gang.name, []) if gang else []

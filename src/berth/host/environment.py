@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from berth.host.jobs import Command, Grant, Program, Ref
+from berth.host.jobs import INDEX_REFERENCE, Command, Grant, Program, Ref
 from berth.host.supervisor.messages import MARK
 from berth.model.cpusets import parse_set
 
@@ -43,10 +43,17 @@ def with_variables(program: Program, ref: Ref, grant: Grant) -> Program:
         always[_MPS_LIMIT] = derived[_MPS_LIMIT] = b",".join(limits)
     always[_DERIVED] = b" ".join(b"%b=%b" % pair for pair in derived.items())
 
-    def yielding(command: Command) -> Command:
-        return replace(command, env={k: v for k, v in command.env.items() if k not in always})
+    def completed(command: Command) -> Command:
+        argv = tuple(
+            word.replace(INDEX_REFERENCE, b"%d" % (ref.task or 0))
+            if place in command.indexed_words
+            else word
+            for place, word in enumerate(command.argv)
+        )
+        env = {name: text for name, text in command.env.items() if name not in always}
+        return replace(command, argv=argv, env=env)
 
-    stages = tuple(tuple(map(yielding, stage)) for stage in program.stages)
+    stages = tuple(tuple(map(completed, stage)) for stage in program.stages)
     return replace(program, env=derived | inherited | always, stages=stages)
 
 

@@ -56,9 +56,11 @@ class Handlers:
         access = Access(scheduler, caller)
         match request:
             case protocol.Submit(token, drafts):
+                for number in (number for draft in drafts for number in draft.spec.after):
+                    access.any_job(Ref(number))
                 return await self._submit(token, access, list(drafts))
             case protocol.Rerun():
-                return await self._submit(request.token, access, [self._copy(request, access)])
+                return await self._rerun(request, access)
             case protocol.Attach() | protocol.Wait():
                 return await self._while_connected(request, access, channel)
             case protocol.Cancel(refs):
@@ -104,7 +106,9 @@ class Handlers:
             case _:
                 assert_never(request)
 
-    async def _submit(self, token: str, access: Access, drafts: list[Draft]) -> Reply:
+    async def _submit(
+        self, token: str, access: Access, drafts: list[Draft], original: int | None = None
+    ) -> protocol.Accepted:
         caller = access.caller
         if any(draft.spec.ask.gpus for draft in drafts):
             await self._gpus.refresh()
@@ -112,16 +116,15 @@ class Handlers:
         token = f"{caller.uid}/{token}"
         if not (jobs := self._store.submitted_as(token)):
             for position, draft in enumerate(drafts):
-                for number in draft.spec.after:
-                    access.any_job(Ref(number))
                 if gang := draft.spec.gang:  # No later submission joins it, and no other user can.
                     gang = replace(gang, name=f"{gang.name}#{token[-6:]}-{caller.uid}")
                     drafts[position] = replace(draft, spec=replace(draft.spec, gang=gang))
-            jobs = self._scheduler.submit(token, caller, self._admission.admit(caller, drafts))
+            admitted = self._admission.admit(caller, drafts)
+            jobs = self._scheduler.submit(token, caller, admitted, original)
         others = () if self._shared else callers.other_daemon_warnings()
         return protocol.Accepted(jobs, (*self._faults(), *others))
 
-    def _copy(self, request: protocol.Rerun, access: Access) -> Draft:
+    async def _rerun(self, request: protocol.Rerun, access: Access) -> Reply:
         header, tasks = access.any_job(request.ref), self._store.tasks(request.ref)
         if header.owner.uid != access.caller.uid:
             raise HostError(f"job {request.ref} is {header.owner.name}'s, who alone can rerun it")
@@ -133,8 +136,22 @@ class Handlers:
         gang = header.spec.gang
         if gang and len(tasks) < gang.minimum:
             raise HostError(f"job {request.ref} is part of a gang; apply its manifest again")
-        spec = replace(header.spec, after=(), attached=False)
-        return Draft(spec, replace(self._store.program(header.id), terminal=False), indices)
+        pruned = (number for number in header.spec.after if not self._store.header(number))
+        if self._store.first_start(header.id) is None and (unknown := next(pruned, None)):
+            raise HostError(
+                f"job {request.ref} was to run after job {unknown}, which has been pruned"
+                " and may not have succeeded; submit both again"
+            )
+        program = replace(self._store.program(header.id), terminal=False)
+        draft = Draft(replace(header.spec, attached=False), program, indices)
+        accepted = await self._submit(request.token, access, [draft], header.original or header.id)
+        job = self._backlog.jobs.get(accepted.jobs[0])
+        waits = (
+            f"job {number} did not succeed, so this waits until `berth rerun {number}` does"
+            for number, awaits_rerun in (job.blockers.values() if job else ())
+            if awaits_rerun
+        )
+        return replace(accepted, warnings=(*accepted.warnings, *waits))
 
     async def _while_connected(
         self, request: protocol.Attach | protocol.Wait, access: Access, channel: Channel[Envelope]

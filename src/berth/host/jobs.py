@@ -18,6 +18,9 @@ MOST_PROGRAM_MIB = 8
 """Of a job's commands and variables."""
 MOST_TASKS = 100_000
 """In one array."""
+MOST_GRACE_SECONDS = 300
+"""That a job may ask for. It keeps its room for so long after it is cancelled."""
+INDEX_REFERENCE = b"$(JOB_COMPLETION_INDEX)"
 
 _LONGEST_RETRY_DELAY = 300.0
 
@@ -82,6 +85,8 @@ class Command(Struct, frozen=True, omit_defaults=True):
     mounts: tuple[Mount, ...] = ()
     sandbox: Sandbox | None = None
     """What `mounts` have become, once a run is prepared."""
+    indexed_words: tuple[int, ...] = ()
+    """The places in `argv` where `INDEX_REFERENCE` stands for the task's index."""
 
 
 class Program(Struct, frozen=True, omit_defaults=True):
@@ -96,6 +101,8 @@ class Program(Struct, frozen=True, omit_defaults=True):
     """Another name under which an array's index is exported."""
     limits: dict[int, int] = {}
     """The submitter's soft limits, by resource."""
+    grace: float | None = None
+    """Seconds between TERM and KILL, if not the daemon's."""
 
 
 class CallerContext(NamedTuple):
@@ -127,13 +134,36 @@ class GangSpec(Struct, frozen=True):
     minimum: int
 
 
-class Retries(Struct, frozen=True):
-    """What happens to a task that fails or runs out of memory."""
+class FailureRule(Struct, frozen=True, omit_defaults=True):
+    """Of a `podFailurePolicy`. Without exit codes, it is about a disruption."""
 
-    limit: int | None
-    """None for no end."""
-    per_task: bool
-    """Otherwise all the tasks share the limit, and the failure that passes it ends the job."""
+    action: Literal["FailJob", "FailIndex", "Ignore", "Count"]
+    exit_codes: tuple[int, ...] = ()
+    negated: bool = False
+    command: int | None = None
+    """Its place among all the program's commands; None for any."""
+
+
+class SuccessRule(Struct, frozen=True):
+    """The job has succeeded once `count` of these indices have."""
+
+    intervals: tuple[tuple[int, int], ...]
+    """The first and last of each, in order."""
+    count: int
+
+
+class Policy(Struct, frozen=True, omit_defaults=True):
+    """When a task is retried, and when the whole job ends. None is no limit."""
+
+    backoff_limit: int | None = None
+    backoff_limit_per_index: int | None = None
+    max_failed_indexes: int | None = None
+    failure_rules: tuple[FailureRule, ...] = ()
+    success_rules: tuple[SuccessRule, ...] = ()
+    work_queue: bool = False
+    """One task's success is the job's, and ends the retries of the others."""
+    deadline: float = 0
+    """Seconds from the job's first start; 0 for none."""
     first_delay: float = 10.0
 
     def delay(self, failures: int) -> float:
@@ -148,7 +178,8 @@ class Spec(Struct, frozen=True, omit_defaults=True):
     after: tuple[int, ...] = ()
     gang: GangSpec | None = None
     attached: bool = False
-    retries: Retries | None = None
+    policy: Policy | None = None
+    """Without one, each task runs once."""
 
 
 class Draft(Struct, frozen=True):
@@ -194,6 +225,7 @@ class Outcome(Struct, frozen=True):
 
 
 CANCELLED_STATUS = 143
+TIMED_OUT_STATUS = 124
 LOST_STATUS = 125
 
 

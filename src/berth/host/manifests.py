@@ -12,7 +12,10 @@ from berth.formats.inventory import Entry, Inventory
 from berth.formats.manifests import Manifests
 from berth.formats.workloads.batch import Job
 from berth.formats.workloads.roles import Workload
+from berth.host.job_policy import read_policy
 from berth.host.jobs import (
+    INDEX_REFERENCE,
+    MOST_GRACE_SECONDS,
     MOST_PROGRAM_MIB,
     MOST_TASKS,
     Ask,
@@ -20,21 +23,21 @@ from berth.host.jobs import (
     Command,
     Draft,
     GangSpec,
-    Retries,
+    Policy,
     Spec,
 )
-from berth.host.volumes.manifests import MountReader, Volume, VolumeMount
+from berth.host.manifest_fields import check_fields
+from berth.host.volumes.manifests import MountReader, Volume, VolumeMount, unlimited
 from berth.model.frozen import of_type
 from berth.model.gangs import Gang, GangKey
 from berth.model.pod import Owner, Pod, Submission
+from berth.model.quantities import to_millis
 from berth.model.resources import CPU, MEMORY, PODS
 from berth.model.shares import Shares
 from berth.model.vendors import NVIDIA
 
 _REFERENCE = re.compile(r"\$\$|\$\(([^()]*)\)")
 _COMPLETION_INDEX = "JOB_COMPLETION_INDEX"
-_BACKOFF_LIMIT = 6
-"""The API server's default."""
 _KNOWN = {CPU, MEMORY, PODS, "ephemeral-storage", *NVIDIA.resources}
 
 
@@ -53,6 +56,7 @@ class _Container(schema.Fields, frozen=True):
     env_from: tuple[object, ...] | None = None
     restart_policy: str | None = None
     volume_mounts: tuple[VolumeMount, ...] | None = None
+    resources: schema.Requirements | None = None
 
 
 class _PodSpec(schema.Fields, frozen=True):
@@ -62,6 +66,12 @@ class _PodSpec(schema.Fields, frozen=True):
     resource_claims: tuple[object, ...] | None = None
     restart_policy: str | None = None
     active_deadline_seconds: int | None = None
+    termination_grace_period_seconds: int | None = None
+    resources: schema.Requirements | None = None
+
+    @property
+    def every_container(self) -> tuple[_Container, ...]:
+        return (*(self.init_containers or ()), *self.containers)
 
 
 class _Pod(schema.Fields, frozen=True):
@@ -70,12 +80,6 @@ class _Pod(schema.Fields, frozen=True):
 
 class _JobSpec(schema.Fields, frozen=True):
     template: _Pod
-    backoff_limit: int | None = None
-    backoff_limit_per_index: int | None = None
-    max_failed_indexes: int | None = None
-    pod_failure_policy: object = None
-    success_policy: object = None
-    active_deadline_seconds: int | None = None
 
 
 class _Job(schema.Fields, frozen=True):
@@ -96,14 +100,16 @@ def read_drafts(
     drafts = []
     for key, entry in inventory.entries.items():
         if isinstance(entry.object, schema.Pod | Job):
-            if sample := first.get((key.namespace, Owner(key.kind, key.name))):
-                unused = _ignored(entry, sample)
-                if sample.submission.queue and not has_queues:
-                    unused.append(f'its queue "{sample.submission.queue}": there is no queues.yaml')
-                    sample = replace(sample, submission=Submission())
+            if not (sample := first.get((key.namespace, Owner(key.kind, key.name)))):
+                raise entry.document.error(("spec",), f"{entry} would start no pod: {_idle(entry)}")
+            unused = _ignored(entry, sample)
+            if sample.submission.queue and not has_queues:
+                unused.append(f'its queue "{sample.submission.queue}": there is no queues.yaml')
+                sample = replace(sample, submission=Submission())
+            with entry:
                 drafts.append(_draft(entry, sample, gangs, context, reader))
-                for ignored in unused:
-                    inventory.warn(entry.document, ("spec",), f"{entry} runs without {ignored}")
+            for ignored in unused:
+                inventory.warn(entry.document, ("spec",), f"{entry} runs without {ignored}")
         elif isinstance(entry.object, Workload):
             raise entry.document.error(
                 ("kind",), f"{entry} cannot run here; only Pods and batch/v1 Jobs can"
@@ -111,23 +117,34 @@ def read_drafts(
     return drafts, manifests.warnings
 
 
+def _idle(entry: Entry) -> str:
+    if not isinstance(job := entry.object, Job):
+        return "it has finished, or belongs to another object in the input"
+    if job.spec.suspend:
+        return "it has suspend: true"
+    return "its parallelism or completions is 0, or its status says that it is done"
+
+
+def _pod_spec(entry: Entry) -> _PodSpec:
+    if isinstance(entry.object, Job):
+        return entry.document.decode(_Job).spec.template.spec
+    return entry.document.decode(_Pod).spec
+
+
 def _draft(
     entry: Entry, pod: Pod, gangs: dict[GangKey, Gang], context: CallerContext, reader: MountReader
 ) -> Draft:
     if pod.obstacles:
         raise entry.document.error(("spec",), f"{entry}: {pod.obstacles[0].message}")
-    count, cap, index_variable = 1, 0, b""
+    spec, count, cap, indexed = _pod_spec(entry), 1, 0, False
+    policy: Policy | None = None
     if isinstance(entry.object, Job):
-        job, counts = entry.document.decode(_Job).spec, entry.object.spec
-        spec, limits = job.template.spec, [job.active_deadline_seconds]
-        retries: Retries | None = _retries(job)
+        names = [each.name for each in spec.every_container]
+        policy, counts = read_policy(entry, names, spec.restart_policy), entry.object.spec
         cap = counts.parallelism or 1
-        count = counts.completions or cap
-        index_variable = _COMPLETION_INDEX.encode() * (counts.completion_mode == "Indexed")
-    else:
-        spec, limits = entry.document.decode(_Pod).spec, []
-        restarts = spec.restart_policy in ("Always", "OnFailure")
-        retries = Retries(None, per_task=True) if restarts else None
+        count, indexed = counts.completions or cap, counts.completion_mode == "Indexed"
+    elif spec.restart_policy in ("Always", "OnFailure"):
+        policy = Policy(deadline=spec.active_deadline_seconds or 0)
     if spec.resource_claims:
         cause = f"{entry} has resource claims, which need a cluster; ask for {NVIDIA.count} instead"
         raise entry.document.error(("spec",), cause)
@@ -135,27 +152,38 @@ def _draft(
         raise entry.document.error(
             ("spec",), f"{entry} has more than {MOST_TASKS:,} pods, the limit"
         )
-    limit = min(filter(None, (*limits, spec.active_deadline_seconds)), default=0)
+    if not 0 <= ((grace := spec.termination_grace_period_seconds) or 0) <= MOST_GRACE_SECONDS:
+        cause = f"{entry}: terminationGracePeriodSeconds can be from 0 to {MOST_GRACE_SECONDS} here"
+        raise entry.document.error(("spec",), cause)
+    limits = policy.deadline if policy else 0, spec.active_deadline_seconds
     groups = [*((each,) for each in spec.init_containers or ()), spec.containers]
 
     def command(container: _Container) -> Command:
         mounts = reader.mounts(entry, spec.volumes or (), container.volume_mounts or ())
-        return replace(_command(entry, container, context), mounts=mounts)
+        return replace(_command(entry, container, context, indexed), mounts=mounts)
 
     stages = tuple(tuple(map(command, group)) for group in groups)
-    ask = replace(_ask(entry, pod), time_limit=limit)
+    ask = _ask(entry, pod)
+    memory = max(ask.memory, _memory_limit(spec))  # A job is killed once it passes its memory.
+    ask = replace(ask, memory=memory, time_limit=min(filter(None, limits), default=0))
+    index_variable = _COMPLETION_INDEX.encode() * indexed
     return Draft(
-        Spec(entry.key.name, ask, cap, gang=_gang(entry, pod, gangs), retries=retries),
-        replace(context.program(stages), index_variable=index_variable),
-        tuple(range(count)) if count > 1 or index_variable else (),
+        Spec(entry.key.name, ask, cap, gang=_gang(entry, pod, gangs), policy=policy),
+        replace(context.program(stages), index_variable=index_variable, grace=grace),
+        tuple(range(count)) if count > 1 or indexed else (),
     )
 
 
-def _retries(job: _JobSpec) -> Retries:
-    if job.backoff_limit_per_index is not None:
-        return Retries(job.backoff_limit_per_index, per_task=True)
-    limit = _BACKOFF_LIMIT if job.backoff_limit is None else job.backoff_limit
-    return Retries(limit, per_task=False)
+def _memory_limit(spec: _PodSpec) -> int:
+    """The most that the pod's limits let it use. A container without one counts its request."""
+
+    def most(resources: schema.Requirements | None) -> int:
+        amounts = (resources.requests or {}) | (resources.limits or {}) if resources else {}
+        return to_millis(amounts.get(MEMORY)) // 1000
+
+    together = sum(most(each.resources) for each in spec.containers)
+    alone = (most(each.resources) for each in spec.init_containers or ())
+    return max(most(spec.resources), together, *alone)
 
 
 def _ask(entry: Entry, pod: Pod) -> Ask:
@@ -190,12 +218,14 @@ def _gang(entry: Entry, pod: Pod, gangs: dict[GangKey, Gang]) -> GangSpec | None
     raise entry.document.error(("metadata",), cause)
 
 
-def _command(entry: Entry, container: _Container, context: CallerContext) -> Command:
+def _command(entry: Entry, container: _Container, context: CallerContext, indexed: bool) -> Command:
     fault = ""
     if not container.command:
         fault = "has no `command`, and images are not used"
     elif container.restart_policy == "Always":
         fault = "is a sidecar, which cannot run here"
+    elif container.restart_policy:
+        fault = "has a restartPolicy of its own, which cannot be honoured here"
     elif container.env_from or any(each.value_from for each in container.env or ()):
         fault = "takes variables from another object; give each a `value`"
     if fault:
@@ -215,23 +245,28 @@ def _command(entry: Entry, container: _Container, context: CallerContext) -> Com
     for variable in container.env or ():
         env[variable.name] = _REFERENCE.sub(resolved, variable.value or "")
     words: Sequence[str] = (*(container.command or ()), *(container.args or ()))
+    # The Job's controller defines the index last, so only the command and arguments can name it.
+    index = INDEX_REFERENCE.decode() if indexed else None
+    references = ({each[0] for each in _REFERENCE.finditer(word)} for word in words)
     return Command(
         tuple(os.fsencode(_REFERENCE.sub(resolved, word)) for word in words),
         os.path.join(context.folder, os.fsencode(container.working_dir or ".")),  # noqa: PTH118 (bytes)
         {os.fsencode(name): os.fsencode(value) for name, value in env.items()},
+        indexed_words=tuple(place for place, own in enumerate(references) if index in own),
     )
 
 
 def _ignored(entry: Entry, pod: Pod) -> list[str]:
-    demand = pod.demand
+    demand, spec = pod.demand, _pod_spec(entry)
     placed = demand.node_affinity or demand.pod_affinity or demand.spread
-    written: dict[str, object] = {"its rules for choosing a node": placed}
-    if isinstance(entry.object, Job):
-        job = entry.document.decode(_Job).spec
-        written["its podFailurePolicy"] = job.pod_failure_policy
-        written["its successPolicy"] = job.success_policy
-        written["its maxFailedIndexes"] = job.max_failed_indexes is not None
-    else:
-        policy = entry.document.decode(_Pod).spec.restart_policy
-        written["a restart after it succeeds"] = policy == "Always"
-    return [*pod.unmodelled, *(name for name, value in written.items() if value)]
+    mounts = [m for each in spec.every_container for m in each.volume_mounts or ()]
+    written = {
+        "its rules for choosing a node": placed,
+        "a restart after it succeeds": entry.key.kind == "Pod" and spec.restart_policy == "Always",
+    }
+    return [
+        *pod.unmodelled,
+        *(name for name, value in written.items() if value),
+        *check_fields(entry),
+        *(f'the sizeLimit of "{name}"' for name in unlimited(spec.volumes or (), mounts)),
+    ]

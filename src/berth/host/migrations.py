@@ -37,4 +37,23 @@ MIGRATIONS = (
     );
     """,
     "ALTER TABLE tasks ADD COLUMN queue TEXT",  # The one that it started in.
+    """
+    ALTER TABLE jobs ADD COLUMN original INTEGER;  -- of a rerun, the job that was submitted first
+    ALTER TABLE jobs ADD COLUMN started REAL;      -- when its first task did
+    ALTER TABLE jobs ADD COLUMN outcome TEXT;      -- JSON: jobs.Outcome, if a policy decided it
+    ALTER TABLE tasks ADD COLUMN ignored INTEGER NOT NULL DEFAULT 0;  -- failures that do not count
+    CREATE INDEX jobs_by_original ON jobs (original) WHERE original NOTNULL;
+    UPDATE jobs SET started = (SELECT min(started) FROM tasks WHERE job = id);
+    -- Retries become a policy. Where they had no end, the time limit now ends them.
+    UPDATE jobs SET spec = json_set(json_remove(spec, '$.retries'), '$.policy', json_object(
+        CASE WHEN json_extract(spec, '$.retries.per_task')
+            THEN 'backoff_limit_per_index' ELSE 'backoff_limit' END,
+        json_extract(spec, '$.retries.limit'),
+        'deadline',
+        CASE WHEN json_extract(spec, '$.retries.limit') IS NULL
+            THEN coalesce(json_extract(spec, '$.ask.time_limit'), 0) ELSE 0 END,
+        'first_delay',
+        json_extract(spec, '$.retries.first_delay')
+    )) WHERE json_valid(spec) AND json_type(spec, '$.retries') = 'object'
+    """,
 )

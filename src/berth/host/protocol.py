@@ -12,7 +12,7 @@ import msgspec
 from berth.host.jobs import Draft, Grant, Outcome, Ref, Row
 from berth.host.volumes.sources import Claim, VolumeRow
 
-VERSION = 2
+VERSION = 3
 MOST_REQUEST_BYTES = 64 << 20
 """Of a client's message. A reply is as large as the queue that it lists."""
 CHUNK = 1 << 16

@@ -81,7 +81,12 @@ class Reporter:
         """Why its next task waits, and in which queue. Jobs that ask alike share the answer."""
         header, spec = job.header, job.header.spec
         if job.blockers:
-            numbers = ", ".join(map(str, sorted(job.blockers)))
+            numbers = ", ".join(
+                f"{number} (which did not succeed, and has not been rerun)"
+                if awaits_rerun
+                else str(number)
+                for number, awaits_rerun in sorted(set(job.blockers.values()))
+            )
             return (Reason("Dependency", f"runs after job {numbers}", 0),), None
         if job.backing_off and len(job) - self._busy[header.id] == len(job.backing_off):
             until, why = min(job.backing_off.values())
@@ -89,6 +94,9 @@ class Reporter:
             return (Reason("BackOff", f"{why}; the next starts in {seconds} s", 0),), None
         if spec.cap and self._busy[header.id] >= spec.cap:
             return (Reason("ArrayCap", f"its array runs at most {spec.cap} at once", 0),), None
+        if self._scheduler.awaits_gang(job):
+            why = "it mounts its claims once enough of its gang can start"
+            return (Reason("GangIncomplete", why, 0),), None
         if header.id in self._mounting:
             waiting = [Ref(header.id, index) for index in job.offered]
             if blocker := self._scheduler.runs.volumes.blocker(waiting):

@@ -11,6 +11,7 @@ command. So after a crash the run's socket and record tell what happened:
 
 import asyncio
 import logging
+import math
 import os
 import signal
 import socket
@@ -74,6 +75,8 @@ class Run:
     control: Channel[None] | None = None
     """To its supervisor, while that lives."""
     warning: str = ""
+    deadline: float = math.inf
+    """When its whole job must end. Its supervisor keeps that, as the daemon may be down by then."""
 
     def send(self, message: FromDaemon, descriptors: Collection[int] = ()) -> None:
         """A supervisor that has gone is noticed by whoever waits for it."""
@@ -185,6 +188,8 @@ class Runs:
         job, program = run.job, await self._with_volumes(run)
         log_file = self._home.log(job.owner.uid, run.ref)
         _make_own_folder(log_file.parent, job.owner)
+        left = max(run.deadline - time.time(), _SWEEP_SECONDS)
+        time_limit = min(job.spec.ask.time_limit or math.inf, left)
         return Launch(
             run.ref,
             job.owner,
@@ -193,8 +198,8 @@ class Runs:
             os.fsencode(log_file),
             self._options.log_limit,
             os.fsencode(self._path(run, "record")),
-            job.spec.ask.time_limit,
-            self._options.grace,
+            time_limit if time_limit < math.inf else 0,
+            self._options.grace if program.grace is None else program.grace,
             client_timeout,
         )
 

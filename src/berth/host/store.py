@@ -14,6 +14,9 @@ _ONLY_TASK = -1
 _RETRY_SECONDS = 1.0
 _TASK = "job = ? AND task = ?"
 _COVERED = "job = ? AND task = coalesce(?, task)"
+_ADD_JOB = """
+    INSERT INTO jobs (token, submitted, owner, spec, program, original) VALUES (?, ?, ?, ?, ?, ?)"""
+_UNFINISHED = "(SELECT job FROM tasks WHERE ended IS NULL)"
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +26,22 @@ class Header(NamedTuple):
     submitted: float
     owner: Identity
     spec: Spec
+    original: int | None = None
+    """Of a rerun, the job that was submitted first."""
+
+
+class Failures(NamedTuple):
+    """How many of a task's attempts failed and were retried."""
+
+    counted: int
+    ignored: int
+
+
+class Attempt(NamedTuple):
+    ref: Ref
+    succeeded: bool
+    """It, or its job as a whole."""
+    ended: float | None
 
 
 class TaskRecord(NamedTuple):
@@ -51,25 +70,30 @@ class Store:
         with self._transaction() as db:
             db.execute("INSERT INTO sqlite_sequence VALUES ('jobs', ?)", (last,))
 
-    def add(self, token: str, owner: Identity, drafts: Iterable[Draft], now: float) -> list[Header]:
+    def add(
+        self,
+        token: str,
+        owner: Identity,
+        drafts: Iterable[Draft],
+        now: float,
+        original: int | None = None,
+    ) -> list[Header]:
         headers = []
         with self._transaction() as db:
             for draft in drafts:
                 row = token, now, as_json(owner), as_json(draft.spec), as_json(draft.program)
-                job = db.execute("INSERT INTO jobs VALUES (NULL, ?, ?, ?, ?, ?)", row).lastrowid
+                job = db.execute(_ADD_JOB, (*row, original)).lastrowid
                 assert job is not None
                 tasks = ((job, index) for index in draft.indices or (_ONLY_TASK,))
                 db.executemany("INSERT INTO tasks (job, task) VALUES (?, ?)", tasks)
-                headers.append(Header(job, now, owner, draft.spec))
+                headers.append(Header(job, now, owner, draft.spec, original))
         return headers
 
     def cancel(self, refs: Iterable[Ref], outcome: Outcome, now: float) -> None:
         """What waits ends at once. What runs is marked, so that a later daemon stops it too."""
         with self._transaction() as db:
-            for ref in refs:
-                db.execute(*_ending(ref, outcome, now, "waiting"))
-                stop = f"UPDATE tasks SET state = 'stopping', note = ? WHERE {_COVERED}"
-                db.execute(f"{stop} AND state = 'running'", (outcome.note, *ref))
+            for statement in _cancelling(refs, outcome, now):
+                db.execute(*statement)
 
     def cordon(self, subject: str, closed: bool) -> None:
         add, drop = "REPLACE INTO cordons VALUES (?)", "DELETE FROM cordons WHERE subject = ?"
@@ -85,14 +109,23 @@ class Store:
         values = as_json(grant), queue, now, *_key(ref)
         self._staged.append((f"UPDATE tasks SET {start} WHERE {_TASK}", values))
 
+    def stage_first_start(self, job: int, now: float) -> None:
+        self._staged.append(("UPDATE jobs SET started = ? WHERE id = ?", (now, job)))
+
+    def stage_outcome(self, job: int, outcome: Outcome) -> None:
+        self._staged.append(("UPDATE jobs SET outcome = ? WHERE id = ?", (as_json(outcome), job)))
+
+    def stage_cancel(self, refs: Iterable[Ref], outcome: Outcome, now: float) -> None:
+        self._staged += _cancelling(refs, outcome, now)
+
     def stage_requeue(self, ref: Ref) -> None:
         reset = """state = 'waiting', "grant" = NULL, started = NULL"""
         self._staged.append((f"UPDATE tasks SET {reset} WHERE {_TASK}", _key(ref)))
 
-    def stage_retry(self, ref: Ref, failures: int, due: float, note: str) -> None:
+    def stage_retry(self, ref: Ref, failures: Failures, due: float, note: str) -> None:
         self.stage_requeue(ref)
-        sql = f"UPDATE tasks SET failures = ?, retry_at = ?, note = ? WHERE {_TASK}"
-        self._staged.append((sql, (failures, due, note, *_key(ref))))
+        sql = f"UPDATE tasks SET failures = ?, ignored = ?, retry_at = ?, note = ? WHERE {_TASK}"
+        self._staged.append((sql, (*failures, due, note, *_key(ref))))
 
     def stage_end(self, ref: Ref, outcome: Outcome, now: float) -> None:
         """Of all that `ref` covers and has not ended."""
@@ -119,7 +152,7 @@ class Store:
         return next(self._headers("id = ?", job), None)
 
     def unfinished(self) -> list[Header]:
-        return list(self._headers("id IN (SELECT job FROM tasks WHERE ended IS NULL)"))
+        return list(self._headers(f"id IN {_UNFINISHED}"))
 
     def program(self, job: int) -> Program:
         return self._database.decode(
@@ -132,17 +165,53 @@ class Store:
     def open_tasks(self) -> list[TaskRecord]:
         return self._tasks("ended IS NULL ORDER BY job, task")
 
-    def failures(self, job: int) -> dict[int | None, int]:
-        """By task, how often it was retried."""
-        query = "nullif(task, -1), failures FROM tasks WHERE job = ? AND failures"
-        return dict(self._database.select(query, job))
+    def failures(self, job: int) -> dict[int | None, Failures]:
+        """By task."""
+        query = (
+            "nullif(task, -1), failures, ignored FROM tasks WHERE job = ? AND failures + ignored"
+        )
+        return {task: Failures(*counts) for task, *counts in self._database.select(query, job)}
+
+    def first_start(self, job: int) -> float | None:
+        rows = self._database.select("started FROM jobs WHERE id = ?", job)
+        return rows[0][0] if rows else None
+
+    def outcome(self, job: int) -> Outcome | None:
+        """The one that its policy decided, if it did."""
+        rows = self._database.select("outcome FROM jobs WHERE id = ? AND outcome NOTNULL", job)
+        return self._database.decode(rows[0][0], Outcome) if rows else None
+
+    def attempts(self, original: int, since: int) -> list[Attempt]:
+        """The tasks of a job and of its reruns, from the job `since` on, oldest first."""
+        rows = self._database.select(
+            "job, nullif(task, -1), state, json_extract(outcome, '$.state'), ended"
+            " FROM jobs JOIN tasks ON job = id WHERE (id = ? OR original = ?) AND id >= ?"
+            " ORDER BY job, task",
+            *(original, original, since),
+        )
+        return [
+            Attempt(Ref(job, task), "succeeded" in states, ended)
+            for job, task, *states, ended in rows
+        ]
+
+    def previous_end(self, rerun: Header) -> float:
+        """When the last of the job's earlier attempts ended."""
+        query = (
+            "max(ended) FROM jobs JOIN tasks ON job = id WHERE (id = ? OR original = ?) AND id < ?"
+        )
+        return self._database.select(query, rerun.original, rerun.original, rerun.id)[0][0] or 0
 
     def ended_tasks(self, most: int | None) -> list[TaskRecord]:
         """The latest first."""
         return self._tasks("ended NOTNULL ORDER BY ended DESC LIMIT coalesce(?, -1)", most)
 
     def worst_ending(self, ref: Ref) -> tuple[Ref, Outcome] | None:
-        """The first task that failed, or else was cancelled, or has a note; or else the first."""
+        """The first task that failed, or else was cancelled, or has a note; or else the first.
+
+        A job whose policy decided its outcome has that instead.
+        """
+        if ref.task is None and (outcome := self.outcome(ref.job)):
+            return ref, outcome
         order = "ORDER BY state = 'succeeded', state = 'cancelled',"
         order += " state = 'succeeded' AND note = '', task LIMIT 1"
         query = (
@@ -157,22 +226,32 @@ class Store:
         )
 
     def expired(self, before: float, kept: int) -> list[int]:
-        """The finished jobs that ended before then, or are not among the latest `kept`."""
+        """The finished jobs that ended before then, or are not among the latest `kept`.
+
+        Those that an unfinished job comes after stay, with their reruns.
+        """
+        needed = self._database.select(
+            "id FROM jobs WHERE coalesce(original, id) IN ("
+            " SELECT coalesce(named.original, named.id)"
+            " FROM jobs own, json_each(own.spec, '$.after') JOIN jobs named ON named.id = value"
+            f" WHERE own.id IN {_UNFINISHED})"
+        )
         finished = self._database.select(
             "job, max(ended) FROM tasks GROUP BY job HAVING count(ended) = count(*) ORDER BY 2 DESC"
         )
-        return [job for rank, (job, ended) in enumerate(finished) if rank >= kept or ended < before]
+        old = {job for rank, (job, ended) in enumerate(finished) if rank >= kept or ended < before}
+        return sorted(old - {job for (job,) in needed})
 
     def cordons(self) -> set[str]:
         return {subject for (subject,) in self._database.select("subject FROM cordons")}
 
     def _headers(self, where: str, *values: object) -> Iterator[Header]:
         owners: dict[str, Identity] = {}
-        query = f"id, submitted, owner, spec FROM jobs WHERE {where} ORDER BY id"
-        for job, submitted, owner, spec in self._database.select(query, *values):
+        query = f"id, submitted, owner, spec, original FROM jobs WHERE {where} ORDER BY id"
+        for job, submitted, owner, spec, original in self._database.select(query, *values):
             if owner not in owners:
                 owners[owner] = self._database.decode(owner, Identity)
-            yield Header(job, submitted, owners[owner], self._database.decode(spec, Spec))
+            yield Header(job, submitted, owners[owner], self._database.decode(spec, Spec), original)
 
     def _tasks(self, where: str, *values: object) -> list[TaskRecord]:
         columns = 'job, nullif(task, -1), state, "grant", started, ended, status, note, retry_at'
@@ -198,6 +277,15 @@ class Store:
 
 def _key(ref: Ref) -> tuple[int, int]:
     return ref.job, _ONLY_TASK if ref.task is None else ref.task
+
+
+def _cancelling(
+    refs: Iterable[Ref], outcome: Outcome, now: float
+) -> Iterator[tuple[str, tuple[Any, ...]]]:
+    stop = f"UPDATE tasks SET state = 'stopping', note = ? WHERE {_COVERED} AND state = 'running'"
+    for ref in refs:
+        yield _ending(ref, outcome, now, "waiting")
+        yield stop, (outcome.note, *ref)
 
 
 def _ending(

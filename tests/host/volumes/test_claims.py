@@ -8,7 +8,12 @@ from contextlib import contextmanager
 
 import pytest
 import urllib3
+from msgspec.structs import replace
 
+from berth.host import protocol
+from berth.host.client import Client
+from berth.host.jobs import CallerContext, Policy, new_token
+from berth.host.manifests import read_drafts
 from berth.machine.mounts import mounts_under
 from berth.machine.processes import acting_as
 from tests.support.csi_driver import CsiDriver, bind, require_mounts, unbind_all
@@ -179,6 +184,84 @@ def test_a_job_gets_all_its_attachments_or_none_so_that_two_never_hold_one_each(
         too_many = station.submit("true", *claims("abc"))
         assert station.wait(too_many) == 126
         assert "the job needs 3" in station.berth("explain", too_many).stdout
+
+
+def gang_of(name, *claims, minimum=None):
+    """A member for each string of claims, and then the group."""
+    labels = {"scheduling.x-k8s.io/pod-group": name}
+    members = [user_of(f"{name}-{n}", own, labels=labels) for n, own in enumerate(claims)]
+    group = {"apiVersion": "scheduling.x-k8s.io/v1alpha1", "kind": "PodGroup"}
+    group |= {"metadata": {"name": name}, "spec": {"minMember": minimum or len(claims)}}
+    return [*members, group]
+
+
+@contextmanager
+def limited(most):
+    if CPUS < 2:
+        pytest.skip("a gang of two needs two CPUs")
+    with storage(most_attached=most) as (station, _):
+        for name in "abcd":
+            station.berth("volumes", "create", name, "--size", "1G")
+        yield station
+
+
+def test_a_gang_that_needs_more_than_the_limit_fails_and_holds_up_nobody():
+    with limited(1) as station:
+        jobs = apply(station, *gang_of("g", "a", "b"))
+        assert station.wait(station.submit("true", "-v", "claim=c:/c")) == 0
+        assert sorted(map(station.wait, jobs)) in ([126, 126], [126, 143])
+        for row in map(station.row, jobs):
+            assert "attaches 1 at most, and the gang needs 2" in row["message"]
+            assert row["started"] is None
+
+
+def test_only_a_gangs_minimum_needs_its_attachments_at_once():
+    with limited(2) as station:
+        assert station.wait(*apply(station, *gang_of("g", "ab", "c", "d", minimum=2))) == 0
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_two_gangs_never_hold_part_of_the_limit_each(restart):
+    with limited(2) as station:
+        first = station.hold("-v", "claim=a:/a", "-v", "claim=c:/c")
+        pairs = zip(gang_of("g", "a", "b"), gang_of("h", "c", "d"), strict=True)
+        jobs = apply(station, *(each for pair in pairs for each in pair))
+        wait_for("the reason", lambda: "attaches 2 at most" in station.why(jobs[-1]))
+        if restart:
+            station.kill_daemon()
+        station.release(first)
+        assert station.wait(*jobs) == 0
+
+
+def test_a_member_that_is_retried_before_its_gang_holds_no_attachment():
+    *members, group = gang_of("g", "a", "b")
+    for member in members:
+        member["spec"]["restartPolicy"] = "OnFailure"
+        member["spec"]["containers"][0]["command"] = ["false"]
+    with limited(2) as station:
+        (path := station.folder / "g.json").write_text(
+            "\n---\n".join(map(json.dumps, [*members, group]))
+        )
+        drafts = [
+            replace(draft, spec=replace(draft.spec, policy=Policy(first_delay=delay)))
+            for draft, delay in zip(
+                read_drafts([path], CallerContext.here(), False)[0], (0.5, 300), strict=True
+            )
+        ]
+        request = protocol.Submit(new_token(), tuple(drafts))
+        early, _ = Client(station.home).ask(request, protocol.Accepted).jobs
+        wait_for("its turn", lambda: "enough of its gang" in station.why(early))
+        assert station.wait(station.submit("true", "-v", "claim=c:/c", "-v", "claim=d:/d")) == 0
+        station.berth("cancel", early)
+
+
+def test_a_gang_that_shares_a_claim_for_one_job_fails():
+    spec = {"accessModes": ["ReadWriteOncePod"], "resources": {"requests": {"storage": "1Gi"}}}
+    claim = {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "x"}}
+    with limited(2) as station:
+        jobs = apply(station, claim | {"spec": spec}, *gang_of("g", "x", "x"))
+        assert sorted(map(station.wait, jobs)) == [126, 143]
+        assert "it is for one job at a time" in station.row(jobs[0])["message"]
 
 
 def test_a_driver_that_lies_is_not_believed_and_nothing_is_deleted():

@@ -14,7 +14,7 @@ import msgspec
 from berth.host.jobs import Cause, Grant, Identity, Outcome, Program, Ref
 from berth.host.protocol import Message, Notice
 
-VERSION = 1
+VERSION = 2
 
 MARK = b"BERTH_RUN"
 """Holds the run's token in the job's environment."""
@@ -48,6 +48,8 @@ class RunRecord(msgspec.Struct, frozen=True):
     outcome: Outcome | None = None
     """None in a run that has ended, if it was evicted."""
     version: int = VERSION
+    exit_codes: tuple[int, ...] = ()
+    """Of the commands that were started, in order."""
 
     def write(self, descriptor: int) -> None:
         """Always of one size and in one place, so that a full disk cannot lose the end."""

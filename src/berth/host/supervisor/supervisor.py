@@ -20,7 +20,7 @@ from pathlib import Path
 
 from berth.host import protocol
 from berth.host.channel import Channel
-from berth.host.jobs import CANCELLED_STATUS, Cause, Command, Outcome
+from berth.host.jobs import CANCELLED_STATUS, TIMED_OUT_STATUS, Cause, Command, Outcome
 from berth.host.supervisor.log import LogWriter
 from berth.host.supervisor.messages import MOST_NOTE_CHARACTERS, FromDaemon, Launch, RunRecord, Stop
 from berth.host.supervisor.relay import Relay, Watch
@@ -31,7 +31,7 @@ from berth.model.cpusets import members, parse_set
 from berth.model.resources import MEMORY, format_amount
 
 POLL_SECONDS = 0.5
-_STATUS_BY_CAUSE = {"timed-out": 124, "out-of-memory": 137}
+_STATUS_BY_CAUSE = {"timed-out": TIMED_OUT_STATUS, "out-of-memory": 137}
 _MOST_QUOTED_BYTES = 1024
 _KILL_AGAIN_SECONDS = 0.1
 _LEAST_VISITED_MEMORY = 64 << 20
@@ -45,7 +45,9 @@ class Supervisor:
         self._group = cgroups.Group(launch.grant.cgroups)
         self._cpus = set(members(parse_set(launch.grant.cpus)))
         self._daemons: list[Channel[FromDaemon]] = []
-        self._commands: dict[int, subprocess.Popen[bytes]] = {}
+        self._commands: dict[int, tuple[int, subprocess.Popen[bytes]]] = {}
+        """Those that run, by process id, each with its place among all."""
+        self._exit_codes: list[int] = []
         self._status, self._warning = 0, ""
         self._finished = False
         self._stopped: tuple[Cause, str] | None = None
@@ -73,7 +75,8 @@ class Supervisor:
             relay.drain()
             outcome = self._outcome()
         self._group.remove()
-        RunRecord(os.getpid(), time.time(), outcome).write(record)
+        exit_codes = tuple(self._exit_codes)
+        RunRecord(os.getpid(), time.time(), outcome, exit_codes=exit_codes).write(record)
         self._listener.close()
         for daemon in self._daemons:
             daemon.socket.close()
@@ -209,11 +212,16 @@ class Supervisor:
         """Whether any process is left."""
         with suppress(ChildProcessError):
             while (child := os.waitpid(-1, os.WNOHANG))[0]:
-                if command := self._commands.pop(child[0], None):
+                if child[0] in self._commands:
+                    place, command = self._commands.pop(child[0])
                     command.returncode = code = os.waitstatus_to_exitcode(child[1])
-                    self._status = self._status or (128 - code if code < 0 else code)
+                    self._exited(place, 128 - code if code < 0 else code)
             return True
         return False
+
+    def _exited(self, place: int, status: int) -> None:
+        self._exit_codes[place] = status
+        self._status = self._status or status
 
     def _outcome(self) -> Outcome | None:
         status = self._status
@@ -232,7 +240,8 @@ class Supervisor:
         """The child inherits its place from this process, so as a rule no Python runs in it."""
         owner, program, streams = self._launch.owner, self._launch.program, self._relay.streams
         own_cpus, subject = os.sched_getaffinity(0), command.folder
-        set_up = partial(self._set_up_child, command)
+        set_up, place = partial(self._set_up_child, command), len(self._exit_codes)
+        self._exit_codes.append(0)
         try:
             with processes.acting_as(owner.uid, owner.gid, owner.groups):
                 os.chdir(b"/" if command.sandbox else command.folder)
@@ -249,7 +258,7 @@ class Supervisor:
                     umask=program.umask,
                     preexec_fn=None if is_inside else set_up,
                 )
-            self._commands[child.pid] = child
+            self._commands[child.pid] = place, child
         except (OSError, ValueError, subprocess.SubprocessError) as error:
             status, why = NOT_EXECUTABLE, str(getattr(error, "strerror", error)).lower()
             if subject is not command.folder and isinstance(error, FileNotFoundError):
@@ -257,7 +266,7 @@ class Supervisor:
             self._relay.write_error(
                 b"berth: %b: %b\n" % (subject[:_MOST_QUOTED_BYTES], why.encode())
             )
-            self._status = self._status or status
+            self._exited(place, status)
         finally:
             os.sched_setaffinity(0, own_cpus)
             os.chdir("/")

@@ -138,12 +138,15 @@ class VolumeManager:
             program, stages=tuple(tuple(map(sandboxed, each)) for each in program.stages)
         )
 
-    def mount_ahead(self, ref: Ref, owner: Identity, program: Program) -> bool:
-        """Start on the volumes of a task that has no room yet. False if it has none to wait for."""
+    def mount_ahead(self, ref: Ref, owner: Identity, program: Program, group: str) -> bool:
+        """Start on the volumes of a task that has no room yet. False if it has none to wait for.
+
+        Tasks that name one `group` get their attachments together, or not at all.
+        """
         sources = dict.fromkeys(m.source for command in _commands(program) for m in command.mounts)
         has_paths = bool(self._probe(ref, owner, sources))
         with suppress(HostError):  # `prepare` meets it again, and fails the task.
-            return bool(self._want(ref, owner, sources)) or has_paths
+            return bool(self._want(ref, owner, sources, group)) or has_paths
         return False
 
     async def mounted(self, ref: Ref) -> None:
@@ -152,6 +155,11 @@ class VolumeManager:
             await probe.answered.wait()
         for use in self._uses.get(ref, ()):
             await use.settled.wait()
+
+    def refusal(self, ref: Ref) -> str:
+        """Why one of the task's claims will never be mounted, if that is so."""
+        refused = (use for use in self._uses.get(ref, ()) if use.refusal)
+        return next((_unmountable(use.volume.record.claim, use.refusal) for use in refused), "")
 
     def release(self, ref: Ref, token: str = "") -> None:
         """No process of the task is left. It returns at once."""
@@ -230,10 +238,12 @@ class VolumeManager:
             if not probe.answered.is_set():
                 raise NotMounted
 
-    def _want(self, ref: Ref, owner: Identity, sources: Iterable[object]) -> dict[Claim, Use]:
+    def _want(
+        self, ref: Ref, owner: Identity, sources: Iterable[object], group: str = ""
+    ) -> dict[Claim, Use]:
         claims = [source for source in sources if isinstance(source, Claim)]
         volumes = [self._claims.obtain(owner, claim, str(ref)) for claim in claims]
-        self._uses[ref] = [self.reconciler.want(volume, str(ref)) for volume in volumes]
+        self._uses[ref] = [self.reconciler.want(volume, str(ref), group) for volume in volumes]
         return dict(zip(claims, self._uses[ref], strict=True))
 
     async def _mount_claims(
@@ -254,8 +264,7 @@ class VolumeManager:
             raise NotMounted
         for claim, use in wanted.items():
             if use.refusal or not use.wanted:
-                why = use.refusal or "the job was stopped"
-                raise HostError(f'the volume "{claim.name}" cannot be mounted: {why}')
+                raise HostError(_unmountable(claim, use.refusal or "the job was stopped"))
         return [(claim, use.volume.steps.target(use.job)) for claim, use in wanted.items()]
 
     async def _find_bwrap(self, owner: Identity) -> bytes:
@@ -265,6 +274,15 @@ class VolumeManager:
             except OSError as error:
                 raise HostError(f"a job with volumes cannot run: {error}") from None
         return self._bwrap[owner.uid]
+
+
+def claims_of(program: Program) -> set[Claim]:
+    sources = (mount.source for command in _commands(program) for mount in command.mounts)
+    return {source for source in sources if isinstance(source, Claim)}
+
+
+def _unmountable(claim: Claim, why: str) -> str:
+    return f'the volume "{claim.name}" cannot be mounted: {why}'
 
 
 def _commands(program: Program) -> list[Command]:

@@ -1,7 +1,10 @@
 """A pod's volumes as mounts. The ConfigMaps, Secrets and claims that it names come with it."""
 
 import os
-from collections.abc import Callable, Iterable
+import stat
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, NoReturn
 
 from msgspec import UNSET, UnsetType
@@ -10,7 +13,6 @@ from berth.formats import schema
 from berth.formats.documents import Document
 from berth.formats.inventory import Entry
 from berth.formats.names import DEFAULT_NAMESPACE
-from berth.formats.volumes.shapes import PersistentVolumeClaim
 from berth.formats.volumes.storage import ask_of
 from berth.host.volumes.sources import Claim, File, Files, HostPath, Mount, Scratch
 from berth.model.quantities import QuantityError, to_millis
@@ -53,6 +55,23 @@ class _ClaimSource(schema.Fields, frozen=True):
     read_only: bool | None = None
 
 
+class _ClaimSpec(schema.VolumeClaimSpec, frozen=True):
+    data_source: object = None
+    data_source_ref: object = None
+
+
+class _ClaimTemplate(schema.VolumeClaimTemplate, frozen=True):
+    spec: _ClaimSpec | None = None
+
+
+class _Ephemeral(schema.Fields, frozen=True):
+    volume_claim_template: _ClaimTemplate | None = None
+
+
+class _StoredClaim(schema.Object, frozen=True):
+    spec: _ClaimSpec | None = None
+
+
 class Volume(schema.Fields, frozen=True):
     name: str
     host_path: _HostPath | None = None
@@ -60,7 +79,7 @@ class Volume(schema.Fields, frozen=True):
     config_map: _Projection | None = None
     secret: _Projection | None = None
     persistent_volume_claim: _ClaimSource | None = None
-    ephemeral: schema.EphemeralSource | None = None
+    ephemeral: _Ephemeral | None = None
 
 
 class _ConfigMap(schema.Object, frozen=True):
@@ -76,8 +95,29 @@ class _Secret(schema.Object, frozen=True):
 _KINDS: dict[str, type[schema.Object]] = {
     "ConfigMap": _ConfigMap,
     "Secret": _Secret,
-    "PersistentVolumeClaim": PersistentVolumeClaim,
+    "PersistentVolumeClaim": _StoredClaim,
 }
+
+
+_PATH_TYPES = {
+    "Directory": stat.S_ISDIR,
+    "DirectoryOrCreate": stat.S_ISDIR,
+    "File": stat.S_ISREG,
+    "FileOrCreate": stat.S_ISREG,
+    "Socket": stat.S_ISSOCK,
+    "CharDevice": stat.S_ISCHR,
+    "BlockDevice": stat.S_ISBLK,
+}
+
+
+def unlimited(volumes: Iterable[Volume], mounts: Sequence[VolumeMount]) -> Iterator[str]:
+    """The volumes whose `sizeLimit` is not enforced: all but memory that is mounted once, whole."""
+    for volume in volumes:
+        own = [each for each in mounts if each.name == volume.name]
+        if not (own and (empty := volume.empty_dir) and empty.size_limit):
+            continue
+        if empty.medium != "Memory" or len(own) > 1 or own[0].sub_path:
+            yield volume.name
 
 
 class MountReader:
@@ -122,6 +162,7 @@ class MountReader:
                 fail("has a hostPath that is not absolute")
             if "\0" in host.path:
                 fail("has a hostPath with a NUL in it")
+            _check_type(host, fail)
             is_file = host.type == "FileOrCreate"
             create = is_file or host.type == "DirectoryOrCreate"
             return HostPath(os.fsencode(host.path), create, is_file)
@@ -141,9 +182,7 @@ class MountReader:
             found = self._objects.get(("PersistentVolumeClaim", namespace, named.claim_name))
             if found is None:
                 return Claim(named.claim_name)
-            return _claim(
-                named.claim_name, schema.VolumeClaimTemplate(found.metadata, found.spec), fail
-            )
+            return _claim(named.claim_name, _ClaimTemplate(found.metadata, found.spec), fail)
         if volume.ephemeral and (template := volume.ephemeral.volume_claim_template):
             return _claim(volume.name, template, fail, ephemeral=True)
         if volume.empty_dir is None:  # A bare `emptyDir:`, which the API server takes too.
@@ -151,9 +190,19 @@ class MountReader:
         return fail("is not a hostPath, emptyDir, configMap, secret, claim or ephemeral volume")
 
 
+def _check_type(host: _HostPath, fail: Callable[[str], NoReturn]) -> None:
+    if not host.type:
+        return
+    if host.type not in _PATH_TYPES:
+        fail(f'has a hostPath of the unknown type "{host.type}"')
+    with suppress(OSError):  # One that is still missing when the job starts fails it then.
+        if not _PATH_TYPES[host.type](Path(host.path).stat().st_mode):
+            fail(f"has a hostPath of the type {host.type}, which {host.path} is not")
+
+
 def _claim(
     name: str,
-    template: schema.VolumeClaimTemplate,
+    template: _ClaimTemplate,
     fail: Callable[[str], NoReturn],
     *,
     ephemeral: bool = False,
@@ -161,6 +210,8 @@ def _claim(
     ask = ask_of(template)
     if ask.block or (template.spec and (template.spec.volume_name or template.spec.selector)):
         fail("asks for a block device or a particular PersistentVolume, which is not offered here")
+    if template.spec and (template.spec.data_source or template.spec.data_source_ref):
+        fail("has a dataSource, but a volume here always starts empty")
     if ask.size <= 0:
         fail("needs a size, as resources.requests.storage")
     return Claim(name, ask.size, ask.storage_class or "", ONE_POD in ask.modes, ephemeral)

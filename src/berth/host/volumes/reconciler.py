@@ -42,6 +42,8 @@ class Use:
     queued: bool = False
     """Its job awaits the driver's attachments, and meanwhile holds none."""
     since: float = 0.0
+    group: str = ""
+    """Names the members of a gang that need their volumes at the same time."""
     refusal: str = ""
     """Why it will never be mounted."""
     settled: asyncio.Event = field(default_factory=asyncio.Event)
@@ -55,6 +57,11 @@ class Use:
         if self.wanted and self.settled.is_set():
             return "refused" if self.refusal else "mounted"
         return "uncertain" if self.job in self.volume.record.jobs else "waiting"
+
+    def refuse(self, why: str) -> None:
+        self.refusal, self.queued = why, False
+        self.settled.set()
+        self.tried.set()
 
 
 @dataclass(slots=True, eq=False)
@@ -104,11 +111,12 @@ class Reconciler:
         self.volumes[record.id] = Volume(record, steps)
         return self.volumes[record.id]
 
-    def want(self, volume: Volume, job: str) -> Use:
+    def want(self, volume: Volume, job: str, group: str = "") -> Use:
         use = self._use(volume, job)
         if not use.wanted:
             use.wanted, use.refusal, use.since = True, "", time.monotonic()
-            self._line(volume).ask(job, volume.record.id)
+            use.group = group
+            self._line(volume).ask(job, volume.record.id, group or job)
             use.settled.clear()
             use.tried.clear()
             use.wakeup.set()
@@ -188,16 +196,17 @@ class Reconciler:
         line = self._line(use.volume)
         line.limit = limit
         self._advance(line)
-        if use.volume.record.id not in (needed := line.awaited_by(use.job)):
+        awaited = line.awaited_with(use.job)
+        if (use.job, use.volume.record.id) not in awaited:
             return not use.refusal
-        if len(needed) <= limit:
+        if (needed := len({name for _, name in awaited})) <= limit:
             use.queued = True
             return False
-        for each in (self.volumes[name].uses[use.job] for name in needed):
-            each.refusal = f"its driver attaches {limit} at most, and the job needs {len(needed)}"
-            each.settled.set()
-            each.tried.set()
-        line.leave(use.job)
+        who = "gang" if use.group else "job"
+        for job, name in awaited:
+            why = f"its driver attaches {limit} at most, and the {who} needs {needed}"
+            self.volumes[name].uses[job].refuse(why)
+            line.leave(job)
         self._advance(line)
         return False
 
@@ -252,8 +261,13 @@ class Reconciler:
                 if not (use.wanted and volume.record.handle):
                     return
                 if ahead := _job_ahead(use):
+                    if use.group and ahead in volume.uses and volume.uses[ahead].group == use.group:
+                        use.refuse(f"it is for one job at a time, and {ahead} of its gang has it")
+                        return
                     raise HostError(f"it is for one job at a time, and job {ahead} comes first")
                 await steps.mount(use.job)
+            if not self._may_attach(use, able.most_attached):  # Its gang has asked anew meanwhile.
+                return
         except CsiError as error:
             if not error.permanent:
                 raise
