@@ -15,6 +15,7 @@ from tests.support.manifests import (
     bare_pod,
     container,
     dumped,
+    loaded_from,
     manifest,
     pod_of,
     pods_of,
@@ -144,15 +145,14 @@ RAY_HEAD = {"template": template(), "tolerations": []}
         (deployment() | {"kind": "deployment"}, "kind", 'did you mean the kind "Deployment"'),
         (deployment() | {"apiVersion": "v1"}, "kind", 'did you mean the API group "apps"'),
         (ROLLOUT, "kind", 'Rollout "web" is skipped: it holds a pod template'),
-        (manifest("kueue.x-k8s.io/v1beta1", "ClusterQueue"), "kind", "Kueue's quotas"),
         (manifest("v1", "ResourceQuota", spec={"hard": {"cpu": 4}}), "hard", "are not modelled"),
-        (manifest("trainer.kubeflow.org/v1alpha1", "TrainJob"), "kind", "pods are not planned"),
-        (workload("batch/v1", "Job", suspend=True, template=template()), "suspend", "no pods"),
+        (manifest("trainer.kubeflow.org/v1alpha1", "TrainJob"), "kind", "does not know this kind"),
+        (workload("batch/v1", "Job", suspend=True, template=template()), "kind", "no pods"),
     ],
 )
 def test_warnings_are_located(tmp_path, written, marker, warning):
     path, place = saved(tmp_path, written, marker)
-    [found] = load([path]).warnings
+    [found] = loaded_from(path)[0].warnings
     assert found.startswith(place)
     assert warning in found
 
@@ -162,7 +162,6 @@ def test_warnings_are_located(tmp_path, written, marker, warning):
     [
         manifest("v1", "Service", spec={"ports": []}),
         manifest("v1", "PodTemplate", template=template()),
-        {"replicaCount": 1},
         bare_pod(someFutureField=True),
         asking(memory="1181116006400m"),
         dumped(bare_pod(nodeselector={})),
@@ -187,7 +186,9 @@ def test_every_template_in_other_projects_manifests_yields_pods():
         codes = {refusal.code for pod in pods for refusal in pod.obstacles}
         # One of HAMi's examples needs a device configuration that renames its resources.
         assert codes <= {"UnknownShareResource"}, path
-        assert loaded.queues or all("quotas" in warning for warning in loaded.warnings), path
+        assert loaded.queues or all(
+            re.search("quotas|admitted|Topology", warning) for warning in loaded.warnings
+        ), path
         for written in yaml.safe_load_all(path.read_text()):
             if templates := list(pod_templates(written)):
                 name = written["metadata"].get("name") or written["metadata"]["generateName"]

@@ -39,7 +39,7 @@ def asks(amount, name="main", make=container):
         ({"initContainers": [asks(5, "i"), asks(2, "s", sidecar)]}, 5),
         ({"overhead": cpu(2)}, 3),
         ({"resources": {"requests": cpu(6)}, "overhead": cpu(2)}, 8),
-        ({"containers": [container(limits=cpu(4))], "overhead": cpu(1)}, 1),
+        ({"containers": [container(limits=cpu(4))], "overhead": cpu(1)}, 5),
     ],
 )
 def test_effective_requests(spec, cores):

@@ -28,7 +28,9 @@ def test_a_source_without_objects_is_a_warning_or_alone_an_error(tmp_path, text,
 def test_any_object_in_a_folder_is_enough(tmp_path, other):
     (tmp_path / "a.json").write_text(json.dumps(other))
     (tmp_path / "values.yaml").write_text("replicas: 3\n")
-    assert berth.plan(node("a"), tmp_path).warnings == []
+    plan = berth.plan(node("a"), tmp_path)
+    assert plan.warnings == [f"{tmp_path}/values.yaml:1: an object is skipped: it has no kind"]
+    assert plan.complete
 
 
 def test_a_file_name_need_not_be_utf_8(tmp_path):
@@ -46,7 +48,7 @@ def daemons(**spec):
     [
         ([pod("p"), pod("p", cpu="2")], 'Pod "p" takes the place of another of that name, in <obj'),
         ([daemons(nodeSelector={"os": "linux"})], 'DaemonSet "web" makes no pods'),
-        ([manifest("monitoring.coreos.com/v1", "Prometheus")], "its pods are not planned"),
+        ([manifest("monitoring.coreos.com/v1", "Prometheus")], "does not know this kind"),
         ([pod("p", nodeName="x"), pod("q", nodeName="y")], "pods are bound to x and 1 more"),
         ([pod(name, cpu="5", nodeName="a") for name in "pq"], "a ask for more cpu than it has"),
         ([pod(name, cpu="4", nodeName="a") for name in "pq"], None),

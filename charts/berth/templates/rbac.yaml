@@ -71,7 +71,7 @@ rules:
     verbs: [get]
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims]
-    verbs: [get, patch, update]
+    verbs: [get, create, patch, update, delete]
   # Newer API servers ask for `binding` too before an allocation may be written.
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims/status, resourceclaims/binding]

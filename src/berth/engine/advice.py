@@ -32,7 +32,7 @@ class Adviser:
         engine, pod = self._engine, task.pod
         if task.stage is Stage.BLOCKED:
             refusal = task.verdict or task.application.refusal
-            return Explanation((), tuple(map(Reason, (refusal,) if refusal else pod.obstacles)))
+            return Explanation((), tuple(map(Reason, (refusal,) if refusal else pod.blockers)))
         if nomination := engine.state.reservations.nomination_of.get(pod.uid):
             return Explanation((), waiting_for(nomination))
         roster = engine.gangs.of_pod.get(pod.uid)

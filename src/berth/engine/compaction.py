@@ -119,7 +119,7 @@ class _Mover:
         """A gang would break, and an allocated claim stays where it is."""
         is_tied = pod.membership or pod.unmodelled or of_type(PodClaims, pod.details)
         is_ours = pod.node and pod.uid in self._state.applications.of_pod
-        stays = is_tied or pod.terminating or pod.is_node_bound or pod.spared
+        stays = is_tied or pod.terminating or pod.is_node_bound or pod.spared or pod.protected
         # The API server refuses to evict a pod that two budgets select.
         is_evictable = len(list(self._candidates.budgets_of(pod))) < 2
         return bool(is_ours) and not stays and is_evictable and self._within_budgets([pod])

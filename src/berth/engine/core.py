@@ -17,7 +17,7 @@ from berth.engine.turns import Turns
 from berth.fit.ledger import Stale, StaleNode, Touched
 from berth.fit.puzzles import Outcome, Puzzle
 from berth.model.facts import Fact
-from berth.model.gangs import Budget, Gang
+from berth.model.gangs import Budget, Gang, PriorityClass
 from berth.model.node import Namespace
 from berth.model.queues import QueueConfig
 from berth.policies import Policy, PolicyName
@@ -189,8 +189,11 @@ class Engine:
         match fact, old:
             case (Gang() as gang, _) | (None, Gang() as gang):
                 self.gangs.members.declare(gang.key, gang if fact else None)
+                self._pods.gang_changed(self.gangs.rosters[gang.key])
                 if old is None:
                     self._pods.gang_declared(gang)
+            case (PriorityClass() as named, _) | (None, PriorityClass() as named):
+                self._pods.class_changed(named.name, named if fact else None)
             case (Budget() as budget, _) | (None, Budget() as budget):
                 self.evictions.see_budget(budget.key, budget if fact else None)
 

@@ -39,8 +39,8 @@ class Explainer:
 
     def explain(self, pod: Pod, needs: Needs | None = None) -> Explanation:
         """`needs` may leave out those that are known to make no difference."""
-        if pod.obstacles:
-            return Explanation((), tuple(map(Reason, pod.obstacles)))
+        if pod.blockers:
+            return Explanation((), tuple(map(Reason, pod.blockers)))
         needs = needs or needs_of(self._cluster, pod)
         if needs not in self._answers:
             search = self._search(pod)

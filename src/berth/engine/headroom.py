@@ -26,7 +26,7 @@ class Headroom(NamedTuple):
 
 def headroom(state: EngineState, pods: Sequence[Pod]) -> Headroom:
     books, policy = state.books, state.policy
-    if any(pod.obstacles for pod in pods):
+    if any(pod.blockers for pod in pods):
         return Headroom(0)
     if (singles := _by_counting(state, pods)) is not None:
         return Headroom(singles // len(pods))

@@ -6,10 +6,12 @@ from operator import attrgetter
 
 from berth.engine.backfill.reservations import Backfill
 from berth.engine.gangs.lifecycle import Gangs
+from berth.engine.gangs.roster import Roster
 from berth.engine.messages import Withdrawn
 from berth.engine.preemption.evictions import Evictions
 from berth.engine.state import EngineState, Task
-from berth.model.gangs import Gang
+from berth.model.gangs import Gang, PriorityClass
+from berth.model.members import as_member
 from berth.model.pod import Pod
 from berth.model.refusal import Refusal
 from berth.queues.applications import Application
@@ -30,10 +32,13 @@ class Pods:
     ) -> None:
         self._state, self._gangs, self._evictions = state, gangs, evictions
         self._backfill, self._schedulers = backfill, schedulers
+        self._classes: dict[str, PriorityClass] = {}
 
     def see(self, pod: Pod) -> None:
         state = self._state
         task = state.tasks.get(pod.uid)
+        if pod.membership:
+            pod = self._as_member(pod, pod.membership.gang)
         if pod.node is not None:
             self._see_bound(pod, pod.node, task)
         elif task is None:
@@ -118,6 +123,22 @@ class Pods:
                 if task.stage in (Stage.WAITING, Stage.BLOCKED):
                     self.resubmit(task)
 
+    def gang_changed(self, roster: Roster) -> None:
+        """Its members take its priority and claims anew."""
+        state = self._state
+        for uid in list(roster.members):
+            pod = (state.tasks.get(uid) or state.books.bookings[uid]).pod
+            if self._as_member(pod, roster.key[1]) != pod:
+                self.see(pod)
+
+    def class_changed(self, name: str, new: PriorityClass | None) -> None:
+        self._classes.pop(name, None)
+        if new:
+            self._classes[name] = new
+        for roster in list(self._gangs.rosters.values()):
+            if roster.spec and roster.spec.priority_class:
+                self.gang_changed(roster)
+
     def node_changed(self, node: str, came_or_went: bool) -> None:
         state = self._state
         for booking in list(state.books.on(node)) if came_or_went else ():
@@ -147,6 +168,10 @@ class Pods:
             self._evictions.track(pod)
         if running:
             state.changed([])
+
+    def _as_member(self, pod: Pod, gang: str) -> Pod:
+        roster = self._gangs.rosters.get((pod.namespace, gang))
+        return as_member(pod.written or pod, roster.spec if roster else None, self._classes)
 
     def _see_bound(self, pod: Pod, node: str, task: Task | None) -> None:
         state = self._state

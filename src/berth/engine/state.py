@@ -119,9 +119,9 @@ class EngineState:
             task.move(Stage.BLOCKED)
             self.tell(task, (Reason(refusal),))
             self.outbox.append(Terminate(pod, refusal))
-        elif pod.obstacles:
+        elif pod.obstacles or pod.unmodelled:
             task.move(Stage.BLOCKED)
-            self.tell(task, tuple(map(Reason, pod.obstacles)))
+            self.tell(task, tuple(map(Reason, pod.blockers)))
         elif not task.failures or (Task, pod.uid) not in self.timers:
             task.move(Stage.WAITING)
             roster = self.roster_of.get(pod.uid)

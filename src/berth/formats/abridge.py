@@ -25,7 +25,7 @@ MARK = "berth/abridged"
 """An annotation: a manifest that says more than this object does has not thereby changed it."""
 
 _ANNOTATIONS = {
-    *unmodelled.ANNOTATIONS,
+    *unmodelled.KEYS,
     *submissions.ANNOTATIONS,
     *members.ANNOTATIONS,
     *cores.ANNOTATIONS,
@@ -37,9 +37,8 @@ _ANNOTATIONS = {
     *(kind.key for kind in LOCKS),
     locks.NOTE,
     registration.SOFT_NODE,
-    "alpha.jobset.sigs.k8s.io/exclusive-topology",
     "batch.kubernetes.io/job-completion-index",
-    "leaderworkerset.sigs.k8s.io/exclusive-topology",
+    "resource.kubernetes.io/extended-resource-claim",
 }
 _SPARK_SETTING = re.compile(
     r"spark\.("
@@ -47,6 +46,8 @@ _SPARK_SETTING = re.compile(
     r"|(driver|executor)\.(pyspark\.memory|resource\.gpu\.(amount|vendor))"
     r"|kubernetes\.(memoryOverheadFactor|(driver|executor)\.(request|limit)\.cores)"
     r"|dynamicAllocation\.(enabled|initialExecutors|minExecutors)"
+    r"|kubernetes\.((driver|executor)\.)?(node\.selector\..+|label\..+|podTemplateFile)"
+    r"|kubernetes\.(driver|executor)\.volumes\.persistentVolumeClaim\..+\.claimName"
     r"|memory\.offHeap\.(enabled|size)"
     r")"
 )

@@ -9,14 +9,15 @@ import msgspec
 from msgspec.structs import replace
 
 from berth.formats import schema
-from berth.formats.checks import spelling, wellformed
-from berth.formats.checks.kinds import CLUSTER_WIDE, TYPES, why_skipped
+from berth.formats.checks import skipped, spelling, wellformed
+from berth.formats.checks.kinds import CLUSTER_WIDE, TYPES
 from berth.formats.documents import Document
 from berth.formats.names import DEFAULT_NAMESPACE, derived_uid
 from berth.formats.pods.owners import Key, group_of
 from berth.formats.quantities import QuantityError
 from berth.formats.schema import Path
-from berth.formats.workloads.roles import BadWorkload, Workload
+from berth.formats.workloads.roles import BadWorkload
+from berth.model.answers import Skipped
 
 MAX_WARNINGS = 200
 
@@ -56,12 +57,17 @@ class Inventory:
         """Those that may be YuniKorn's. No other is even decoded."""
         self.device_configs: list[Document] = []
         """Those that may be HAMi's."""
+        self.queue_files: list[Document] = []
+        """YuniKorn's queues.yaml, where it stands without its ConfigMap."""
+        self.skipped: list[tuple[Document, Skipped]] = []
+        self.documents_in: Counter[str] = Counter()
+        """By file."""
         self._count = 0
         self._generated: Counter[str] = Counter()
         self._checked: set[bytes] = set()
         for document in documents:
+            self.documents_in[document.file] += 1
             self._add(document)
-        self._warn_of_workloads()
 
     def warn(self, document: Document, path: Path, message: str) -> None:
         # Finding a line parses the object again, so it is not done for a warning that is left out.
@@ -84,8 +90,10 @@ class Inventory:
                 self.config_maps.append(document)
             elif (group, kind) == ("", "ConfigMap") and b"device-config" in bytes(document.json):
                 self.device_configs.append(document)
-            elif reason := why_skipped(document):
-                self.warn(document, ("kind",), reason)
+            elif not kind and "partitions" in document.decode(dict[str, msgspec.Raw]):
+                self.queue_files.append(document)
+            elif not skipped.is_harmless(group, kind):
+                self.skipped.append((document, skipped.unknown(document)))
             return
         value = document.decode(type_)
         dumped = _is_dumped(value)
@@ -133,16 +141,6 @@ class Inventory:
             wellformed.check(document, value)
             for path, doubt in (*spelling.slips(value, written), *wellformed.doubts(value)):
                 self.warn(document, path, doubt)
-
-    def _warn_of_workloads(self) -> None:
-        for entry in self.entries.values():
-            if entry.dumped or not isinstance(entry.object, Workload):
-                continue
-            if entry.object.is_queued:
-                message = f"{entry} is planned as if admitted: Kueue's quotas are not modelled"
-                self.warn(entry.document, ("metadata", "labels"), message)
-            elif entry.object.suspended:
-                self.warn(entry.document, ("spec", "suspend"), f"{entry} is suspended: no pods")
 
 
 def _is_dumped(value: schema.Object) -> bool:

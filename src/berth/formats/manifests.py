@@ -2,35 +2,38 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 
 from msgspec.structs import replace
 
-from berth.formats import budgets, schema
+from berth.formats import budgets, configs, schema
 from berth.formats.admission.new_pods import NewPods
 from berth.formats.admission.plugins import Admission
+from berth.formats.checks import skipped
 from berth.formats.cpus.inputs import CoreInputs
 from berth.formats.documents import Document, Source, read
 from berth.formats.errors import InputError
 from berth.formats.facts import FACT_KINDS
-from berth.formats.gangs.completion import complete
-from berth.formats.gangs.pod_groups import PodGroup
+from berth.formats.gangs.completion import complete, with_group_claims
 from berth.formats.hami.quotas import ResourceQuota
 from berth.formats.inventory import Entry, Inventory
 from berth.formats.nodes import namespace_quota, to_namespace, to_node
+from berth.formats.other_queues.verdicts import Origin, OtherQueues
+from berth.formats.pods import unmodelled
 from berth.formats.pods.owners import Key, ancestors
 from berth.formats.pods.reader import PodReader, is_finished
 from berth.formats.pods.time_limits import within
 from berth.formats.workloads.controllers import expand, expansions_of
 from berth.formats.workloads.expansion import Expansion
 from berth.formats.workloads.roles import Workload
+from berth.model.answers import Skipped
 from berth.model.cards import Cards
 from berth.model.facts import Fact
 from berth.model.frozen import of_type
-from berth.model.gangs import Gang, GangKey
+from berth.model.gangs import Gang, GangKey, PriorityClass
 from berth.model.node import Namespace, Node
 from berth.model.pod import Owner, Pod
 from berth.model.queues import QueueConfig
-from berth.model.vendors import VENDORS, Vendor
 
 _NO_OBJECTS = "it holds no Kubernetes object: nothing in it has a `kind`"
 
@@ -40,12 +43,22 @@ def load(
 ) -> "Manifests":
     """Read files, folders, `-` and mappings. Bad input raises `InputError`, here or in `pods`."""
     has_objects: dict[str, bool] = {}
-    inventory = Inventory(read(sources, progress, has_objects))
+    missing: list[tuple[str, str]] = []
+    inventory = Inventory(read(sources, progress, has_objects, lambda *it: missing.append(it)))
+    for place, warning in missing:
+        inventory.warn_at(place, warning)
     # An empty file or pipe is what a failed `kubectl get` or `helm template` leaves.
     for name in (name for name, has_any in has_objects.items() if not has_any):
+        if any(Path(each.file).is_relative_to(name) for each in inventory.queue_files):
+            continue
         if not inventory.entries and not any(has_objects.values()):
             raise InputError(name, None, _NO_OBJECTS)
         inventory.warn_at(name, _NO_OBJECTS)
+        inventory.skipped = [
+            (document, each)
+            for document, each in inventory.skipped
+            if each.fails_strict or not Path(document.file).is_relative_to(name)
+        ]
     return Manifests(inventory)
 
 
@@ -58,12 +71,16 @@ class Manifests:
         """After `pods`: the dump's pods that a manifest has replaced or scaled away."""
         self.facts: list[Fact] = []
         """After `pods`: the gangs, the budgets, and whatever else `FACT_KINDS` lists."""
+        self.skipped: list[Skipped] = []
+        """The objects of unknown kinds, and after `pods` the suspended workloads."""
+        self._classes: list[PriorityClass] = []
         self._entries, self._warn = inventory.entries, inventory.warn
         self._metadata = {key: entry.object.metadata for key, entry in self._entries.items()}
-        self.vendors = self._read_vendors(inventory.device_configs)
+        self.vendors = configs.vendors(inventory)
         self._reader = PodReader(movable=True, vendors=self.vendors)
         self._new = NewPods(Admission(e.object for e in self._entries.values()), self._reader)
-        self._queues = self._read_queues(inventory.config_maps)
+        self._queues = self._read_queues()
+        self._skip(inventory.skipped)
         cores = CoreInputs(inventory)
         for entry in self._entries.values():
             if isinstance(entry.object, schema.Node):
@@ -78,7 +95,7 @@ class Manifests:
                 for warning in namespace_quota(entry.object)[1]:
                     self._warn(entry.document, ("metadata", "annotations"), warning)
             elif isinstance(entry.object, schema.PriorityClass):
-                self._reader.class_seen(entry.object)
+                self._classes.append(self._reader.class_seen(entry.object))
             elif isinstance(entry.object, ResourceQuota) and entry.object.unmodelled:
                 keys = ", ".join(entry.object.unmodelled)
                 warning = f"{entry}: quotas are not modelled for {keys}"
@@ -103,11 +120,13 @@ class Manifests:
     def pods(self, nodes: Sequence[Node]) -> list[Pod]:
         """Every unfinished pod and those that workloads would make on `nodes`, in input order."""
         owners = {key: ancestors(each, self._metadata) for key, each in self._metadata.items()}
-        expansions = expansions_of(self._inventory, self._new, nodes, owners)
+        others = OtherQueues(self._entries)
+        expansions = expansions_of(self._inventory, self._new, nodes, owners, others.has_workload)
         made, dropped = expand(self._entries, expansions, owners)
         families: dict[Key, list[int]] = {k: [] for k, v in expansions.items() if v.forms_gangs}
         self.replaced = []
         pods: list[Pod] = []
+        sources: list[Key] = []
         for key, entry in self._entries.items():
             start = len(pods)
             if key in made:
@@ -118,8 +137,12 @@ class Manifests:
                 target += _owned(own, owners[key][-1]) if owners[key] else own
                 if entry.previous and not entry.dumped:
                     self.replaced += self._read(entry.previous)
-            if workload := self._nearest_workload((key, *owners[key])):
-                pods[start:] = (_limited(pod, workload) for pod in pods[start:])
+            if key in made and expansions[key].is_held:
+                held = (others.not_admitted(key),)
+                pods[start:] = (replace(it, obstacles=held, unmodelled=()) for it in pods[start:])
+            elif pods[start:] and (workloads := self._workloads((key, *owners[key]))):
+                pods[start:] = _under(workloads, pods[start:])
+            sources += [key] * (len(pods) - start)
             self._warn_of(entry, pods[start:])
             for head in filter(families.__contains__, (key, *owners[key])) if families else ():
                 families[head] += range(start, len(pods))
@@ -128,25 +151,53 @@ class Manifests:
         for key, positions in families.items():
             self._enlist(expansions[key], self._entries[key], pods, positions, gangs)
         completed, pods = complete(gangs, pods, self._succeeded())
-        self.facts = [*completed, *(fact for fact in facts if not isinstance(fact, Gang))]
+        facts = [*self._classes, *completed, *(it for it in facts if not isinstance(it, Gang))]
+        self.facts = with_group_claims(facts)
+
+        def origin(position: int) -> Origin:
+            return self._origin([sources[position], *owners[sources[position]]], expansions)
+
+        pods = others.judged(pods, origin, gangs)
+        self._name_unplanned(expansions, others)
         return [
             replace(pod, position=position) if pod.created == math.inf else pod
             for position, pod in enumerate(pods, 1)
         ]
 
-    def _nearest_workload(self, keys: Iterable[Key]) -> Workload | None:
-        for key in keys:
-            if (entry := self._entries.get(key)) and isinstance(entry.object, Workload):
-                return entry.object
-        return None
+    def _workloads(self, keys: Iterable[Key]) -> list[Workload]:
+        entries = filter(None, map(self._entries.get, keys))
+        return [entry.object for entry in entries if isinstance(entry.object, Workload)]
 
-    def _read_queues(self, config_maps: list[Document]) -> QueueConfig | InputError | None:
-        if not config_maps:
-            return None
-        from berth.formats.yunikorn import read_documents
+    def _origin(self, chain: list[Key], expansions: dict[Key, Expansion]) -> Origin:
+        """Of a pod, by the object that it is or comes from, and that one's owners."""
+        labels: dict[str, str] = {}
+        for workload in self._workloads(chain):
+            labels |= schema.strings(workload.metadata.labels)
+        key = chain[0]
+        made = expansions.get(key)
+        return Origin(labels, made.is_submitted if made else not self._entries[key].dumped)
 
+    def _name_unplanned(self, expansions: dict[Key, Expansion], others: OtherQueues) -> None:
+        found = []
+        for key, expansion in expansions.items():
+            entry = self._entries[key]
+            if expansion.is_paused:
+                identity = entry.document.api_version, key.kind, key.namespace, key.name
+                cause = "a suspended workload makes no pods"
+                found.append((entry.document, Skipped(*identity, skipped.SUSPENDED, cause, False)))
+            elif expansion.is_submitted and expansion.is_queued and not others.has_cluster_queues:
+                message = f"{entry} is planned as if admitted: the input has none of Kueue's queues"
+                self._warn(entry.document, ("metadata", "labels"), message)
+        self._skip(found)
+
+    def _skip(self, found: list[tuple[Document, Skipped]]) -> None:
+        self.skipped += (each for _, each in found)
+        for document, warning in skipped.warnings(found):
+            self._warn(document, ("kind",), warning)
+
+    def _read_queues(self) -> QueueConfig | InputError | None:
         try:
-            file = read_documents(config_maps)
+            file = configs.queue_file(self._inventory)
         except InputError as error:
             return error
         if file is None:
@@ -155,16 +206,6 @@ class Manifests:
         self._reader.reads_task_groups = not file.settings.disable_gang_scheduling
         self._reader.unique_applications = file.settings.admission.generate_unique_app_id
         return file.config if file.present else None
-
-    def _read_vendors(self, config_maps: list[Document]) -> tuple[Vendor, ...]:
-        if not config_maps:
-            return VENDORS
-        from berth.formats.hami import config
-
-        found = list(filter(config.is_device_config, config_maps))
-        for other in found[:-1]:
-            self._warn(other, ("data",), f"this {config.KEY} is overridden by a later one")
-        return config.from_document(found[-1]) if found else VENDORS
 
     def _facts(self, pods: list[Pod]) -> Iterator[Fact]:
         census = None
@@ -175,10 +216,6 @@ class Manifests:
             if isinstance(value, budgets.DisruptionBudget) and not value.is_counted:
                 census = budgets.Census(pods) if census is None else census
                 value = budgets.with_status(value, census)
-            elif isinstance(value, PodGroup) and value.spec:
-                for field in value.spec.unmodelled:
-                    warning = f"{entry} is judged without its {field}, which Berth does not model"
-                    self._warn(entry.document, ("spec", field), warning)
             with entry:
                 yield from kind.convert(value)
 
@@ -215,9 +252,15 @@ class Manifests:
             return [(self._reader.convert if entry.dumped else self._new.create)(entry.object)]
 
 
-def _limited(pod: Pod, workload: Workload) -> Pod:
-    deadline = workload.deadline(pod.demand.labels)
-    return within(pod, deadline) if deadline else pod
+def _under(workloads: list[Workload], pods: list[Pod]) -> Iterator[Pod]:
+    """With what their workloads, the nearest first, say of them."""
+    unknown = tuple(each for it in workloads for each in unmodelled.of_workload(it.metadata))
+    for pod in pods:
+        if deadline := workloads[0].deadline(pod.demand.labels):
+            pod = within(pod, deadline)
+        if unknown:
+            pod = replace(pod, unmodelled=tuple(dict.fromkeys(pod.unmodelled + unknown)))
+        yield pod
 
 
 def _owned(pods: list[Pod], key: Key) -> list[Pod]:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from berth.formats import schema
+from berth.formats.claims.devices import unhealthy_plugins
 from berth.formats.cpus.annotations import to_details
 from berth.formats.hami.registration import with_cards
 from berth.formats.pods.placement import EFFECTS
@@ -29,7 +30,7 @@ def to_node(node: schema.Node, vendors: Sequence[Vendor] = VENDORS, now: float =
             if effect == taint.effect
         ),
         bool(spec.unschedulable),
-        to_details(node.metadata.annotations),
+        to_details(node.metadata.annotations) + unhealthy_plugins(status),
     )
     return with_cards(plain, node, vendors, now)
 

@@ -137,9 +137,15 @@ class Toleration(Fields, frozen=True):
     toleration_seconds: int | None = None
 
 
+class ContainerClaim(Fields, frozen=True):
+    name: str | None = None
+    request: str | None = None
+
+
 class Requirements(Fields, frozen=True):
     requests: ResourceList | None = None
     limits: ResourceList | None = None
+    claims: tuple[ContainerClaim, ...] | None = None
 
 
 class Port(Fields, frozen=True):
@@ -153,6 +159,10 @@ class SecurityContext(Fields, frozen=True):
     privileged: bool | None = None
 
 
+class RestartRule(Fields, frozen=True):
+    action: str | None = None
+
+
 class Container(Fields, frozen=True):
     name: str | None = None
     image: str | None = None
@@ -160,6 +170,7 @@ class Container(Fields, frozen=True):
     ports: tuple[Port, ...] | None = None
     restart_policy: str | None = None
     security_context: SecurityContext | None = None
+    restart_policy_rules: tuple[RestartRule, ...] | None = None
 
     @property
     def is_sidecar(self) -> bool:
@@ -203,15 +214,40 @@ class EphemeralSource(Fields, frozen=True):
     volume_claim_template: VolumeClaimTemplate | None = None
 
 
-class InTreeDisks(Fields, frozen=True):
-    """The sources from before CSI that are attached to a node. Only their presence is read."""
+class DiskSource(Fields, frozen=True):
+    """The fields of all kinds of disk. Each kind has one of those that name it."""
 
-    aws_elastic_block_store: Fields | None = None
-    azure_disk: Fields | None = None
-    cinder: Fields | None = None
-    gce_persistent_disk: Fields | None = None
-    iscsi: Fields | None = None
-    rbd: Fields | None = None
+    volume_id: str | None = msgspec.field(default=None, name="volumeID")
+    disk_uri: str | None = msgspec.field(default=None, name="diskURI")
+    pd_name: str | None = None
+    volume_path: str | None = None
+    iqn: str | None = None
+    image: str | None = None
+    pool: str | None = None
+    monitors: tuple[str, ...] | None = None
+    read_only: bool | None = None
+
+    @property
+    def name(self) -> str:
+        names = self.volume_id, self.disk_uri, self.pd_name, self.volume_path, self.iqn, self.image
+        return next(filter(None, names), "")
+
+
+class InTreeDisks(Fields, frozen=True):
+    """The sources from before CSI that are attached to a node."""
+
+    aws_elastic_block_store: DiskSource | None = None
+    azure_disk: DiskSource | None = None
+    cinder: DiskSource | None = None
+    gce_persistent_disk: DiskSource | None = None
+    iscsi: DiskSource | None = None
+    portworx_volume: DiskSource | None = None
+    rbd: DiskSource | None = None
+    vsphere_volume: DiskSource | None = None
+
+    @property
+    def disks(self) -> tuple[DiskSource | None, ...]:
+        return astuple(self)[: len(InTreeDisks.__struct_fields__)]
 
 
 class Volume(InTreeDisks, frozen=True):
@@ -246,6 +282,8 @@ class PodSpec(Fields, frozen=True):
     tolerations: tuple[Toleration, ...] | None = None
     topology_spread_constraints: tuple[SpreadConstraint, ...] | None = None
     host_network: bool | None = None
+    host_users: bool | None = None
+    os: Named | None = None
     active_deadline_seconds: int | None = None
     priority: Int32 | None = None
     priority_class_name: str | None = None
@@ -283,6 +321,21 @@ class ExtendedResourceClaimStatus(Fields, frozen=True):
     request_mappings: tuple[RequestMapping, ...] | None = None
 
 
+class ClaimedAmount(Named, frozen=True):
+    quantity: Quantity = None
+    per_pod: Quantity = None
+    per_container: Quantity = None
+
+
+class NodeAllocatableClaimStatus(Fields, frozen=True):
+    """What a claim's devices take of the node. Kubernetes 1.36 has `resources` for the last two."""
+
+    containers: tuple[str, ...] | None = None
+    resources: ResourceList | None = None
+    mapping: tuple[ClaimedAmount, ...] | None = None
+    overhead: tuple[ClaimedAmount, ...] | None = None
+
+
 class PodStatus(Fields, frozen=True):
     phase: str | None = None
     conditions: tuple[Condition, ...] | None = None
@@ -292,6 +345,7 @@ class PodStatus(Fields, frozen=True):
     init_container_statuses: tuple[ContainerStatus, ...] | None = None
     resource_claim_statuses: tuple[PodClaimStatus, ...] | None = None
     extended_resource_claim_status: ExtendedResourceClaimStatus | None = None
+    node_allocatable_resource_claim_statuses: tuple[NodeAllocatableClaimStatus, ...] | None = None
     resources: Requirements | None = None
     allocated_resources: ResourceList | None = None
     resize: str | None = None

@@ -27,6 +27,20 @@ class Start(Result, frozen=True):
     message: str
 
 
+class Skipped(Result, frozen=True):
+    """An object of the input for which no pods were made."""
+
+    api_version: str
+    kind: str
+    namespace: str
+    name: str
+    code: str
+    """`UnknownKind` or `Suspended`."""
+    message: str
+    fails_strict: bool
+    """True for a manifest of an unknown kind, which may stand for pods."""
+
+
 def public_reasons(reasons: Iterable[refusal.Reason]) -> tuple[Reason, ...]:
     return tuple(Reason(each.refusal.code, each.refusal.message, each.nodes) for each in reasons)
 

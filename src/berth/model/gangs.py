@@ -1,7 +1,8 @@
-"""Gangs, whichever convention declared them, and the budgets that limit evictions."""
+"""Gangs, whichever convention declared them, and the classes and budgets that rule evictions."""
 
 from typing import Literal
 
+from berth.model.claims import PodClaim
 from berth.model.demand import Demand
 from berth.model.facts import Fact
 from berth.model.frozen import Value
@@ -9,6 +10,9 @@ from berth.model.selectors import Selector
 
 GangKey = tuple[str, str]
 """A namespace, and a name that no other gang of any convention has in it."""
+
+Disruption = Literal["Single", "Minimum", "All"]
+"""What an eviction takes of a gang: any one pod; one above its minimum, or else all; or all."""
 
 MOST_PLACEHOLDERS = 20_000
 """In one gang. A pod's annotation can ask for them, so they need a bound."""
@@ -50,6 +54,15 @@ class Gang(Fact, frozen=True):
     """Members known to have finished well. They still count toward the minimum."""
     unmodelled: tuple[str, ...] = ()
     """Fields of its pod group that would change where it goes, and that Berth cannot judge."""
+    priority: int | None = None
+    """It takes the place of its members' own."""
+    priority_class: str = ""
+    """Stands in for a `priority` that is not stated."""
+    preempts: bool = True
+    protected: bool = False
+    disruption: Disruption = "Minimum"
+    claims: tuple[PodClaim, ...] = ()
+    """Those that are made from a template once, for all members."""
 
     @property
     def key(self) -> GangKey:
@@ -73,6 +86,18 @@ class Membership(Value, frozen=True):
     noted: ReservationNote | None = None
     optional: bool = False
     """No fact will come: unless a member has declared the gang, the pod is scheduled alone."""
+
+
+class PriorityClass(Fact, frozen=True):
+    name: str
+    value: int
+    preempts: bool = True
+    spared: bool = False
+    protected: bool = False
+
+    @property
+    def key(self) -> str:
+        return self.name
 
 
 class Budget(Fact, frozen=True):

@@ -8,7 +8,7 @@ from berth.model.demand import Demand
 from berth.model.frozen import Value
 from berth.model.gangs import Membership
 from berth.model.queues import NOBODY, User
-from berth.model.refusal import Refusal
+from berth.model.refusal import Refusal, not_modelled
 
 
 class Owner(Value, frozen=True):
@@ -54,6 +54,8 @@ class Pod(Value, frozen=True):
     """False for `preemptionPolicy: Never`."""
     spared: bool = False
     """It asks not to be preempted, which makes it the last choice."""
+    protected: bool = False
+    """It is never evicted or moved."""
     nominated: str | None = None
     """The node on which an earlier run of the scheduler was making room for it."""
     details: tuple[Value, ...] = ()
@@ -64,6 +66,15 @@ class Pod(Value, frozen=True):
     """Unix time, from which a bound pod's limit counts. Without one: since the engine saw it."""
     imagined: bool = False
     """It only keeps a seat for a gang's member, so no kubelet will see it."""
+    written: "Pod | None" = None
+    """The pod as the driver gave it, where its pod group has changed it."""
+
+    @property
+    def blockers(self) -> tuple[Refusal, ...]:
+        """Why no node is even tried."""
+        if not self.unmodelled:
+            return self.obstacles
+        return (*self.obstacles, *map(not_modelled, self.unmodelled))
 
     @property
     def namespace(self) -> str:
@@ -83,7 +94,7 @@ class Pod(Value, frozen=True):
         if self.membership and other.membership:
             noted = replace(other.membership, noted=self.membership.noted)
             other = replace(other, membership=noted)
-        return self == replace(other, nominated=self.nominated)
+        return self == replace(other, nominated=self.nominated, written=self.written)
 
 
 def role_of(pod: Pod) -> str:

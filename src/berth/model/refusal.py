@@ -39,3 +39,10 @@ class NearestMiss(Value, frozen=True):
     node: str | None
     """None if it is not the nodes that refuse, but a quota."""
     shortfalls: tuple[Shortfall, ...]
+
+
+NOT_MODELLED = "NotModelled"
+
+
+def not_modelled(constraint: str) -> Refusal:
+    return Refusal(NOT_MODELLED, f"Berth cannot judge {constraint}")

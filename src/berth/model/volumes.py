@@ -190,6 +190,23 @@ class PodVolumes(Value, frozen=True):
     volumes: tuple[PodVolume, ...]
 
 
+class DiskMount(Value, frozen=True):
+    kind: str
+    name: str
+    shared: bool = False
+    """Other pods on the node may mount it in the same way."""
+
+    def __str__(self) -> str:
+        return f'"{self.name}"'
+
+
+class InlineDisks(Value, frozen=True):
+    """The disks that a pod names without a claim."""
+
+    mounts: tuple[DiskMount, ...] = ()
+    attached: tuple[Disk, ...] = ()
+
+
 class Use(Value, frozen=True):
     """One claim of one pod, and where its data is or will be."""
 
@@ -205,3 +222,4 @@ class Use(Value, frozen=True):
 class VolumeGrant(Allotment, frozen=True):
     pod: str
     uses: tuple[Use, ...]
+    inline: tuple[Disk, ...] = ()

@@ -3,12 +3,10 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from itertools import islice
 from typing import TYPE_CHECKING
 
-from berth.model.gangs import Budget
+from berth.model.gangs import Budget, Gang, PriorityClass
 from berth.model.pod import Pod
-from berth.offline.wording import workload_name
 
 if TYPE_CHECKING:
     from berth.offline.scenario import Scenario
@@ -18,7 +16,7 @@ NO_NODES = "the input has no nodes; add the output of `kubectl get nodes -o json
 
 
 def caveats(scenario: "Scenario") -> Iterator[str]:
-    for find in _stalled_drains, _overfilled, _unknown_nodes, _unmodelled:
+    for find in _stalled_drains, _overfilled, _unknown_nodes, _unknown_classes:
         yield from find(scenario)
 
 
@@ -65,12 +63,11 @@ def _unknown_nodes(scenario: "Scenario") -> Iterator[str]:
         yield f"pods are bound to {unknown[0]}{others}, which the input lacks; they are not counted"
 
 
-def _unmodelled(scenario: "Scenario") -> Iterator[str]:
-    by_workload: dict[str, dict[str, None]] = {}
-    for pod in scenario.unbound:
-        for constraint in pod.unmodelled:
-            by_workload.setdefault(f"{pod.namespace}/{workload_name(pod)}", {})[constraint] = None
-    for workload, constraints in by_workload.items():
-        others = f" and {len(constraints) - 3:,} more" if len(constraints) > 3 else ""
-        named = ", ".join(islice(constraints, 3))
-        yield f"{workload}: judged without {named}{others}, which Berth does not model"
+def _unknown_classes(scenario: "Scenario") -> Iterator[str]:
+    known = {fact.name for fact in scenario.facts if isinstance(fact, PriorityClass)}
+    named = {
+        it.priority_class for it in scenario.facts if isinstance(it, Gang) and it.priority is None
+    }
+    effect = "keep their own priority" if known else "keep their own priority, and are not evicted"
+    for name in sorted(named - known - {""}):
+        yield f'the input lacks the PriorityClass "{name}", so the pods of groups in it {effect}'

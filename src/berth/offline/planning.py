@@ -11,12 +11,12 @@ from berth.engine.backfill.estimates import promised
 from berth.engine.core import Engine
 from berth.engine.explain import Explanation
 from berth.engine.messages import Event, Evict, PodGone, PreemptionMode
-from berth.engine.state import Task
+from berth.engine.state import Task, codes
 from berth.fit.puzzles import UNDECIDED
 from berth.formats.errors import InputError
 from berth.model.answers import public_reasons
 from berth.model.pod import Pod
-from berth.model.refusal import Reason
+from berth.model.refusal import NOT_MODELLED, Reason
 from berth.offline import results, summaries
 from berth.offline.allotments import result_fields
 from berth.offline.arguments import Progress, Sources, StrPath, as_names
@@ -125,6 +125,7 @@ def plan_and_draw(
             + engine.cluster.claims.catalog.rule_warnings(),
             stats=stats,
             compactions=compactions(engine) if compact else None,
+            skipped=tuple(scenario.skipped),
         )
     journal = outcome.journal
     return result, PlanDrawing(engine, journal, scenario, result.warnings) if journal else None
@@ -198,9 +199,9 @@ def _pods(scenario: Scenario, run: _Run) -> list[results.PlannedPod]:
 def _state(task: Task, reasons: tuple[Reason, ...]) -> results.State:
     if task.stage is Stage.PROMISED:
         return "placed"
-    if any(reason.refusal.code == UNDECIDED.code for reason in reasons):
-        return "undecided"
-    return "rejected" if any(reason.refusal.final for reason in reasons) else "waiting"
+    if any(reason.refusal.final for reason in reasons):
+        return "rejected"
+    return "waiting" if codes(reasons).isdisjoint((UNDECIDED.code, NOT_MODELLED)) else "undecided"
 
 
 def _changes(

@@ -6,6 +6,7 @@ import msgspec
 
 from berth.model.answers import Reason as Reason
 from berth.model.answers import Result
+from berth.model.answers import Skipped as Skipped
 from berth.model.answers import Start as Start
 from berth.model.refusal import NearestMiss as NearestMiss
 from berth.model.refusal import Shortfall as Shortfall
@@ -195,8 +196,10 @@ class Plan(Result, frozen=True):
     """Only with `queues=`."""
     compactions: list[Compaction] | None = None
     """Only with `compact=`."""
+    skipped: tuple[Skipped, ...] = ()
 
     @property
     def complete(self) -> bool:
-        """Whether every pod was placed."""
-        return all(pod.state == "placed" for pod in self.pods)
+        """Whether every manifest was read, and every pod placed."""
+        is_read = not any(each.fails_strict for each in self.skipped)
+        return is_read and all(pod.state == "placed" for pod in self.pods)

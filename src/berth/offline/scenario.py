@@ -18,6 +18,7 @@ from berth.engine.messages import (
     QueuesSeen,
 )
 from berth.formats import manifests, schema
+from berth.model.answers import Skipped
 from berth.model.facts import Fact
 from berth.model.node import CORDON, Namespace, Node
 from berth.model.pod import Pod
@@ -37,6 +38,7 @@ class Scenario:
     namespaces: list[Namespace]
     pods: list[Pod]
     warnings: list[str]
+    skipped: list[Skipped]
     replaced: list[Pod]
     """Pods of the dump that a changed workload does away with."""
     added_nodes: set[str]
@@ -111,6 +113,7 @@ def read_scenario(
         namespaces=loaded.namespaces,
         pods=pods,
         warnings=[*warnings, *loaded.warnings],
+        skipped=loaded.skipped,
         replaced=loaded.replaced,
         added_nodes={node.name for node in added},
         drained_nodes=set(drain),

@@ -9,11 +9,11 @@ from berth.engine.core import Engine
 from berth.engine.headroom import headroom as count_headroom
 from berth.model.frozen import EMPTY, of_type
 from berth.model.pod import Pod
-from berth.model.resources import CPU, MEMORY, PODS, Resources
+from berth.model.resources import CPU, MEMORY, PODS
 from berth.model.shares import Shares
 from berth.offline import results
 from berth.offline.arguments import Progress
-from berth.offline.claims import device_capacity
+from berth.offline.claims import claimed_devices, with_devices
 from berth.offline.scenario import Scenario
 from berth.offline.shares import card_capacity
 from berth.offline.wording import workload_name
@@ -47,15 +47,9 @@ def workloads(
         for pod in pods if engine.cluster.shares.inventory.listing_nodes else ():
             requests.update(engine.cluster.shares.least_charge(pod))
         for pod in (pod for pod in pods if pod.details):
-            requests.update(_claimed_devices(engine, pod))
+            requests.update(claimed_devices(engine, pod))
         planned.append(results.PlannedWorkload(*key, len(pods), placed, dict(requests), room))
     return planned
-
-
-def _claimed_devices(engine: Engine, pod: Pod) -> Resources:
-    ledger, booking = engine.cluster.claims, engine.books.bookings.get(pod.uid)
-    grant = booking.grant(ledger) if booking else None
-    return grant.charge if grant else ledger.least_charge(pod)
 
 
 def _headroom(engine: Engine, pods: list[Pod]) -> results.Headroom:
@@ -98,5 +92,5 @@ def capacity(scenario: Scenario, engine: Engine) -> list[results.Capacity]:
         for name in names
     ]
     first = {CPU: -2, MEMORY: -1, PODS: 1}
-    rows += *card_capacity(scenario, engine), *device_capacity(scenario, engine)
+    rows = with_devices([*rows, *card_capacity(scenario, engine)], scenario, engine)
     return sorted(rows, key=lambda row: (first.get(row.resource, 0), row.resource))

@@ -72,8 +72,8 @@ def test_each_replica_of_a_workloads_group_is_a_gang():
 
 
 def test_a_constraint_that_is_not_modelled_is_named():
-    [warning] = loaded_from(group(networkTopology={"mode": "hard"}))[0].warnings
-    assert "without its networkTopology" in warning
+    assert gang_of(group(networkTopology={"mode": "hard"})).unmodelled == ("networkTopology",)
+    assert gang_of(group(networkTopology={"mode": "soft"})).unmodelled == ()
 
 
 def attraction(app="web", *, required=True):

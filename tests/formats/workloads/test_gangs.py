@@ -54,9 +54,9 @@ def gangs_of(*objects):
     [
         (pytorch({}), 4, {}, ""),
         (pytorch({"minAvailable": 2, "queue": "q"}), 2, {}, "q"),
-        (volcano(), 4, {"ps": 1, "w": 3}, "default"),
+        (volcano(), 4, {"ps": 1, "w": 3}, ""),
         (volcano({"minAvailable": 2}, queue="q"), 3, {"ps": 1, "w": 2}, "q"),
-        (volcano(minAvailable=2), 2, {}, "default"),
+        (volcano(minAvailable=2), 2, {}, ""),
         (ray(GANG_LABEL | {"volcano.sh/queue-name": "q"}), 4, {}, "q"),
         (ray(GANG_LABEL, enableInTreeAutoscaling=True), 3, {}, ""),
         (ray(GANG_LABEL, "RayJob"), 4, {}, ""),

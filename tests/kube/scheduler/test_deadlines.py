@@ -8,7 +8,7 @@ import pytest
 from berth.formats import schema
 from berth.formats.pods.reader import PodReader
 from berth.kube.api import Ref
-from berth.kube.scheduler.deadlines import Deadlines, TimedJob
+from berth.kube.scheduler.jobs import Jobs, StoredJob
 from tests.support.objects import pod
 
 
@@ -18,12 +18,12 @@ def job(seconds, uid="job"):
         "spec": {"activeDeadlineSeconds": seconds},
         "status": {"startTime": "2030-01-01T13:00:00Z"},
     }
-    return msgspec.convert(written, TimedJob)
+    return msgspec.convert(written, StoredJob)
 
 
 class Watches:
     def __init__(self):
-        self.deadlines, self.limits = Deadlines(self.pod_seen), []
+        self.deadlines, self.limits = Jobs(self.pod_seen), []
 
     def pod_seen(self, stored):
         self.deadlines.pod_seen(stored)

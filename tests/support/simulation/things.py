@@ -127,7 +127,14 @@ class Job(NamedTuple):
         return ClaimSpec(((Option("r", "gpu", self.gpus),),), same)
 
     def pod_group(self):
-        return Gang("default", f"coscheduling/{self.name}", self.minimum, timeout=GANG_TIMEOUT)
+        return Gang(
+            "default",
+            f"coscheduling/{self.name}",
+            self.minimum,
+            timeout=GANG_TIMEOUT,
+            priority=self.priority,
+            disruption="All" if self.cpu == 2 else "Minimum",
+        )
 
     def pod(self, uid, member, *, claim_made=False):
         """`uid` is `JOB-MEMBER-SERIAL`, and its name too."""
@@ -142,7 +149,7 @@ class Job(NamedTuple):
             **size,
             resources=limits | (size if self.pinned else {}),
             labels={"applicationId": self.name, "queue": f"root.{self.queue}", "app": self.app},
-            priority=self.priority,
+            priority=self.priority + 1000 * (self.gang == "Strict"),  # Its group's counts.
             schedulerName="other" if self.foreign else "berth",
             **placing,
             **self._neighbours(),

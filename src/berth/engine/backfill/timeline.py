@@ -64,7 +64,8 @@ class Timeline:
         enough = np.ones(ends.shape, dtype=np.bool_)
         for name, amount in need.items():
             if name in self._rooms:
-                enough &= self._rooms[name][columns] >= amount
+                uncounted = self._books.cluster.extended.from_slices(name)[columns, None]
+                enough &= (self._rooms[name][columns] >= amount) | uncounted
         soonest = np.full(len(nodes), math.inf)
         soonest[columns] = np.where(enough, ends, math.inf).min(axis=1)
         return soonest

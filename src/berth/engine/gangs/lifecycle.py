@@ -15,7 +15,7 @@ from berth.engine.state import EngineState, Task, codes
 from berth.engine.trial import Arrangement, Trial
 from berth.model.gangs import ReservationNote
 from berth.model.pod import Pod, role_of
-from berth.model.refusal import Reason, Refusal
+from berth.model.refusal import Reason, Refusal, not_modelled
 from berth.queues.states import Stage
 
 MOST_SWAPS_TRIED = 8
@@ -32,6 +32,8 @@ class Gangs:
         """False if this member is free to go like any other pod."""
         if roster.spec is None:
             return pod.membership is not None and not pod.membership.optional
+        if roster.spec.unmodelled:
+            return True
         by_role, total = roster.shortfall(self.members.seated(roster))
         if roster.dissolved or not total:
             return False
@@ -81,9 +83,11 @@ class Gangs:
         name, queue = roster.key[1], task.application.queue
         if roster.spec is None:
             return Refusal("PodGroupMissing", f'the pod group "{name}" does not exist')
-        if roster.spec.unmodelled and not self._evictions.instant:  # a plan warns instead
-            lacking = " and ".join(roster.spec.unmodelled)
-            return Refusal("NotModelled", f'Berth does not model the {lacking} of "{name}"')
+        if roster.spec.unmodelled:
+            return not_modelled(f'the {" and ".join(roster.spec.unmodelled)} of "{name}"')
+        unjudged = {uid for uid, pod in roster.members.items() if pod.unmodelled and not pod.node}
+        if unjudged and _needs_one_of(roster, unjudged):
+            return not_modelled(f'a member of the gang "{name}"')
         if roster.not_before > self._state.now:
             return Refusal(
                 "GangBackingOff", f'the gang "{name}" timed out, and pauses before it retries'
@@ -102,8 +106,7 @@ class Gangs:
         """A placeholder would stand in for it, and the others would start without it."""
         tasks = filter(None, map(self._state.tasks.get, roster.members))
         paused = {task.pod.uid for task in tasks if task.failures and task.stage is Stage.NEW}
-        others = (role_of(pod) for uid, pod in roster.members.items() if uid not in paused)
-        return bool(paused and roster.shortfall(Counter(others))[1])
+        return bool(paused) and _needs_one_of(roster, paused)
 
     def _swap(self, roster: Roster, task: Task) -> bool:
         """Put a member where a placeholder of its role is, or anywhere if that frees its quota."""
@@ -153,3 +156,8 @@ class Gangs:
         if status != roster.last_status:
             roster.last_status = status
             state.outbox.append(status)
+
+
+def _needs_one_of(roster: Roster, members: set[str]) -> bool:
+    others = (role_of(pod) for uid, pod in roster.members.items() if uid not in members)
+    return bool(roster.shortfall(Counter(others))[1])

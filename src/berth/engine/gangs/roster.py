@@ -87,10 +87,11 @@ class Roster:
     def count_spare(self, roles: Iterable[str]) -> None:
         """Given the role of each member that has room and stays."""
         self.spare, seated = None, Counter(roles)
-        if self.spec is not None and not self.dissolved:
+        if self.spec is not None and not self.dissolved and self.spec.disruption != "Single":
             minima, total = self._minima()
             self.spare = Counter[str | None](dict(seated - minima))
-            self.spare[None] = 0 if self.shortfall(seated)[1] else seated.total() - max(total, 0)
+            goes_whole = self.spec.disruption == "All" or self.shortfall(seated)[1]
+            self.spare[None] = 0 if goes_whole else seated.total() - max(total, 0)
 
     def _minima(self) -> tuple[Counter[str], int]:
         assert self.spec is not None

@@ -48,7 +48,7 @@ class Evictions:
             self._departures.add(pod.uid, state.now + (0 if self.instant else PATIENCE))
         application = state.applications.of_pod.get(pod.uid)
         column = state.cluster.table.columns.get(pod.node or "")
-        if self.mode == "off" or pod.is_node_bound or column is None:
+        if self.mode == "off" or pod.is_node_bound or pod.protected or column is None:
             self.candidates.discard(pod.uid)
         elif application and application.queue:
             booking = state.books.bookings[pod.uid]

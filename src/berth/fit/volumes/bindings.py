@@ -109,6 +109,11 @@ class Bindings:
             del self.holders[key]
         return [*self._count(self.locations.get(key, NOWHERE), [node], -1), *self._settle(key)]
 
+    def mount(self, disk: Disk, node: str, change: int) -> list[Topic]:
+        """For a disk that has no claim."""
+        self.limits[disk.driver].use(disk, node, change)
+        return [self.limits[disk.driver]] if change < 0 else []
+
     def presume_gone(self, pod: str, key: ClaimKey) -> None:
         if disk := self.locations.get(key, NOWHERE).disk:
             self.limits[disk.driver].presume_detached(disk, self.holders[key][pod][0])

@@ -63,4 +63,4 @@ def _is(uid: str, pod: Pod, *_: object) -> bool:
 
 def _volumes_held(_: Pod, grants: Iterable[object], __: int) -> float:
     grant = of_type(VolumeGrant, grants)
-    return len(grant.uses) if grant else 0
+    return len(grant.uses) + len(grant.inline) if grant else 0

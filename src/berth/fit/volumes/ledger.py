@@ -34,9 +34,10 @@ from berth.fit.volumes.needs import (
     anonymous,
     asks_of,
     class_of,
+    has_volumes,
+    inline_of,
     need_of,
     uses_of,
-    volumes_of,
 )
 from berth.fit.volumes.reach import Reaches, describe
 from berth.model import volumes
@@ -68,7 +69,7 @@ class VolumeLedger(Ledger[Need, VolumeGrant]):
         self.bindings = Bindings(self._reaches)
 
     def need(self, pod: Pod) -> Need | None:
-        return need_of(self.bindings, pod) if pod.details and volumes_of(pod) else None
+        return need_of(self.bindings, pod) if pod.details and has_volumes(pod) else None
 
     def admits(self, need: Need, column: int) -> bool:
         node, limits = self._table.node(column).name, self.bindings.limits
@@ -152,17 +153,25 @@ class VolumeLedger(Ledger[Need, VolumeGrant]):
                 yield Reason(waiting, int(np.count_nonzero(nodes)))
 
     def adopt(self, pod: Pod, granted: Grants, earlier: VolumeGrant | None) -> VolumeGrant | None:
-        if not pod.details or not volumes_of(pod):
+        if not pod.details or not has_volumes(pod):
             return None
         # The pod's binding may be seen before its claims' are.
-        return earlier or VolumeGrant(pod.uid, tuple([u for *_, u in uses_of(self.bindings, pod)]))
+        return earlier or VolumeGrant(
+            pod.uid, tuple([u for *_, u in uses_of(self.bindings, pod)]), inline_of(pod)
+        )
 
     def take(self, grant: VolumeGrant, column: int) -> Touched:
         node = self._table.node(column).name
+        for disk in grant.inline:
+            self.bindings.mount(disk, node, +1)
         return [topic for use in grant.uses for topic in self.bindings.hold(grant.pod, node, use)]
 
     def release(self, grant: VolumeGrant, column: int) -> Touched:
-        return [topic for use in grant.uses for topic in self.bindings.let_go(grant.pod, use.key)]
+        node = self._table.node(column).name
+        touched = [topic for disk in grant.inline for topic in self.bindings.mount(disk, node, -1)]
+        return touched + [
+            it for use in grant.uses for it in self.bindings.let_go(grant.pod, use.key)
+        ]
 
     def presume_gone(self, grant: VolumeGrant) -> None:
         for use in grant.uses:
@@ -195,7 +204,7 @@ class VolumeLedger(Ledger[Need, VolumeGrant]):
             for use, volume in zip(unbound, found, strict=True):
                 made = replace(use, volume=volume.name) if volume else replace(use, node=node)
                 uses[use.key[1]] = made
-        return VolumeGrant(pod.uid, tuple([uses[name] for _, name in need.watched]))
+        return VolumeGrant(pod.uid, tuple([uses[name] for _, name in need.watched]), need.inline)
 
     def _supply(self, uses: tuple[Use, ...]) -> supply.ClassSupply:
         return self.bindings.supplies[class_of(uses)]
@@ -269,9 +278,8 @@ class VolumeLedger(Ledger[Need, VolumeGrant]):
             locations = (
                 self.bindings.locations.get(u.key, NOWHERE) for *_, u in uses_of(self.bindings, pod)
             )
-            return sum(
-                bool(location.disk and location.disk.driver == driver) for location in locations
-            )
+            held = (*(location.disk for location in locations), *inline_of(pod))
+            return sum(bool(disk and disk.driver == driver) for disk in held)
 
         def crowded(column: int) -> Miss:
             most = int(tally.limit[column])

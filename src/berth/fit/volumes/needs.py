@@ -17,6 +17,7 @@ from berth.model.volumes import (
     Ask,
     ClaimKey,
     Disk,
+    InlineDisks,
     PodVolume,
     PodVolumes,
     Reach,
@@ -45,11 +46,22 @@ class Need(Value, frozen=True):
     disks: tuple[tuple[Disk, ...], ...] = ()
     """By driver."""
     exclusive: bool = False
+    inline: tuple[Disk, ...] = ()
+    """Those among `disks` that no claim stands for."""
 
 
 def volumes_of(pod: Pod) -> tuple[PodVolume, ...]:
     found = of_type(PodVolumes, pod.details)
     return found.volumes if found else ()
+
+
+def inline_of(pod: Pod) -> tuple[Disk, ...]:
+    found = of_type(InlineDisks, pod.details)
+    return found.attached if found else ()
+
+
+def has_volumes(pod: Pod) -> bool:
+    return bool(volumes_of(pod) or inline_of(pod))
 
 
 def uses_of(bindings: Bindings, pod: Pod) -> Iterator[tuple[PodVolume, VolumeClaim | None, Use]]:
@@ -85,6 +97,8 @@ def need_of(bindings: Bindings, pod: Pod) -> Need:
             unbound[ask.storage_class or ""].append(use)
         if disk := bindings.disk(use.key, pin.use.volume if pin else "", ask):
             disks[disk.driver][disk] = None
+    for disk in inline_of(pod):
+        disks[disk.driver][disk] = None
     return Need(
         tuple(watched),
         tuple(bars),
@@ -93,6 +107,7 @@ def need_of(bindings: Bindings, pod: Pod) -> Need:
         tuple(tuple(sorted(uses, key=_size)) for uses in unbound.values()),
         tuple(map(tuple, disks.values())),
         exclusive,
+        inline_of(pod),
     )
 
 
@@ -114,7 +129,9 @@ def anonymous(bindings: Bindings, need: Need, shared: Collection[ClaimKey]) -> N
     common = {bindings.disk(use.key, use.volume, use.ask) for use in uses if use.key in shared}
 
     def own(disk: Disk) -> Disk:
-        is_known = disk in common or bindings.limits[disk.driver].is_attached(disk)
+        is_known = (
+            disk in common or disk in need.inline or bindings.limits[disk.driver].is_attached(disk)
+        )
         return disk if is_known else Disk(disk.driver, NO_NAME)
 
     return replace(

@@ -5,16 +5,15 @@ now may be younger than a stored pod, and says nothing about it.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
 from berth.formats import schema
 from berth.formats.admission.limit_ranges import container_defaults, violations
-from berth.formats.pods.requests import HUGE_PAGES, is_pod_level, limits_of, peak, requests_of
-from berth.formats.quantities import Millis, read_list
+from berth.formats.pods.defaults import with_defaults, with_resources
+from berth.formats.quantities import read_list
 from berth.model.refusal import Refusal
-from berth.model.resources import CPU, MEMORY
 
 _SYSTEM_CLASSES = {
     "system-cluster-critical": schema.PriorityClass(value=2_000_000_000),
@@ -43,11 +42,9 @@ class Admission:
     def admit(self, spec: schema.PodSpec, namespace: str) -> tuple[schema.PodSpec, list[Refusal]]:
         """The spec as it would be stored, and why the plugins would refuse it."""
         limit_ranges = self._limit_ranges.get(namespace, ())
-        spec = _with_pod_level_defaults(_each_container(spec, _with_requests_from_limits))
-        if spec.host_network:
-            spec = _each_container(spec, _with_host_ports)
+        spec = with_defaults(spec)
         for limit_range in limit_ranges:
-            spec = _with_defaults(spec, container_defaults(limit_range))
+            spec = with_resources(spec, container_defaults(limit_range))
         refusals: list[Refusal] = []
         spec = self._with_priority(spec, refusals)
         spec = self._with_runtime(_with_default_tolerations(spec), refusals)
@@ -106,59 +103,6 @@ def _runtime_conflicts(
     for key, value in schema.strings(scheduling.node_selector).items():
         if own.get(key, value) != value:
             yield f'node selector for "{key}"'
-
-
-def _each_container(
-    spec: schema.PodSpec, change: Callable[[schema.Container], schema.Container]
-) -> schema.PodSpec:
-    return replace(
-        spec,
-        containers=tuple(map(change, spec.containers or ())),
-        init_containers=tuple(map(change, spec.init_containers or ())),
-    )
-
-
-def _filled(container: schema.Container, defaults: schema.Requirements) -> schema.Container:
-    own = container.resources or schema.Requirements()
-    requests = (defaults.requests or {}) | (own.requests or {})
-    limits = (defaults.limits or {}) | (own.limits or {})
-    return replace(container, resources=schema.Requirements(requests, limits))
-
-
-def _with_requests_from_limits(container: schema.Container) -> schema.Container:
-    limits = container.resources and container.resources.limits
-    return _filled(container, schema.Requirements(requests=limits)) if limits else container
-
-
-def _with_defaults(spec: schema.PodSpec, defaults: schema.Requirements) -> schema.PodSpec:
-    return _each_container(spec, lambda container: _filled(container, defaults))
-
-
-def _with_host_ports(container: schema.Container) -> schema.Container:
-    ports = container.ports or ()
-    opened = (replace(port, host_port=port.host_port or port.container_port) for port in ports)
-    return replace(container, ports=tuple(opened))
-
-
-def _written(amounts: Millis) -> schema.ResourceList:
-    return {name: f"{millis}m" for name, millis in amounts.items()}
-
-
-def _with_pod_level_defaults(spec: schema.PodSpec) -> schema.PodSpec:
-    """With pod-level limits, a missing pod-level request is the containers', or else the limit."""
-    requests, limits = requests_of(spec), limits_of(spec)
-    if not requests and not limits:
-        return spec
-    for name, amount in peak(spec, limits_of).items():
-        if name.startswith(HUGE_PAGES) and name not in requests:
-            limits.setdefault(name, amount)
-    if limits:
-        for name, amount in peak(spec, requests_of).items():
-            if name in (CPU, MEMORY):
-                requests.setdefault(name, amount)
-        for name in filter(is_pod_level, limits):
-            requests.setdefault(name, limits[name])
-    return replace(spec, resources=schema.Requirements(_written(requests), _written(limits)))
 
 
 def _with_default_tolerations(spec: schema.PodSpec) -> schema.PodSpec:

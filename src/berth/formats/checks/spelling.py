@@ -20,14 +20,14 @@ _UNREAD: dict[type, str] = {
     schema.Metadata: ("deletionGracePeriodSeconds finalizers managedFields selfLink"),
     schema.PodSpec: (
         "automountServiceAccountToken dnsConfig dnsPolicy "
-        "enableServiceLinks ephemeralContainers hostAliases hostIPC hostPID hostUsers hostname "
-        "hostnameOverride imagePullSecrets os readinessGates restartPolicy "
+        "enableServiceLinks ephemeralContainers hostAliases hostIPC hostPID hostname "
+        "hostnameOverride imagePullSecrets readinessGates restartPolicy "
         "securityContext serviceAccount serviceAccountName setHostnameAsFQDN "
         "shareProcessNamespace subdomain terminationGracePeriodSeconds"
     ),
     schema.Container: (
         "args command env envFrom imagePullPolicy lifecycle livenessProbe readinessProbe "
-        "resizePolicy restartPolicyRules securityContext startupProbe stdin stdinOnce "
+        "resizePolicy startupProbe stdin stdinOnce "
         "terminationMessagePath terminationMessagePolicy tty volumeDevices volumeMounts "
         "workingDir"
     ),
@@ -46,7 +46,7 @@ _UNREAD: dict[type, str] = {
     ),
     apps.DaemonSetSpec: ("minReadySeconds revisionHistoryLimit selector updateStrategy"),
     batch.JobSpec: (
-        "backoffLimit backoffLimitPerIndex managedBy manualSelector "
+        "backoffLimit backoffLimitPerIndex manualSelector "
         "maxFailedIndexes podFailurePolicy podReplacementPolicy selector successPolicy "
         "ttlSecondsAfterFinished"
     ),
@@ -54,8 +54,6 @@ _UNREAD: dict[type, str] = {
         "concurrencyPolicy failedJobsHistoryLimit schedule startingDeadlineSeconds "
         "successfulJobsHistoryLimit timeZone"
     ),
-    schema.Requirements: "claims",
-    batch.JobTemplate: "metadata",
     schema.PriorityClass: "description",
     schema.RuntimeClass: "handler",
     schema.Namespace: "spec",

@@ -1,4 +1,4 @@
-"""What only the whole input tells of its gangs: their replicas, and who has already succeeded."""
+"""What only the whole input tells of its gangs: their replicas, successes and claims."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -6,6 +6,9 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from berth.formats.gangs.conventions import pattern_of
+from berth.formats.names import derived_uid
+from berth.model.claims import Claim, ClaimTemplate
+from berth.model.facts import Fact
 from berth.model.gangs import Gang, GangKey
 from berth.model.pod import Pod
 
@@ -29,3 +32,24 @@ def complete(
         elif key not in gangs and (pattern := gangs.get((key[0], pattern_of(key[1]) or ""))):
             gangs[key] = replace(pattern, name=membership.gang)
     return list(map(credited, gangs.values())), pods
+
+
+def with_group_claims(facts: list[Fact]) -> list[Fact]:
+    """With the claims that a controller would make for pod groups, from their templates."""
+    templates = {(it.namespace, it.name): it for it in facts if isinstance(it, ClaimTemplate)}
+    completed: list[Fact] = []
+    for fact in facts:
+        if isinstance(fact, Gang) and fact.claims:
+            claims = []
+            for each in fact.claims:
+                if not each.claim and (
+                    known := templates.get((fact.namespace, each.template or ""))
+                ):
+                    name = f"{fact.name.rpartition('/')[2]}-{each.entry}-00001"
+                    uid = derived_uid("ResourceClaim", fact.namespace, name)
+                    completed.append(Claim(fact.namespace, name, uid, known.spec))
+                    each = replace(each, claim=name)
+                claims.append(each)
+            fact = replace(fact, claims=tuple(claims))
+        completed.append(fact)
+    return completed

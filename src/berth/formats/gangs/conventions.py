@@ -38,3 +38,8 @@ def pattern_of(gang: str) -> str | None:
     if convention == Convention.WORKLOAD and len(names) == 3:
         return Convention.WORKLOAD.gang(*names[:2])
     return None
+
+
+def volcano_queue(name: str | None) -> str:
+    """Volcano stores `default` where nobody wrote a queue, so that is no user's choice."""
+    return "" if name in (None, "default") else name or ""

@@ -12,8 +12,8 @@ KUEUE = "kueue.x-k8s.io/"
 REQUIRED_TOPOLOGY = KUEUE + "podset-required-topology"
 _PREFERRED_TOPOLOGY = KUEUE + "podset-preferred-topology"
 _POD_SET_GROUP = KUEUE + "podset-group-name"
-_ADMITTED = KUEUE + "workload"
-ANNOTATIONS = (REQUIRED_TOPOLOGY, _PREFERRED_TOPOLOGY, _POD_SET_GROUP, _ADMITTED)
+ADMITTED = KUEUE + "workload"
+ANNOTATIONS = (REQUIRED_TOPOLOGY, _PREFERRED_TOPOLOGY, _POD_SET_GROUP, ADMITTED)
 
 # The labels by which operators tell the pods of one template from the workload's others.
 _POD_SETS = [
@@ -33,7 +33,7 @@ def asked_topology(metadata: schema.Metadata, role: str = "") -> Together | None
     annotations = metadata.annotations or {}
     required = annotations.get(REQUIRED_TOPOLOGY)
     key = required or annotations.get(_PREFERRED_TOPOLOGY)
-    if not key or _ADMITTED in annotations:
+    if not key or ADMITTED in annotations:
         return None
     group = annotations.get(_POD_SET_GROUP) or role or first_of(metadata, _POD_SETS)
     return Together(key, bool(required), group)

@@ -30,6 +30,7 @@ LABEL_OPERATORS: tuple[Operator, ...] = ("In", "NotIn", "Exists", "DoesNotExist"
 TOLERATION_OPERATORS = ("Equal", "Exists")
 SPREAD_ACTIONS = ("DoNotSchedule", "ScheduleAnyway")
 INCLUSION_POLICIES = ("Honor", "Ignore")
+_OTHER_SYSTEM: dict[str | None, tuple[str]] = {"linux": ("windows",), "windows": ("linux",)}
 
 
 class Unknown(Exception):
@@ -74,8 +75,11 @@ def _node_term(term: schema.NodeSelectorTerm | None) -> NodeTerm:
 
 
 def node_affinity(
-    selector: schema.StringMap | None, affinity: schema.NodeAffinity | None
+    selector: schema.StringMap | None,
+    affinity: schema.NodeAffinity | None,
+    os: schema.Named | None = None,
 ) -> NodeAffinity | None:
+    """Kubelet refuses a pod for another `os`, though kube-scheduler does not look at it."""
     affinity = affinity or schema.NodeAffinity()
     required = None
     if affinity.required is not None:
@@ -85,9 +89,12 @@ def node_affinity(
         for each in affinity.preferred or ()
         if each.weight
     )
-    if not selector and required is None and not preferred:
+    wanted = Selector.of(schema.strings(selector))
+    if os and (other := _OTHER_SYSTEM.get(os.name)):
+        wanted = _selector((*wanted.requirements, Requirement("kubernetes.io/os", "NotIn", other)))
+    if not wanted.requirements and required is None and not preferred:
         return None
-    return NodeAffinity(Selector.of(schema.strings(selector)), required, preferred)
+    return NodeAffinity(wanted, required, preferred)
 
 
 def _toleration(written: schema.Toleration) -> Toleration:

@@ -15,18 +15,19 @@ from berth.formats.gangs.reservations import RESERVATION, read_reservation
 from berth.formats.gangs.together import asked_topology, together, unmet_topology
 from berth.formats.hami.reading import ShareReader
 from berth.formats.names import DEFAULT_NAMESPACE, derived_uid
-from berth.formats.pods import placement, submissions
+from berth.formats.pods import placement, submissions, unmodelled
 from berth.formats.pods.breadth import too_broad
+from berth.formats.pods.defaults import with_defaults
 from berth.formats.pods.memo import Memo
 from berth.formats.pods.owners import apparent_owner
-from berth.formats.pods.requests import effective_requests, host_ports, resize_is_infeasible
+from berth.formats.pods.requests import Given, effective_requests, given_to, host_ports
 from berth.formats.pods.time_limits import TIME_LIMIT, counted_from_start, time_limit
-from berth.formats.pods.unmodelled import unmodelled
+from berth.formats.volumes.inline import inline_disks
 from berth.formats.volumes.storage import pod_volumes
 from berth.model.cpus import Containers
 from berth.model.demand import Demand, HostPort
 from berth.model.frozen import EMPTY, FrozenMap
-from berth.model.gangs import Membership
+from berth.model.gangs import Membership, PriorityClass
 from berth.model.pod import Pod, Submission
 from berth.model.queues import NOBODY
 from berth.model.refusal import Refusal
@@ -56,7 +57,7 @@ class PodReader:
         """YuniKorn's `generateUniqueAppId`: a pod that names no application is one of its own."""
         self.reads_task_groups = True
         """False under YuniKorn's `disableGangScheduling`."""
-        self._spared_classes: set[str | None] = set()
+        self._classes: dict[str | None, PriorityClass] = {}
         self._movable = movable
         self._shares = ShareReader(vendors)
         self.memo = memo = Memo()
@@ -66,15 +67,20 @@ class PodReader:
         """These rows count for the pods that are read from now on."""
         self._shares = ShareReader(vendors)
 
-    def class_seen(self, priority_class: schema.PriorityClass) -> None:
+    def class_seen(self, written: schema.PriorityClass) -> PriorityClass:
         """It counts for the pods that are read from now on."""
-        if submissions.asks_to_be_spared(priority_class.metadata):
-            self._spared_classes.add(priority_class.metadata.name)
-        else:
-            self.class_gone(priority_class.metadata.name or "")
+        metadata = written.metadata
+        known = self._classes[metadata.name] = PriorityClass(
+            metadata.name or "",
+            written.value or 0,
+            preempts=written.preemption_policy != "Never",
+            spared=bool(submissions.asks_to_be_spared(metadata)),
+            protected=unmodelled.is_protected(unmodelled.marks_of(metadata)),
+        )
+        return known
 
     def class_gone(self, name: str) -> None:
-        self._spared_classes.discard(name)
+        self._classes.pop(name, None)
 
     def read(self, pod: schema.Pod) -> Pod | None:
         """None for a finished pod, which holds nothing."""
@@ -85,8 +91,14 @@ class PodReader:
         metadata, spec = pod.metadata, pod.spec
         name, namespace = metadata.name or "", metadata.namespace or DEFAULT_NAMESPACE
         unknown: list[str] = []
-        sized = schema.PodSpec(spec.containers, spec.init_containers, spec.resources, spec.overhead)
-        resources, ports, containers = self._part(self._room, sized, *_resize_state(pod))
+        sized = schema.PodSpec(
+            spec.containers,
+            spec.init_containers,
+            spec.resources,
+            spec.overhead,
+            host_network=spec.host_network,
+        )
+        resources, ports, containers = self._part(self._room, sized, given_to(pod))
         demand = self._demand(pod, namespace, resources, ports, stored, unknown)
         if containers and (static_uid := (metadata.annotations or {}).get(MIRROR)):
             containers = replace(containers, static_uid=static_uid)
@@ -94,7 +106,14 @@ class PodReader:
         created = metadata.creation_timestamp
         started = pod.status.start_time if pod.status and self._movable else None
         waiting = not spec.node_name
-        unknown = unknown + unmodelled(pod, demand.resources) if waiting or self._movable else []
+        marks, class_ = unmodelled.marks_of(metadata), self._classes.get(spec.priority_class_name)
+        if waiting or self._movable:
+            unknown += unmodelled.of_pod(pod, marks, demand.resources, stored)
+        else:
+            unknown = []
+        if class_ and spec.priority is None:  # A trimmed dump.
+            policy = spec.preemption_policy or (None if class_.preempts else "Never")
+            spec = replace(spec, priority=class_.value, preemption_policy=policy)
         obstacles = too_broad(spec, demand) if waiting else ()
         if waiting and spec.scheduling_gates:
             obstacles += _gates(spec.scheduling_gates)
@@ -111,17 +130,23 @@ class PodReader:
             obstacles=obstacles,
             unmodelled=tuple(dict.fromkeys(unknown)) if unknown else (),
             preempts=spec.preemption_policy != "Never",
-            spared=spec.priority_class_name in self._spared_classes,
+            spared=class_ is not None and class_.spared,
+            protected=bool(
+                (marks and unmodelled.is_protected(marks)) or (class_ and class_.protected)
+            ),
             nominated=(pod.status.nominated_node_name or None) if waiting and pod.status else None,
             details=(containers,) if containers else (),
             started=started.timestamp() if started else None,
         )
         if spec.active_deadline_seconds or TIME_LIMIT in (metadata.annotations or ()):
             plain = self._timed(pod, plain)
-        if spec.resource_claims:
+        extended = None if waiting or not pod.status else pod.status.extended_resource_claim_status
+        if spec.resource_claims or extended:
             plain = replace(plain, details=(*plain.details, pod_claims(pod)))
         if spec.volumes and (volumes := pod_volumes(spec.volumes, self._movable or not stored)):
             plain = replace(plain, details=(*plain.details, self._intern(volumes)))
+        if spec.volumes and (disks := inline_disks(spec.volumes)):
+            plain = replace(plain, details=(*plain.details, self._intern(disks)))
         if self._shares.concerns(demand.resources):
             plain = self._sharing(pod, plain, stored)
         if not self.unique_applications and _is_plain(pod):
@@ -218,10 +243,9 @@ class PodReader:
         spec, affinity = pod.spec, pod.spec.affinity or _NO_AFFINITY
         labels = self._part(_labels, pod.metadata.labels) if pod.metadata.labels else EMPTY
         node_affinity = pod_affinity = tolerations = spread = None
-        if spec.node_selector or affinity.node_affinity:
-            node_affinity = self._rule(
-                unknown, placement.node_affinity, spec.node_selector, affinity.node_affinity
-            )
+        if spec.node_selector or affinity.node_affinity or spec.os:
+            wanted = spec.node_selector, affinity.node_affinity, spec.os
+            node_affinity = self._rule(unknown, placement.node_affinity, *wanted)
         if affinity.pod_affinity or affinity.pod_anti_affinity:
             sides = affinity.pod_affinity, affinity.pod_anti_affinity
             pod_affinity = self._rule(
@@ -246,9 +270,10 @@ class PodReader:
         )
 
     def _room(
-        self, spec: schema.PodSpec, statuses: tuple[schema.ContainerStatus, ...], infeasible: bool
+        self, written: schema.PodSpec, given: Given
     ) -> tuple[Resources, tuple[HostPort, ...], Containers | None]:
-        resources = effective_requests(spec, statuses, infeasible)
+        spec = with_defaults(written)
+        resources = effective_requests(spec, given)
         return (
             self._intern(resources),
             self._intern(host_ports(spec)),
@@ -275,14 +300,6 @@ def _is_plain(pod: schema.Pod) -> bool:
 
 def _labels(labels: schema.StringMap) -> Labels:
     return FrozenMap(schema.strings(labels))
-
-
-def _resize_state(pod: schema.Pod) -> tuple[tuple[schema.ContainerStatus, ...], bool]:
-    status = pod.status
-    if status is None or not pod.spec.node_name:
-        return (), False
-    statuses = (status.container_statuses or ()) + (status.init_container_statuses or ())
-    return statuses, resize_is_infeasible(status)
 
 
 def _gates(gates: tuple[schema.Named, ...]) -> tuple[Refusal, ...]:

@@ -1,6 +1,8 @@
 """What a pod takes from its node: effective requests and host ports."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
+from functools import reduce
+from typing import NamedTuple
 
 from berth.formats import schema
 from berth.formats.quantities import Millis, read_list, whole
@@ -48,35 +50,72 @@ def peak(spec: schema.PodSpec, amounts: Callable[[schema.Container], Millis]) ->
     return _max(running, starting)
 
 
-def resize_is_infeasible(status: schema.PodStatus) -> bool:
+def _is_infeasible(status: schema.PodStatus) -> bool:
     for condition in status.conditions or ():
         if condition.type == "PodResizePending":
             return condition.reason == "Infeasible"
     return status.resize == "Infeasible"
 
 
-def effective_requests(
-    spec: schema.PodSpec, statuses: Iterable[schema.ContainerStatus] = (), infeasible: bool = False
-) -> Resources:
-    """During a resize a container holds the most of its old and new requests, unless kubelet
-    has found the new ones infeasible."""
-    held = {
-        status.name: _max(requests_of(status), read_list(status.allocated_resources))
-        for status in statuses
-        if status.resources is not None
-    }
+class Given(NamedTuple):
+    """What a bound pod's status says that it has. During a resize, it asks for something else."""
+
+    containers: tuple[schema.ContainerStatus, ...] = ()
+    pod: schema.ContainerStatus | None = None
+    infeasible: bool = False
+    claims: tuple[schema.NodeAllocatableClaimStatus, ...] = ()
+
+
+NOTHING_GIVEN = Given()
+
+
+def given_to(pod: schema.Pod) -> Given:
+    status = pod.status
+    if status is None or not pod.spec.node_name:
+        return NOTHING_GIVEN
+    whole_pod = None
+    if pod.spec.resources and (status.resources or status.allocated_resources):
+        whole_pod = schema.ContainerStatus(None, status.resources, status.allocated_resources)
+    containers = (status.container_statuses or ()) + (status.init_container_statuses or ())
+    return Given(
+        containers,
+        whole_pod,
+        _is_infeasible(status),
+        status.node_allocatable_resource_claim_statuses or (),
+    )
+
+
+def effective_requests(spec: schema.PodSpec, given: Given = NOTHING_GIVEN) -> Resources:
+    """During a resize a pod or container holds the most of its old and new requests, unless
+    kubelet has found the new ones infeasible."""
+    statuses = {each.name: each for each in given.containers if each.resources is not None}
     for container in spec.init_containers or ():
         if not container.is_sidecar:
-            held.pop(container.name, None)
+            statuses.pop(container.name, None)
 
-    def needs(container: schema.Container) -> Millis:
-        if container.name not in held:
-            return requests_of(container)
-        return _max(held[container.name], {} if infeasible else requests_of(container))
+    def held(asked: Millis, status: schema.ContainerStatus | None) -> Millis:
+        if status is None:
+            return asked
+        has = _max(requests_of(status), read_list(status.allocated_resources))
+        return has if given.infeasible else _max(has, asked)
 
-    total = peak(spec, needs)
-    total |= {name: amount for name, amount in requests_of(spec).items() if is_pod_level(name)}
+    total = peak(spec, lambda each: held(requests_of(each), statuses.get(each.name)))
+    total = reduce(_sum, (each for claim in given.claims for each in _claimed(claim)), total)
+    asked = requests_of(spec)
+    pod_level = asked | held(asked, given.pod)
+    total |= {name: pod_level[name] for name in asked if is_pod_level(name)}
     return whole(_sum(total, read_list(spec.overhead)) | {PODS: 1000})
+
+
+def _claimed(claim: schema.NodeAllocatableClaimStatus) -> Iterator[Millis]:
+    yield read_list(claim.resources)
+    for each in (*(claim.mapping or ()), *(claim.overhead or ())):
+        for amount in (
+            each.quantity,
+            each.per_pod,
+            *[each.per_container] * len(claim.containers or ()),
+        ):
+            yield read_list({each.name or "": amount})
 
 
 def host_ports(spec: schema.PodSpec) -> tuple[HostPort, ...]:

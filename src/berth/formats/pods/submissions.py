@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import msgspec
 
 from berth.formats import schema
+from berth.formats.gangs.conventions import volcano_queue
 from berth.model.queues import NOBODY, User
 
 YUNIKORN = "yunikorn.apache.org/"
@@ -26,9 +27,9 @@ _QUEUE_KEYS = (
     ("labels", QUEUE),
     ("annotations", QUEUE),
     ("labels", "queue"),
-    ("annotations", "scheduling.volcano.sh/queue-name"),
 )
-_KEYS = (*_APPLICATION_KEYS, *_QUEUE_KEYS, ("annotations", USER_STAMP))
+_VOLCANO_QUEUE = ("annotations", "scheduling.volcano.sh/queue-name")
+_KEYS = (*_APPLICATION_KEYS, *_QUEUE_KEYS, _VOLCANO_QUEUE, ("annotations", USER_STAMP))
 LABELS = frozenset(key for place, key in _KEYS if place == "labels")
 ANNOTATIONS = frozenset(key for place, key in _KEYS if place == "annotations") | {ALLOW_PREEMPTION}
 
@@ -52,7 +53,7 @@ def named_application(metadata: schema.Metadata) -> str:
 
 
 def named_queue(metadata: schema.Metadata) -> str:
-    return first_of(metadata, _QUEUE_KEYS)
+    return first_of(metadata, _QUEUE_KEYS) or volcano_queue(first_of(metadata, [_VOLCANO_QUEUE]))
 
 
 def generated_application(namespace: str, *, unique: bool = False) -> str:

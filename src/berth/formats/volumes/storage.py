@@ -8,6 +8,7 @@ from berth.formats.names import DEFAULT_NAMESPACE
 from berth.formats.pods import placement
 from berth.formats.quantities import to_millis
 from berth.formats.volumes import BETA_CLASS, BIND_COMPLETED, DEFAULT_CLASS, SELECTED_NODE, shapes
+from berth.formats.volumes.inline import MIGRATED
 from berth.model.demand import NodeTerm
 from berth.model.frozen import FrozenMap
 from berth.model.selectors import EVERYTHING, NOTHING, Requirement, Selector
@@ -29,14 +30,7 @@ from berth.model.volumes import (
 
 _NO_PROVISIONER = "kubernetes.io/no-provisioner"
 _ZONE_SEPARATOR = "__"
-_MIGRATED = (
-    ("aws_elastic_block_store", "kubernetes.io/aws-ebs", "ebs.csi.aws.com"),
-    ("azure_disk", "kubernetes.io/azure-disk", "disk.csi.azure.com"),
-    ("cinder", "kubernetes.io/cinder", "cinder.csi.openstack.org"),
-    ("gce_persistent_disk", "kubernetes.io/gce-pd", "pd.csi.storage.gke.io"),
-)
-"""Disks from before CSI: their field, their provisioner, and the driver that now serves them."""
-_SUCCESSORS = {provisioner: driver for _, provisioner, driver in _MIGRATED}
+_SUCCESSORS = {provisioner: driver for _, provisioner, driver in MIGRATED}
 
 
 def claims(written: shapes.PersistentVolumeClaim) -> Iterator[VolumeClaim]:
@@ -177,5 +171,5 @@ def _topology_term(term: shapes.TopologyTerm) -> NodeTerm:
 def _disk(name: str, spec: shapes.VolumeSpec) -> Disk | None:
     if spec.csi:
         return Disk(spec.csi.driver or "", spec.csi.volume_handle or name)
-    migrated = (driver for field, _, driver in _MIGRATED if getattr(spec, field))
-    return next((Disk(driver, name) for driver in migrated), None)
+    sources = ((driver, getattr(spec, field)) for field, _, driver in MIGRATED)
+    return next((Disk(driver, it.name or name) for driver, it in sources if it), None)

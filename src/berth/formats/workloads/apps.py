@@ -9,15 +9,18 @@ from berth.formats.admission.plugins import NOT_READY_TAINTS
 from berth.formats.names import digest
 from berth.formats.pods import placement
 from berth.formats.pods.owners import LEADER_WORKER_SET_NAME, TEMPLATE_HASH
+from berth.formats.pods.unmodelled import LWS_EXCLUSIVE, LWS_SUBGROUP_EXCLUSIVE
 from berth.formats.workloads.roles import (
     Count,
     Role,
     Slot,
     Workload,
     generated,
+    inheriting,
     numbered,
     or_one,
     template_hash,
+    with_member_volumes,
     with_spec,
     within_limit,
 )
@@ -73,14 +76,8 @@ class StatefulSet(Workload, frozen=True, kw_only=True):
     def roles(self, nodes: Sequence[Node]) -> Iterator[Role]:
         spec = self.spec
         start = spec.ordinals.start or 0 if spec.ordinals else 0
-        claims = tuple(
-            schema.MemberVolume(name=each.metadata.name, template=each)
-            for each in spec.volume_claim_templates or ()
-        )
-        names = {each.name for each in claims}
-        others = tuple(each for each in spec.template.spec.volumes or () if each.name not in names)
         yield Role(
-            with_spec(spec.template, volumes=claims + others),
+            with_member_volumes(spec.template, spec.volume_claim_templates),
             or_one(spec.replicas),
             numbered(self.name, range(start, 2**32), _POD_INDEX, name_label=_POD_NAME),
             fixed=True,
@@ -166,6 +163,7 @@ class LeaderWorkerTemplate(schema.Fields, frozen=True):
     worker_template: schema.PodTemplate
     leader_template: schema.PodTemplate | None = None
     size: Count | None = None
+    volume_claim_templates: tuple[schema.VolumeClaimTemplate, ...] | None = None
 
 
 class LeaderWorkerSetSpec(schema.Fields, frozen=True):
@@ -184,8 +182,14 @@ class LeaderWorkerSet(Workload, frozen=True, kw_only=True):
         group, groups = self.spec.leader_worker_template, or_one(self.spec.replicas)
         size, worker = group.size or 1, group.worker_template
         revision = {f"{_LWS}template-revision-hash": template_hash(worker)}
-        topology = (self.metadata.annotations or {}).get(f"{_LWS}exclusive-topology")
-        unmodelled = (f'exclusive placement by "{topology}"',) if topology else ()
+        leader_template, worker = (
+            inheriting(
+                with_member_volumes(each, group.volume_claim_templates),
+                (LWS_EXCLUSIVE, LWS_SUBGROUP_EXCLUSIVE),
+                self.metadata,
+            )
+            for each in (group.leader_template or worker, worker)
+        )
         for index in range(groups):
             name, marks = f"{self.name}-{index}", {f"{_LWS}group-index": str(index)}
             key = digest(f"{self.metadata.namespace}/{name}".encode(), 40)
@@ -194,7 +198,7 @@ class LeaderWorkerSet(Workload, frozen=True, kw_only=True):
                 name, range(1, size), _POD_INDEX, f"{_LWS}worker-index", name_label=_POD_NAME
             )
             for template, count, slots, own_marks in (
-                (group.leader_template or worker, 1, leader, {f"{_LWS}worker-index": "0"}),
+                (leader_template, 1, leader, {f"{_LWS}worker-index": "0"}),
                 (worker, size - 1, workers, {}),
             ):
                 yield Role(
@@ -205,6 +209,5 @@ class LeaderWorkerSet(Workload, frozen=True, kw_only=True):
                     marks=marks | own_marks,
                     labels={LEADER_WORKER_SET_NAME: self.name},
                     stand_ins=revision | {f"{_LWS}group-key": key},
-                    unmodelled=unmodelled,
                     part=f"-{index}",
                 )

@@ -5,7 +5,9 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from berth.formats import schema
+from berth.formats.gangs.pod_groups import PodGroupSpec
 from berth.formats.names import derived_uid, digest
+from berth.formats.pods import unmodelled
 from berth.formats.pods.owners import JOBSET_NAME
 from berth.formats.pods.time_limits import Deadline
 from berth.formats.workloads.roles import (
@@ -17,7 +19,9 @@ from berth.formats.workloads.roles import (
     Suspendable,
     SuspendableSpec,
     generated,
+    inheriting,
     or_one,
+    other_controller,
     within_limit,
 )
 from berth.model.node import Node
@@ -34,6 +38,15 @@ class JobSpec(SuspendableSpec, frozen=True):
     completions: Count | None = None
     completion_mode: str | None = None
     active_deadline_seconds: int | None = None
+    managed_by: str | None = None
+    scheduling: PodGroupSpec | None = None
+
+    @property
+    def unmodelled(self) -> tuple[str, ...]:
+        policy = self.scheduling.scheduling_policy if self.scheduling else None
+        is_basic = self.scheduling in (None, PodGroupSpec(scheduling_policy=policy))
+        grouped = () if is_basic and not (policy and policy.gang) else ("a Job's spec.scheduling",)
+        return grouped + other_controller(self.managed_by, "kubernetes.io/job-controller")
 
 
 class JobStatus(Status, frozen=True):
@@ -72,6 +85,7 @@ def job_role(
             "controller-uid": uid,
         },
         completions=completions,
+        unmodelled=spec.unmodelled,
     )
     if (spec.completion_mode or default_mode) != "Indexed":
         return role
@@ -110,6 +124,12 @@ class Job(Finite, frozen=True, kw_only=True):
 
 class JobTemplate(schema.Fields, frozen=True):
     spec: JobSpec
+    metadata: schema.Metadata | None = None
+
+    def role(self, namespace: str | None, name: str, default_mode: str = "NonIndexed") -> Role:
+        role = job_role(namespace, name, self.spec, default_mode=default_mode)
+        own = unmodelled.of_workload(self.metadata) if self.metadata else ()
+        return dataclasses.replace(role, unmodelled=role.unmodelled + own)
 
 
 class CronJobSpec(SuspendableSpec, frozen=True):
@@ -121,7 +141,7 @@ class CronJob(Suspendable, frozen=True, kw_only=True):
 
     def roles(self, nodes: Sequence[Node]) -> Iterator[Role]:
         """One run, toward which the successes of earlier runs do not count."""
-        run = job_role(self.metadata.namespace, f"{self.name}-run", self.spec.job_template.spec)
+        run = self.spec.job_template.role(self.metadata.namespace, f"{self.name}-run")
         yield dataclasses.replace(run, completions=None)
 
     def deadline(self, labels: Mapping[str, str]) -> Deadline | None:
@@ -141,10 +161,17 @@ class ReplicatedJob(schema.Fields, frozen=True):
 
 class JobSetSpec(SuspendableSpec, frozen=True):
     replicated_jobs: tuple[ReplicatedJob, ...] | None = None
+    managed_by: str | None = None
+    volume_claim_policies: tuple[schema.Fields, ...] | None = None
 
 
 class JobSet(Finite, frozen=True, kw_only=True):
     spec: JobSetSpec
+
+    @property
+    def unmodelled(self) -> tuple[str, ...]:
+        claims = ("a JobSet's volumeClaimPolicies",) if self.spec.volume_claim_policies else ()
+        return claims + other_controller(self.spec.managed_by, f"{_JOBSET}jobset-controller")
 
     def deadline(self, labels: Mapping[str, str]) -> Deadline | None:
         name = labels.get(f"{_JOBSET}replicatedjob-name")
@@ -160,12 +187,13 @@ class JobSet(Finite, frozen=True, kw_only=True):
         namespace, replicated = self.metadata.namespace, self.spec.replicated_jobs or ()
         total = sum(or_one(each.replicas) for each in replicated)
         jobs = ((each, index) for each in replicated for index in range(or_one(each.replicas)))
-        topology = (self.metadata.annotations or {}).get(f"alpha.{_JOBSET}exclusive-topology")
         for global_index, (job, index) in enumerate(jobs):
             name = f"{self.name}-{job.name}-{index}"
-            role = job_role(namespace, name, job.template.spec, default_mode="Indexed")
+            role = job.template.role(namespace, name, default_mode="Indexed")
+            owners = self.metadata, job.template.metadata
             yield dataclasses.replace(
                 role,
+                template=inheriting(role.template, [unmodelled.JOBSET_EXCLUSIVE], *owners),
                 marks={f"{_JOBSET}replicatedjob-name": job.name, f"{_JOBSET}job-index": str(index)},
                 labels={JOBSET_NAME: self.name},
                 stand_ins={
@@ -176,5 +204,4 @@ class JobSet(Finite, frozen=True, kw_only=True):
                     f"{_JOBSET}replicatedjob-replicas": str(or_one(job.replicas)),
                     f"{_JOBSET}restart-attempt": "0",
                 },
-                unmodelled=(f'exclusive placement by "{topology}"',) if topology else (),
             )

@@ -1,7 +1,7 @@
 """All the input's workloads together: which of them speak, and what they make and drop."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 
 from berth.formats import schema
@@ -21,7 +21,11 @@ MAX_PODS = 1_000_000
 
 
 def expansions_of(
-    inventory: Inventory, new: NewPods, nodes: Sequence[Node], owners: dict[Key, list[Key]]
+    inventory: Inventory,
+    new: NewPods,
+    nodes: Sequence[Node],
+    owners: dict[Key, list[Key]],
+    has_kueue_workload: Callable[[Key], bool],
 ) -> dict[Key, Expansion]:
     """The top-most workloads speak for all below them. A dumped CronJob does not: it has
     pods only while one of its Jobs runs."""
@@ -35,7 +39,7 @@ def expansions_of(
     @cache
     def expansion(key: Key) -> Expansion:
         with inventory.entries[key] as entry:
-            return Expansion(entry, workloads[key], nodes, new)
+            return Expansion(entry, workloads[key], nodes, new, has_kueue_workload(key))
 
     topmost = [key for key in workloads if workloads.keys().isdisjoint(owners[key])]
     total = 0

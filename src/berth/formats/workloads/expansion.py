@@ -30,12 +30,20 @@ Marks = tuple[tuple[str, str | None], ...]
 class Expansion:
     """Making one is cheap, so that a count past the limit is refused before any pod is made."""
 
-    def __init__(self, entry: Entry, workload: Workload, nodes: Sequence[Node], new: NewPods):
+    def __init__(
+        self,
+        entry: Entry,
+        workload: Workload,
+        nodes: Sequence[Node],
+        new: NewPods,
+        has_kueue_workload: bool,
+    ):
         self._namespace, self._name, self._new = entry.key.namespace, entry.key.name, new
         self._roles = {} if workload.finished and not entry.previous else _roles(workload, nodes)
         # Only a manifest can take pods away. A dump is believed, even in mid-rollout.
         self._applied = not entry.dumped
         self._stale: set[Marks] | None = None
+        self._workload = workload
         old = entry.previous
         if old and isinstance(old.object, Workload):
             self._stale = self._changed(_roles(old.object, nodes))
@@ -44,18 +52,29 @@ class Expansion:
                 written = abridge(workload)
             self._applied = bool(self._stale) or not changes.same_spec(stored, written)
             if not self._applied:
-                workload, self._roles = old.object, _roles(old.object, nodes)
+                workload = self._workload = old.object
+                self._roles = _roles(workload, nodes)
             elif not changes.same_templates(stored, written):
                 self._stale |= set(self._roles)
-        paused = workload.suspended and (entry.dumped or not workload.is_queued)
-        self._idle = paused or workload.finished or bool(workload.metadata.deletion_timestamp)
+        has_ended = workload.finished or bool(workload.metadata.deletion_timestamp)
+        self.is_queued = is_queued = workload.is_queued or has_kueue_workload
+        self.is_held = workload.suspended and is_queued and not self._applied
+        """Kueue keeps it suspended. Its pods are made, to wait."""
+        self.is_paused = workload.suspended and not is_queued and not has_ended
+        """Its user has suspended it."""
+        self._idle = self.is_paused or has_ended
         self._key_sets = dict.fromkeys(tuple(role.marks) for role in self._roles.values())
         self._gangs = gangs.implied_gangs(entry.key.kind, workload, self._roles.values())
-        self._workload, self._has_pods = workload, False
+        self._has_pods = False
 
     @property
     def size(self) -> int:
         return sum(max(role.count, 1) for role in self._roles.values())
+
+    @property
+    def is_submitted(self) -> bool:
+        """It is a manifest, and says something that no dump does."""
+        return self._applied
 
     @property
     def is_empty(self) -> bool:
@@ -159,8 +178,8 @@ class Expansion:
             annotations=(role.template.metadata or schema.NO_METADATA).annotations,
         )
         pod = self._new.create(schema.Pod(metadata, role.template.spec), slot.node, self._name)
-        if role.unmodelled:
-            return replace(pod, unmodelled=pod.unmodelled + role.unmodelled)
+        if unmodelled := role.unmodelled + self._workload.unmodelled:
+            return replace(pod, unmodelled=pod.unmodelled + unmodelled)
         return pod
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import astuple
 
 from berth.formats import schema
-from berth.formats.gangs.conventions import Convention
+from berth.formats.gangs.conventions import Convention, volcano_queue
 from berth.formats.workloads.batch import JobSpec, job_role
 from berth.formats.workloads.roles import (
     Count,
@@ -15,6 +15,7 @@ from berth.formats.workloads.roles import (
     Workload,
     numbered,
     or_one,
+    other_controller,
 )
 from berth.model.gangs import Gang
 from berth.model.node import Node
@@ -31,10 +32,12 @@ class ReplicaSpec(schema.Fields, frozen=True):
 class SchedulingPolicy(schema.Fields, frozen=True):
     min_available: Count | None = None
     queue: str | None = None
+    priority_class: str | None = None
 
 
 class RunPolicy(schema.Fields, frozen=True):
     suspend: bool | None = None
+    managed_by: str | None = None
     scheduling_policy: SchedulingPolicy | None = None
 
 
@@ -62,26 +65,44 @@ class TrainingJob(Workload, frozen=True, kw_only=True):
     def finished(self) -> bool:
         return self.status is not None and self.status.has_ended
 
+    @property
+    def unmodelled(self) -> tuple[str, ...]:
+        own = "mpi-operator" if self._is_mpi_operators else "training-operator"
+        return other_controller(
+            (self.spec.run_policy or RunPolicy()).managed_by, f"kubeflow.org/{own}"
+        )
+
+    @property
+    def _is_mpi_operators(self) -> bool:
+        """Only MPIJob has a version 2, which belongs to an operator of its own."""
+        return self.api_version.startswith("kubeflow.org/v2")
+
     def roles(self, nodes: Sequence[Node]) -> Iterator[Role]:
         for specs in astuple(self.spec):
             for type_, spec in specs.items() if isinstance(specs, dict) else ():
                 yield self._role(type_.lower(), spec.template, spec.replicas)
 
     def gang(self) -> Gang | None:
-        """An operator's flag chooses the kind of PodGroup, and only Volcano's has a queue."""
+        """An operator's flag chooses the kind of PodGroup, and only Volcano's has these fields."""
         policy = self.spec.run_policy.scheduling_policy if self.spec.run_policy else None
         if policy is None:
             return None
-        name = (Convention.VOLCANO if policy.queue else Convention.COSCHEDULING).gang(self.name)
+        name = (
+            Convention.VOLCANO if policy.queue or policy.priority_class else Convention.COSCHEDULING
+        ).gang(self.name)
         everyone = sum(role.count for role in self.roles(()))
         minimum = everyone if policy.min_available is None else policy.min_available
-        return Gang(self.namespace, name, minimum or 1, queue=policy.queue or "")
+        return Gang(
+            self.namespace,
+            name,
+            minimum or 1,
+            queue=volcano_queue(policy.queue),
+            priority_class=policy.priority_class or "",
+        )
 
     def _role(self, type_: str, template: schema.PodTemplate, replicas: int | None) -> Role:
         stem, labels = f"{self.name}-{type_}", {f"{_LABEL}job-name": self.name}
-        # Only MPIJob has a version 2, which belongs to an operator of its own.
-        mpi_operator = self.api_version.startswith("kubeflow.org/v2")
-        marks = {f"{_LABEL}{'job-role' if mpi_operator else 'replica-type'}": type_}
+        marks = {f"{_LABEL}{'job-role' if self._is_mpi_operators else 'replica-type'}": type_}
         if type_ == "launcher":
             launcher = job_role(self.metadata.namespace, stem, JobSpec(template))
             return dataclasses.replace(launcher, marks=marks, labels=labels)

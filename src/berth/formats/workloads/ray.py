@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 
 from berth.formats import schema
-from berth.formats.gangs.conventions import Convention
+from berth.formats.gangs.conventions import Convention, volcano_queue
 from berth.formats.gangs.task_groups import TASK_GROUP_NAME, TASK_GROUPS, write_task_groups
 from berth.formats.pods.submissions import APPLICATION, QUEUE
 from berth.formats.workloads.batch import JobSpec, job_role
@@ -16,6 +16,7 @@ from berth.formats.workloads.roles import (
     Workload,
     annotated,
     generated,
+    other_controller,
     task_group,
     with_spec,
 )
@@ -34,6 +35,7 @@ _DEFAULT_SUBMITTER = schema.PodTemplate(
 
 class HeadGroup(schema.Fields, frozen=True):
     template: schema.PodTemplate
+    labels: schema.StringMap | None = None
 
 
 class WorkerGroup(schema.Fields, frozen=True):
@@ -44,6 +46,7 @@ class WorkerGroup(schema.Fields, frozen=True):
     max_replicas: Count | None = None
     num_of_hosts: Count | None = None
     suspend: bool | None = None
+    labels: schema.StringMap | None = None
 
     @property
     def pods(self) -> int:
@@ -61,11 +64,37 @@ class AutoscalerOptions(schema.Fields, frozen=True):
     resources: schema.Requirements | None = None
 
 
-class RayClusterSpec(SuspendableSpec, frozen=True):
+class HistoryServer(schema.Fields, frozen=True):
+    collector_options: schema.Fields | None = None
+
+
+class FaultTolerance(schema.Fields, frozen=True):
+    backend: str | None = None
+
+
+class ManagedSpec(SuspendableSpec, frozen=True, kw_only=True):
+    managed_by: str | None = None
+
+    @property
+    def unmodelled(self) -> tuple[str, ...]:
+        return other_controller(self.managed_by, "ray.io/kuberay-operator")
+
+
+class RayClusterSpec(ManagedSpec, frozen=True):
     head_group_spec: HeadGroup
     worker_group_specs: tuple[WorkerGroup, ...] | None = None
     enable_in_tree_autoscaling: bool | None = None
     autoscaler_options: AutoscalerOptions | None = None
+    history_server_options: HistoryServer | None = None
+    gcs_fault_tolerance_options: FaultTolerance | None = None
+
+    @property
+    def additions(self) -> Iterator[str]:
+        """What KubeRay adds to its pods, and Berth does not."""
+        if self.history_server_options and self.history_server_options.collector_options:
+            yield "the sidecar of Ray's history server"
+        if self.gcs_fault_tolerance_options == FaultTolerance("rocksdb"):
+            yield "the volume of Ray's embedded store"
 
 
 def _head(cluster: RayClusterSpec) -> schema.PodTemplate:
@@ -80,7 +109,9 @@ def _head(cluster: RayClusterSpec) -> schema.PodTemplate:
 def _cluster_roles(owner: Workload, cluster: RayClusterSpec) -> Iterator[tuple[Role, int]]:
     """Each with the fewest pods that it can run with."""
     groups = [("head", "headgroup", f"{owner.name}-head", _head(cluster), 1, 1)]
+    labels = {"headgroup": cluster.head_group_spec.labels}
     for each in cluster.worker_group_specs or ():
+        labels[each.group_name] = each.labels
         stem = f"{owner.name}-{each.group_name}-worker".lower()
         groups.append(("worker", each.group_name, stem, each.template, each.pods, each.least))
     for node_type, group, stem, template, count, least in groups:
@@ -89,9 +120,10 @@ def _cluster_roles(owner: Workload, cluster: RayClusterSpec) -> Iterator[tuple[R
             count,
             generated(stem),
             marks={"ray.io/node-type": node_type, "ray.io/group": group},
-            labels={"ray.io/is-ray-node": "yes"},
+            labels=schema.strings(labels[group]) | {"ray.io/is-ray-node": "yes"},
             stand_ins={"ray.io/cluster": owner.name},
             task=group,
+            unmodelled=(*cluster.unmodelled, *cluster.additions),
         )
         yield role, least
 
@@ -119,7 +151,13 @@ def _pod_group(owner: Workload, cluster: RayClusterSpec | None) -> Gang | None:
     sizes = _cluster_roles(owner, cluster)
     minimum = sum(n if cluster.enable_in_tree_autoscaling else role.count for role, n in sizes)
     name, queue = Convention.VOLCANO.gang(f"ray-{owner.name}-pg"), own.get("volcano.sh/queue-name")
-    return Gang(owner.namespace, name, minimum, queue=queue or "")
+    return Gang(
+        owner.namespace,
+        name,
+        minimum,
+        queue=volcano_queue(queue),
+        priority_class=own.get("ray.io/priority-class-name", ""),
+    )
 
 
 class RayCluster(Suspendable, frozen=True, kw_only=True):
@@ -132,7 +170,7 @@ class RayCluster(Suspendable, frozen=True, kw_only=True):
         return _pod_group(self, self.spec)
 
 
-class RayJobSpec(SuspendableSpec, frozen=True):
+class RayJobSpec(ManagedSpec, frozen=True):
     ray_cluster_spec: RayClusterSpec | None = None
     submission_mode: str | None = None
     submitter_pod_template: schema.PodTemplate | None = None
@@ -151,6 +189,11 @@ class RayJob(Suspendable, frozen=True, kw_only=True):
         status = self.status.job_deployment_status if self.status else None
         return status in ("Complete", "Failed", "ValidationFailed")
 
+    @property
+    def unmodelled(self) -> tuple[str, ...]:
+        sidecar = self.spec.submission_mode == "SidecarMode"
+        return self.spec.unmodelled + (("a RayJob's submitter as a sidecar",) if sidecar else ())
+
     def roles(self, nodes: Sequence[Node]) -> Iterator[Role]:
         return _submitted(self, self._roles())
 
@@ -167,12 +210,16 @@ class RayJob(Suspendable, frozen=True, kw_only=True):
             yield dataclasses.replace(submitter, marks=marks, task="submittergroup"), 1
 
 
-class RayServiceSpec(schema.Fields, frozen=True):
+class RayServiceSpec(ManagedSpec, frozen=True):
     ray_cluster_config: RayClusterSpec
 
 
-class RayService(Workload, frozen=True, kw_only=True):
+class RayService(Suspendable, frozen=True, kw_only=True):
     spec: RayServiceSpec
+
+    @property
+    def unmodelled(self) -> tuple[str, ...]:
+        return self.spec.unmodelled
 
     def roles(self, nodes: Sequence[Node]) -> Iterator[Role]:
         return _submitted(self, _cluster_roles(self, self.spec.ray_cluster_config))

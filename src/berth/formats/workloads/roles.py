@@ -20,6 +20,7 @@ from berth.model.gangs import Gang
 from berth.model.node import Node
 
 MAX_REPLICAS = 250_000
+QUEUE_NAME = "kueue.x-k8s.io/queue-name"
 
 Count = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 
@@ -90,7 +91,7 @@ class Workload(schema.Object, frozen=True, metaclass=_Abstract):
     @property
     def is_queued(self) -> bool:
         """Kueue's users submit a workload suspended, for Kueue to start."""
-        return "kueue.x-k8s.io/queue-name" in (self.metadata.labels or ())
+        return QUEUE_NAME in (self.metadata.labels or ())
 
     @property
     def suspended(self) -> bool:
@@ -99,6 +100,11 @@ class Workload(schema.Object, frozen=True, metaclass=_Abstract):
     @property
     def finished(self) -> bool:
         return False
+
+    @property
+    def unmodelled(self) -> tuple[str, ...]:
+        """Its fields that would change the pods that it makes, or where they go."""
+        return ()
 
     @abstractmethod
     def roles(self, nodes: Sequence[Node]) -> Iterable[Role]:
@@ -154,6 +160,21 @@ def within_limit(count: int) -> int:
     return count
 
 
+def other_controller(managed_by: str | None, own: str) -> tuple[str, ...]:
+    """For `unmodelled`. Such a one may run the pods in another cluster, as MultiKueue does."""
+    return () if managed_by in (None, "", own) else (f'what "{managed_by}" will make of it',)
+
+
+def with_member_volumes(
+    template: schema.PodTemplate, claims: Iterable[schema.VolumeClaimTemplate] | None
+) -> schema.PodTemplate:
+    """As a StatefulSet gives them: they take the place of the template's volumes of their names."""
+    own = tuple(schema.MemberVolume(name=it.metadata.name, template=it) for it in claims or ())
+    names = {each.name for each in own}
+    others = tuple(each for each in template.spec.volumes or () if each.name not in names)
+    return with_spec(template, volumes=own + others)
+
+
 def or_one(count: int | None) -> int:
     return 1 if count is None else count
 
@@ -183,6 +204,15 @@ def annotated(template: schema.PodTemplate, added: Mapping[str, str]) -> schema.
     metadata = template.metadata or schema.NO_METADATA
     annotations = {**(metadata.annotations or {}), **added}
     return replace(template, metadata=replace(metadata, annotations=annotations))
+
+
+def inheriting(
+    template: schema.PodTemplate, keys: Sequence[str], *owners: schema.Metadata | None
+) -> schema.PodTemplate:
+    """With the annotations of these keys that a controller passes down. The last owner's win."""
+    written = ((owner and owner.annotations) or {} for owner in owners)
+    found = {key: value for each in written for key in keys if (value := each.get(key))}
+    return annotated(template, found) if found else template
 
 
 def task_group(name: str, count: int, template: schema.PodTemplate) -> TaskGroup:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from berth.formats import schema
-from berth.formats.gangs.conventions import Convention
+from berth.formats.gangs.conventions import Convention, volcano_queue
 from berth.formats.gangs.task_groups import TASK_GROUP_NAME, TASK_GROUPS, write_task_groups
 from berth.formats.pods.owners import SPARK_APPLICATION_NAME
 from berth.formats.workloads.roles import (
@@ -47,6 +47,8 @@ class SparkPod(schema.Fields, frozen=True):
     core_limit: schema.Quantity = None
     memory: str | None = None
     memory_overhead: str | None = None
+    memory_limit: str | None = None
+    ports: tuple[schema.Port, ...] | None = None
     gpu: Gpu | None = None
     labels: schema.StringMap | None = None
     annotations: schema.StringMap | None = None
@@ -68,6 +70,7 @@ class DynamicAllocation(schema.Fields, frozen=True):
 
 class SchedulerOptions(schema.Fields, frozen=True):
     queue: str | None = None
+    priority_class_name: str | None = None
 
 
 class SparkSpec(SuspendableSpec, frozen=True):
@@ -105,7 +108,7 @@ class SparkApplication(Suspendable, frozen=True, kw_only=True):
         executors = numbered(f"{self.name}-exec", itertools.count(1), "spark-exec-id")
         counts = {"driver": 1, "executor": self._executors()}
         templates = {role: self._template(role, getattr(self.spec, role)) for role in counts}
-        labels = {SPARK_APPLICATION_NAME: self.name}
+        labels, conf = {SPARK_APPLICATION_NAME: self.name}, self.spec.spark_conf or {}
         if self.spec.batch_scheduler == "yunikorn":
             templates = _in_task_groups(templates, counts)
             labels |= {"queue": self._queue} if self._queue else {}
@@ -115,6 +118,7 @@ class SparkApplication(Suspendable, frozen=True, kw_only=True):
                 counts[role],
                 slots,
                 marks={"spark-role": role},
+                unmodelled=tuple(f'the setting "{it}"' for it in conf if _is_unmodelled(it, role)),
                 labels=labels,
                 stand_ins={"spark-app-selector": f"spark-{self.metadata.uid}"},
             )
@@ -123,7 +127,9 @@ class SparkApplication(Suspendable, frozen=True, kw_only=True):
         """A PodGroup has a minimum of 1, since the driver must run before any executor exists."""
         if self.spec.batch_scheduler == "volcano":
             name = Convention.VOLCANO.gang(f"spark-{self.name}-pg")
-            return Gang(self.namespace, name, 1, queue=self._queue)
+            options = self.spec.batch_scheduler_options or SchedulerOptions()
+            queue, class_ = volcano_queue(options.queue), options.priority_class_name or ""
+            return Gang(self.namespace, name, 1, queue=queue, priority_class=class_)
         if self.spec.batch_scheduler == "kube-scheduler":
             return Gang(self.namespace, Convention.COSCHEDULING.gang(f"{self.name}-pg"), 1)
         return None
@@ -134,6 +140,11 @@ class SparkApplication(Suspendable, frozen=True, kw_only=True):
 
     def _conf(self, key: str) -> str | None:
         return (self.spec.spark_conf or {}).get(f"spark.{key}")
+
+    def _settings(self, stem: str) -> schema.StringMap:
+        """Those that Spark takes as a map, whose keys end their names."""
+        prefix, conf = f"spark.kubernetes.{stem}", self.spec.spark_conf or {}
+        return {key.removeprefix(prefix): conf[key] for key in conf if key.startswith(prefix)}
 
     def _number(self, key: str, stated: str | None = None) -> float | None:
         text = stated or self._conf(key)
@@ -189,31 +200,45 @@ class SparkApplication(Suspendable, frozen=True, kw_only=True):
             "cpu": cpu or pod.cores or self._conf(f"{role}.cores") or 1,
             "memory": limits["memory"],
         }
+        if most := self._mebibytes(f"{role}.memoryLimit", pod.memory_limit):
+            limits["memory"] = f"{most}Mi"
         if cpu_limit := pod.core_limit or self._conf(f"kubernetes.{role}.limit.cores"):
             limits["cpu"] = cpu_limit
         if pod.gpu and pod.gpu.name and pod.gpu.quantity:
             limits[pod.gpu.name] = pod.gpu.quantity
         elif vendor := self._conf(f"{role}.resource.gpu.vendor"):
             limits[f"{vendor}/gpu"] = self._conf(f"{role}.resource.gpu.amount")
-        return schema.Requirements(requests, limits)
+        return replace(own, requests=requests, limits=limits)
 
     def _template(self, role: str, pod: SparkPod) -> schema.PodTemplate:
         template = pod.template or schema.PodTemplate()
         spec, metadata = template.spec, template.metadata or schema.NO_METADATA
         main, *others = spec.containers or [schema.Container(f"spark-kubernetes-{role}")]
         resources = self._resources(role, pod, main.resources or schema.Requirements())
+        ports = (*(main.ports or ()), *(pod.ports or ()))
+        selected = self._settings("node.selector."), self._settings(f"{role}.node.selector.")
         stated = {name: getattr(pod, name) or getattr(spec, name) for name in _POD_FIELDS}
         stated["scheduler_name"] = self.spec.batch_scheduler or stated["scheduler_name"]
         metadata = replace(
             metadata,
-            labels=_merged(self.metadata.labels, metadata.labels, pod.labels),
-            annotations=_merged(metadata.annotations, pod.annotations),
+            labels=_merged(
+                self.metadata.labels, metadata.labels, self._settings(f"{role}.label."), pod.labels
+            ),
+            annotations=_merged(
+                metadata.annotations, self._settings(f"{role}.annotation."), pod.annotations
+            ),
         )
         return with_spec(
             replace(template, metadata=metadata),
-            containers=(replace(main, resources=resources), *others, *(pod.sidecars or ())),
+            containers=(
+                replace(main, resources=resources, ports=ports),
+                *others,
+                *(pod.sidecars or ()),
+            ),
             init_containers=(*(spec.init_containers or ()), *(pod.init_containers or ())),
-            node_selector=_merged(spec.node_selector, self.spec.node_selector, pod.node_selector),
+            node_selector=_merged(
+                spec.node_selector, *selected, self.spec.node_selector, pod.node_selector
+            ),
             volumes=(*(spec.volumes or ()), *(self.spec.volumes or ())),
             **stated,
         )
@@ -229,6 +254,11 @@ def _in_task_groups(
         role: annotated(template, {TASK_GROUP_NAME: f"spark-{role}"})
         for role, template in (templates | {"driver": driver}).items()
     }
+
+
+def _is_unmodelled(setting: str, role: str) -> bool:
+    unread = ("podTemplateFile", "volumes.persistentVolumeClaim.")
+    return setting.startswith(tuple(f"spark.kubernetes.{role}.{each}" for each in unread))
 
 
 def _merged(*maps: schema.StringMap | None) -> schema.StringMap:

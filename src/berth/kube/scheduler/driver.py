@@ -64,9 +64,7 @@ class Driver:
         self._evictor = Evictor(writer, self.view, self._events, self._tell)
         self._herald = Herald(writer, self.view, scope, conduct, self.engine.gangs)
         self._solver = Solver(self._tell)
-        self._claims = Claims(
-            writer, self.view.facts, self.engine, scope.nodes, self._tasks, self._tell
-        )
+        self._claims = Claims(writer, self.view, self.engine, scope.nodes, self._tasks, self._tell)
         rehearsal = Rehearsal(self.sharing.queue, [*self.sharing.stages, self._binding])
         preparations: list[Preparation] = [
             rehearsal,

@@ -10,7 +10,6 @@ from berth.kube.configuration import Configuration
 from berth.kube.device_config import DeviceConfig
 from berth.model.demand import NodeAffinity
 from berth.model.pod import Pod
-from berth.model.refusal import Refusal
 from berth.model.selectors import EVERYTHING, Selector
 
 
@@ -55,7 +54,4 @@ class Scope:
             selector = Selector(affinity.selector.requirements + self.nodes.requirements)
             fenced = replace(affinity, selector=selector)
             pod = replace(pod, demand=replace(pod.demand, node_affinity=fenced))
-        if pod.unmodelled:
-            unknown = (Refusal("NotModelled", f"Berth cannot judge {it}") for it in pod.unmodelled)
-            pod = replace(pod, obstacles=(*pod.obstacles, *unknown))
         return pod

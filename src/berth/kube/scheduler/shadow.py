@@ -110,7 +110,7 @@ class Shadow:
     def _obstacles(self, pod: Pod) -> tuple[Refusal, ...]:
         application = self.engine.state.applications.of_pod.get(pod.uid)
         rejection = application.refusal if application else None
-        return (*pod.obstacles, rejection) if rejection else pod.obstacles
+        return (*pod.blockers, rejection) if rejection else pod.blockers
 
     def _compare(self, pod: Pod, node: str) -> None:
         cluster = self.engine.cluster

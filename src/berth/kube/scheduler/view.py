@@ -11,6 +11,8 @@ from msgspec.structs import replace
 
 from berth.engine.messages import (
     Event,
+    FactGone,
+    FactSeen,
     NamespaceGone,
     NamespaceSeen,
     NodeGone,
@@ -26,10 +28,11 @@ from berth.formats.pods.reader import PodReader
 from berth.kube import heap
 from berth.kube.api import NAMESPACES, NODES, PODS, Client, Ref, Reflector, Resource
 from berth.kube.scheduler import metrics
-from berth.kube.scheduler.deadlines import JOBS, Deadlines, TimedJob
 from berth.kube.scheduler.facts import BUDGETS, Facts
+from berth.kube.scheduler.jobs import JOBS, Jobs, StoredJob
 from berth.kube.scheduler.scope import Scope
 from berth.kube.waiting import as_long_as
+from berth.model.gangs import PriorityClass
 from berth.model.pod import Pod
 from berth.model.vendors import VENDORS, Vendor
 
@@ -77,8 +80,8 @@ class View:
         self.waiting: dict[str, Sighting] = {}
         """Berth's unbound pods, by UID. It is brought up to date before `deliver` is called."""
         self.node_followers: list[NodeFollower] = []
-        self._deadlines = Deadlines(self._pod_seen)
-        self.pod_followers: list[PodFollower] = [self._deadlines]
+        self._jobs = Jobs(self._pod_seen)
+        self.pod_followers: list[PodFollower] = [self._jobs]
         """They read what the model leaves out, and are told before `deliver` is called."""
         self.vendors: Sequence[Vendor] = VENDORS
         self.facts = Facts(client, deliver)
@@ -91,10 +94,8 @@ class View:
         kinds = (
             Kind(NODES, schema.Node, self.node_seen, self._node_gone),
             Kind(NAMESPACES, schema.Namespace, self._namespace_seen, self._namespace_gone),
-            Kind(
-                _PRIORITY_CLASSES, schema.PriorityClass, self._reader.class_seen, self._class_gone
-            ),
-            Kind(JOBS, TimedJob, self._deadlines.job_seen, self._deadlines.job_gone),
+            Kind(_PRIORITY_CLASSES, schema.PriorityClass, self._class_seen, self._class_gone),
+            Kind(JOBS, StoredJob, self._jobs.job_seen, self._jobs.job_gone),
             Kind(PODS, schema.Pod, self._pod_seen, self._pod_gone, fields=_NOT_FAILED),
         )
         follow = partial(Reflector, client)
@@ -168,7 +169,7 @@ class View:
         pod = self._reader.read(stored)
         if pod is None:
             return None
-        pod = self._deadlines.applied(stored, pod)
+        pod = self._jobs.applied(stored, pod)
         conditions = (stored.status and stored.status.conditions) or ()
         is_ours = self._scope.owns(pod) and pod.node not in self._fenced_off
         return Sighting(
@@ -238,8 +239,12 @@ class View:
             follower.pod_gone(gone.uid)
         self._deliver(gone)
 
+    def _class_seen(self, stored: schema.PriorityClass) -> None:
+        self._deliver(FactSeen(self._reader.class_seen(stored)))
+
     def _class_gone(self, ref: Ref) -> None:
         self._reader.class_gone(ref.name)
+        self._deliver(FactGone(PriorityClass, ref.name))
 
     def _node_gone(self, ref: Ref) -> None:
         self._fenced_off.discard(ref.name)
@@ -258,7 +263,7 @@ def _lag_of(reflector: Reflector[Any]) -> str | None:
     resource, error = reflector.resource, reflector.error
     if error is None:
         return None if reflector.synced.is_set() else f"listing {resource.plural}"
-    # A class only tells which pods would rather not be evicted.
+    # Pods carry their own priority, and a group whose class is unknown is not evicted.
     if resource is _PRIORITY_CLASSES and error.status == HTTPStatus.FORBIDDEN:
         return None
     if resource is JOBS:  # They only sharpen holds and estimates.

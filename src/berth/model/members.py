@@ -1,0 +1,48 @@
+"""What a pod group decides for its members: their priority, and the claims that they share."""
+
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from berth.model.claims import PodClaim, PodClaims
+from berth.model.frozen import Value
+from berth.model.gangs import Gang, PriorityClass
+from berth.model.pod import Pod
+
+
+def as_member(written: Pod, gang: Gang | None, classes: Mapping[str, PriorityClass]) -> Pod:
+    """The same pod, if its group changes nothing."""
+    if gang is None:
+        return written
+    pod = _ranked(written, gang, classes)
+    if gang.claims:
+        pod = replace(pod, details=tuple(_shared(each, gang) for each in pod.details))
+    return written if pod is written or pod == written else replace(pod, written=written)
+
+
+def _ranked(pod: Pod, gang: Gang, classes: Mapping[str, PriorityClass]) -> Pod:
+    if not gang.preempts:
+        pod = replace(pod, preempts=False)
+    if gang.protected:
+        pod = replace(pod, protected=True)
+    if gang.priority is not None:
+        return replace(pod, priority=gang.priority)
+    if named := classes.get(gang.priority_class):
+        return replace(
+            pod,
+            priority=named.value,
+            preempts=pod.preempts and named.preempts,
+            spared=pod.spared or named.spared,
+            protected=pod.protected or named.protected,
+        )
+    # Every cluster has classes. With none in sight, the group's may be above any preemptor's.
+    return replace(pod, protected=True) if gang.priority_class and not classes else pod
+
+
+def _shared(detail: Value, gang: Gang) -> Value:
+    """An entry that equals its group's stands for the group's one claim."""
+    if not isinstance(detail, PodClaims):
+        return detail
+    made = {(each.entry, each.template): PodClaim(each.entry, each.claim) for each in gang.claims}
+    shared = {key: each for key, each in made.items() if each.claim}
+    return PodClaims(tuple(shared.get((it.entry, it.template), it) for it in detail.claims))
