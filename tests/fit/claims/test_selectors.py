@@ -24,7 +24,7 @@ DEVICE = Device(
     FrozenMap({"memory": Capacity(80 * 2**30 * 1000)}),
 )
 TRUE = """
-device.driver == "d" && !device.allowMultipleAllocations
+device.driver == "d" && !device.allowMultipleAllocations && has(device.driver)
 device.attributes["d"].index == 3 && device.attributes['d'].ecc
 device.attributes["other.io"].root == "pci0"
 device.attributes["d"].model.lowerAscii().matches("h100$")
@@ -48,8 +48,8 @@ device.attributes["d"].driver == semver("550.10.0") && semver("1.2.3").minor() =
 semver("1.0.0-rc.2").isLessThan(semver("1.0.0-rc.10"))
 semver("1.0.0-rc.10").isLessThan(semver("1.0.0"))
 semver("v01.2", true) == semver("1.2.0") && !isSemver("1.2")
-[1, 2, 2].isSorted() && [1, 2].sum() == 3 && [4, 2].min() == 2 && ["a", "b"].max() == "b"
-[1, 2, 2].indexOf(2) == 1 && [1, 2, 2].lastIndexOf(2) == 2 && ["a"].indexOf("b") == -1
+[1, 2, 2].isSorted() && [1, 2].sum() == 3 && [4, 2].min() == 2 && dyn(["a", "b"]).max() == "b"
+[1, 2, 2].indexOf(2) == 1 && [1, 2, 2].lastIndexOf(2) == 2 && [1].indexOf(2) == -1
 sets.contains([1, 2], [2])
 "a1b22".find("[0-9]+") == "1" && "a1b22".findAll("[0-9]+") == ["1", "22"]
 cidr("10.0.0.0/8").containsIP("10.1.2.3") && !cidr("10.0.0.0/8").containsCIDR("10.0.0.0/7")
@@ -80,7 +80,7 @@ def test_it_holds(expression):
         ('quantity("1 GB").isInteger()', "is not a quantity"),
         ('semver("1.2").major() == 1', "is not a semantic version"),
         ("isQuantity(dyn(optional.of(1)))", "No matching overloads"),
-        ("".join(f"{TEN}.all({name}, " for name in "abcdefg") + "true" + ")" * 7, "budget"),
+        ("".join(f"{TEN}.all({name}, " for name in "abcde") + "true" + ")" * 5, "budget"),
     ],
 )
 def test_an_error_is_text(expression, error):
@@ -101,6 +101,8 @@ def test_an_error_is_text(expression, error):
         'device.capacity["d"].memory > device.capacity["d"].reserved',
         'device.capacity["d"].memory >= 80',
         'device.capacity["d"].memory == "80Gi"',
+        'quantity("1").major() == 1',
+        'quantity("1") == semver("1.0.0")',
         "device.driver == 1",
         "device.driver",
         "(" * 200 + "true" + ")" * 200,
@@ -114,7 +116,7 @@ def test_what_kubernetes_rejects_does_not_compile(expression):
 @pytest.mark.parametrize("item", ["dyn(optional.of(1))", "device.?driver", '{"a": device[?"x"]}'])
 def test_an_optional_never_reaches_a_list_function(item):
     with pytest.raises(BadSelector, match="optionals and list functions"):
-        compiled(f"[{item}].sum() == 1")
+        compiled(f"dyn([{item}]).sum() == 1")
 
 
 def test_the_engines_for_cel_and_for_hard_searches_load_only_when_needed():

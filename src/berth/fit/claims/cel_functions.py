@@ -19,22 +19,81 @@ from berth.model.patterns import Pattern
 from berth.model.quantities import to_millis
 from berth.model.versions import parse_version, precedence
 
-_T = cel.Type
-BOOL, INT, TEXT, OURS, LIST = _T.BOOL, _T.INT, _T.STRING, _T.BYTES, _T.LIST
+BOOL, INT, UINT, DOUBLE, TEXT, BYTES = "bool", "int", "uint", "double", "string", "bytes"
+QUANTITY, SEMVER, IP, CIDR, URL = _OURS = "Quantity", "Semver", "IP", "CIDR", "URL"
+_DURATION, _TIMESTAMP = "google.protobuf.Duration", "google.protobuf.Timestamp"
 _TAKES_LIST = "kubernetes_list"
+_REDUCTIONS: dict[str, Callable[..., Any]] = {".sum": sum, ".min": min, ".max": max}
+_SEARCHES = (".indexOf", ".lastIndexOf")
+_TRAVELS_AS = {
+    BOOL: cel.Type.BOOL,
+    INT: cel.Type.INT,
+    UINT: cel.Type.UINT,
+    DOUBLE: cel.Type.DOUBLE,
+    TEXT: cel.Type.STRING,
+    "list": cel.Type.LIST,
+    "map": cel.Type.MAP,
+    **dict.fromkeys((BYTES, *_OURS), cel.Type.BYTES),
+}
 
-Row = tuple[str, list[cel.Type], cel.Type, Callable[..., Any]]
+Kind = str | tuple["Kind", ...]
+"""A type's name, alone or followed by its parameters."""
+Row = tuple[str, list[Kind], Kind, Callable[..., Any]]
 """Name, parameters, result and body. A leading dot makes it a method of its first parameter."""
 
 
+def _rows() -> list[Row]:
+    return [*_quantities(), *_versions(), *_lists(), *_patterns(), *_addresses(), *_urls()]
+
+
 def extension() -> cel.CelExtension:
-    overloads = defaultdict(list)
-    rows = (*_quantities(), *_versions(), *_lists(), *_patterns(), *_addresses(), *_urls())
-    for number, (name, parameters, result, body) in enumerate(rows):
-        identifier = f"{_TAKES_LIST if parameters[0] is LIST else 'kubernetes'}_{number}"
+    """For evaluating: the bodies, over the types that values travel as."""
+    overloads: defaultdict[str, dict[str, cel.Overload]] = defaultdict(dict)
+    for name, kinds, kind, body in _rows():
+        parameters = [_TRAVELS_AS[_name(each)] for each in kinds]
+        result = cel.Type.DYN if name in _REDUCTIONS else _TRAVELS_AS[_name(kind)]
+        prefix = _TAKES_LIST if _name(kinds[0]) == "list" else "kubernetes"
+        identifier = "_".join((prefix, name, *(each.name() for each in parameters)))
         overload = cel.Overload(identifier, result, parameters, name[0] == ".", body)
+        overloads[name.lstrip(".")][identifier] = overload
+    functions = [cel.FunctionDecl(name, [*own.values()]) for name, own in overloads.items()]
+    return cel.CelExtension("kubernetes", functions)
+
+
+def declarations() -> tuple[list[dict[str, object]], cel.CelExtension]:
+    """For checking, with Kubernetes' own types: a configuration's `functions`, and the rest.
+
+    Only a configuration can name such a type, and it cannot add to a function that exists. So
+    `string` is declared anew, and the searches that strings have too take anything.
+    """
+    signatures = [row[:3] for row in _rows() if row[0] not in _SEARCHES]
+    printable = BOOL, INT, UINT, DOUBLE, TEXT, BYTES, _DURATION, _TIMESTAMP, IP, CIDR
+    signatures += [("string", [kind], TEXT) for kind in printable]
+    overloads = defaultdict(list)
+    for name, kinds, result in signatures:
+        parameters = list(map(_declared, kinds))
+        target = {"target": parameters.pop(0)} if name[0] == "." else {}
+        identifier = "_".join((name, *map(str, kinds)))
+        overload = {"id": identifier, **target, "args": parameters, "return": _declared(result)}
         overloads[name.lstrip(".")].append(overload)
-    return cel.CelExtension("kubernetes", [cel.FunctionDecl(*each) for each in overloads.items()])
+    anything = [cel.Type.LIST, cel.Type.DYN]
+    searches = [
+        cel.FunctionDecl(name[1:], [cel.Overload(name, cel.Type.INT, anything, True)])
+        for name in _SEARCHES
+    ]
+    functions: list[dict[str, object]] = [
+        {"name": name, "overloads": own} for name, own in overloads.items()
+    ]
+    return functions, cel.CelExtension("kubernetes", searches)
+
+
+def _name(kind: Kind) -> str:
+    return kind if isinstance(kind, str) else _name(kind[0])
+
+
+def _declared(kind: Kind) -> dict[str, object]:
+    parameters = () if isinstance(kind, str) else kind[1:]
+    return {"type_name": _name(kind), "params": list(map(_declared, parameters))}
 
 
 def is_safe(program: cel.Expression) -> bool:
@@ -82,20 +141,24 @@ def _compare(one: bytes, other: bytes) -> int:
     return int(rank(one) > rank(other)) - int(rank(one) < rank(other))
 
 
+def _comparisons(kind: Kind) -> Iterator[Row]:
+    yield ".compareTo", [kind, kind], INT, _compare
+    yield ".isLessThan", [kind, kind], BOOL, lambda a, b: _compare(a, b) < 0
+    yield ".isGreaterThan", [kind, kind], BOOL, lambda a, b: _compare(a, b) > 0
+
+
 def _quantities() -> Iterator[Row]:
-    yield "quantity", [TEXT], OURS, lambda text: amount(to_millis(text))
+    yield "quantity", [TEXT], QUANTITY, lambda text: amount(to_millis(text))
     yield "isQuantity", [TEXT], BOOL, partial(_succeeds, to_millis)
     for name in ("sign", ".sign"):
-        yield name, [OURS], INT, lambda value: _compare(value, amount(0))
-    yield ".isInteger", [OURS], BOOL, partial(_succeeds, _integer)
-    yield ".asInteger", [OURS], INT, _integer
-    yield ".asApproximateFloat", [OURS], _T.DOUBLE, lambda value: _millis(value) / 1000
-    for operand in (OURS, INT):
-        yield ".add", [OURS, operand], OURS, lambda a, b: amount(_millis(a) + _millis(b))
-        yield ".sub", [OURS, operand], OURS, lambda a, b: amount(_millis(a) - _millis(b))
-    yield ".compareTo", [OURS, OURS], INT, _compare
-    yield ".isLessThan", [OURS, OURS], BOOL, lambda a, b: _compare(a, b) < 0
-    yield ".isGreaterThan", [OURS, OURS], BOOL, lambda a, b: _compare(a, b) > 0
+        yield name, [QUANTITY], INT, lambda value: _compare(value, amount(0))
+    yield ".isInteger", [QUANTITY], BOOL, partial(_succeeds, _integer)
+    yield ".asInteger", [QUANTITY], INT, _integer
+    yield ".asApproximateFloat", [QUANTITY], DOUBLE, lambda value: _millis(value) / 1000
+    for operand in (QUANTITY, INT):
+        yield ".add", [QUANTITY, operand], QUANTITY, lambda a, b: amount(_millis(a) + _millis(b))
+        yield ".sub", [QUANTITY, operand], QUANTITY, lambda a, b: amount(_millis(a) - _millis(b))
+    yield from _comparisons(QUANTITY)
 
 
 def attribute_version(text: str) -> bytes:
@@ -112,12 +175,14 @@ def _precedence(value: bytes) -> tuple[Any, ...]:
 
 
 def _versions() -> Iterator[Row]:
-    for parameters in ([TEXT], [TEXT, BOOL]):
-        yield "semver", parameters, OURS, _version
+    signatures: list[list[Kind]] = [[TEXT], [TEXT, BOOL]]
+    for parameters in signatures:
+        yield "semver", parameters, SEMVER, _version
         yield "isSemver", parameters, BOOL, partial(_succeeds, _version)
-    yield ".major", [OURS], INT, lambda value: _precedence(value)[0]
-    yield ".minor", [OURS], INT, lambda value: _precedence(value)[1]
-    yield ".patch", [OURS], INT, lambda value: _precedence(value)[2]
+    yield ".major", [SEMVER], INT, lambda value: _precedence(value)[0]
+    yield ".minor", [SEMVER], INT, lambda value: _precedence(value)[1]
+    yield ".patch", [SEMVER], INT, lambda value: _precedence(value)[2]
+    yield from _comparisons(SEMVER)
 
 
 def _positions(items: list[object], wanted: object) -> list[int]:
@@ -125,12 +190,15 @@ def _positions(items: list[object], wanted: object) -> list[int]:
 
 
 def _lists() -> Iterator[Row]:
-    yield ".isSorted", [LIST], BOOL, lambda items: all(a <= b for a, b in pairwise(items))
-    for name, body in ((".sum", sum), (".min", min), (".max", max)):
-        yield name, [LIST], _T.DYN, body
-    for item in (BOOL, INT, _T.UINT, _T.DOUBLE, TEXT, OURS):
-        yield ".indexOf", [LIST, item], INT, lambda items, x: _positions(items, x)[0]
-        yield ".lastIndexOf", [LIST, item], INT, lambda items, x: _positions(items, x)[-1]
+    numbers = (INT, UINT, DOUBLE)
+    for item in (*numbers, _DURATION, _TIMESTAMP, BOOL, TEXT, BYTES):
+        yield ".isSorted", [("list", item)], BOOL, lambda own: all(a <= b for a, b in pairwise(own))
+        for name, body in _REDUCTIONS.items():
+            if name != ".sum" or item in numbers:
+                yield name, [("list", item)], item, body
+    for item in (*numbers, BOOL, TEXT, BYTES, *_OURS):
+        yield ".indexOf", [("list", item), item], INT, lambda own, x: _positions(own, x)[0]
+        yield ".lastIndexOf", [("list", item), item], INT, lambda own, x: _positions(own, x)[-1]
 
 
 def _find(text: str, pattern: str, limit: int = -1) -> list[str]:
@@ -139,8 +207,8 @@ def _find(text: str, pattern: str, limit: int = -1) -> list[str]:
 
 def _patterns() -> Iterator[Row]:
     yield ".find", [TEXT, TEXT], TEXT, lambda text, pattern: "".join(_find(text, pattern, 1))
-    for parameters in ([TEXT, TEXT], [TEXT, TEXT, INT]):
-        yield ".findAll", parameters, _T.List(TEXT), _find
+    yield ".findAll", [TEXT, TEXT], ("list", TEXT), _find
+    yield ".findAll", [TEXT, TEXT, INT], ("list", TEXT), _find
 
 
 def _address(value: object) -> bytes:
@@ -181,23 +249,24 @@ def _is_global_unicast(value: bytes) -> bool:
 
 
 def _addresses() -> Iterator[Row]:
-    yield "ip", [TEXT], OURS, lambda text: _address(_ip(text))
+    yield "ip", [TEXT], IP, lambda text: _address(_ip(text))
     yield "isIP", [TEXT], BOOL, partial(_succeeds, _ip)
     yield "ip.isCanonical", [TEXT], BOOL, lambda text: str(_ip(text)) == text
-    yield ".family", [OURS], INT, lambda value: _ip(value).version
-    yield ".isUnspecified", [OURS], BOOL, lambda value: _ip(value).is_unspecified
-    yield ".isLoopback", [OURS], BOOL, lambda value: _ip(value).is_loopback
-    yield ".isLinkLocalUnicast", [OURS], BOOL, lambda value: _ip(value).is_link_local
-    yield ".isLinkLocalMulticast", [OURS], BOOL, _is_link_local_multicast
-    yield ".isGlobalUnicast", [OURS], BOOL, _is_global_unicast
-    yield "cidr", [TEXT], OURS, lambda text: _address(_cidr(text))
+    yield ".family", [IP], INT, lambda value: _ip(value).version
+    yield ".isUnspecified", [IP], BOOL, lambda value: _ip(value).is_unspecified
+    yield ".isLoopback", [IP], BOOL, lambda value: _ip(value).is_loopback
+    yield ".isLinkLocalUnicast", [IP], BOOL, lambda value: _ip(value).is_link_local
+    yield ".isLinkLocalMulticast", [IP], BOOL, _is_link_local_multicast
+    yield ".isGlobalUnicast", [IP], BOOL, _is_global_unicast
+    yield "cidr", [TEXT], CIDR, lambda text: _address(_cidr(text))
     yield "isCIDR", [TEXT], BOOL, partial(_succeeds, _cidr)
-    yield ".ip", [OURS], OURS, lambda value: _address(_cidr(value).ip)
-    yield ".masked", [OURS], OURS, lambda value: _address(_cidr(value).network)
-    yield ".prefixLength", [OURS], INT, lambda value: _cidr(value).network.prefixlen
-    for operand in (OURS, TEXT):
-        yield ".containsIP", [OURS, operand], BOOL, lambda a, b: _ip(b) in _cidr(a).network
-        yield ".containsCIDR", [OURS, operand], BOOL, _contains
+    yield ".ip", [CIDR], IP, lambda value: _address(_cidr(value).ip)
+    yield ".masked", [CIDR], CIDR, lambda value: _address(_cidr(value).network)
+    yield ".prefixLength", [CIDR], INT, lambda value: _cidr(value).network.prefixlen
+    for operand in (IP, TEXT):
+        yield ".containsIP", [CIDR, operand], BOOL, lambda a, b: _ip(b) in _cidr(a).network
+    for operand in (CIDR, TEXT):
+        yield ".containsCIDR", [CIDR, operand], BOOL, _contains
 
 
 def _url(value: str | bytes) -> SplitResult:
@@ -208,11 +277,16 @@ def _url(value: str | bytes) -> SplitResult:
 
 
 def _urls() -> Iterator[Row]:
-    yield "url", [TEXT], OURS, lambda text: _wrap("URL", _url(text).geturl())
+    yield "url", [TEXT], URL, lambda text: _wrap("URL", _url(text).geturl())
     yield "isURL", [TEXT], BOOL, partial(_succeeds, _url)
-    yield ".getScheme", [OURS], TEXT, lambda value: _url(value).scheme
-    yield ".getHost", [OURS], TEXT, lambda value: _url(value).netloc.rpartition("@")[2]
-    yield ".getHostname", [OURS], TEXT, lambda value: _url(value).hostname or ""
-    yield ".getPort", [OURS], TEXT, lambda value: str(_url(value).port or "")
-    yield ".getEscapedPath", [OURS], TEXT, lambda value: quote(_url(value).path, "/%$&+,:;=@")
-    yield ".getQuery", [OURS], _T.MAP, lambda value: parse_qs(_url(value).query, True)
+    yield ".getScheme", [URL], TEXT, lambda value: _url(value).scheme
+    yield ".getHost", [URL], TEXT, lambda value: _url(value).netloc.rpartition("@")[2]
+    yield ".getHostname", [URL], TEXT, lambda value: _url(value).hostname or ""
+    yield ".getPort", [URL], TEXT, lambda value: str(_url(value).port or "")
+    yield ".getEscapedPath", [URL], TEXT, lambda value: quote(_url(value).path, "/%$&+,:;=@")
+    yield (
+        ".getQuery",
+        [URL],
+        ("map", TEXT, ("list", TEXT)),
+        lambda value: parse_qs(_url(value).query, True),
+    )
