@@ -41,6 +41,8 @@ webhook:
   enabled: false
   # Left alone, like kube-system and Berth's own. No user stamp is believed in them.
   skipNamespaces: []
+  # While Berth is down, Ignore admits pods unrouted, outside its quotas. Fail refuses them.
+  failurePolicy: Ignore
   # A TLS Secret for the Service's name, and its authority in PEM. Empty generates both.
   existingSecret: ""
   caBundle: ""

@@ -35,7 +35,7 @@ WRITES |= {"patch pods", "create pods/eviction", "patch scheduling.volcano.sh/po
 WRITES |= {f"patch {kind}/status" for kind in POD_GROUPS}
 WRITES |= {"patch persistentvolumeclaims", "patch persistentvolumes"}
 CLAIMS = "resource.k8s.io/resourceclaims"
-WRITES |= {f"{verb} {CLAIMS}" for verb in ("get", "patch", "update")}
+WRITES |= {f"{verb} {CLAIMS}" for verb in ("get", "create", "patch", "update", "delete")}
 WRITES |= {f"patch {CLAIMS}/status", f"patch {CLAIMS}/binding", "get resource.k8s.io/deviceclasses"}
 LEASE = {f"{verb} coordination.k8s.io/leases berth" for verb in ("get", "create", "update")}
 QUEUE_FILES = {
@@ -190,3 +190,16 @@ def test_certificates_reach_the_pods_and_the_probes_follow(cluster, install):
     name = volumes["webhook"]["projected"]["sources"][1]["configMap"]["name"]
     stored = cluster.api.get(f"/api/v1/namespaces/{HOME}/configmaps/{name}")
     assert stored["data"] == {"client-ca.crt": "a\nb"}
+
+
+def test_routing_can_be_made_to_fail_closed(cluster, install):
+    install(webhook={"enabled": True, "failurePolicy": "Fail"})
+
+    def is_refused():
+        try:
+            cluster.api.request("POST", "/api/v1/namespaces/default/pods?dryRun=All", pod("a"))
+        except Rejected as error:
+            return "failed calling webhook" in str(error)
+        return False
+
+    wait_for("the refusal", is_refused)

@@ -106,6 +106,8 @@ def test_a_gang_starts_whole_or_not_at_all(station):
         ),
         ([job("j", pod("", container("true")), suspend=True)], "it has suspend: true"),
         ([job("j", pod("", container("true")), parallelism=0)], "parallelism or completions is 0"),
+        ([{**pod("p"), "apiVersion": "a.io/v1", "kind": "Task"}], "this Task cannot run here"),
+        ([pod("p", container("true"), labels={"gpu-fraction": "0.5"})], '"gpu-fraction" cannot be'),
         ([pod("p", container("true"), hostname="a")], "hostname cannot be honoured"),
         ([pod("p", container("true"), securityContext={"runAsUser": 4321})], "runAsUser cannot"),
         ([pod("p", container("true"), terminationGracePeriodSeconds=301)], "from 0 to 300"),

@@ -37,11 +37,11 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata: {{- include "berth.webhookMetadata" . | nindent 2 }}
 webhooks:
-  # Routes and stamps. If Berth is down, the object goes in as it is.
+  # Routes and stamps. If Berth is down, by default the object goes in as it is.
   - name: route.{{ $host }}
     {{- include "berth.webhook" (merge (dict "path" "/mutate") $common) | nindent 4 }}
     {{- include "berth.webhookNamespaces" . | nindent 4 }}
-    failurePolicy: Ignore
+    failurePolicy: {{ .Values.webhook.failurePolicy | default "Ignore" }}
     reinvocationPolicy: IfNeeded
     rules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}

@@ -11,7 +11,10 @@ from berth.host.jobs import Ref, new_token
 @host.ref_argument
 @click.option("--failed", is_flag=True, help="Only the tasks that did not succeed.")
 def command(ref: Ref, failed: bool) -> None:
-    """Queue an ended job again, in its own folder and environment, and print the new id."""
+    """Queue an ended job again, in its own folder and environment, and print the new id.
+
+    If it had --after, it waits until those jobs, or their reruns, have succeeded.
+    """
     with host.connected() as client:
         accepted = client.ask(protocol.Rerun(new_token(), ref, failed), protocol.Accepted)
     terminal.echo_warnings(accepted.warnings)

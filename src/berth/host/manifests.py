@@ -38,6 +38,7 @@ from berth.model.vendors import NVIDIA
 
 _REFERENCE = re.compile(r"\$\$|\$\(([^()]*)\)")
 _COMPLETION_INDEX = "JOB_COMPLETION_INDEX"
+_WHAT_RUNS = "only Pods and batch/v1 Jobs can"
 _KNOWN = {CPU, MEMORY, PODS, "ephemeral-storage", *NVIDIA.resources}
 
 
@@ -92,6 +93,10 @@ def read_drafts(
     """The jobs, and warnings. Raises `InputError`."""
     documents = list(read(sources))
     inventory, reader = Inventory(documents), MountReader(documents)
+    for document, skipped in inventory.skipped:
+        if skipped.fails_strict:
+            kind = f"this {skipped.kind or 'object'}"
+            raise document.error(("kind",), f"{kind} cannot run here; {_WHAT_RUNS}")
     manifests = Manifests(inventory)
     first: dict[tuple[str, Owner], Pod] = {}
     for pod in manifests.pods([]):
@@ -111,9 +116,7 @@ def read_drafts(
             for ignored in unused:
                 inventory.warn(entry.document, ("spec",), f"{entry} runs without {ignored}")
         elif isinstance(entry.object, Workload):
-            raise entry.document.error(
-                ("kind",), f"{entry} cannot run here; only Pods and batch/v1 Jobs can"
-            )
+            raise entry.document.error(("kind",), f"{entry} cannot run here; {_WHAT_RUNS}")
     return drafts, manifests.warnings
 
 
@@ -136,6 +139,10 @@ def _draft(
 ) -> Draft:
     if pod.obstacles:
         raise entry.document.error(("spec",), f"{entry}: {pod.obstacles[0].message}")
+    if pod.unmodelled:
+        raise entry.document.error(
+            ("spec",), f"{entry}: {pod.unmodelled[0]} cannot be honoured here"
+        )
     spec, count, cap, indexed = _pod_spec(entry), 1, 0, False
     policy: Policy | None = None
     if isinstance(entry.object, Job):
@@ -265,7 +272,6 @@ def _ignored(entry: Entry, pod: Pod) -> list[str]:
         "a restart after it succeeds": entry.key.kind == "Pod" and spec.restart_policy == "Always",
     }
     return [
-        *pod.unmodelled,
         *(name for name, value in written.items() if value),
         *check_fields(entry),
         *(f'the sizeLimit of "{name}"' for name in unlimited(spec.volumes or (), mounts)),
