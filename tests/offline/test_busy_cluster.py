@@ -152,6 +152,7 @@ PLANTED = [
     ("waits but fits", told("OutOfcpu")),
     ("wrong pool", lambda f: f.place(f.one("single-"), "cpu-0000")),
     ("wrong devices", lambda f: f.place(f.one("claim-"), "dra-0000")),
+    ("wrong devices", lambda f: f.place(f.one("plain-"), "dra-0000")),
     ("wrong share", lambda f: f.place(f.one("share-"), "l4-0000")),
     ("device not selected", claim_on("dra-0000", [0], selects)),
     ("devices across NUMA nodes", claim_on("dra-0001", [3, 4], lambda p: "constraints" in p.claim)),

@@ -143,7 +143,7 @@ def _needless_victims(outcome):
 
 
 def _missed_room(outcome):
-    """Only for lone pods that need nothing but counted resources."""
+    """Only for lone pods that need nothing but counted resources, from a plugin or a class."""
     for pod in outcome.waiting:
         if pod.gang or pod.claim or GPU_MEMORY in pod.asks:
             continue
@@ -151,7 +151,7 @@ def _missed_room(outcome):
             continue
         if outcome.has_quota_for([pod]):
             pool = (name for name, node in outcome.nodes.items() if node.labels["pool"] == pod.pool)
-            if node := next((name for name in pool if not outcome.overflow(name, pod.asks)), None):
+            if node := next((it for it in pool if not outcome.overflow(it, pod.takes())), None):
                 yield "waits but fits", f"{pod.name} on {node}, told {pod.codes}"
 
 

@@ -86,7 +86,7 @@ class Draft:
         version = _VERSIONS.get(kind, "v1")
         self.items.append({"apiVersion": version, "kind": kind, "metadata": metadata, **rest})
 
-    def add_pod(self, name, template, room=None, *, claim=None, owner=None):
+    def add_pod(self, name, template, room=None, *, claim=None, owner=None, status=None):
         """A pod that runs in `room`, or else waits. Returns its UID."""
         uid, spec, below = self.new_name("uid"), template.spec(claim), self.random.randrange
         day = 1 + below(20) if room else 28
@@ -99,7 +99,7 @@ class Draft:
             room.cpu -= template.cpu
             room.mib -= template.mib
             assert min(room.cpu, room.mib) >= 0, room
-        status = {"phase": "Running" if room else "Pending"}
+        status = {"phase": "Running" if room else "Pending", **(status or {})}
         self.add("Pod", name, template.team, metadata, spec=spec, status=status)
         return uid
 

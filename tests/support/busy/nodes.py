@@ -8,6 +8,7 @@ from tests.support.busy.pools import (
     CARD_MIB,
     CARD_SEATS,
     DRIVER,
+    EXTENDED,
     GPU,
     HOST,
     POOLS,
@@ -21,7 +22,8 @@ _NODES_A_RACK, _ZONES = 16, 3
 
 def add_all(draft):
     selector = {"cel": {"expression": f'device.driver == "{DRIVER}"'}}
-    draft.add("DeviceClass", DRIVER, spec={"selectors": [selector]})
+    serves = {} if "no-extended" in draft.options else {"extendedResourceName": EXTENDED}
+    draft.add("DeviceClass", DRIVER, spec={"selectors": [selector], **serves})
     for name, pool in POOLS.items():
         for number in range(pool.nodes(draft.size)):
             _add_node(draft, name, number)

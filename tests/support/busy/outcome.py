@@ -10,6 +10,8 @@ from tests.support.busy.pools import (
     CARD_MIB,
     CARD_SEATS,
     DEVICES,
+    EXTENDED,
+    EXTENDED_STATUS,
     GPU,
     GPU_CORES,
     GPU_MEMORY,
@@ -66,12 +68,14 @@ class Pod:
     def gpus(self):
         if GPU_MEMORY in self.asks:
             return self.asks[GPU_MEMORY] / CARD_MIB
-        return self.asks.get(GPU, 0) + self.asks.get(DEVICES, 0)
+        return self.asks.get(DEVICES) or self.asks.get(GPU, 0)
 
     def takes(self):
         """What it takes of a node, under the names of `Node.limits`."""
         taken = Counter(self.asks)
         del taken[GPU_MEMORY], taken[GPU_CORES]  # These count for each card.
+        if DEVICES in taken:  # A class serves it, if it is asked for.
+            del taken[EXTENDED]
         taken.update(self.devices)
         for share in self.shares:
             taken.update(_on_card(*share, seats=1))
@@ -206,14 +210,19 @@ def _pod(name, document, claims):
     [container] = spec["containers"]
     asks = _amounts(container["resources"]["requests"]) | {"pods": 1}
     pod = Pod(name, metadata, spec, spec.get("nodeName"), asks)
+    claim = None
     if "resourceClaims" in spec:
         [reference] = spec["resourceClaims"]
         claim = claims[f"{metadata['namespace']}/{reference['resourceClaimName']}"]
         pod.claim = claim["spec"]["devices"]
         asks[DEVICES] = pod.claim["requests"][0]["exactly"]["count"]
-        if "status" in claim:
-            results = claim["status"]["allocation"]["devices"]["results"]
-            pod.devices = [(each["pool"], each["device"]) for each in results]
+    elif pod.pool == "dra" and EXTENDED in asks:
+        asks[DEVICES] = asks[EXTENDED]
+        if made := document["status"].get(EXTENDED_STATUS):
+            claim = claims[f"{metadata['namespace']}/{made['resourceClaimName']}"]
+    if claim and "status" in claim:
+        results = claim["status"]["allocation"]["devices"]["results"]
+        pod.devices = [(each["pool"], each["device"]) for each in results]
     if held := metadata["annotations"].get(SHARES_HELD):
         card, _, mib, cores = held.partition(":")[0].split(",")
         pod.shares = [Share(card, int(mib), int(cores))]

@@ -4,10 +4,13 @@ from typing import NamedTuple
 
 GPU, GPU_MEMORY, GPU_CORES = "nvidia.com/gpu", "nvidia.com/gpumem", "nvidia.com/gpucores"
 DRIVER = "gpu.nvidia.com"
+EXTENDED = GPU
+"""The class of the claimed cards serves it, on the nodes that have no device plugin."""
 DEVICES = f"{DRIVER}.deviceclass.resource.k8s.io/devices"
 HOST, ZONE, RACK = "kubernetes.io/hostname", "topology.kubernetes.io/zone", "example.com/rack"
 POD_GROUP = "scheduling.x-k8s.io/pod-group"
 TOPOLOGY = "kueue.x-k8s.io/podset-required-topology"
+EXTENDED_STATUS = "extendedResourceClaimStatus"
 SHARES_HELD = "hami.io/vgpu-devices-allocated"
 
 CARD_MIB, CARD_CORES, CARD_SEATS = 23034, 100, 10

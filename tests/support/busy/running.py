@@ -1,11 +1,15 @@
 """What runs already. No team is above its maximum."""
 
+from dataclasses import replace
+
 from tests.support.busy.draft import SHARE_MIB, Template, claim_spec
 from tests.support.busy.nodes import card_id
 from tests.support.busy.pools import (
     CARD_CORES,
     CARD_MIB,
     DRIVER,
+    EXTENDED,
+    EXTENDED_STATUS,
     GPU,
     GPU_CORES,
     GPU_MEMORY,
@@ -18,6 +22,8 @@ from tests.support.busy.teams import SYSTEM
 NODE_CRITICAL = 2000001000
 _NODES_IN_GANGS = 0.45
 _CARDS_HELD = (8, 7, 6, 4, 0)
+_ONE_EXTENDED_IN = 5
+"""Of the pods with claimed cards. No random number is drawn for it, so nothing else changes."""
 
 
 def add_all(draft):
@@ -79,13 +85,27 @@ def _claims(draft, room):
     draft.random.shuffle(free)
     for team, cards in _jobs(draft, "lab", (60, 18, 12, 6, 4), sizes=(1, 1, 2, 4, 8)):
         app, size = draft.new_name("exp"), draft.cpu_and_mib("dra", cards)
-        template = Template(team, app, "dra", *size, draft.priority())
-        uid = draft.add_pod(app, template, room, claim=app)
+        template, metadata = Template(team, app, "dra", *size, draft.priority()), {}
+        if len(draft.items) % _ONE_EXTENDED_IN or "no-extended" in draft.options:
+            uid = draft.add_pod(app, template, room, claim=app)
+        else:
+            uid, metadata = _extended(draft, replace(template, limits={EXTENDED: cards}), room)
         status = {
             "reservedFor": [{"resource": "pods", "name": app, "uid": uid}],
             "allocation": _allocation(room.node, [free.pop() for _ in range(cards)]),
         }
-        draft.add("ResourceClaim", app, team, spec=claim_spec(cards), status=status)
+        draft.add("ResourceClaim", app, team, metadata, spec=claim_spec(cards), status=status)
+
+
+def _extended(draft, template, room):
+    """Its UID, and the metadata of the claim that a scheduler has made for it."""
+    app = template.app
+    mapping = {"containerName": "main", "resourceName": EXTENDED, "requestName": "gpu"}
+    status = {EXTENDED_STATUS: {"resourceClaimName": app, "requestMappings": [mapping]}}
+    uid = draft.add_pod(app, template, room, status=status)
+    owner = {"apiVersion": "v1", "kind": "Pod", "name": app, "uid": uid, "controller": True}
+    marks = {"resource.kubernetes.io/extended-resource-claim": "true"}
+    return uid, {"ownerReferences": [owner], "annotations": marks}
 
 
 def _allocation(node, devices):

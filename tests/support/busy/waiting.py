@@ -4,7 +4,17 @@ Each kind has its own random numbers, so adding one, or leaving one out, changes
 """
 
 from tests.support.busy.draft import PRIORITIES, SHARE_MIB, Template, claim_spec
-from tests.support.busy.pools import DRIVER, GPU, GPU_CORES, GPU_MEMORY, HOST, RACK, TOPOLOGY, ZONE
+from tests.support.busy.pools import (
+    DRIVER,
+    EXTENDED,
+    GPU,
+    GPU_CORES,
+    GPU_MEMORY,
+    HOST,
+    RACK,
+    TOPOLOGY,
+    ZONE,
+)
 
 _ONLY_H200 = (
     f'device.attributes["{DRIVER}"].productName == "H200"',
@@ -68,6 +78,17 @@ def _claim(draft, number):
     draft.add_pod(app, Template(team, app, "dra", *size, draft.priority()), claim=app)
 
 
+def _extended(draft, number):
+    """It asks for plain cards where only a class can serve them, alone or as a gang."""
+    app, team, choice = f"plain-{number}", draft.teams.any_of("lab"), draft.random.choice
+    cards, members = choice([1, 1, 2, 4]), choice([1] * 7 + [4])
+    labels = draft.add_group(app, team, members) if members > 1 else {}
+    size = draft.cpu_and_mib("dra", cards)
+    template = Template(team, app, "dra", *size, draft.priority(), {EXTENDED: cards}, labels)
+    for member in range(members):
+        draft.add_pod(f"{app}-{member}", template)
+
+
 def _picky_claim_spec(draft, cards):
     spec = claim_spec(cards)
     devices = spec["devices"]
@@ -101,5 +122,6 @@ KINDS = {
     "shares": (_share, 0.3),
     "claims": (_claim, 0.2),
     "spread": (_spread_service, 0.08),
+    "extended": (_extended, 0.04),
 }
 """What adds one job, and how many jobs there are for each node."""
