@@ -228,6 +228,8 @@ def test_a_pod_that_no_plugin_served_is_disowned_before_the_next_binds(cluster, 
     start()
     wait_for_node(cluster, pod)
     assert annotations_of(cluster, overdue)["hami.io/bind-phase"] == "failed"
+    status = cluster.api.get(path_of(overdue))["status"]
+    assert (status["phase"], status["reason"]) == ("Failed", "NodeLockExpired")
     assert locks_of(cluster, NODE)[SHARED].endswith(",default,p")
 
 

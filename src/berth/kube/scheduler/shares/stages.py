@@ -13,7 +13,7 @@ from berth.fit.table import NodeTable
 from berth.formats import schema
 from berth.formats.hami import locks, records
 from berth.formats.names import is_label_value
-from berth.kube.api import DRY_RUN, NODES, ApiError
+from berth.kube.api import DRY_RUN, NODES, PODS, ApiError
 from berth.kube.scheduler.conditions import Conditions
 from berth.kube.scheduler.placer import Placement
 from berth.kube.scheduler.shares.doors import Door, Doors
@@ -36,6 +36,11 @@ _LOOK_AGAIN = 5.0
 """A pod becomes overdue without any event."""
 _SAY_WHY_AFTER = 3.0
 """Seconds in a node's line before a pod's condition says so. Most have their turn sooner."""
+_NEVER_SERVED = {
+    "phase": "Failed",
+    "reason": "NodeLockExpired",
+    "message": "No device plugin served it before its node lock expired",
+}
 
 
 def _grant(placement: Placement) -> ShareGrant | None:
@@ -125,7 +130,20 @@ class NodeLock:
         """Only now that another needs the node, as until then a slow kubelet could still come."""
         for pod in [pod for pod in door.pods.values() if pod.awaits]:
             log.warning("giving up on a pod that no plugin served", extra={"pod": str(pod.who)})
+            await self._fail_unadmitted(pod)
             await self._annotate(pod, locks.giving_up(pod))
+
+    async def _fail_unadmitted(self, pod: locks.Claimant) -> None:
+        """Should kubelet admit it after all, the plugin would give it the next pod's share.
+
+        Kubelet admits no pod that has failed, and gives a start time to each that it has admitted.
+        """
+        stored = await self._writer.find(PODS.path(*pod.who), schema.Pod)
+        if stored is None or (now := locks.claimant(stored)).uid != pod.uid or not now.awaits:
+            return
+        if not (stored.status and stored.status.start_time):
+            only_if = {"resourceVersion": stored.metadata.resource_version}
+            await self._writer.patch_pod_status(*pod.who, _NEVER_SERVED, only_if)
 
     async def _hide_served(self, door: Door) -> None:
         """Kubelet's next call comes before a lock can be restored. The plugin then takes the first
