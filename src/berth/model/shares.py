@@ -8,6 +8,7 @@ from berth.model.facts import Allotment, Fact
 from berth.model.frozen import EMPTY, FrozenMap, Value, of_type
 from berth.model.pod import Pod
 from berth.model.resources import Resources
+from berth.model.selectors import EVERYTHING, Labels, Selector
 from berth.model.vendors import Vendor
 
 
@@ -163,6 +164,17 @@ def beyond(total: dict[str, int], requests: Resources) -> Resources:
     return FrozenMap({name: amount for name, amount in extra.items() if amount > 0})
 
 
+class QuotaScopes(Value, frozen=True):
+    """A pod's detail: what a ResourceQuota's scopes can tell it by, such as `PriorityClass`."""
+
+    labels: Labels
+
+
+def scopes_of(pod: Pod) -> Labels:
+    found = of_type(QuotaScopes, pod.details)
+    return found.labels if found else EMPTY
+
+
 class ShareGrant(Allotment, frozen=True):
     """All of a pod's seats on one node. A bound pod's own record of them is one of its details."""
 
@@ -175,12 +187,14 @@ class ShareGrant(Allotment, frozen=True):
     """The pod's own."""
     initialised: bool = False
     """Its init containers have finished, and given up their seats."""
+    scopes: Labels = EMPTY
 
     @classmethod
     def of(
         cls, pod: Pod, node: str, seats: Iterable[Seat], initialised: bool = False
     ) -> "ShareGrant":
-        return cls(pod.uid, pod.namespace, node, tuple(seats), pod.demand.resources, initialised)
+        requests, scopes = pod.demand.resources, scopes_of(pod)
+        return cls(pod.uid, pod.namespace, node, tuple(seats), requests, initialised, scopes)
 
     @property
     def held(self) -> Sequence[Seat]:
@@ -208,6 +222,8 @@ class ShareQuota(Fact, frozen=True):
     name: str
     limits: Resources
     """By resource name. Zero is a limit."""
+    scopes: Selector = EVERYTHING
+    """The pods that it counts and limits, by their `QuotaScopes`."""
 
     @property
     def key(self) -> Hashable:

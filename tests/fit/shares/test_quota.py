@@ -49,6 +49,36 @@ def test_the_lowest_quota_of_the_pods_own_namespace_applies():
     assert bench.place(FactGone(ShareQuota, ("default", "low"))) == {"p": "n1"}
 
 
+def of_class(operator, *values):
+    expression = {"scopeName": "PriorityClass", "operator": operator, "values": list(values)}
+    return {"scopeSelector": {"matchExpressions": [expression]}}
+
+
+CLASSED = {"priorityClassName": "system-node-critical"}
+ELSEWHERE = [{"topologyKey": "zone", "labelSelector": {}, "namespaces": ["other"]}]
+APART = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": ELSEWHERE}}
+
+
+@pytest.mark.parametrize(
+    ("scope", "inside", "outside"),
+    [
+        ({"scopes": ["Terminating"]}, {"activeDeadlineSeconds": 60}, {}),
+        ({"scopes": ["NotTerminating"]}, {}, {"activeDeadlineSeconds": 60}),
+        ({"scopes": ["BestEffort"]}, {}, {"init": [{"cpu": "1"}]}),
+        ({"scopes": ["CrossNamespacePodAffinity"]}, {"affinity": APART}, {}),
+        (of_class("In", "system-node-critical"), CLASSED, {}),
+        (of_class("NotIn", "system-node-critical"), {}, CLASSED),
+    ],
+)
+def test_a_quota_with_scopes_counts_and_limits_only_their_pods(scope, inside, outside):
+    scoped = quota(gpumem=5000)
+    scoped["spec"] |= scope
+    held = running("in", "a", 3000, **inside), running("out", "a", 9000, **outside)
+    asks = {"large": (2001, inside), "small": (2000, inside), "free": (9000, outside)}
+    pods = [share_pod(name, gpu(mib), **spec) for name, (mib, spec) in asks.items()]
+    assert set(ShareBench(NODE, scoped, *held, *pods).placed) == {"small", "free"}
+
+
 def test_a_pod_wakes_when_another_gives_its_quota_back():
     bench = ShareBench(
         NODE, quota(gpumem=4000), running("old", "a", 3000), share_pod("p", gpu(2000))

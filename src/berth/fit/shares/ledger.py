@@ -30,12 +30,22 @@ from berth.fit.shares.predicates import Topic, ask_predicates, joint_predicate
 from berth.fit.table import NodeTable
 from berth.model.cards import Cards
 from berth.model.cpus import Locality
+from berth.model.devices import DeviceClass
 from berth.model.facts import Fact
 from berth.model.frozen import EMPTY, FrozenMap, of_type
 from berth.model.pod import Pod
 from berth.model.refusal import Refusal
 from berth.model.resources import Resources
-from berth.model.shares import ShareGrant, ShareQuota, Shares, amounts, beyond, card_loads
+from berth.model.selectors import Labels
+from berth.model.shares import (
+    ShareGrant,
+    ShareQuota,
+    Shares,
+    amounts,
+    beyond,
+    card_loads,
+    scopes_of,
+)
 
 _QUOTA = "ResourceQuotaNotFit"
 
@@ -44,6 +54,8 @@ class Need(NamedTuple):
     shares: Shares
     namespace: str
     """Empty unless it has a quota."""
+    scopes: Labels = EMPTY
+    """They tell which of its quotas count the pod."""
     among_others: bool = False
     """In a gang: some member asks for other shares."""
 
@@ -54,7 +66,7 @@ class Bounds(NamedTuple):
 
 
 class ShareLedger(Ledger[Need, ShareGrant]):
-    reads = (ShareQuota,)
+    reads = (ShareQuota, DeviceClass)
     confirms_alone = adds_charges = picks_devices = True
 
     def __init__(
@@ -75,7 +87,9 @@ class ShareLedger(Ledger[Need, ShareGrant]):
             return None
         if shares.plain and not self.inventory.listing_nodes:
             return None
-        return Need(shares, pod.namespace if pod.namespace in self.quotas.limits else "")
+        if pod.namespace in self.quotas.quotas:
+            return Need(shares, pod.namespace, scopes_of(pod))
+        return Need(shares, "")
 
     def is_local(self, need: Need) -> bool:
         return not need.namespace
@@ -149,10 +163,9 @@ class ShareLedger(Ledger[Need, ShareGrant]):
             capacity.needs_leaving(shares, ~seated, ShareGrant)
         if need.namespace and not shares.plain:
             least = self._bounds[shares].least
-            for name, left in self.quotas.budget(need.namespace, shares).items():
-                capacity.shared.append(
-                    cluster_wide((need.namespace, name), least.get(name, 0), left)
-                )
+            for name, left in self.quotas.budget(need.namespace, need.scopes, shares).items():
+                key = need.namespace, need.scopes, name
+                capacity.shared.append(cluster_wide(key, least.get(name, 0), left))
 
     def alternatives(
         self, need: Need, pod: Pod, draft: Draft, peers: Sequence[Need]
@@ -211,7 +224,7 @@ class ShareLedger(Ledger[Need, ShareGrant]):
         return ShareGrant.of(pod, pod.node, seats, initialised) if seats else None
 
     def least_charge(self, pod: Pod) -> Resources:
-        if (need := self.need(pod)) is None or self._may_be_counted(need.shares):
+        if (need := self.need(pod)) is None:
             return EMPTY
         return self._least_charges[need.shares, pod.demand.resources]
 
@@ -224,13 +237,17 @@ class ShareLedger(Ledger[Need, ShareGrant]):
     def take(self, grant: ShareGrant, column: int) -> Touched:
         loads = list(card_loads(grant.held))
         self.inventory.add(column, grant, loads)
-        self.quotas.add(grant.namespace, amounts((v, load) for v, _, load in loads), 1)
+        self.quotas.add(
+            grant.namespace, amounts((v, load) for v, _, load in loads), 1, grant.scopes
+        )
         return (Topic.TAKEN,)
 
     def release(self, grant: ShareGrant, column: int) -> Touched:
         loads = list(card_loads(grant.held))
         self.inventory.remove(column, grant, loads)
-        self.quotas.add(grant.namespace, amounts((v, load) for v, _, load in loads), -1)
+        self.quotas.add(
+            grant.namespace, amounts((v, load) for v, _, load in loads), -1, grant.scopes
+        )
         return (quota.QuotaOf(grant.namespace),)
 
     def observe(self, change: NodeChange) -> Touched:
@@ -251,6 +268,10 @@ class ShareLedger(Ledger[Need, ShareGrant]):
         return (Topic.CARDS, StaleNode(new.name)) if new else (Topic.CARDS,)
 
     def learn(self, old: Fact | None, new: Fact | None) -> Touched:
+        if isinstance(new or old, DeviceClass):  # It may serve whole cards, on nodes without HAMi.
+            self._least_charges.clear()
+            self._counted.clear()
+            return ()
         assert isinstance(old, ShareQuota | None)
         assert isinstance(new, ShareQuota | None)
         return (self.quotas.replace(old, new),)
@@ -304,7 +325,8 @@ class ShareLedger(Ledger[Need, ShareGrant]):
         """What the namespace has left, if some choice of cards could exceed it."""
         if not need.namespace:
             return None
-        left, most = self.quotas.budget(need.namespace, need.shares), self._bounds[need.shares].most
+        left = self.quotas.budget(need.namespace, need.scopes, need.shares)
+        most = self._bounds[need.shares].most
         return left if any(most.get(name, 0) > amount for name, amount in left.items()) else None
 
     def _excess(self, shares: Shares, budget: Resources) -> str | None:
@@ -315,7 +337,7 @@ class ShareLedger(Ledger[Need, ShareGrant]):
         least, most = self._bounds[need.shares]
         certain = self._excess(need.shares, budget)
         name = certain or next(name for name, left in budget.items() if most.get(name, 0) > left)
-        limit = self.quotas.limits[need.namespace][name]
+        limit = self.quotas.headroom(need.namespace, need.scopes)[name].limit
         wanted = f"{least[name]:,}" if certain else "more"
         return Refusal(
             _QUOTA,
@@ -330,17 +352,18 @@ class ShareLedger(Ledger[Need, ShareGrant]):
 
     def _least_beyond(self, asked: tuple[Shares, Resources]) -> Resources:
         shares, requests = asked
-        return beyond(self._bounds[shares].least, requests)
+        return (
+            EMPTY if self._may_be_counted(shares) else beyond(self._bounds[shares].least, requests)
+        )
 
     def _may_be_counted(self, shares: Shares) -> bool:
         vendors = (ask.vendor for ask in shares.asks)
-        return shares.plain and any(
-            each.count in self._extended.classes or self._counted[each.word, each.count]
-            for each in vendors
-        )
+        return shares.plain and any(self._counted[each.word, each.count] for each in vendors)
 
     def _is_counted_somewhere(self, vendor: tuple[str, str]) -> bool:
         word, resource = vendor
+        if resource in self._extended.classes:
+            return True
         unmanaged = np.flatnonzero(~self.inventory.tables[word].managed).tolist()
         nodes = (self._table.nodes[column] for column in unmanaged)
         return any(node and node.allocatable.get(resource) for node in nodes)

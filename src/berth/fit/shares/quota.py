@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from berth.fit.shares.table import CardTable
 from berth.model.cards import MIG, Card
-from berth.model.frozen import FrozenMap
+from berth.model.frozen import EMPTY, FrozenMap
 from berth.model.resources import Resources
+from berth.model.selectors import EVERYTHING, Labels, Selector
 from berth.model.shares import Ask, Load, ShareQuota, Shares, amounts, peak
 
 
@@ -17,45 +18,66 @@ class QuotaOf(NamedTuple):
     namespace: str
 
 
+class Headroom(NamedTuple):
+    left: int
+    limit: int
+
+
 class Quotas:
     def __init__(self) -> None:
-        self.used: dict[str, Counter[str]] = {}
-        self.limits: dict[str, dict[str, int]] = {}
-        """By namespace, the lowest that any of its quotas sets."""
-        self._quotas: dict[str, dict[str, ShareQuota]] = {}
+        self.used: dict[str, dict[Labels, Counter[str]]] = {}
+        """By namespace, and the scopes of the pods."""
+        self.quotas: dict[str, dict[str, ShareQuota]] = {}
+        """By namespace and name."""
 
     def replace(self, old: ShareQuota | None, new: ShareQuota | None) -> QuotaOf:
         quota = new or old
         assert quota is not None
-        namespace = quota.namespace
-        quotas = self._quotas.pop(namespace, {})
+        quotas = self.quotas.pop(quota.namespace, {})
         quotas.pop(quota.name, None)
-        self.limits.pop(namespace, None)
         if new and new.limits:
             quotas[new.name] = new
         if quotas:
-            self._quotas[namespace] = quotas
-            limits = [pair for each in quotas.values() for pair in each.limits.items()]
-            self.limits[namespace] = dict(sorted(limits, reverse=True))
-        return QuotaOf(namespace)
+            self.quotas[quota.namespace] = quotas
+        return QuotaOf(quota.namespace)
 
-    def add(self, namespace: str, total: Mapping[str, int], sign: int) -> None:
-        used = self.used.get(namespace) or self.used.setdefault(namespace, Counter())
+    def add(
+        self, namespace: str, total: Mapping[str, int], sign: int, scopes: Labels = EMPTY
+    ) -> None:
+        by_scopes = self.used.setdefault(namespace, {})
+        used = by_scopes.get(scopes) or by_scopes.setdefault(scopes, Counter())
         for name, amount in total.items():
             used[name] += sign * amount
             if not used[name]:
                 del used[name]
         if not used:
+            del by_scopes[scopes]
+        if not by_scopes:
             del self.used[namespace]
 
-    def left(self, namespace: str) -> dict[str, int]:
-        limits, used = self.limits.get(namespace, {}), self.used.get(namespace, Counter())
-        return {name: max(limit - used[name], 0) for name, limit in limits.items()}
+    def used_in(self, namespace: str, scopes: Selector = EVERYTHING) -> Counter[str]:
+        parts = self.used.get(namespace, {}).items()
+        return sum((used for labels, used in parts if scopes.matches(labels)), Counter())
 
-    def budget(self, namespace: str, shares: Shares) -> Resources:
+    def headroom(self, namespace: str, scopes: Labels | None = None) -> dict[str, Headroom]:
+        """By resource, under the tightest quota that counts such a pod; with None, every pod."""
+        found: dict[str, Headroom] = {}
+        for quota in self.quotas.get(namespace, {}).values():
+            if quota.scopes == EVERYTHING or (scopes is not None and quota.scopes.matches(scopes)):
+                used = self.used_in(namespace, quota.scopes)
+                for name, limit in quota.limits.items():
+                    own = Headroom(max(limit - used[name], 0), limit)
+                    found[name] = min(own, found.get(name, own))
+        return found
+
+    def left(self, namespace: str, scopes: Labels | None = None) -> dict[str, int]:
+        return {name: each.left for name, each in self.headroom(namespace, scopes).items()}
+
+    def budget(self, namespace: str, scopes: Labels, shares: Shares) -> Resources:
         """What remains of each limit that bears on these shares."""
         names = {name for ask in shares.asks for name in (ask.vendor.memory, ask.vendor.cores)}
-        return FrozenMap({n: left for n, left in self.left(namespace).items() if n in names})
+        left = self.left(namespace, scopes)
+        return FrozenMap({name: amount for name, amount in left.items() if name in names})
 
 
 def least(shares: Shares, tables: Mapping[str, CardTable]) -> dict[str, int]:

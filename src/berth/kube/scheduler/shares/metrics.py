@@ -5,7 +5,6 @@ the text is made in a thread.
 """
 
 import asyncio
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -118,8 +117,9 @@ class ShareMetrics:
     def _quota_samples(self, vendors: Iterable[Vendor]) -> Iterator[Sample]:
         quotas = self._books.cluster.shares.quotas
         names = [name for vendor in vendors for name in (vendor.memory, vendor.cores)]
-        for namespace in quotas.used.keys() | quotas.limits.keys():
-            used, limits = quotas.used.get(namespace, Counter()), quotas.limits.get(namespace, {})
+        for namespace in quotas.used.keys() | quotas.quotas.keys():
+            used = quotas.used_in(namespace)
+            limits = {name: each.limit for name, each in quotas.headroom(namespace).items()}
             for name in filter({*used, *limits}.__contains__, names):
                 labels = namespace, name
                 yield "resource_quota_used", (*labels, limits.get(name, 0)), used[name]
