@@ -131,6 +131,21 @@ def test_an_earlier_choice_that_is_far_beats_a_later_one_that_is_near():
     assert given(slice_node(0, 1), *rest, claiming("p", (ON_1, None))) == {"p": ["n1-0"]}
 
 
+def test_cpus_that_are_claimed_too_lie_with_the_device():
+    cpus = [c.device(f"cpus-{n}", {"numaNodeID": n}) for n in range(2)]
+    gpus = [c.device("gpu", {"numaNode": 1})]
+    slices = c.resource_slice(cpus, driver="dra.cpu"), c.resource_slice(gpus)
+    classes = c.device_class(), c.device_class("cpu", "dra.cpu")
+    # The CPUs that are broken into would be the first choice.
+    held = (
+        c.held("other", "nic", driver="dra.net"),
+        c.resource_slice([c.device("nic", {"numaNode": 0})], driver="dra.net"),
+    )
+    claim = c.claim("x", c.request("cpus", of="cpu"), c.request("gpu"))
+    found = given(c.machine(), *slices, *classes, *held, claim, c.claimant("p", "x"))
+    assert found == {"p": ["cpus-1", "gpu"]}
+
+
 def test_an_extended_resource_from_a_class_is_near_too():
     nodes = slice_node(0, name="a"), slice_node(0, 1, name="b")
     pod = machines.pod("p", {"cpu": ON_1, GPU: 1})

@@ -180,3 +180,12 @@ def test_a_drained_pod_gets_new_devices():
 def test_headroom_counts_free_devices(present):
     [planned] = berth.plan(cluster(4, 2), present, headroom=True).workloads
     assert planned.headroom.copies == 5
+
+
+def test_first_available_falls_back_to_a_choice_that_the_queue_can_afford():
+    options = {"four": c.option(4), "two": c.option(2), "one": c.option()}
+    claims = [c.claim(name, c.first_available("r", **options)) for name in "abc"]
+    pods = [c.claimant(name, name) for name in "abc"]
+    planned = berth.plan(cluster(8), queue_with(3), *claims, *pods).pods
+    assert [len(pod.devices) for pod in planned] == [2, 1, 0]
+    assert planned[2].reasons[0].code == "QueueQuotaExceeded"

@@ -39,11 +39,9 @@ class Remoteness:
 
     def known(self, pod: Pod, needs: Needs) -> Floats | None:
         """None if the pod has no CPUs or no devices to bring together."""
-        if not any(ledger.pins_cpus for ledger, _ in needs):
+        own = tuple([it for it in needs if it[0].pins_cpus or it[0].picks_devices])
+        if len(own) < 2 or not any(ledger.pins_cpus for ledger, _ in own):
             return None
-        if not any(ledger.picks_devices for ledger, _ in needs):
-            return None
-        own = tuple(it for it in needs if it[0].pins_cpus or it[0].picks_devices)
         sheet = self._sheets[own, _containers(pod), self._table.version, self._version()]
         for stamps, then in zip(self._stamps, sheet.as_of, strict=True):
             sheet.parts[stamps.since(then)] = np.nan

@@ -138,7 +138,8 @@ class ResourceLedger(Ledger[Resources, Resources]):
 
     def allocatable(self, name: str) -> Integers:
         """The most of it that pods may ask of each node, as far as this ledger has a say."""
-        return self._or_plenty(name, self._offers[name].allocatable)
+        most = self._offers[name].allocatable
+        return self._or_plenty(name, most) if name in self._extended.classes else most
 
     def common_room(self) -> Floats:
         """Each node's free fractions of the resources that all nodes have, summed."""
@@ -164,11 +165,10 @@ class ResourceLedger(Ledger[Resources, Resources]):
         self.stamps.touch(column)
 
     def _free_of(self, name: str) -> Integers:
-        return self._or_plenty(name, self.supplies[name].free)
+        free = self.supplies[name].free
+        return self._or_plenty(name, free) if name in self._extended.classes else free
 
     def _or_plenty(self, name: str, amounts: Integers) -> Integers:
-        if name not in self._extended.classes:
-            return amounts
         return np.where(self._extended.from_slices(name), _PLENTY, amounts)
 
     def _offer(self, name: str) -> Offer:

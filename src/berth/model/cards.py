@@ -15,6 +15,8 @@ from berth.model.resources import Resources
 SOFT = "hami-core"
 MIG = "mig"
 ALL_CORES = 100
+NO_NUMA = -1
+"""As Linux says of a device whose NUMA node it does not know."""
 
 
 class Span(NamedTuple):

@@ -32,10 +32,12 @@ class Forecast:
         kinds = {kind.resource: kind for kind in wanted}
         need = pod.demand.resources
         for resource, waste in (wastes := self._wastes(cluster)).items():
-            if among is not None and resource not in kinds and not (among & waste.has_cards).any():
+            # Of several kinds, a node may serve one in place of another.
+            is_sure = resource in kinds and len(kinds) == 1
+            if among is not None and not is_sure and not (among & waste.has_cards).any():
                 continue
             added = waste.of_placing(kinds.get(resource), need.get(CPU, 0), need.get(MEMORY, 0))
-            if len(kinds) > 1 and resource in kinds:  # A node may serve one in place of another.
+            if resource in kinds and not is_sure:
                 added = added * waste.has_cards
             total = added if total is None else total + added
         return np.zeros(cluster.table.width) if wastes and total is None else total

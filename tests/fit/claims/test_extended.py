@@ -189,3 +189,23 @@ def test_a_gang_is_placed_with_victims_just_when_brute_force_finds_a_way(seed):
     pods = berth.plan(*objects, gang(len(sizes)), *members).pods
     assert {pod.state for pod in pods} == {"placed" if victims else "waiting"}
     assert sum(len(pod.evicts) for pod in pods) == min(victims, default=0)
+
+
+def test_a_task_group_keeps_devices_for_its_absent_members():
+    groups = [{"name": "w", "minMember": 3, "minResource": {GPU: 1}}]
+    marks = {"task-groups": json.dumps(groups), "task-group-name": "w"}
+    annotations = {f"yunikorn.apache.org/{key}": value for key, value in marks.items()}
+    metadata = {"labels": {"applicationId": "app"}, "annotations": annotations}
+    members = [asking(f"w{n}", 1, metadata) for n in range(3)]
+    bench = c.ClaimBench(*sliced(2), plugin(1), CLASS)
+    assert list(bench.given(members[0], asking("other"))) == ["w0"]
+    assert list(bench.given(*members[1:])) == ["w1", "w2"]
+
+
+def test_a_start_is_estimated_and_kept_on_a_node_with_slices():
+    holder, claim = extended_holder("old", "gpu-0", activeDeadlineSeconds=3600)
+    holder["status"]["startTime"] = "2026-01-01T00:00:00Z"
+    dump = sliced(2), plugin(1), CLASS, holder, claim
+    large, small, late = berth.plan(*dump, asking("a", 2), asking("b"), asking("c")).pods
+    assert large.start is not None
+    assert (small.node, late.state) == ("plugin", "waiting")

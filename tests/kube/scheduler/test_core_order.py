@@ -22,8 +22,8 @@ from berth.model.gangs import Gang, Membership
 from berth.model.node import Node
 from berth.model.pod import Pod
 from berth.model.refusal import Refusal
-from tests.support import machines
-from tests.support.cores import node, pod
+from tests.support import claims, machines, shares
+from tests.support.cores import TWO_SOCKETS, node, pod
 from tests.support.machines import static
 from tests.support.scheduler import Scheduler, nodes_of_pods, wait_until_bound
 
@@ -156,3 +156,17 @@ def test_a_live_scheduler_keeps_the_order_however_many_pods_wait_on_one_node(clu
         cluster.api.patch("/api/v1/nodes/large", {"metadata": {"annotations": report}})
         wait_until_bound(cluster, 3)
     assert list(nodes_of_pods(cluster).values()).count("large") == 2
+
+
+def test_a_pod_whose_cpus_have_moved_while_it_waited_gets_a_card_near_the_new_ones():
+    host = shares.card_node("n", shares.card("zero", numa=0), shares.card("one", numa=1))
+    host["metadata"]["annotations"] |= machines.annotations(TWO_SOCKETS, SINGLE)
+    desk = Desk(*claims.events(host))
+    assert desk.see(pod("a", "6"), pod("b", {"cpu": "2", shares.GPU: 1})) == ["a"]
+
+    def card():
+        return desk.engine.books.bookings["b"].grant(desk.engine.cluster.shares).seats[0].card
+
+    assert card() == "one"
+    assert desk.see(PodGone("a")) == []
+    assert (desk.see(after=1), card()) == (["b"], "zero")

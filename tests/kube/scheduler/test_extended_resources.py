@@ -6,7 +6,8 @@ import berth
 from tests.support import claims as c
 from tests.support.claims import EXTENDED as GPU
 from tests.support.control_plane import ControlPlane, path_of
-from tests.support.manifests import container, sidecar
+from tests.support.installed import from_chart
+from tests.support.manifests import container, manifest, sidecar
 from tests.support.processes import wait_for
 from tests.support.scheduler import (
     condition_of,
@@ -158,3 +159,26 @@ def test_a_holder_is_evicted_and_its_device_goes_to_the_preemptor(cluster, start
         )
         cluster.api.delete(path_of(low))
         assert wait_until_bound(cluster, 1) == {"high": "n1"}
+
+
+def test_a_gang_spans_a_plugin_and_slices_once_all_its_claims_are_written(cluster, proxy, start):
+    cluster.api.create(from_chart("CustomResourceDefinition", "podGroups.installCRD=true"))
+    group = manifest(
+        "scheduling.x-k8s.io/v1alpha1",
+        "PodGroup",
+        "g",
+        {"namespace": "default"},
+        spec={"minMember": 3},
+    )
+    labels = {"labels": {"scheduling.x-k8s.io/pod-group": "g"}}
+    members = [pod(name, 1, labels) for name in ("first", "second", "third")]
+    c.create(cluster, CLASS, *node_with(2), c.machine("plugin", **{GPU: "1"}), group, *members)
+    held = proxy.hold(ALLOCATE, times=1)
+    start(kubeconfig=proxy.kubeconfig)
+    wait_for(
+        "the other claim", lambda: any(STATUS in it["status"] for it in cluster.api.items(PODS))
+    )
+    assert not any(nodes_of_pods(cluster).values())
+    held.release()
+    assert sorted(wait_until_bound(cluster, 3).values()) == ["n1", "n1", "plugin"]
+    assert list(devices_of(cluster).values()) == [{"main": 1}] * 2

@@ -16,6 +16,7 @@ from berth.fit.columns import Integers, Mask, Memo, widened
 from berth.fit.ledger import Topic
 from berth.fit.puzzles import UNDECIDED, Outcome, Puzzle, Puzzles
 from berth.fit.table import NodeTable
+from berth.model.cpusets import set_of, union
 from berth.model.refusal import Refusal
 
 _PASSES = 0
@@ -125,6 +126,18 @@ class Answers:
         if not revision.count_far(solution, far):
             return solution
         return self._nearest[matching.problem(), solution, far]
+
+    def around_claimed_cpus(self, matching: Matching, solution: Solution) -> Solution:
+        """If it has CPUs: all on one NUMA node, or else as near to those CPUs as can be."""
+        device_set, requests = matching.device_set, len(solution.picks)
+        cpus = union(picked for _, picked in solution.picks) & device_set.cpus
+        if not (own := device_set.numa_nodes(cpus)):
+            return solution
+        for number in dict.fromkeys([*own, *device_set.numa_nodes(device_set.cpus)]):
+            far = (device_set.outside(1 << number),) * requests
+            if not revision.count_far(found := self.nearest(matching, solution, far), far):
+                return found
+        return self.nearest(matching, solution, (device_set.outside(set_of(own)),) * requests)
 
     def _revise(self, asked: tuple[Problem, Solution, Far]) -> Solution:
         solution, steps = revision.nearest(*asked)

@@ -29,6 +29,8 @@ from berth.model.frozen import Value, interned
 _STANDARD_NUMA = "resource.kubernetes.io/numaNode"
 _NUMA_NAME = re.compile(r".*numa(_?node)?(_?id)?", re.IGNORECASE)
 """Drivers had names of their own before there was a standard one, so any domain will do."""
+_NUMA_NUMBER = re.compile("[0-9]{1,3}")
+_CPU_DRIVER = "dra.cpu"
 _PCIE_ROOT = "resource.kubernetes.io/pcieRoot"
 
 
@@ -66,6 +68,14 @@ class DeviceSet:
     def outside(self, numa: NumaSet) -> int:
         """The devices that are known to be on other NUMA nodes."""
         return sum(devices for number, devices in self._by_numa.items() if not numa >> number & 1)
+
+    @cached_property
+    def cpus(self) -> int:
+        """The devices that are CPUs, which a claim picks in kubelet's place."""
+        return sum(1 << n for n, offer in enumerate(self.offers) if offer.id.driver == _CPU_DRIVER)
+
+    def numa_nodes(self, devices: int) -> list[int]:
+        return sorted(number for number, own in self._by_numa.items() if own & devices)
 
     @cached_property
     def _by_numa(self) -> dict[int, int]:
@@ -187,8 +197,8 @@ def _numa(offer: ListedDevice) -> int | None:
     """Linux gives -1 for a device whose NUMA node it does not know."""
     attributes = offer.device.attributes
     for name in (_STANDARD_NUMA, *filter(_is_numa_name, attributes)):
-        if (found := attributes.get(name)) and (text := str(found.value)).isdecimal():
-            return int(text[:18])
+        if (found := attributes.get(name)) and _NUMA_NUMBER.fullmatch(str(found.value)):
+            return int(found.value)
     return None
 
 

@@ -108,7 +108,7 @@ class ExtendedClaims:
     def key(self, pod: Pod) -> ClaimKey:
         """The name follows from the pod, so the claim can be held before it is made."""
         made = self._allocated.extended_claims.get(pod.uid)
-        return made or ClaimKey(pod.namespace, _claim_name(pod.name, pod.uid))
+        return made or _claim_key(pod.demand.namespace, pod.name, pod.uid)
 
     def need(self, pod: Pod, beside: Specs) -> ExtendedNeed | None:
         if not (requests := self.requests(pod)):
@@ -184,7 +184,7 @@ def _counts(allocation: Allocation) -> Counter[str]:
     return Counter(sorted(result.request for result in allocation.results))
 
 
-@lru_cache(maxsize=65_536)
-def _claim_name(pod: str, uid: str) -> str:
+@lru_cache(maxsize=8192)
+def _claim_key(namespace: str, pod: str, uid: str) -> ClaimKey:
     digest = hashlib.sha256(uid.encode()).hexdigest()[:10]
-    return f"{pod[:_LONGEST_STEM].rstrip('.-')}-{EXTENDED_ENTRY}-{digest}"
+    return ClaimKey(namespace, f"{pod[:_LONGEST_STEM].rstrip('.-')}-{EXTENDED_ENTRY}-{digest}")

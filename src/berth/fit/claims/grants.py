@@ -40,9 +40,10 @@ class ClaimGrants:
         """The claims that the pod names and that exist, each once."""
         found: dict[ClaimKey, Resolved] = {}
         for each in claims_of(pod):
-            if claim := self._catalog.claim(pod, each):
-                given = self._allocated.allocation(claim.key)
-                found.setdefault(claim.key, Resolved(each.entry, claim, given, each.users))
+            if (claim := self._catalog.claim(pod, each)) and (key := claim.key) not in found:
+                found[key] = Resolved(
+                    each.entry, claim, self._allocated.allocation(key), each.users
+                )
         return list(found.values())
 
     def on(self, pod: Pod, column: int) -> list[Resolved]:
@@ -75,8 +76,8 @@ class ClaimGrants:
         before = {each.key: each for each in earlier.claims} if earlier else {}
         named = of_type(PodClaims, pod.details) or PodClaims(())
         made = (each.key.name for each in before.values() if each.extended)
-        extended, wanted = named.extended or next(made, None), named.claims
-        if extended:
+        wanted = named.claims
+        if extended := (pod.node and named.extended) or next(made, None):
             wanted += (PodClaim(EXTENDED_ENTRY, extended),)
         held: dict[ClaimKey, Claimed] = {}
         for each in wanted:

@@ -1,6 +1,5 @@
 """The ledger of device claims."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 
@@ -14,7 +13,7 @@ from berth.fit.claims.answers import Answers
 from berth.fit.claims.catalog import Catalog, claims_of, key_of, least_devices
 from berth.fit.claims.counts import DeviceCounts
 from berth.fit.claims.device_sets import DeviceSet
-from berth.fit.claims.extended import ExtendedClaims
+from berth.fit.claims.extended import ExtendedClaims, ExtendedNeed
 from berth.fit.claims.grants import ClaimGrants, Resolved
 from berth.fit.claims.limits import ClaimLimits
 from berth.fit.claims.matching import ClaimShape
@@ -82,6 +81,7 @@ class ClaimLedger(Ledger[Need, ClaimGrant]):
         self._counts: Memo[ClaimShape, DeviceCounts] = Memo(
             partial(DeviceCounts, table, self.answers), limit=16
         )
+        self._plain_needs: Memo[ExtendedNeed, Need] = Memo(lambda it: Need(extended=it))
         self._grants = ClaimGrants(self.catalog, allocated, self.extended)
         limits = ClaimLimits(table, self.answers, lambda: (self.version, table.version))
         self._rules = ClaimRules(
@@ -92,9 +92,10 @@ class ClaimLedger(Ledger[Need, ClaimGrant]):
         return False
 
     def need(self, pod: Pod) -> Need | None:
-        wanted = claims_of(pod) if pod.details else ()
-        if not wanted and not self.extended.requests(pod):
-            return None
+        if not pod.details or not (wanted := claims_of(pod)):
+            wanted, extended = (), self.extended.need(pod, ())
+            if extended is None or not extended.allocated:
+                return self._plain_needs[extended] if extended else None
         watched, barred = [], None
         for each in wanted:
             claim = self.catalog.claim(pod, each)
@@ -182,6 +183,8 @@ class ClaimLedger(Ledger[Need, ClaimGrant]):
             if locality := draft.locality(pod):
                 far = _far(found, locality, matching.device_set)
                 solution = self.answers.nearest(matching, solution, far)
+            elif matching.device_set.cpus:
+                solution = self.answers.around_claimed_cpus(matching, solution)
             fresh = matching.allocations(solution, self._table.node(column).name)
         return self._grants.proposed(pod, found, fresh) if found else None
 
@@ -237,8 +240,10 @@ class ClaimLedger(Ledger[Need, ClaimGrant]):
         ]
 
     def charge_varies(self, pod: Pod) -> bool:
-        requests = (options for it in self._grants.own(pod) for options in it.claim.spec.requests)
-        return bool(self.extended.requests(pod)) or any(len(each) > 1 for each in requests)
+        if self.extended.requests(pod):
+            return True
+        claims = (self.catalog.claim(pod, each) for each in claims_of(pod))
+        return any(len(options) > 1 for it in claims if it for options in it.spec.requests)
 
     def take(self, grant: ClaimGrant, column: int) -> Touched:
         for each in grant.claims:
@@ -292,11 +297,13 @@ class ClaimLedger(Ledger[Need, ClaimGrant]):
 
     def whole_devices(self, pod: Pod) -> dict[str, int]:
         """By class, how many the pod would like best. Shares and `All` are left out."""
-        firsts = [each[0] for it in self._grants.own(pod) for each in it.claim.spec.requests]
-        wanted: Counter[str] = Counter()
-        for first in (*firsts, *(each.option for each in self.extended.requests(pod))):
+        firsts = [each.option for each in self.extended.requests(pod)]
+        for each in self._grants.own(pod):
+            firsts += [options[0] for options in each.claim.spec.requests]
+        wanted: dict[str, int] = {}
+        for first in firsts:
             if first.count and not (first.admin or first.capacity):
-                wanted[first.device_class] += first.count
+                wanted[first.device_class] = wanted.get(first.device_class, 0) + first.count
         return wanted
 
     def counts(self, device_class: str) -> DeviceCounts | None:

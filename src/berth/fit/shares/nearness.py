@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from berth.fit.shares.choice import Loads, Rank, attempts, choose, within
-from berth.model.cards import Card, Cards
+from berth.model.cards import NO_NUMA, Card, Cards
 from berth.model.cpus import Locality
 from berth.model.resources import Resources
 from berth.model.shares import Container, Seat, Shares
@@ -42,6 +42,5 @@ def count_far(seats: Sequence[Seat], cards: Cards, locality: Locality) -> int:
 
 
 def _is_far(locality: Locality, container: Container, card: Card) -> bool:
-    """Linux gives -1 for a card whose NUMA node it does not know."""
     numa = locality.get(container.name)
-    return numa is not None and card.numa >= 0 and not numa >> card.numa & 1
+    return numa is not None and card.numa > NO_NUMA and not numa >> card.numa & 1

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from berth.formats import schema
 from berth.formats.quantities import read_list, whole
-from berth.model.cards import ALL_CORES, SOFT, Card, Cards, Profile, Span
+from berth.model.cards import ALL_CORES, NO_NUMA, SOFT, Card, Cards, Profile, Span
 from berth.model.frozen import EMPTY, FrozenMap
 from berth.model.go_text import BOOLEANS
 from berth.model.node import Node
@@ -165,7 +165,14 @@ def _from_capacity(vendor: Vendor, node: str, capacity: Mapping[str, int]) -> tu
     if count > MOST_CARDS or memory >= 2**31:
         raise ValueError(f"its {vendor.cores} and {vendor.memory} are beyond any real machine's")
     return tuple(
-        Card(f"{node}-{vendor.stem}-{index}", index, _SLOTS_BY_CAPACITY, memory, model=vendor.word)
+        Card(
+            f"{node}-{vendor.stem}-{index}",
+            index,
+            _SLOTS_BY_CAPACITY,
+            memory,
+            model=vendor.word,
+            numa=NO_NUMA,
+        )
         for index in range(count)
     )
 

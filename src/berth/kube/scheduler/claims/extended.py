@@ -49,7 +49,7 @@ class ExtendedClaims:
             raise Declined("needs the API server's feature gate DRAExtendedResource")
 
     async def remove(self, pod: Pod, key: ClaimKey, allowed: Callable[[], bool]) -> None:
-        """`allowed` says whether the pod is still unbound."""
+        """`allowed` is asked once: a placement that is made later waits for the claim's turn."""
         if (claim := await self._store.find(key)) is None or not claim.belongs_to(pod.uid):
             return
         stored = await self._writer.fetch_pod(pod)
@@ -59,8 +59,6 @@ class ExtendedClaims:
             await self._patch(pod, {extended.STATUS: None})
 
         async def change(claim: StoredClaim) -> Patch | None:
-            if not allowed():
-                return None
             if claim.status.allocation:
                 return writing.reserved_only_for([])
             is_protected = writing.FINALIZER in claim.metadata.finalizers
@@ -69,7 +67,7 @@ class ExtendedClaims:
         uid = claim.metadata.uid
         found = await self._store.change(key, uid, change)
         await self._store.shown(uid)
-        if found and allowed():
+        if found:
             await self._store.delete(key, uid)
 
     async def _patch(self, pod: Pod, status: Patch) -> schema.Pod:
