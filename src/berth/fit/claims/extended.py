@@ -6,11 +6,9 @@ shape of all the pod's claims, can differ from node to node.
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-import numpy as np
 from msgspec.structs import replace
 
 from berth.fit.claims.allocations import Allocations
@@ -56,7 +54,7 @@ class Region(NamedTuple):
 
     served: Served
     nodes: Mask
-    shape: ClaimShape | Refusal | None
+    shape: ClaimShape | Refusal
 
 
 class ExtendedClaims:
@@ -77,17 +75,17 @@ class ExtendedClaims:
         self._shapes: Memo[tuple[ExtendedNeed, Served], ClaimShape | Refusal | None] = Memo(
             self._make_shape
         )
-        self._partitions: Memo[Served, list[tuple[Served, Mask]]] = Memo(self._split, limit=256)
+        self._regions: Memo[ExtendedNeed, list[Region]] = Memo(self._split, limit=256)
 
     def catalog_changed(self) -> set[str]:
         """Returns the resources that another class serves now, or none."""
-        for memo in (self._backed, self._requests, self._shapes, self._partitions):
+        for memo in (self._backed, self._requests, self._shapes, self._regions):
             memo.clear()
         return self._resources.set_classes(self._catalog.classes.values())
 
     def nodes_changed(self) -> None:
         self._resources.forget_nodes()
-        self._partitions.clear()
+        self._regions.clear()
 
     def requests(self, pod: Pod) -> tuple[ExtendedRequest, ...]:
         """On a node that has no device plugin at all. They are in the order of their names."""
@@ -126,9 +124,9 @@ class ExtendedClaims:
         is_served = self._resources.is_from_slices
         return [(name, it.device_class) for name, it in need.options if is_served(name, column)]
 
-    def regions(self, need: ExtendedNeed) -> Iterator[Region]:
-        for served, nodes in self._partitions[need.resources]:
-            yield Region(served, nodes, self._shapes[need, served])
+    def regions(self, need: ExtendedNeed) -> list[Region]:
+        """But for those in which nothing is left to allocate."""
+        return self._regions[need]
 
     def nodes_serving(self, resources: Served, served: Served) -> Mask:
         """Those that serve just `served` of these resources from slices."""
@@ -166,11 +164,17 @@ class ExtendedClaims:
         # A node with a device plugin may yet come.
         return replace(shape, final=False) if isinstance(shape, Refusal) else shape
 
-    def _split(self, resources: Served) -> list[tuple[Served, Mask]]:
-        rows = np.array([self._resources.from_slices(each) for each in resources])
-        patterns = np.unique(rows[:, self._table.occupied], axis=1).T.tolist()
-        each = (tuple(r for r, on in zip(resources, it, strict=True) if on) for it in patterns)
-        return [(served, self.nodes_serving(resources, served)) for served in each]
+    def _split(self, need: ExtendedNeed) -> list[Region]:
+        patterns: list[Served] = [()]
+        for count, resource in enumerate(need.resources, 1):
+            patterns += [(*served, resource) for served in patterns]
+            so_far = need.resources[:count]
+            patterns = [it for it in patterns if self.nodes_serving(so_far, it).any()]
+        return [
+            Region(served, self.nodes_serving(need.resources, served), shape)
+            for served in patterns
+            if (shape := self._shapes[need, served])
+        ]
 
 
 def _need(asked: tuple[tuple[ExtendedRequest, ...], Specs]) -> ExtendedNeed:

@@ -148,7 +148,7 @@ class ClaimLedger(Ledger[Need, ClaimGrant]):
 
     def is_counted(self, need: Need, column: int) -> bool:
         """Only where device plugins serve all that it asks."""
-        if need.extended is None or need.pins:
+        if need.extended is None or need.extended.allocated or need.pins:
             return False
         return self.extended.shape_on(need.extended, column) is None
 
@@ -172,6 +172,8 @@ class ClaimLedger(Ledger[Need, ClaimGrant]):
 
     def propose(self, need: Need, pod: Pod, draft: Draft) -> ClaimGrant | Refusal | None:
         column, fresh = draft.column, []
+        if self.is_counted(need, column) and not claims_of(pod):
+            return None
         found = self._grants.on(pod, column)
         if shape := self._shape_on(need, column):
             matching = self.answers.matching(shape, column)

@@ -60,7 +60,7 @@ class ClaimRules:
         for _, region, shape in self._extended.regions(need.extended) if need.extended else ():
             if isinstance(shape, Refusal):
                 nodes &= ~region
-            elif shape and (nodes & region).any():
+            elif (nodes & region).any():
                 nodes &= self._answers.passing(shape) | ~region
 
     def predicates(self, need: Need) -> Iterator[Predicate]:
@@ -70,7 +70,7 @@ class ClaimRules:
         for region in self._extended.regions(need.extended) if need.extended else ():
             if isinstance(region.shape, Refusal):
                 yield self._refused_predicate(need, region.nodes, region.shape)
-            elif region.shape:
+            else:
                 for predicate in self._shape_predicates(need, region.shape):
                     yield _within(region, predicate)
 
@@ -96,7 +96,7 @@ class ClaimRules:
         for region in self._extended.regions(need.extended):
             if isinstance(region.shape, Refusal):
                 capacity.nodes &= ~region.nodes
-            elif region.shape and (nodes := capacity.nodes & region.nodes).any():
+            elif (nodes := capacity.nodes & region.nodes).any():
                 self._add_region(need, region, Capacity(nodes, capacity.evicts_nearby), capacity)
 
     def _add_region(self, need: Need, region: Region, part: Capacity, whole: Capacity) -> None:
