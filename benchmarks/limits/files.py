@@ -10,7 +10,8 @@ from berth.formats.cpus.kubelet import Configuration
 from berth.formats.documents import read
 from berth.kube.api import find_access
 from berth.kube.api.kubeconfig import read_file
-from berth.machine import podresources, wire
+from berth.machine import podresources
+from berth.model import wire
 
 MISSPELT_POD = (
     "---\napiVersion: v1\nkind: Pod\nmetadata: {{name: p{0}}}\n"

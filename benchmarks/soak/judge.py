@@ -186,9 +186,7 @@ class Judge:
             self._check_amount("node", f"{resource} of {name_of(node)}", used, most)
 
     def _queue_usage(self, path, holders):
-        """The pods of a node that has been deleted count for no queue."""
-        running = (pod for pod in holders if node_of(pod) in self._objects["Node"])
-        return sum(requests(pod)["cpu"] for pod in running if path in queues_of(pod))
+        return sum(requests(pod)["cpu"] for pod in holders if path in queues_of(pod))
 
     def _check_queues(self, pod, holders):
         for path in self._maxima.keys() & queues_of(pod):

@@ -109,7 +109,9 @@ def test_what_was_left_out_does_not_make_a_manifest_look_changed(cluster, change
     cluster.api.create_all([node("a"), deployment(), running_pod()])
     written = deployment(**changes)
     assert len(decisions(read_cluster(str(cluster.kubeconfig), None), written)) == live
-    assert len(decisions(json.loads(snapshot(cluster.kubeconfig).stdout), written)) == saved
+    plan = berth.plan(json.loads(snapshot(cluster.kubeconfig).stdout), written)
+    assert len(plan.pods) == saved
+    assert any("a snapshot cannot show" in each for each in plan.warnings) == (not saved)
 
 
 def test_custom_workloads_are_found_at_their_own_version(cluster):

@@ -61,7 +61,7 @@ def test_the_later_object_wins_but_a_manifest_beats_a_dump():
 
 def test_a_bound_pod_keeps_what_a_drain_could_not_judge():
     pod = pod_of(dumped(bare_pod(nodeName="n1", volumes=[{"name": "tmp", "rbd": {}}])))
-    assert pod.unmodelled == ('the inline disk "tmp"',)
+    assert pod.unmodelled == ('the inline disk "tmp", which has no name',)
 
 
 def saved(tmp_path, written, marker):
@@ -145,7 +145,6 @@ RAY_HEAD = {"template": template(), "tolerations": []}
         (deployment() | {"kind": "deployment"}, "kind", 'did you mean the kind "Deployment"'),
         (deployment() | {"apiVersion": "v1"}, "kind", 'did you mean the API group "apps"'),
         (ROLLOUT, "kind", 'Rollout "web" is skipped: it holds a pod template'),
-        (manifest("v1", "ResourceQuota", spec={"hard": {"cpu": 4}}), "hard", "are not modelled"),
         (manifest("trainer.kubeflow.org/v1alpha1", "TrainJob"), "kind", "does not know this kind"),
         (workload("batch/v1", "Job", suspend=True, template=template()), "kind", "no pods"),
     ],
@@ -186,9 +185,8 @@ def test_every_template_in_other_projects_manifests_yields_pods():
         codes = {refusal.code for pod in pods for refusal in pod.obstacles}
         # One of HAMi's examples needs a device configuration that renames its resources.
         assert codes <= {"UnknownShareResource"}, path
-        assert loaded.queues or all(
-            re.search("quotas|admitted|Topology", warning) for warning in loaded.warnings
-        ), path
+        expected = "as if admitted", "NodeResourceTopology"
+        assert loaded.queues or all(any(it in w for it in expected) for w in loaded.warnings), path
         for written in yaml.safe_load_all(path.read_text()):
             if templates := list(pod_templates(written)):
                 name = written["metadata"].get("name") or written["metadata"]["generateName"]

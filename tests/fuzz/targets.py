@@ -49,8 +49,8 @@ from berth.host.volumes.claims import Claims
 from berth.kube.api import ApiError, kubeconfig, protobuf
 from berth.kube.api.errors import ConfigError
 from berth.kube.selectors import parse_selector
-from berth.machine import checkpoints, mounts, podresources, wire
-from berth.model import cpusets, go_text, quantities, times, versions
+from berth.machine import checkpoints, mounts, podresources
+from berth.model import cpusets, go_text, quantities, times, versions, wire
 from berth.model.devices import Attribute, Capacity, Device
 from berth.model.frozen import FrozenMap
 from berth.model.vendors import VENDORS

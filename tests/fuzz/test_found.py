@@ -18,7 +18,8 @@ from berth.formats.traces.swf import read_swf
 from berth.formats.traces.trace import LARGEST_NUMBER, Lines
 from berth.host.manifests import read_drafts
 from berth.kube.api import ApiError
-from berth.machine import checkpoints, mounts, podresources, wire
+from berth.machine import checkpoints, mounts, podresources
+from berth.model import wire
 from berth.model.shares import has_record
 from berth.offline.replay.simulation import Simulation
 from tests.fuzz.targets import CHECKPOINTS, CONTEXT, read_checkpoints, receive_request

@@ -58,6 +58,19 @@ def test_a_free_card_is_stranded_by_what_its_node_lacks(hog, stranded):
     assert (taken[0], free) == ([("trainer", 1)], ([], stranded))
 
 
+@pytest.mark.parametrize(
+    ("rules", "taints"),
+    [({"nodeSelector": {"pool": "a"}}, []), ({}, [{"key": "kept", "effect": "NoSchedule"}])],
+)
+def test_a_card_is_stranded_on_a_node_that_no_pod_may_use(rules, taints):
+    _, (_, why) = cards_of(
+        node("a", resources={GPU: "1"}, labels={"pool": "a"}),
+        node("b", resources={GPU: "1"}, taints=taints),
+        pod("trainer", resources={GPU: "1"}, nodeName="a", **rules),
+    )
+    assert why.startswith("taints or selectors")
+
+
 def test_a_pod_that_has_ended_makes_no_card_usable():
     trainer = pod("trainer", cpu="2", resources={GPU: "1"}, nodeName="n")
     tiny = pod("tiny", cpu="10m", resources={GPU: "1"}, nodeName="n")

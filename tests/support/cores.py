@@ -5,6 +5,7 @@ import msgspec
 from berth.formats import schema
 from berth.formats.admission.new_pods import NewPods
 from berth.formats.admission.plugins import Admission
+from berth.formats.admission.quotas import Quotas
 from berth.formats.nodes import to_node
 from berth.formats.pods.reader import PodReader
 from tests.support import machines
@@ -12,7 +13,7 @@ from tests.support import machines
 TWO_SOCKETS = machines.machine(2, 2, 8)
 """NUMA node 0 has CPUs 0-3 and 8-11, and node 1 the rest."""
 
-_pods = NewPods(Admission([]), PodReader())
+_pods = NewPods(Admission([]), PodReader(), Quotas())
 
 
 def node(name, kubelet, *held, rows=TWO_SOCKETS, **fields):

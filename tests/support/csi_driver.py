@@ -18,8 +18,8 @@ import grpc
 import pytest
 import yaml
 
-from berth.machine import wire
 from berth.machine.mounts import mounts_under
+from berth.model import wire
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _MS_BIND, _MNT_DETACH = 4096, 2

@@ -10,6 +10,8 @@ from berth.model.facts import Allotment, Fact
 from berth.model.node import Node
 from berth.model.pod import Pod
 
+NO_NODE = -1
+
 
 class Booking(NamedTuple):
     pod: Pod
@@ -33,7 +35,7 @@ class Booking(NamedTuple):
 
 
 class Books:
-    """A booking on a node that is not known is kept, and charged when the node appears."""
+    """A booking on a node that is not known counts only in the ledgers that need no node."""
 
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
@@ -77,14 +79,15 @@ class Books:
 
     def put_node(self, node: Node) -> list[Touched]:
         is_new = node.name not in self.cluster.table.columns
-        touched: list[Touched] = [self.cluster.put_node(node)]
-        for booking in self.on(node.name) if is_new else ():
-            touched += self._charge(booking)
-        return touched
+        bookings = list(self.on(node.name)) if is_new else []
+        touched = [each for booking in bookings for each in self._refund(booking)]
+        touched.append(self.cluster.put_node(node))
+        return touched + [each for booking in bookings for each in self._charge(booking)]
 
     def remove_node(self, name: str) -> list[Touched]:
         touched = [each for booking in self.on(name) for each in self._refund(booking)]
-        return [*touched, self.cluster.remove_node(name)]
+        touched.append(self.cluster.remove_node(name))
+        return touched + [each for booking in self.on(name) for each in self._charge(booking)]
 
     def learn(self, kind: type[Fact], key: Hashable, fact: Fact | None) -> list[Topic]:
         old = self.facts.pop((kind, key), None)
@@ -94,14 +97,14 @@ class Books:
 
     def _charge(self, booking: Booking) -> list[Touched]:
         if (column := self.cluster.table.columns.get(booking.node)) is None:
-            return []
+            return [it.take(grant, NO_NODE) for it, grant in booking.grants if not it.needs_node]
         touched = [ledger.take(grant, column) for ledger, grant in booking.grants]
         touched.append(self.cluster.census.move(booking.pod, column, ARRIVES))
         return touched
 
     def _refund(self, booking: Booking) -> list[Touched]:
         if (column := self.cluster.table.columns.get(booking.node)) is None:
-            return []
+            return [it.release(grant, NO_NODE) for it, grant in booking.grants if not it.needs_node]
         touched = [ledger.release(grant, column) for ledger, grant in booking.grants]
         touched.append(self.cluster.census.move(booking.pod, column, LEAVES))
         touched.append((Freed(column),))

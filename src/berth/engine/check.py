@@ -114,10 +114,7 @@ def _check_reservations(state: EngineState) -> None:
 
 
 def _check_quota(state: EngineState) -> None:
-    on_known_nodes = (
-        h for h in state.books.bookings.values() if h.node in state.cluster.table.columns
-    )
-    charges = [charge for booking in on_known_nodes if (charge := booking.grant(state.quota))]
+    charges = [it for held in state.books.bookings.values() if (it := held.grant(state.quota))]
     charges += [
         c
         for nomination in state.reservations.nominations.values()

@@ -18,6 +18,7 @@ from berth.fit.shares import ShareLedger
 from berth.fit.spread import SpreadLedger
 from berth.fit.table import NodeTable
 from berth.fit.taints import TaintLedger
+from berth.fit.volumes.inline import InlineDiskLedger
 from berth.fit.volumes.ledger import VolumeLedger
 from berth.model.facts import Fact
 from berth.model.node import Node
@@ -50,6 +51,7 @@ class Cluster:
             self.taints,
             self.gangs,
             PortLedger(self.table),
+            InlineDiskLedger(self.table),
             self.volumes,
             self.claims,
             self.cpus,  # Kubelet too counts quantities last.

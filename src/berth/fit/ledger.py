@@ -150,6 +150,8 @@ class Ledger(ABC, Generic[Need, Grant]):
 
     confirms_alone = False
     """True if `confirms` needs no search first, as a pod may keep what it would not get anew."""
+    needs_node = True
+    """False if its grants count even while their node is deleted, and so have no column."""
     adds_charges = False
     """True if its allotments count in a queue, on top of the pod's requests."""
     pins_cpus = picks_devices = False

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from berth.formats import budgets, schema, volumes
+from berth.formats.admission.quotas import ResourceQuota
 from berth.formats.claims import GROUP, devices, requests, shapes
 from berth.formats.gangs import pod_groups
 from berth.formats.gangs.conventions import POD_GROUP_APIS
@@ -29,7 +30,7 @@ FACT_KINDS: dict[tuple[str, str], FactKind] = {
     },
     ("scheduling.k8s.io", "Workload"): FactKind(pod_groups.Workload, pod_groups.workload_gangs),
     ("policy", "PodDisruptionBudget"): FactKind(budgets.DisruptionBudget, budgets.budgets),
-    ("", "ResourceQuota"): FactKind(quotas.ResourceQuota, quotas.share_quotas),
+    ("", "ResourceQuota"): FactKind(ResourceQuota, quotas.share_quotas),
     (GROUP, "DeviceClass"): FactKind(shapes.DeviceClass, devices.classes),
     (GROUP, "DeviceTaintRule"): FactKind(shapes.DeviceTaintRule, devices.taint_rules),
     (GROUP, "ResourceSlice"): FactKind(shapes.ResourceSlice, devices.slices),

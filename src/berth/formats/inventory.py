@@ -1,7 +1,7 @@
 """The objects in the input: decoded, checked, and one for each kind, namespace and name."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -50,7 +50,10 @@ class Entry:
 
 
 class Inventory:
-    def __init__(self, documents: Iterable[Document]) -> None:
+    def __init__(
+        self, documents: Iterable[Document], missing: Sequence[tuple[str, str]] = ()
+    ) -> None:
+        """`missing` are the reader's warnings, each with its file, once `documents` have ended."""
         self.entries: dict[Key, Entry] = {}
         self.warnings: list[str] = []
         self.config_maps: list[Document] = []
@@ -68,6 +71,8 @@ class Inventory:
         for document in documents:
             self.documents_in[document.file] += 1
             self._add(document)
+        for place, warning in missing:
+            self.warn_at(place, warning)
 
     def warn(self, document: Document, path: Path, message: str) -> None:
         # Finding a line parses the object again, so it is not done for a warning that is left out.

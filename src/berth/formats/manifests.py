@@ -9,13 +9,13 @@ from msgspec.structs import replace
 from berth.formats import budgets, configs, schema
 from berth.formats.admission.new_pods import NewPods
 from berth.formats.admission.plugins import Admission
+from berth.formats.admission.quotas import Quotas, ResourceQuota, count_key, unmarked
 from berth.formats.checks import skipped
 from berth.formats.cpus.inputs import CoreInputs
 from berth.formats.documents import Document, Source, read
 from berth.formats.errors import InputError
 from berth.formats.facts import FACT_KINDS
 from berth.formats.gangs.completion import complete, with_group_claims
-from berth.formats.hami.quotas import ResourceQuota
 from berth.formats.inventory import Entry, Inventory
 from berth.formats.nodes import namespace_quota, to_namespace, to_node
 from berth.formats.other_queues.verdicts import Origin, OtherQueues
@@ -44,9 +44,9 @@ def load(
     """Read files, folders, `-` and mappings. Bad input raises `InputError`, here or in `pods`."""
     has_objects: dict[str, bool] = {}
     missing: list[tuple[str, str]] = []
-    inventory = Inventory(read(sources, progress, has_objects, lambda *it: missing.append(it)))
-    for place, warning in missing:
-        inventory.warn_at(place, warning)
+    inventory = Inventory(
+        read(sources, progress, has_objects, lambda *it: missing.append(it)), missing
+    )
     # An empty file or pipe is what a failed `kubectl get` or `helm template` leaves.
     for name in (name for name, has_any in has_objects.items() if not has_any):
         if any(Path(each.file).is_relative_to(name) for each in inventory.queue_files):
@@ -78,7 +78,8 @@ class Manifests:
         self._metadata = {key: entry.object.metadata for key, entry in self._entries.items()}
         self.vendors = configs.vendors(inventory)
         self._reader = PodReader(movable=True, vendors=self.vendors)
-        self._new = NewPods(Admission(e.object for e in self._entries.values()), self._reader)
+        self._quotas, admission = Quotas(), Admission(self.objects())
+        self._new = NewPods(admission, self._reader, self._quotas)
         self._queues = self._read_queues()
         self._skip(inventory.skipped)
         cores = CoreInputs(inventory)
@@ -96,10 +97,9 @@ class Manifests:
                     self._warn(entry.document, ("metadata", "annotations"), warning)
             elif isinstance(entry.object, schema.PriorityClass):
                 self._classes.append(self._reader.class_seen(entry.object))
-            elif isinstance(entry.object, ResourceQuota) and entry.object.unmodelled:
-                keys = ", ".join(entry.object.unmodelled)
-                warning = f"{entry}: quotas are not modelled for {keys}"
-                self._warn(entry.document, ("spec", "hard"), warning)
+            elif isinstance(entry.object, ResourceQuota):
+                with entry:
+                    self._quotas.add(entry.object)
 
     def objects(self) -> list[schema.Object]:
         """As they were written, for what the model leaves out."""
@@ -157,12 +157,29 @@ class Manifests:
         def origin(position: int) -> Origin:
             return self._origin([sources[position], *owners[sources[position]]], expansions)
 
+        if self._quotas:
+            pods = list(self._within_quotas(pods, sources))
+            self.replaced = list(map(unmarked, self.replaced))
         pods = others.judged(pods, origin, gangs)
         self._name_unplanned(expansions, others)
         return [
             replace(pod, position=position) if pod.created == math.inf else pod
             for position, pod in enumerate(pods, 1)
         ]
+
+    def _within_quotas(self, pods: list[Pod], sources: list[Key]) -> Iterator[Pod]:
+        """Workloads are created in input order, and then their pods."""
+        quotas, is_new = self._quotas, dict[Key, bool]()
+        for key, entry in self._entries.items():
+            if isinstance(entry.object, Workload):
+                is_new[key] = not (entry.dumped or entry.previous)
+        stored = ((it.namespace, count_key(it.group, it.kind)) for it in is_new if not is_new[it])
+        quotas.count(pods, self.replaced, self.facts, stored)
+        refusals = {
+            key: quotas.create_object(key.namespace, count_key(key.group, key.kind))
+            for key in filter(is_new.get, is_new)
+        }
+        return map(quotas.create_pod, pods, map(refusals.get, sources))
 
     def _workloads(self, keys: Iterable[Key]) -> list[Workload]:
         entries = filter(None, map(self._entries.get, keys))
@@ -249,7 +266,11 @@ class Manifests:
         if not isinstance(entry.object, schema.Pod) or is_finished(entry.object):
             return []
         with entry:
-            return [(self._reader.convert if entry.dumped else self._new.create)(entry.object)]
+            if not entry.dumped:
+                return [self._new.create(entry.object)]
+            return [
+                self._quotas.marked(self._reader.convert(entry.object), entry.object.spec, True)
+            ]
 
 
 def _under(workloads: list[Workload], pods: list[Pod]) -> Iterator[Pod]:

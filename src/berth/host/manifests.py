@@ -91,8 +91,9 @@ def read_drafts(
     sources: Iterable[Source], context: CallerContext, has_queues: bool
 ) -> tuple[list[Draft], list[str]]:
     """The jobs, and warnings. Raises `InputError`."""
-    documents = list(read(sources))
-    inventory, reader = Inventory(documents), MountReader(documents)
+    missing: list[tuple[str, str]] = []
+    documents = list(read(sources, warn=lambda *it: missing.append(it)))
+    inventory, reader = Inventory(documents, missing), MountReader(documents)
     for document, skipped in inventory.skipped:
         if skipped.fails_strict:
             kind = f"this {skipped.kind or 'object'}"

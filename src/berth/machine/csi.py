@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from berth.machine import wire
+from berth.model import wire
 
 T = TypeVar("T")
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import grpc
 
-from berth.machine import wire
+from berth.model import wire
 from berth.model.cpus import ByNuma, by_numa
 from berth.model.cpusets import CpuSet, NumaSet, set_of
 from berth.model.frozen import FrozenMap

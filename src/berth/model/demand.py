@@ -3,7 +3,7 @@
 from typing import Literal
 
 from berth.model.frozen import EMPTY, Value
-from berth.model.node import Effect, Taint
+from berth.model.node import Effect, Node, Taint
 from berth.model.resources import Resources
 from berth.model.selectors import EVERYTHING, Labels, Selector
 
@@ -22,6 +22,15 @@ class NodeAffinity(Value, frozen=True):
     """One term must match, besides the selector. An empty tuple matches no node."""
     preferred: tuple[tuple[int, NodeTerm], ...] = ()
     """Weights and their terms."""
+
+    def matches(self, node: Node) -> bool:
+        fields = {"metadata.name": node.name}
+        return self.selector.matches(node.labels) and (
+            self.required is None
+            or any(
+                t.labels.matches(node.labels) and t.fields.matches(fields) for t in self.required
+            )
+        )
 
 
 class Toleration(Value, frozen=True):

@@ -60,7 +60,8 @@ def _unknown_nodes(scenario: "Scenario") -> Iterator[str]:
         yield NO_NODES
     elif unknown := sorted({pod.node for pod in scenario.pods if pod.node} - known):
         others = f" and {len(unknown) - 1:,} more" if len(unknown) > 1 else ""
-        yield f"pods are bound to {unknown[0]}{others}, which the input lacks; they are not counted"
+        nodes = f"{unknown[0]}{others}, which the input lacks"
+        yield f"pods are bound to {nodes}; they count only for quota"
 
 
 def _unknown_classes(scenario: "Scenario") -> Iterator[str]:

@@ -30,14 +30,16 @@ class Locks(Result, frozen=True):
 
 
 def locks(sources: Iterable[Sources], now: float) -> Locks:
+    warnings: list[str] = []
     with collector_paused():
-        objects = [entry.object for entry in Inventory(read(flattened(sources))).entries.values()]
+        documents = read(flattened(sources), warn=lambda *it: warnings.append(": ".join(it)))
+        objects = [entry.object for entry in Inventory(documents).entries.values()]
     listed = []
     for node, lock, who, verdict in judged(objects, now):
         age = None if lock.since is None else int(now - lock.since)
         owner, state = str(who) if who else None, (verdict.name.lower(), verdict.value)
         listed.append(ListedLock(node, lock.kind.key, lock.value, owner, age, *state))
-    return Locks(sorted(listed, key=lambda each: (each.node, each.key)))
+    return Locks(sorted(listed, key=lambda each: (each.node, each.key)), tuple(warnings))
 
 
 def judged(

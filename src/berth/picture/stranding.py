@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 from berth.model.cards import Card
 from berth.model.claims import PodClaims
+from berth.model.demand import NodeAffinity, Toleration
 from berth.model.frozen import of_type
 from berth.model.node import Node
 from berth.model.pod import Pod
@@ -15,26 +17,40 @@ Size = tuple[int, int]
 """CPU and memory."""
 
 
+class _Placement(NamedTuple):
+    affinity: NodeAffinity | None
+    tolerations: tuple[Toleration, ...]
+
+    def allows(self, node: Node) -> bool:
+        return (self.affinity is None or self.affinity.matches(node)) and all(
+            taint.effect == "PreferNoSchedule" or any(t.tolerates(taint) for t in self.tolerations)
+            for taint in node.taints
+        )
+
+
 class Appetites:
     """The least that pods ask for. Daemons do not count, as they are on their nodes already."""
 
     def __init__(self) -> None:
         self._seen: set[object] = set()
-        self._memory = math.inf
-        self._beside_cards: list[Size] = []
-        """None of them is at least as large as another in both."""
+        self._memory: dict[_Placement, int] = {}
+        self._beside_cards: dict[_Placement, list[Size]] = {}
+        """None in a list is at least as large as another in both."""
         self._card_mib = self._card_percent = math.inf
 
     def learn(self, pod: Pod) -> None:
         requests = pod.demand.resources
         shares, claims = of_type(Shares, pod.details), of_type(PodClaims, pod.details) is not None
-        if (key := (requests, shares, claims)) in self._seen or pod.is_node_bound or not requests:
+        placement = _Placement(pod.demand.node_affinity, pod.demand.tolerations)
+        key = requests, shares, claims, placement
+        if key in self._seen or pod.is_node_bound or not requests:
             return
         self._seen.add(key)
         size = requests.get(CPU, 0), requests.get(MEMORY, 0)
-        self._memory = min(self._memory, size[1])
+        self._memory[placement] = min(self._memory.get(placement, size[1]), size[1])
         if shares or claims or any(map(is_accelerator, requests)):
-            self._beside_cards = _smallest([*self._beside_cards, size])
+            sizes = self._beside_cards.get(placement, ())
+            self._beside_cards[placement] = _smallest([*sizes, size])
         for ask in shares.asks if shares else ():
             if ask.memory:
                 self._card_mib = min(self._card_mib, ask.memory)
@@ -42,19 +58,33 @@ class Appetites:
                 self._card_percent = min(self._card_percent, ask.percent)
 
     def strands_cores(self, node: Node, used: Mapping[str, int]) -> str:
-        if closed := _closed(node, used):
+        if (closed := _closed(node, used)) or not self._memory:
             return closed
-        lacks = _free(node.allocatable, used, MEMORY) < self._memory < math.inf
-        return "too little memory is left for any pod" if lacks else ""
+        memory, why = (
+            _free(node.allocatable, used, MEMORY),
+            "taints or selectors keep every pod off",
+        )
+        for placement, least in self._memory.items():
+            if placement.allows(node):
+                if least <= memory:
+                    return ""
+                why = "too little memory is left for any pod"
+        return why
 
     def strands_cards(self, node: Node, used: Mapping[str, int]) -> str:
         if (closed := _closed(node, used)) or not self._beside_cards:
             return closed
         cpu, memory = (_free(node.allocatable, used, name) for name in (CPU, MEMORY))
-        fed = [size for size in self._beside_cards if size[0] <= cpu]
-        if any(size[1] <= memory for size in fed):
-            return ""
-        return f"too little {'memory' if fed else 'CPU'} is left for any pod that asks for cards"
+        lacking = ""
+        for placement, sizes in self._beside_cards.items():
+            if placement.allows(node):
+                fed = [size for size in sizes if size[0] <= cpu]
+                if any(size[1] <= memory for size in fed):
+                    return ""
+                lacking = "memory" if fed else lacking or "CPU"
+        if not lacking:
+            return "taints or selectors keep off every pod that asks for cards"
+        return f"too little {lacking} is left for any pod that asks for cards"
 
     def strands_rest(self, card: Card, slots: int, memory: int) -> str:
         """`slots` and `memory` are what is taken of it."""

@@ -65,6 +65,8 @@ def summed(parts: Iterable[Resources]) -> Resources:
 class QuotaLedger(Ledger[QuotaNeed | Application, Charge]):
     """Where nothing is bounded the need is just the application, which is charged all the same."""
 
+    needs_node = False
+
     def __init__(
         self, table: NodeTable, applications: Applications, others: Sequence[Ledger[Any, Any]]
     ) -> None:

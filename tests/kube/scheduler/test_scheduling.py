@@ -93,11 +93,10 @@ def test_a_condition_is_written_only_when_its_codes_change_even_by_a_new_leader(
 
 
 def test_pods_that_no_new_node_would_help_do_not_call_for_one(cluster, start):
-    disk = {"name": "data", "gcePersistentDisk": {"pdName": "data"}}
     gated = pod("gated", schedulingGates=[{"name": "example.com/wait"}])
     cluster.api.create(node("n1"))
     version = cluster.api.create(gated)["metadata"]["resourceVersion"]
-    cluster.api.create(unmodelled := pod("unmodelled", volumes=[disk]))
+    cluster.api.create(unmodelled := pod("unmodelled", labels={"pod-group-name": "data"}))
     start()
 
     assert wait_for_condition(cluster, unmodelled, '"data"')["reason"] == "NotModelled"

@@ -37,6 +37,7 @@ class Room:
     def __init__(self, cluster, objects, pods):
         self._cluster, self._nodes, self._facts = cluster, objects.nodes, objects.facts
         self._pods = [(pod, cluster.job_of[pod.uid]) for pod in pods if pod.node in objects.nodes]
+        self._charged = [cluster.job_of[pod.uid] for pod in pods if pod.node]
 
     def on(self, name, uid):
         """By ledger, how many pods like this one the node has room for."""
@@ -57,7 +58,7 @@ class Room:
         }
 
     def in_quota(self, job, file, uncounted=()):
-        counted = [it for _, it in self._pods if not it.foreign and it.name not in uncounted]
+        counted = [it for it in self._charged if not it.foreign and it.name not in uncounted]
         rooms = [ANY]
         for path, maxima in file.maxima.items() if file and job.name not in uncounted else ():
             if f"{job.queue}.".startswith(f"{path}."):

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from berth.formats import schema
 from berth.formats.admission import validation
 from berth.formats.admission.plugins import Admission
+from berth.formats.admission.quotas import Quotas
 from berth.formats.names import DEFAULT_NAMESPACE
 from berth.formats.pods.reader import PodReader
 from berth.model.pod import Pod
@@ -15,9 +16,9 @@ Verdict = tuple[schema.PodSpec, tuple[Refusal, ...]]
 
 
 class NewPods:
-    def __init__(self, admission: Admission, reader: PodReader) -> None:
+    def __init__(self, admission: Admission, reader: PodReader, quotas: Quotas) -> None:
         self._admission = admission
-        self._reader = reader
+        self._reader, self._quotas = reader, quotas
         self._verdicts: dict[bytes, Verdict] = {}
 
     def create(
@@ -29,6 +30,7 @@ class NewPods:
         affinity = _pinned(spec.affinity, pinned_to) if pinned_to else spec.affinity
         admitted = replace(written, spec=replace(spec, node_name=node, affinity=affinity))
         pod = self._reader.convert(admitted, stored=False)
+        pod = self._quotas.marked(pod, spec, exists=bool(node))
         if node:
             return pod
         refusals += validation.label_refusals(pod.demand.labels)

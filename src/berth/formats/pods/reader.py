@@ -13,6 +13,7 @@ from berth.formats.gangs import members, task_groups
 from berth.formats.gangs.conventions import Convention
 from berth.formats.gangs.reservations import RESERVATION, read_reservation
 from berth.formats.gangs.together import asked_topology, together, unmet_topology
+from berth.formats.hami.quotas import quota_scopes
 from berth.formats.hami.reading import ShareReader
 from berth.formats.names import DEFAULT_NAMESPACE, derived_uid
 from berth.formats.pods import placement, submissions, unmodelled
@@ -167,6 +168,7 @@ class PodReader:
         return counted_from_start(written, timed)
 
     def _sharing(self, written: schema.Pod, pod: Pod, stored: bool) -> Pod:
+        pod = replace(pod, details=(*pod.details, *quota_scopes(written.spec)))
         sized = schema.PodSpec(written.spec.containers, written.spec.init_containers)
         telling = self._shares.telling(written.metadata.annotations)
         asked = self._part(self._shares.asked, sized, telling, pod.demand.resources, not stored)

@@ -132,8 +132,8 @@ def of_pod(pod: schema.Pod, marks: Marks, resources: Resources, stored: bool) ->
         yield f'the device share "{min(SHARE_RESOURCES.intersection(resources))}"'
     spec = pod.spec
     for volume in spec.volumes or ():
-        if any(volume.disks):
-            yield f'the inline disk "{volume.name}"'
+        if any(disk and not disk.name for disk in volume.disks):  # An abridged one.
+            yield f'the inline disk "{volume.name}", which has no name'
     # From Kubernetes 1.35, these need a node that declares the feature.
     if spec.host_network and spec.host_users is False:
         yield "the need for a node with user namespaces on the host's network"

@@ -24,7 +24,7 @@ from berth.formats.workloads.roles import (
     with_spec,
     within_limit,
 )
-from berth.model.demand import NodeAffinity, Toleration
+from berth.model.demand import Toleration
 from berth.model.node import Node
 
 _REVISION = "controller-revision-hash"
@@ -103,7 +103,8 @@ class DaemonSet(Workload, frozen=True, kw_only=True):
         slots = [
             Slot(f"{self.name}-{node.name}", identity=node.name, node=node.name, vacant=not taints)
             for node in nodes
-            if (spec.node_name or node.name) == node.name and _matches(wanted, node)
+            if (spec.node_name or node.name) == node.name
+            and (wanted is None or wanted.matches(node))
             if "NoExecute" not in (taints := _untolerated(tolerations, node))
         ]
         # The pin to one node takes the place of the required terms.
@@ -127,18 +128,6 @@ def _daemon_tolerations(host_network: bool) -> Iterator[schema.Toleration]:
         yield schema.Toleration(key, "Exists", effect="NoExecute")
     for condition in _DAEMON_TAINTS + (("network-unavailable",) if host_network else ()):
         yield schema.Toleration(f"node.kubernetes.io/{condition}", "Exists", effect="NoSchedule")
-
-
-def _matches(affinity: NodeAffinity | None, node: Node) -> bool:
-    if affinity is None:
-        return True
-    fields = {schema.NODE_NAME_FIELD: node.name}
-    return affinity.selector.matches(node.labels) and (
-        affinity.required is None
-        or any(
-            t.labels.matches(node.labels) and t.fields.matches(fields) for t in affinity.required
-        )
-    )
 
 
 def _untolerated(tolerations: Sequence[Toleration], node: Node) -> set[str]:

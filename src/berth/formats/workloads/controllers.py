@@ -50,6 +50,12 @@ def expansions_of(
         if total > MAX_PODS:
             cause = f"with {entry}, workloads ask for more than {MAX_PODS:,} pods, the limit"
             raise entry.document.error(("spec", "replicas"), cause)
+        if entry.previous and expansion(key).may_have_changed:
+            warning = (
+                f"{entry} keeps its pods, but a snapshot cannot show a changed command or"
+                " environment; plan with --cluster or a full dump to compare those"
+            )
+            inventory.warn(entry.document, ("spec",), warning)
         is_new_daemon = isinstance(workload, DaemonSet) and not entry.dumped
         if is_new_daemon and nodes and expansion(key).is_empty:
             warning = f"{entry} makes no pods: its selector and tolerations match no node"

@@ -44,18 +44,22 @@ class Expansion:
         self._applied = not entry.dumped
         self._stale: set[Marks] | None = None
         self._workload = workload
+        self.may_have_changed = False
+        """It keeps pods that it might replace, for all that a snapshot can tell."""
         old = entry.previous
         if old and isinstance(old.object, Workload):
             self._stale = self._changed(_roles(old.object, nodes))
             stored, written = (each.document.decode(dict[str, Any]) for each in (old, entry))
             if is_abridged(old.object):
-                written = abridge(workload)
+                whole, written = written, abridge(workload)
+                self.may_have_changed = not changes.same_templates(written, whole)
             self._applied = bool(self._stale) or not changes.same_spec(stored, written)
             if not self._applied:
                 workload = self._workload = old.object
                 self._roles = _roles(workload, nodes)
             elif not changes.same_templates(stored, written):
                 self._stale |= set(self._roles)
+            self.may_have_changed &= not self._stale.issuperset(self._roles)
         has_ended = workload.finished or bool(workload.metadata.deletion_timestamp)
         self.is_queued = is_queued = workload.is_queued or has_kueue_workload
         self.is_held = workload.suspended and is_queued and not self._applied

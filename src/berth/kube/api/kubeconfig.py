@@ -184,7 +184,7 @@ def _select(paths: list[Path], name: str | None) -> Access:
 
 def _parse(path: Path) -> _File:
     try:
-        document = only_document(Text.read(str(path), io.BytesIO(read_file(path))))
+        document = only_document(Text.read(str(path), io.BytesIO(read_file(path)), _LARGEST_FILE))
         fields = document.decode(dict[str, Any]) if document else {}
     except InputError as error:
         raise ConfigError(str(error)) from None

@@ -1,0 +1,94 @@
+"""What a pod and its claims count toward a ResourceQuota, by the quota's keys, in thousandths."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from berth.formats import schema
+from berth.formats.pods.defaults import with_defaults
+from berth.formats.pods.requests import (
+    HUGE_PAGES,
+    STANDARD_RESOURCES,
+    is_pod_level,
+    limits_of,
+    peak,
+    requests_of,
+)
+from berth.formats.quantities import Millis, read_list
+from berth.model.claims import ClaimSpec, quota_name
+from berth.model.frozen import FrozenMap, Value
+from berth.model.resources import CPU, MEMORY
+
+ONE = 1000
+_MOST_DEVICES = 32
+"""What a request for all devices counts as."""
+
+
+class PodUsage(Value, frozen=True):
+    """A detail that only `Quotas` reads, and then removes."""
+
+    amounts: FrozenMap[int]
+    unstated: tuple[str, ...]
+    """The keys that some container has no value for."""
+    scopes: tuple[str, ...]
+    priority_class: str
+    exists: bool
+    """It has been through admission."""
+
+
+def of_pod(written: schema.PodSpec, exists: bool) -> PodUsage:
+    spec = with_defaults(written)
+    overhead = read_list(spec.overhead)
+    requests = Counter(peak(spec, requests_of) | _pod_level(requests_of(spec)))
+    limits = Counter(peak(spec, limits_of) | _pod_level(limits_of(spec)))
+    is_best_effort = not any(each[name] for each in (requests, limits) for name in (CPU, MEMORY))
+    requests.update(overhead)
+    limits.update({name: amount for name, amount in overhead.items() if limits[name]})
+    amounts = {"pods": ONE, "count/pods": ONE}
+    for name, amount in requests.items():
+        amounts[f"requests.{name}"] = amount
+        if name in STANDARD_RESOURCES or name.startswith(HUGE_PAGES):
+            amounts[name] = amount
+    amounts |= {f"limits.{name}": limits[name] for name in STANDARD_RESOURCES}
+    scopes = (
+        "BestEffort" if is_best_effort else "NotBestEffort",
+        "NotTerminating" if spec.active_deadline_seconds is None else "Terminating",
+        *["CrossNamespacePodAffinity"] * _reaches_other_namespaces(spec),
+    )
+    unstated = tuple(sorted(set(_unstated(spec))))
+    return PodUsage(FrozenMap(amounts), unstated, scopes, spec.priority_class_name or "", exists)
+
+
+def of_volume_claim(size: int, storage_class: str | None) -> Millis:
+    amounts = {"persistentvolumeclaims": ONE, "requests.storage": size * ONE}
+    by_class = {f"{storage_class}.storageclass.storage.k8s.io/{k}": v for k, v in amounts.items()}
+    return amounts | by_class | {"count/persistentvolumeclaims": ONE}
+
+
+def of_device_claim(spec: ClaimSpec) -> Millis:
+    """Of a request's alternatives, the largest for each class counts."""
+    amounts = Counter({"count/resourceclaims.resource.k8s.io": ONE})
+    for options in spec.requests:
+        most = Counter[str]()
+        for each in options:
+            most |= Counter({quota_name(each.device_class): (each.count or _MOST_DEVICES) * ONE})
+        amounts += most
+    return amounts
+
+
+def _pod_level(amounts: Millis) -> Millis:
+    return {name: amount for name, amount in amounts.items() if is_pod_level(name)}
+
+
+def _unstated(spec: schema.PodSpec) -> Iterator[str]:
+    containers = (*(spec.init_containers or ()), *(spec.containers or ()))
+    for container in () if requests_of(spec) or limits_of(spec) else containers:
+        for name in (CPU, MEMORY):
+            if name not in requests_of(container):
+                yield from (name, f"requests.{name}")
+            if name not in limits_of(container):
+                yield f"limits.{name}"
+
+
+def _reaches_other_namespaces(spec: schema.PodSpec) -> bool:
+    terms = (it for _, it in schema.walk(spec.affinity) if isinstance(it, schema.PodAffinityTerm))
+    return any(each.namespaces or each.namespace_selector is not None for each in terms)
