@@ -131,7 +131,10 @@ def parse_options():
 def main():
     options = parse_options()
     sys.stdout.reconfigure(line_buffering=True)
-    items = busy.generate(options.nodes, options.seed, backlog=options.backlog)["items"]
+    # Extended resources from slices need a feature gate, and a collector for their claims.
+    items = busy.generate(options.nodes, options.seed, ["no-extended"], backlog=options.backlog)[
+        "items"
+    ]
     with contextlib.ExitStack() as stack:
         folder = options.keep or Path(stack.enter_context(tempfile.TemporaryDirectory()))
         cluster = stack.enter_context(ControlPlane(folder.resolve()))

@@ -65,6 +65,10 @@ class Device(Value, frozen=True):
     taints: tuple[Taint, ...] = ()
     binds_to_node: bool = False
     has_binding_conditions: bool = False
+    takes_node_resources: bool = False
+    """Such as CPU or memory, which is not modelled."""
+    lists: tuple[str, ...] = ()
+    """The names of its attributes that hold lists, which are not modelled either."""
 
 
 class Slice(Fact, frozen=True):

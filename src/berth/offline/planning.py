@@ -35,6 +35,7 @@ from berth.policies import POLICIES, PolicyName
 from berth.queues.states import Stage
 
 _PLACED = Explanation((), ())
+_UNDECIDED = UNDECIDED.code, NOT_MODELLED, "DeviceBindingConditions"
 
 
 class _Run(NamedTuple):
@@ -201,7 +202,7 @@ def _state(task: Task, reasons: tuple[Reason, ...]) -> results.State:
         return "placed"
     if any(reason.refusal.final for reason in reasons):
         return "rejected"
-    return "waiting" if codes(reasons).isdisjoint((UNDECIDED.code, NOT_MODELLED)) else "undecided"
+    return "waiting" if codes(reasons).isdisjoint(_UNDECIDED) else "undecided"
 
 
 def _changes(

@@ -97,9 +97,9 @@ def test_a_misspelt_field_is_warned_of():
     assert 'did you mean "selectors"?' in warning
 
 
-def test_a_stored_claim_from_a_newer_kubernetes_keeps_its_pod_waiting():
+def test_a_stored_claim_from_a_newer_kubernetes_leaves_its_pod_undecided():
     newer = c.claim("a", c.request(allocationMode="AtLeast"))
     newer["metadata"]["resourceVersion"] = "1"
     [pod] = berth.plan(c.machine(), c.device_class(), newer, c.claimant("p", "a")).pods
-    assert pod.state == "waiting"
+    assert pod.state == "undecided"
     assert 'the allocation mode "AtLeast"' in pod.reasons[0].message

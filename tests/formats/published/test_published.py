@@ -115,8 +115,7 @@ def states(*objects):
 def test_a_field_that_is_not_yet_modelled_leaves_its_pods_undecided(field):
     plain, constrained = FIELDS[field]
     assert states(*plain) == {("placed",)}
-    assert ("undecided", "NotModelled") in states(*constrained)
-    assert ("placed",) not in states(*constrained)
+    assert {state for state, *_ in states(*constrained)} == {"undecided"}
 
 
 @pytest.mark.parametrize("place", ["labels", "annotations"])

@@ -14,6 +14,7 @@ from berth.model.demand import NodeTerm
 from berth.model.devices import Device, DeviceClass, DeviceId, TaintRule
 from berth.model.frozen import FrozenMap, Value, interned
 from berth.model.node import Taint
+from berth.model.refusal import NOT_MODELLED
 from berth.model.selectors import Requirement, Selector
 
 _LONGEST_QUOTE = 120
@@ -202,6 +203,9 @@ class Matching:
                 if lacking := (candidates & ~sum(rule.groups)).bit_count():
                     message = f"{_others(lacking)} no attribute {rule.attribute}"
                     self.notes.append(Note(name, "DeviceConstraint", message))
+                if any(rule.attribute in each.device.lists for each in self.device_set.offers):
+                    message = f"Berth cannot compare the list {rule.attribute}"
+                    self.notes.insert(0, Note(name, NOT_MODELLED, message))
                 candidates &= sum(rule.groups)
             return Choice(name, claim, count, candidates, option.admin, costs, (*rules, *own_rules))
 
@@ -222,9 +226,10 @@ class Matching:
         costs: list[Amounts] = []
         errors: list[str] = []
         tainted: list[tuple[Taint, str]] = []
-        matching = candidates = conditional = small = dangling = 0
+        matching = candidates = conditional = small = dangling = unjudged = 0
         for number, offer in enumerate(self.device_set.offers):
-            verdict = selects(selectors, offer)
+            reads_list = offer.device.lists and _reads_list(selectors, offer.device)
+            verdict = True if reads_list else selects(selectors, offer)
             amounts = portions(option, offer.device) if verdict is True else None
             costs.append(amounts or ())
             if amounts is None:
@@ -238,12 +243,17 @@ class Matching:
                 tainted.append(barred[0])
             elif offer.device.has_binding_conditions:
                 conditional += 1
+            elif reads_list or offer.device.takes_node_resources:
+                unjudged += 1
             elif offer.draws is None and not option.admin:
                 dangling += 1
             else:
                 candidates |= 1 << number
         notes = [Note("", "DeviceSelectorError", error, wants_all) for error in errors[:1]]
         notes += self._pool_notes(wants_all)
+        if unjudged:
+            message = f"{_others(unjudged)} lists or node resources, which Berth cannot judge"
+            notes.insert(0, Note("", NOT_MODELLED, message))
         if conditional:
             message = f"{_others(conditional)} binding conditions, which Berth does not support"
             notes.append(Note("", "DeviceBindingConditions", message))
@@ -277,6 +287,10 @@ class Matching:
 
 def _widened(devices: int, sets: Iterable[int]) -> int:
     return reduce(or_, (each for each in sets if each & devices), devices)
+
+
+def _reads_list(selectors: Sequence[str], device: Device) -> bool:
+    return any(name.rpartition("/")[2] in each for name in device.lists for each in selectors)
 
 
 def _others(count: int) -> str:

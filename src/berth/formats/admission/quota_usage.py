@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from berth.formats import schema
+from berth.formats.admission.quota_scopes import scopes_of
 from berth.formats.pods.defaults import with_defaults
 from berth.formats.pods.requests import (
     HUGE_PAGES,
@@ -17,6 +18,7 @@ from berth.formats.quantities import Millis, read_list
 from berth.model.claims import ClaimSpec, quota_name
 from berth.model.frozen import FrozenMap, Value
 from berth.model.resources import CPU, MEMORY
+from berth.model.selectors import Labels
 
 ONE = 1000
 _MOST_DEVICES = 32
@@ -29,8 +31,7 @@ class PodUsage(Value, frozen=True):
     amounts: FrozenMap[int]
     unstated: tuple[str, ...]
     """The keys that some container has no value for."""
-    scopes: tuple[str, ...]
-    priority_class: str
+    scopes: Labels
     exists: bool
     """It has been through admission."""
 
@@ -40,7 +41,6 @@ def of_pod(written: schema.PodSpec, exists: bool) -> PodUsage:
     overhead = read_list(spec.overhead)
     requests = Counter(peak(spec, requests_of) | _pod_level(requests_of(spec)))
     limits = Counter(peak(spec, limits_of) | _pod_level(limits_of(spec)))
-    is_best_effort = not any(each[name] for each in (requests, limits) for name in (CPU, MEMORY))
     requests.update(overhead)
     limits.update({name: amount for name, amount in overhead.items() if limits[name]})
     amounts = {"pods": ONE, "count/pods": ONE}
@@ -49,13 +49,8 @@ def of_pod(written: schema.PodSpec, exists: bool) -> PodUsage:
         if name in STANDARD_RESOURCES or name.startswith(HUGE_PAGES):
             amounts[name] = amount
     amounts |= {f"limits.{name}": limits[name] for name in STANDARD_RESOURCES}
-    scopes = (
-        "BestEffort" if is_best_effort else "NotBestEffort",
-        "NotTerminating" if spec.active_deadline_seconds is None else "Terminating",
-        *["CrossNamespacePodAffinity"] * _reaches_other_namespaces(spec),
-    )
     unstated = tuple(sorted(set(_unstated(spec))))
-    return PodUsage(FrozenMap(amounts), unstated, scopes, spec.priority_class_name or "", exists)
+    return PodUsage(FrozenMap(amounts), unstated, scopes_of(spec), exists)
 
 
 def of_volume_claim(size: int, storage_class: str | None) -> Millis:
@@ -87,8 +82,3 @@ def _unstated(spec: schema.PodSpec) -> Iterator[str]:
                 yield from (name, f"requests.{name}")
             if name not in limits_of(container):
                 yield f"limits.{name}"
-
-
-def _reaches_other_namespaces(spec: schema.PodSpec) -> bool:
-    terms = (it for _, it in schema.walk(spec.affinity) if isinstance(it, schema.PodAffinityTerm))
-    return any(each.namespaces or each.namespace_selector is not None for each in terms)

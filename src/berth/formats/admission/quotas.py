@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from berth.formats import schema
 from berth.formats.admission import quota_usage
+from berth.formats.admission.quota_scopes import ScopeTerm, selector
 from berth.formats.admission.quota_usage import ONE, PodUsage
 from berth.formats.quantities import Millis, read_list
 from berth.model.claims import Claim, ClaimTemplate, PodClaims
@@ -16,22 +17,10 @@ from berth.model.frozen import of_type
 from berth.model.pod import Pod
 from berth.model.refusal import Refusal
 from berth.model.resources import CPU, MEMORY, format_amount
+from berth.model.selectors import Selector
 from berth.model.volumes import PodVolumes, StorageClass, VolumeClaim
 
 EXCEEDED = "ResourceQuotaExceeded"
-
-
-class ScopeTerm(schema.Fields, frozen=True):
-    scope_name: str | None = None
-    operator: str | None = None
-    values: tuple[str, ...] | None = None
-
-    def matches(self, pod: PodUsage) -> bool:
-        if self.scope_name != "PriorityClass":
-            return self.scope_name in pod.scopes
-        if self.operator in ("In", "NotIn"):
-            return (pod.priority_class in (self.values or ())) == (self.operator == "In")
-        return bool(pod.priority_class) == (self.operator != "DoesNotExist")
 
 
 class ScopeSelector(schema.Fields, frozen=True):
@@ -44,9 +33,9 @@ class QuotaSpec(schema.Fields, frozen=True):
     scope_selector: ScopeSelector | None = None
 
     @property
-    def terms(self) -> tuple[ScopeTerm, ...]:
+    def selector(self) -> Selector:
         selected = self.scope_selector.match_expressions if self.scope_selector else None
-        return (*map(ScopeTerm, self.scopes or ()), *(selected or ()))
+        return selector((*map(ScopeTerm, self.scopes or ()), *(selected or ())))
 
 
 class QuotaStatus(schema.Fields, frozen=True):
@@ -61,14 +50,14 @@ class ResourceQuota(schema.Object, frozen=True):
 @dataclass
 class _Account:
     name: str
-    terms: tuple[ScopeTerm, ...]
+    scopes: Selector
     hard: Millis
     reported: Millis
     used: Counter[str]
 
     def covers(self, pod: PodUsage | None) -> bool:
         """Only pods can match a scope."""
-        return all(pod and term.matches(pod) for term in self.terms)
+        return self.scopes.matches(pod.scopes) if pod else not self.scopes.requirements
 
 
 class Quotas:
@@ -84,7 +73,7 @@ class Quotas:
     def add(self, quota: ResourceQuota) -> None:
         spec, used = quota.spec or QuotaSpec(), quota.status.used if quota.status else None
         name, amounts = quota.metadata.name or "", (read_list(spec.hard), read_list(used))
-        account = _Account(name, spec.terms, *amounts, Counter())
+        account = _Account(name, spec.selector, *amounts, Counter())
         self._accounts[quota.metadata.namespace or ""].append(account)
 
     def marked(self, pod: Pod, spec: schema.PodSpec, exists: bool) -> Pod:

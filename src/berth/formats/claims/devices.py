@@ -112,6 +112,12 @@ def _device(named: shapes.Device, driver: str, reach: Reach | None) -> Device:
         taints=_taints(written.taints or ()),
         binds_to_node=bool(written.binds_to_node),
         has_binding_conditions=bool(written.binding_conditions),
+        takes_node_resources=bool(
+            written.node_allocatable_resources or written.node_allocatable_resource_mappings
+        ),
+        lists=tuple(
+            qualified(name, driver) for name, it in (written.attributes or {}).items() if it.is_list
+        ),
     )
 
 

@@ -123,7 +123,8 @@ def _special(part: schema.Fields) -> Iterator[Fault]:
 
 
 def _attribute(value: shapes.AttributeValue) -> Iterator[Fault]:
-    if sum(each is not None for each in (value.string, value.int, value.bool, value.version)) != 1:
+    single = value.string, value.int, value.bool, value.version
+    if sum(each is not None for each in single) != (not value.is_list):
         yield (), "exactly one of string, int, bool, version must be set"
     elif value.version is not None:
         try:

@@ -14,6 +14,7 @@ from berth.formats.schema import Fields, Quantity
 Int64 = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
 Flag = bool | None
 Number = Int64 | None
+List = tuple[str | int | bool, ...] | None
 
 
 class Part(Fields, frozen=True):
@@ -25,6 +26,14 @@ class AttributeValue(Part, frozen=True):
     int: Number = None
     bool: Flag = None
     version: str | None = None
+    strings: List = None
+    ints: List = None
+    bools: List = None
+    versions: List = None
+
+    @property
+    def is_list(self) -> Flag:
+        return any((self.strings, self.ints, self.bools, self.versions))
 
 
 class Range(Part, frozen=True):
@@ -77,6 +86,8 @@ class BasicDevice(Reachable, frozen=True):
     allow_multiple_allocations: Flag = None
     binds_to_node: Flag = None
     binding_conditions: tuple[str, ...] | None = None
+    node_allocatable_resources: dict[str, Fields] | None = None
+    node_allocatable_resource_mappings: dict[str, Fields] | None = None
 
 
 class Device(BasicDevice, frozen=True):

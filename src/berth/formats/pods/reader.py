@@ -7,13 +7,13 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from berth.formats import schema
+from berth.formats.admission.quota_scopes import scopes_of
 from berth.formats.claims.requests import pod_claims
 from berth.formats.cpus.containers import MIRROR, is_guaranteed, to_containers
 from berth.formats.gangs import members, task_groups
 from berth.formats.gangs.conventions import Convention
 from berth.formats.gangs.reservations import RESERVATION, read_reservation
 from berth.formats.gangs.together import asked_topology, together, unmet_topology
-from berth.formats.hami.quotas import quota_scopes
 from berth.formats.hami.reading import ShareReader
 from berth.formats.names import DEFAULT_NAMESPACE, derived_uid
 from berth.formats.pods import placement, submissions, unmodelled
@@ -34,6 +34,7 @@ from berth.model.queues import NOBODY
 from berth.model.refusal import Refusal
 from berth.model.resources import Resources
 from berth.model.selectors import Labels
+from berth.model.shares import QuotaScopes
 from berth.model.vendors import VENDORS, Vendor
 from berth.model.words import plural
 
@@ -168,7 +169,8 @@ class PodReader:
         return counted_from_start(written, timed)
 
     def _sharing(self, written: schema.Pod, pod: Pod, stored: bool) -> Pod:
-        pod = replace(pod, details=(*pod.details, *quota_scopes(written.spec)))
+        if scopes := scopes_of(written.spec):
+            pod = replace(pod, details=(*pod.details, self._intern(QuotaScopes(scopes))))
         sized = schema.PodSpec(written.spec.containers, written.spec.init_containers)
         telling = self._shares.telling(written.metadata.annotations)
         asked = self._part(self._shares.asked, sized, telling, pod.demand.resources, not stored)
