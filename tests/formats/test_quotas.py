@@ -129,3 +129,16 @@ def test_claims_and_workloads_count(hard, expected):
     )
     fast = storage.storage_class("fast", storage.DRIVER, default=True)
     assert states(quota(hard), fast, members) == expected
+
+
+def test_a_pod_waits_for_a_new_claim_that_is_refused():
+    fast = storage.storage_class("fast", storage.DRIVER)
+    user = bare_pod(volumes=[{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}])
+    claim, small = storage.claim("data", of="fast"), quota({"requests.storage": "1Gi"})
+    assert states(small, fast, claim, user) == ["waiting"]
+    assert states(small, fast, dumped(claim), user) == ["placed"]
+
+
+def test_headroom_stops_at_the_quota():
+    plan = berth.plan(node("n", cpu="64"), quota({"cpu": 7}), web(2), headroom=True)
+    assert plan.workloads[0].headroom == berth.Headroom(2, 5, True)

@@ -1,5 +1,6 @@
 """No object, file or constraint of the input is left out in silence."""
 
+import gzip
 import json
 
 import pytest
@@ -58,7 +59,7 @@ def test_harmless_kinds_are_not_named():
     kinds = (
         ("v1", "Service"),
         ("rbac.authorization.k8s.io/v1", "Role"),
-        ("autoscaling/v2", "HorizontalPodAutoscaler"),
+        ("networking.k8s.io/v1", "Ingress"),
     )
     plan = berth.plan(node("n"), [manifest(*each) for each in kinds])
     assert (plan.warnings, plan.skipped, plan.complete) == ([], (), True)
@@ -271,3 +272,92 @@ def test_sparks_settings_select_nodes():
     )
     nodes = node("n"), node("a", labels={"a": "1"}), node("ab", labels={"a": "1", "b": "2"})
     assert [each.fits for each in berth.explain(nodes, spark).pods] == [("a", "ab"), ("ab",)]
+
+
+def test_an_autoscalers_minimum_counts():
+    target = {"kind": "Deployment", "name": "web"}
+    scaler = workload(
+        "autoscaling/v2", "HorizontalPodAutoscaler", scaleTargetRef=target, minReplicas=3
+    )
+    for replicas, pods in ((None, 3), (5, 5), (0, 0)):
+        assert (
+            len(
+                states(
+                    scaler,
+                    workload("apps/v1", "Deployment", replicas=replicas, template=template()),
+                )
+            )
+            == pods
+        )
+
+
+def test_every_way_of_naming_another_systems_queue():
+    default = workload(KUEUE, "LocalQueue", "default", clusterQueue="all")
+    assert states(kueue(cpu=1), default, job(count=2)) == ["undecided"] * 2
+    assert states(kueue(cpu=1), job(count=2)) == ["placed"] * 2
+    nightly = workload(
+        "batch/v1", "CronJob", jobTemplate={"metadata": QUEUED, "spec": job(count=2)["spec"]}
+    )
+    assert states(kueue(cpu=1), nightly) == ["undecided"] * 2
+    held = workload(KUEUE, "LocalQueue", "main", stopPolicy="Hold")
+    assert states(held, job(metadata=QUEUED)) == ["undecided"]
+    closed = [
+        manifest("scheduling.volcano.sh/v1beta1", "Queue", it, status={"state": "Closed"})
+        for it in ("default", "q")
+    ]
+    named = marked_pod("b", annotations={"scheduling.volcano.sh/queue-name": "q"})
+    assert states(closed, bare_pod("a", schedulerName="volcano"), named, bare_pod("c")) == [
+        "undecided",
+        "undecided",
+        "placed",
+    ]
+    marks = {
+        "namespace": "x",
+        "annotations": {"quota.scheduling.koordinator.sh/namespaces": '["default"]'},
+    }
+    assert states(
+        workload("scheduling.sigs.k8s.io/v1alpha1", "ElasticQuota", metadata=marks, max={"cpu": 0}),
+        job(),
+    ) == ["undecided"]
+
+
+@pytest.mark.parametrize(("asked", "state"), [(2, "placed"), (3, "undecided")])
+def test_what_kueue_has_admitted_counts_once(asked, state):
+    flavor, queue, local = kueue(cpu=5)
+    queue["status"] = {
+        "flavorsReservation": [{"name": "any", "resources": [{"name": "cpu", "total": 3}]}]
+    }
+    running = dumped(bare_pod(metadata=QUEUED, nodeName="n", **template(cpu="3")["spec"]))
+    assert (
+        states(flavor, queue, local, running, job(metadata=QUEUED, count=asked)) == [state] * asked
+    )
+
+
+def test_a_constraint_on_a_pod_group_binds_its_members():
+    marks = {"annotations": {"gang.scheduling.koordinator.sh/network-topology-spec": "{}"}}
+    group = workload("scheduling.x-k8s.io/v1alpha1", "PodGroup", "g", marks, minMember=1)
+    assert states(group, marked_pod(labels={"scheduling.x-k8s.io/pod-group": "g"})) == ["undecided"]
+
+
+def test_of_a_folders_other_files_the_dumps_are_read_or_fail_strict(tmp_path):
+    (tmp_path / "values.yaml").write_text("partitions: 3\n")
+    (tmp_path / "metrics.jsonl").write_text('{"loss": NaN}\n')
+    (tmp_path / "job.json").write_text(json.dumps(job()))
+    assert berth.plan(node("n"), tmp_path).complete
+    (tmp_path / "dump.tar.gz").write_bytes(gzip.compress(b""))
+    plan = berth.plan(node("n"), tmp_path)
+    assert (plan.pods[0].state, plan.skipped[0].code, plan.complete) == (
+        "placed",
+        "FileNotRead",
+        False,
+    )
+    running = json.dumps(pod("old", cpu="8", nodeName="n"))
+    (tmp_path / "pods.json.1.gz").write_bytes(gzip.compress(running.encode()))
+    assert states(tmp_path) == ["waiting"]
+
+
+def test_a_byte_order_mark_beside_a_windows_1252_comment(tmp_path):
+    (path := tmp_path / "a.yaml").write_bytes(
+        b"\xef\xbb\xbf---\n# Jos\xe9\n" + yaml.safe_dump(job()).encode()
+    )
+    assert states(path) == ["placed"]

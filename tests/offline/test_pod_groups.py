@@ -206,3 +206,54 @@ def test_a_dumped_group_has_its_claim_already():
     claim = dumped(manifest(DRA, "ResourceClaim", "g-link-x", spec=ASKS), owner=group)
     stored = [dumped(each | {"status": status}) for each in (group, *members)]
     assert berth.plan(ONE_DEVICE, claim, stored).complete
+
+
+def test_a_system_class_needs_no_object():
+    running = volcano("g", fields=RUNNING, priorityClassName="system-cluster-critical")
+    assert evicted(CLASSES, running, pod("new", **WAITING, priority=500)) == []
+
+
+def test_a_dumped_job_stands_in_for_its_missing_group():
+    policy = {"schedulingPolicy": {"priorityClass": "high"}}
+    job = workload(
+        "kubeflow.org/v1", "TFJob", "g", tfReplicaSpecs={"Worker": WHOLE}, runPolicy=policy
+    )
+    _, member = volcano(
+        "g", fields=RUNNING | {"labels": {"training.kubeflow.org/replica-type": "worker"}}
+    )
+    member["metadata"]["name"] = "g-worker-0"
+    objects = CLASSES, dumped(member, job), pod("new", **WAITING, priority=500)
+    assert evicted(dumped(job), objects) == []
+    assert "lacks the PodGroup of default/g-worker-0" in berth.plan(node("n"), objects).warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("asks", "state"),
+    [
+        ({"resourceClaims": [ENTRY]}, "waiting"),
+        ({"resources": {"deviceclass.resource.kubernetes.io/link": 1}}, "waiting"),
+        ({"resourceClaims": [{"name": "link", "resourceClaimName": "gone"}]}, "undecided"),
+    ],
+)
+def test_a_bound_pod_holds_devices_though_the_input_lacks_its_claim(asks, state):
+    holder = dumped(pod("old", nodeName="n", **asks))
+    plan = berth.plan(ONE_DEVICE, holder, pod("new", resourceClaims=[ENTRY]))
+    assert plan.pods[0].state == state
+    assert "kubectl get resourceclaims" in plan.warnings[0]
+    [urgent] = berth.plan(ONE_DEVICE, holder, pod("new", priority=1, resourceClaims=[ENTRY])).pods
+    assert urgent.evicts == (("default/old",) if state == "waiting" else ())
+
+
+@pytest.mark.parametrize(
+    ("version", "state"), [("v1.34.3", "waiting"), ("v1.35.0-eks-1", "placed")]
+)
+def test_a_resource_listed_at_zero_is_from_slices_under_a_newer_kubelet(version, state):
+    listed = node("n", resources={"a.io/link": "0"})
+    listed["status"]["nodeInfo"] = {"kubeletVersion": version}
+    named = manifest(DRA, "DeviceClass", "named", spec={"extendedResourceName": "a.io/link"})
+    assert (
+        berth.plan(ONE_DEVICE[1:], listed, named, pod("p", resources={"a.io/link": 1}))
+        .pods[0]
+        .state
+        == state
+    )

@@ -30,7 +30,9 @@ from berth.cli.reports.plan import echo_plan
 @click.option("--like", metavar="NODE", help="The node that --add-nodes copies.")
 @click.option("--headroom", is_flag=True, help="Count how many more copies of each workload fit.")
 @click.option("--compact", is_flag=True, help="Propose the fewest moves that let waiting jobs fit.")
-@click.option("--strict", is_flag=True, help="Exit with 1 if any pod is not placed.")
+@click.option(
+    "--strict", is_flag=True, help="Exit with 1 if a pod is not placed, or input is unread."
+)
 @html_option
 @output_options
 def command(given: Input, output: Output, strict: bool, html: str | None, **options: Any) -> None:

@@ -9,8 +9,6 @@ from berth.fit.table import NodeTable
 from berth.model.devices import DeviceClass, UnhealthyPlugins
 from berth.model.frozen import of_type
 
-_IMPLICIT = "deviceclass.resource.kubernetes.io/"
-
 
 class ExtendedResources:
     """On each node, either the ledger of resources counts such a resource, or that of claims."""
@@ -25,7 +23,7 @@ class ExtendedResources:
         """Returns the resources that another class serves now, or none."""
         before, self.classes = self.classes, {}
         for each in sorted(classes, key=lambda each: (-each.created, each.name)):
-            for resource in filter(None, (_IMPLICIT + each.name, each.extended_resource)):
+            for resource in each.resources:
                 self.classes.setdefault(resource, each.name)
         self._masks.clear()
         return {resource for resource, _ in before.items() ^ self.classes.items()}

@@ -17,6 +17,7 @@ from berth.formats.gangs import members
 from berth.formats.gangs.task_groups import TASK_GROUPS, Malformed, read_task_groups
 from berth.formats.hami import asks, locks, records, registration
 from berth.formats.nodes import is_quota_annotation
+from berth.formats.other_queues.shapes import QUOTA_NAMESPACES
 from berth.formats.pods import submissions, unmodelled
 from berth.formats.pods.time_limits import TIME_LIMIT
 from berth.model.vendors import LOCKS, VENDORS
@@ -31,6 +32,7 @@ _ANNOTATIONS = {
     *cores.ANNOTATIONS,
     *volumes.ANNOTATIONS,
     MIRROR,
+    QUOTA_NAMESPACES,
     TIME_LIMIT,
     *asks.annotation_keys(VENDORS),
     *records.DSMLU_FLAGS,
@@ -55,11 +57,21 @@ _QUEUE_SETTING = re.compile(
     r"service\.(policyGroup|disableGangScheduling)"
     r"|admissionController\.filtering\.generateUniqueAppId"
 )
+
+
+def _is_read(annotation: str) -> bool:
+    return (
+        annotation in _ANNOTATIONS
+        or annotation.startswith("hami.io/")
+        or is_quota_annotation(annotation)
+    )
+
+
 _KEPT_KEYS: dict[str, Callable[[str], object]] = {
-    "annotations": lambda key: (
-        key in _ANNOTATIONS or key.startswith("hami.io/") or is_quota_annotation(key)
+    "annotations": _is_read,
+    "sparkConf": lambda key: (
+        _SPARK_SETTING.fullmatch(key) or _is_read(key.partition(".annotation.")[2])
     ),
-    "sparkConf": _SPARK_SETTING.fullmatch,
     "conditions": {"type", "status", "reason"}.__contains__,  # A message may quote anything.
 }
 
@@ -92,8 +104,8 @@ def _filter(fields: dict[str, Any]) -> None:
             if is_kept := _KEPT_KEYS.get(name):
                 for key in [key for key in part if not is_kept(key)]:
                     del part[key]
-                if TASK_GROUPS in part:
-                    part[TASK_GROUPS] = _abridged_task_groups(part[TASK_GROUPS] or "[]")
+                for key in [key for key in part if key.endswith(TASK_GROUPS)]:
+                    part[key] = _abridged_task_groups(part[key] or "[]")
             else:
                 _filter(part)
 

@@ -12,6 +12,7 @@ from berth.formats import schema
 from berth.formats.checks import skipped, spelling, wellformed
 from berth.formats.checks.kinds import CLUSTER_WIDE, TYPES
 from berth.formats.documents import Document
+from berth.formats.documents.sources import NOT_READ
 from berth.formats.names import DEFAULT_NAMESPACE, derived_uid
 from berth.formats.pods.owners import Key, group_of
 from berth.formats.quantities import QuantityError
@@ -73,6 +74,11 @@ class Inventory:
             self._add(document)
         for place, warning in missing:
             self.warn_at(place, warning)
+        self.unread = [
+            Skipped("", "", "", file, skipped.FILE_NOT_READ, warning, fails_strict=True)
+            for file, warning in missing
+            if warning.startswith(NOT_READ)
+        ]
 
     def warn(self, document: Document, path: Path, message: str) -> None:
         # Finding a line parses the object again, so it is not done for a warning that is left out.
@@ -95,7 +101,7 @@ class Inventory:
                 self.config_maps.append(document)
             elif (group, kind) == ("", "ConfigMap") and b"device-config" in bytes(document.json):
                 self.device_configs.append(document)
-            elif not kind and "partitions" in document.decode(dict[str, msgspec.Raw]):
+            elif not kind and _is_queue_file(document):
                 self.queue_files.append(document)
             elif not skipped.is_harmless(group, kind):
                 self.skipped.append((document, skipped.unknown(document)))
@@ -154,3 +160,11 @@ def _is_dumped(value: schema.Object) -> bool:
         return True
     unadmitted = isinstance(value, schema.Pod) and value.spec.priority is None
     return bool(value.metadata.uid) and not unadmitted
+
+
+def _is_queue_file(document: Document) -> bool:
+    """Kafka's and Slurm's settings have partitions too."""
+    partitions = document.decode(dict[str, Any]).get("partitions")
+    return isinstance(partitions, list) and any(
+        isinstance(it, dict) and "queues" in it for it in partitions
+    )

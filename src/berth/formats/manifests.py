@@ -71,15 +71,15 @@ class Manifests:
         """After `pods`: the dump's pods that a manifest has replaced or scaled away."""
         self.facts: list[Fact] = []
         """After `pods`: the gangs, the budgets, and whatever else `FACT_KINDS` lists."""
-        self.skipped: list[Skipped] = []
-        """The objects of unknown kinds, and after `pods` the suspended workloads."""
+        self.skipped = list(inventory.unread)
+        """Unread files, objects of unknown kinds, and after `pods` the suspended workloads."""
         self._classes: list[PriorityClass] = []
         self._entries, self._warn = inventory.entries, inventory.warn
         self._metadata = {key: entry.object.metadata for key, entry in self._entries.items()}
         self.vendors = configs.vendors(inventory)
         self._reader = PodReader(movable=True, vendors=self.vendors)
-        self._quotas, admission = Quotas(), Admission(self.objects())
-        self._new = NewPods(admission, self._reader, self._quotas)
+        self.quotas, admission = Quotas(), Admission(self.objects())
+        self._new = NewPods(admission, self._reader, self.quotas)
         self._queues = self._read_queues()
         self._skip(inventory.skipped)
         cores = CoreInputs(inventory)
@@ -99,7 +99,7 @@ class Manifests:
                 self._classes.append(self._reader.class_seen(entry.object))
             elif isinstance(entry.object, ResourceQuota):
                 with entry:
-                    self._quotas.add(entry.object)
+                    self.quotas.add(entry.object)
 
     def objects(self) -> list[schema.Object]:
         """As they were written, for what the model leaves out."""
@@ -157,7 +157,7 @@ class Manifests:
         def origin(position: int) -> Origin:
             return self._origin([sources[position], *owners[sources[position]]], expansions)
 
-        if self._quotas:
+        if self.quotas:
             pods = list(self._within_quotas(pods, sources))
             self.replaced = list(map(unmarked, self.replaced))
         pods = others.judged(pods, origin, gangs)
@@ -169,12 +169,17 @@ class Manifests:
 
     def _within_quotas(self, pods: list[Pod], sources: list[Key]) -> Iterator[Pod]:
         """Workloads are created in input order, and then their pods."""
-        quotas, is_new = self._quotas, dict[Key, bool]()
+        quotas, is_new = self.quotas, dict[Key, bool]()
         for key, entry in self._entries.items():
             if isinstance(entry.object, Workload):
                 is_new[key] = not (entry.dumped or entry.previous)
         stored = ((it.namespace, count_key(it.group, it.kind)) for it in is_new if not is_new[it])
-        quotas.count(pods, self.replaced, self.facts, stored)
+        written = {
+            key[2:]
+            for key, entry in self._entries.items()
+            if key.kind.endswith("Claim") and not (entry.dumped or entry.previous)
+        }
+        quotas.count(pods, self.replaced, self.facts, stored, written)
         refusals = {
             key: quotas.create_object(key.namespace, count_key(key.group, key.kind))
             for key in filter(is_new.get, is_new)
@@ -189,7 +194,7 @@ class Manifests:
         """Of a pod, by the object that it is or comes from, and that one's owners."""
         labels: dict[str, str] = {}
         for workload in self._workloads(chain):
-            labels |= schema.strings(workload.metadata.labels)
+            labels |= workload.labels
         key = chain[0]
         made = expansions.get(key)
         return Origin(labels, made.is_submitted if made else not self._entries[key].dumped)
@@ -202,7 +207,7 @@ class Manifests:
                 identity = entry.document.api_version, key.kind, key.namespace, key.name
                 cause = "a suspended workload makes no pods"
                 found.append((entry.document, Skipped(*identity, skipped.SUSPENDED, cause, False)))
-            elif expansion.is_submitted and expansion.is_queued and not others.has_cluster_queues:
+            elif expansion.is_submitted and expansion.is_queued and not others.has_kueue:
                 message = f"{entry} is planned as if admitted: the input has none of Kueue's queues"
                 self._warn(entry.document, ("metadata", "labels"), message)
         self._skip(found)
@@ -249,6 +254,8 @@ class Manifests:
         for position, member in zip(positions, members, strict=True):
             pods[position] = member
         gangs |= {gang.key: gang for gang in formed if not (entry.dumped and gang.key in gangs)}
+        for gang in expansion.running_groups(members):
+            gangs.setdefault(gang.key, gang)
 
     def _succeeded(self) -> Iterator[Pod]:
         for entry in self._entries.values():
@@ -268,9 +275,7 @@ class Manifests:
         with entry:
             if not entry.dumped:
                 return [self._new.create(entry.object)]
-            return [
-                self._quotas.marked(self._reader.convert(entry.object), entry.object.spec, True)
-            ]
+            return [self.quotas.marked(self._reader.convert(entry.object), entry.object.spec, True)]
 
 
 def _under(workloads: list[Workload], pods: list[Pod]) -> Iterator[Pod]:

@@ -373,9 +373,14 @@ class NodeSpec(Fields, frozen=True):
     unschedulable: bool | None = None
 
 
+class NodeInfo(Fields, frozen=True):
+    kubelet_version: str | None = None
+
+
 class NodeStatus(Fields, frozen=True):
     capacity: ResourceList | None = None
     allocatable: ResourceList | None = None
+    node_info: NodeInfo | None = None
 
 
 class Node(Object, frozen=True):

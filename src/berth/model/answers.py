@@ -28,17 +28,17 @@ class Start(Result, frozen=True):
 
 
 class Skipped(Result, frozen=True):
-    """An object of the input for which no pods were made."""
+    """An object or a file of the input that a plan leaves out."""
 
     api_version: str
     kind: str
     namespace: str
     name: str
     code: str
-    """`UnknownKind` or `Suspended`."""
+    """`UnknownKind`, `Suspended` or `FileNotRead`."""
     message: str
     fails_strict: bool
-    """True for a manifest of an unknown kind, which may stand for pods."""
+    """True for a file, or a manifest of an unknown kind: either may stand for pods."""
 
 
 def public_reasons(reasons: Iterable[refusal.Reason]) -> tuple[Reason, ...]:

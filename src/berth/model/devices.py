@@ -65,10 +65,10 @@ class Device(Value, frozen=True):
     taints: tuple[Taint, ...] = ()
     binds_to_node: bool = False
     has_binding_conditions: bool = False
-    takes_node_resources: bool = False
-    """Such as CPU or memory, which is not modelled."""
+    unjudged: str = ""
+    """What it has that keeps Berth from telling whether it can be handed out."""
     lists: tuple[str, ...] = ()
-    """The names of its attributes that hold lists, which are not modelled either."""
+    """The names of its attributes that hold lists, which are not modelled."""
 
 
 class Slice(Fact, frozen=True):
@@ -93,6 +93,12 @@ class DeviceClass(Fact, frozen=True):
     extended_resource: str | None = None
     created: float = math.inf
     """Unix time. Of the classes that name one extended resource, the newest serves it."""
+
+    @property
+    def resources(self) -> tuple[str, ...]:
+        """The extended resources that it can serve."""
+        implicit = f"deviceclass.resource.kubernetes.io/{self.name}"
+        return (implicit, self.extended_resource) if self.extended_resource else (implicit,)
 
     @property
     def key(self) -> str:

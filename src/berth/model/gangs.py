@@ -100,6 +100,16 @@ class PriorityClass(Fact, frozen=True):
         return self.name
 
 
+SYSTEM_CLASSES = {
+    name: PriorityClass(name, value)
+    for name, value in (
+        ("system-cluster-critical", 2_000_000_000),
+        ("system-node-critical", 2_000_001_000),
+    )
+}
+"""Every cluster has these."""
+
+
 class Budget(Fact, frozen=True):
     """A PodDisruptionBudget."""
 

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from berth.model.claims import PodClaim, PodClaims
 from berth.model.frozen import Value
-from berth.model.gangs import Gang, PriorityClass
+from berth.model.gangs import SYSTEM_CLASSES, Gang, PriorityClass
 from berth.model.pod import Pod
 
 
@@ -27,7 +27,7 @@ def _ranked(pod: Pod, gang: Gang, classes: Mapping[str, PriorityClass]) -> Pod:
         pod = replace(pod, protected=True)
     if gang.priority is not None:
         return replace(pod, priority=gang.priority)
-    if named := classes.get(gang.priority_class):
+    if named := classes.get(gang.priority_class) or SYSTEM_CLASSES.get(gang.priority_class):
         return replace(
             pod,
             priority=named.value,

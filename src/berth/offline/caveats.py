@@ -5,7 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from berth.model.gangs import Budget, Gang, PriorityClass
+from berth.formats.gangs.conventions import pod_group_of
+from berth.model.gangs import SYSTEM_CLASSES, Budget, Gang, PriorityClass
 from berth.model.pod import Pod
 
 if TYPE_CHECKING:
@@ -16,7 +17,7 @@ NO_NODES = "the input has no nodes; add the output of `kubectl get nodes -o json
 
 
 def caveats(scenario: "Scenario") -> Iterator[str]:
-    for find in _stalled_drains, _overfilled, _unknown_nodes, _unknown_classes:
+    for find in _stalled_drains, _overfilled, _unknown_nodes, _unknown_classes, _unknown_groups:
         yield from find(scenario)
 
 
@@ -70,5 +71,22 @@ def _unknown_classes(scenario: "Scenario") -> Iterator[str]:
         it.priority_class for it in scenario.facts if isinstance(it, Gang) and it.priority is None
     }
     effect = "keep their own priority" if known else "keep their own priority, and are not evicted"
-    for name in sorted(named - known - {""}):
+    for name in sorted(named - known - {"", *SYSTEM_CLASSES}):
         yield f'the input lacks the PriorityClass "{name}", so the pods of groups in it {effect}'
+
+
+def _unknown_groups(scenario: "Scenario") -> Iterator[str]:
+    known = {fact.key for fact in scenario.facts if isinstance(fact, Gang)}
+    for pod in scenario.pods if scenario.unbound else ():
+        member = pod.membership
+        if (
+            pod.node
+            and member
+            and pod_group_of(member.gang)
+            and (pod.namespace, member.gang) not in known
+        ):
+            yield (
+                f"the input lacks the PodGroup of {pod.full_name}, so its pods are evicted one by"
+                " one and by their own priority; add the PodGroups and PriorityClasses"
+            )
+            return

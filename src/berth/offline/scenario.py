@@ -18,7 +18,9 @@ from berth.engine.messages import (
     QueuesSeen,
 )
 from berth.formats import manifests, schema
+from berth.formats.admission.quotas import Quotas
 from berth.model.answers import Skipped
+from berth.model.devices import Slice
 from berth.model.facts import Fact
 from berth.model.node import CORDON, Namespace, Node
 from berth.model.pod import Pod
@@ -27,6 +29,7 @@ from berth.model.shares import has_record
 from berth.model.vendors import Vendor
 from berth.offline.arguments import Progress, Sources, StrPath, as_names, flattened, named_node
 from berth.offline.caveats import caveats
+from berth.offline.holders import Holders
 from berth.offline.whatif import claims, volumes
 from berth.offline.whatif.nodes import clones, start_daemons
 from berth.policies import PolicyName
@@ -49,6 +52,7 @@ class Scenario:
     """Before any what-if change."""
     vendors: Sequence[Vendor]
     queues: QueueConfig | None
+    quotas: Quotas
     objects: Callable[[], list[schema.Object]]
     own_queues: Callable[[], QueueConfig | None]
     """The input's own queue file, where another was given."""
@@ -107,7 +111,11 @@ def read_scenario(
         node = named_node(nodes, name, "--drain")
         nodes[name] = replace(node, cordoned=True, taints=(*dict.fromkeys((*node.taints, CORDON)),))
     all_nodes = [*nodes.values(), *added]
-    pods = loaded.pods(all_nodes)
+    pods, facts = loaded.pods(all_nodes), loaded.facts
+    if any(isinstance(fact, Slice) for fact in facts):
+        holders = Holders(all_nodes, facts)
+        pods, facts = list(map(holders.completed, pods)), list(holders.facts())
+        warnings = [*warnings, *holders.warnings()]
     scenario = Scenario(
         nodes=all_nodes,
         namespaces=loaded.namespaces,
@@ -118,10 +126,11 @@ def read_scenario(
         added_nodes={node.name for node in added},
         drained_nodes=set(drain),
         drained_from={},
-        facts=list(loaded.facts),
-        dumped_facts=loaded.facts,
+        facts=list(facts),
+        dumped_facts=facts,
         vendors=loaded.vendors,
         queues=given or loaded.queues,
+        quotas=loaded.quotas,
         objects=loaded.objects,
         own_queues=lambda: loaded.queues,
     )

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from berth.engine.core import Engine
 from berth.engine.headroom import headroom as count_headroom
+from berth.formats.admission.quotas import Quotas
 from berth.model.frozen import EMPTY, of_type
 from berth.model.pod import Pod
 from berth.model.resources import CPU, MEMORY, PODS
@@ -42,7 +43,7 @@ def workloads(
         if progress and headroom:
             progress("Counting headroom", done, len(listed))
         placed = sum(pod.uid in engine.books.bookings for pod in pods)
-        room = _headroom(engine, whole[key]) if headroom else None
+        room = _headroom(engine, scenario.quotas, whole[key]) if headroom else None
         requests = Counter(_requested(pods))
         for pod in pods if engine.cluster.shares.inventory.listing_nodes else ():
             requests.update(engine.cluster.shares.least_charge(pod))
@@ -52,11 +53,15 @@ def workloads(
     return planned
 
 
-def _headroom(engine: Engine, pods: list[Pod]) -> results.Headroom:
+def _headroom(engine: Engine, quotas: Quotas, pods: list[Pod]) -> results.Headroom:
+    def count(copy: list[Pod]) -> tuple[int, bool]:
+        (fitting, exact), allowed = count_headroom(engine.state, copy), quotas.copies(copy)
+        return (int(allowed), True) if allowed <= fitting else (fitting, exact)
+
     if len({(replace(pod.demand, labels=EMPTY), of_type(Shares, pod.details)) for pod in pods}) > 1:
-        copies, exact = count_headroom(engine.state, pods)
+        copies, exact = count(pods)
         return results.Headroom(copies, None, exact)
-    singles, exact = count_headroom(engine.state, pods[-1:])
+    singles, exact = count(pods[-1:])
     return results.Headroom(singles // len(pods), singles, exact)
 
 

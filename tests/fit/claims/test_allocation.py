@@ -197,7 +197,8 @@ REFUSALS = [
 @pytest.mark.parametrize(("supply", "requests", "code", "message"), REFUSALS)
 def test_a_refusal_names_the_conflict(supply, requests, code, message):
     pod = planned(supply, *requests)
-    assert (pod.state, pod.reasons[0].code, pod.reasons[0].message) == ("waiting", code, message)
+    state = "undecided" if code == "DeviceBindingConditions" else "waiting"
+    assert (pod.state, pod.reasons[0].code, pod.reasons[0].message) == (state, code, message)
 
 
 @pytest.mark.parametrize(

@@ -122,6 +122,9 @@ def test_a_field_that_is_not_yet_modelled_leaves_its_pods_undecided(field):
 @pytest.mark.parametrize("key", unmodelled.CONSTRAINTS)
 def test_so_does_a_key(key, place):
     marks = {place: {key: VALUES.get(key, "2")}}
+    if place == "labels" and key in unmodelled.ONLY_ANNOTATIONS:
+        assert states(marked_pod(**marks)) == {("placed",)}
+        return
     assert states(marked_pod(**marks)) == {("undecided", "NotModelled")}
     job = workload("batch/v1", "Job", metadata=marks, template=template())
     on_workloads = unmodelled.CONSTRAINTS[key].on_workloads
@@ -138,7 +141,8 @@ def test_so_does_another_schedulers_share(resource):
 @pytest.mark.parametrize("key", unmodelled.PROTECTIONS)
 def test_a_limit_on_evictions_that_is_not_modelled_prevents_them(key):
     def evicts(marks):
-        running = pod("running", cpu="8", nodeName="n", labels=marks)
+        running = pod("running", cpu="8", nodeName="n")
+        running["metadata"]["annotations"] = marks
         return berth.plan(node("n"), running, pod("urgent", cpu="8", priority=9)).pods[0].evicts
 
     assert evicts({}) == ("default/running",)

@@ -96,7 +96,9 @@ def test_pods_that_no_new_node_would_help_do_not_call_for_one(cluster, start):
     gated = pod("gated", schedulingGates=[{"name": "example.com/wait"}])
     cluster.api.create(node("n1"))
     version = cluster.api.create(gated)["metadata"]["resourceVersion"]
-    cluster.api.create(unmodelled := pod("unmodelled", labels={"pod-group-name": "data"}))
+    cluster.api.create(
+        unmodelled := pod("unmodelled", labels={"pod-group.scheduling.sigs.k8s.io": "data"})
+    )
     start()
 
     assert wait_for_condition(cluster, unmodelled, '"data"')["reason"] == "NotModelled"

@@ -2,6 +2,7 @@
 
 from berth.cli.common.terminal import MOST_ROWS, echo, listed, safe, styled
 from berth.cli.reports.reasons import alike, echo_reasons, title
+from berth.model.refusal import NOT_MODELLED
 from berth.model.words import counted
 from berth.offline.results import Explanation
 
@@ -16,6 +17,8 @@ def echo_explanation(explanation: Explanation, show_all: bool) -> None:
             share = styled(f"fits {len(fits):,} of {counted(explanation.nodes, 'node')}", "green")
             names = listed(fits, len(fits) if show_all else _MOST_NODES_NAMED)
             echo(f"{title(pods)}: {share}: {safe(names)}")
+        elif any(reason.code == NOT_MODELLED for reason in pods[0].reasons):
+            echo(f"{title(pods)}: {styled('undecided', 'yellow')}")
         else:
             echo(f"{title(pods)}: {styled('fits no node', 'red')}")
         echo_reasons(pods[0].reasons, pods[0].nearest_miss, pods[0].start)

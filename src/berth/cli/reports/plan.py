@@ -50,7 +50,7 @@ def echo_plan(plan: Plan, show_all: bool) -> None:
         echo()
     echo(_summary(plan))
     if unread := [each for each in plan.skipped if each.fails_strict]:
-        names = [f"{each.kind or '(no kind)'}/{each.name}" for each in unread]
+        names = [f"{each.kind}/{each.name}".strip("/") or "an object" for each in unread]
         echo(safe(f"Not planned: {listed(names, len(names) if show_all else _MOST_NODES_NAMED)}."))
 
 

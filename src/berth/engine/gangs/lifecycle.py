@@ -84,7 +84,7 @@ class Gangs:
         if roster.spec is None:
             return Refusal("PodGroupMissing", f'the pod group "{name}" does not exist')
         if roster.spec.unmodelled:
-            return not_modelled(f'the {" and ".join(roster.spec.unmodelled)} of "{name}"')
+            return not_modelled(f'{" and ".join(roster.spec.unmodelled)} in the gang "{name}"')
         unjudged = {uid for uid, pod in roster.members.items() if pod.unmodelled and not pod.node}
         if unjudged and _needs_one_of(roster, unjudged):
             return not_modelled(f'a member of the gang "{name}"')

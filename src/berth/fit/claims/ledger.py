@@ -82,7 +82,7 @@ class ClaimLedger(Ledger[Need, ClaimGrant]):
             partial(DeviceCounts, table, self.answers), limit=16
         )
         self._plain_needs: Memo[ExtendedNeed, Need] = Memo(lambda it: Need(extended=it))
-        self._grants = ClaimGrants(self.catalog, allocated, self.extended)
+        self.grants = ClaimGrants(self.catalog, allocated, self.extended)
         limits = ClaimLimits(table, self.answers, lambda: (self.version, table.version))
         self._rules = ClaimRules(
             table, labels, allocated, self.answers, limits, self.extended, (self, self.catalog)
@@ -102,7 +102,7 @@ class ClaimLedger(Ledger[Need, ClaimGrant]):
             barred = barred or self.catalog.objection(pod, each, claim)
             if each.claim and (claim is None or claim.owner != pod.uid):
                 watched.append(key_of(pod, each))
-        found = self._grants.own(pod)
+        found = self.grants.own(pod)
         specs = tuple([(it.entry, it.claim.spec) for it in found if it.allocation is None])
         shape = barred or (self.catalog.shapes[specs] if specs else None)
         if isinstance(shape, Refusal):
@@ -137,7 +137,7 @@ class ClaimLedger(Ledger[Need, ClaimGrant]):
         needs = [self.need(pod) for pod in pods]
         if not any(needs):
             return needs
-        shared = self._grants.shared(pods)
+        shared = self.grants.shared(pods)
         return [
             need and replace(need, watched=(), shared=tuple(k for k in need.watched if k in shared))
             for need in needs
@@ -163,9 +163,9 @@ class ClaimLedger(Ledger[Need, ClaimGrant]):
             matching = self.answers.matching(shape, column)
             shapes = filter(None, (self._shape_on(each, column) for each in peers))
             others = [self.answers.matching(each, column) for each in shapes]
-            found, node = self._grants.on(pod, column), self._table.node(column).name
+            found, node = self.grants.on(pod, column), self._table.node(column).name
             for solution in solutions(matching, others):
-                yield self._grants.proposed(pod, found, matching.allocations(solution, node))
+                yield self.grants.proposed(pod, found, matching.allocations(solution, node))
 
     def topics(self, need: Need) -> Touched:
         return (self, *need.watched)
@@ -174,7 +174,7 @@ class ClaimLedger(Ledger[Need, ClaimGrant]):
         column, fresh = draft.column, []
         if self.is_counted(need, column) and not claims_of(pod):
             return None
-        found = self._grants.on(pod, column)
+        found = self.grants.on(pod, column)
         if shape := self._shape_on(need, column):
             matching = self.answers.matching(shape, column)
             if isinstance(solution := self.answers.solve(matching), Refusal):
@@ -188,13 +188,13 @@ class ClaimLedger(Ledger[Need, ClaimGrant]):
             elif matching.device_set.cpus:
                 solution = self.answers.around_claimed_cpus(matching, solution)
             fresh = matching.allocations(solution, self._table.node(column).name)
-        return self._grants.proposed(pod, found, fresh) if found else None
+        return self.grants.proposed(pod, found, fresh) if found else None
 
     def remoteness(self, need: Need, pod: Pod, column: int, locality: Locality) -> float:
         if (shape := self._shape_on(need, column)) is None:
             return 0
         matching = self.answers.matching(shape, column)
-        far = _far(self._grants.on(pod, column), locality, matching.device_set)
+        far = _far(self.grants.on(pod, column), locality, matching.device_set)
         if not any(far) or not isinstance(solution := self.answers.solve(matching), Solution):
             return 0
         solution = self.answers.nearest(matching, solution, far)
@@ -218,7 +218,7 @@ class ClaimLedger(Ledger[Need, ClaimGrant]):
         return not shape or self.answers.matching(shape, column).allows(fresh)
 
     def adopt(self, pod: Pod, granted: Grants, earlier: ClaimGrant | None) -> ClaimGrant | None:
-        return self._grants.adopted(pod, earlier) if pod.details or earlier else None
+        return self.grants.adopted(pod, earlier) if pod.details or earlier else None
 
     def least_charge(self, pod: Pod) -> Resources:
         if not pod.details or not claims_of(pod):
@@ -226,16 +226,16 @@ class ClaimLedger(Ledger[Need, ClaimGrant]):
         # A gang's charges are added up, and its members may share a claim that is not their own.
         return least_devices(
             each.claim.spec
-            for each in self._grants.own(pod)
+            for each in self.grants.own(pod)
             if each.allocation is None and (each.claim.owner == pod.uid or not pod.membership)
         )
 
     def least_charges(self, pods: Sequence[Pod]) -> Sequence[Resources]:
-        shared = self._grants.shared(pods)
+        shared = self.grants.shared(pods)
         return [
             least_devices(
                 each.claim.spec
-                for each in self._grants.own(pod)
+                for each in self.grants.own(pod)
                 if each.allocation is None and each.claim.key not in shared
             )
             for pod in pods
@@ -300,7 +300,7 @@ class ClaimLedger(Ledger[Need, ClaimGrant]):
     def whole_devices(self, pod: Pod) -> dict[str, int]:
         """By class, how many the pod would like best. Shares and `All` are left out."""
         firsts = [each.option for each in self.extended.requests(pod)]
-        for each in self._grants.own(pod):
+        for each in self.grants.own(pod):
             firsts += [options[0] for options in each.claim.spec.requests]
         wanted: dict[str, int] = {}
         for first in firsts:

@@ -225,8 +225,9 @@ class Matching:
         wants_all = option.count is None
         costs: list[Amounts] = []
         errors: list[str] = []
+        unjudged: list[str] = []
         tainted: list[tuple[Taint, str]] = []
-        matching = candidates = conditional = small = dangling = unjudged = 0
+        matching = candidates = conditional = small = dangling = 0
         for number, offer in enumerate(self.device_set.offers):
             reads_list = offer.device.lists and _reads_list(selectors, offer.device)
             verdict = True if reads_list else selects(selectors, offer)
@@ -243,8 +244,8 @@ class Matching:
                 tainted.append(barred[0])
             elif offer.device.has_binding_conditions:
                 conditional += 1
-            elif reads_list or offer.device.takes_node_resources:
-                unjudged += 1
+            elif reads_list or offer.device.unjudged:
+                unjudged.append(offer.device.unjudged or "a list in an attribute that is read")
             elif offer.draws is None and not option.admin:
                 dangling += 1
             else:
@@ -252,7 +253,7 @@ class Matching:
         notes = [Note("", "DeviceSelectorError", error, wants_all) for error in errors[:1]]
         notes += self._pool_notes(wants_all)
         if unjudged:
-            message = f"{_others(unjudged)} lists or node resources, which Berth cannot judge"
+            message = f"{_others(len(unjudged))} {unjudged[0]}, which Berth cannot judge"
             notes.insert(0, Note("", NOT_MODELLED, message))
         if conditional:
             message = f"{_others(conditional)} binding conditions, which Berth does not support"

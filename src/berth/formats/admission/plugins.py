@@ -13,18 +13,17 @@ from berth.formats import schema
 from berth.formats.admission.limit_ranges import container_defaults, violations
 from berth.formats.pods.defaults import with_defaults, with_resources
 from berth.formats.quantities import read_list
+from berth.model.gangs import SYSTEM_CLASSES
 from berth.model.refusal import Refusal
 
-_SYSTEM_CLASSES = {
-    "system-cluster-critical": schema.PriorityClass(value=2_000_000_000),
-    "system-node-critical": schema.PriorityClass(value=2_000_001_000),
-}
 NOT_READY_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 
 
 class Admission:
     def __init__(self, objects: Iterable[schema.Object]) -> None:
-        self._classes = dict(_SYSTEM_CLASSES)
+        self._classes = {
+            name: schema.PriorityClass(value=it.value) for name, it in SYSTEM_CLASSES.items()
+        }
         self._runtimes: dict[str | None, schema.RuntimeClass] = {}
         self._limit_ranges: dict[str | None, list[schema.LimitRange]] = defaultdict(list)
         defaults = []

@@ -1,7 +1,8 @@
 """ResourceQuotas, as the API server enforces them: it creates no pod that would exceed one."""
 
+import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -65,6 +66,8 @@ class Quotas:
         self._accounts: defaultdict[str, list[_Account]] = defaultdict(list)
         self._claims: set[tuple[str, str]] = set()
         self._templates: dict[tuple[str, str | None], ClaimTemplate] = {}
+        self._refused: dict[tuple[str, str], Refusal] = {}
+        self._usage: dict[str, PodUsage] = {}
         self._default_class: str | None = None
 
     def __bool__(self) -> bool:
@@ -88,15 +91,20 @@ class Quotas:
         leaving: Sequence[Pod],
         facts: Iterable[Fact],
         objects: Iterable[tuple[str, str]],
+        new_claims: Collection[tuple[str, ...]],
     ) -> None:
         """What exists already. `objects` are namespaces, each with the key that counts one object.
 
-        A quota's status also knows what the input lacks, so the larger figure counts.
+        A quota's status also knows what the input lacks, so the larger figure counts. Then the
+        `new_claims` among the facts are created.
         """
         for namespace, key in objects:
             self._charge(namespace, None, {key: ONE})
-        for fact in facts:
-            self._count_fact(fact)
+        noted = ((fact, self._note(fact)) for fact in facts)
+        claims = [(it.key, amounts) for it, amounts in noted if isinstance(it, VolumeClaim | Claim)]
+        for claim, amounts in claims:
+            if claim not in new_claims:
+                self._charge(claim[0], None, amounts)
         for pod in (*pods, *leaving):
             if (usage := of_type(PodUsage, pod.details)) and usage.exists:
                 self._charge(pod.namespace, usage, usage.amounts)
@@ -105,6 +113,10 @@ class Quotas:
         for pod in leaving:
             if usage := of_type(PodUsage, pod.details):
                 self._charge(pod.namespace, usage, {k: -v for k, v in usage.amounts.items()})
+        for claim, amounts in claims:
+            if claim in new_claims and (refusal := self._create(claim[0], [(None, amounts)])):
+                message = f'its claim "{claim[1]}" {refusal.message}'
+                self._refused[claim] = replace(refusal, message=message)
 
     def create_object(self, namespace: str, key: str) -> Refusal | None:
         return self._create(namespace, [(None, {key: ONE})])
@@ -112,23 +124,46 @@ class Quotas:
     def create_pod(self, pod: Pod, refusal: Refusal | None = None) -> Pod:
         """Unmarked, and with the `refusal` of its workload or its own if it is new."""
         usage, pod = of_type(PodUsage, pod.details), unmarked(pod)
+        if usage:
+            self._usage[pod.uid] = usage
         if usage is None or usage.exists or _is_never_made(pod):
             return pod
         parts = [(usage, usage.amounts), (None, sum(self._made_claims(pod), Counter[str]()))]
         refusal = refusal or self._create(pod.namespace, parts)
+        refusal = refusal or next(filter(None, self._refused_claims(pod)), None)
         return replace(pod, obstacles=(*pod.obstacles, refusal)) if refusal else pod
 
-    def _count_fact(self, fact: Fact) -> None:
+    def copies(self, pods: Iterable[Pod]) -> float:
+        """How many more times all these pods, of one namespace, could be created."""
+        asked: defaultdict[tuple[int, str], int] = defaultdict(int)
+        accounts: list[_Account] = []
+        for pod in (each for each in pods if each.uid in self._usage):
+            accounts, usage = self._accounts[pod.namespace], self._usage[pod.uid]
+            for at, account in enumerate(accounts):
+                for key in account.hard if account.covers(usage) else ():
+                    asked[at, key] += usage.amounts.get(key, 0)
+        left = (
+            (accounts[at].hard[key] - accounts[at].used[key], n) for (at, key), n in asked.items()
+        )
+        return min((max(free, 0) // amount for free, amount in left if amount), default=math.inf)
+
+    def _note(self, fact: Fact) -> Millis:
+        """What it counts, if it is a claim."""
         if isinstance(fact, VolumeClaim):
             self._claims.add(fact.key)
-            amounts = quota_usage.of_volume_claim(fact.ask.size, fact.ask.storage_class)
-            self._charge(fact.namespace, None, amounts)
-        elif isinstance(fact, Claim):
-            self._charge(fact.namespace, None, quota_usage.of_device_claim(fact.spec))
-        elif isinstance(fact, ClaimTemplate):
+            return quota_usage.of_volume_claim(fact.ask.size, fact.ask.storage_class)
+        if isinstance(fact, ClaimTemplate):
             self._templates[fact.namespace, fact.name] = fact
         elif isinstance(fact, StorageClass) and fact.default:
             self._default_class = fact.name
+        return quota_usage.of_device_claim(fact.spec) if isinstance(fact, Claim) else {}
+
+    def _refused_claims(self, pod: Pod) -> Iterator[Refusal | None]:
+        volumes, claims = of_type(PodVolumes, pod.details), of_type(PodClaims, pod.details)
+        for volume in volumes.volumes if volumes else ():
+            yield self._refused.get((pod.namespace, volume.claim_name(pod.name)))
+        for claim in claims.claims if claims else ():
+            yield self._refused.get((pod.namespace, claim.claim or ""))
 
     def _made_claims(self, pod: Pod) -> Iterator[Counter[str]]:
         volumes, claims = of_type(PodVolumes, pod.details), of_type(PodClaims, pod.details)

@@ -3,6 +3,7 @@
 from berth.formats import schema, workloads
 from berth.formats.facts import FACT_KINDS
 from berth.formats.other_queues import shapes as other_queues
+from berth.formats.workloads.apps import Autoscaler
 
 TYPES: dict[tuple[str, str], type[schema.Object]] = {
     ("", "Pod"): schema.Pod,
@@ -11,6 +12,7 @@ TYPES: dict[tuple[str, str], type[schema.Object]] = {
     ("", "LimitRange"): schema.LimitRange,
     ("scheduling.k8s.io", "PriorityClass"): schema.PriorityClass,
     ("node.k8s.io", "RuntimeClass"): schema.RuntimeClass,
+    ("autoscaling", "HorizontalPodAutoscaler"): Autoscaler,
     **workloads.KINDS,
     **other_queues.KINDS,
     **{key: kind.shape for key, kind in FACT_KINDS.items()},

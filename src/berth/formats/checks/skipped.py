@@ -14,36 +14,17 @@ from berth.formats.pods.owners import group_of
 from berth.formats.workloads.changes import pod_templates
 from berth.model.answers import Skipped
 
-UNKNOWN_KIND, SUSPENDED = "UnknownKind", "Suspended"
+UNKNOWN_KIND, SUSPENDED, FILE_NOT_READ = "UnknownKind", "Suspended", "FileNotRead"
 _MOST_NAMED = 3
 
-_HARMLESS_GROUPS = frozenset(
-    [
-        "admissionregistration.k8s.io",
-        "apiextensions.k8s.io",
-        "apiregistration.k8s.io",
-        "authentication.k8s.io",
-        "authorization.k8s.io",
-        "autoscaling",
-        "certificates.k8s.io",
-        "coordination.k8s.io",
-        "discovery.k8s.io",
-        "events.k8s.io",
-        "flowcontrol.apiserver.k8s.io",
-        "metrics.k8s.io",
-        "networking.k8s.io",
-        "rbac.authorization.k8s.io",
-        "snapshot.storage.k8s.io",
-        "kustomize.config.k8s.io",
-        "cert-manager.io",
-        "acme.cert-manager.io",
-        "external-secrets.io",
-        "networking.istio.io",
-        "security.istio.io",
-        "route.openshift.io",
-        "traefik.io",
-    ]
-)
+_HARMLESS_GROUPS = """
+    admissionregistration.k8s.io apiextensions.k8s.io apiregistration.k8s.io
+    authentication.k8s.io authorization.k8s.io certificates.k8s.io
+    coordination.k8s.io discovery.k8s.io events.k8s.io flowcontrol.apiserver.k8s.io
+    metrics.k8s.io networking.k8s.io rbac.authorization.k8s.io snapshot.storage.k8s.io
+    kustomize.config.k8s.io cert-manager.io acme.cert-manager.io external-secrets.io
+    networking.istio.io security.istio.io route.openshift.io traefik.io
+"""
 _HARMLESS_KINDS = {
     "": "ComponentStatus ConfigMap Endpoints Event PodTemplate Secret Service ServiceAccount",
     "apps": "ControllerRevision",
@@ -79,7 +60,7 @@ class _Outline(msgspec.Struct):
 
 @lru_cache(maxsize=256)
 def is_harmless(group: str, kind: str) -> bool:
-    return group in _HARMLESS_GROUPS or kind in _HARMLESS_KINDS.get(group, "").split()
+    return group in _HARMLESS_GROUPS.split() or kind in _HARMLESS_KINDS.get(group, "").split()
 
 
 def unknown(document: Document) -> Skipped:
@@ -102,15 +83,14 @@ def warnings(skipped: Iterable[tuple[Document, Skipped]]) -> Iterator[tuple[Docu
     """One for each manifest. A dump may hold thousands of a kind, and those share one."""
     alike: defaultdict[object, list[tuple[Document, Skipped]]] = defaultdict(list)
     for document, each in skipped:
-        is_alone = each.fails_strict or not each.kind
-        alike[document if is_alone else (each.api_version, each.kind, each.code)].append(
-            (document, each)
-        )
+        sort = (each.api_version, each.kind, each.code) if each.kind else document.file
+        alike[document if each.fails_strict else sort].append((document, each))
     for group in alike.values():
         document, first = group[0]
         names = ", ".join(f'"{each.name}"' for _, each in group[:_MOST_NAMED] if each.name)
-        more = f" and {len(group) - _MOST_NAMED:,} more" if len(group) > _MOST_NAMED else ""
-        subject = f"{first.kind or 'an object'} {names}{more}".rstrip()
+        others = len(group) - (min(len(group), _MOST_NAMED) if names else 1)
+        more = f" and {others:,} more" if others else ""
+        subject = f"{first.kind or 'an object'} {names}".rstrip() + more
         yield document, f"{subject} {'are' if group[1:] else 'is'} skipped: {first.message}"
 
 

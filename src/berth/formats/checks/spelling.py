@@ -34,7 +34,7 @@ _UNREAD: dict[type, str] = {
     schema.Port: ("name"),
     schema.NodeSpec: ("configSource externalID podCIDR podCIDRs providerID"),
     schema.NodeStatus: (
-        "addresses conditions config daemonEndpoints features images nodeInfo phase "
+        "addresses conditions config daemonEndpoints features images phase "
         "runtimeHandlers volumesAttached volumesInUse"
     ),
     apps.ReplicaSetSpec: (

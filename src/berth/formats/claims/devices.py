@@ -1,6 +1,7 @@
 """Slices, classes and taint rules, as the model's facts."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
@@ -26,6 +27,7 @@ from berth.model.quantities import to_millis
 from berth.model.selectors import NOTHING
 
 NOWHERE = NodeTerm(NOTHING)
+_VERSION = re.compile(r"v?1\.([0-9]{1,4})")
 _EFFECTS: dict[str | None, Effect] = {"NoSchedule": "NoSchedule", "NoExecute": "NoExecute"}
 """Kubernetes asks that any other effect be taken as none."""
 
@@ -58,6 +60,10 @@ def classes(written: shapes.DeviceClass) -> Iterator[DeviceClass]:
 
 
 def unhealthy_plugins(status: schema.NodeStatus) -> tuple[UnhealthyPlugins, ...]:
+    """From Kubernetes 1.35, a resource that is listed at zero is served from slices."""
+    version = _VERSION.match((status.node_info and status.node_info.kubelet_version) or "")
+    if version and int(version[1]) >= 35:
+        return ()
     listed = (status.allocatable or status.capacity or {}).items()
     zeros = sorted(name for name, amount in listed if "/" in name and not to_millis(amount))
     return (UnhealthyPlugins(tuple(zeros)),) if zeros else ()
@@ -102,6 +108,7 @@ def _device(named: shapes.Device, driver: str, reach: Reach | None) -> Device:
     }
     capacity = {name: _capacity(each) for name, each in (written.capacity or {}).items()}
     draws = written.consumes_counters
+    takes_of_node = written.node_allocatable_resources or written.node_allocatable_resource_mappings
     return Device(
         name=named.name or "",
         reach=_reach(written) if reach is None else reach,
@@ -112,9 +119,7 @@ def _device(named: shapes.Device, driver: str, reach: Reach | None) -> Device:
         taints=_taints(written.taints or ()),
         binds_to_node=bool(written.binds_to_node),
         has_binding_conditions=bool(written.binding_conditions),
-        takes_node_resources=bool(
-            written.node_allocatable_resources or written.node_allocatable_resource_mappings
-        ),
+        unjudged="node-allocatable resources" if takes_of_node else "",
         lists=tuple(
             qualified(name, driver) for name, it in (written.attributes or {}).items() if it.is_list
         ),

@@ -8,8 +8,10 @@ from berth.formats.documents import compression
 from berth.formats.documents.text import pieces
 from berth.formats.errors import InputError
 
-SUFFIXES = (".yaml", ".yml", ".kyaml", ".json", ".jsonl", ".ndjson")
+SUFFIXES = (".yaml", ".yml", ".kyaml", ".json")
 
+_LINES = (".jsonl", ".ndjson")
+"""More often logs than objects."""
 _ARCHIVES = (".tar", ".tgz", ".tbz", ".tbz2", ".txz", ".tzst", ".zip", ".7z", ".rar")
 _OTHER_COMPRESSION = (".z", ".br", ".lz", ".lz4", ".lzma", ".lzo", ".sz", ".snappy")
 _OTHER_NAME = "it seems to hold objects, but is not .yaml or .json; name it to have it read"
@@ -36,7 +38,9 @@ def walk(root: Path) -> Iterator[tuple[Path, str | None]]:
         elif path.is_file():
             try:
                 if _starts_as_objects(path):
-                    yield path, None if is_compressed and not suffix else _OTHER_NAME
+                    # A date or a number is no suffix, but `.old` is.
+                    is_dump = suffix in _LINES or (is_compressed and not suffix.islower())
+                    yield path, None if is_dump else _OTHER_NAME
             except InputError as error:
                 if is_compressed:  # Any other is no text at all.
                     yield path, error.cause

@@ -17,6 +17,8 @@ Source = str | os.PathLike[str] | Mapping[str, Any]
 Warn = Callable[[str, str], object]
 """It is told a file's name, and what to know of it."""
 
+NOT_READ = "this file is not read: "
+
 
 class File(NamedTuple):
     name: str
@@ -48,7 +50,7 @@ def expand(sources: Iterable[Source], warn: Warn) -> Iterator[File | Mapping[str
                 yield file
     for path, reason in skipped.items():
         if _identity(path) not in seen:
-            warn(_printable(path), f"this file is not read: {reason}")
+            warn(_printable(path), NOT_READ + reason)
 
 
 def read_file(path: str | os.PathLike[str], limit: int | None = None) -> Text:

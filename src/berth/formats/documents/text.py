@@ -21,6 +21,7 @@ _ENCODINGS = (
     *("utf-16", "utf-16-le", "utf-16-be"),
     *("utf-32", "utf-32-le", "utf-32-be"),
 )
+_BOM_IN_CP1252 = codecs.BOM_UTF8.decode("cp1252")
 _BINARY = "this is a binary file, or text in two encodings"
 _ARCHIVES = re.compile(r"application/.*(tar|zip|7z|rar)\b.*")
 
@@ -82,7 +83,7 @@ def pieces(file: str, stream: IO[bytes], limit: int | None = None) -> Iterator[s
     line_ends = io.IncrementalNewlineDecoder(None, translate=True)
     for characters in _decoded(file, _within_limit(file, stream, limit)):
         # Files joined with `cat` have byte order marks in the middle too.
-        yield line_ends.decode(characters.replace("\ufeff", ""))
+        yield line_ends.decode(characters.replace("\ufeff", "").replace(_BOM_IN_CP1252, ""))
     yield line_ends.decode("", final=True)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from berth.formats import schema
 from berth.formats.gangs.conventions import Convention, volcano_queue
 from berth.formats.names import DEFAULT_NAMESPACE
-from berth.formats.pods.unmodelled import is_protected, marks_of
+from berth.formats.pods.unmodelled import is_protected, marks_of, of_workload
 from berth.model.claims import PodClaim
 from berth.model.gangs import Disruption, Gang, Role
 
@@ -113,7 +113,7 @@ def pod_group_gangs(convention: Convention, group: PodGroup) -> Iterator[Gang]:
         convention.gang(group.metadata.name or ""),
         minimum,
         task_roles(spec.min_task_member or {}, minimum),
-        unmodelled=tuple(spec.unmodelled),
+        unmodelled=(*spec.unmodelled, *of_workload(group.metadata)),
         queue=volcano_queue(spec.queue),
         succeeded=max(status.succeeded or 0, 0),
         priority=spec.priority,

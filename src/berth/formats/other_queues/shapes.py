@@ -4,6 +4,7 @@ from berth.formats import schema
 from berth.formats.schema import Fields, Named, Quantity
 
 KUEUE = "kueue.x-k8s.io"
+QUOTA_NAMESPACES = "quota.scheduling.koordinator.sh/namespaces"
 
 
 class FlavorSpec(Fields, frozen=True):

@@ -16,7 +16,7 @@ from berth.formats.other_queues import shapes
 from berth.formats.pods.owners import Key, ancestors
 from berth.formats.quantities import read_list, whole
 from berth.formats.workloads.roles import QUEUE_NAME
-from berth.model.frozen import FrozenMap
+from berth.model.frozen import EMPTY, FrozenMap
 from berth.model.gangs import Gang, GangKey
 from berth.model.pod import Pod
 from berth.model.refusal import Refusal
@@ -44,10 +44,13 @@ class _Quota(NamedTuple):
     """What it is sure to allow. None if it would do more than count."""
     refuses_others: bool = False
     """A resource that it does not list may not be asked for."""
+    reserved: Resources = EMPTY
+    """What its status says that it has admitted, which may be more than the input shows."""
 
-    def allows(self, used: Mapping[str, int]) -> bool:
+    def allows(self, admitted: Counter[str], waiting: Counter[str]) -> bool:
         if self.sure is None:
             return False
+        used = (admitted | Counter(self.reserved)) + waiting
         listed = (name for name in used if self.refuses_others and name != PODS)
         return all(used.get(name, 0) <= self.sure.get(name, 0) for name in (*self.sure, *listed))
 
@@ -60,7 +63,9 @@ class OtherQueues:
             if (key.group, key.kind) in shapes.KINDS
         }
         self._kinds = {kind for kind, _, _ in self._entries}
-        self.has_cluster_queues = shapes.ClusterQueue in self._kinds
+        local = (entry.object for entry in self._entries.values())
+        self.has_kueue = shapes.ClusterQueue in self._kinds or any(map(_is_stopped, local))
+        """Enough of its queues to tell anything."""
         self._workloads = {
             owner: entry.object
             for entry in self._entries.values()
@@ -91,28 +96,27 @@ class OtherQueues:
             return pods
         cluster_queue = cache(self._kueue)
         volcano, elastic = cache(self._volcano), cache(self._elastic)
-        used: defaultdict[_Quota, Counter[str]] = defaultdict(Counter)
+        admitted: defaultdict[_Quota, Counter[str]] = defaultdict(Counter)
+        asked: defaultdict[_Quota, Counter[str]] = defaultdict(Counter)
         waiting: defaultdict[_Quota, list[int]] = defaultdict(list)
         for at, pod in enumerate(pods):
             inherited, is_submitted = origin(at)
             labels = {**inherited, **pod.demand.labels}
             quotas = [*elastic(pod.namespace, labels.get(_KOORDINATOR_QUOTA, ""))]
+            quotas += volcano(_volcano_queue(pod, gangs))
             if (name := labels.get(_KAI_QUEUE)) and self._get(shapes.KaiQueue, name):
                 quotas.append(_Quota(f'KAI\'s queue "{name}"'))
-            if pod.membership and pod.membership.gang.startswith(Convention.VOLCANO.gang("")):
-                gang = gangs.get((pod.namespace, pod.membership.gang))
-                quotas += volcano((gang and gang.queue) or "default")
-            # What Kueue has admitted or holds is settled, but still takes of its quota.
-            settled = None
-            if self.has_cluster_queues and (name := labels.get(QUEUE_NAME)):
-                quotas.append(kueue := cluster_queue(pod.namespace, name))
-                settled = None if is_submitted else kueue
+            if self.has_kueue and (kueue := cluster_queue(pod.namespace, labels.get(QUEUE_NAME))):
+                if is_submitted:
+                    quotas.append(kueue)
+                elif QUEUE_NAME in labels:  # Kueue has admitted it, or holds it.
+                    (asked if pod.obstacles else admitted)[kueue].update(pod.demand.resources)
             for quota in quotas:
-                used[quota].update(pod.demand.resources)
-                waiting[quota] += () if pod.node or quota is settled else (at,)
+                (admitted if pod.node else asked)[quota].update(pod.demand.resources)
+                waiting[quota] += () if pod.node else (at,)
         pods = list(pods)
         for quota, positions in waiting.items():
-            for at in () if quota.allows(used[quota]) else positions:
+            for at in () if quota.allows(admitted[quota], asked[quota]) else positions:
                 pods[at] = replace(pods[at], unmodelled=(*pods[at].unmodelled, quota.name))
         return pods
 
@@ -127,21 +131,23 @@ class OtherQueues:
             amounts = read_list(written)
         return FrozenMap({**dict.fromkeys(amounts, 0), **whole(amounts)})
 
-    def _kueue(self, namespace: str, name: str) -> _Quota:
-        local = self._get(shapes.LocalQueue, name, namespace)
+    def _kueue(self, namespace: str, named: str | None) -> _Quota | None:
+        local = self._get(shapes.LocalQueue, name := named or "default", namespace)
+        if not (local or named):
+            return None
         queue = local and self._get(shapes.ClusterQueue, local.spec.cluster_queue)
-        if not local or not queue or local.spec.stop_policy not in (None, "None"):
+        if not local or not queue or _is_stopped(local):
             return _Quota(f'Kueue\'s LocalQueue "{name}"')
         spec, title = queue.spec, f'Kueue\'s ClusterQueue "{queue.metadata.name}"'
         groups = [each.flavors for each in spec.resource_groups or () if each.flavors]
         if not _only_counts(spec) or not all(map(self._suits_any_node, groups)):
             return _Quota(title)
         nominal = self._amounts(queue, {it.name or "": it.nominal_quota for it in _first(groups)})
-        sure = Counter(nominal)
+        taken = Counter[str]()
         for flavor in (queue.status and queue.status.flavors_reservation) or ():
             reserved = {each.name or "": each.total for each in flavor.resources or ()}
-            sure.subtract(self._amounts(queue, reserved))
-        return _Quota(title, FrozenMap(sure), refuses_others=True)
+            taken.update(self._amounts(queue, reserved))
+        return _Quota(title, nominal, refuses_others=True, reserved=FrozenMap(taken))
 
     def _suits_any_node(self, flavors: Sequence[shapes.FlavorAmounts]) -> bool:
         first, *others = (self._get(shapes.ResourceFlavor, each.name) for each in flavors)
@@ -165,12 +171,26 @@ class OtherQueues:
     def _elastic(self, namespace: str, named: str) -> list[_Quota]:
         quotas = []
         for (_, home, name), entry in self._entries.items():
-            applies = name == named if named else namespace in (home, name)
+            listed = (entry.object.metadata.annotations or {}).get(shapes.QUOTA_NAMESPACES) or ""
+            applies = (
+                name == named if named else namespace in (home, name) or f'"{namespace}"' in listed
+            )
             if applies and isinstance(quota := entry.object, shapes.ElasticQuota):
                 sure = {**dict.fromkeys(quota.spec.max or (), 0), **(quota.spec.min or {})}
                 title = f'the ElasticQuota "{name}"'
                 quotas.append(_Quota(title, self._amounts(quota, sure)))
         return quotas
+
+
+def _volcano_queue(pod: Pod, gangs: Mapping[GangKey, Gang]) -> str:
+    name = pod.membership.gang if pod.membership else ""
+    if name.startswith(Convention.VOLCANO.gang("")) and (gang := gangs.get((pod.namespace, name))):
+        return gang.queue or "default"
+    return pod.submission.queue or ("default" if pod.scheduler == "volcano" else "")
+
+
+def _is_stopped(queue: schema.Object) -> bool:
+    return isinstance(queue, shapes.LocalQueue) and queue.spec.stop_policy not in (None, "None")
 
 
 def _only_counts(spec: shapes.ClusterQueueSpec) -> bool:

@@ -18,6 +18,7 @@ NUMA_POLICY = "volcano.sh/numa-topology-policy"
 
 _KAI = "kai.scheduler/"
 _KOORDINATOR = "scheduling.koordinator.sh/"
+_KOORDINATOR_GANG = "gang." + _KOORDINATOR
 _NETWORK_MODE = "volcano.sh/network-topology-mode"
 
 Marks = Mapping[str, str]
@@ -29,7 +30,7 @@ class Constraint(NamedTuple):
     """For the message. `{}` stands for the value."""
     is_hard: Callable[[str, Marks], bool] = lambda value, marks: True
     on_workloads: bool = False
-    """It may stand on a workload, for all of its pods."""
+    """It may stand on a workload or a pod group, for all of its pods."""
     by_webhook: bool = False
     """Its project's webhook turns it into affinity, so a stored pod can be judged."""
 
@@ -62,6 +63,7 @@ CONSTRAINTS: dict[str, Constraint] = {
     **dict.fromkeys((JOBSET_EXCLUSIVE, LWS_EXCLUSIVE, LWS_SUBGROUP_EXCLUSIVE), _EXCLUSIVE),
     KUEUE + "podset-slice-required-topology": Constraint('slices within one "{}"', _not_admitted),
     KUEUE + "podset-slice-required-topology-constraints": Constraint("slices", _not_admitted),
+    KUEUE + "admission-gated-by": Constraint('the admission gate "{}"', on_workloads=True),
     _NETWORK_MODE: _NETWORK,
     "volcano.sh/network-topology-highest-tier": _NETWORK,
     NUMA_POLICY: Constraint(
@@ -77,7 +79,10 @@ CONSTRAINTS: dict[str, Constraint] = {
     _KAI + "node-pool": Constraint('KAI\'s node pool "{}"', on_workloads=True),
     **{key: Constraint(f'the device share "{key}"') for key in ("gpu-fraction", "gpu-memory")},
     **{_KOORDINATOR + key: Constraint(f"Koordinator's {key}") for key in _KOORDINATOR_KEYS},
-    "gang.scheduling.koordinator.sh/network-topology-spec": Constraint("Koordinator's topology"),
+    _KOORDINATOR_GANG + "network-topology-spec": Constraint(
+        "Koordinator's topology", on_workloads=True
+    ),
+    _KOORDINATOR_GANG + "groups": Constraint("Koordinator's group of gangs", on_workloads=True),
     "koordinator.sh/qosClass": Constraint(
         "Koordinator's pinned CPUs", lambda value, _: value in ("LSE", "LSR")
     ),
@@ -96,6 +101,7 @@ SHARE_RESOURCES = frozenset(
 PROTECTIONS: dict[str, Callable[[str], bool]] = {
     **dict.fromkeys(_GROUP_KEYS, bool),
     "volcano.sh/preemptable": lambda value: value.lower() not in ("true", "t", "1"),
+    "priorityClassName": bool,  # KAI
     "volcano.sh/cooldown-time": bool,
     "volcano.sh/jdb-min-available": bool,
     "volcano.sh/jdb-max-unavailable": bool,
@@ -108,13 +114,16 @@ PROTECTIONS: dict[str, Callable[[str], bool]] = {
 """Other schedulers' limits on evicting a pod, on it or its class. Berth never evicts such a pod."""
 
 KEYS = frozenset((*CONSTRAINTS, *PROTECTIONS))
+ONLY_ANNOTATIONS = ("gpu-fraction", "gpu-memory", "pod-group-name")
+"""As labels, these are anybody's."""
 
 
 def marks_of(metadata: schema.Metadata) -> Marks:
     """Empty if it has none of `KEYS`, as most objects do not."""
     if KEYS.isdisjoint(metadata.labels or ()) and KEYS.isdisjoint(metadata.annotations or ()):
         return {}
-    return schema.strings(metadata.labels) | schema.strings(metadata.annotations)
+    labels = {k: v for k, v in schema.strings(metadata.labels).items() if k not in ONLY_ANNOTATIONS}
+    return labels | schema.strings(metadata.annotations)
 
 
 def is_protected(marks: Marks) -> bool:

@@ -1,7 +1,9 @@
 """Workloads that keep pods running: those of the `apps` group, and LeaderWorkerSet."""
 
 from collections.abc import Iterator, Sequence
+from typing import Annotated
 
+import msgspec
 from msgspec.structs import replace
 
 from berth.formats import schema
@@ -11,6 +13,7 @@ from berth.formats.pods import placement
 from berth.formats.pods.owners import LEADER_WORKER_SET_NAME, TEMPLATE_HASH
 from berth.formats.pods.unmodelled import LWS_EXCLUSIVE, LWS_SUBGROUP_EXCLUSIVE
 from berth.formats.workloads.roles import (
+    MAX_REPLICAS,
     Count,
     Role,
     Slot,
@@ -200,3 +203,16 @@ class LeaderWorkerSet(Workload, frozen=True, kw_only=True):
                     stand_ins=revision | {f"{_LWS}group-key": key},
                     part=f"-{index}",
                 )
+
+
+class ScaleTarget(schema.Named, frozen=True):
+    kind: str | None = None
+
+
+class AutoscalerSpec(schema.Fields, frozen=True):
+    scale_target_ref: ScaleTarget = ScaleTarget()
+    min_replicas: Annotated[int, msgspec.Meta(ge=0, le=MAX_REPLICAS)] | None = None
+
+
+class Autoscaler(schema.Object, frozen=True):
+    spec: AutoscalerSpec = AutoscalerSpec()

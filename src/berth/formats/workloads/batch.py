@@ -139,6 +139,10 @@ class CronJobSpec(SuspendableSpec, frozen=True):
 class CronJob(Suspendable, frozen=True, kw_only=True):
     spec: CronJobSpec
 
+    @property
+    def labels(self) -> dict[str, str]:
+        return schema.strings((self.spec.job_template.metadata or schema.NO_METADATA).labels)
+
     def roles(self, nodes: Sequence[Node]) -> Iterator[Role]:
         """One run, toward which the successes of earlier runs do not count."""
         run = self.spec.job_template.role(self.metadata.namespace, f"{self.name}-run")

@@ -9,7 +9,7 @@ from berth.formats.admission.new_pods import NewPods
 from berth.formats.inventory import Entry, Inventory
 from berth.formats.pods.owners import Key
 from berth.formats.pods.reader import is_finished
-from berth.formats.workloads.apps import DaemonSet
+from berth.formats.workloads.apps import Autoscaler, DaemonSet
 from berth.formats.workloads.batch import CronJob
 from berth.formats.workloads.expansion import Expansion
 from berth.formats.workloads.roles import Workload
@@ -42,11 +42,12 @@ def expansions_of(
             return Expansion(entry, workloads[key], nodes, new, has_kueue_workload(key))
 
     topmost = [key for key in workloads if workloads.keys().isdisjoint(owners[key])]
-    total = 0
+    total, least = 0, _autoscaled(inventory.entries)
     for key in topmost:
         workload = workloads[key]
         with inventory.entries[key] as entry:
             total += 0 if workload.finished else workload.stated_size() or expansion(key).size
+        total += least.get(key, 0)
         if total > MAX_PODS:
             cause = f"with {entry}, workloads ask for more than {MAX_PODS:,} pods, the limit"
             raise entry.document.error(("spec", "replicas"), cause)
@@ -75,9 +76,21 @@ def expand(
                 taken[key.namespace].add(key.name)
             for owner in filter(expansions.__contains__, owners[key]):
                 members[owner].append(entry.object)
+    least = _autoscaled(entries)
     made, dropped = {}, set[Key]()
     for key, expansion in expansions.items():
         with entries[key]:
-            made[key], gone = expansion.run(members[key], taken[key.namespace])
+            made[key], gone = expansion.run(members[key], taken[key.namespace], least.get(key, 0))
         dropped.update(Key("", "Pod", key.namespace, pod.metadata.name or "") for pod in gone)
     return made, dropped
+
+
+def _autoscaled(entries: Mapping[Key, Entry]) -> dict[Key, int]:
+    """The fewest replicas that a HorizontalPodAutoscaler keeps."""
+    least = {}
+    for key, entry in entries.items():
+        if isinstance(entry.object, Autoscaler):
+            target = entry.object.spec.scale_target_ref
+            scaled = Key("apps", target.kind or "", key.namespace, target.name or "")
+            least[scaled] = entry.object.spec.min_replicas or 0
+    return least

@@ -85,9 +85,12 @@ class Expansion:
         return not any(role.count for role in self._roles.values())
 
     def run(
-        self, pods: Sequence[schema.Pod], taken: set[str]
+        self, pods: Sequence[schema.Pod], taken: set[str], least: int = 0
     ) -> tuple[list[Pod], list[schema.Pod]]:
-        """The pods to make and those to drop. Updates `taken`, the namespace's pod names."""
+        """The pods to make and those to drop. Updates `taken`, the namespace's pod names.
+
+        `least` is its autoscaler's minimum, which leaves alone a workload that is scaled to zero.
+        """
         if self._idle:
             return [], list(pods) if self._applied else []
         members = self._members(pods)
@@ -96,6 +99,7 @@ class Expansion:
         for marks, role in self._roles.items():
             own = members.get(marks, [])
             count = (role.keeps_size and sum(map(_is_active, own))) or role.count
+            count = count and max(count, least)
             kept: list[schema.Pod] = []
             stale: list[schema.Pod] = []
             for pod in own:
@@ -116,9 +120,16 @@ class Expansion:
         """After `run`: all its pods, as members of the gangs that it implies, and those gangs."""
         if self._has_pods and not any(pod.membership for pod in pods) and self._workload.gang():
             return pods, []  # Its pods show that its operator makes no PodGroups.
+        return gangs.enlist(self._gangs, self._with_roles(pods))
+
+    def running_groups(self, pods: list[Pod]) -> list[Gang]:
+        """For a dump that lacks its PodGroups."""
+        return gangs.of_running(self._gangs, self._with_roles(pods))
+
+    def _with_roles(self, pods: list[Pod]) -> list[tuple[Pod, Role | None]]:
         marks = (self._marks(pod.demand.labels) for pod in pods)
         roles = (None if each is None else self._roles[each] for each in marks)
-        return gangs.enlist(self._gangs, list(zip(pods, roles, strict=True)))
+        return list(zip(pods, roles, strict=True))
 
     def _marks(self, labels: Mapping[str, str | None]) -> Marks | None:
         """Those of the role that a pod with these labels has, if it has one."""

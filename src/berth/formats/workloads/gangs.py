@@ -64,3 +64,17 @@ def _enlisted(pod: Pod, role: Role, like: Membership) -> Pod:
         membership=replace(like, role=role.task, together=wish, noted=None),
         unmodelled=tuple(each for each in pod.unmodelled if each != met),
     )
+
+
+def of_running(gangs: dict[str, Gang], members: Iterable[tuple[Pod, Role | None]]) -> list[Gang]:
+    """The groups that bound pods name, as their operator will have made them."""
+    named = {
+        pod.membership.gang: gangs[role.part]
+        for pod, role in members
+        if pod.node
+        and role
+        and role.part in gangs
+        and pod.membership
+        and not pod.membership.declared
+    }
+    return [replace(gang, name=name) for name, gang in named.items()]

@@ -89,6 +89,11 @@ class Workload(schema.Object, frozen=True, metaclass=_Abstract):
         return self.metadata.namespace or DEFAULT_NAMESPACE
 
     @property
+    def labels(self) -> dict[str, str]:
+        """Those by which a queue system finds its queue."""
+        return schema.strings(self.metadata.labels)
+
+    @property
     def is_queued(self) -> bool:
         """Kueue's users submit a workload suspended, for Kueue to start."""
         return QUEUE_NAME in (self.metadata.labels or ())

@@ -58,7 +58,7 @@ class Binding:
                 if seen and seen.pod.node == placement.node and error.uncertain:
                     self._announce(placement)
                 return None
-            changed = not placement.pod.asks_the_same(seen.pod)
+            changed = not (placement.pod.written or placement.pod).asks_the_same(seen.pod)
             if error.uncertain or changed or resends == _MOST_RESENDS:
                 break
             # Something changed that scheduling does not read, so the pod keeps its room.

@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -219,8 +220,12 @@ def test_locks_found_at_the_start_are_each_judged(cluster, start):
     }
 
 
-def test_a_pod_that_no_plugin_served_is_disowned_before_the_next_binds(cluster, start):
+@pytest.mark.parametrize(
+    ("age", "fate"), [(400, ("Failed", "NodeLockExpired")), (0, ("Pending", None))]
+)
+def test_a_pod_that_no_plugin_served_is_disowned_before_the_next_binds(cluster, start, age, fate):
     overdue = placed_by_hami("overdue", "a,NVIDIA,1000,0:;", phase="allocating")
+    overdue["metadata"]["annotations"]["hami.io/bind-time"] = str(int(time.time()) - age)
     pod = share_pod("p", gpu(2000))
     cluster.api.create_all(
         [with_locks(NODE, "n1", {SHARED: lock_value("overdue", 400)}), overdue, pod]
@@ -229,7 +234,7 @@ def test_a_pod_that_no_plugin_served_is_disowned_before_the_next_binds(cluster, 
     wait_for_node(cluster, pod)
     assert annotations_of(cluster, overdue)["hami.io/bind-phase"] == "failed"
     status = cluster.api.get(path_of(overdue))["status"]
-    assert (status["phase"], status["reason"]) == ("Failed", "NodeLockExpired")
+    assert (status["phase"], status.get("reason")) == fate
     assert locks_of(cluster, NODE)[SHARED].endswith(",default,p")
 
 

@@ -141,7 +141,7 @@ class NodeLock:
         stored = await self._writer.find(PODS.path(*pod.who), schema.Pod)
         if stored is None or (now := locks.claimant(stored)).uid != pod.uid or not now.awaits:
             return
-        if not (stored.status and stored.status.start_time):
+        if now.due <= time.time() and not (stored.status and stored.status.start_time):
             only_if = {"resourceVersion": stored.metadata.resource_version}
             await self._writer.patch_pod_status(*pod.who, _NEVER_SERVED, only_if)
 
