@@ -9,6 +9,7 @@ from berth.host import protocol
 from berth.host.client import Client
 from berth.host.jobs import CallerContext, Policy, new_token
 from berth.host.manifests import read_drafts
+from berth.host.workstation import Workstation
 from tests.support.processes import wait_for
 from tests.support.workstation import CPUS
 
@@ -20,6 +21,10 @@ CLAIM = {
 }
 CLAIMED = {"name": "gpu", "resourceClaimName": "c"}
 PROBE = {"exec": {"command": ["true"]}}
+KAI = "kai.scheduler/"
+OWN_GANG = {"schedulingPolicy": {"gang": {"minCount": 2}}}
+DEVICE = {"name": "v", "devicePath": "/dev/v"}
+QUEUES = {"partitions": [{"name": "default", "queues": [{"name": "root"}]}]}
 CLONE = {
     "accessModes": ["ReadWriteOnce"],
     "resources": {"requests": {"storage": "1Gi"}},
@@ -47,6 +52,10 @@ def indexed(completions, **spec):
     return {"completions": completions, "completionMode": "Indexed", **spec}
 
 
+def limited_to(memory):
+    return {"requests": {"memory": "64Mi"}, "limits": {"memory": memory}}
+
+
 def mounting(**source):
     mounts = [{"name": "v", "mountPath": "/v"}]
     return pod("p", container("true", volumeMounts=mounts), volumes=[{"name": "v", **source}])
@@ -61,6 +70,17 @@ def gang(size, script):
 
 def apply(station, *objects):
     return station.berth("apply", "-f", "-", given="\n---\n".join(map(json.dumps, objects)))
+
+
+def other(kind, name="x", version="v1", **fields):
+    return {"apiVersion": version, "kind": kind, "metadata": {"name": name}, **fields}
+
+
+PLAIN = pod("p", container("true"))
+
+
+def annotated(annotations):
+    return PLAIN | {"metadata": {"name": "p", "annotations": annotations}}
 
 
 def test_a_pod_runs_its_init_containers_and_then_the_others_together(station):
@@ -104,16 +124,14 @@ def test_a_gang_starts_whole_or_not_at_all(station):
             [CLAIM, pod("p", container("true"), resourceClaims=[CLAIMED])],
             "has resource claims, which need a cluster",
         ),
-        ([job("j", pod("", container("true")), suspend=True)], "it has suspend: true"),
-        ([job("j", pod("", container("true")), parallelism=0)], "parallelism or completions is 0"),
-        ([{**pod("p"), "apiVersion": "a.io/v1", "kind": "Task"}], "this Task cannot run here"),
-        ([pod("p", container("true"), labels={"gpu-fraction": "0.5"})], '"gpu-fraction" cannot be'),
-        ([pod("p", container("true"), hostname="a")], "hostname cannot be honoured"),
-        ([pod("p", container("true"), securityContext={"runAsUser": 4321})], "runAsUser cannot"),
-        ([pod("p", container("true"), terminationGracePeriodSeconds=301)], "from 0 to 300"),
-        ([pod("p", container("true", livenessProbe=PROBE))], "livenessProbe cannot be honoured"),
-        ([pod("p", container("true", lifecycle={"postStart": PROBE}))], "lifecycle cannot be"),
-        ([pod("p", container("true", restartPolicy="Never"))], "a restartPolicy of its own"),
+        ([pod("p", container("true")) | {"apiVersion": "a.io/v1", "kind": "Task"}], "Task cannot"),
+        ([annotated({"gpu-fraction": "0.5"})], '"gpu-fraction" cannot be'),
+        ([annotated({"pod-group-name": "g"})], 'group "g" cannot be'),
+        ([annotated({"gang.scheduling.koordinator.sh/groups": "[]"})], "group of gangs cannot be"),
+        ([pod("p", container("true"), labels={f"{KAI}batch-min-member": "2"})], "gang of 2 cannot"),
+        ([job("j", PLAIN, scheduling=OWN_GANG)], "spec.scheduling cannot be honoured"),
+        ([pod("p", container("true", volumeDevices=[DEVICE]))], "has volumeDevices"),
+        ([pod("p", container("true", resources={"requests": {"memory": "1Pi"}}))], "can never run"),
         ([mounting(hostPath={"path": "/", "type": "File"})], "type File, which / is not"),
         ([mounting(ephemeral={"volumeClaimTemplate": {"spec": CLONE}})], "has a dataSource"),
     ],
@@ -141,12 +159,84 @@ def test_a_manifest_cannot_name_cards_that_it_was_not_given(station):
             pod("p", container("true", securityContext={"readOnlyRootFilesystem": True})),
             "its readOnlyRootFilesystem",
         ),
+        *(
+            (pod("p", container("true"), **{name: value}), f"its {name}")
+            for name, value in {
+                "hostname": "a",
+                "subdomain": "a",
+                "dnsConfig": {"searches": ["a"]},
+                "terminationGracePeriodSeconds": 600,
+            }.items()
+        ),
+        *(
+            (pod("p", container("true", **{name: value})), f"its {name}")
+            for name, value in {
+                "tty": True,
+                "livenessProbe": PROBE,
+                "startupProbe": PROBE,
+                "lifecycle": {"postStart": PROBE},
+                "restartPolicy": "Never",
+            }.items()
+        ),
+        *(
+            (pod("p", container("true"), securityContext={name: value}), f"its {name}")
+            for name, value in {"runAsUser": 4321, "supplementalGroups": [4321]}.items()
+        ),
+        (pod("p", container("true"), labels={f"{KAI}node-pool": "a"}), "KAI's node pool"),
+        (
+            pod("p", container("true"), labels={f"{KAI}topology-required-placement": "rack"}),
+            "KAI's placement",
+        ),
+        (
+            pod("p", container("true", resources=limited_to("1Pi"))),
+            "its memory limit",
+        ),
+        (job("j", PLAIN, maxFailedIndexes=0), "its maxFailedIndexes"),
+        (job("j", PLAIN, activeDeadlineSeconds=0), "its activeDeadlineSeconds"),
     ],
 )
 def test_what_has_no_effect_here_is_named(station, manifest, ignored):
     result = apply(station, manifest)
     assert f"runs without {ignored}" in result.stderr
     assert station.wait(result.stdout.split()[0]) == 0
+
+
+@pytest.mark.parametrize(
+    ("beside", "said"),
+    [
+        (job("later", PLAIN, suspend=True), "suspended"),
+        (job("none", PLAIN, parallelism=0), "parallelism or completions is 0"),
+        (other("Dashboard", version="a.io/v1", spec={}), "does not know this kind"),
+        (other("ResourceQuota", spec={"hard": {"pods": "0"}}), "ResourceQuota is not applied"),
+        (QUEUES, "queue file is not applied"),
+        (
+            other("ConfigMap", "yunikorn-configs", data={"queues.yaml": json.dumps(QUEUES)}),
+            "queue file is not applied",
+        ),
+    ],
+)
+def test_an_object_that_is_left_out_is_named_once_and_the_rest_runs(
+    station, tmp_path, beside, said
+):
+    (tmp_path / "queues.yaml").write_text(json.dumps(beside))
+    (tmp_path / "pod.yaml").write_text(json.dumps(PLAIN))
+    result = station.berth("apply", "-f", tmp_path)
+    assert (result.stderr.count(said), result.stderr.count(str(tmp_path))) == (1, 1)
+    number, _ = result.stdout.split()
+    assert station.wait(number) == 0
+
+
+@pytest.mark.parametrize(
+    ("spec", "tries"),
+    [
+        ({"backoffLimitPerIndex": 1}, 2),
+        ({"backoffLimitPerIndex": 0, "completionMode": "Indexed", "parallelism": 2}, 2),
+    ],
+)
+def test_counts_that_only_the_api_server_would_reject_keep_their_meaning(station, spec, tries):
+    number = submit(station, job("j", pod("", container("echo >> n$BERTH_JOB_ID; false")), **spec))
+    assert station.wait(number) == 1
+    assert len((station.folder / f"n{number}").read_text()) == tries
 
 
 def draft_of(station, manifest):
@@ -219,10 +309,19 @@ def test_an_argument_may_name_the_index(station):
 
 
 def test_a_container_may_use_memory_up_to_its_limit(station):
-    sized = {"requests": {"memory": "10Mi"}, "limits": {"memory": "200Mi"}}
-    assert (
-        draft_of(station, pod("p", container("true", resources=sized))).spec.ask.memory == 200 << 20
-    )
+    result = apply(station, pod("p", container("true", resources=limited_to("200Mi"))))
+    assert station.row(result.stdout.split()[0])["memoryBytes"] == 200 << 20
+
+
+@pytest.mark.skipif(CPUS < 2, reason="a gang of two needs two CPUs")
+def test_a_gang_that_could_never_start_with_its_limits_gets_its_requests(station):
+    group, ring = gang(2, "true")
+    most = Workstation.discover().memory * 2 // 3
+    ring["spec"]["template"]["spec"]["containers"][0]["resources"] = limited_to(most)
+    result = apply(station, group, ring)
+    assert "ring runs without its memory limit" in result.stderr
+    assert station.wait(number := result.stdout.split()[0]) == 0
+    assert station.row(number)["memoryBytes"] == 64 << 20
 
 
 def test_a_pod_has_its_own_grace_period(station):

@@ -191,11 +191,7 @@ VALID = [
 ]
 INVALID = [
     ({"backoffLimit": -1}, "backoffLimit"),
-    ({"backoffLimitPerIndex": 1}, "backoffLimitPerIndex needs completionMode"),
     ({"completionMode": "indexed"}, "completionMode"),
-    ({"completionMode": "Indexed", "parallelism": 2}, "needs completions"),
-    (indexed(2, maxFailedIndexes=1), "needs backoffLimitPerIndex"),
-    (indexed(2, backoffLimitPerIndex=0, maxFailedIndexes=3), "more than completions"),
     (failing(exits("Retry", 1)), "action"),
     (failing(exits("FailIndex", 1)), "rules[0].action is FailIndex"),
     (failing(exits("Ignore", 0)), "cannot hold 0"),

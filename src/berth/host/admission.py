@@ -15,6 +15,7 @@ from berth.host.jobs import (
     MOST_GRACE_SECONDS,
     MOST_PROGRAM_MIB,
     MOST_TASKS,
+    Ask,
     Draft,
     HostError,
     Identity,
@@ -25,6 +26,7 @@ from berth.host.workstation import Workstation
 from berth.model.pod import Pod
 from berth.model.queues import QueueConfig
 from berth.model.refusal import Reason
+from berth.model.resources import MEMORY, format_amount
 from berth.queues.states import Stage
 
 _MOST_NAME_CHARACTERS = 253
@@ -39,26 +41,38 @@ class Admission:
         self._machine, self._queues = machine, queues
         self._passed: set[object] = set()
 
-    def admit(self, owner: Identity, drafts: Sequence[Draft]) -> list[Draft]:
-        """The drafts with their defaults filled in. Raises `HostError` if any is refused."""
-        groups: defaultdict[object, list[Draft]] = defaultdict(list)
-        completed = []
-        for draft in drafts:
+    def admit(self, owner: Identity, drafts: Sequence[Draft]) -> tuple[list[Draft], list[str]]:
+        """The drafts with their defaults filled in, and warnings. Raises `HostError`."""
+        groups: defaultdict[str | int, list[int]] = defaultdict(list)
+        for place, draft in enumerate(drafts):
             self._check(draft)
-            spec = replace(draft.spec, ask=self._machine.completed(draft.spec.ask))
-            completed.append(replace(draft, spec=spec))
-            if spec.gang:
-                groups[spec.gang.name].append(completed[-1])
-            else:
-                groups[spec.ask] = [completed[-1]]
-        cards = tuple((gpu.uuid, gpu.fault) for gpu in self._machine.gpus)
-        for key, group in groups.items():
-            if group[0].spec.gang or (owner, key, cards) not in self._passed:
-                self._try(owner, group)
-                if len(self._passed) == _MOST_REMEMBERED:
-                    self._passed.clear()
-                self._passed.add((owner, key, cards))
-        return completed
+            groups[draft.spec.gang.name if draft.spec.gang else place].append(place)
+        admitted: dict[int, Draft] = {}
+        warnings: list[str] = []
+        for places in groups.values():
+            asked = [drafts[place] for place in places]
+            try:  # A job is killed once it passes its memory, so it gets its limit if it can.
+                group = self._passing(owner, list(map(_at_limit, asked)))
+            except HostError:
+                if not any(map(_has_higher_limit, asked)):
+                    raise
+                group = self._passing(owner, asked)
+                warnings += map(_without_limit, filter(_has_higher_limit, group))
+            admitted.update(zip(places, group, strict=True))
+        return [admitted[place] for place in range(len(drafts))], warnings
+
+    def _passing(self, owner: Identity, drafts: list[Draft]) -> list[Draft]:
+        """One job, or those of a gang."""
+        group = [_with_ask(draft, self._machine.completed(draft.spec.ask)) for draft in drafts]
+        key = owner, group[0].spec.ask, tuple((gpu.uuid, gpu.fault) for gpu in self._machine.gpus)
+        if group[0].spec.gang:
+            self._try(owner, group)
+        elif key not in self._passed:
+            self._try(owner, group)
+            if len(self._passed) == _MOST_REMEMBERED:
+                self._passed.clear()
+            self._passed.add(key)
+        return group
 
     def _check(self, draft: Draft) -> None:
         spec, ask, stages = draft.spec, draft.spec.ask, draft.program.stages
@@ -73,6 +87,8 @@ class Admission:
             raise HostError(f"an array has at most {MOST_TASKS:,} indices, none of them twice")
         if min(counts) < 0 or max(counts) > _MOST_COUNT or not 0 <= ask.memory <= _MOST_AMOUNT:
             raise HostError(f"a number is out of range; this machine has {self._machine}")
+        if not 0 <= draft.memory_limit <= _MOST_AMOUNT:
+            raise HostError("the memory limit is out of range")
         if not 0 <= ask.time_limit < math.inf:
             raise HostError("the time limit is out of range")
         if (policy := spec.policy) and not 0 <= policy.first_delay < math.inf:
@@ -109,6 +125,27 @@ class Admission:
             for index in draft.indices[:at_once] or (None,):
                 header = Header(number, 0, owner, draft.spec)
                 yield self._machine.pod(header, Ref(number, index), self._queues is not None)
+
+
+def _with_ask(draft: Draft, ask: Ask) -> Draft:
+    return replace(draft, spec=replace(draft.spec, ask=ask))
+
+
+def _has_higher_limit(draft: Draft) -> bool:
+    return draft.memory_limit > draft.spec.ask.memory
+
+
+def _at_limit(draft: Draft) -> Draft:
+    ask = draft.spec.ask
+    return _with_ask(draft, replace(ask, memory=max(ask.memory, draft.memory_limit)))
+
+
+def _without_limit(draft: Draft) -> str:
+    limit, given = (format_amount(MEMORY, it) for it in (draft.memory_limit, draft.spec.ask.memory))
+    return (
+        f"{draft.spec.name} runs without its memory limit of {limit}, with which it could never"
+        f" start; it is killed if it uses more than {given}"
+    )
 
 
 def plainly(reason: Reason) -> str:

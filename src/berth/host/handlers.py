@@ -114,15 +114,16 @@ class Handlers:
             await self._gpus.refresh()
         await self._scheduler.runs.volumes.admit(caller, (draft.program for draft in drafts))
         token = f"{caller.uid}/{token}"
+        warnings: list[str] = []
         if not (jobs := self._store.submitted_as(token)):
             for position, draft in enumerate(drafts):
                 if gang := draft.spec.gang:  # No later submission joins it, and no other user can.
                     gang = replace(gang, name=f"{gang.name}#{token[-6:]}-{caller.uid}")
                     drafts[position] = replace(draft, spec=replace(draft.spec, gang=gang))
-            admitted = self._admission.admit(caller, drafts)
+            admitted, warnings = self._admission.admit(caller, drafts)
             jobs = self._scheduler.submit(token, caller, admitted, original)
         others = () if self._shared else callers.other_daemon_warnings()
-        return protocol.Accepted(jobs, (*self._faults(), *others))
+        return protocol.Accepted(jobs, (*warnings, *self._faults(), *others))
 
     async def _rerun(self, request: protocol.Rerun, access: Access) -> Reply:
         header, tasks = access.any_job(request.ref), self._store.tasks(request.ref)
@@ -147,7 +148,8 @@ class Handlers:
         accepted = await self._submit(request.token, access, [draft], header.original or header.id)
         job = self._backlog.jobs.get(accepted.jobs[0])
         waits = (
-            f"job {number} did not succeed, so this waits until `berth rerun {number}` does"
+            f"job {number} did not succeed, so this waits until `berth rerun {number}` does;"
+            " if another job has done its work, cancel this and use `berth run --after`"
             for number, awaits_rerun in (job.blockers.values() if job else ())
             if awaits_rerun
         )

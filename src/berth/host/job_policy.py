@@ -1,4 +1,7 @@
-"""A Job's limits, `podFailurePolicy` and `successPolicy`, checked as the API server checks them."""
+"""A Job's limits, `podFailurePolicy` and `successPolicy`.
+
+The policies decide its outcome, so one that the API server would reject is refused.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -64,7 +67,7 @@ class _Spec(schema.Fields, frozen=True):
     backoff_limit_per_index: _Count | None = None
     max_failed_indexes: _Count | None = None
     pod_failure_policy: _FailurePolicy | None = None
-    pod_replacement_policy: Literal["Failed", "TerminatingOrFailed"] | None = None
+    pod_replacement_policy: str | None = None
     success_policy: _SuccessPolicy | None = None
 
 
@@ -82,12 +85,24 @@ def read_policy(entry: Entry, containers: Sequence[str], restart_policy: str | N
     return Policy(
         limit,
         spec.backoff_limit_per_index,
-        spec.max_failed_indexes,
+        None if spec.backoff_limit_per_index is None else spec.max_failed_indexes,
         tuple(_failure_rules(entry, spec, containers)),
         tuple(_success_rules(entry, spec)),
-        work_queue=spec.completions is None and (spec.parallelism or 1) > 1,
+        work_queue=_completions(spec) is None and (spec.parallelism or 1) > 1,
         deadline=spec.active_deadline_seconds or 0,
     )
+
+
+def unapplied_policy(entry: Entry) -> Iterator[str]:
+    spec = entry.document.decode(_Job).spec
+    if spec.max_failed_indexes is not None and spec.backoff_limit_per_index is None:
+        yield "its maxFailedIndexes, which needs backoffLimitPerIndex"
+    if spec.active_deadline_seconds == 0:
+        yield "its activeDeadlineSeconds of 0"
+    rules = (spec.pod_failure_policy and spec.pod_failure_policy.rules) or ()
+    named = {each.type for rule in rules for each in rule.on_pod_conditions or ()}
+    for condition in sorted(named & _KUBELETS_CONDITIONS):
+        yield f"its podFailurePolicy's {condition}: the only condition here is {_DISRUPTION}"
 
 
 def _refuse(entry: Entry, path: Path, cause: str) -> NoReturn:
@@ -96,31 +111,18 @@ def _refuse(entry: Entry, path: Path, cause: str) -> NoReturn:
 
 
 def _completions(spec: _Spec) -> int | None:
-    return 1 if spec.completions is None and spec.parallelism is None else spec.completions
+    if spec.completions is None and (spec.parallelism is None or spec.completion_mode == "Indexed"):
+        return spec.parallelism or 1
+    return spec.completions
 
 
 def _check(entry: Entry, spec: _Spec, restart_policy: str | None) -> None:
-    indexed, completions = spec.completion_mode == "Indexed", _completions(spec)
-    per_index = {
-        "backoffLimitPerIndex": spec.backoff_limit_per_index,
-        "maxFailedIndexes": spec.max_failed_indexes,
-        "successPolicy": spec.success_policy,
-    }
-    for name, value in per_index.items():
-        if value is not None and not indexed:
-            _refuse(entry, (name,), "needs completionMode: Indexed")
-    if indexed and completions is None:
-        _refuse(entry, ("completionMode",), "is Indexed, which needs completions")
-    if spec.max_failed_indexes is not None and spec.backoff_limit_per_index is None:
-        _refuse(entry, ("maxFailedIndexes",), "needs backoffLimitPerIndex")
-    if (spec.max_failed_indexes or 0) > (completions or 0):
-        _refuse(entry, ("maxFailedIndexes",), "is more than completions")
+    if spec.success_policy and spec.completion_mode != "Indexed":
+        _refuse(entry, ("successPolicy",), "needs completionMode: Indexed")
     if spec.pod_failure_policy and restart_policy != "Never":
         _refuse(entry, ("podFailurePolicy",), "needs restartPolicy: Never")
     if spec.pod_failure_policy and spec.pod_replacement_policy == "TerminatingOrFailed":
         _refuse(entry, ("podReplacementPolicy",), "must be Failed beside a podFailurePolicy")
-    if spec.active_deadline_seconds == 0:
-        _refuse(entry, ("activeDeadlineSeconds",), "is 0, so the job would fail before it starts")
 
 
 def _failure_rules(entry: Entry, spec: _Spec, containers: Sequence[str]) -> Iterator[FailureRule]:
@@ -133,10 +135,6 @@ def _failure_rules(entry: Entry, spec: _Spec, containers: Sequence[str]) -> Iter
         if codes := rule.on_exit_codes:
             command = _checked_command(entry, (*path, "onExitCodes"), codes, containers)
             yield FailureRule(rule.action, codes.values, codes.operator == "NotIn", command)
-        for number, pattern in enumerate(rule.on_pod_conditions or ()):
-            if pattern.type in _KUBELETS_CONDITIONS:
-                cause = f"is {pattern.type}, but the only condition here is {_DISRUPTION}"
-                _refuse(entry, (*path, "onPodConditions", number, "type"), cause)
         patterns = {(each.type, each.status or "True") for each in rule.on_pod_conditions or ()}
         if (_DISRUPTION, "True") in patterns:
             yield FailureRule(rule.action)

@@ -189,6 +189,8 @@ class Draft(Struct, frozen=True):
     program: Program
     indices: tuple[int, ...] = ()
     """Empty unless it is an array."""
+    memory_limit: int = 0
+    """It is reserved in place of the ask's memory, if it is more and the job could still run."""
 
 
 class Gpu(Struct, frozen=True):

@@ -8,11 +8,10 @@ from msgspec.structs import replace
 
 from berth.formats import schema
 from berth.formats.documents import Source, read
-from berth.formats.inventory import Entry, Inventory
+from berth.formats.inventory import Entry
 from berth.formats.manifests import Manifests
 from berth.formats.workloads.batch import Job
-from berth.formats.workloads.roles import Workload
-from berth.host.job_policy import read_policy
+from berth.host.job_policy import read_policy, unapplied_policy
 from berth.host.jobs import (
     INDEX_REFERENCE,
     MOST_GRACE_SECONDS,
@@ -26,8 +25,10 @@ from berth.host.jobs import (
     Policy,
     Spec,
 )
-from berth.host.manifest_fields import check_fields
-from berth.host.volumes.manifests import MountReader, Volume, VolumeMount, unlimited
+from berth.host.manifest_constraints import unapplied_constraints
+from berth.host.manifest_fields import unapplied_fields
+from berth.host.manifest_objects import inventory_of
+from berth.host.volumes.manifests import MountReader, Volume, VolumeMount, unenforced
 from berth.model.frozen import of_type
 from berth.model.gangs import Gang, GangKey
 from berth.model.pod import Owner, Pod, Submission
@@ -38,7 +39,7 @@ from berth.model.vendors import NVIDIA
 
 _REFERENCE = re.compile(r"\$\$|\$\(([^()]*)\)")
 _COMPLETION_INDEX = "JOB_COMPLETION_INDEX"
-_WHAT_RUNS = "only Pods and batch/v1 Jobs can"
+_MOST_BYTES = 2**60
 _KNOWN = {CPU, MEMORY, PODS, "ephemeral-storage", *NVIDIA.resources}
 
 
@@ -57,6 +58,7 @@ class _Container(schema.Fields, frozen=True):
     env_from: tuple[object, ...] | None = None
     restart_policy: str | None = None
     volume_mounts: tuple[VolumeMount, ...] | None = None
+    volume_devices: tuple[object, ...] | None = None
     resources: schema.Requirements | None = None
 
 
@@ -93,32 +95,33 @@ def read_drafts(
     """The jobs, and warnings. Raises `InputError`."""
     missing: list[tuple[str, str]] = []
     documents = list(read(sources, warn=lambda *it: missing.append(it)))
-    inventory, reader = Inventory(documents, missing), MountReader(documents)
-    for document, skipped in inventory.skipped:
-        if skipped.fails_strict:
-            kind = f"this {skipped.kind or 'object'}"
-            raise document.error(("kind",), f"{kind} cannot run here; {_WHAT_RUNS}")
+    inventory, reader = inventory_of(documents, missing, has_queues), MountReader(documents)
     manifests = Manifests(inventory)
     first: dict[tuple[str, Owner], Pod] = {}
     for pod in manifests.pods([]):
-        first.setdefault((pod.namespace, pod.owner or Owner("Pod", pod.name)), pod)
+        if not any(each.code == "NotAdmitted" for each in pod.obstacles):  # Kueue suspended it.
+            first.setdefault((pod.namespace, pod.owner or Owner("Pod", pod.name)), pod)
     gangs = {fact.key: fact for fact in manifests.facts if isinstance(fact, Gang)}
+    named = {(each.kind, each.namespace, each.name) for each in manifests.skipped}
     drafts = []
     for key, entry in inventory.entries.items():
-        if isinstance(entry.object, schema.Pod | Job):
-            if not (sample := first.get((key.namespace, Owner(key.kind, key.name)))):
-                raise entry.document.error(("spec",), f"{entry} would start no pod: {_idle(entry)}")
-            unused = _ignored(entry, sample)
-            if sample.submission.queue and not has_queues:
-                unused.append(f'its queue "{sample.submission.queue}": there is no queues.yaml')
-                sample = replace(sample, submission=Submission())
-            with entry:
-                drafts.append(_draft(entry, sample, gangs, context, reader))
-            for ignored in unused:
-                inventory.warn(entry.document, ("spec",), f"{entry} runs without {ignored}")
-        elif isinstance(entry.object, Workload):
-            raise entry.document.error(("kind",), f"{entry} cannot run here; {_WHAT_RUNS}")
-    return drafts, manifests.warnings
+        if not isinstance(entry.object, schema.Pod | Job):
+            continue
+        if not (sample := first.get((key.namespace, Owner(key.kind, key.name)))):
+            if (key.kind, key.namespace, key.name) not in named:
+                inventory.warn(entry.document, ("spec",), f"{entry} is skipped: {_idle(entry)}")
+            continue
+        unused = []
+        if sample.submission.queue and not has_queues:
+            unused.append(f'its queue "{sample.submission.queue}": there is no queues.yaml')
+            sample = replace(sample, submission=Submission())
+        gang = _gang(entry, sample, gangs)
+        with entry:
+            unused += unapplied_constraints(entry, sample, gang)
+            drafts.append(_draft(entry, sample, gang, context, reader))
+        for ignored in (*_ignored(entry, sample), *unused):
+            inventory.warn(entry.document, ("spec",), f"{entry} runs without {ignored}")
+    return drafts, inventory.warnings  # Without those about a queue file, which is not applied.
 
 
 def _idle(entry: Entry) -> str:
@@ -136,14 +139,10 @@ def _pod_spec(entry: Entry) -> _PodSpec:
 
 
 def _draft(
-    entry: Entry, pod: Pod, gangs: dict[GangKey, Gang], context: CallerContext, reader: MountReader
+    entry: Entry, pod: Pod, gang: Gang | None, context: CallerContext, reader: MountReader
 ) -> Draft:
     if pod.obstacles:
         raise entry.document.error(("spec",), f"{entry}: {pod.obstacles[0].message}")
-    if pod.unmodelled:
-        raise entry.document.error(
-            ("spec",), f"{entry}: {pod.unmodelled[0]} cannot be honoured here"
-        )
     spec, count, cap, indexed = _pod_spec(entry), 1, 0, False
     policy: Policy | None = None
     if isinstance(entry.object, Job):
@@ -160,9 +159,6 @@ def _draft(
         raise entry.document.error(
             ("spec",), f"{entry} has more than {MOST_TASKS:,} pods, the limit"
         )
-    if not 0 <= ((grace := spec.termination_grace_period_seconds) or 0) <= MOST_GRACE_SECONDS:
-        cause = f"{entry}: terminationGracePeriodSeconds can be from 0 to {MOST_GRACE_SECONDS} here"
-        raise entry.document.error(("spec",), cause)
     limits = policy.deadline if policy else 0, spec.active_deadline_seconds
     groups = [*((each,) for each in spec.init_containers or ()), spec.containers]
 
@@ -171,15 +167,19 @@ def _draft(
         return replace(_command(entry, container, context, indexed), mounts=mounts)
 
     stages = tuple(tuple(map(command, group)) for group in groups)
-    ask = _ask(entry, pod)
-    memory = max(ask.memory, _memory_limit(spec))  # A job is killed once it passes its memory.
-    ask = replace(ask, memory=memory, time_limit=min(filter(None, limits), default=0))
+    ask = replace(_ask(entry, pod), time_limit=min(filter(None, limits), default=0))
     index_variable = _COMPLETION_INDEX.encode() * indexed
     return Draft(
-        Spec(entry.key.name, ask, cap, gang=_gang(entry, pod, gangs), policy=policy),
-        replace(context.program(stages), index_variable=index_variable, grace=grace),
+        Spec(entry.key.name, ask, cap, gang=_gang_spec(gang) if gang else None, policy=policy),
+        replace(context.program(stages), index_variable=index_variable, grace=_grace(spec)),
         tuple(range(count)) if count > 1 or indexed else (),
+        min(_memory_limit(spec), _MOST_BYTES),
     )
+
+
+def _grace(spec: _PodSpec) -> int | None:
+    seconds = spec.termination_grace_period_seconds
+    return None if seconds is None or seconds < 0 else min(seconds, MOST_GRACE_SECONDS)
 
 
 def _memory_limit(spec: _PodSpec) -> int:
@@ -215,15 +215,19 @@ def _ask(entry: Entry, pod: Pod) -> Ask:
     )
 
 
-def _gang(entry: Entry, pod: Pod, gangs: dict[GangKey, Gang]) -> GangSpec | None:
+def _gang(entry: Entry, pod: Pod, gangs: dict[GangKey, Gang]) -> Gang | None:
     if (member := pod.membership) is None:
         return None
     if gang := gangs.get((pod.namespace, member.gang)) or member.declared:
-        return GangSpec(gang.name, max(gang.minimum, sum(role.minimum for role in gang.roles), 1))
+        return gang
     if member.optional:
         return None
     cause = f'{entry} is in the pod group "{member.gang}", which the input lacks'
     raise entry.document.error(("metadata",), cause)
+
+
+def _gang_spec(gang: Gang) -> GangSpec:
+    return GangSpec(gang.name, max(gang.minimum, sum(role.minimum for role in gang.roles), 1))
 
 
 def _command(entry: Entry, container: _Container, context: CallerContext, indexed: bool) -> Command:
@@ -232,8 +236,8 @@ def _command(entry: Entry, container: _Container, context: CallerContext, indexe
         fault = "has no `command`, and images are not used"
     elif container.restart_policy == "Always":
         fault = "is a sidecar, which cannot run here"
-    elif container.restart_policy:
-        fault = "has a restartPolicy of its own, which cannot be honoured here"
+    elif container.volume_devices:
+        fault = "has volumeDevices, but block volumes are not offered here"
     elif container.env_from or any(each.value_from for each in container.env or ()):
         fault = "takes variables from another object; give each a `value`"
     if fault:
@@ -271,9 +275,13 @@ def _ignored(entry: Entry, pod: Pod) -> list[str]:
     written = {
         "its rules for choosing a node": placed,
         "a restart after it succeeds": entry.key.kind == "Pod" and spec.restart_policy == "Always",
+        f"its terminationGracePeriodSeconds, which can be from 0 to {MOST_GRACE_SECONDS} here": (
+            _grace(spec) != spec.termination_grace_period_seconds
+        ),
     }
     return [
         *(name for name, value in written.items() if value),
-        *check_fields(entry),
-        *(f'the sizeLimit of "{name}"' for name in unlimited(spec.volumes or (), mounts)),
+        *unapplied_fields(entry),
+        *(unapplied_policy(entry) if isinstance(entry.object, Job) else ()),
+        *unenforced(spec.volumes or (), mounts),
     ]

@@ -110,14 +110,17 @@ _PATH_TYPES = {
 }
 
 
-def unlimited(volumes: Iterable[Volume], mounts: Sequence[VolumeMount]) -> Iterator[str]:
-    """The volumes whose `sizeLimit` is not enforced: all but memory that is mounted once, whole."""
+def unenforced(volumes: Iterable[Volume], mounts: Sequence[VolumeMount]) -> Iterator[str]:
+    """What the mounted volumes go without. A `sizeLimit` holds for memory mounted once, whole."""
     for volume in volumes:
-        own = [each for each in mounts if each.name == volume.name]
-        if not (own and (empty := volume.empty_dir) and empty.size_limit):
+        if not (own := [each for each in mounts if each.name == volume.name]):
+            continue
+        if (host := volume.host_path) and host.type and host.type not in _PATH_TYPES:
+            yield f'the unknown type "{host.type}" of "{volume.name}"'
+        if not ((empty := volume.empty_dir) and empty.size_limit):
             continue
         if empty.medium != "Memory" or len(own) > 1 or own[0].sub_path:
-            yield volume.name
+            yield f'the sizeLimit of "{volume.name}"'
 
 
 class MountReader:
@@ -191,10 +194,8 @@ class MountReader:
 
 
 def _check_type(host: _HostPath, fail: Callable[[str], NoReturn]) -> None:
-    if not host.type:
+    if not host.type or host.type not in _PATH_TYPES:
         return
-    if host.type not in _PATH_TYPES:
-        fail(f'has a hostPath of the unknown type "{host.type}"')
     with suppress(OSError):  # One that is still missing when the job starts fails it then.
         if not _PATH_TYPES[host.type](Path(host.path).stat().st_mode):
             fail(f"has a hostPath of the type {host.type}, which {host.path} is not")
