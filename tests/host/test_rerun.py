@@ -48,17 +48,44 @@ def test_it_waits_for_every_failed_task_and_says_so_also_after_a_restart(fresh):
 
 
 @pytest.mark.parametrize("dependency_first", [False, True])
-def test_it_is_cancelled_if_its_dependency_fails_again(station, dependency_first):
+def test_it_is_cancelled_if_its_dependency_fails_after_it_was_submitted(station, dependency_first):
     first = station.submit("false")
     station.wait(second := station.submit("true", "--after", first))
+    blocker = station.hold_machine()
     if dependency_first:
-        station.wait(cause := rerun(station, first))
+        cause = rerun(station, first)
     again = rerun(station, second)
     if not dependency_first:
         cause = rerun(station, first)
+    station.release(blocker)
     assert station.wait(again) == 143
     assert f"after job {cause}, which did not succeed" in station.row(again)["message"]
     assert station.codes(rerun(station, again)) == ["Dependency"]
+
+
+def test_it_waits_however_often_its_dependency_had_failed_before(station):
+    prep = station.submit("test -e mended")
+    station.wait(train := station.submit("true", "--after", prep))
+    assert station.wait(second := rerun(station, prep)) == 1
+    result = station.berth("rerun", train)
+    assert f"waits until `berth rerun {second}` does" in result.stderr
+    (station.folder / "mended").touch()
+    rerun(station, prep)
+    assert station.wait(result.stdout.strip()) == 0
+
+
+def test_a_rerun_that_was_stored_without_its_original_is_not_denied(fresh):
+    prep = flaky(fresh, "true")
+    fresh.wait(train := fresh.submit("true", "--after", prep))
+    assert fresh.wait(rerun(fresh, prep)) == 0
+    fresh.berth("daemon", "stop")
+    with closing(sqlite3.connect(fresh.home.database)) as db, db:
+        db.execute("UPDATE jobs SET original = NULL")
+    result = fresh.berth("rerun", train)
+    assert "if another job has done its work" in result.stderr
+    assert fresh.why(again := result.stdout.strip()).endswith(f"waits for `berth rerun {prep}`)")
+    rerun(fresh, prep)
+    assert fresh.wait(again) == 0
 
 
 def test_one_that_has_not_started_goes_behind_a_new_run_of_its_dependency(station):

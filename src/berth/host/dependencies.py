@@ -65,10 +65,10 @@ class Dependencies:
         failed = [each for each in latest.values() if not each.succeeded]
         if not failed:
             return Standing.SUCCEEDED, number
-        # A failure ends the rerun only if it is new. An older one is what is being made good.
-        previous_end = min(self._store.previous_end(rerun), rerun.submitted)
+        # Only a job that ends after the rerun was submitted cancels it, as nothing warned of that.
+        recent = {each.ref.job for each in attempts if (each.ended or 0) > rerun.submitted}
         for each in failed:
-            if (each.ended or 0) > (rerun.submitted if each.ref.job == number else previous_end):
+            if each.ref.job in recent:
                 return Standing.FAILED, each.ref.job
         return Standing.AWAITS_RERUN, failed[0].ref.job
 

@@ -82,7 +82,7 @@ class Reporter:
         header, spec = job.header, job.header.spec
         if job.blockers:
             numbers = ", ".join(
-                f"{number} (which did not succeed, and has not been rerun)"
+                f"{number} (which did not succeed: this waits for `berth rerun {number}`)"
                 if awaits_rerun
                 else str(number)
                 for number, awaits_rerun in sorted(set(job.blockers.values()))

@@ -194,13 +194,6 @@ class Store:
             for job, task, *states, ended in rows
         ]
 
-    def previous_end(self, rerun: Header) -> float:
-        """When the last of the job's earlier attempts ended."""
-        query = (
-            "max(ended) FROM jobs JOIN tasks ON job = id WHERE (id = ? OR original = ?) AND id < ?"
-        )
-        return self._database.select(query, rerun.original, rerun.original, rerun.id)[0][0] or 0
-
     def ended_tasks(self, most: int | None) -> list[TaskRecord]:
         """The latest first."""
         return self._tasks("ended NOTNULL ORDER BY ended DESC LIMIT coalesce(?, -1)", most)
