@@ -44,8 +44,10 @@ class Job:
     """When its first task did."""
     halted: bool = False
     """Its cancellation is being stored, so no more of it may start."""
-    claims: int = 0
-    """In a gang, how many each task mounts."""
+    has_claims: bool = False
+    """Set only in a gang."""
+    unmountable: bool = False
+    """In a gang, a driver has refused one of its claims for good."""
     client_left: bool = False
     """The client that waited for it to start has gone."""
     _changed: asyncio.Event | None = None

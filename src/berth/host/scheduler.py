@@ -56,7 +56,14 @@ class Scheduler:
         self._protected: set[str] = set()
         self._dependencies = Dependencies(store, self.backlog)
         self._gang_mounts = GangMounts(
-            store, runs.volumes, tasks, self._show_member, self._hide_member, self._refuse_gang
+            machine,
+            self.backlog,
+            store,
+            runs.volumes,
+            tasks,
+            self._show_member,
+            self._hide_member,
+            self._refuse_gang,
         )
         self._deadlines: dict[Job, asyncio.Task[None]] = {}
         self.loop.tell(messages.QueuesSeen(queues or machine.default_queues()))
@@ -159,7 +166,7 @@ class Scheduler:
         if header.spec.policy:
             job.progress = Progress(header.spec.policy, len(indices))
         if header.spec.gang:
-            job.claims = len(claims_of(self.store.program(header.id)))
+            job.has_claims = bool(claims_of(self.store.program(header.id)))
         return job
 
     def _restore(self, job: Job) -> None:

@@ -114,7 +114,7 @@ class Workstation:
             cpus = ask.cpus or max(cores * part // whole, 1) * size
         else:
             cpus = ask.cpus or size
-            part, whole = min(self._whole(cpus), self.threads), self.threads
+            part, whole = min(self.whole(cpus), self.threads), self.threads
         memory = ask.memory or max(self.memory * part // whole // MIB, 1) * MIB
         return replace(ask, cpus=cpus, memory=memory)
 
@@ -138,7 +138,7 @@ class Workstation:
         return Pod(
             str(ref),
             str(ref),
-            _demand(owner.name, self._whole(ask.cpus), ask.memory, ask.preemptible),
+            _demand(owner.name, self.whole(ask.cpus), ask.memory, ask.preemptible),
             priority=ask.priority,
             created=job.submitted,
             position=job.id << 32 | (ref.task or 0),
@@ -166,13 +166,13 @@ class Workstation:
         root = QueueSpec(ROOT, ROOT, True, tiers, submit_acl=Acl(everyone=True))
         return QueueConfig(root, (PlacementRule("provided", create=True),))
 
-    def _whole(self, cpus: int) -> int:
+    def whole(self, cpus: int) -> int:
         return -(-cpus // self._smallest_core) * self._smallest_core
 
     def _cores(self, free: CpuSet, count: int) -> CpuSet:
         """Whole cores with `count` threads, or all that are free."""
         if self._picker.is_even:
-            return self._picker.pack(free, min(self._whole(count), free.bit_count()))
+            return self._picker.pack(free, min(self.whole(count), free.bit_count()))
         held = 0
         for core in sorted(self._picker.cores_in_order(free), key=int.bit_count, reverse=True):
             if core.bit_count() <= count - held.bit_count():

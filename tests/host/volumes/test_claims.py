@@ -220,6 +220,25 @@ def test_only_a_gangs_minimum_needs_its_attachments_at_once():
         assert station.wait(*apply(station, *gang_of("g", "ab", "c", "d", minimum=2))) == 0
 
 
+@pytest.mark.parametrize(
+    ("most", "claims"), [(1, ["a", "b", "a"]), (2, ["c", "ab", "ab"]), (1, ["a", "b", "b"])]
+)
+def test_a_gang_starts_with_the_members_that_share_attachments(most, claims):
+    with limited(most) as station:
+        assert station.wait(*apply(station, *gang_of("g", *claims, minimum=2))) == 0
+
+
+def test_a_gang_starts_without_a_member_whose_claim_cannot_be_mounted():
+    if CPUS < 2:
+        pytest.skip("a gang of two needs two CPUs")
+    with storage() as (station, driver):
+        station.berth("volumes", "create", "a", "--size", "1G")
+        driver.faults["NodeStageVolume"].append("invalid")
+        jobs = apply(station, *gang_of("g", "", "a", ["data"], minimum=2))
+        statuses = list(map(station.wait, jobs))  # Either claim may meet the fault.
+        assert (statuses[0], min(statuses[1:])) == (0, 0)
+
+
 @pytest.mark.parametrize("restart", [False, True])
 def test_two_gangs_never_hold_part_of_the_limit_each(restart):
     with limited(2) as station:

@@ -7,6 +7,7 @@ import signal
 import pytest
 
 from berth.machine import bubblewrap
+from tests.host.test_paths import hanging_stat
 from tests.support.csi_driver import require_mounts, require_namespaces
 from tests.support.processes import wait_for
 from tests.support.workstation import CPUS, Station
@@ -87,9 +88,9 @@ def test_a_target_that_is_a_link_hides_no_other_mount(station, source, leads_to,
 
 
 def test_a_signal_reaches_the_job_which_may_handle_it(station):
-    script = "trap 'sleep 0.2; exit 7' INT; touch trapped; while :; do sleep 0.05; done"
+    script = "trap 'sleep 0.2; exit 7' INT; echo up; while :; do sleep 0.05; done"
     client = station.spawn("run", "--scratch", "1M", "--", "sh", "-c", script)
-    wait_for("the job", (station.folder / "trapped").exists)
+    assert client.stdout.readline() == b"up\n"
     client.send_signal(signal.SIGINT)
     assert client.wait(60) == 7
 
@@ -200,12 +201,7 @@ def test_without_bubblewrap_only_jobs_with_volumes_are_refused():
 
 
 def test_a_path_that_hangs_holds_up_only_its_own_job(tmp_path):
-    """A `stat` that hangs stands in for the dead server, which would hang other tests' `bwrap`."""
-    (stat := tmp_path / "stat").write_text(
-        f"#!/bin/sh\ntouch {tmp_path}/asked; until [ -e {tmp_path}/up ]; do sleep 0.05; done\n"
-    )
-    stat.chmod(0o755)
-    with Station(PATH=f"{tmp_path}:{os.environ['PATH']}") as station:
+    with Station(PATH=hanging_stat(tmp_path)) as station:
         stuck = station.submit("true", "-v", f"{tmp_path}:/data", "--cpus", CPUS)
         wait_for("the probe", (tmp_path / "asked").exists)
         assert station.wait(station.submit("true", "--cpus", CPUS)) == 0

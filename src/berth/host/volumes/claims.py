@@ -37,6 +37,11 @@ class Claims:
         if claim.ephemeral or self.find(owner, claim.name) is None:
             self._new(owner, claim)
 
+    def record(self, owner: Identity, claim: Claim) -> VolumeRecord:
+        """As it is, or as it would be made."""
+        found = None if claim.ephemeral else self.find(owner, claim.name)
+        return found.record if found else self._new(owner, claim)
+
     def obtain(self, owner: Identity, claim: Claim, job: str = "") -> Volume:
         claim = replace(claim, name=own_name(claim, job))
         return self.find(owner, claim.name) or self._reconciler.add(self._new(owner, claim))

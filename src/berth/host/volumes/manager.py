@@ -1,8 +1,8 @@
 """What the daemon asks of volumes: admit a job's mounts, prepare them, release them, and report.
 
 A job's room is never held for a volume's sake. Teardown goes on after the job has ended, and a job
-whose claim or host path is slow gives its room back, and is offered again once that is there. A
-gang's member cannot give it back alone, so it is offered only once they are.
+whose claim, host path or working folder is slow gives its room back, and is offered again once that
+is there. A gang's member cannot give it back alone, so it is offered only once they are.
 """
 
 import asyncio
@@ -10,7 +10,7 @@ import os
 import re
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Collection, Iterable
+from collections.abc import AsyncIterator, Collection, Iterable, Iterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path, PurePosixPath
 
@@ -59,7 +59,7 @@ class VolumeManager:
         self._uses: dict[Ref, list[Use]] = {}
         self._probes = PathProbes(self._tasks)
         self._paths: dict[Ref, dict[bytes, Probe]] = {}
-        """Each task's host paths, and whether they have answered."""
+        """Each task's host paths and working folders, and whether they have answered."""
         self._live: set[str] = set()
         """The runs whose folders are in use, or are being removed."""
         self._bwrap: dict[int, bytes] = {}
@@ -105,12 +105,12 @@ class VolumeManager:
 
     async def prepare(self, ref: Ref, token: str, owner: Identity, program: Program) -> Program:
         """The program with each command's sandbox. Raises `NotMounted` or `HostError`."""
+        await self._reach_paths(ref, owner, program)
         mounts = [mount for command in _commands(program) for mount in command.mounts]
         if not mounts:
             return program
         bwrap = await self._find_bwrap(owner)
         counts = Counter(mount.source for mount in mounts)
-        await self._reach_paths(ref, owner, counts)
         places: dict[object, Path] = dict(await self._mount_claims(ref, owner, counts))
         # A filesystem in memory is private to one command, so one that is shared needs a folder.
         lone = {m.source for m in mounts if counts[m.source] == 1 and not m.sub_path}
@@ -144,7 +144,7 @@ class VolumeManager:
         Tasks that name one `group` get their attachments together, or not at all.
         """
         sources = dict.fromkeys(m.source for command in _commands(program) for m in command.mounts)
-        has_paths = bool(self._probe(ref, owner, sources))
+        has_paths = not all(each.answered.is_set() for each in self._probe(ref, owner, program))
         with suppress(HostError):  # `prepare` meets it again, and fails the task.
             return bool(self._want(ref, owner, sources, group)) or has_paths
         return False
@@ -155,6 +155,17 @@ class VolumeManager:
             await probe.answered.wait()
         for use in self._uses.get(ref, ()):
             await use.settled.wait()
+
+    def attachments(
+        self, owner: Identity, claims: Iterable[Claim]
+    ) -> Iterator[tuple[Claim, str, int]]:
+        """Each claim as it is stored, its driver's socket, and that one's limit or 0."""
+        for claim in claims:
+            try:
+                record = self._claims.record(owner, claim)
+            except HostError:  # `prepare` meets it again, and fails the task.
+                continue
+            yield record.claim, record.storage.socket, self.reconciler.limit(record.storage.socket)
 
     def refusal(self, ref: Ref) -> str:
         """Why one of the task's claims will never be mounted, if that is so."""
@@ -225,15 +236,19 @@ class VolumeManager:
             self._live.discard(token)
         return ""
 
-    def _probe(self, ref: Ref, owner: Identity, sources: Iterable[object]) -> Collection[Probe]:
-        """A task asks once, or a path that is always slow would never let it start."""
-        if ref not in self._paths:
-            paths = [source.path for source in sources if isinstance(source, HostPath)]
-            self._paths[ref] = {path: self._probes.probe(owner, path) for path in paths}
+    def _probe(self, ref: Ref, owner: Identity, program: Program) -> Collection[Probe]:
+        """A slow answer stands, or a path that is always slow would never let the task start."""
+        known = self._paths.get(ref, {})
+        slow = {path: probe for path, probe in known.items() if probe.seconds >= _MOUNT_SECONDS}
+        self._paths[ref] = {
+            path: slow.get(path) or self._probes.probe(owner, path) for path in _paths_of(program)
+        }
         return self._paths[ref].values()
 
-    async def _reach_paths(self, ref: Ref, owner: Identity, sources: Iterable[object]) -> None:
-        for probe in self._probe(ref, owner, sources):
+    async def _reach_paths(self, ref: Ref, owner: Identity, program: Program) -> None:
+        for probe in self._probe(ref, owner, program):
+            if probe.answered.is_set():
+                continue
             await wait_at_most(probe.answered, probe.since + _MOUNT_SECONDS - time.monotonic())
             if not probe.answered.is_set():
                 raise NotMounted
@@ -279,6 +294,12 @@ class VolumeManager:
 def claims_of(program: Program) -> set[Claim]:
     sources = (mount.source for command in _commands(program) for mount in command.mounts)
     return {source for source in sources if isinstance(source, Claim)}
+
+
+def _paths_of(program: Program) -> Iterator[bytes]:
+    for command in _commands(program):
+        yield from (m.source.path for m in command.mounts if isinstance(m.source, HostPath))
+        yield command.folder
 
 
 def _unmountable(claim: Claim, why: str) -> str:

@@ -1,20 +1,27 @@
-"""Whether a job's host paths answer. One on a dead file server would hang the job in its room."""
+"""Whether a job's paths answer. One on a dead file server would hang the job in its room."""
 
 import asyncio
+import math
 import os
 import subprocess
 import time
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from berth.host.jobs import Identity
 from berth.host.waiting import readable
 from berth.machine import pidfds
 
+_FRESH_SECONDS = 1.0
+"""For which an answer serves other tasks too, since a probe costs more than a trivial job."""
 
-class Probe(NamedTuple):
+
+@dataclass(slots=True)
+class Probe:
     since: float
     answered: asyncio.Event
     """Also with an error, which the job then meets and reports itself."""
+    seconds: float = math.inf
+    """That the answer took."""
 
 
 class PathProbes:
@@ -22,13 +29,13 @@ class PathProbes:
 
     def __init__(self, tasks: asyncio.TaskGroup) -> None:
         self._tasks = tasks
-        self._running: dict[tuple[int, bytes], Probe] = {}
+        self._recent: dict[tuple[int, bytes], Probe] = {}
 
     def probe(self, owner: Identity, path: bytes) -> Probe:
-        if (key := (owner.uid, path)) not in self._running:
-            self._running[key] = Probe(time.monotonic(), asyncio.Event())
+        if (key := (owner.uid, path)) not in self._recent:
+            self._recent[key] = Probe(time.monotonic(), asyncio.Event())
             self._tasks.create_task(self._ask(owner, path))
-        return self._running[key]
+        return self._recent[key]
 
     async def _ask(self, owner: Identity, path: bytes) -> None:
         is_own = owner.uid == os.geteuid()
@@ -46,7 +53,10 @@ class PathProbes:
         except (OSError, ValueError):
             pass  # Without a probe, the job tries the path itself.
         finally:
-            self._running.pop((owner.uid, path)).answered.set()
+            probe = self._recent[key := (owner.uid, path)]
+            probe.seconds = time.monotonic() - probe.since
+            probe.answered.set()
+            asyncio.get_running_loop().call_later(_FRESH_SECONDS, self._recent.pop, key)
 
 
 async def _exit_of(child: subprocess.Popen[bytes]) -> None:

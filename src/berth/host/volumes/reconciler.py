@@ -181,6 +181,10 @@ class Reconciler:
             ],
         )
 
+    def limit(self, socket: str) -> int:
+        """How many volumes that driver attaches. 0 if it has no limit, or has not yet said."""
+        return self._attachments[socket].limit or 0
+
     def _line(self, volume: Volume) -> Attachments:
         return self._attachments[volume.record.storage.socket]
 
