@@ -11,6 +11,10 @@ import termios
 
 import pytest
 
+from berth.host import protocol
+from berth.host.client import Client
+from berth.host.jobs import CallerContext, Command, Draft, Ref, Spec, new_token
+from berth.host.supervisor.messages import Signal
 from tests.support.processes import wait_for
 from tests.support.workstation import CPUS, Station
 
@@ -83,6 +87,39 @@ def test_ctrl_c_cancels_a_job_that_waits(station):
     client.send_signal(signal.SIGINT)
     assert client.wait(30) == 130
     assert station.row(job)["state"] == "cancelled"
+
+
+@pytest.mark.parametrize("stored", [False, True])
+@pytest.mark.parametrize("flags", [[], ["-d"]])
+def test_ctrl_c_before_the_client_has_the_id_leaves_no_job_unseen(
+    station, monkeypatch, stored, flags
+):
+    ask = Client.ask
+
+    def interrupted(client, request, answer):
+        monkeypatch.undo()
+        if stored:
+            ask(client, request, answer)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Client, "ask", interrupted)
+    result = station.berth("run", *flags, "touch", name := f"unseen-{len(flags)}")
+    assert result.exit_code == 130
+    if flags:
+        assert "the job may go on" in result.stderr
+    else:
+        assert station.wait(result.stderr.split()[2]) == 143
+        assert not (station.folder / name).exists()
+
+
+def test_ctrl_c_just_before_the_command_starts_reaches_it(station):
+    here, client = CallerContext.here(), Client(station.home)
+    draft = Draft(Spec("j", attached=True), here.program(((Command((b"sleep", b"20"), b"/"),),)))
+    station.json("queue")
+    [job] = client.ask(protocol.Submit(new_token(), (draft,)), protocol.Accepted).jobs
+    with client.exchange(protocol.Attach(Ref(job))) as (_, channel):
+        channel.send(Signal(signal.SIGINT))  # The supervisor starts on a client's first message.
+        assert station.wait(job) == 130
 
 
 def test_a_closed_pipe_ends_the_job(station):

@@ -34,8 +34,10 @@ def command(paths: tuple[str, ...], named: tuple[str, ...]) -> None:
         terminal.echo_warnings(warnings)
         if not drafts:
             terminal.fail("the input has no Pod or Job to run")
-        accepted = client.ask(protocol.Submit(new_token(), tuple(drafts)), protocol.Accepted)
-    host.tell("images are not used: the commands run as processes, with this machine's programs")
-    terminal.echo_warnings(accepted.warnings)
-    for job, draft in zip(accepted.jobs, drafts, strict=True):
-        terminal.echo(f"{job} {terminal.safe(draft.spec.name)}")
+        host.tell(
+            "images are not used: the commands run as processes, with this machine's programs"
+        )
+        with host.submitted(client, protocol.Submit(new_token(), tuple(drafts))) as accepted:
+            terminal.echo_warnings(accepted.warnings)
+            for job, draft in zip(accepted.jobs, drafts, strict=True):
+                terminal.echo(f"{job} {terminal.safe(draft.spec.name)}")

@@ -15,7 +15,7 @@ def command(ref: Ref, failed: bool) -> None:
 
     If it had --after, it waits until those jobs, or their reruns, have succeeded.
     """
-    with host.connected() as client:
-        accepted = client.ask(protocol.Rerun(new_token(), ref, failed), protocol.Accepted)
-    terminal.echo_warnings(accepted.warnings)
-    terminal.echo(str(accepted.jobs[0]))
+    request = protocol.Rerun(new_token(), ref, failed)
+    with host.connected() as client, host.submitted(client, request) as accepted:
+        terminal.echo_warnings(accepted.warnings)
+        terminal.echo(str(accepted.jobs[0]))

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from berth.cli.common import host, terminal
 from berth.cli.common.options import whole_number
 from berth.cli.common.sizes import MIB, size
-from berth.host.jobs import MOST_TASKS, Ask, CallerContext, Command, Draft, Ref, Spec, new_token
+from berth.host.jobs import MOST_TASKS, Ask, CallerContext, Command, Draft, Spec, new_token
 from berth.host.volumes.sources import Mount, Scratch, parse_mount
 from berth.model.times import duration
 
@@ -148,11 +148,11 @@ def command(
         only = Command(tuple(map(os.fsencode, argv)), context.folder, mounts=mounts)
         program = replace(context.program(((only,),)), terminal=attached and session.has_terminal())
         request = protocol.Submit(new_token(), (Draft(spec, program, indices),))
-        accepted = client.ask(request, protocol.Accepted)
-        terminal.echo_warnings(accepted.warnings)
         if attached:
-            raise SystemExit(host.follow(client, Ref(accepted.jobs[0]), owns=True, quiet=quiet))
-        terminal.echo(str(accepted.jobs[0]))
+            raise SystemExit(host.run_attached(client, request, quiet=quiet))
+        with host.submitted(client, request) as accepted:
+            terminal.echo_warnings(accepted.warnings)
+            terminal.echo(str(accepted.jobs[0]))
 
 
 def _default_name(command: str) -> str:

@@ -4,7 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 import click
@@ -17,8 +17,9 @@ from berth.model.words import plural
 
 if TYPE_CHECKING:
     from berth.host.client import Client
-    from berth.host.protocol import Status
+    from berth.host.protocol import Accepted, Rerun, Status, Submit
 
+_MAY_GO_ON = "interrupted, but the job may go on; see `berth queue`"
 _REF = re.compile(r"([0-9]{1,18})(?:\.([0-9]{1,18}))?")
 
 
@@ -82,6 +83,39 @@ def describe(grant: Grant) -> str:
     elif grant.gpus:
         parts.append(cards)
     return ", ".join(parts)
+
+
+@contextmanager
+def submitted(client: "Client", request: "Submit | Rerun") -> "Iterator[Accepted]":
+    """The daemon may have stored the job by the time of a Ctrl-C, and the user has no id for it."""
+    from berth.host import protocol
+
+    try:
+        yield client.ask(request, protocol.Accepted)
+    except KeyboardInterrupt:
+        tell(_MAY_GO_ON)
+        raise
+
+
+def run_attached(client: "Client", request: "Submit", *, quiet: bool) -> int:
+    """Submit one job and follow it. From the moment that it is sent, Ctrl-C cancels it."""
+    from berth.host import protocol
+
+    ref = None
+    try:
+        accepted = client.ask(request, protocol.Accepted)
+        ref = Ref(accepted.jobs[0])
+        terminal.echo_warnings(accepted.warnings)
+        return follow(client, ref, owns=True, quiet=quiet)
+    except KeyboardInterrupt:
+        said = _MAY_GO_ON
+        with suppress(KeyboardInterrupt, HostError):
+            # A repeated request gives the same id, and the command does not start without a client.
+            ref = ref or Ref(client.ask(request, protocol.Accepted).jobs[0])
+            client.ask(protocol.Cancel((ref,)), protocol.Done)
+            said = f"job {ref} is cancelled"
+        tell(said)
+        return terminal.INTERRUPTED
 
 
 def follow(client: "Client", ref: Ref, *, owns: bool, quiet: bool = False) -> int:

@@ -48,6 +48,8 @@ class Supervisor:
         self._commands: dict[int, tuple[int, subprocess.Popen[bytes]]] = {}
         """Those that run, by process id, each with its place among all."""
         self._exit_codes: list[int] = []
+        self._early_signals: set[int] = set()
+        """Those that a client sent before there was a command to take them."""
         self._status, self._warning = 0, ""
         self._finished = False
         self._stopped: tuple[Cause, str] | None = None
@@ -115,6 +117,8 @@ class Supervisor:
                 break
             for command in stage:
                 self._spawn(command)
+            while self._commands and self._early_signals:
+                self._signal(self._early_signals.pop())
             while self._commands:
                 self._wait(self._deadline)
                 self._reap()
@@ -204,6 +208,8 @@ class Supervisor:
 
     def _signal(self, number: int) -> None:
         """As a terminal would, to each command's process group. Its leader is not yet reaped."""
+        if not self._exit_codes:
+            self._early_signals.add(number)
         for pid in self._commands:
             with suppress(OSError):
                 os.killpg(pid, number)
