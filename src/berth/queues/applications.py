@@ -34,6 +34,11 @@ def _key(pod: Pod) -> Hashable:
     return pod.demand.namespace, submission, pod.membership and pod.membership.gang
 
 
+def _id(first: Pod) -> str:
+    gang = first.membership and first.membership.gang
+    return first.submission.application or gang or f"yunikorn-{first.namespace}-autogen"
+
+
 def _age(pod: Pod) -> tuple[float, int, str]:
     return pod.created, pod.position, pod.name
 
@@ -47,6 +52,7 @@ class Application:
     def __init__(self, first: Pod, serial: int, now: float) -> None:
         self.first = first
         """Its oldest pod, which speaks for it."""
+        self.id = _id(first)
         self.serial = serial
         self.state = _State.NEW
         self.log: list[tuple[float, ApplicationState]] = [(now, self.state)]
@@ -71,11 +77,6 @@ class Application:
     @property
     def namespace(self) -> str:
         return self.first.namespace
-
-    @property
-    def id(self) -> str:
-        gang = self.first.membership and self.first.membership.gang
-        return self.first.submission.application or gang or f"yunikorn-{self.namespace}-autogen"
 
     def move(self, state: ApplicationState, now: float) -> None:
         self.state = moved(APPLICATION_MOVES, self.state, state)
@@ -125,7 +126,7 @@ class Applications:
             self.active[application] = self.new[application] = None
         elif application.queue is None:
             if _age(pod) < _age(application.first):
-                application.first = pod
+                application.first, application.id = pod, _id(pod)
         elif application.state is _State.COMPLETING:
             application.move(_State.RUNNING, now)
         application.pods[pod.uid] = None

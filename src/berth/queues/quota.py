@@ -1,7 +1,7 @@
 """The last ledger: queues' maxima, and the limits of users and groups within them."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -60,6 +60,11 @@ def summed(parts: Iterable[Resources]) -> Resources:
         else:
             total.update(part)
     return FrozenMap(total)
+
+
+@lru_cache(maxsize=4096)
+def _with_extras(requests: Resources, *extras: Resources) -> Resources:
+    return summed([requests, *extras]) if any(extras) else requests
 
 
 class QuotaLedger(Ledger[QuotaNeed | Application, Charge]):
@@ -122,7 +127,7 @@ class QuotaLedger(Ledger[QuotaNeed | Application, Charge]):
         if not pod.details:
             return pod.demand.resources
         extras = [extra for each in self._others if (extra := each.least_charge(pod))]
-        return summed([pod.demand.resources, *extras]) if extras else pod.demand.resources
+        return _with_extras(pod.demand.resources, *extras)
 
     def least_for_each(self, pods: Sequence[Pod]) -> list[Resources]:
         """For the pods of one job. Added up, these are the least that it is charged."""
@@ -130,7 +135,8 @@ class QuotaLedger(Ledger[QuotaNeed | Application, Charge]):
             return [self.least_for(pod) for pod in pods]
         extras = zip(*(each.least_charges(pods) for each in self._others), strict=True)
         return [
-            summed([pod.demand.resources, *more]) for pod, more in zip(pods, extras, strict=True)
+            _with_extras(pod.demand.resources, *more)
+            for pod, more in zip(pods, extras, strict=True)
         ]
 
     def admits(self, need: QuotaNeed | Application, column: int = 0) -> bool:
@@ -227,7 +233,7 @@ class QuotaLedger(Ledger[QuotaNeed | Application, Charge]):
 
 def amounts_of(pod: Pod, grants: Grants) -> Resources:
     extras = [extra for _, g in grants if isinstance(g, Allotment) and (extra := g.charge)]
-    return summed([pod.demand.resources, *extras]) if extras else pod.demand.resources
+    return _with_extras(pod.demand.resources, *extras)
 
 
 def _charged(left: QuotaLeft, _: Pod, grants: Iterable[object], __: int) -> float:

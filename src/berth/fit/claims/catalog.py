@@ -1,7 +1,8 @@
 """Classes, templates and taint rules, and what they make of a pod's claims."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
 from msgspec.structs import replace
@@ -147,7 +148,8 @@ def claims_of(pod: Pod) -> Sequence[PodClaim]:
     return found.claims if found else ()
 
 
-def least_devices(specs: Iterable[ClaimSpec]) -> Resources:
+@lru_cache(maxsize=1024)
+def least_devices(*specs: ClaimSpec) -> Resources:
     """By quota name. A request counts only if all its options are of one class."""
     least: Counter[str] = Counter()
     for options in (options for spec in specs for options in spec.requests):

@@ -225,18 +225,24 @@ class ClaimLedger(Ledger[Need, ClaimGrant]):
             return EMPTY
         # A gang's charges are added up, and its members may share a claim that is not their own.
         return least_devices(
-            each.claim.spec
-            for each in self.grants.own(pod)
-            if each.allocation is None and (each.claim.owner == pod.uid or not pod.membership)
+            *(
+                each.claim.spec
+                for each in self.grants.own(pod)
+                if each.allocation is None and (each.claim.owner == pod.uid or not pod.membership)
+            )
         )
 
     def least_charges(self, pods: Sequence[Pod]) -> Sequence[Resources]:
+        if not any(map(claims_of, pods)):
+            return [EMPTY] * len(pods)
         shared = self.grants.shared(pods)
         return [
             least_devices(
-                each.claim.spec
-                for each in self.grants.own(pod)
-                if each.allocation is None and each.claim.key not in shared
+                *(
+                    each.claim.spec
+                    for each in self.grants.own(pod)
+                    if each.allocation is None and each.claim.key not in shared
+                )
             )
             for pod in pods
         ]
