@@ -70,7 +70,12 @@ class ResourceLedger(Ledger[Resources, Resources]):
 
     def screen(self, need: Resources, nodes: Mask) -> None:
         for name, amount in need.items():
-            nodes &= self._free_of(name) >= amount
+            enough = self.supplies[name].free >= amount
+            nodes &= (
+                enough | self._extended.from_slices(name)
+                if name in self._extended.classes
+                else enough
+            )
 
     def predicates(self, need: Resources) -> Iterable[Predicate]:
         for name, amount in need.items():

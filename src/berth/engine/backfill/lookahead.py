@@ -8,7 +8,7 @@ from typing import NamedTuple
 from berth.engine.backfill.timeline import ENDLESS, UNKNOWN
 from berth.engine.books import Booking
 from berth.engine.diagnosis import Diagnosis
-from berth.engine.search import Search
+from berth.engine.search import Needs, Search
 from berth.engine.state import EngineState
 from berth.engine.trial import Arrangement, Trial
 from berth.fit.columns import Mask
@@ -57,6 +57,8 @@ class Lookahead:
         self._only = state.cluster.table.occupied if only is None else only
         self._ended: list[tuple[float, Booking]] = []
         self._staying: set[str] = set()
+        self._starts: dict[int, dict[Needs, float]] = {}
+        """What `_clear` found, for the nodes that no member has changed since."""
 
     def future_start(self, arrangement: Arrangement) -> FutureStart | None:
         if not (places := arrangement(self._trial, self._place)):
@@ -74,11 +76,12 @@ class Lookahead:
         return Search(self._state.cluster, pod, only).without(self._state.quota)
 
     def _place(self, pod: Pod, only: Mask | None) -> Booking | None:
-        state, trial = self._state, self._trial
+        state = self._state
         self._staying.add(pod.uid)
         only = self._only if only is None else only & self._only
         search = self._search(pod, only)
         if booking := search.best(state.policy):
+            self._forget(state.cluster.table.columns[booking.node])
             return booking
         hopeful = only & Diagnosis(state.cluster, search).curable()
         bounds = state.timeline.bounds(state.quota.least_for(pod), state.now, hopeful)
@@ -87,14 +90,30 @@ class Lookahead:
         for column in by_name[bounds[by_name].argsort(kind="stable")[:MOST_NODES_TRIED]].tolist():
             if bounds[column] >= soonest:
                 break
-            mark = trial.mark()
-            if (start := self._clear(pod, column)) < soonest:
+            if (start := self._start_on(pod, search.needs, column)) < soonest:
                 soonest, chosen = start, column
-            trial.roll_back(mark)
         if chosen is None:
             return None
-        self._clear(pod, chosen)
+        self._forget(chosen)
+        mark = self._trial.mark()
+        if self._clear(pod, chosen) != soonest:  # A member on another node has a part in it.
+            self._trial.roll_back(mark)
+            self._starts.clear()
+            return self._place(pod, only)
         return self._search(pod).on(chosen)
+
+    def _start_on(self, pod: Pod, needs: Needs, column: int) -> float:
+        """A gang's like members would each try the same few nodes."""
+        known = self._starts.setdefault(column, {})
+        if needs not in known:
+            mark = self._trial.mark()
+            known[needs] = self._clear(pod, column)
+            self._trial.roll_back(mark)
+        return known[needs]
+
+    def _forget(self, column: int) -> None:
+        self._starts.pop(column, None)
+        self._trial.on_rollback(self._starts.clear)
 
     def _clear(self, pod: Pod, column: int) -> float:
         """End the node's pods until this one fits, and say when that is."""

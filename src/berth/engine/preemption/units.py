@@ -68,9 +68,8 @@ class Units:
         self._spends: dict[int, dict[Hashable, int] | None] = {}
         self.allowed: dict[Hashable, int] = {}
         """For all that `spends` has named."""
-        near = np.flatnonzero(nodes.take(candidates.column))
         self._ceilings, self._largest = self._by_queue()
-        near = self._each_allowed(near)
+        near = self._each_allowed(np.flatnonzero(nodes.take(candidates.column, mode="clip")))
         lone, (members, gang) = (
             near.compress(~candidates.is_needed.take(near)),
             self._whole_gangs(near),
@@ -262,9 +261,10 @@ class Units:
         candidates = self._candidates
         queues = candidates.queue.take(slots)
         passes = candidates.priority.take(slots) <= self._ceilings.take(queues)
+        slots, queues = slots.compress(passes), queues.compress(passes)
+        passes = ~self._barred.take(slots)
         for name, most in self._largest.items():
             passes &= candidates.charged(name, slots) <= most.take(queues)
-        passes &= ~self._barred.take(slots)
         allowed: Integers = slots.compress(passes)
         return allowed
 

@@ -30,6 +30,7 @@ from berth.model.frozen import Value, interned, of_type
 from berth.model.pod import Pod
 from berth.model.refusal import Refusal
 from berth.model.resources import Resources
+from berth.model.shares import Shares
 
 ALLOCATED_ELSEWHERE = "ClaimAllocatedElsewhere"
 _LONGEST_STEM = 200
@@ -91,6 +92,11 @@ class ExtendedClaims:
         """On a node that has no device plugin at all. They are in the order of their names."""
         if not self._resources.classes or not (backed := self._backed[pod.demand.resources]):
             return ()
+        if (shares := of_type(Shares, pod.details)) and not shares.plain:
+            # Only a device plugin serves a part of a card.
+            counts = {ask.vendor.count for ask in shares.asks}
+            if not (backed := tuple([name for name in backed if name not in counts])):
+                return ()
         containers = of_type(Containers, pod.details)
         return self._requests[containers or Containers.of_size(pod.demand.resources), backed]
 
