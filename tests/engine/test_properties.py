@@ -134,7 +134,7 @@ class Driver(RuleBasedStateMachine):
             for uid in sorted(victims & set(books.bookings)):
                 trial.release(uid)
             for number, guest in enumerate(guests):
-                search = Search(books.cluster, replace(guest, uid=f"guest{number}"))
+                search = Search(books, replace(guest, uid=f"guest{number}"))
                 if booking := search.best("pack"):
                     trial.take(booking)
             check_books(books, probes, "pack")

@@ -9,10 +9,9 @@ from berth.engine.explain import Explainer, Explanation
 from berth.engine.gangs.roster import Roster, Selection
 from berth.engine.placement.progress import Progress
 from berth.engine.preemption.evictions import waiting_for
-from berth.engine.search import needs_of
 from berth.engine.state import Task
 from berth.engine.trial import Trial
-from berth.model.pod import Pod, role_of
+from berth.model.pod import role_of
 from berth.model.refusal import Reason
 from berth.queues.states import Stage
 
@@ -36,32 +35,27 @@ class Adviser:
         if nomination := engine.state.reservations.nomination_of.get(pod.uid):
             return Explanation((), waiting_for(nomination))
         roster = engine.gangs.of_pod.get(pod.uid)
-        answer = self._in_placeholders_room(task, roster) if roster else self._alone(pod)
+        answer = (
+            self._in_placeholders_room(task, roster) if roster else self._explainer.explain(pod)
+        )
         if roster and engine.gangs.needs_gang_turn(roster, pod):
             if roster not in self._gangs:
                 self._gangs[roster] = engine.gangs.judge(roster, task)
             return replace(answer, reasons=self._gangs[roster] or answer.reasons)
         if answer.fits or (rights := engine.evictions.rights(task)) is None:
             return answer
-        key = needs_of(engine.cluster, pod), rights
+        key = engine.state.search(pod).key, rights
         if key not in self._preemptions:
             progress = Progress.of_turn(None, engine.cluster.puzzles.deferring)
             outcome = engine.evictions.attempt(task, Selection.of([pod]), progress, dry=True)
             self._preemptions[key] = outcome.reasons
         return replace(answer, reasons=answer.reasons + self._preemptions[key])
 
-    def _alone(self, pod: Pod) -> Explanation:
-        """Pods of all queues share an answer, as long as their quota has no part in it."""
-        quota, search = self._engine.state.quota, self._engine.state.search(pod)
-        need = quota.need(pod)
-        is_moot = not pod.details and (need is None or quota.admits(need))
-        return self._explainer.explain(pod, (search.without(quota) if is_moot else search).needs)
-
     def _in_placeholders_room(self, task: Task, roster: Roster) -> Explanation:
         state, pod = self._engine.state, task.pod
         if not (kept := roster.placeholders.roles.get(role_of(pod))):
-            return self._alone(pod)
-        key = roster, role_of(pod), needs_of(state.cluster, pod)
+            return self._explainer.explain(pod)
+        key = roster, role_of(pod), state.search(pod).key
         if key not in self._beside_placeholders:
             with Trial(state.books) as trial:
                 trial.release(next(iter(kept)))

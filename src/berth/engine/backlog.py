@@ -80,9 +80,11 @@ Alarm = float | SharedAlarm | None
 
 
 class Backlog:
-    def __init__(self, timers: Timers, reservations: Reservations, changes: NodeStamps) -> None:
+    def __init__(
+        self, line: Line, timers: Timers, reservations: Reservations, changes: NodeStamps
+    ) -> None:
         """It notes in `changes` the nodes that gain room."""
-        self.line: Line = PriorityLine()
+        self.line = line
         self._urgent = PriorityLine()
         self._timers = timers
         self._places: dict[str, tuple[Line, Position]] = {}

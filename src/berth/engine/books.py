@@ -5,20 +5,23 @@ from typing import Any, NamedTuple
 
 from berth.fit.census import ARRIVES, LEAVES
 from berth.fit.cluster import Cluster
-from berth.fit.ledger import Freed, Grant, Grants, Ledger, Topic, Touched
+from berth.fit.ledger import Allocator, Freed, Grant, Grants, Topic, Touched
 from berth.model.facts import Allotment, Fact
 from berth.model.node import Node
 from berth.model.pod import Pod
-
-NO_NODE = -1
+from berth.queues.applications import Applications
+from berth.queues.charges import Charge
+from berth.queues.quota import Quota
 
 
 class Booking(NamedTuple):
     pod: Pod
     node: str
     grants: Grants
+    charge: Charge | None = None
+    """None for a pod that is in no queue, and for room that backfill keeps."""
 
-    def grant(self, ledger: Ledger[Any, Grant]) -> Grant | None:
+    def grant(self, ledger: Allocator[Any, Grant]) -> Grant | None:
         grant: Grant
         for owner, grant in self.grants:
             if owner is ledger:
@@ -27,7 +30,7 @@ class Booking(NamedTuple):
 
     @property
     def granted(self) -> list[object]:
-        return [grant for _, grant in self.grants]
+        return [*[grant for _, grant in self.grants], self.charge]
 
     @property
     def allotments(self) -> tuple[Allotment, ...]:
@@ -35,10 +38,11 @@ class Booking(NamedTuple):
 
 
 class Books:
-    """A booking on a node that is not known counts only in the ledgers that need no node."""
+    """A booking on a node that is not known counts only toward quota."""
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: Cluster, applications: Applications | None = None) -> None:
         self.cluster = cluster
+        self.quota = Quota(cluster, applications or Applications())
         self.bookings: dict[str, Booking] = {}
         self.facts: dict[tuple[type[Fact], Hashable], Fact] = {}
         self._on_node: dict[str, dict[str, Booking]] = {}
@@ -53,10 +57,10 @@ class Books:
         held = self.bookings.get(pod.uid)
         earlier = dict(held.grants) if held and held.node == node else {}
         grants: Grants = []
-        for ledger in self.cluster.ledgers:
-            if (grant := ledger.adopt(pod, grants, earlier.get(ledger))) is not None:
+        for ledger in self.cluster.allocators:
+            if (grant := ledger.adopt(pod, earlier.get(ledger))) is not None:
                 grants.append((ledger, grant))
-        return Booking(pod, node, grants)
+        return Booking(pod, node, grants, self.quota.adopt(pod, grants))
 
     def take(self, booking: Booking) -> list[Touched]:
         self.record(booking)
@@ -96,16 +100,15 @@ class Books:
         return self.cluster.learn(old, fact)
 
     def _charge(self, booking: Booking) -> list[Touched]:
-        if (column := self.cluster.table.columns.get(booking.node)) is None:
-            return [it.take(grant, NO_NODE) for it, grant in booking.grants if not it.needs_node]
-        touched = [ledger.take(grant, column) for ledger, grant in booking.grants]
-        touched.append(self.cluster.census.move(booking.pod, column, ARRIVES))
+        touched = [self.quota.take(booking.charge)] if booking.charge else []
+        if (column := self.cluster.table.columns.get(booking.node)) is not None:
+            touched += [ledger.take(grant, column) for ledger, grant in booking.grants]
+            touched.append(self.cluster.census.move(booking.pod, column, ARRIVES))
         return touched
 
     def _refund(self, booking: Booking) -> list[Touched]:
-        if (column := self.cluster.table.columns.get(booking.node)) is None:
-            return [it.release(grant, NO_NODE) for it, grant in booking.grants if not it.needs_node]
-        touched = [ledger.release(grant, column) for ledger, grant in booking.grants]
-        touched.append(self.cluster.census.move(booking.pod, column, LEAVES))
-        touched.append((Freed(column),))
+        touched = [self.quota.release(booking.charge)] if booking.charge else []
+        if (column := self.cluster.table.columns.get(booking.node)) is not None:
+            touched += [ledger.release(grant, column) for ledger, grant in booking.grants]
+            touched += self.cluster.census.move(booking.pod, column, LEAVES), (Freed(column),)
         return touched

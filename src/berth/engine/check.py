@@ -104,7 +104,7 @@ def _check_reservations(state: EngineState) -> None:
         ]
         assert owners, "a reservation has outlived its job"
         assert backfill in state.timers, "a reservation has no deadline"
-        assert not any(place.grant(state.quota) for place in backfill.places.values()), (
+        assert not any(place.charge for place in backfill.places.values()), (
             "a reservation is charged"
         )
         if backfill.owner in asleep and backfill.start > state.now:
@@ -114,7 +114,7 @@ def _check_reservations(state: EngineState) -> None:
 
 
 def _check_quota(state: EngineState) -> None:
-    charges = [it for held in state.books.bookings.values() if (it := held.grant(state.quota))]
+    charges = [it for held in state.books.bookings.values() if (it := held.charge)]
     charges += [
         c
         for nomination in state.reservations.nominations.values()
@@ -144,7 +144,7 @@ def check_books(books: Books, probes: Iterable[Pod], policy: Policy) -> None:
     for pod in {
         (probe.demand, probe.details, probe.membership): probe for probe in probes
     }.values():
-        cached, uncached = _answer(books.cluster, pod, policy), _answer(fresh.cluster, pod, policy)
+        cached, uncached = _answer(books, pod, policy), _answer(fresh, pod, policy)
         assert cached == uncached, f"{pod.full_name}: cached {cached}, uncached {uncached}"
 
 
@@ -157,8 +157,8 @@ def rewritten(books: Books) -> Books:
         fresh.put_node(table.node(table.columns[name]))
     for (kind, key), fact in books.facts.items():
         fresh.learn(kind, key, fact)
-    twins = dict(zip(books.cluster.ledgers, fresh.cluster.ledgers, strict=False))
-    for pod, node, grants in books.bookings.values():
+    twins = dict(zip(books.cluster.allocators, fresh.cluster.allocators, strict=True))
+    for pod, node, grants, _ in books.bookings.values():
         # A choice cannot be worked out again, so allotments are carried over.
         chosen = [(twins[ledger], g) for ledger, g in grants if isinstance(g, Allotment)]
         fresh.record(Booking(pod, node, chosen))
@@ -167,17 +167,17 @@ def rewritten(books: Books) -> Books:
             adopted = adopted._replace(grants=list(dict(adopted.grants + chosen).items()))
         fresh.take(adopted)
     # Quota is not kept by node, and has a check of its own.
-    fresh.cluster.ledgers += [ledger for ledger in books.cluster.ledgers if ledger not in twins]
+    fresh.quota = books.quota
     return fresh
 
 
 def _usage(cluster: Cluster, node: str) -> list[object]:
     column = cluster.table.columns[node]
-    return [cluster.census.usage(column), *(ledger.usage(column) for ledger in cluster.ledgers)]
+    return [cluster.census.usage(column), *(ledger.usage(column) for ledger in cluster.allocators)]
 
 
-def _answer(cluster: Cluster, pod: Pod, policy: Policy) -> object:
-    search = Search(cluster, pod)
+def _answer(books: Books, pod: Pod, policy: Policy) -> object:
+    cluster, search = books.cluster, Search(books, pod)
     fitting = cluster.table.named(search.all_fitting())
     best = search.best(policy)
     return fitting, best and best.node, Diagnosis(cluster, search).reasons()

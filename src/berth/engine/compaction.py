@@ -20,7 +20,7 @@ from berth.model.claims import PodClaims
 from berth.model.frozen import of_type
 from berth.model.pod import Pod
 from berth.model.shares import ShareGrant
-from berth.queues.quota import amounts_of
+from berth.queues.charges import amounts_of
 
 MOST_JOBS = 50
 MOST_TRIALS = 1_000

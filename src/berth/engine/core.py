@@ -21,7 +21,7 @@ from berth.model.gangs import Budget, Gang, PriorityClass
 from berth.model.node import Namespace
 from berth.model.queues import QueueConfig
 from berth.policies import Policy, PolicyName
-from berth.queues.order import PriorityLine, QueueLine
+from berth.queues.dialects import policy_for
 from berth.queues.states import Stage
 
 
@@ -226,9 +226,8 @@ class Engine:
             state.dequeue(task, keep_reservation=True)
         state.applications.configure(config, state.now)
         state.choose_policy(config)
-        line = QueueLine(state.applications, self.cluster.resources.total) if config else None
-        state.backlog.line = line or PriorityLine()
-        state.applications.on_usage = line.usage_moved if line else None
+        state.quota.policy = policy_for(state.applications, self.cluster.resources.total)
+        state.backlog.line = state.quota.policy.line
         state.changed([(self.evictions.no_victims,)])
         for task in waiting:
             state.enqueue(task)

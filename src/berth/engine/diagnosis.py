@@ -1,14 +1,13 @@
 """Why a search found no node, and what would have to change."""
 
 from collections import Counter
-from typing import Any
 
 import numpy as np
 
 from berth.engine.search import Search
 from berth.fit.cluster import Cluster
 from berth.fit.columns import Mask
-from berth.fit.ledger import Changed, Ledger, Predicate, Topic
+from berth.fit.ledger import Changed, Predicate, Topic
 from berth.model.refusal import Reason, Refusal
 
 NO_NODES = Refusal("NoNodes", "there are no nodes")
@@ -17,14 +16,9 @@ NO_NODES = Refusal("NoNodes", "there are no nodes")
 class Diagnosis:
     """Why a search left out the nodes that it did."""
 
-    def __init__(
-        self, cluster: Cluster, search: Search, only: Ledger[Any, Any] | None = None
-    ) -> None:
-        """With `only`, as if no other ledger had a say."""
-        self._nodes = cluster.table.occupied
-        self._vetoes = {} if only else search.vetoes
-        needs = (each for each in search.needs if only in (None, each[0]))
-        self._by_ledger = [list(ledger.predicates(need)) for ledger, need in needs]
+    def __init__(self, cluster: Cluster, search: Search) -> None:
+        self._nodes, self._vetoes = cluster.table.occupied, search.vetoes
+        self._by_ledger = search.predicates()
         self.predicates: list[Predicate] = [
             predicate for predicates in self._by_ledger for predicate in predicates
         ]

@@ -1,6 +1,6 @@
 """Where a pod fits, why not elsewhere, and which node comes nearest. It changes nothing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import partial
 
 import numpy as np
@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from berth.engine.books import Books
 from berth.engine.diagnosis import Diagnosis
-from berth.engine.search import Needs, Search, needs_of
+from berth.engine.search import Search
 from berth.fit.columns import Mask, Memo
 from berth.fit.ledger import Miss, Predicate
 from berth.model.frozen import Value
@@ -31,25 +31,25 @@ class Explainer:
     """Pods with equal needs share an answer, so it is good only until the books next change."""
 
     def __init__(self, books: Books, search: Callable[[Pod], Search] | None = None) -> None:
-        self._search = search or partial(Search, books.cluster)
+        self._search = search or partial(Search, books)
         self._books = books
         self._cluster = books.cluster
-        self._answers: dict[Needs, tuple[Explanation, Mask]] = {}
+        self._answers: dict[Hashable, tuple[Explanation, Mask]] = {}
         self._node_lists: Memo[bytes, tuple[str, ...]] = Memo(self._name_nodes)
 
-    def explain(self, pod: Pod, needs: Needs | None = None) -> Explanation:
-        """`needs` may leave out those that are known to make no difference."""
+    def explain(self, pod: Pod) -> Explanation:
         if pod.blockers:
             return Explanation((), tuple(map(Reason, pod.blockers)))
-        needs = needs or needs_of(self._cluster, pod)
-        if needs not in self._answers:
-            search = self._search(pod)
+        search = self._search(pod)
+        # Pods of all queues share an answer, as long as their quota has no part in it.
+        key = search.needs if search.is_admitted and not pod.details else search.key
+        if key not in self._answers:
             fitting = search.all_fitting()
             fits = self._node_lists[fitting.tobytes()]
             diagnosis = Diagnosis(self._cluster, search)
             nearest = None if fits else self._nearest(search, diagnosis.predicates)
-            self._answers[needs] = Explanation(fits, diagnosis.reasons(), nearest), fitting
-        answer, fitting = self._answers[needs]
+            self._answers[key] = Explanation(fits, diagnosis.reasons(), nearest), fitting
+        answer, fitting = self._answers[key]
         notes = [note for ledger in self._cluster.ledgers for note in ledger.caveats(pod, fitting)]
         return replace(answer, notes=tuple(notes)) if notes else answer
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from berth.engine.books import Books
 from berth.engine.placement.job import Job
-from berth.engine.search import Search, needs_of
+from berth.engine.search import Search
 from berth.engine.state import EngineState
 from berth.engine.trial import Trial
 from berth.fit.room import Room
@@ -43,7 +43,8 @@ def headroom(state: EngineState, pods: Sequence[Pod]) -> Headroom:
 def _by_counting(state: EngineState, pods: Sequence[Pod]) -> int | None:
     """Where the pods are alike and the ledgers count exactly, nothing needs to be placed."""
     cluster = state.cluster
-    if len({needs_of(cluster, pod) for pod in pods}) > 1 or not Search(cluster, pods[0]).is_exact:
+    searches = [Search(state.books, pod) for pod in pods]
+    if len({each.key for each in searches}) > 1 or not searches[0].is_exact:
         return None
     [capacity] = Job.of(state, pods[:1]).capacities
     if not capacity.exact or capacity.colocations:
@@ -63,7 +64,7 @@ def _place_all(books: Books, trial: Trial, pods: list[Pod], policy: Policy) -> b
     while pods:
         refused = []
         for pod in pods:
-            if booking := Search(books.cluster, pod).best(policy):
+            if booking := Search(books, pod).best(policy):
                 trial.take(booking)
             else:
                 refused.append(pod)

@@ -1,4 +1,4 @@
-"""Finding a pod its node: screen all nodes, score them, and propose in the order of the scores."""
+"""Finding a pod its node: admit it, screen all nodes, score them, and propose in that order."""
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import partial
@@ -7,19 +7,20 @@ from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
-from berth.engine.books import Booking
+from berth.engine.books import Booking, Books
 from berth.fit.capacity import Limit
 from berth.fit.cluster import Cluster
 from berth.fit.columns import Integers, Mask
-from berth.fit.ledger import Changed, Draft, Grants, Ledger, Topic
+from berth.fit.ledger import Allocator, Changed, Draft, Grants, Needs, Predicate, Topic
 from berth.fit.puzzles import UNDECIDED
 from berth.model.pod import Pod
 from berth.model.refusal import Refusal
 from berth.policies import Policy
 from berth.policies.scoring import nearest_first, score
+from berth.queues.charges import QuotaNeed
+from berth.queues.quota import allowances
 
-Needs = tuple[tuple[Ledger[Any, Any], Hashable], ...]
-"""A demand as the ledgers see it. Pods with equal needs fit the same nodes."""
+Allocated = list[tuple[Allocator[Any, Any], Hashable]]
 
 
 class Veto(NamedTuple):
@@ -27,8 +28,8 @@ class Veto(NamedTuple):
 
     topics: tuple[Topic, ...]
     refusal: Refusal
-    ledger: Ledger[Any, Any] | None = None
-    """None for the guard's."""
+    is_by_quota: bool = False
+    """The devices that it would get there cost more than its queue has left."""
     is_by_amounts: bool = False
     """No other choice of devices would mend it."""
 
@@ -49,26 +50,59 @@ class Guard(Protocol):
 class Search:
     """One pod's search. It is good only until the books next change."""
 
-    __slots__ = ("_cluster", "_guard", "_only", "_pod", "_screened", "needs", "vetoes")
+    __slots__ = (
+        "_cluster",
+        "_guard",
+        "_only",
+        "_pod",
+        "_quota",
+        "_screened",
+        "admission",
+        "needs",
+        "vetoes",
+    )
 
     def __init__(
         self,
-        cluster: Cluster,
+        books: Books,
         pod: Pod,
         only: Mask | None = None,
         guard: Guard | None = None,
     ) -> None:
         """`only` confines it to some nodes."""
         self._guard = guard
-        self._cluster = cluster
+        self._cluster = cluster = books.cluster
+        self._quota = books.quota
         self._pod = pod
         self._only = cluster.table.occupied if only is None else only
         self._screened: Mask | None = None
         self.needs = needs_of(cluster, pod)
+        self.admission = books.quota.need(pod)
         self.vetoes: dict[int, Veto] = {}
 
-    def without(self, ledger: Ledger[Any, Any]) -> Self:
-        self.needs = tuple([each for each in self.needs if each[0] is not ledger])
+    def without_quota(self) -> Self:
+        """Only the nodes have a say, and a booking costs nothing."""
+        self.admission = None
+        return self
+
+    @property
+    def key(self) -> Hashable:
+        """Searches with the same have the same answers."""
+        return self.needs, self.admission
+
+    @property
+    def is_admitted(self) -> bool:
+        return self._quota.admits(self.admission)
+
+    def predicates(self) -> list[list[Predicate]]:
+        """Each ledger's verdicts, and then quota's rejection, if any."""
+        verdicts = [list(ledger.predicates(need)) for ledger, need in self.needs]
+        rejection = self._quota.rejection(self.admission)
+        return [*verdicts, [rejection]] if rejection else verdicts
+
+    def only_quota(self) -> Self:
+        """For a pod that is not admitted: as if no ledger had a say."""
+        self.needs, self.vetoes = (), {}
         return self
 
     def candidates(self) -> Mask:
@@ -77,8 +111,10 @@ class Search:
             self._screened = nodes = self._only.copy()
             if not len(nodes):
                 return nodes
-            # Quota is the last ledger, and if it refuses, no other need be asked.
-            for ledger, need in self.needs[-1:] + self.needs[:-1]:
+            if not self.is_admitted:
+                nodes.fill(False)
+                return nodes
+            for ledger, need in self.needs:
                 ledger.screen(need, nodes)
                 if not nodes[nodes.argmax()]:
                     break
@@ -129,15 +165,22 @@ class Search:
             return None
         pod = self._pod
         grants: Grants = []
-        draft = Draft(column, grants, self.needs)
+        draft = Draft(column, grants, self.needs, allowances(self.admission))
         for ledger, need in self.needs:
-            if (grant := ledger.propose(need, pod, draft)) is None:
+            if (
+                not isinstance(ledger, Allocator)
+                or (grant := ledger.propose(need, pod, draft)) is None
+            ):
                 continue
             if type(grant) is Refusal:
-                self._veto(column, Veto((*ledger.topics(need), Changed.ROOM), grant, ledger))
+                self._veto(column, Veto((*ledger.topics(need), Changed.ROOM), grant))
                 return None
             grants.append((ledger, grant))
-        booking = Booking(pod, self._cluster.table.node(column).name, grants)
+        charge = self._quota.propose(self.admission, pod, grants)
+        if isinstance(charge, Refusal):
+            self._veto(column, Veto((self._quota, Changed.ROOM), charge, is_by_quota=True))
+            return None
+        booking = Booking(pod, self._cluster.table.node(column).name, grants, charge)
         if guard and (veto := guard.confirm(booking)):
             self._veto(column, veto)
             return None
@@ -154,28 +197,36 @@ class Search:
             return
         seen, node = {first and first.allotments}, self._cluster.table.node(column).name
         guard = self._guard if self._guard and self._guard.reserved[column] else None
-        for grants in self._all_grants(Draft(column, [], self.needs), 0, peers):
-            booking = Booking(self._pod, node, grants)
+        draft = Draft(column, [], self.needs, allowances(self.admission))
+        for grants in self._all_grants(draft, allocated(self.needs), peers):
+            charge = self._quota.propose(self.admission, self._pod, grants)
+            if isinstance(charge, Refusal):
+                continue
+            booking = Booking(self._pod, node, grants, charge)
             if booking.allotments not in seen and not (guard and guard.confirm(booking)):
                 seen.add(booking.allotments)
                 yield booking
 
-    def _all_grants(self, draft: Draft, at: int, peers: Sequence[Needs]) -> Iterator[Grants]:
-        if at == len(self.needs):
+    def _all_grants(
+        self, draft: Draft, rest: Allocated, peers: Sequence[Needs]
+    ) -> Iterator[Grants]:
+        if not rest:
             yield draft.grants
             return
-        (ledger, need), pod = self.needs[at], self._pod
+        (ledger, need), pod = rest[0], self._pod
         if type(proposed := ledger.propose(need, pod, draft)) is Refusal:
             return
         theirs = [other for needs in peers for owner, other in needs if owner is ledger]
         for grant in chain([proposed], ledger.alternatives(need, pod, draft, theirs)):
             grants = draft.grants if grant is None else [*draft.grants, (ledger, grant)]
-            yield from self._all_grants(draft._replace(grants=grants), at + 1, peers)
+            yield from self._all_grants(draft._replace(grants=grants), rest[1:], peers)
 
     @property
     def is_exact(self) -> bool:
         """Whether every node that passes the ledgers' screens fits, unless it is reserved."""
-        return all(ledger.screens_exactly(need) for ledger, need in self.needs)
+        if type(self.admission) is QuotaNeed and self.admission.varies:
+            return False
+        return all(ledger.screens_exactly(need) for ledger, need in allocated(self.needs))
 
     @property
     def is_undecided(self) -> bool:
@@ -216,7 +267,7 @@ class Search:
                 if not admitted:
                     return False
             else:
-                return True
+                return self.is_admitted
         return bool(self.candidates()[column])
 
 
@@ -235,5 +286,10 @@ def needs_together(cluster: Cluster, pods: Sequence[Pod]) -> list[Needs]:
     ]
 
 
+def allocated(needs: Needs) -> Allocated:
+    """Those for which something is handed out."""
+    return [(ledger, need) for ledger, need in needs if isinstance(ledger, Allocator)]
+
+
 def limits_of(needs: Needs) -> list[Limit]:
-    return [limit for ledger, need in needs for limit in ledger.limits(need)]
+    return [limit for ledger, need in allocated(needs) for limit in ledger.limits(need)]

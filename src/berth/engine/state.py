@@ -13,12 +13,12 @@ from berth.engine.openings import Proof
 from berth.engine.placement.progress import Progress
 from berth.engine.room.reservation import Reservation
 from berth.engine.room.reservations import KEPT, Reservations
-from berth.engine.search import Search
+from berth.engine.search import Search, allocated
 from berth.engine.timers import Timers
 from berth.engine.trial import Trial
 from berth.fit.cluster import Cluster
 from berth.fit.columns import Mask, NodeStamps
-from berth.fit.ledger import Touched
+from berth.fit.ledger import Allocator, Touched
 from berth.model.gangs import GangKey
 from berth.model.pod import Pod
 from berth.model.queues import QueueConfig
@@ -28,7 +28,6 @@ from berth.policies import Frugal, PolicyName, policy_of
 from berth.policies.frugal import Forecast
 from berth.policies.mix import Mix
 from berth.queues.applications import Application, Applications
-from berth.queues.quota import QuotaLedger
 from berth.queues.states import TASK_MOVES, ApplicationState, Stage, moved
 
 FIRST_BACKOFF = 0.5
@@ -69,17 +68,18 @@ class EngineState:
         self.outbox: list[Decision] = []
         self.cluster = Cluster()
         self.applications = Applications()
-        self.quota = QuotaLedger(self.cluster.table, self.applications, tuple(self.cluster.ledgers))
-        self.cluster.ledgers.append(self.quota)
-        self.books = Books(self.cluster)
+        self.books = Books(self.cluster, self.applications)
+        self.quota = self.books.quota
         self.timeline = Timeline(self.books)
         self.reservations = Reservations(
-            self.books, self.quota, self.applications, self.timeline, lambda: self.now
+            self.books, self.applications, self.timeline, lambda: self.now
         )
         self.timers = Timers()
         self.node_changes = NodeStamps()
         """Where room was freed for good, or the pods that could be evicted have changed."""
-        self.backlog = Backlog(self.timers, self.reservations, self.node_changes)
+        self.backlog = Backlog(
+            self.quota.policy.line, self.timers, self.reservations, self.node_changes
+        )
         self.tasks: dict[str, Task] = {}
         self.outside_changes = 0
         self.rosters: dict[GangKey, Roster] = {}
@@ -97,7 +97,7 @@ class EngineState:
 
     def search(self, pod: Pod, only: Mask | None = None) -> Search:
         guard = self.reservations if self.reservations.guards_any else None
-        return Search(self.cluster, pod, only, guard)
+        return Search(self.books, pod, only, guard)
 
     def find(self, pod: Pod, node: str | None, only: Mask | None = None) -> Booking | None:
         return self.search(pod, only).preferring(node, self.policy)
@@ -214,11 +214,18 @@ class EngineState:
             return False
         with Trial(self.books) as trial:
             trial.release(booking.pod.uid)
-            search = Search(self.cluster, booking.pod)
+            search = Search(self.books, booking.pod)
             needs = search.needs
-            search.needs = tuple([each for each in needs if not each[0].confirms_alone])
+            search.needs = tuple(
+                [
+                    each
+                    for each in needs
+                    if not (isinstance(each[0], Allocator) and each[0].confirms_alone)
+                ]
+            )
             return search.on(column) is not None and all(
-                ledger.confirms(need, booking.grant(ledger), column) for ledger, need in needs
+                ledger.confirms(need, booking.grant(ledger), column)
+                for ledger, need in allocated(needs)
             )
 
     def nominate(self, nomination: Reservation, deadline: float) -> None:

@@ -14,20 +14,23 @@ from berth.engine.placement.progress import Progress
 from berth.engine.preemption.evictions import Evictions, waiting_for
 from berth.engine.room.reservation import Reservation
 from berth.engine.room.reservations import Standing
-from berth.engine.search import Needs, Search, limits_of
+from berth.engine.search import Search, limits_of
 from berth.engine.state import EngineState, Task, codes
 from berth.engine.trial import single
+from berth.fit.ledger import Needs
 from berth.fit.puzzles import UNDECIDED
 from berth.model.refusal import Reason
-from berth.queues.quota import QuotaNeed
+from berth.queues.charges import QuotaNeed
+from berth.queues.quota import Admission
 
 
 class _NoRoom(NamedTuple):
     """Pods with equal keys are refused alike: by the nodes with this, or else by a `QuotaNeed`."""
 
     needs: Needs
-    """With quota's only where it refused a pod's real charge."""
     standing: Standing
+    quota: Admission
+    """Only where it refused a pod's real charge."""
 
 
 class Turns:
@@ -86,30 +89,28 @@ class Turns:
         return bool(booking)
 
     def _key(self, task: Task, search: Search) -> _NoRoom | QuotaNeed:
-        quota, needs = self._state.quota, search.needs
-        if needs and needs[-1][0] is quota:
-            if type(need := needs[-1][1]) is QuotaNeed and not quota.admits(need):
-                return need
-            if not any(veto.ledger is quota for veto in search.vetoes.values()):
-                needs = needs[:-1]
-        return _NoRoom(needs, self._state.reservations.standing(task.pod))
+        if type(search.admission) is QuotaNeed and not search.is_admitted:
+            return search.admission
+        quota = search.admission if any(it.is_by_quota for it in search.vetoes.values()) else None
+        return _NoRoom(search.needs, self._state.reservations.standing(task.pod), quota)
 
     def _lane(self, task: Task, search: Search, key: Hashable) -> Hashable:
         """Sets apart the pods of a group that could evict differently."""
         rights = self._evictions.rights(task)
-        return (rights, search.needs) if rights and type(key) is QuotaNeed else rights
+        return (rights, search.key) if rights and type(key) is QuotaNeed else rights
 
     def _diagnose(self, key: Hashable, search: Search) -> Diagnosis:
         """It speaks for the whole group, and pods that wait on one quota differ in all else."""
-        state = self._state
-        return Diagnosis(state.cluster, search, state.quota if type(key) is QuotaNeed else None)
+        return Diagnosis(
+            self._state.cluster, search.only_quota() if type(key) is QuotaNeed else search
+        )
 
     def _proof(self, search: Search, diagnosis: Diagnosis, standing: Standing | None) -> Proof:
         topics, nodes = diagnosis.awaited()
         if not nodes.any():
             return Proof(topics)
         for ledger, need in search.needs:
-            topics.update(() if ledger is self._state.quota else ledger.topics(need))
+            topics.update(ledger.topics(need))
         return Proof(topics, [Shortage(nodes, limits_of(search.needs), standing)])
 
     def _join_sleepers(self, task: Task, search: Search) -> bool:
@@ -141,7 +142,7 @@ class Turns:
         search.all_fitting()
         own = self._key(task, search)
         standing, notes, alarm = state.reservations.standing(pod), tuple[Reason, ...](), None
-        if not search.is_undecided:  # or else it may need no victim
+        if not (is_undecided := search.is_undecided):  # or else it may need no victim
             progress = Progress.of_turn(task.progress, puzzles.deferring)
             nomination, notes, alarm = self._evictions.attempt(task, Selection.of([pod]), progress)
             task.progress = progress if UNDECIDED.code in codes(notes) else None
@@ -150,9 +151,10 @@ class Turns:
                 state.give_up_backfill(task)
                 task.start = ""
                 return
+        lane = self._lane(task, search, own)
         diagnosis = self._diagnose(own, search)
         proof = self._proof(search, diagnosis, standing)
-        if search.is_undecided:
+        if is_undecided:
             state.give_up_backfill(task)
             state.park([task], own, proof, diagnosis.reasons())
             return
@@ -168,7 +170,6 @@ class Turns:
         else:
             state.give_up_backfill(task)
         state.tell_start(task, next_chance.start)
-        lane = self._lane(task, search, own)
         if notes:  # they hold only for the pods that could evict the same
             key, proof = (key, lane), proof.also(puzzles)
         proof = proof.also(*next_chance.topics)

@@ -115,7 +115,7 @@ def application_view(gangs: Gangs, application: Application) -> ApplicationView:
 def pod_view(state: EngineState, uid: str) -> PodView | None:
     """None if it has gone."""
     if held := state.books.bookings.get(uid):
-        if (charge := held.grant(state.quota)) is None:
+        if (charge := held.charge) is None:
             return PodView(held.pod, None, held.node, held.pod.demand.resources)
         application, imagined = charge.application, uid not in state.applications.of_pod
         is_first = application.first.uid == uid

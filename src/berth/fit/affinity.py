@@ -10,7 +10,7 @@ import numpy as np
 from berth.fit.capacity import Capacity, Colocation, Order, SharedLimit
 from berth.fit.census import ARRIVES, LEAVES, Census, Query, SelectorIndex, topics
 from berth.fit.columns import Floats, Mask, NodeCounts
-from berth.fit.ledger import Changed, Draft, Grants, Ledger, Miss, Predicate, Touched
+from berth.fit.ledger import Allocator, Changed, Draft, Miss, Predicate, Touched
 from berth.fit.table import NodeTable
 from berth.model.demand import Demand, PodAffinity, PodTerm
 from berth.model.pod import Pod
@@ -47,7 +47,7 @@ def _stances(affinity: PodAffinity) -> Iterator[Stance]:
     yield from (Stance(term, weight) for weight, term in affinity.preferred)
 
 
-class AffinityLedger(Ledger[AffinityNeed, PodAffinity]):
+class AffinityLedger(Allocator[AffinityNeed, PodAffinity]):
     def __init__(self, table: NodeTable, census: Census) -> None:
         self._table = table
         self._census = census
@@ -145,7 +145,7 @@ class AffinityLedger(Ledger[AffinityNeed, PodAffinity]):
     def propose(self, need: AffinityNeed, pod: Pod, draft: Draft) -> PodAffinity | None:
         return pod.demand.pod_affinity
 
-    def adopt(self, pod: Pod, granted: Grants, earlier: PodAffinity | None) -> PodAffinity | None:
+    def adopt(self, pod: Pod, earlier: PodAffinity | None) -> PodAffinity | None:
         return pod.demand.pod_affinity
 
     def take(self, grant: PodAffinity, column: int) -> Touched:

@@ -9,7 +9,7 @@ from berth.fit.cpus.ledger import CpuLedger
 from berth.fit.extended import ExtendedResources
 from berth.fit.gangs import GangLedger
 from berth.fit.labels import LabelLedger
-from berth.fit.ledger import Changed, Freed, Ledger, NodeChange, Topic
+from berth.fit.ledger import Allocator, Changed, Filter, Freed, NodeChange, Topic
 from berth.fit.ports import PortLedger
 from berth.fit.puzzles import Puzzles
 from berth.fit.remoteness import Remoteness
@@ -46,7 +46,7 @@ class Cluster:
         """Whether the next search had best try its best-scored node before it screens any."""
         # A refused node is counted under the first ledger that refuses it. What the pod chose
         # comes first, so that the later reasons speak only of nodes that it wants.
-        self.ledgers: list[Ledger[Any, Any]] = [
+        self.ledgers: list[Filter[Any]] = [
             self.labels,
             self.taints,
             self.gangs,
@@ -60,6 +60,7 @@ class Cluster:
             self.spread,
             self.affinity,
         ]
+        self.allocators = [each for each in self.ledgers if isinstance(each, Allocator)]
 
     def put_node(self, node: Node) -> list[Topic]:
         old = self.table.get(node.name)

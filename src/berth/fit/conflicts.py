@@ -9,7 +9,7 @@ import numpy as np
 
 from berth.fit.capacity import Capacity, Limit
 from berth.fit.columns import Floats, NodeCounts
-from berth.fit.ledger import Changed, Draft, Grants, Ledger, Miss, Predicate, Touched
+from berth.fit.ledger import Allocator, Changed, Draft, Miss, Predicate, Touched
 from berth.fit.table import NodeTable
 from berth.model.pod import Pod
 from berth.model.refusal import Refusal
@@ -17,7 +17,7 @@ from berth.model.refusal import Refusal
 Use = TypeVar("Use", bound=Hashable)
 
 
-class ConflictLedger(Ledger[tuple[Use, ...], tuple[Use, ...]]):
+class ConflictLedger(Allocator[tuple[Use, ...], tuple[Use, ...]]):
     """A pod's need is its uses. No two pods on a node may have uses that clash."""
 
     code: str
@@ -54,7 +54,7 @@ class ConflictLedger(Ledger[tuple[Use, ...], tuple[Use, ...]]):
     def propose(self, need: tuple[Use, ...], pod: Pod, draft: Draft) -> tuple[Use, ...]:
         return need
 
-    def adopt(self, pod: Pod, granted: Grants, earlier: object) -> tuple[Use, ...] | None:
+    def adopt(self, pod: Pod, earlier: object) -> tuple[Use, ...] | None:
         return self.need(pod)
 
     def take(self, grant: tuple[Use, ...], column: int) -> Touched:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from berth.fit.capacity import Capacity, Colocation
 from berth.fit.columns import Mask, NodeCounts
-from berth.fit.ledger import Changed, Draft, Grants, Ledger, Miss, Predicate, Touched
+from berth.fit.ledger import Allocator, Changed, Draft, Miss, Predicate, Touched
 from berth.fit.table import NodeTable
 from berth.model.gangs import GangKey, Together
 from berth.model.pod import Pod
@@ -33,7 +33,7 @@ def gang_grant(pod: Pod) -> GangGrant | None:
     return GangGrant((pod.demand.namespace, member.gang), member.role, member.together)
 
 
-class GangLedger(Ledger[TopologyGroup | tuple[()], GangGrant]):
+class GangLedger(Allocator[TopologyGroup | tuple[()], GangGrant]):
     def __init__(self, table: NodeTable) -> None:
         self._table = table
         self.seated: dict[GangKey, Counter[str]] = {}
@@ -81,7 +81,7 @@ class GangLedger(Ledger[TopologyGroup | tuple[()], GangGrant]):
     def propose(self, need: TopologyGroup | tuple[()], pod: Pod, draft: Draft) -> GangGrant | None:
         return gang_grant(pod)
 
-    def adopt(self, pod: Pod, granted: Grants, earlier: GangGrant | None) -> GangGrant | None:
+    def adopt(self, pod: Pod, earlier: GangGrant | None) -> GangGrant | None:
         return gang_grant(pod)
 
     def take(self, grant: GangGrant, column: int) -> Touched:

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from berth.fit.columns import Mask, Memo
-from berth.fit.ledger import Changed, Ledger, Miss, NodeChange, Predicate, Touched
+from berth.fit.ledger import Changed, Filter, Miss, NodeChange, Predicate, Touched
 from berth.fit.table import NodeTable
 from berth.model.demand import NodeAffinity, NodeTerm
 from berth.model.pod import Pod
@@ -14,7 +14,7 @@ from berth.model.refusal import Refusal
 from berth.model.selectors import NOTHING, Requirement
 
 
-class LabelLedger(Ledger[NodeAffinity, None]):
+class LabelLedger(Filter[NodeAffinity]):
     def __init__(self, table: NodeTable) -> None:
         self._table = table
         self.allowed: Memo[NodeAffinity, Mask] = Memo(self._allowed)

@@ -1,9 +1,9 @@
-"""The one interface behind which every kind of constraint keeps its books."""
+"""The interfaces of a ledger: the rules, and the usage if any, of one kind of constraint."""
 
 import enum
 import math
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -119,43 +119,32 @@ class StaleNode(NamedTuple):
     name: str
 
 
-Grants = list[tuple["Ledger[Any, Any]", Any]]
+Grants = list[tuple["Allocator[Any, Any]", Any]]
+Needs = tuple[tuple["Filter[Any]", Hashable], ...]
+"""A demand as the ledgers see it. Pods with equal needs fit the same nodes."""
 
 
 class Draft(NamedTuple):
-    """A placement in the making: the node, and what earlier ledgers have granted there."""
+    """A placement in the making: the node, and what earlier allocators have granted there."""
 
     column: int
     grants: Grants
-    needs: Iterable[tuple["Ledger[Any, Any]", Any]] = ()
-
-    def allowances(self) -> dict[str, int]:
-        """By resource, the amount above which a later ledger would refuse the pod."""
-        limits = (each for ledger, need in self.needs for each in ledger.allowances(need))
-        return dict(sorted(limits, reverse=True))
+    needs: Needs = ()
+    allowances: Mapping[str, int] = EMPTY
+    """By resource, the charge above which quota would refuse the pod."""
 
     def locality(self, pod: Pod) -> Locality:
         """Where the pod's CPUs will lie. Kubelet picks those, so it is the devices that follow."""
         for ledger, need in self.needs:
-            if ledger.pins_cpus:
+            if isinstance(ledger, PinsCpus):
                 return ledger.locality(need, pod, self.column)
         return EMPTY
 
 
-class Ledger(ABC, Generic[Need, Grant]):
-    """A rule that hands nothing out needs only `need` and `predicates`.
+# None of these is an ABC, which would slow the `isinstance` of every placement.
+class Filter(Generic[Need]):
+    """Judges nodes, like a kube-scheduler Filter plugin. Only `need` and `predicates` are a must."""
 
-    Grants are plain values that name no column, so that they can be taken again in other books.
-    """
-
-    confirms_alone = False
-    """True if `confirms` needs no search first, as a pod may keep what it would not get anew."""
-    needs_node = True
-    """False if its grants count even while their node is deleted, and so have no column."""
-    adds_charges = False
-    """True if its allotments count in a queue, on top of the pod's requests."""
-    pins_cpus = picks_devices = False
-    """Whether it has a `locality`, and a `remoteness`."""
     reads: tuple[type[Fact], ...] = ()
     """The kinds of fact that `learn` is told of."""
 
@@ -170,20 +159,21 @@ class Ledger(ABC, Generic[Need, Grant]):
     def predicates(self, need: Need) -> Iterable[Predicate]:
         """Judge all nodes at once. A predicate fails only the hopeless."""
 
+    def screen(self, need: Need, nodes: Mask) -> None:
+        """Clear in `nodes` those that fail a predicate. Override it only to do that faster."""
+        for predicate in self.predicates(need):
+            nodes &= predicate.passes
+
+    def admits(self, need: Need, column: int) -> bool | None:
+        """The screen for one node, or None if that is no quicker than screening them all."""
+        return None
+
     def needs_together(self, pods: Sequence[Pod]) -> Sequence[Need | None]:
         """For `limits` and `capacity`: the needs of pods that are placed as one job.
 
         They are equal for pods that could trade places, and say what the pods share.
         """
         return [self.need(pod) for pod in pods]
-
-    def limits(self, need: Need) -> Iterable[Limit]:
-        """The amounts that many needs compete for. Reservations and waking go by these."""
-        return ()
-
-    def is_counted(self, need: Need, column: int) -> bool:
-        """Whether `limits` shows every way in which another pod there could take its room."""
-        return self.is_local(need)
 
     def capacity(self, need: Need, capacity: Capacity) -> None:
         """Add what limits the copies of a need. As it stands, no pod's leaving mends a refusal."""
@@ -193,91 +183,12 @@ class Ledger(ABC, Generic[Need, Grant]):
         """Whether a node's answer depends only on that node and its pods."""
         return not self.reads
 
-    def screen(self, need: Need, nodes: Mask) -> None:
-        """Clear in `nodes` those that fail a predicate. Override it only to do that faster."""
-        for predicate in self.predicates(need):
-            nodes &= predicate.passes
-
-    def screens_exactly(self, need: Need) -> bool:
-        """False if `propose` may refuse a node that passed the screen."""
-        return True
-
-    def admits(self, need: Need, column: int) -> bool | None:
-        """The screen for one node, or None if that is no quicker than screening them all."""
-        return None
-
-    def propose(self, need: Need, pod: Pod, draft: Draft) -> Grant | Refusal | None:
-        """Choose what to hand out on a node that passed the screen.
-
-        A pod that is refused here wakes when one of `topics` is touched.
-        """
-        return None
-
-    def alternatives(
-        self, need: Need, pod: Pod, draft: Draft, peers: Sequence[Need]
-    ) -> Iterable[Grant]:
-        """Every grant that `propose` could have made, but one of those that suit `peers` alike."""
-        return ()
-
-    def locality(self, need: Need, pod: Pod, column: int) -> Locality:
-        """Where the CPUs that `propose` would grant lie."""
-        return EMPTY
-
-    def remoteness(self, need: Need, pod: Pod, column: int, locality: Locality) -> float:
-        """The part of the devices that `propose` would grant that lie outside `locality`."""
-        return 0
-
-    def confirms(self, need: Need, grant: Grant | None, column: int) -> bool:
-        """Whether an earlier choice, released just now, could be made again on a node that fits.
-
-        A node may have room for the pod, and yet no longer where the pod was promised it.
-        """
-        return True
-
-    def caveats(self, pod: Pod, nodes: Mask) -> Iterable[Reason]:
-        """Where, among nodes that fit, this ledger's word is worth less than usual."""
-        return ()
-
-    def adopt(self, pod: Pod, granted: Grants, earlier: Grant | None) -> Grant | None:
-        """What a bound pod holds. It never refuses.
-
-        `granted` comes from the ledgers before this one. `earlier` is what the pod has held
-        from this one on the same node, by a proposal or an adoption.
-        """
-        return None
-
-    def least_charge(self, pod: Pod) -> Resources:
-        """The least that any allotment for this pod would be charged."""
-        return EMPTY
-
-    def least_charges(self, pods: Sequence[Pod]) -> Sequence[Resources]:
-        """The same for each pod of a job. What they share is left out."""
-        return [self.least_charge(pod) for pod in pods]
-
-    def charge_varies(self, pod: Pod) -> bool:
-        """Whether some allotment for this pod might be charged more than the least."""
-        return False
-
-    def allowances(self, need: Need) -> Iterable[tuple[str, int]]:
-        """What the pod may still be charged, for the ledgers that choose its allotments."""
-        return ()
-
     def topics(self, need: Need) -> Touched:
         """The changes, but for `Freed`, after which a node that lacked room might have it."""
         return (self,)
 
-    def presume_gone(self, grant: Grant) -> None:
-        """A trial supposes that a bound pod has left, until the grant is taken again.
-
-        It matters where observed facts go on holding what a released pod held, until some
-        controller has caught up.
-        """
-        return
-
-    def take(self, grant: Grant, column: int) -> Touched:
-        return ()
-
-    def release(self, grant: Grant, column: int) -> Touched:
+    def caveats(self, pod: Pod, nodes: Mask) -> Iterable[Reason]:
+        """Where, among nodes that fit, this ledger's word is worth less than usual."""
         return ()
 
     def observe(self, change: NodeChange) -> Touched:
@@ -288,6 +199,97 @@ class Ledger(ABC, Generic[Need, Grant]):
         """A fact came, changed or went."""
         return ()
 
+
+class Allocator(Filter[Need], Generic[Need, Grant]):
+    """Also hands something out, and keeps count of it.
+
+    Grants are plain values that name no column, so that they can be taken again in other books.
+    """
+
+    confirms_alone = False
+    """True if `confirms` needs no search first, as a pod may keep what it would not get anew."""
+
+    @abstractmethod
+    def propose(self, need: Need, pod: Pod, draft: Draft) -> Grant | Refusal | None:
+        """Choose what to hand out on a node that passed the screen.
+
+        A pod that is refused here wakes when one of `topics` is touched.
+        """
+
+    @abstractmethod
+    def adopt(self, pod: Pod, earlier: Grant | None) -> Grant | None:
+        """What a bound pod holds. It never refuses.
+
+        `earlier` is what the pod has held on the same node, by a proposal or an adoption.
+        """
+
+    @abstractmethod
+    def take(self, grant: Grant, column: int) -> Touched: ...
+
+    @abstractmethod
+    def release(self, grant: Grant, column: int) -> Touched: ...
+
+    @abstractmethod
     def usage(self, column: int) -> object:
         """All that is taken on a node, as a plain value for `check()` to compare."""
-        return None
+
+    def limits(self, need: Need) -> Iterable[Limit]:
+        """The amounts that many needs compete for. Reservations and waking go by these."""
+        return ()
+
+    def is_counted(self, need: Need, column: int) -> bool:
+        """Whether `limits` shows every way in which another pod there could take its room."""
+        return self.is_local(need)
+
+    def screens_exactly(self, need: Need) -> bool:
+        """False if `propose` may refuse a node that passed the screen."""
+        return True
+
+    def alternatives(
+        self, need: Need, pod: Pod, draft: Draft, peers: Sequence[Need]
+    ) -> Iterable[Grant]:
+        """Every grant that `propose` could have made, but one of those that suit `peers` alike."""
+        return ()
+
+    def confirms(self, need: Need, grant: Grant | None, column: int) -> bool:
+        """Whether an earlier choice, released just now, could be made again on a node that fits.
+
+        A node may have room for the pod, and yet no longer where the pod was promised it.
+        """
+        return True
+
+    def presume_gone(self, grant: Grant) -> None:
+        """A trial supposes that a bound pod has left, until the grant is taken again.
+
+        It matters where observed facts go on holding what a released pod held, until some
+        controller has caught up.
+        """
+        return
+
+
+class Chargeable(Allocator[Need, Grant]):
+    """Hands out devices, which cost quota on top of the pod's requests."""
+
+    @abstractmethod
+    def least_charge(self, pod: Pod) -> Resources:
+        """The least that any allotment for this pod would be charged."""
+
+    @abstractmethod
+    def charge_varies(self, pod: Pod) -> bool:
+        """Whether some allotment for this pod might be charged more than the least."""
+
+    @abstractmethod
+    def remoteness(self, need: Need, pod: Pod, column: int, locality: Locality) -> float:
+        """The part of the devices that `propose` would grant that lie outside `locality`."""
+
+    def least_charges(self, pods: Sequence[Pod]) -> Sequence[Resources]:
+        """The same for each pod of a job. What they share is left out."""
+        return [self.least_charge(pod) for pod in pods]
+
+
+class PinsCpus(Allocator[Need, Grant]):
+    """Hands out whole CPUs, near which a pod's devices should lie."""
+
+    @abstractmethod
+    def locality(self, need: Need, pod: Pod, column: int) -> Locality:
+        """Where the CPUs that `propose` would grant lie."""

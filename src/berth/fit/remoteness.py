@@ -6,19 +6,16 @@ until it changes.
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from berth.fit.claims.catalog import claims_of
 from berth.fit.columns import Floats, Memo, NodeStamps
-from berth.fit.ledger import Draft, Ledger
+from berth.fit.ledger import Chargeable, Draft, Needs, PinsCpus
 from berth.fit.table import NodeTable
 from berth.model.cpus import Containers
 from berth.model.frozen import of_type
 from berth.model.pod import Pod
-
-Needs = Sequence[tuple[Ledger[Any, Any], Hashable]]
 
 
 @dataclass(slots=True)
@@ -39,8 +36,8 @@ class Remoteness:
 
     def known(self, pod: Pod, needs: Needs) -> Floats | None:
         """None if the pod has no CPUs or no devices to bring together."""
-        own = tuple([it for it in needs if it[0].pins_cpus or it[0].picks_devices])
-        if len(own) < 2 or not any(ledger.pins_cpus for ledger, _ in own):
+        own = tuple([it for it in needs if isinstance(it[0], (PinsCpus, Chargeable))])
+        if len(own) < 2 or not any(isinstance(ledger, PinsCpus) for ledger, _ in own):
             return None
         sheet = self._sheets[own, _containers(pod), self._table.version, self._version()]
         for stamps, then in zip(self._stamps, sheet.as_of, strict=True):
@@ -52,7 +49,12 @@ class Remoteness:
     def measure(pod: Pod, needs: Needs, column: int) -> float:
         if not (locality := Draft(column, [], needs).locality(pod)):
             return 0
-        return max(ledger.remoteness(need, pod, column, locality) for ledger, need in needs)
+        parts = (
+            it.remoteness(need, pod, column, locality)
+            for it, need in needs
+            if isinstance(it, Chargeable)
+        )
+        return max(parts, default=0)
 
     def _blank(self, _: Hashable) -> _Sheet:
         return _Sheet(np.full(self._table.width, np.nan), [each.now for each in self._stamps])

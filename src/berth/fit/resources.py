@@ -9,7 +9,15 @@ import numpy as np
 from berth.fit.capacity import Capacity, Limit
 from berth.fit.columns import Floats, Integers, Mask, Memo, NodeStamps
 from berth.fit.extended import ExtendedResources
-from berth.fit.ledger import Changed, Draft, Grants, Ledger, Miss, NodeChange, Predicate, Touched
+from berth.fit.ledger import (
+    Allocator,
+    Changed,
+    Draft,
+    Miss,
+    NodeChange,
+    Predicate,
+    Touched,
+)
 from berth.fit.table import NodeTable
 from berth.model.frozen import FrozenMap
 from berth.model.pod import Pod
@@ -43,7 +51,7 @@ class Supply(NamedTuple):
         return self.free * self.offer.unit
 
 
-class ResourceLedger(Ledger[Resources, Resources]):
+class ResourceLedger(Allocator[Resources, Resources]):
     def __init__(self, table: NodeTable, extended: ExtendedResources) -> None:
         self._table, self._extended = table, extended
         # Python integers are the truth: on an overcommitted node they go below zero, without bound.
@@ -100,7 +108,7 @@ class ResourceLedger(Ledger[Resources, Resources]):
     def propose(self, need: Resources, pod: Pod, draft: Draft) -> Resources:
         return need
 
-    def adopt(self, pod: Pod, granted: Grants, earlier: Resources | None) -> Resources:
+    def adopt(self, pod: Pod, earlier: Resources | None) -> Resources:
         return pod.demand.resources
 
     def take(self, grant: Resources, column: int) -> Touched:

@@ -11,7 +11,7 @@ from berth.fit.capacity import Capacity, Order, SharedLimit
 from berth.fit.census import ARRIVES, LEAVES, Census, Query, topics
 from berth.fit.columns import Floats, Integers, Mask, Memo
 from berth.fit.labels import LabelLedger
-from berth.fit.ledger import Changed, Ledger, Miss, NodeChange, Predicate, Touched
+from berth.fit.ledger import Changed, Filter, Miss, NodeChange, Predicate, Touched
 from berth.fit.table import NodeTable
 from berth.fit.taints import TaintLedger, Tolerations
 from berth.model.demand import Demand, NodeAffinity, PodSet, Spread
@@ -50,7 +50,7 @@ class _Layout(NamedTuple):
     domains: Integers
 
 
-class SpreadLedger(Ledger[tuple[Rule, ...], None]):
+class SpreadLedger(Filter[tuple[Rule, ...]]):
     def __init__(
         self, table: NodeTable, census: Census, labels: LabelLedger, taints: TaintLedger
     ) -> None:

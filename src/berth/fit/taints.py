@@ -6,7 +6,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from berth.fit.columns import Floats, Mask, Memo
-from berth.fit.ledger import Ledger, Miss, NodeChange, Predicate, Touched
+from berth.fit.ledger import Filter, Miss, NodeChange, Predicate, Touched
 from berth.fit.table import NodeTable
 from berth.model.demand import Toleration
 from berth.model.node import CORDON, Taint
@@ -24,7 +24,7 @@ def _tolerates(tolerations: Tolerations, taint: Taint) -> bool:
     return any(toleration.tolerates(taint) for toleration in tolerations)
 
 
-class TaintLedger(Ledger[Tolerations, None]):
+class TaintLedger(Filter[Tolerations]):
     def __init__(self, table: NodeTable) -> None:
         self._table = table
         self._allowed: Memo[Tolerations, Mask] = Memo(self._allow)

@@ -83,7 +83,7 @@ class Holders:
         books = self._books = self._books or self._devices_alone()
         ledger, column = books.cluster.claims, books.cluster.table.columns[node]
         specs = {each.claim.key: each.claim.spec for each in ledger.grants.on(probe, column)}
-        booking = Search(books.cluster, probe).on(column)
+        booking = Search(books, probe).on(column)
         if booking is None or (grant := booking.grant(ledger)) is None:
             return None if booking is None else {}
         books.take(booking)

@@ -62,7 +62,7 @@ def shared(
     if (cards := of_type(Cards, node.details)) is None:
         return
     loads: defaultdict[str, list[tuple[int, Load]]] = defaultdict(list)
-    for pod, _, grants in held:
+    for pod, _, grants, _ in held:
         for _, grant in grants:
             if type(grant) is not ShareGrant:
                 continue

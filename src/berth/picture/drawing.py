@@ -29,7 +29,6 @@ from berth.picture import cards, cores, operations, values, wording
 from berth.picture.journal import Journal
 from berth.picture.stranding import Appetites
 from berth.picture.values import Picture
-from berth.queues.quota import Charge
 from berth.queues.states import Stage
 
 T = TypeVar("T")
@@ -213,13 +212,13 @@ class Drawing:
         equipped, add = defaultdict(list), self._add_pod
         for bookings in batches(held):
             for booking in bookings:
-                pod, node, grants = booking
+                pod, node, _, charge = booking
                 if pod.node:
                     state = "stopping" if pod.terminating else "running"
                 else:
                     state = "kept" if pod.imagined else "placed"
                     self.picture.operations += operations.volume_bindings(self.engine, booking)
-                if type(charge := grants[-1][1]) is Charge:  # Quota is the last ledger.
+                if charge:
                     add(pod, charge.application.path, state, node, charge.amounts)
                 else:
                     add(pod, None, state, node, pod.demand.resources)

@@ -6,7 +6,7 @@ file are all known.
 """
 
 from collections import deque
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Hashable, Mapping
 
 from msgspec.structs import replace
 
@@ -108,7 +108,6 @@ class Applications:
         self.new: dict[Application, None] = {}
         """Those that `accept` has yet to judge."""
         self.of_pod: dict[str, Application] = {}
-        self.on_usage: Callable[[Application], None] | None = None
         self._open: dict[Hashable, Application] = {}
         """Those that further pods may join."""
         self._serial = 0

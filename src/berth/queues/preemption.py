@@ -1,18 +1,20 @@
-"""YuniKorn's laws of preemption: from which queues a pod may take, and up to which priority."""
+"""Rules of preemption: from which queues a pod may take, and up to which priority."""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
 
 from berth.model.resources import Resources
-from berth.queues.order import exposed_priority
-from berth.queues.tree import Queue, Tree
+from berth.queues.tree import Account, Queue, Tree
 
 Leaving = Mapping[Queue, Mapping[str, int]]
 """Usage that is on its way out or merely held, and so keeps no queue at its guarantee."""
 
 
 class Target(NamedTuple):
+    """The terms on which one leaf's pods may be evicted."""
+
     ceiling: float
     """The highest priority of a victim."""
     guarded: tuple[Queue, ...]
@@ -22,65 +24,61 @@ class Target(NamedTuple):
 VictimQueues = dict[Queue, Target]
 
 
-def has_guarantee(leaf: Queue) -> bool:
-    return any(queue.spec.guaranteed for queue in leaf.lineage)
+class VictimRule(Protocol):
+    """Whom a pod may evict. Rules that are equal give equal answers, and share their proofs."""
+
+    @property
+    def by_priority(self) -> bool:
+        """Whether every victim is of lower priority. Its nomination then yields to a higher one."""
+
+    @property
+    def delay(self) -> float:
+        """Seconds for which the pod must have waited."""
+
+    def victim_queues(self, priority: int, charge: Resources) -> VictimQueues:
+        """The leaves whose pods may go, for a job of this priority and size."""
+
+    def widest(self, priority: int) -> VictimQueues:
+        """Covers `victim_queues` of every rule of this class."""
+
+    def is_satisfied(self, charge: Resources, leaving: Iterable[tuple[Queue, Resources]]) -> bool:
+        """A quick proof that `victim_queues` is empty, even with these charges gone."""
+
+    def depends_on(self) -> list[tuple[Account, str]]:
+        """The usage, by account and resource, that can change `victim_queues`."""
+
+    def __hash__(self) -> int: ...
 
 
-def is_satisfied(
-    leaf: Queue, charge: Resources, leaving: Iterable[tuple[Queue, Resources]]
-) -> bool:
-    """A quick proof that `reach` is empty: it would pass its guarantee even with these gone."""
-    for queue in leaf.lineage:
-        if names := [name for name in queue.spec.guaranteed if charge.get(name)]:
-            freed = [amounts for other, amounts in leaving if queue in other.lineage]
-            surplus = surplus_of(queue, {})
-            return any(
-                surplus[n] + charge[n] > sum(each.get(n, 0) for each in freed) for n in names
-            )
-    return True
+@dataclass(frozen=True, slots=True)
+class ByPriority:
+    """Plain Kubernetes: anything of lower priority. A queue file's guarantees still hold."""
 
+    tree: Tree
+    by_priority = True
+    delay = 0.0
 
-def reach(leaf: Queue, priority: int, charge: Resources) -> VictimQueues:
-    """Climb from the preemptor's leaf. At each step the siblings come within reach, provided that
-    all that lies below on the preemptor's side stays within its guarantee."""
-    targets: VictimQueues = {}
-    owed = False
-    for queue in leaf.lineage:
-        spec, used = queue.spec, queue.account.used
-        relevant = {name: due for name, due in spec.guaranteed.items() if charge.get(name)}
-        fenced = spec.settings.preemption_policy == "fence" or queue.account.exceeded(charge)
-        beyond = any(used.get(name, 0) + charge[name] > most for name, most in relevant.items())
-        if queue.parent is None or fenced or beyond:
-            break
-        owed = owed or bool(relevant)
-        priority = exposed_priority(queue, priority)
-        for sibling in queue.parent.children.values() if owed else ():
-            if sibling is not queue:
-                targets.update(_descend(sibling, priority, ()))
-    return targets
+    def victim_queues(self, priority: int, charge: Resources) -> VictimQueues:
+        return self.widest(priority)
 
+    def widest(self, priority: int) -> VictimQueues:
+        return {
+            queue: Target(priority - 1, guaranteed(queue.lineage) if self.tree.has_file else ())
+            for queue in open_to_preemption(self.tree.queues.values())
+        }
 
-def by_priority(tree: Tree, priority: int) -> VictimQueues:
-    """Plain Kubernetes: anything of lower priority. A file's guarantees still hold."""
-    return {
-        queue: Target(priority - 1, _guaranteed(queue.lineage) if tree.has_file else ())
-        for queue in _open_to_preemption(tree.queues.values())
-    }
+    def is_satisfied(self, charge: Resources, leaving: Iterable[tuple[Queue, Resources]]) -> bool:
+        return False
 
-
-def widest(tree: Tree, priority: int) -> VictimQueues:
-    """Covers the `reach` of every leaf at once."""
-    return {
-        queue: Target(math.inf if tree.shifts_priorities else priority, _guaranteed((queue,)))
-        for queue in _open_to_preemption(tree.queues.values())
-    }
+    def depends_on(self) -> list[tuple[Account, str]]:
+        return []
 
 
 def within(top: Queue) -> VictimQueues:
     """For shrinking a queue to a lowered maximum, whatever the priorities."""
     return {
-        queue: Target(math.inf, _guaranteed(queue.lineage[: queue.lineage.index(top) + 1]))
-        for queue in _open_to_preemption(top.walk())
+        queue: Target(math.inf, guaranteed(queue.lineage[: queue.lineage.index(top) + 1]))
+        for queue in open_to_preemption(top.walk())
     }
 
 
@@ -105,25 +103,9 @@ def can_spare(surplus: Mapping[str, int], charge: Mapping[str, int]) -> bool:
     return not lost or any(spare >= 0 for spare, _ in lost)
 
 
-def _open_to_preemption(queues: Iterable[Queue]) -> Iterator[Queue]:
+def open_to_preemption(queues: Iterable[Queue]) -> Iterator[Queue]:
     return (q for q in queues if q.applications and q.spec.settings.preemption_policy != "disabled")
 
 
-def _guaranteed(queues: tuple[Queue, ...]) -> tuple[Queue, ...]:
+def guaranteed(queues: tuple[Queue, ...]) -> tuple[Queue, ...]:
     return tuple(queue for queue in queues if queue.spec.guaranteed)
-
-
-def _descend(
-    queue: Queue, ceiling: float, guarded: tuple[Queue, ...]
-) -> Iterator[tuple[Queue, Target]]:
-    settings = queue.spec.settings
-    if settings.priority_fence:
-        if settings.priority_offset > ceiling:
-            return
-        ceiling = math.inf
-    ceiling -= settings.priority_offset
-    guarded += _guaranteed((queue,))
-    if queue.applications and settings.preemption_policy != "disabled":
-        yield queue, Target(ceiling, guarded)
-    for child in queue.children.values():
-        yield from _descend(child, ceiling, guarded)

@@ -1,42 +1,44 @@
-"""The last ledger: queues' maxima, and the limits of users and groups within them."""
+"""Admission: queues' maxima, and the limits of users and groups within them.
 
-from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache, partial
+A pod is admitted on the least that it could be charged, before any node is looked at. Its real
+charge is known, and checked, once it has been given its devices.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from berth.fit.capacity import Capacity, cluster_wide
+from berth.fit.cluster import Cluster
 from berth.fit.columns import Mask
-from berth.fit.ledger import Draft, Grants, Ledger, Level, Miss, Predicate, Topic, Touched
-from berth.fit.table import NodeTable
-from berth.model.facts import Allotment
-from berth.model.frozen import FrozenMap, of_type
+from berth.fit.ledger import (
+    Chargeable,
+    Grants,
+    Level,
+    Miss,
+    Predicate,
+    Topic,
+    Touched,
+)
+from berth.model.frozen import EMPTY, of_type
 from berth.model.pod import Pod
 from berth.model.refusal import Refusal
 from berth.model.resources import Resources, describe_amount, format_amount
 from berth.model.words import counted
-from berth.queues.applications import Application, Applications, add_usage
+from berth.queues.applications import Application, Applications
+from berth.queues.charges import Charge, QuotaNeed, amounts_of, summed, with_extras
+from berth.queues.policy import QueuePolicy
 from berth.queues.tree import Account
 
 _MOST_HOLDERS_NAMED = 3
 _MOST_HOLDERS_READ = 100
 
 
-class QuotaNeed(NamedTuple):
-    accounts: tuple[Account, ...]
-    namespace: str
-    least: Resources
-    starts: Application | None
-    """The application, if it does not run yet and its start would be counted."""
-    varies: bool = False
-    """The charge depends on which devices the pod gets."""
-
-
-class Charge(NamedTuple):
-    application: Application
-    amounts: Resources
+Admission = QuotaNeed | Application | None
+"""Where nothing is bounded it is just the application, which is charged all the same."""
 
 
 class QuotaLeft(NamedTuple):
@@ -52,34 +54,16 @@ class QuotaLeft(NamedTuple):
         return account.maximum[name] - account.used.get(name, 0)
 
 
-def summed(parts: Iterable[Resources]) -> Resources:
-    total: dict[str, int] = {}
-    for part in parts:
-        if total:
-            add_usage(total, part, 1)
-        else:
-            total.update(part)
-    return FrozenMap(total)
+class Quota:
+    """Asks the queue policy whether a pod may start, and keeps the usage of the accounts."""
 
-
-@lru_cache(maxsize=4096)
-def _with_extras(requests: Resources, *extras: Resources) -> Resources:
-    return summed([requests, *extras]) if any(extras) else requests
-
-
-class QuotaLedger(Ledger[QuotaNeed | Application, Charge]):
-    """Where nothing is bounded the need is just the application, which is charged all the same."""
-
-    needs_node = False
-
-    def __init__(
-        self, table: NodeTable, applications: Applications, others: Sequence[Ledger[Any, Any]]
-    ) -> None:
-        self._table = table
+    def __init__(self, cluster: Cluster, applications: Applications) -> None:
+        self._table = cluster.table
         self._applications = applications
-        self._others = [each for each in others if each.adds_charges]
+        self._chargeable = [each for each in cluster.ledgers if isinstance(each, Chargeable)]
+        self.policy = QueuePolicy(applications, cluster.resources.total)
 
-    def need(self, pod: Pod) -> QuotaNeed | Application | None:
+    def need(self, pod: Pod) -> Admission:
         application = self._applications.of(pod)
         if application is None or not application.bounded:
             return application
@@ -100,8 +84,7 @@ class QuotaLedger(Ledger[QuotaNeed | Application, Charge]):
             needs.setdefault(need.accounts, []).append(need)
         return [each[0]._replace(least=summed(it.least for it in each)) for each in needs.values()]
 
-    def capacity(self, need: QuotaNeed | Application, capacity: Capacity) -> None:
-        assert isinstance(need, QuotaNeed)
+    def capacity(self, need: QuotaNeed, capacity: Capacity) -> None:
         for account in need.accounts:
             amounts: dict[str | None, int] = {
                 name: need.least[name] for name in account.maximum if need.least.get(name)
@@ -124,69 +107,61 @@ class QuotaLedger(Ledger[QuotaNeed | Application, Charge]):
         )
 
     def least_for(self, pod: Pod) -> Resources:
-        if not pod.details:
-            return pod.demand.resources
-        extras = [extra for each in self._others if (extra := each.least_charge(pod))]
-        return _with_extras(pod.demand.resources, *extras)
+        amounts = pod.demand.resources
+        if pod.details:
+            extras = [extra for each in self._chargeable if (extra := each.least_charge(pod))]
+            amounts = with_extras(amounts, *extras)
+        return self.policy.charge(pod, amounts)
 
     def least_for_each(self, pods: Sequence[Pod]) -> list[Resources]:
         """For the pods of one job. Added up, these are the least that it is charged."""
         if len(pods) == 1 or not any(pod.details for pod in pods):
             return [self.least_for(pod) for pod in pods]
-        extras = zip(*(each.least_charges(pods) for each in self._others), strict=True)
+        extras = zip(*(each.least_charges(pods) for each in self._chargeable), strict=True)
         return [
-            _with_extras(pod.demand.resources, *more)
+            self.policy.charge(pod, with_extras(pod.demand.resources, *more))
             for pod, more in zip(pods, extras, strict=True)
         ]
 
-    def admits(self, need: QuotaNeed | Application, column: int = 0) -> bool:
-        return type(need) is not QuotaNeed or next(_breaches(need), None) is None
+    def admits(self, need: Admission) -> bool:
+        return type(need) is not QuotaNeed or next(self.policy.breaches(need), None) is None
 
-    def screen(self, need: QuotaNeed | Application, nodes: Mask) -> None:
-        if not self.admits(need):
-            nodes.fill(False)
+    def rejection(self, need: Admission) -> Predicate | None:
+        """Why it is not admitted, and what it waits for."""
+        if type(need) is not QuotaNeed or not (breach := next(self.policy.breaches(need), None)):
+            return None
+        account, resource = breach
+        wanted = need.least[resource] if resource else 1
+        return Predicate(
+            passes=np.zeros(self._table.width, dtype=np.bool_),
+            topics=(Level(QuotaLeft(account, resource), wanted), (need.starts, None)),
+            refusal=partial(_refusal, need, account, resource),
+            miss=partial(_miss, need, account, resource),
+            bars=True,
+        )
 
-    def screens_exactly(self, need: QuotaNeed | Application) -> bool:
-        return not (isinstance(need, QuotaNeed) and need.varies)
-
-    def allowances(self, need: QuotaNeed | Application) -> Iterator[tuple[str, int]]:
-        for account in need.accounts if isinstance(need, QuotaNeed) and need.varies else ():
-            for name, most in account.maximum.items():
-                yield name, max(most - account.used.get(name, 0), 0)
-
-    def predicates(self, need: QuotaNeed | Application) -> Iterable[Predicate]:
-        if isinstance(need, QuotaNeed):
-            for account, resource in islice(_breaches(need), 1):
-                wanted = need.least[resource] if resource else 1
-                yield Predicate(
-                    passes=np.zeros(self._table.width, dtype=np.bool_),
-                    topics=(Level(QuotaLeft(account, resource), wanted), (need.starts, None)),
-                    refusal=partial(_refusal, need, account, resource),
-                    miss=partial(_miss, need, account, resource),
-                    bars=True,
-                )
-
-    def propose(self, need: QuotaNeed | Application, pod: Pod, draft: Draft) -> Charge | Refusal:
-        amounts = amounts_of(pod, draft.grants) if pod.details else pod.demand.resources
+    def propose(self, need: Admission, pod: Pod, grants: Grants) -> Charge | Refusal | None:
+        """The real charge of a pod that was admitted."""
+        if need is None:
+            return None
+        amounts = self.policy.charge(pod, amounts_of(pod, grants))
         if isinstance(need, Application):
             return Charge(need, amounts)
         if amounts is not need.least:
             real = need._replace(least=amounts)
-            for account, resource in _breaches(real):
+            for account, resource in self.policy.breaches(real):
                 return _refusal(real, account, resource)
         application = self._applications.of(pod)
         assert application is not None
         return Charge(application, amounts)
 
-    def adopt(self, pod: Pod, granted: Grants, earlier: Charge | None) -> Charge | None:
-        application = self._applications.of(pod)
-        if application is None:
+    def adopt(self, pod: Pod, grants: Grants) -> Charge | None:
+        """The charge of a pod that is bound already."""
+        if (application := self._applications.of(pod)) is None:
             return None
-        return Charge(
-            application, amounts_of(pod, granted) if pod.details else pod.demand.resources
-        )
+        return Charge(application, self.policy.charge(pod, amounts_of(pod, grants)))
 
-    def take(self, grant: Charge, column: int = 0) -> Touched:
+    def take(self, grant: Charge) -> Touched:
         application = grant.application
         self._add(grant, 1)
         if application.grants - application.grants_on_hold > 1:
@@ -195,7 +170,7 @@ class QuotaLedger(Ledger[QuotaNeed | Application, Charge]):
             account.holders[application] = None
         return ((application, None),)
 
-    def release(self, grant: Charge, column: int = 0) -> Touched:
+    def release(self, grant: Charge) -> Touched:
         application = grant.application
         self._add(grant, -1)
         touched: list[Topic] = [self]
@@ -218,7 +193,7 @@ class QuotaLedger(Ledger[QuotaNeed | Application, Charge]):
         return self.release(grant)
 
     def _varies(self, pod: Pod) -> bool:
-        return bool(pod.details) and any(each.charge_varies(pod) for each in self._others)
+        return bool(pod.details) and any(each.charge_varies(pod) for each in self._chargeable)
 
     def _add(self, grant: Charge, sign: int) -> None:
         application, amounts = grant
@@ -227,13 +202,19 @@ class QuotaLedger(Ledger[QuotaNeed | Application, Charge]):
         for used in application.tallies:
             for name, change in changes:
                 used[name] = used.get(name, 0) + change
-        if self._applications.on_usage:
-            self._applications.on_usage(application)
+        self.policy.usage_changed(application)
 
 
-def amounts_of(pod: Pod, grants: Grants) -> Resources:
-    extras = [extra for _, g in grants if isinstance(g, Allotment) and (extra := g.charge)]
-    return _with_extras(pod.demand.resources, *extras)
+def allowances(need: Admission) -> Mapping[str, int]:
+    """By resource, the charge above which a pod that has a choice of devices would be refused."""
+    if type(need) is not QuotaNeed or not need.varies:
+        return EMPTY
+    left = (
+        (name, max(most - account.used.get(name, 0), 0))
+        for account in need.accounts
+        for name, most in account.maximum.items()
+    )
+    return dict(sorted(left, reverse=True))
 
 
 def _charged(left: QuotaLeft, _: Pod, grants: Iterable[object], __: int) -> float:
@@ -241,17 +222,6 @@ def _charged(left: QuotaLeft, _: Pod, grants: Iterable[object], __: int) -> floa
     if charge is None or left.account not in charge.application.accounts:
         return 0
     return 1 if left.resource is None else charge.amounts.get(left.resource, 0)
-
-
-def _breaches(need: QuotaNeed) -> Iterator[tuple[Account, str | None]]:
-    """Each account that refuses, with the resource; None stands for the count of applications."""
-    for account in need.accounts:
-        if resource := account.exceeded(need.least):
-            yield account, resource
-        elif need.starts:
-            others = len(account.holders) - (need.starts in account.holders)
-            if 0 < account.max_applications <= others:
-                yield account, None
 
 
 def _holders(account: Account, resource: str | None) -> list[Application]:

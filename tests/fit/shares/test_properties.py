@@ -168,7 +168,7 @@ def test_every_ask_gets_its_count_of_distinct_cards(seed):
     chance = random.Random(seed)
     bench = ShareBench(*(random_node(f"n{n}", chance) for n in range(4)))
     _, pods = loaded_from(*(random_pod(f"p{n}", chance) for n in range(60)))
-    found = [held for pod in pods if (held := Search(bench.engine.cluster, pod).best("spread"))]
+    found = [held for pod in pods if (held := Search(bench.engine.books, pod).best("spread"))]
     seated = [(held.pod, s) for held in found if (s := of_type(ShareGrant, held.allotments))]
     assert seated
     for pod, grant in seated:

@@ -10,7 +10,7 @@ from itertools import islice
 from berth.engine.backfill.lookahead import Estimate, FutureStart, Lookahead
 from berth.engine.core import Engine
 from berth.engine.gangs.roster import Roster
-from berth.engine.search import needs_of
+from berth.engine.search import Search
 from berth.engine.state import Task
 from berth.engine.trial import Arrangement, Trial, single
 from berth.fit.columns import Mask
@@ -29,9 +29,8 @@ def arrangement_of(engine: Engine, task: Task) -> tuple[Hashable, Arrangement] |
     if roster and engine.gangs.needs_gang_turn(roster, pod):
         arrangement = engine.gangs.arrangement(roster, task)
         return (roster, arrangement) if arrangement else None
-    if (need := state.quota.need(pod)) is not None and not state.quota.admits(need):
-        return None
-    return needs_of(engine.cluster, pod), single(pod)
+    search = Search(state.books, pod)
+    return (search.key, single(pod)) if search.is_admitted else None
 
 
 def promised(engine: Engine, task: Task) -> Estimate | None:
@@ -44,7 +43,7 @@ def each_alone(engine: Engine, tasks: Iterable[Task]) -> dict[str, Estimate]:
     state, estimates = engine.state, {}
     found: dict[Hashable, FutureStart | None] = {}
     for task in tasks:
-        key = _gang(engine, task) or needs_of(engine.cluster, task.pod)
+        key = _gang(engine, task) or Search(state.books, task.pod).key
         if key not in found and len(found) < MOST_ESTIMATES:
             if (job := arrangement_of(engine, task)) is None:
                 continue

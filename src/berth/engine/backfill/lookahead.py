@@ -8,10 +8,11 @@ from typing import NamedTuple
 from berth.engine.backfill.timeline import ENDLESS, UNKNOWN
 from berth.engine.books import Booking
 from berth.engine.diagnosis import Diagnosis
-from berth.engine.search import Needs, Search
+from berth.engine.search import Search
 from berth.engine.state import EngineState
 from berth.engine.trial import Arrangement, Trial
 from berth.fit.columns import Mask
+from berth.fit.ledger import Needs
 from berth.model.pod import Pod
 from berth.model.times import format_duration, format_moment
 
@@ -64,16 +65,12 @@ class Lookahead:
         if not (places := arrangement(self._trial, self._place)):
             return None
         start, last = max(self._ended, key=lambda each: each[0], default=(self._state.now, None))
-        quota = self._state.quota
-        free_of_quota = [
-            place._replace(grants=[each for each in place.grants if each[0] is not quota])
-            for place in places
-        ]
+        free_of_quota = [place._replace(charge=None) for place in places]
         waits_on = {booking.pod.uid for _, booking in self._ended}
         return FutureStart(Estimate(start, last.pod if last else None), free_of_quota, waits_on)
 
     def _search(self, pod: Pod, only: Mask | None = None) -> Search:
-        return Search(self._state.cluster, pod, only).without(self._state.quota)
+        return Search(self._state.books, pod, only).without_quota()
 
     def _place(self, pod: Pod, only: Mask | None) -> Booking | None:
         state = self._state

@@ -19,7 +19,7 @@ from berth.engine.trial import Arrangement, Trial
 from berth.fit.columns import Mask
 from berth.fit.ledger import Level, Topic
 from berth.model.pod import Pod
-from berth.queues.quota import QuotaNeed
+from berth.queues.charges import QuotaNeed
 
 MOST_NODES_RESERVED = 1 / 4
 """Of the cluster, by all reservations together. The first reservation may be of any size."""

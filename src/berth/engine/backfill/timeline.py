@@ -11,7 +11,7 @@ from berth.model.cards import capacity_of
 from berth.model.node import Node
 from berth.model.pod import Pod
 from berth.model.resources import Resources
-from berth.queues.quota import amounts_of
+from berth.queues.charges import amounts_of
 
 OVERRUN = 300.0
 """Seconds past its limit after which a pod counts as having none."""
@@ -120,5 +120,5 @@ class Timeline:
 
 
 def _soonest(entry: tuple[float, Booking]) -> tuple[object, ...]:
-    end, (pod, _, _) = entry
+    end, pod = entry[0], entry[1].pod
     return end, not pod.terminating, pod.created, pod.position, pod.uid

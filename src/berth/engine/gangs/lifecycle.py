@@ -97,10 +97,9 @@ class Gangs:
                 f'a member of the gang "{name}" could not be bound, and pauses before it retries'
             )
             return Refusal("GangBackingOff", message)
-        if roster.has_templates and queue and queue.spec.settings.sort_policy == "fair":
-            message = f"queue {queue.spec.path} sorts by fair share, and so takes no task groups"
-            return Refusal("GangInFairQueue", message, final=True)
-        return None
+        if queue is None or roster.spec is None:
+            return None
+        return self._state.quota.policy.gang_refusal(roster.spec, queue)
 
     def _lacks_a_paused_member(self, roster: Roster) -> bool:
         """A placeholder would stand in for it, and the others would start without it."""

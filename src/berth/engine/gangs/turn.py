@@ -14,7 +14,7 @@ from berth.engine.openings import Proof
 from berth.engine.placement.job import Job
 from berth.engine.placement.progress import Progress
 from berth.engine.placement.search import JobSearch, review_progress
-from berth.engine.preemption.attempt import Outcome, least_charge
+from berth.engine.preemption.attempt import Outcome
 from berth.engine.preemption.evictions import WOULD_PREEMPT, Evictions, waiting_for
 from berth.engine.room.reservation import Reservation
 from berth.engine.room.reservations import RESERVED
@@ -26,6 +26,7 @@ from berth.model.frozen import EMPTY
 from berth.model.pod import role_of
 from berth.model.refusal import Reason, Refusal
 from berth.model.resources import Resources
+from berth.queues.charges import least_charge
 from berth.queues.order import rank
 from berth.queues.states import Stage
 
@@ -165,7 +166,7 @@ class GangTurn:
             return _Attempt(selection, None, reasons=self._incomplete(selection))
         search = JobSearch(state, Job(state, selection), self._progress)
         least = self._least_charge(selection)
-        for bar in state.quota.predicates(state.quota.need_of(self._task.application, least)):
+        if bar := state.quota.rejection(state.quota.need_of(self._task.application, least)):
             return _Attempt(selection, search, bar, reasons=self._over_quota(bar))
         return _Attempt(selection, search)
 

@@ -12,13 +12,14 @@ from berth.engine.books import Booking
 from berth.engine.diagnosis import Diagnosis
 from berth.engine.gangs.roster import Selection
 from berth.engine.room.reservations import Standing
-from berth.engine.search import Needs, Search, needs_of, needs_together
+from berth.engine.search import Search, needs_of, needs_together
 from berth.engine.state import EngineState
 from berth.fit.capacity import Capacity, Order, SharedLimit
 from berth.fit.columns import Mask
 from berth.fit.gangs import TopologyGroup, gang_grant
-from berth.fit.ledger import Changed, Topic
+from berth.fit.ledger import Changed, Needs, Topic
 from berth.model.pod import Pod, role_of
+from berth.queues.charges import QuotaNeed
 
 
 @dataclass(slots=True, eq=False)
@@ -26,6 +27,7 @@ class MemberKind:
     """Pods that can trade places."""
 
     needs: Needs
+    quota: QuotaNeed | None
     standing: Standing
     role: str
     group: TopologyGroup | None
@@ -59,13 +61,12 @@ class Job:
         self.size = len(chosen)
         self.minima = Counter(role_of(pod) for pod in chosen if pod.uid in bound_to_role)
         self.kind_of: dict[str, MemberKind] = {}
-        kinds: dict[tuple[Needs, Standing, str, TopologyGroup | None], MemberKind] = {}
+        kinds: dict[Hashable, MemberKind] = {}
         pods = chosen + spares
         each_needs, standing = needs_together(state.cluster, pods), state.reservations.standing
-        for at, (pod, needs) in enumerate(zip(pods, each_needs, strict=True)):
-            if not with_quota:
-                needs = tuple([each for each in needs if each[0] is not state.quota])
-            key = needs, standing(pod), role_of(pod), _group(pod)
+        quotas = state.quota.needs_together(pods) if with_quota else [None] * len(pods)
+        for at, (pod, needs, quota) in enumerate(zip(pods, each_needs, quotas, strict=True)):
+            key = needs, quota, standing(pod), role_of(pod), _group(pod)
             kind = self.kind_of[pod.uid] = kinds.get(key) or kinds.setdefault(key, MemberKind(*key))
             kind.pods.append(pod)
             kind.chosen += at < self.size
@@ -127,15 +128,7 @@ class Job:
     @cached_property
     def shape(self) -> Hashable:
         """Jobs of one shape fit the same nodes, whatever their quota."""
-        quota = self._state.quota
-        kinds = tuple(
-            (
-                tuple([each for each in kind.needs if each[0] is not quota]),
-                len(kind.pods),
-                kind.role,
-            )
-            for kind in self.kinds
-        )
+        kinds = tuple((kind.needs, len(kind.pods), kind.role) for kind in self.kinds)
         return kinds, self.size, *self.minima.items()
 
     @cached_property
@@ -148,6 +141,8 @@ class Job:
             )
             for ledger, need in kind.needs:
                 ledger.capacity(need, capacity)
+            if kind.quota:
+                self._state.quota.capacity(kind.quota, capacity)
             if self._stays_together and kind.group and not kind.group.together.required:
                 cluster.gangs.capacity(kind.group, capacity)
             capacities.append(capacity)
@@ -172,14 +167,14 @@ class Job:
 
     def topics(self, kinds: Sequence[MemberKind]) -> set[Topic]:
         """The changes, but for freed room and quota, after which these kinds might fit better."""
-        cluster, quota = self._state.cluster, self._state.quota
+        cluster, books = self._state.cluster, self._state.books
         topics: set[Topic] = {Changed.NODE_ADDED, Changed.NODE_LABELS}
         for kind in kinds:
             for pod in kind.pods if kind.pods[0].details else kind.pods[:1]:
                 for ledger, need in needs_of(cluster, pod):
-                    topics.update(() if ledger is quota else ledger.topics(need))
+                    topics.update(ledger.topics(need))
             for predicate in Diagnosis(
-                cluster, Search(cluster, kind.pods[0]).without(quota)
+                cluster, Search(books, kind.pods[0]).without_quota()
             ).predicates:
                 topics.update(predicate.topics)
         return topics - {Changed.ROOM}

@@ -1,6 +1,6 @@
-"""One job's attempt to preempt: whom the laws let it evict, and the proof if that is not enough."""
+"""One job's attempt to preempt: whom its rule lets it evict, and the proof if that is not enough."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -19,20 +19,18 @@ from berth.engine.preemption.victims import VictimSearch
 from berth.engine.room.reservation import Reservation
 from berth.engine.state import EngineState
 from berth.fit.columns import Mask
-from berth.model.frozen import FrozenMap
 from berth.model.refusal import Reason
 from berth.model.resources import Resources
-from berth.queues import preemption as laws
 from berth.queues.applications import Application
-from berth.queues.quota import summed
-from berth.queues.tree import Account, Queue
+from berth.queues.charges import least_charge, summed
+from berth.queues.preemption import VictimQueues, VictimRule
+from berth.queues.tree import Account
 
 
 class Rights(NamedTuple):
     """All that decides whom a job may evict."""
 
-    queue: Queue | None
-    """None if it goes by priority alone."""
+    rule: VictimRule
     priority: int
     accounts: tuple[Account, ...]
     own: tuple[Application | Roster, ...]
@@ -61,7 +59,7 @@ class Attempt:
         selection: Selection,
     ) -> None:
         self._state, self._candidates, self._departures = state, candidates, departures
-        self._rights, self._selection = rights, selection
+        self.rights, self._selection = rights, selection
         charges = state.quota.least_for_each(selection.chosen + selection.spares)
         self._charge = least_charge(charges, len(selection.chosen))
         self._job: Job | None = None
@@ -79,8 +77,7 @@ class Attempt:
     @property
     def is_satisfied(self) -> bool:
         """Whether its queue has all that it is owed. Unlike a search, this needs no trial."""
-        queue = self._rights.queue
-        return bool(queue and laws.is_satisfied(queue, self._charge, self._departures.charges()))
+        return self.rights.rule.is_satisfied(self._charge, self._departures.charges())
 
     def search(self, progress: Progress, books_changed: bool) -> VictimSearch | None:
         """None if its queue may evict nobody for so large a job."""
@@ -89,7 +86,7 @@ class Attempt:
         if self._job is None or books_changed:
             self._job = Job(self._state, self._selection)
         review_progress(self._state, self._job, progress)
-        rules = self._departures.rules(reach, self._rights.own)
+        rules = self._departures.rules(reach, self.rights.own)
         return VictimSearch(
             self._state, self._candidates, rules, self._job, progress, self._is_lawful
         )
@@ -99,7 +96,7 @@ class Attempt:
         if not (self._job and choice.victims and (spread := self._job.spread_of(choice.places))):
             return choice
         job = Job(self._state, self._selection, stays_together=True)
-        rules = self._departures.rules(self._reach(self._charge), self._rights.own)
+        rules = self._departures.rules(self._reach(self._charge), self.rights.own)
         progress = Progress(left=STEPS_PER_TURN, may_wait=False)
         other = VictimSearch(
             self._state, self._candidates, rules, job, progress, self._is_lawful
@@ -123,19 +120,17 @@ class Attempt:
     def _claim(self) -> Hashable:
         """Equal for the jobs that have the same queues within reach."""
         names = {name for _, name in self._bounds()}
-        return self._rights, *[each for each in self._charge.items() if each[0] in names]
+        return self.rights, *[each for each in self._charge.items() if each[0] in names]
 
     def _keys(self, shape: Hashable) -> tuple[Hashable, Hashable]:
         """Of the proof for jobs with its rights, and of that for any queue's."""
-        return (self._claim, shape), (self._rights.queue is None, self._rights.priority, shape)
+        return (self._claim, shape), (type(self.rights.rule), self.rights.priority, shape)
 
-    def _reach(self, charge: Resources) -> laws.VictimQueues:
-        queue, priority, accounts, _ = self._rights
+    def _reach(self, charge: Resources) -> VictimQueues:
+        rule, priority, accounts, _ = self.rights
         if any(account.subject and account.exceeded(charge) for account in accounts):
             return {}
-        if queue is None:
-            return laws.by_priority(self._state.applications.tree, priority)
-        return laws.reach(queue, priority, charge)
+        return rule.victim_queues(priority, charge)
 
     def _without_reach(self) -> Grounds | None:
         if not self.is_satisfied:
@@ -150,13 +145,12 @@ class Attempt:
 
     def _in_vain(self, shape: Hashable, for_any_queue: bool) -> Grounds | None:
         """If counting shows that no victims would do for a job that still has this shape."""
-        state, (queue, priority, _, own) = self._state, self._rights
+        state, (rule, priority, _, own) = self._state, self.rights
         job = Job(state, self._selection, with_quota=not for_any_queue)
         if job.shape != shape:  # Its needs change with the claims and volumes that it names.
             return None
         if for_any_queue:
-            law = laws.widest if queue else laws.by_priority
-            reach, usage, own = law(state.applications.tree, priority), [], ()
+            reach, usage, own = rule.widest(priority), [], ()
         else:
             reach, usage = self._reach(self._charge), self._own_usage()
         search = VictimSearch(
@@ -164,7 +158,7 @@ class Attempt:
         )
         return None if search.may_succeed else self._grounds(job, search.nodes, reach, usage)
 
-    def _grounds(self, job: Job, nodes: Mask, reach: laws.VictimQueues, own: Usage) -> Grounds:
+    def _grounds(self, job: Job, nodes: Mask, reach: VictimQueues, own: Usage) -> Grounds:
         candidates = self._candidates
         near = candidates.queue.compress(nodes.take(candidates.column))
         has_pods = set(np.flatnonzero(np.bincount(near)).tolist())
@@ -179,10 +173,10 @@ class Attempt:
 
     def _bounds(self) -> Usage:
         """The guarantees and maxima that bear on its own queue."""
-        queue, _, accounts, _ = self._rights
-        lineage = queue.lineage if queue else ()
-        owed = [(each.account, name) for each in lineage for name in each.spec.guaranteed]
-        return owed + [(account, name) for account in accounts for name in account.maximum]
+        rule, _, accounts, _ = self.rights
+        return rule.depends_on() + [
+            (account, name) for account in accounts for name in account.maximum
+        ]
 
     def _own_usage(self) -> Usage:
         varies = any(pod.details for pod in self._selection.chosen) or self._selection.spares
@@ -190,20 +184,8 @@ class Attempt:
 
     def _is_lawful(self, choice: Choice) -> bool:
         """A spare member, or a larger card, may take its queue past the guarantee."""
-        quota = self._state.quota
-        charge = summed(it.amounts for place in choice.places if (it := place.grant(quota)))
-        if charge == self._charge or self._rights.queue is None:
+        charge = summed(it.amounts for place in choice.places if (it := place.charge))
+        if charge == self._charge or self.rights.rule.by_priority:
             return True
-        reach, charges = self._reach(charge), (each.grant(quota) for each in choice.victims)
+        reach, charges = self._reach(charge), (each.charge for each in choice.victims)
         return all(each and each.application.queue in reach for each in charges)
-
-
-def least_charge(charges: Iterable[Resources], count: int) -> Resources:
-    """Of any `count` of these."""
-    charges = list(charges)
-    if len(charges) == count:
-        return charges[0] if count == 1 else summed(charges)
-    smallest = {
-        name: sorted(each.get(name, 0) for each in charges)[:count] for name in summed(charges)
-    }
-    return FrozenMap({name: total for name, amounts in smallest.items() if (total := sum(amounts))})

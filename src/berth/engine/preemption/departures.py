@@ -42,8 +42,8 @@ class Departures:
             yield going
 
     def charges(self) -> Iterator[tuple[Queue, Resources]]:
-        bookings, quota = self._state.books.bookings, self._state.quota
-        for charge in filter(None, (bookings[uid].grant(quota) for uid in self.leaving)):
+        bookings = self._state.books.bookings
+        for charge in filter(None, (bookings[uid].charge for uid in self.leaving)):
             if charge.application.queue:
                 yield charge.application.queue, charge.amounts
 
@@ -54,7 +54,7 @@ class Departures:
         for each in (*reservations.nominations.values(), *reservations.placeholders.values()):
             unsure += each.places.values()
         discount: dict[Queue, dict[str, int]] = {}
-        for charge in filter(None, (booking.grant(state.quota) for booking in unsure)):
+        for charge in filter(None, (booking.charge for booking in unsure)):
             for queue in charge.application.queue.lineage if charge.application.queue else ():
                 add_usage(discount.setdefault(queue, {}), charge.amounts, 1)
         protected = [*self.leaving, *self.refused]

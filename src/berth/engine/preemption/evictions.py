@@ -20,8 +20,8 @@ from berth.model.gangs import Budget
 from berth.model.pod import Pod, role_of
 from berth.model.refusal import Reason, Refusal
 from berth.model.words import counted
-from berth.queues import preemption as laws
 from berth.queues.applications import Application
+from berth.queues.preemption import within
 from berth.queues.tree import Queue
 
 WOULD_PREEMPT = "WouldPreempt"
@@ -52,7 +52,7 @@ class Evictions:
             self.candidates.discard(pod.uid)
         elif application and application.queue:
             booking = state.books.bookings[pod.uid]
-            if charge := booking.grant(state.quota):
+            if charge := booking.charge:
                 self.candidates.put(booking, column, application.queue.number, charge.amounts)
             if roster := state.roster_of.get(pod.uid):
                 state.changed_gangs[roster] = None
@@ -122,18 +122,16 @@ class Evictions:
 
     def rights(self, task: Task) -> Rights | None:
         """None if it could evict nothing."""
-        pod, application, tree = task.pod, task.application, self._state.applications.tree
-        if self.mode == "off" or not pod.preempts or not tree.config.preemption:
+        pod, application, policy = task.pod, task.application, self._state.quota.policy
+        rule = self.mode != "off" and pod.preempts and policy.victim_rule(pod, application.queue)
+        if not rule:
             return None
         roster = self._state.roster_of.get(pod.uid)
         own: tuple[Application | Roster, ...] = (roster,) if roster and roster.running else ()
-        if self._goes_by_priority(pod):
-            if application.grants and (pod.membership or pod.submission.application):
-                own += (application,)
-            return Rights(None, pod.priority, application.bounded, own)
-        if (queue := application.queue) is None or not laws.has_guarantee(queue):
-            return None
-        return Rights(queue, pod.priority, application.bounded, own)
+        is_named = pod.membership or pod.submission.application
+        if rule.by_priority and application.grants and is_named:
+            own += (application,)
+        return Rights(rule, pod.priority, application.bounded, own)
 
     def known_outcome(self, task: Task, selection: Selection) -> Outcome | None:
         """What an attempt would come to, if that is known without one."""
@@ -164,7 +162,7 @@ class Evictions:
             return Outcome(alarm=proof and self.no_victims.add(*proof))
         if dry or self.mode == "report":
             return Outcome(reasons=_report(task.pod, choice), alarm=state.now + RETRY_INTERVAL)
-        return Outcome(self._carry_out(task, choice, going))
+        return Outcome(self._carry_out(task, choice, going, attempt.rights.rule.by_priority))
 
     def evict(self, victim: Pod, why: Refusal, preemptor: Pod | None = None) -> None:
         self.evicted.add(victim.uid)
@@ -176,8 +174,7 @@ class Evictions:
     def watch_maximum(self, queue: Queue) -> None:
         """A queue above a lowered maximum is shrunk after its delay, if the file asks for that."""
         state, key = self._state, (Queue, queue.spec.path)
-        delay = queue.spec.settings.quota_preemption_delay
-        if not (delay and state.applications.tree.config.quota_preemption and _excess(queue)):
+        if (delay := state.quota.policy.shrink_delay(queue)) is None or not _excess(queue):
             state.timers.cancel(key)
         elif self.mode == "on" and key not in state.timers:
             when = state.now + (0 if self.instant else delay)
@@ -187,10 +184,11 @@ class Evictions:
         """An outcome, if that is known without an attempt."""
         if (rights := self.rights(task)) is None:
             return Outcome()
-        if (due := self._due(task)) > self._state.now:
+        due = task.arrived + rights.rule.delay
+        if due > self._state.now and not (self.instant or task.pod.nominated):
             return Outcome(alarm=due)
         if (
-            not rights.queue
+            rights.rule.by_priority
             and min(self.candidates.priorities, default=math.inf) >= rights.priority
         ):
             return Outcome(alarm=self._without_lower.setdefault(rights.priority, SharedAlarm()))
@@ -200,7 +198,9 @@ class Evictions:
         alarm = self.no_victims and attempt.known_proof(self.no_victims, is_patient)
         return Outcome(alarm=alarm) if isinstance(alarm, SharedAlarm) else attempt
 
-    def _carry_out(self, task: Task, choice: Choice, going: dict[str, str]) -> Reservation:
+    def _carry_out(
+        self, task: Task, choice: Choice, going: dict[str, str], yields: bool
+    ) -> Reservation:
         state, pod = self._state, task.pod
         members = {place.node: place.pod for place in reversed(choice.places)}
         for victim in choice.victims:
@@ -209,9 +209,7 @@ class Evictions:
         waits_on = {victim.pod.uid for victim in choice.victims}
         waits_on |= {uid for uid, node in going.items() if node in members}
         waits_on = waits_on or set(going)  # those elsewhere may be what frees its quota
-        nomination = Reservation(
-            Kind.NOMINATION, pod.uid, pod, waits_on, self._goes_by_priority(pod)
-        )
+        nomination = Reservation(Kind.NOMINATION, pod.uid, pod, waits_on, yields)
         state.nominate(nomination.add(choice.places), state.now + PATIENCE)
         return nomination
 
@@ -223,22 +221,13 @@ class Evictions:
         """Evict the cheapest pods that use a resource of which it has too much."""
         state, why = self._state, f"queue {queue.spec.path} is above its new maximum"
         with self._departures.gone():
-            rules = self._departures.rules(laws.within(queue))
+            rules = self._departures.rules(within(queue))
             units = Units(state, self.candidates, rules, state.cluster.table.occupied)
             chosen = units.shed(_excess(queue))
         for victim in units.bookings(chosen):
             self.evict(victim.pod, Refusal("QueueQuotaLowered", why))
         if not self.instant:  # a budget may allow more later
             self.watch_maximum(queue)
-
-    def _goes_by_priority(self, pod: Pod) -> bool:
-        return not self._state.applications.tree.has_file or pod.is_node_bound
-
-    def _due(self, task: Task) -> float:
-        queue = task.application.queue
-        if self.instant or task.pod.nominated or self._goes_by_priority(task.pod) or not queue:
-            return self._state.now
-        return task.arrived + queue.spec.settings.preemption_delay
 
 
 def waiting_for(nomination: Reservation) -> tuple[Reason, ...]:

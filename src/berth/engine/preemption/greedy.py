@@ -237,7 +237,7 @@ class GreedyVictims:
         with Trial(state.books) as trial:
             for uid in {each.pod.uid: None for each in self._units.bookings(options.on(node))}:
                 trial.release(uid)
-            return state.search(pod).without(state.quota).on(column) is not None
+            return state.search(pod).without_quota().on(column) is not None
 
     def _try(
         self, pod: Pod, bounds: Bounds, node: int, victims: list[int], gone: Sequence[int] = ()

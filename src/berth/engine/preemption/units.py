@@ -17,8 +17,8 @@ from berth.fit.columns import Floats, Integers, Mask
 from berth.model.pod import role_of
 from berth.model.resources import CPU, MEMORY
 from berth.queues.applications import add_usage
+from berth.queues.charges import summed
 from berth.queues.preemption import Leaving, VictimQueues, can_spare, surplus_of
-from berth.queues.quota import summed
 from berth.queues.tree import Queue
 
 
@@ -161,18 +161,14 @@ class Units:
         for unit in np.lexsort((-self.born, self.size, self.worth)).tolist():
             if not (excess := {name: over for name, over in excess.items() if over > 0}):
                 break
-            charges = filter(
-                None, (each.grant(self._state.quota) for each in self.bookings([unit]))
-            )
+            charges = filter(None, (each.charge for each in self.bookings([unit])))
             lost = summed(charge.amounts for charge in charges)
             if not excess.keys() & lost.keys():
                 continue
             # A gang that goes whole takes the place of its members that were to go alone.
             own = [it for it in chosen if it < self._lone and self._whole[it] == unit]
             if self.allow(others := [*(it for it in chosen if it not in own), unit]):
-                counted = filter(
-                    None, (each.grant(self._state.quota) for each in self.bookings(own))
-                )
+                counted = filter(None, (each.charge for each in self.bookings(own)))
                 add_usage(excess, summed(charge.amounts for charge in counted), 1)
                 add_usage(excess, lost, -1)
                 chosen = others
@@ -221,7 +217,7 @@ class Units:
             self.allowed[key] = self._candidates.allowances[key]
             spends[key] += 1
         losses: dict[Queue, dict[str, int]] = {}
-        for application, amounts in filter(None, (each.grant(state.quota) for each in pods)):
+        for application, amounts in filter(None, (each.charge for each in pods)):
             assert application.queue is not None
             for queue in rules.reach[application.queue].guarded:
                 add_usage(losses.setdefault(queue, {}), amounts, 1)

@@ -18,16 +18,16 @@ from berth.engine.backfill.timeline import OVERRUN, UNKNOWN, Timeline
 from berth.engine.books import Booking, Books
 from berth.engine.room.kept import Claim, KeptRoom
 from berth.engine.room.reservation import Kind, Reservation
-from berth.engine.search import Needs, Search, Veto, limits_of, needs_together
+from berth.engine.search import Search, Veto, limits_of, needs_together
 from berth.engine.trial import Trial
 from berth.fit.capacity import Limit
 from berth.fit.columns import Floats, Integers, Mask, Memo
-from berth.fit.ledger import Changed, Freed, Topic, Touched
+from berth.fit.ledger import Allocator, Changed, Freed, Needs, Topic, Touched
 from berth.model.pod import Pod
 from berth.model.refusal import Refusal
 from berth.queues.applications import Applications
+from berth.queues.charges import Charge
 from berth.queues.order import priority_gap
-from berth.queues.quota import Charge, QuotaLedger
 from berth.queues.tree import Queue
 
 KEPT = Refusal("RoomIsHeld", "the room is kept for a pod that has preempted for it")
@@ -63,12 +63,11 @@ class Reservations:
     def __init__(
         self,
         books: Books,
-        quota: QuotaLedger,
         applications: Applications,
         timeline: Timeline,
         clock: Callable[[], float],
     ) -> None:
-        self._books, self._quota, self._timeline, self._clock = books, quota, timeline, clock
+        self._books, self._quota, self._timeline, self._clock = books, books.quota, timeline, clock
         self._applications, self._table = applications, books.cluster.table
         self.nominations: dict[Hashable, Reservation] = {}
         self.backfills: dict[Hashable, Reservation] = {}
@@ -140,7 +139,7 @@ class Reservations:
         return list(map(Freed, known.values()))
 
     def charges(self, reservation: Reservation) -> list[Charge]:
-        return [it for place in reservation.places.values() if (it := place.grant(self._quota))]
+        return [it for place in reservation.places.values() if (it := place.charge)]
 
     def backfill_of(self, pod: Pod) -> Reservation | None:
         gang = pod.membership and (pod.namespace, pod.membership.gang)
@@ -283,7 +282,11 @@ class Reservations:
             (self._timeline.end(each.pod, now) + OVERRUN for each in gone), default=math.inf
         )
         column = self._table.columns[node]
-        is_counted = all(it.is_counted(need, column) for needs, _ in places for it, need in needs)
+        is_counted = all(
+            it.is_counted(need, column) if isinstance(it, Allocator) else it.is_local(need)
+            for needs, _ in places
+            for it, need in needs
+        )
         return Claim(limits, gone, is_counted, until)
 
     def _limits_of(self, reservation: Reservation) -> dict[str, tuple[Needs, list[Limit]]]:
@@ -312,7 +315,7 @@ class Reservations:
             for place in (place for each in ahead for place in each.nodes[node].values()):
                 if place.pod.uid in self._books.bookings:  # an outer trial has placed it
                     continue
-                search = Search(cluster, place.pod).without(self._quota)
+                search = Search(self._books, place.pod).without_quota()
                 if not (booking := search.on(cluster.table.columns[node])):
                     return False
                 trial.take(booking)

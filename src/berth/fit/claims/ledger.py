@@ -24,10 +24,9 @@ from berth.fit.columns import Mask, Memo
 from berth.fit.extended import ExtendedResources
 from berth.fit.labels import LabelLedger
 from berth.fit.ledger import (
+    Chargeable,
     Draft,
     Freed,
-    Grants,
-    Ledger,
     NodeChange,
     Predicate,
     Stale,
@@ -58,9 +57,8 @@ from berth.model.refusal import Refusal
 from berth.model.resources import Resources
 
 
-class ClaimLedger(Ledger[Need, ClaimGrant]):
+class ClaimLedger(Chargeable[Need, ClaimGrant]):
     reads = (Slice, DeviceClass, TaintRule, Claim, ClaimTemplate, Assumption)
-    adds_charges = picks_devices = True
 
     def __init__(
         self,
@@ -179,7 +177,7 @@ class ClaimLedger(Ledger[Need, ClaimGrant]):
             matching = self.answers.matching(shape, column)
             if isinstance(solution := self.answers.solve(matching), Refusal):
                 return solution
-            if shape.has_choices and (left := draft.allowances()):
+            if shape.has_choices and (left := draft.allowances):
                 # If all are too dear, it is for the queue to say so.
                 solution = self.answers.affordable(shape, matching, solution, left) or solution
             if locality := draft.locality(pod):
@@ -217,7 +215,7 @@ class ClaimLedger(Ledger[Need, ClaimGrant]):
         shape = self._shape_on(need, column)
         return not shape or self.answers.matching(shape, column).allows(fresh)
 
-    def adopt(self, pod: Pod, granted: Grants, earlier: ClaimGrant | None) -> ClaimGrant | None:
+    def adopt(self, pod: Pod, earlier: ClaimGrant | None) -> ClaimGrant | None:
         return self.grants.adopted(pod, earlier) if pod.details or earlier else None
 
     def least_charge(self, pod: Pod) -> Resources:

@@ -21,10 +21,9 @@ from berth.fit.cpus.reports import held_by, news, usage_of
 from berth.fit.ledger import (
     Changed,
     Draft,
-    Grants,
-    Ledger,
     Miss,
     NodeChange,
+    PinsCpus,
     Predicate,
     StaleNode,
     Touched,
@@ -102,9 +101,8 @@ class _Survey:
     as_of: int = 0
 
 
-class CpuLedger(Ledger[Asks, Pinning]):
+class CpuLedger(PinsCpus[Asks, Pinning]):
     reads = (StaleAgent,)
-    pins_cpus = True
 
     def __init__(self, table: NodeTable) -> None:
         self._table = table
@@ -196,7 +194,7 @@ class CpuLedger(Ledger[Asks, Pinning]):
             return None
         return self._outcome(need, pod, host, usage_of(host.kubelet, host.report, list(held)))
 
-    def adopt(self, pod: Pod, granted: Grants, earlier: Pinning | None) -> Pinning | None:
+    def adopt(self, pod: Pod, earlier: Pinning | None) -> Pinning | None:
         if not self._managed or (column := self._table.columns.get(pod.node or "")) is None:
             return None
         host = self._hosts[column]

@@ -11,9 +11,8 @@ from berth.fit.columns import Mask, Memo
 from berth.fit.extended import ExtendedResources
 from berth.fit.ledger import (
     Changed,
+    Chargeable,
     Draft,
-    Grants,
-    Ledger,
     Miss,
     NodeChange,
     Predicate,
@@ -65,9 +64,9 @@ class Bounds(NamedTuple):
     most: dict[str, int]
 
 
-class ShareLedger(Ledger[Need, ShareGrant]):
+class ShareLedger(Chargeable[Need, ShareGrant]):
     reads = (ShareQuota, DeviceClass)
-    confirms_alone = adds_charges = picks_devices = True
+    confirms_alone = True
 
     def __init__(
         self, table: NodeTable, capacity: dict[str, int], extended: ExtendedResources
@@ -182,7 +181,7 @@ class ShareLedger(Ledger[Need, ShareGrant]):
         order = None if need.shares.card_policy.order else self.card_order
         preferred = order(need.shares) if order else None
         budget = lowest = self._budget(need)
-        if allowances := draft.allowances():
+        if allowances := draft.allowances:
             limits = sorted([*allowances.items(), *(budget or EMPTY).items()], reverse=True)
             lowest = FrozenMap(dict(limits))
         cards, loads, locality = node_cards.cards, node_cards.loads, draft.locality(pod)
@@ -207,7 +206,7 @@ class ShareLedger(Ledger[Need, ShareGrant]):
             need.shares, seats, node_cards.cards, node_cards.loads
         )
 
-    def adopt(self, pod: Pod, granted: Grants, earlier: ShareGrant | None) -> ShareGrant | None:
+    def adopt(self, pod: Pod, earlier: ShareGrant | None) -> ShareGrant | None:
         if not pod.details or pod.node is None:
             return earlier
         record = of_type(ShareGrant, pod.details)

@@ -12,10 +12,9 @@ from berth.fit.capacity import Capacity
 from berth.fit.columns import Mask
 from berth.fit.labels import LabelLedger
 from berth.fit.ledger import (
+    Allocator,
     Changed,
     Draft,
-    Grants,
-    Ledger,
     Miss,
     NodeChange,
     Predicate,
@@ -53,7 +52,7 @@ BINDING = "VolumeBinding"
 _size = partial(format_amount, MEMORY)
 
 
-class VolumeLedger(Ledger[Need, VolumeGrant]):
+class VolumeLedger(Allocator[Need, VolumeGrant]):
     reads = (
         volumes.VolumeClaim,
         volumes.Volume,
@@ -152,7 +151,7 @@ class VolumeLedger(Ledger[Need, VolumeGrant]):
                 waiting = awaited(replace(use, volume=location.volume, node=location.node))
                 yield Reason(waiting, int(np.count_nonzero(nodes)))
 
-    def adopt(self, pod: Pod, granted: Grants, earlier: VolumeGrant | None) -> VolumeGrant | None:
+    def adopt(self, pod: Pod, earlier: VolumeGrant | None) -> VolumeGrant | None:
         if not pod.details or not has_volumes(pod):
             return None
         # The pod's binding may be seen before its claims' are.

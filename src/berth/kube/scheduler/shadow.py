@@ -117,7 +117,7 @@ class Shadow:
         if (column := cluster.table.columns.get(node)) is None:
             return  # The watch on nodes is a moment behind.
         self._catch_up()
-        search, obstacles = Search(cluster, pod), self._obstacles(pod)
+        search, obstacles = Search(self.engine.books, pod), self._obstacles(pod)
         fits = not obstacles and search.on(column)
         best = None if obstacles else search.best(self.engine.policy)
         if search.is_undecided:
@@ -182,7 +182,7 @@ class Shadow:
         with Trial(self.engine.books) as trial:
             pods = (pod for pod in sorted(refused, key=rank) if kind(pod) not in hopeless)
             for pod in islice(pods, MOST_KEPT):
-                if booking := Search(self.engine.cluster, pod).best(self.engine.policy):
+                if booking := Search(self.engine.books, pod).best(self.engine.policy):
                     trial.take(booking)
                     found[pod.uid] = booking.node
                 else:

@@ -1,0 +1,65 @@
+"""What a queue system decides: who is next, may it start, at what charge, and whom may it evict.
+
+The engine asks only these questions, and does not know which system answers. A system's tree,
+routing and access rules are not here: its reader turns those into a `QueueConfig`.
+"""
+
+from collections.abc import Iterator, Mapping
+
+from berth.model.gangs import Gang
+from berth.model.pod import Pod
+from berth.model.refusal import Refusal
+from berth.model.resources import Resources
+from berth.queues.applications import Application, Applications
+from berth.queues.charges import QuotaNeed
+from berth.queues.order import Line, PriorityLine
+from berth.queues.preemption import ByPriority, VictimRule
+from berth.queues.tree import Account, Queue
+
+
+class QueuePolicy:
+    """The answers without a queue file, which are kube-scheduler's. A dialect overrides some.
+
+    A new one is made whenever the queues' configuration changes.
+    """
+
+    def __init__(self, applications: Applications, capacity: Mapping[str, int]) -> None:
+        """`capacity` is the cluster's total, and is kept up to date."""
+        self.applications, self.capacity = applications, capacity
+        self.line = self.order()
+
+    def order(self) -> Line:
+        """Who is next: an empty container that keeps waiting pods in this policy's order."""
+        return PriorityLine()
+
+    def usage_changed(self, application: Application) -> None:
+        """For an order that depends on usage, such as fair share."""
+
+    def breaches(self, need: QuotaNeed) -> Iterator[tuple[Account, str | None]]:
+        """May it start: each account that refuses, and the resource that it lacks.
+
+        None stands for its count of applications. It is asked again when that usage falls.
+        """
+        for account in need.accounts:
+            if resource := account.exceeded(need.least):
+                yield account, resource
+            elif need.starts:
+                others = len(account.holders) - (need.starts in account.holders)
+                if 0 < account.max_applications <= others:
+                    yield account, None
+
+    def gang_refusal(self, gang: Gang, queue: Queue) -> Refusal | None:
+        """May it start: why this queue takes no such gang, however much room there is."""
+        return None
+
+    def charge(self, pod: Pod, amounts: Resources) -> Resources:
+        """At what charge, given its requests and devices. More of those must not cost less."""
+        return amounts
+
+    def victim_rule(self, pod: Pod, queue: Queue | None) -> VictimRule | None:
+        """Whom may it evict. None for nobody."""
+        return ByPriority(self.applications.tree)
+
+    def shrink_delay(self, queue: Queue) -> float | None:
+        """Seconds for which a queue may stay above a lowered maximum. None for ever."""
+        return None

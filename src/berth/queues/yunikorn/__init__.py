@@ -1,0 +1,1 @@
+"""YuniKorn's queue policy: its `order`, and its `preemption` by guarantees."""
