@@ -24,6 +24,7 @@ from berth.engine.openings import Openings, Proof
 from berth.engine.room.reservations import Reservations
 from berth.engine.sleepers import Sleeper, Sleepers
 from berth.engine.timers import Timers
+from berth.engine.waiting.keys import WaitKey
 from berth.fit.columns import NodeStamps
 from berth.fit.ledger import Freed, Level, Topic, Touched
 from berth.model.pod import Pod
@@ -44,7 +45,7 @@ class LaneKey(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class Group(Sleeper):
-    key: Hashable
+    key: WaitKey
     lanes: dict[LaneKey, "_Lane"] = field(default_factory=dict)
     sending: dict["_Lane", None] = field(default_factory=dict)
     reasons: tuple[Reason, ...] = ()
@@ -89,7 +90,7 @@ class Backlog:
         self._timers = timers
         self._places: dict[str, tuple[Line, Position]] = {}
         self._in_line = 0
-        self._groups: dict[Hashable, Group] = {}
+        self._groups: dict[WaitKey, Group] = {}
         self._lane_of: dict[str, _Lane] = {}
         self._sleepers = Sleepers()
         self._stirred: dict[Group, None] = {}
@@ -141,7 +142,7 @@ class Backlog:
         del self._places[uid]
         self._offers_may_be_void = True
 
-    def group(self, key: Hashable) -> Group | None:
+    def group(self, key: WaitKey) -> Group | None:
         return self._groups.get(key)
 
     def may_join(self, uid: str, group: Group) -> bool:
@@ -153,7 +154,7 @@ class Backlog:
         line, _ = self._places[pod.uid]
         return LaneKey(line is self._urgent, line.lane(pod), distinction)
 
-    def park(self, uid: str, key: Hashable, lane_key: LaneKey, *alarms: Alarm) -> Group:
+    def park(self, uid: str, key: WaitKey, lane_key: LaneKey, *alarms: Alarm) -> Group:
         """Move a pod into a group. The caller puts that to sleep, unless it sleeps already."""
         if (group := self._groups.get(key)) is None:
             self._serial += 1

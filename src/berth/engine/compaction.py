@@ -16,10 +16,8 @@ from berth.engine.state import Task
 from berth.engine.trial import Trial
 from berth.fit.columns import Mask
 from berth.model.cards import capacity_of
-from berth.model.claims import PodClaims
-from berth.model.frozen import of_type
+from berth.model.facts import Allotment
 from berth.model.pod import Pod
-from berth.model.shares import ShareGrant
 from berth.queues.charges import amounts_of
 
 MOST_JOBS = 50
@@ -116,8 +114,9 @@ class _Mover:
         return targets
 
     def _may_move(self, pod: Pod) -> bool:
-        """A gang would break, and an allocated claim stays where it is."""
-        is_tied = pod.membership or pod.unmodelled or of_type(PodClaims, pod.details)
+        """A gang would break, and some grants stay where they are."""
+        ties = (each.ties_to_node(pod) for each in self._state.cluster.allocators)
+        is_tied = pod.membership or pod.unmodelled or any(ties)
         is_ours = pod.node and pod.uid in self._state.applications.of_pod
         stays = is_tied or pod.terminating or pod.is_node_bound or pod.spared or pod.protected
         # The API server refuses to evict a pod that two budgets select.
@@ -160,7 +159,7 @@ class _Mover:
             return None
         trial.take(booking)
         for each in leaving:
-            details = tuple(d for d in each.pod.details if not isinstance(d, ShareGrant))
+            details = tuple(d for d in each.pod.details if not isinstance(d, Allotment))
             remade = replace(each.pod, node=None, details=details)
             if (elsewhere := state.search(remade).best("pack")) is None:
                 return None

@@ -6,9 +6,9 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from berth.engine.books import Books
+from berth.engine.cluster_state import ClusterState
 from berth.engine.placement.job import Job
 from berth.engine.search import Search
-from berth.engine.state import EngineState
 from berth.engine.trial import Trial
 from berth.fit.room import Room
 from berth.model.pod import Pod
@@ -24,7 +24,7 @@ class Headroom(NamedTuple):
     """False if the trial stopped at its limit, with room to spare."""
 
 
-def headroom(state: EngineState, pods: Sequence[Pod]) -> Headroom:
+def headroom(state: ClusterState, pods: Sequence[Pod]) -> Headroom:
     books, policy = state.books, state.policy
     if any(pod.blockers for pod in pods):
         return Headroom(0)
@@ -40,7 +40,7 @@ def headroom(state: EngineState, pods: Sequence[Pod]) -> Headroom:
     return Headroom(copies, exact=False)
 
 
-def _by_counting(state: EngineState, pods: Sequence[Pod]) -> int | None:
+def _by_counting(state: ClusterState, pods: Sequence[Pod]) -> int | None:
     """Where the pods are alike and the ledgers count exactly, nothing needs to be placed."""
     cluster = state.cluster
     searches = [Search(state.books, pod) for pod in pods]

@@ -14,9 +14,9 @@ from berth.model.gangs import Gang, PriorityClass
 from berth.model.members import as_member
 from berth.model.pod import Pod
 from berth.model.refusal import Refusal
-from berth.queues.applications import Application
 from berth.queues.order import rank
 from berth.queues.states import ApplicationState, Stage
+from berth.queues.tree import Application
 
 IDLE_BEFORE_COMPLETED = 30.0
 

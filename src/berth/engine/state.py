@@ -1,34 +1,28 @@
-"""The state that all parts of the engine work on, and the life of a pod that is not bound yet."""
+"""The life of a pod that is not bound yet: waiting, assumed or nominated."""
 
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from functools import partial
 
-from berth.engine.backfill.timeline import Timeline
 from berth.engine.backlog import Alarm, Backlog, Group
-from berth.engine.books import Booking, Books
+from berth.engine.books import Booking
+from berth.engine.cluster_state import ClusterState
 from berth.engine.gangs.roster import Roster
 from berth.engine.messages import Decision, Nominated, Placed, Refused, Terminate, Withdrawn
 from berth.engine.openings import Proof
 from berth.engine.placement.progress import Progress
 from berth.engine.room.reservation import Reservation
-from berth.engine.room.reservations import KEPT, Reservations
-from berth.engine.search import Search, allocated
+from berth.engine.room.reservations import KEPT
 from berth.engine.timers import Timers
-from berth.engine.trial import Trial
-from berth.fit.cluster import Cluster
-from berth.fit.columns import Mask, NodeStamps
-from berth.fit.ledger import Allocator, Touched
+from berth.engine.waiting.keys import WaitKey
+from berth.fit.ledger import Touched
 from berth.model.gangs import GangKey
 from berth.model.pod import Pod
-from berth.model.queues import QueueConfig
 from berth.model.refusal import Reason, Refusal
 from berth.model.times import backoff
-from berth.policies import Frugal, PolicyName, policy_of
-from berth.policies.frugal import Forecast
-from berth.policies.mix import Mix
-from berth.queues.applications import Application, Applications
+from berth.policies import PolicyName
 from berth.queues.states import TASK_MOVES, ApplicationState, Stage, moved
+from berth.queues.tree import Application
 
 FIRST_BACKOFF = 0.5
 LONGEST_BACKOFF = 60.0
@@ -62,45 +56,21 @@ def codes(reasons: Iterable[Reason]) -> set[str]:
     return {reason.refusal.code for reason in reasons}
 
 
-class EngineState:
+class EngineState(ClusterState):
+    """Adds the waiting pods, timers and outgoing decisions, for the parts that decide."""
+
     def __init__(self, policy: PolicyName | None) -> None:
-        self.now = 0.0
+        super().__init__(policy)
         self.outbox: list[Decision] = []
-        self.cluster = Cluster()
-        self.applications = Applications()
-        self.books = Books(self.cluster, self.applications)
-        self.quota = self.books.quota
-        self.timeline = Timeline(self.books)
-        self.reservations = Reservations(
-            self.books, self.applications, self.timeline, lambda: self.now
-        )
         self.timers = Timers()
-        self.node_changes = NodeStamps()
-        """Where room was freed for good, or the pods that could be evicted have changed."""
         self.backlog = Backlog(
             self.quota.policy.line, self.timers, self.reservations, self.node_changes
         )
         self.tasks: dict[str, Task] = {}
         self.outside_changes = 0
         self.rosters: dict[GangKey, Roster] = {}
-        self.roster_of: dict[str, Roster] = {}
         self.changed_gangs: dict[Roster, None] = {}
         """Those whose order, deadlines and status are out of date."""
-        self.forecast = Forecast(Mix(self.cluster.claims.whole_devices))
-        self._chosen_policy = policy
-        self.choose_policy(None)
-
-    def choose_policy(self, config: QueueConfig | None) -> None:
-        self.policy = policy_of(self._chosen_policy, config, self.forecast)
-        order = partial(self.forecast.card_order, self.cluster)
-        self.cluster.shares.card_order = order if isinstance(self.policy, Frugal) else None
-
-    def search(self, pod: Pod, only: Mask | None = None) -> Search:
-        guard = self.reservations if self.reservations.guards_any else None
-        return Search(self.books, pod, only, guard)
-
-    def find(self, pod: Pod, node: str | None, only: Mask | None = None) -> Booking | None:
-        return self.search(pod, only).preferring(node, self.policy)
 
     def changed(self, touched: list[Touched]) -> None:
         """Something happened that the engine did not decide."""
@@ -175,7 +145,7 @@ class EngineState:
     def park(
         self,
         tasks: Iterable[Task],
-        key: Hashable,
+        key: WaitKey,
         proof: Proof,
         reasons: tuple[Reason, ...],
         lane: Hashable = None,
@@ -207,26 +177,6 @@ class EngineState:
         if start != task.start:
             task.start = start
             self.outbox += [Refused(task.pod, task.reasons, start)] if task.reasons else []
-
-    def still_fits(self, booking: Booking) -> bool:
-        """Whether room that was promised before an outside change can be kept as it is."""
-        if (column := self.cluster.table.columns.get(booking.node)) is None:
-            return False
-        with Trial(self.books) as trial:
-            trial.release(booking.pod.uid)
-            search = Search(self.books, booking.pod)
-            needs = search.needs
-            search.needs = tuple(
-                [
-                    each
-                    for each in needs
-                    if not (isinstance(each[0], Allocator) and each[0].confirms_alone)
-                ]
-            )
-            return search.on(column) is not None and all(
-                ledger.confirms(need, booking.grant(ledger), column)
-                for ledger, need in allocated(needs)
-            )
 
     def nominate(self, nomination: Reservation, deadline: float) -> None:
         """Its pods go first once their victims have left, unless they must give way to others."""

@@ -1,7 +1,6 @@
 """One turn: the first pod in line is placed, preempts, or is parked."""
 
 from collections.abc import Hashable
-from typing import NamedTuple
 
 from berth.engine.backfill.reservations import NO_CHANCE, Backfill
 from berth.engine.backlog import Group
@@ -17,20 +16,10 @@ from berth.engine.room.reservations import Standing
 from berth.engine.search import Search, limits_of
 from berth.engine.state import EngineState, Task, codes
 from berth.engine.trial import single
-from berth.fit.ledger import Needs
+from berth.engine.waiting.keys import NoRoom, WaitKey, WithVictims
 from berth.fit.puzzles import UNDECIDED
 from berth.model.refusal import Reason
 from berth.queues.charges import QuotaNeed
-from berth.queues.quota import Admission
-
-
-class _NoRoom(NamedTuple):
-    """Pods with equal keys are refused alike: by the nodes with this, or else by a `QuotaNeed`."""
-
-    needs: Needs
-    standing: Standing
-    quota: Admission
-    """Only where it refused a pod's real charge."""
 
 
 class Turns:
@@ -88,18 +77,18 @@ class Turns:
             self._place(task, booking)
         return bool(booking)
 
-    def _key(self, task: Task, search: Search) -> _NoRoom | QuotaNeed:
+    def _key(self, task: Task, search: Search) -> NoRoom | QuotaNeed:
         if type(search.admission) is QuotaNeed and not search.is_admitted:
             return search.admission
         quota = search.admission if any(it.is_by_quota for it in search.vetoes.values()) else None
-        return _NoRoom(search.needs, self._state.reservations.standing(task.pod), quota)
+        return NoRoom(search.needs, self._state.reservations.standing(task.pod), quota)
 
-    def _lane(self, task: Task, search: Search, key: Hashable) -> Hashable:
+    def _lane(self, task: Task, search: Search, key: WaitKey) -> Hashable:
         """Sets apart the pods of a group that could evict differently."""
         rights = self._evictions.rights(task)
         return (rights, search.key) if rights and type(key) is QuotaNeed else rights
 
-    def _diagnose(self, key: Hashable, search: Search) -> Diagnosis:
+    def _diagnose(self, key: WaitKey, search: Search) -> Diagnosis:
         """It speaks for the whole group, and pods that wait on one quota differ in all else."""
         return Diagnosis(
             self._state.cluster, search.only_quota() if type(key) is QuotaNeed else search
@@ -125,7 +114,7 @@ class Turns:
         if state.reservations.backfill_of(task.pod):  # It must keep or give up its reservation.
             return False
         next_chance = NO_CHANCE
-        if type(key) is _NoRoom:
+        if type(key) is NoRoom:
             if self._backfill.may_reserve(task, key.needs):
                 return False
             next_chance = self._backfill.next_chance(task, key.needs)
@@ -158,9 +147,9 @@ class Turns:
             state.give_up_backfill(task)
             state.park([task], own, proof, diagnosis.reasons())
             return
-        key: Hashable = own
+        key: NoRoom | QuotaNeed | Reservation = own
         next_chance, reasons = NO_CHANCE, diagnosis.reasons()
-        if type(own) is _NoRoom:
+        if type(own) is NoRoom:
             reservation = self._backfill.attempt(task, own.needs, pod.uid, single(pod))
             next_chance = self._backfill.next_chance(task, own.needs)
             if task.start and task.start != next_chance.start:
@@ -170,12 +159,11 @@ class Turns:
         else:
             state.give_up_backfill(task)
         state.tell_start(task, next_chance.start)
-        if notes:  # they hold only for the pods that could evict the same
-            key, proof = (key, lane), proof.also(puzzles)
-        proof = proof.also(*next_chance.topics)
-        state.park([task], key, proof, reasons + notes, lane, alarm, next_chance.alarm)
+        proof = proof.also(*next_chance.topics, *[puzzles] * bool(notes))
+        group = WithVictims(key, lane) if notes else key
+        state.park([task], group, proof, reasons + notes, lane, alarm, next_chance.alarm)
 
-    def _correct_estimates(self, key: _NoRoom) -> None:
+    def _correct_estimates(self, key: NoRoom) -> None:
         """The pods that sleep behind the first were told what it was."""
         state = self._state
         for uid in state.backlog.members(group) if (group := state.backlog.group(key)) else ():

@@ -13,9 +13,8 @@ from berth.model.pod import Pod
 from berth.model.queues import QueueSpec, User
 from berth.model.refusal import Reason, Refusal
 from berth.model.resources import Resources
-from berth.queues.applications import Application
 from berth.queues.states import ApplicationState, Stage
-from berth.queues.tree import Queue
+from berth.queues.tree import Application, Queue
 
 
 class QueueView(Value, frozen=True):

@@ -25,6 +25,8 @@ from berth.model.refusal import Refusal
 from berth.model.resources import CPU, MEMORY, PODS, Resources, describe_amount, format_amount
 
 COMMON = (CPU, MEMORY, PODS)
+SIZES = (CPU, MEMORY)
+"""Which of two pods is the larger goes by the first of these, and then by the second."""
 _PLENTY = 2**40
 """Of a resource that a node serves from slices, as the ledger of claims counts it there."""
 

@@ -20,8 +20,9 @@ from berth.formats.inventory import Entry, Inventory
 from berth.formats.nodes import namespace_quota, to_namespace, to_node
 from berth.formats.other_queues.verdicts import Origin, OtherQueues
 from berth.formats.pods import unmodelled
+from berth.formats.pods.metadata import is_finished
 from berth.formats.pods.owners import Key, ancestors
-from berth.formats.pods.reader import PodReader, is_finished
+from berth.formats.pods.reader import PodReader
 from berth.formats.pods.time_limits import within
 from berth.formats.workloads.controllers import expand, expansions_of
 from berth.formats.workloads.expansion import Expansion

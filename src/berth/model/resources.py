@@ -1,6 +1,7 @@
 """Amounts of countable things: CPU in thousandths of a core, all else in whole units."""
 
 import re
+from collections.abc import Mapping
 
 from berth.model.frozen import FrozenMap
 from berth.model.words import counted
@@ -47,3 +48,9 @@ def describe_amount(resource: str, amount: int) -> str:
         return counted(amount, "pod slot")
     joint = " of " if is_bytes(resource) else " "
     return f"{format_amount(resource, amount)}{joint}{resource}"
+
+
+def beyond(total: Mapping[str, int], requests: Resources) -> Resources:
+    """The part of `total` that a pod's own requests do not already count."""
+    extra = {name: amount - requests.get(name, 0) for name, amount in total.items()}
+    return FrozenMap({name: amount for name, amount in extra.items() if amount > 0})

@@ -5,9 +5,9 @@ from typing import Literal, NamedTuple
 
 from berth.model.cards import ANY_CARD, Card, Filter, Span
 from berth.model.facts import Allotment, Fact
-from berth.model.frozen import EMPTY, FrozenMap, Value, of_type
+from berth.model.frozen import EMPTY, Value, of_type
 from berth.model.pod import Pod
-from berth.model.resources import Resources
+from berth.model.resources import Resources, beyond
 from berth.model.selectors import EVERYTHING, Labels, Selector
 from berth.model.vendors import Vendor
 
@@ -156,12 +156,6 @@ def amounts(loads: Iterable[tuple[Vendor, Load]]) -> dict[str, int]:
             if name and amount:
                 total[name] = total.get(name, 0) + amount
     return total
-
-
-def beyond(total: dict[str, int], requests: Resources) -> Resources:
-    """The part of `total` that a pod's own requests do not already count."""
-    extra = {name: amount - requests.get(name, 0) for name, amount in total.items()}
-    return FrozenMap({name: amount for name, amount in extra.items() if amount > 0})
 
 
 class QuotaScopes(Value, frozen=True):

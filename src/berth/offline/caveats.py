@@ -3,25 +3,35 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from berth.formats.gangs.conventions import pod_group_of
+from berth.model.facts import Fact
 from berth.model.gangs import SYSTEM_CLASSES, Budget, Gang, PriorityClass
+from berth.model.node import Node
 from berth.model.pod import Pod
-
-if TYPE_CHECKING:
-    from berth.offline.scenario import Scenario
-
 
 NO_NODES = "the input has no nodes; add the output of `kubectl get nodes -o json`"
 
 
-def caveats(scenario: "Scenario") -> Iterator[str]:
+class Inputs(Protocol):
+    """What the caveats read of a scenario."""
+
+    nodes: list[Node]
+    pods: list[Pod]
+    facts: list[Fact]
+    drained_from: dict[str, str]
+
+    @property
+    def unbound(self) -> list[Pod]: ...
+
+
+def caveats(scenario: Inputs) -> Iterator[str]:
     for find in _stalled_drains, _overfilled, _unknown_nodes, _unknown_classes, _unknown_groups:
         yield from find(scenario)
 
 
-def _stalled_drains(scenario: "Scenario") -> Iterator[str]:
+def _stalled_drains(scenario: Inputs) -> Iterator[str]:
     leaving: defaultdict[str, list[Pod]] = defaultdict(list)
     for pod in scenario.unbound:
         if pod.uid in scenario.drained_from:
@@ -38,7 +48,7 @@ def _stalled_drains(scenario: "Scenario") -> Iterator[str]:
                 )
 
 
-def _overfilled(scenario: "Scenario") -> Iterator[str]:
+def _overfilled(scenario: Inputs) -> Iterator[str]:
     """A manifest's `nodeName` goes past every scheduler, but not past kubelet."""
     written = {pod.node for pod in scenario.pods if pod.node and pod.created == math.inf}
     asked: defaultdict[str, Counter[str]] = defaultdict(Counter)
@@ -55,7 +65,7 @@ def _overfilled(scenario: "Scenario") -> Iterator[str]:
             )
 
 
-def _unknown_nodes(scenario: "Scenario") -> Iterator[str]:
+def _unknown_nodes(scenario: Inputs) -> Iterator[str]:
     known = {node.name for node in scenario.nodes}
     if not known:
         yield NO_NODES
@@ -65,7 +75,7 @@ def _unknown_nodes(scenario: "Scenario") -> Iterator[str]:
         yield f"pods are bound to {nodes}; they count only for quota"
 
 
-def _unknown_classes(scenario: "Scenario") -> Iterator[str]:
+def _unknown_classes(scenario: Inputs) -> Iterator[str]:
     known = {fact.name for fact in scenario.facts if isinstance(fact, PriorityClass)}
     named = {
         it.priority_class for it in scenario.facts if isinstance(it, Gang) and it.priority is None
@@ -75,7 +85,7 @@ def _unknown_classes(scenario: "Scenario") -> Iterator[str]:
         yield f'the input lacks the PriorityClass "{name}", so the pods of groups in it {effect}'
 
 
-def _unknown_groups(scenario: "Scenario") -> Iterator[str]:
+def _unknown_groups(scenario: Inputs) -> Iterator[str]:
     known = {fact.key for fact in scenario.facts if isinstance(fact, Gang)}
     for pod in scenario.pods if scenario.unbound else ():
         member = pod.membership

@@ -3,7 +3,7 @@
 from berth.engine.backfill.lookahead import Estimate
 from berth.model.answers import Start
 from berth.model.pod import Pod
-from berth.queues.applications import Application
+from berth.queues.tree import Application
 
 
 def workload_name(pod: Pod) -> str:

@@ -1,6 +1,7 @@
 """The frugal policy: the node and the cards on which a pod adds least to the expected waste."""
 
 from collections.abc import Iterable
+from functools import partial
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -41,6 +42,14 @@ class Forecast:
                 added = added * waste.has_cards
             total = added if total is None else total + added
         return np.zeros(cluster.table.width) if wastes and total is None else total
+
+    @classmethod
+    def of(cls, cluster: Cluster) -> "Forecast":
+        return cls(Mix(cluster.claims.whole_devices))
+
+    def order_cards(self, cluster: Cluster, is_used: bool) -> None:
+        """Have shares go to the cards that waste least, or else as their pods ask."""
+        cluster.shares.card_order = partial(self.card_order, cluster) if is_used else None
 
     def card_order(self, cluster: Cluster, shares: Shares) -> Rank | None:
         wastes, tables = self._wastes(cluster), {}

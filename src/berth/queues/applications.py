@@ -6,7 +6,7 @@ file are all known.
 """
 
 from collections import deque
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 
 from msgspec.structs import replace
 
@@ -14,14 +14,13 @@ from berth.model.pod import Pod
 from berth.model.queues import NamespaceQuota, QueueConfig
 from berth.model.refusal import Refusal
 from berth.queues.placement import Request
-from berth.queues.states import APPLICATION_MOVES, ApplicationState, moved
-from berth.queues.tree import Account, Queue, Tree
+from berth.queues.states import ApplicationState
+from berth.queues.tree import Application, Tree, application_id
 
 _State = ApplicationState
 
 MOST_REMEMBERED = 1000
 REMEMBERED_FOR = 3 * 24 * 3600.0
-_MOST_LOGGED = 20
 _NO_QUOTA = NamespaceQuota()
 
 
@@ -34,70 +33,8 @@ def _key(pod: Pod) -> Hashable:
     return pod.demand.namespace, submission, pod.membership and pod.membership.gang
 
 
-def _id(first: Pod) -> str:
-    gang = first.membership and first.membership.gang
-    return first.submission.application or gang or f"yunikorn-{first.namespace}-autogen"
-
-
 def _age(pod: Pod) -> tuple[float, int, str]:
     return pod.created, pod.position, pod.name
-
-
-def add_usage(used: dict[str, int], charge: Mapping[str, int], sign: int) -> None:
-    for name, amount in charge.items():
-        used[name] = used.get(name, 0) + sign * amount
-
-
-class Application:
-    def __init__(self, first: Pod, serial: int, now: float) -> None:
-        self.first = first
-        """Its oldest pod, which speaks for it."""
-        self.id = _id(first)
-        self.serial = serial
-        self.state = _State.NEW
-        self.log: list[tuple[float, ApplicationState]] = [(now, self.state)]
-        self.submitted = min(first.created, now)
-        self.pods: dict[str, None] = {}
-        self.queue: Queue | None = None
-        self.path: str | None = None
-        """Its queue's, which it keeps when it has left."""
-        self.refusal: Refusal | None = None
-        self.used: dict[str, int] = {}
-        self.grants = 0
-        self.grants_on_hold = 0
-        """Those of its grants that only keep room while victims leave."""
-        self.accounts: tuple[Account, ...] = ()
-        self.bounded: tuple[Account, ...] = ()
-        """The accounts that can refuse it."""
-        self.is_numbered = False
-        """Whether one of those limits how many applications run."""
-        self.tallies = [self.used]
-        """All that a charge is added to: its own usage, and its accounts'."""
-
-    @property
-    def namespace(self) -> str:
-        return self.first.namespace
-
-    def move(self, state: ApplicationState, now: float) -> None:
-        self.state = moved(APPLICATION_MOVES, self.state, state)
-        self.log.append((now, state))
-        del self.log[:-_MOST_LOGGED]
-
-    def revise(self) -> None:
-        """One of its pods is leaving, or has taken room that was only kept for it."""
-        for account in self.accounts:
-            account.revision += 1
-
-    def enrol(self) -> None:
-        """Charge what it uses to the accounts of its queue, in which it is not counted yet."""
-        assert self.queue is not None
-        self.accounts, self.bounded, self.is_numbered = self.queue.accounts_for(
-            self.first.submission.user
-        )
-        self.tallies = [self.used, *[account.used for account in self.accounts]]
-        for account in self.accounts if self.grants else ():
-            add_usage(account.used, self.used, 1)
-            account.holders[self] = None
 
 
 class Applications:
@@ -125,7 +62,7 @@ class Applications:
             self.active[application] = self.new[application] = None
         elif application.queue is None:
             if _age(pod) < _age(application.first):
-                application.first, application.id = pod, _id(pod)
+                application.first, application.id = pod, application_id(pod)
         elif application.state is _State.COMPLETING:
             application.move(_State.RUNNING, now)
         application.pods[pod.uid] = None

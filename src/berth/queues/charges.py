@@ -9,8 +9,7 @@ from berth.model.facts import Allotment
 from berth.model.frozen import FrozenMap
 from berth.model.pod import Pod
 from berth.model.resources import Resources
-from berth.queues.applications import Application, add_usage
-from berth.queues.tree import Account
+from berth.queues.tree import Account, Application, add_usage
 
 
 class Charge(NamedTuple):

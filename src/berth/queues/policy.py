@@ -10,11 +10,11 @@ from berth.model.gangs import Gang
 from berth.model.pod import Pod
 from berth.model.refusal import Refusal
 from berth.model.resources import Resources
-from berth.queues.applications import Application, Applications
+from berth.queues.applications import Applications
 from berth.queues.charges import QuotaNeed
 from berth.queues.order import Line, PriorityLine
 from berth.queues.preemption import ByPriority, VictimRule
-from berth.queues.tree import Account, Queue
+from berth.queues.tree import Account, Application, Queue
 
 
 class QueuePolicy:

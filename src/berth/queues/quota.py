@@ -28,10 +28,10 @@ from berth.model.pod import Pod
 from berth.model.refusal import Refusal
 from berth.model.resources import Resources, describe_amount, format_amount
 from berth.model.words import counted
-from berth.queues.applications import Application, Applications
+from berth.queues.applications import Applications
 from berth.queues.charges import Charge, QuotaNeed, amounts_of, summed, with_extras
 from berth.queues.policy import QueuePolicy
-from berth.queues.tree import Account
+from berth.queues.tree import Account, Application
 
 _MOST_HOLDERS_NAMED = 3
 _MOST_HOLDERS_READ = 100

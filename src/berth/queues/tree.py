@@ -1,11 +1,12 @@
-"""The live queue tree: the file's queues, those that rules made, and those that are draining."""
+"""The live queue tree: queues, their accounts, and the applications in them."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from berth.model.frozen import EMPTY
+from berth.model.pod import Pod
 from berth.model.queues import (
     DEFAULT_QUEUES,
     WILDCARD,
@@ -18,10 +19,9 @@ from berth.model.queues import (
 from berth.model.refusal import Refusal
 from berth.model.resources import Resources
 from berth.queues.placement import Request, dynamic_spec, place
+from berth.queues.states import APPLICATION_MOVES, ApplicationState, moved
 
-if TYPE_CHECKING:
-    from berth.queues.applications import Application
-
+_MOST_LOGGED = 20
 _MOST_PATHS = 4096
 
 
@@ -121,6 +121,68 @@ class Queue:
     def _limit_account(self, subject: str, limit: Limit) -> Account:
         fresh = Account(self.spec.path, subject, limit.maximum, limit.max_applications)
         return self.limit_accounts.setdefault(subject, fresh)
+
+
+def application_id(first: Pod) -> str:
+    gang = first.membership and first.membership.gang
+    return first.submission.application or gang or f"yunikorn-{first.namespace}-autogen"
+
+
+def add_usage(used: dict[str, int], charge: Mapping[str, int], sign: int) -> None:
+    for name, amount in charge.items():
+        used[name] = used.get(name, 0) + sign * amount
+
+
+class Application:
+    def __init__(self, first: Pod, serial: int, now: float) -> None:
+        self.first = first
+        """Its oldest pod, which speaks for it."""
+        self.id = application_id(first)
+        self.serial = serial
+        self.state = ApplicationState.NEW
+        self.log: list[tuple[float, ApplicationState]] = [(now, self.state)]
+        self.submitted = min(first.created, now)
+        self.pods: dict[str, None] = {}
+        self.queue: Queue | None = None
+        self.path: str | None = None
+        """Its queue's, which it keeps when it has left."""
+        self.refusal: Refusal | None = None
+        self.used: dict[str, int] = {}
+        self.grants = 0
+        self.grants_on_hold = 0
+        """Those of its grants that only keep room while victims leave."""
+        self.accounts: tuple[Account, ...] = ()
+        self.bounded: tuple[Account, ...] = ()
+        """The accounts that can refuse it."""
+        self.is_numbered = False
+        """Whether one of those limits how many applications run."""
+        self.tallies = [self.used]
+        """All that a charge is added to: its own usage, and its accounts'."""
+
+    @property
+    def namespace(self) -> str:
+        return self.first.namespace
+
+    def move(self, state: ApplicationState, now: float) -> None:
+        self.state = moved(APPLICATION_MOVES, self.state, state)
+        self.log.append((now, state))
+        del self.log[:-_MOST_LOGGED]
+
+    def revise(self) -> None:
+        """One of its pods is leaving, or has taken room that was only kept for it."""
+        for account in self.accounts:
+            account.revision += 1
+
+    def enrol(self) -> None:
+        """Charge what it uses to the accounts of its queue, in which it is not counted yet."""
+        assert self.queue is not None
+        self.accounts, self.bounded, self.is_numbered = self.queue.accounts_for(
+            self.first.submission.user
+        )
+        self.tallies = [self.used, *[account.used for account in self.accounts]]
+        for account in self.accounts if self.grants else ():
+            add_usage(account.used, self.used, 1)
+            account.holders[self] = None
 
 
 class Tree:

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from berth.engine.backfill.timeline import ENDLESS, UNKNOWN
 from berth.engine.books import Booking
+from berth.engine.cluster_state import ClusterState
 from berth.engine.diagnosis import Diagnosis
 from berth.engine.search import Search
-from berth.engine.state import EngineState
 from berth.engine.trial import Arrangement, Trial
 from berth.fit.columns import Mask
 from berth.fit.ledger import Needs
@@ -53,7 +53,7 @@ class FutureStart(NamedTuple):
 class Lookahead:
     """Use within a trial. It sees no reservation and no quota; `only` rules out nodes."""
 
-    def __init__(self, state: EngineState, trial: Trial, only: Mask | None = None) -> None:
+    def __init__(self, state: ClusterState, trial: Trial, only: Mask | None = None) -> None:
         self._state, self._trial = state, trial
         self._only = state.cluster.table.occupied if only is None else only
         self._ended: list[tuple[float, Booking]] = []

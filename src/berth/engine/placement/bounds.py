@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
+from berth.engine.cluster_state import ClusterState
 from berth.engine.placement.job import Job
-from berth.engine.state import EngineState
 from berth.fit.capacity import Colocation, SharedLimit
 from berth.fit.columns import Floats, Integers, Mask
 from berth.fit.room import Holders, Room, times
@@ -17,7 +17,11 @@ class Bounds:
     """Nodes go by their position in `columns`, which is the order of their names."""
 
     def __init__(
-        self, state: EngineState, job: Job, holders: Holders | None = None, only: Mask | None = None
+        self,
+        state: ClusterState,
+        job: Job,
+        holders: Holders | None = None,
+        only: Mask | None = None,
     ) -> None:
         self.job, self.holders = job, holders
         by_name, reservations = state.cluster.table.by_name, state.reservations

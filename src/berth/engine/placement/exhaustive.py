@@ -5,10 +5,10 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import partial
 
 from berth.engine.books import Booking
+from berth.engine.cluster_state import ClusterState
 from berth.engine.placement.job import Job, MemberKind
 from berth.engine.placement.progress import Progress
 from berth.engine.search import needs_of
-from berth.engine.state import EngineState
 from berth.engine.trial import Trial
 from berth.fit.capacity import Order
 
@@ -21,7 +21,7 @@ class Exhaustive:
     """Depth first. A state that led nowhere is noted in `progress`, and never entered again."""
 
     def __init__(
-        self, state: EngineState, trial: Trial, job: Job, progress: Progress, context: Hashable
+        self, state: ClusterState, trial: Trial, job: Job, progress: Progress, context: Hashable
     ) -> None:
         """`context` tells these books from the others that the job is tried on."""
         self._state, self._trial, self._job = state, trial, job

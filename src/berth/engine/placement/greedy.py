@@ -6,10 +6,10 @@ from functools import cached_property, partial
 import numpy as np
 
 from berth.engine.books import Booking
+from berth.engine.cluster_state import ClusterState
 from berth.engine.diagnosis import Diagnosis
 from berth.engine.placement.bounds import Bounds
 from berth.engine.placement.job import MemberKind
-from berth.engine.state import EngineState
 from berth.engine.trial import Placer, Trial
 from berth.fit.columns import Floats, Mask
 from berth.fit.gangs import TopologyGroup
@@ -22,7 +22,7 @@ _MOST_PLACEMENTS = 2500
 
 
 class Greedy:
-    def __init__(self, state: EngineState, bounds: Bounds) -> None:
+    def __init__(self, state: ClusterState, bounds: Bounds) -> None:
         self._state, self._job, self._bounds = state, bounds.job, bounds
         self._copies = dict(zip(self._job.kinds, bounds.copies(), strict=True))
         self._placed: list[Booking] = []

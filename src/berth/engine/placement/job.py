@@ -9,11 +9,11 @@ from operator import or_
 from msgspec.structs import replace
 
 from berth.engine.books import Booking
+from berth.engine.cluster_state import ClusterState
 from berth.engine.diagnosis import Diagnosis
 from berth.engine.gangs.roster import Selection
 from berth.engine.room.reservations import Standing
 from berth.engine.search import Search, needs_of, needs_together
-from berth.engine.state import EngineState
 from berth.fit.capacity import Capacity, Order, SharedLimit
 from berth.fit.columns import Mask
 from berth.fit.gangs import TopologyGroup, gang_grant
@@ -44,7 +44,7 @@ class Job:
 
     def __init__(
         self,
-        state: EngineState,
+        state: ClusterState,
         selection: Selection,
         *,
         with_quota: bool = True,
@@ -79,7 +79,7 @@ class Job:
             kind.least = max(len(kind.pods) - dispensable, 0)
 
     @classmethod
-    def of(cls, state: EngineState, pods: Sequence[Pod]) -> "Job":
+    def of(cls, state: ClusterState, pods: Sequence[Pod]) -> "Job":
         """All of these."""
         return cls(state, Selection.of(pods))
 

@@ -2,10 +2,6 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from berth.engine.placement.solver import Model
 
 MOST_STEPS = 6_000
 """Trial placements that led nowhere. After so many, the best answer so far is used."""
@@ -27,7 +23,7 @@ class Progress:
     """Those on which one pod's victims were sought in vain, and whether any could do."""
     rejected: list[frozenset[str]] = field(default_factory=list)
     """The sets of victims that the solver offered in vain."""
-    asked: dict[Hashable, "Model"] = field(default_factory=dict)
+    asked: dict[Hashable, object] = field(default_factory=dict)
     """The programs that the driver was given, by what they were for."""
     steps: int = 0
     solves: int = 0

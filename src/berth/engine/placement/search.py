@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from berth.engine.books import Booking
+from berth.engine.cluster_state import ClusterState
 from berth.engine.openings import Proof, Shortage
 from berth.engine.placement.bounds import Bounds
 from berth.engine.placement.exhaustive import Exhaustive
@@ -14,7 +15,6 @@ from berth.engine.placement.job import Job, MemberKind
 from berth.engine.placement.progress import MOST_SOLVES, STEPS_OF_A_PROGRAM, Progress
 from berth.engine.placement.solver import Model
 from berth.engine.search import limits_of
-from berth.engine.state import EngineState
 from berth.engine.trial import Trial
 from berth.fit.capacity import Order
 from berth.fit.ledger import Level
@@ -31,7 +31,7 @@ class JobSearch:
 
     def __init__(
         self,
-        state: EngineState,
+        state: ClusterState,
         job: Job,
         progress: Progress,
         context: Hashable = None,
@@ -148,7 +148,7 @@ class JobSearch:
     def _by_solver(self, trial: Trial) -> tuple[bool, list[Booking] | None]:
         """Whether it may fit, and its bookings if the solver's layout was confirmed."""
         puzzles, progress = self._state.cluster.puzzles, self._progress
-        if earlier := progress.asked.get(self._context):
+        if isinstance(earlier := progress.asked.get(self._context), Model):
             answer = earlier.answer(puzzles, progress)
             if progress.awaits_solver:
                 return True, None
@@ -183,7 +183,7 @@ class JobSearch:
         return placed
 
 
-def review_progress(state: EngineState, job: Job, progress: Progress) -> None:
+def review_progress(state: ClusterState, job: Job, progress: Progress) -> None:
     """Notes whether a job's earlier findings are still proofs."""
     changes = state.node_changes
     shape = job.shape, state.cluster.table.version

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from berth.engine.backlog import Alarm, SharedAlarm
+from berth.engine.cluster_state import ClusterState
 from berth.engine.gangs.roster import Roster, Selection
 from berth.engine.placement.job import Job
 from berth.engine.placement.progress import STEPS_PER_TURN, Progress
@@ -17,14 +18,12 @@ from berth.engine.preemption.departures import Departures
 from berth.engine.preemption.no_victims import Grounds, NoVictims, Prover, Usage
 from berth.engine.preemption.victims import VictimSearch
 from berth.engine.room.reservation import Reservation
-from berth.engine.state import EngineState
 from berth.fit.columns import Mask
 from berth.model.refusal import Reason
 from berth.model.resources import Resources
-from berth.queues.applications import Application
 from berth.queues.charges import least_charge, summed
 from berth.queues.preemption import VictimQueues, VictimRule
-from berth.queues.tree import Account
+from berth.queues.tree import Account, Application
 
 
 class Rights(NamedTuple):
@@ -52,7 +51,7 @@ class Attempt:
 
     def __init__(
         self,
-        state: EngineState,
+        state: ClusterState,
         candidates: Candidates,
         departures: Departures,
         rights: Rights,

@@ -12,11 +12,11 @@ from berth.engine.books import Booking
 from berth.fit.capacity import Limit, SharedLimit
 from berth.fit.census import SelectorIndex
 from berth.fit.columns import Floats, Integers, Mask
+from berth.fit.resources import SIZES
 from berth.model.demand import PodSet
 from berth.model.gangs import Budget
 from berth.model.pod import Pod
-from berth.model.resources import CPU, MEMORY, Resources
-from berth.model.shares import beyond
+from berth.model.resources import Resources, beyond
 
 BudgetKey = tuple[str, str]
 
@@ -49,7 +49,7 @@ class Candidates:
         self.priority: Floats = np.zeros(0)
         self.worth: Floats = np.zeros(0)
         self.born: Floats = np.zeros(0)
-        self.requests: dict[str, Floats] = {CPU: np.zeros(0), MEMORY: np.zeros(0)}
+        self.requests: dict[str, Floats] = {name: np.zeros(0) for name in SIZES}
         self.extras: dict[str, Floats] = {}
         """What its queue is charged for it on top of its requests."""
         self.gang: Integers = np.zeros(0, dtype=np.int64)

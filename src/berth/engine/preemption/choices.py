@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from berth.engine.books import Booking
+from berth.engine.cluster_state import ClusterState
 from berth.engine.placement.job import Job
 from berth.engine.placement.progress import Progress
 from berth.engine.placement.search import JobSearch
 from berth.engine.preemption.units import Cost, Units
-from berth.engine.state import EngineState
 from berth.engine.trial import Trial
 
 
@@ -27,7 +27,11 @@ class Finding(NamedTuple):
 
 class Choices:
     def __init__(
-        self, state: EngineState, job: Job, units: Units, is_lawful: Callable[[Choice], bool] = bool
+        self,
+        state: ClusterState,
+        job: Job,
+        units: Units,
+        is_lawful: Callable[[Choice], bool] = bool,
     ) -> None:
         """`is_lawful` has the last word on a choice, given which members and devices it takes."""
         self._state, self._job, self._units, self._is_lawful = state, job, units, is_lawful

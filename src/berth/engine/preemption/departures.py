@@ -8,9 +8,8 @@ from berth.engine.preemption.units import VictimRules
 from berth.engine.state import EngineState
 from berth.engine.trial import Trial
 from berth.model.resources import Resources
-from berth.queues.applications import Application, add_usage
 from berth.queues.preemption import VictimQueues
-from berth.queues.tree import Queue
+from berth.queues.tree import Application, Queue, add_usage
 
 
 class Departures:

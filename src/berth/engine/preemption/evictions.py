@@ -20,9 +20,8 @@ from berth.model.gangs import Budget
 from berth.model.pod import Pod, role_of
 from berth.model.refusal import Reason, Refusal
 from berth.model.words import counted
-from berth.queues.applications import Application
 from berth.queues.preemption import within
-from berth.queues.tree import Queue
+from berth.queues.tree import Application, Queue
 
 WOULD_PREEMPT = "WouldPreempt"
 PATIENCE = 600.0

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from berth.engine.books import Booking
+from berth.engine.cluster_state import ClusterState
 from berth.engine.placement.bounds import Bounds
 from berth.engine.placement.job import Job, MemberKind
 from berth.engine.placement.progress import Progress
 from berth.engine.preemption.options import Options, Sets
 from berth.engine.preemption.units import Units
-from berth.engine.state import EngineState
 from berth.engine.trial import Trial
 from berth.fit.capacity import Order
 from berth.fit.columns import Floats, Integers, Mask
@@ -27,7 +27,7 @@ _ONE_VICTIM = 1e9
 class GreedyVictims:
     def __init__(
         self,
-        state: EngineState,
+        state: ClusterState,
         job: Job,
         trial: Trial,
         units: Units,
@@ -104,7 +104,7 @@ class GreedyVictims:
         if not len(order := order[lacking[order] > 0]):
             return
         sets, gains = options.for_many(int(lacking[order].max()))
-        prices = sets.victims * _ONE_VICTIM + sets.total(self._units.cpu)
+        prices = sets.victims * _ONE_VICTIM + sets.total(self._units.sizes[0])
         domain_of = domains[sets.node]
         each = np.full(len(hopeful), np.inf)
         np.minimum.at(
@@ -128,7 +128,7 @@ class GreedyVictims:
         """Sets that add that many copies: the best value each time, or one for all the rest."""
         units, chosen = self._units, list[int]()
         born = np.append(units.born, np.inf)[sets.units].min(axis=0, initial=np.inf)
-        order = np.lexsort((sets.node, -born, sets.total(units.memory)))  # for equal prices
+        order = np.lexsort((sets.node, -born, sets.total(units.sizes[1])))  # for equal prices
         sets, gains, prices = sets.where(order), gains[order], prices[order]
         endings: list[list[int]] = []
 
@@ -284,7 +284,7 @@ class GreedyVictims:
         units = self._units
         useful = np.flatnonzero(self._remaining & (frees > 0))
         value = np.minimum(frees[useful], short) / units.size[useful]
-        keys = -units.born[useful], units.memory[useful], units.cpu[useful], -value
+        keys = -units.born[useful], units.sizes[1][useful], units.sizes[0][useful], -value
         ranked = useful[np.lexsort(keys)].tolist()
         return next((unit for unit in ranked if units.allow([*self.chosen, unit])), None)
 

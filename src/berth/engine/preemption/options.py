@@ -196,7 +196,9 @@ class Options:
         if choices.sum() > most:
             self.is_complete = False
             missing = self._room.missing(growing.free, growing.sets.node)
-            order = np.lexsort((growing.sets.total(self._units.cpu), growing.sets.victims, missing))
+            order = np.lexsort(
+                (growing.sets.total(self._units.sizes[0]), growing.sets.victims, missing)
+            )
             growing = growing.where(order := order[np.cumsum(choices[order]) <= most])
             choices = choices[order]
         parent = np.repeat(np.arange(len(choices)), choices)
@@ -215,13 +217,15 @@ class Options:
         """The first usually serves, so the rest are not sorted until it has failed."""
         if not len(sets.node):
             return
-        units, cpu = self._units, sets.total(self._units.cpu)
+        units, size = self._units, sets.total(self._units.sizes[0])
         fewest = sets.victims == sets.victims.min()
-        leading = fewest & (cpu == cpu[fewest].min())
+        leading = fewest & (size == size[fewest].min())
         for part in (leading, ~leading):
             some = sets.where(part)
             born = np.append(units.born, np.inf)[some.units].min(axis=0)
-            keys = np.array([some.node, -born, some.total(units.memory), cpu[part], some.victims])
+            keys = np.array(
+                [some.node, -born, some.total(units.sizes[1]), size[part], some.victims]
+            )
             for _, tied in groupby(np.lexsort(keys).tolist(), partial(_column, keys)):
                 options = [(int(some.node[at]), some.of(at)) for at in tied]
                 yield from (

@@ -31,7 +31,7 @@ class VictimModel(Model):
             self._exclude(victims, and_subsets=is_monotone)
         self.objectives = [self._highest(units.worth), self._total(units.size.astype(np.float64))]
         if self.is_small:
-            self.objectives += [self._total(units.cpu), self._total(units.memory)]
+            self.objectives += map(self._total, units.sizes)
             self.objectives.append(self._highest(-units.born))
 
     def victims(self, values: Sequence[int]) -> list[frozenset[str]]:

@@ -5,12 +5,12 @@ from functools import partial
 import numpy as np
 
 from berth.engine.books import Booking
+from berth.engine.cluster_state import ClusterState
 from berth.engine.placement.bounds import Bounds
 from berth.engine.placement.progress import MOST_SOLVES, STEPS_OF_A_PROGRAM, Progress
 from berth.engine.preemption.choices import Choice, Choices, Finding
 from berth.engine.preemption.solver import VictimModel
 from berth.engine.preemption.units import Units
-from berth.engine.state import EngineState
 from berth.engine.trial import Trial, single
 from berth.fit.columns import Mask
 from berth.model.pod import Pod
@@ -22,7 +22,7 @@ _STEPS_OF_A_TRIAL = 2 * STEPS_OF_A_PROGRAM
 
 
 class Sparing:
-    def __init__(self, state: EngineState, bounds: Bounds, units: Units, choices: Choices) -> None:
+    def __init__(self, state: ClusterState, bounds: Bounds, units: Units, choices: Choices) -> None:
         self._state, self._bounds, self._units, self._choices = state, bounds, units, choices
 
     def nearby(self, choice: Choice) -> Choice:
@@ -111,5 +111,5 @@ class Sparing:
         return self._choices.confirm(units, own, hints).choice
 
 
-def _near(state: EngineState, node: str, pod: Pod, only: Mask | None) -> Booking | None:
+def _near(state: ClusterState, node: str, pod: Pod, only: Mask | None) -> Booking | None:
     return state.find(pod, node, only)

@@ -9,17 +9,16 @@ from typing import NamedTuple
 import numpy as np
 
 from berth.engine.books import Booking
+from berth.engine.cluster_state import ClusterState
 from berth.engine.preemption.allowances import Allowance
 from berth.engine.preemption.candidates import Candidates
-from berth.engine.state import EngineState
 from berth.fit.capacity import Limit, SharedLimit
 from berth.fit.columns import Floats, Integers, Mask
+from berth.fit.resources import SIZES
 from berth.model.pod import role_of
-from berth.model.resources import CPU, MEMORY
-from berth.queues.applications import add_usage
 from berth.queues.charges import summed
 from berth.queues.preemption import Leaving, VictimQueues, can_spare, surplus_of
-from berth.queues.tree import Queue
+from berth.queues.tree import Queue, add_usage
 
 
 @dataclass(slots=True)
@@ -37,8 +36,7 @@ class Cost(NamedTuple):
 
     dearest: float
     victims: float
-    cpu: float
-    memory: float
+    sizes: tuple[float, ...]
     age: float
     """Of the oldest."""
 
@@ -61,7 +59,7 @@ class Units:
     """A spare member is in two: its own, and its whole gang's. Arrays have an entry for each."""
 
     def __init__(
-        self, state: EngineState, candidates: Candidates, rules: VictimRules, nodes: Mask
+        self, state: ClusterState, candidates: Candidates, rules: VictimRules, nodes: Mask
     ) -> None:
         """Only the units with a pod on one of `nodes`."""
         self._state, self._candidates, self._rules = state, candidates, rules
@@ -85,9 +83,7 @@ class Units:
             self._each(candidates.worth, np.maximum),
             self._each(candidates.born, np.minimum),
         )
-        self.cpu, self.memory = (
-            self._each(candidates.requests[name], np.add) for name in (CPU, MEMORY)
-        )
+        self.sizes = [self._each(candidates.requests[name], np.add) for name in SIZES]
         gangs, own = np.append(gang[firsts], 0), candidates.gang[lone]
         at = np.searchsorted(gangs[:-1], own)
         self._whole = np.where((own > 0) & (gangs[at] == own), len(lone) + at, -1)
@@ -140,8 +136,7 @@ class Units:
         return Cost(
             self.worth[units].max(initial=-np.inf),
             self.size[units].sum(),
-            self.cpu[units].sum(),
-            self.memory[units].sum(),
+            tuple([each[units].sum() for each in self.sizes]),
             -self.born[units].min(initial=np.inf),
         )
 

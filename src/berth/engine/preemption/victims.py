@@ -11,6 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
+from berth.engine.cluster_state import ClusterState
 from berth.engine.placement.bounds import Bounds
 from berth.engine.placement.job import Job
 from berth.engine.placement.progress import (
@@ -26,7 +27,6 @@ from berth.engine.preemption.greedy import GreedyVictims
 from berth.engine.preemption.solver import VictimModel
 from berth.engine.preemption.sparing import Sparing
 from berth.engine.preemption.units import Units, VictimRules
-from berth.engine.state import EngineState
 from berth.engine.trial import Trial
 from berth.fit.columns import Mask
 
@@ -38,7 +38,7 @@ class VictimSearch:
 
     def __init__(
         self,
-        state: EngineState,
+        state: ClusterState,
         candidates: Candidates,
         rules: VictimRules,
         job: Job,

@@ -44,6 +44,7 @@ from berth.model.claims import (
     ClaimSpec,
     ClaimTemplate,
     Option,
+    PodClaims,
 )
 from berth.model.cpus import Locality
 from berth.model.cpusets import union
@@ -264,6 +265,9 @@ class ClaimLedger(Chargeable[Need, ClaimGrant]):
             freed = self.allocated.let_go(each.key, grant.pod)
             touched += map(self._freed, self.answers.device_sets.resupply(freed))
         return touched
+
+    def ties_to_node(self, pod: Pod) -> bool:
+        return of_type(PodClaims, pod.details) is not None
 
     def presume_gone(self, grant: ClaimGrant) -> None:
         for each in grant.claims:

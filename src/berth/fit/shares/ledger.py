@@ -34,17 +34,9 @@ from berth.model.facts import Fact
 from berth.model.frozen import EMPTY, FrozenMap, of_type
 from berth.model.pod import Pod
 from berth.model.refusal import Refusal
-from berth.model.resources import Resources
+from berth.model.resources import Resources, beyond
 from berth.model.selectors import Labels
-from berth.model.shares import (
-    ShareGrant,
-    ShareQuota,
-    Shares,
-    amounts,
-    beyond,
-    card_loads,
-    scopes_of,
-)
+from berth.model.shares import ShareGrant, ShareQuota, Shares, amounts, card_loads, scopes_of
 
 _QUOTA = "ResourceQuotaNotFit"
 

@@ -9,8 +9,8 @@ from berth.formats.gangs.conventions import Convention
 from berth.formats.gangs.reservations import RESERVATION
 from berth.formats.gangs.task_groups import PARAMETERS, TASK_GROUP_NAME, TASK_GROUPS
 from berth.formats.names import DEFAULT_NAMESPACE
+from berth.formats.pods.metadata import first_of
 from berth.formats.pods.owners import apparent_owner
-from berth.formats.pods.submissions import first_of
 from berth.model.gangs import Gang, Membership
 
 MIN_MEMBER = "scheduling.volcano.sh/group-min-member"

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from berth.formats import schema
-from berth.formats.pods.submissions import first_of
+from berth.formats.pods.metadata import first_of
 from berth.model.demand import Demand, PodAffinity, PodTerm
 from berth.model.gangs import Together
 from berth.model.selectors import EVERYTHING

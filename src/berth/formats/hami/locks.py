@@ -15,7 +15,7 @@ from typing import NamedTuple
 from berth.formats import schema
 from berth.formats.hami import records
 from berth.formats.names import DEFAULT_NAMESPACE
-from berth.formats.pods.reader import is_finished
+from berth.formats.pods.metadata import is_finished
 from berth.model.shares import Seat
 from berth.model.vendors import DSMLU_LOCK, LOCKS, SHARED_LOCK, VENDORS, LockKind
 

@@ -20,6 +20,7 @@ from berth.formats.pods import placement, submissions, unmodelled
 from berth.formats.pods.breadth import too_broad
 from berth.formats.pods.defaults import with_defaults
 from berth.formats.pods.memo import Memo
+from berth.formats.pods.metadata import is_finished
 from berth.formats.pods.owners import apparent_owner
 from berth.formats.pods.requests import Given, effective_requests, given_to, host_ports
 from berth.formats.pods.time_limits import TIME_LIMIT, counted_from_start, time_limit
@@ -44,10 +45,6 @@ H = TypeVar("H", bound=Hashable)
 _NO_AFFINITY = schema.Affinity()
 _TELLING_LABELS = submissions.LABELS | members.LABELS
 _TELLING_ANNOTATIONS = submissions.ANNOTATIONS | members.ANNOTATIONS
-
-
-def is_finished(pod: schema.Pod) -> bool:
-    return pod.status is not None and pod.status.phase in ("Succeeded", "Failed")
 
 
 class PodReader:

@@ -1,12 +1,11 @@
 """What a pod's labels and annotations say of its application, queue and user, as YuniKorn reads
 them. Where several say the same thing, the first in each table wins."""
 
-from collections.abc import Iterable
-
 import msgspec
 
 from berth.formats import schema
 from berth.formats.gangs.conventions import volcano_queue
+from berth.formats.pods.metadata import first_of
 from berth.model.queues import NOBODY, User
 
 YUNIKORN = "yunikorn.apache.org/"
@@ -37,15 +36,6 @@ ANNOTATIONS = frozenset(key for place, key in _KEYS if place == "annotations") |
 class _Stamp(msgspec.Struct):
     user: str | None = None
     groups: tuple[str, ...] | None = None
-
-
-def first_of(metadata: schema.Metadata, keys: Iterable[tuple[str, str]]) -> str:
-    """`keys` are pairs of `labels` or `annotations`, and a key in it."""
-    for place, key in keys:
-        marks: schema.StringMap | None = getattr(metadata, place)
-        if marks and (value := marks.get(key)):
-            return value
-    return ""
 
 
 def named_application(metadata: schema.Metadata) -> str:

@@ -7,8 +7,8 @@ from functools import cache
 from berth.formats import schema
 from berth.formats.admission.new_pods import NewPods
 from berth.formats.inventory import Entry, Inventory
+from berth.formats.pods.metadata import is_finished
 from berth.formats.pods.owners import Key
-from berth.formats.pods.reader import is_finished
 from berth.formats.workloads.apps import Autoscaler, DaemonSet
 from berth.formats.workloads.batch import CronJob
 from berth.formats.workloads.expansion import Expansion

@@ -14,7 +14,7 @@ from berth.formats.admission.new_pods import NewPods
 from berth.formats.inventory import Entry
 from berth.formats.names import derived_uid
 from berth.formats.pods import placement
-from berth.formats.pods.reader import is_finished
+from berth.formats.pods.metadata import is_finished
 from berth.formats.schema import walk
 from berth.formats.workloads import changes, gangs
 from berth.formats.workloads.roles import Role, Slot, Workload, within_limit

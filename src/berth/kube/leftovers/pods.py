@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 
 from berth.formats import schema
-from berth.formats.pods.reader import is_finished
+from berth.formats.pods.metadata import is_finished
 from berth.kube.leftovers.objects import Objects, Workload
 from berth.kube.leftovers.report import Kubectl, Leftover, WaitingPod
 

@@ -5,7 +5,7 @@ from itertools import takewhile
 
 from berth.engine.messages import Event, PodGone, PodSeen
 from berth.engine.state import EngineState
-from berth.queues.applications import Application
+from berth.queues.tree import Application
 
 
 class Tally:

@@ -6,9 +6,9 @@ from collections.abc import Hashable, Mapping
 from sortedcontainers import SortedList
 
 from berth.model.pod import Pod
-from berth.queues.applications import Application, Applications
+from berth.queues.applications import Applications
 from berth.queues.order import Position, exposed_priority, rank
-from berth.queues.tree import Queue
+from berth.queues.tree import Application, Queue
 
 
 class _Branch:

@@ -3,10 +3,9 @@
 from berth.model.gangs import Gang
 from berth.model.pod import Pod
 from berth.model.refusal import Refusal
-from berth.queues.applications import Application
 from berth.queues.policy import QueuePolicy
 from berth.queues.preemption import VictimRule
-from berth.queues.tree import Queue
+from berth.queues.tree import Application, Queue
 from berth.queues.yunikorn.order import QueueLine
 from berth.queues.yunikorn.preemption import ByGuarantee
 

@@ -6,8 +6,7 @@ from collections.abc import Mapping
 from berth.engine.state import EngineState
 from berth.engine.views import Demands, QueueView, add_demands, nonzero, queue_tree
 from berth.model.queues import WILDCARD, Limit, QueueSpec
-from berth.queues.applications import Application
-from berth.queues.tree import Queue
+from berth.queues.tree import Application, Queue
 from berth.web.yunikorn.wire import PARTITION, Json, Pacer, amounts, duration, percentages, present
 
 _TASKS_AT_ONCE = 1000

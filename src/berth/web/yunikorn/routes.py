@@ -15,9 +15,8 @@ from berth.kube.configuration import Configuration
 from berth.kube.scheduler.driver import Driver
 from berth.kube.scheduler.service import Service
 from berth.model.queues import DEFAULT_QUEUES, QUEUE_NAME, QUEUE_NAME_RULE
-from berth.queues.applications import Application
 from berth.queues.states import ApplicationState
-from berth.queues.tree import Queue
+from berth.queues.tree import Application, Queue
 from berth.web.yunikorn import config, metrics, queues, workloads
 from berth.web.yunikorn.wire import HEADERS, PARTITION, Failure, Json, Pacer, present, reply
 

@@ -9,8 +9,8 @@ from berth.engine.core import Engine
 from berth.engine.views import PodView, application_view, nonzero, pod_view
 from berth.model.node import HOSTNAME_LABEL, Node
 from berth.model.resources import Resources
-from berth.queues.applications import Application
 from berth.queues.states import ApplicationState
+from berth.queues.tree import Application
 from berth.web.yunikorn import wire
 from berth.web.yunikorn.wire import PARTITION, Json, Pacer, amounts, encoded, nanoseconds, present
 

@@ -1,0 +1,68 @@
+"""What a search for room or for victims may read, and run trials on."""
+
+from berth.engine.backfill.timeline import Timeline
+from berth.engine.books import Booking, Books
+from berth.engine.gangs.roster import Roster
+from berth.engine.room.reservations import Reservations
+from berth.engine.search import Search, allocated
+from berth.engine.trial import Trial
+from berth.fit.cluster import Cluster
+from berth.fit.columns import Mask, NodeStamps
+from berth.fit.ledger import Allocator
+from berth.model.pod import Pod
+from berth.model.queues import QueueConfig
+from berth.policies import Frugal, PolicyName, policy_of
+from berth.policies.frugal import Forecast
+from berth.queues.applications import Applications
+
+
+class ClusterState:
+    """Nodes, placed pods, queues and reservations. It knows no waiting pod, and sends nothing."""
+
+    def __init__(self, policy: PolicyName | None) -> None:
+        self.now = 0.0
+        self.cluster = Cluster()
+        self.applications = Applications()
+        self.books = Books(self.cluster, self.applications)
+        self.quota = self.books.quota
+        self.timeline = Timeline(self.books)
+        self.reservations = Reservations(
+            self.books, self.applications, self.timeline, lambda: self.now
+        )
+        self.node_changes = NodeStamps()
+        """Where room was freed for good, or the pods that could be evicted have changed."""
+        self.roster_of: dict[str, Roster] = {}
+        self.forecast = Forecast.of(self.cluster)
+        self._chosen_policy = policy
+        self.choose_policy(None)
+
+    def choose_policy(self, config: QueueConfig | None) -> None:
+        self.policy = policy_of(self._chosen_policy, config, self.forecast)
+        self.forecast.order_cards(self.cluster, is_used=isinstance(self.policy, Frugal))
+
+    def search(self, pod: Pod, only: Mask | None = None) -> Search:
+        guard = self.reservations if self.reservations.guards_any else None
+        return Search(self.books, pod, only, guard)
+
+    def find(self, pod: Pod, node: str | None, only: Mask | None = None) -> Booking | None:
+        return self.search(pod, only).preferring(node, self.policy)
+
+    def still_fits(self, booking: Booking) -> bool:
+        """Whether room that was promised before an outside change can be kept as it is."""
+        if (column := self.cluster.table.columns.get(booking.node)) is None:
+            return False
+        with Trial(self.books) as trial:
+            trial.release(booking.pod.uid)
+            search = Search(self.books, booking.pod)
+            needs = search.needs
+            search.needs = tuple(
+                [
+                    each
+                    for each in needs
+                    if not (isinstance(each[0], Allocator) and each[0].confirms_alone)
+                ]
+            )
+            return search.on(column) is not None and all(
+                ledger.confirms(need, booking.grant(ledger), column)
+                for ledger, need in allocated(needs)
+            )
