@@ -11,7 +11,7 @@ from berth.formats.documents import read
 from berth.kube.api import find_access
 from berth.kube.api.kubeconfig import read_file
 from berth.machine import podresources
-from berth.model import wire
+from berth.model.protobuf import POD_RESOURCES
 
 MISSPELT_POD = (
     "---\napiVersion: v1\nkind: Pod\nmetadata: {{name: p{0}}}\n"
@@ -80,7 +80,8 @@ def dump(layout, pods):
 
 
 def allocatable(devices):
-    return b"".join(wire.encode({1: wire.encode({1: "a/b", 2: [str(n)]})}) for n in range(devices))
+    entries = [{"resource_name": "a/b", "device_ids": [str(n)]} for n in range(devices)]
+    return POD_RESOURCES.encode("AllocatableResourcesResponse", devices=entries)
 
 
 LIMITS = [

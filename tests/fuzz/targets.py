@@ -41,18 +41,19 @@ from berth.formats.traces.swf import read_swf
 from berth.formats.traces.trace import lines_of
 from berth.formats.webhook import review
 from berth.formats.webhook.policy import Policy, Reach
-from berth.host import protocol
-from berth.host.channel import Channel, framed
-from berth.host.jobs import CallerContext, Command, Draft, HostError, Spec
-from berth.host.manifests import read_drafts
+from berth.host.ipc import protocol
+from berth.host.ipc.channel import Channel, framed
+from berth.host.jobs.values import CallerContext, Command, Draft, HostError, Spec
+from berth.host.manifests.reader import read_drafts
 from berth.host.volumes.claims import Claims
 from berth.kube.api import ApiError, kubeconfig, protobuf
 from berth.kube.api.errors import ConfigError
 from berth.kube.selectors import parse_selector
 from berth.machine import checkpoints, mounts, podresources
-from berth.model import cpusets, go_text, quantities, times, versions, wire
+from berth.model import cpusets, go_text, quantities, times, versions
 from berth.model.devices import Attribute, Capacity, Device
 from berth.model.frozen import FrozenMap
+from berth.model.protobuf import KUBERNETES, POD_RESOURCES
 from berth.model.vendors import VENDORS
 from berth.offline.replay.replaying import replay
 from tests.fuzz.mutation import (
@@ -236,13 +237,6 @@ def selector_reads_back(text):
         assert parse_selector(str(selector)) == selector
 
 
-def fields_read_back(data):
-    message = wire.fields(data)
-    again = b"".join(wire.encode({n: each}) for n, values in message.items() for each in values)
-    assert wire.fields(again) == message
-    wire.string_map(message[1])
-
-
 def _parameters(command):
     """Of every command. Paths and files are Click's own types."""
     yield from (p for p in command.params if not isinstance(p.type, click.Path | click.File))
@@ -333,9 +327,11 @@ _SETTINGS = manifest(
 _LIST = {"apiVersion": "v1", "items": _PODS[:3], "kind": "List"}
 CONTEXT = CallerContext(b"/", {}, 0o022, {})
 _DRAFT = Draft(Spec("job", after=(1,)), CONTEXT.program(((Command((b"true",), b"/"),),)), (0, 1))
-_NUMA = wire.encode({1: wire.encode({1: 1})})
-_ALLOCATABLE = wire.encode(
-    {1: wire.encode({1: "a.b/c", 2: ["x"], 3: _NUMA}), 2: b"\1\2", 3: wire.encode({1: "m", 2: 9})}
+_ALLOCATABLE = POD_RESOURCES.encode(
+    "AllocatableResourcesResponse",
+    devices=[{"resource_name": "a.b/c", "device_ids": ["x"], "topology": {"nodes": [{"ID": 1}]}}],
+    cpu_ids=[1, 2],
+    memory=[{"memory_type": "m", "size": 9}],
 )
 CHECKPOINTS = [
     '{"policyName": "static", "defaultCpuSet": "0-1", "entries": {"u": {"main": "2-3"}}}',
@@ -464,14 +460,11 @@ TARGETS = {
     ),
     "api-protobuf": Target(
         lambda data: protobuf.with_finalizer(data, "1", "a"),
-        [b"k8s\0" + wire.encode({1: "type", 2: "x" * 200})],
+        [b"k8s\0" + KUBERNETES.encode("Unknown", typeMeta=b"type", raw=b"x" * 200)],
         (ApiError,),
         mutate_bytes,
     ),
-    "grpc-fields": Target(
-        fields_read_back, [wire.encode({1: {"a": "b"}, 2: 300})], wire.MALFORMED, mutate_bytes
-    ),
-    "pod-resources": Target(podresources.decode, [_ALLOCATABLE], wire.MALFORMED, mutate_bytes),
+    "pod-resources": Target(podresources.decode, [_ALLOCATABLE], (ValueError,), mutate_bytes),
     "kubelet-config": Target(kubelet_rules, [text_of("kubelet")], _FILE, as_text_or_yaml, quick=40),
     "kubelet-flags": Target(
         lambda text: config_files.with_flags(kubelet.Configuration(), [saved(text)]),

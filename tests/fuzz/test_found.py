@@ -16,10 +16,10 @@ from berth.formats.traces.openb import read_openb
 from berth.formats.traces.sheet import Sheet
 from berth.formats.traces.swf import read_swf
 from berth.formats.traces.trace import LARGEST_NUMBER, Lines
-from berth.host.manifests import read_drafts
+from berth.host.manifests.reader import read_drafts
 from berth.kube.api import ApiError
 from berth.machine import checkpoints, mounts, podresources
-from berth.model import wire
+from berth.model.protobuf import POD_RESOURCES
 from berth.model.shares import has_record
 from berth.offline.replay.simulation import Simulation
 from tests.fuzz.targets import CHECKPOINTS, CONTEXT, read_checkpoints, receive_request
@@ -101,9 +101,13 @@ def test_a_checkpoint_with_an_impossible_numa_node_is_unreadable(number):
         read_checkpoints([cpus, memory.replace("[0]", f"[{number}]"), devices])
 
 
-@pytest.mark.parametrize("reply", [wire.encode({2: 2**62}), b"\xff" * MILLION + b"\0"], ids=len)
+def with_cpu(number):
+    return POD_RESOURCES.encode("AllocatableResourcesResponse", cpu_ids=[number])
+
+
+@pytest.mark.parametrize("reply", [*map(with_cpu, [2**62, -1]), b"\xff" * MILLION + b"\0"], ids=len)
 def test_an_impossible_number_on_the_wire_is_malformed(reply):
-    with pytest.raises(wire.MALFORMED):
+    with pytest.raises(ValueError, match=r"not between|parsing"):
         podresources.decode(reply)
 
 

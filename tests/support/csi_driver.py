@@ -19,7 +19,7 @@ import pytest
 import yaml
 
 from berth.machine.mounts import mounts_under
-from berth.model import wire
+from berth.model.protobuf import CSI
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _MS_BIND, _MNT_DETACH = 4096, 2
@@ -98,22 +98,23 @@ class CsiDriver(grpc.GenericRpcHandler):
 
     def _serve(self, call, data, context):
         def kinds(*numbers):
-            return b"".join(
-                wire.encode({1: wire.encode({1: wire.encode({1: n})})}) for n in numbers
-            )
+            capabilities = [{"rpc": {"type": n}} for n in numbers]
+            return CSI.encode("CapabilitiesResponse", capabilities=capabilities)
 
         facts = {
-            "GetPluginInfo": wire.encode({1: "test.example.com"}),
+            "GetPluginInfo": b"\n\x10test.example.com",
             "Probe": b"",
             "GetPluginCapabilities": kinds(1),
             "ControllerGetCapabilities": kinds(1, 2) if self._stages else kinds(1),
             "NodeGetCapabilities": kinds(1) if self._stages else b"",
-            "NodeGetInfo": wire.encode({1: "here", 2: self._most_attached}),
+            "NodeGetInfo": CSI.encode(
+                "NodeGetInfoResponse", node_id="here", max_volumes_per_node=self._most_attached
+            ),
         }
         if call in facts:
             return facts[call]
-        request = wire.fields(data)
-        volume = wire.text(request[1])
+        request = CSI.decode(f"{call}Request", data)
+        volume = request.name if call == "CreateVolume" else request.volume_id
         with self.lock:
             self.calls.append(call)
             fault = self.faults[call].popleft() if self.faults[call] else self.chance(call)
@@ -148,7 +149,8 @@ class CsiDriver(grpc.GenericRpcHandler):
 
     def CreateVolume(self, name, request):
         (self.folder / name).mkdir(exist_ok=True)
-        return wire.encode({1: wire.encode({2: name, 3: {"made": "here"}})})
+        volume = {"volume_id": name, "volume_context": {"made": "here"}}
+        return CSI.encode("CreateVolumeResponse", volume=volume)
 
     def DeleteVolume(self, volume, request):
         self._require(volume not in self.attached and not self.published[volume], "deleted in use")
@@ -158,32 +160,32 @@ class CsiDriver(grpc.GenericRpcHandler):
         fits = len(self.attached | {volume}) <= self._most_attached
         self._require(fits or not self._most_attached, "attached past the limit")
         self.attached.add(volume)
-        return wire.encode({1: {"device": volume}})
+        return CSI.encode("ControllerPublishVolumeResponse", publish_context={"device": volume})
 
     def ControllerUnpublishVolume(self, volume, request):
         self._require(volume not in self.staged, "detached while staged")
         self.attached.discard(volume)
 
     def NodeStageVolume(self, volume, request):
-        told = wire.string_map(request[2]) == {"device": volume}
+        told = dict(request.publish_context) == {"device": volume}
         self._require(told and volume in self.attached, "staged before it was attached")
-        if not mounts_under(staging := Path(wire.text(request[3]))):
+        if not mounts_under(staging := Path(request.staging_target_path)):
             bind(self.folder / volume, staging)
         self.staged[volume] = staging
 
     def NodeUnstageVolume(self, volume, request):
         self._require(not self.published[volume], "unstaged while published")
-        unbind_all(Path(wire.text(request[2])))
+        unbind_all(Path(request.staging_target_path))
         self.staged.pop(volume, None)
 
     def NodePublishVolume(self, volume, request):
-        self._require(wire.string_map(request[8]) == {"made": "here"}, "the context was lost")
+        self._require(dict(request.volume_context) == {"made": "here"}, "the context was lost")
         self._require(volume in self.staged or not self._stages, "published before it was staged")
-        if not mounts_under(target := Path(wire.text(request[4]))):
+        if not mounts_under(target := Path(request.target_path)):
             target.mkdir(exist_ok=True)
             bind(self.staged.get(volume, self.folder / volume), target)
         self.published[volume].add(target)
 
     def NodeUnpublishVolume(self, volume, request):
-        unbind_all(target := Path(wire.text(request[2])))
+        unbind_all(target := Path(request.target_path))
         self.published[volume].discard(target)

@@ -1,26 +1,25 @@
 """A client of the Container Storage Interface, for a driver on a Unix socket.
 
-The field numbers are those of version 1 of the specification. Every call is idempotent.
+It speaks version 1 of the specification. Every call is idempotent.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
-from berth.model import wire
-
-T = TypeVar("T")
+from berth.model.protobuf import CSI, GRPC_OPTIONS, Message
 
 _CONTROLLER_SERVICE = 1
 _CREATE_DELETE, _PUBLISH_UNPUBLISH = 1, 2
 _STAGE_UNSTAGE, _NODE_MULTI_WRITER = 1, 5
 _SINGLE_NODE_WRITER, _SINGLE_NODE_MULTI_WRITER = 1, 7
 _PERMANENT = ("UNIMPLEMENTED", "INVALID_ARGUMENT", "ALREADY_EXISTS", "OUT_OF_RANGE")
+_UNREADABLE = "the reply cannot be read"
 _RECONNECT = (("grpc.initial_reconnect_backoff_ms", 100), ("grpc.max_reconnect_backoff_ms", 2000))
 
 
 class CsiError(Exception):
-    """Whatever its code, the call may have had an effect, or may yet."""
+    """A call that failed. Whatever its code, it may have had an effect, or may yet."""
 
     def __init__(self, call: str, code: str, details: str) -> None:
         super().__init__(f"{call}: {code}: {details[:200]}")
@@ -30,6 +29,8 @@ class CsiError(Exception):
 
 
 class Capabilities(NamedTuple):
+    """Which steps a driver needs, and what it calls this machine."""
+
     node: str
     creates: bool
     attaches: bool
@@ -49,13 +50,13 @@ class Disk(NamedTuple):
 
 
 class Driver:
+    """The connection to one driver. Its methods raise `CsiError`."""
+
     def __init__(self, socket: str, timeout: float) -> None:
         import grpc  # Most daemons never meet a driver.
 
         self._timeout = timeout
-        self._channel = grpc.aio.insecure_channel(
-            f"unix://{socket}", wire.GRPC_OPTIONS + _RECONNECT
-        )
+        self._channel = grpc.aio.insecure_channel(f"unix://{socket}", GRPC_OPTIONS + _RECONNECT)
         self._capabilities: Capabilities | None = None
 
     async def close(self) -> None:
@@ -63,104 +64,109 @@ class Driver:
 
     async def capabilities(self) -> Capabilities:
         if self._capabilities is None:
-            await self._call("Identity/GetPluginInfo", {})
-            if not await self._ask("Identity/Probe", {}, _is_ready):
+            await self._call("Identity/GetPluginInfo")
+            probe = await self._call("Identity/Probe", reply="ProbeResponse")
+            if probe.HasField("ready") and not probe.ready.value:  # Silence means ready.
                 raise CsiError("Probe", "UNAVAILABLE", "the driver is not ready")
             controller: set[int] = set()
-            if _CONTROLLER_SERVICE in await self._ask("Identity/GetPluginCapabilities", {}, _kinds):
-                controller = await self._ask("Controller/ControllerGetCapabilities", {}, _kinds)
-            node = await self._ask("Node/NodeGetCapabilities", {}, _kinds)
-            name, limit = await self._ask("Node/NodeGetInfo", {}, _name_and_limit)
+            if _CONTROLLER_SERVICE in await self._supported("Identity/GetPluginCapabilities"):
+                controller = await self._supported("Controller/ControllerGetCapabilities")
+            node = await self._supported("Node/NodeGetCapabilities")
+            info = await self._call("Node/NodeGetInfo", reply="NodeGetInfoResponse")
             self._capabilities = Capabilities(
-                name,
+                info.node_id,
                 _CREATE_DELETE in controller,
                 _PUBLISH_UNPUBLISH in controller,
                 _STAGE_UNSTAGE in node,
                 _SINGLE_NODE_MULTI_WRITER if _NODE_MULTI_WRITER in node else _SINGLE_NODE_WRITER,
-                limit if _PUBLISH_UNPUBLISH in controller else 0,
+                max(info.max_volumes_per_node, 0) if _PUBLISH_UNPUBLISH in controller else 0,
             )
         return self._capabilities
 
     async def create(self, name: str, size: int, parameters: Mapping[str, str], like: Disk) -> Disk:
-        def made(reply: wire.Message) -> Disk:
-            volume = wire.fields(reply[1][0])
-            return like._replace(handle=volume[2][0].decode(), context=wire.string_map(volume[3]))
-
-        use, size_range = await self._capability(like), wire.encode({1: size})
-        request: dict[int, wire.Field] = {1: name, 2: size_range, 3: use, 4: parameters}
-        return await self._ask("Controller/CreateVolume", request, made)
+        reply = await self._call(
+            "Controller/CreateVolume",
+            reply="CreateVolumeResponse",
+            name=name,
+            capacity_range={"required_bytes": size},
+            volume_capabilities=[await self._capability(like)],
+            parameters=parameters,
+        )
+        if not (volume := reply.volume).volume_id:
+            raise CsiError("CreateVolume", "INTERNAL", _UNREADABLE)
+        return like._replace(handle=volume.volume_id, context=dict(volume.volume_context))
 
     async def delete(self, disk: Disk) -> None:
-        await self._call("Controller/DeleteVolume", {1: disk.handle})
+        await self._call("Controller/DeleteVolume", volume_id=disk.handle)
 
     async def attach(self, disk: Disk) -> dict[str, str]:
         """Returns what `stage` and `publish` must be told of the attachment."""
-        node, use = (await self.capabilities()).node, await self._capability(disk)
-        return await self._ask(
+        reply = await self._call(
             "Controller/ControllerPublishVolume",
-            {1: disk.handle, 2: node, 3: use, 6: disk.context},
-            lambda reply: wire.string_map(reply[1]),
+            reply="ControllerPublishVolumeResponse",
+            volume_id=disk.handle,
+            node_id=(await self.capabilities()).node,
+            volume_capability=await self._capability(disk),
+            volume_context=disk.context,
         )
+        return dict(reply.publish_context)
 
     async def detach(self, disk: Disk) -> None:
         node = (await self.capabilities()).node
-        await self._call("Controller/ControllerUnpublishVolume", {1: disk.handle, 2: node})
+        await self._call(
+            "Controller/ControllerUnpublishVolume", volume_id=disk.handle, node_id=node
+        )
 
     async def stage(self, disk: Disk, attachment: Mapping[str, str], staging: Path) -> None:
-        use = await self._capability(disk)
         await self._call(
             "Node/NodeStageVolume",
-            {1: disk.handle, 2: attachment, 3: str(staging), 4: use, 6: disk.context},
+            volume_id=disk.handle,
+            publish_context=attachment,
+            staging_target_path=str(staging),
+            volume_capability=await self._capability(disk),
+            volume_context=disk.context,
         )
 
     async def unstage(self, disk: Disk, staging: Path) -> None:
-        await self._call("Node/NodeUnstageVolume", {1: disk.handle, 2: str(staging)})
+        path = str(staging)
+        await self._call("Node/NodeUnstageVolume", volume_id=disk.handle, staging_target_path=path)
 
     async def publish(
         self, disk: Disk, attachment: Mapping[str, str], staging: Path | None, target: Path
     ) -> None:
-        use, staged = await self._capability(disk), str(staging or "")
         await self._call(
             "Node/NodePublishVolume",
-            {1: disk.handle, 2: attachment, 3: staged, 4: str(target), 5: use, 8: disk.context},
+            volume_id=disk.handle,
+            publish_context=attachment,
+            staging_target_path=str(staging or ""),
+            target_path=str(target),
+            volume_capability=await self._capability(disk),
+            volume_context=disk.context,
         )
 
     async def unpublish(self, disk: Disk, target: Path) -> None:
-        await self._call("Node/NodeUnpublishVolume", {1: disk.handle, 2: str(target)})
+        await self._call("Node/NodeUnpublishVolume", volume_id=disk.handle, target_path=str(target))
 
-    async def _capability(self, disk: Disk) -> bytes:
-        mode = wire.encode({1: (await self.capabilities()).access_mode})
-        return wire.encode({2: wire.encode({1: disk.fs_type, 2: disk.flags}), 3: mode})
+    async def _capability(self, disk: Disk) -> dict[str, object]:
+        return {
+            "mount": {"fs_type": disk.fs_type, "mount_flags": disk.flags},
+            "access_mode": {"mode": (await self.capabilities()).access_mode},
+        }
 
-    async def _call(self, method: str, request: Mapping[int, wire.Field]) -> None:
-        await self._ask(method, request, len)
+    async def _supported(self, method: str) -> set[int]:
+        reply = await self._call(method, reply="CapabilitiesResponse")
+        return {each.rpc.type for each in reply.capabilities}
 
-    async def _ask(
-        self, method: str, request: Mapping[int, wire.Field], read: Callable[[wire.Message], T]
-    ) -> T:
+    async def _call(self, method: str, reply: str = "Empty", **fields: object) -> Message:
         import grpc
 
         name = method.partition("/")[2]
         call: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes]
         call = self._channel.unary_unary(f"/csi.v1.{method}")
         try:
-            return read(wire.fields(await call(wire.encode(request), timeout=self._timeout)))
+            request = CSI.encode(f"{name}Request", **fields) if fields else b""
+            return CSI.decode(reply, await call(request, timeout=self._timeout))
         except grpc.aio.AioRpcError as error:
             raise CsiError(name, error.code().name, error.details() or "") from None
-        except wire.MALFORMED:
-            raise CsiError(name, "INTERNAL", "the reply cannot be read") from None
-
-
-def _is_ready(reply: wire.Message) -> bool:
-    """A driver that does not say is ready."""
-    return all(any(wire.numbers(wire.fields(each)[1])) for each in reply[1])
-
-
-def _name_and_limit(reply: wire.Message) -> tuple[str, int]:
-    return wire.text(reply[1]), max(wire.numbers(reply[2]), default=0)
-
-
-def _kinds(reply: wire.Message) -> set[int]:
-    """All three lists of capabilities have one shape."""
-    entries = (entry for each in reply[1] for entry in wire.fields(each)[1])
-    return {kind for entry in entries for kind in wire.numbers(wire.fields(entry)[1])}
+        except ValueError:
+            raise CsiError(name, "INTERNAL", _UNREADABLE) from None

@@ -1,10 +1,10 @@
 """A CEL expression as a tree. The engine gives it only in the protocol buffers of `cel.expr`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from berth.model import wire
+from berth.model.protobuf import CEL, Message
 
 _PRIMITIVES = ("dyn", "bool", "int", "uint", "double", "string", "bytes")
 _WELL_KNOWN = ("dyn", "dyn", "timestamp", "duration")
@@ -13,6 +13,8 @@ OPTIONAL = "optional_type"
 
 
 class Type(NamedTuple):
+    """The type that the checker gave an expression."""
+
     name: str
     parameter: "Type | None" = None
     """A list's items, a map's keys, or an optional's value."""
@@ -26,6 +28,8 @@ class Type(NamedTuple):
 
 @dataclass(frozen=True)
 class Constant:
+    """A literal."""
+
     type: Type
     value: str | bytes | int | None
     """None for all but strings, bytes and `int`s, which are read as unsigned."""
@@ -33,12 +37,16 @@ class Constant:
 
 @dataclass(frozen=True)
 class Name:
+    """A variable, with the fields that the checker took as part of its name."""
+
     type: Type
     path: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class Select:
+    """`operand.field`, or `has(operand.field)`."""
+
     type: Type
     operand: "Node"
     field: str
@@ -47,6 +55,8 @@ class Select:
 
 @dataclass(frozen=True)
 class Call:
+    """A call of a function, a method or an operator."""
+
     type: Type
     function: str
     operands: tuple["Node", ...]
@@ -82,11 +92,11 @@ Node = Constant | Name | Select | Call | Aggregate | Comprehension
 
 def read_tree(serialized: bytes) -> Node:
     """From what `Expression.serialize` gives. In one that was only parsed, every type is `dyn`."""
-    packed = wire.fields(serialized)
-    body = _message(packed[2])
-    if wire.text(packed[1]).endswith(".ParsedExpr"):
-        return _Reader(_message([])).node(body[2])
-    return _Reader(body).node(body[4])
+    packed = CEL.decode("Any", serialized)
+    if packed.type_url.endswith(".ParsedExpr"):
+        return _Reader((), ()).node(CEL.decode("ParsedExpr", packed.value).expr)
+    checked = CEL.decode("CheckedExpr", packed.value)
+    return _Reader(checked.reference_map, checked.type_map).node(checked.expr)
 
 
 def walk(node: Node) -> Iterator[Node]:
@@ -98,64 +108,52 @@ def walk(node: Node) -> Iterator[Node]:
 
 
 class _Reader:
-    def __init__(self, checked: wire.Message) -> None:
-        self._references, self._types = (
-            {_number(entry[1]): entry[2] for entry in map(wire.fields, checked[field])}
-            for field in (2, 3)
-        )
+    def __init__(self, references: Iterable[Message], types: Iterable[Message]) -> None:
+        self._references = {each.key: each.value for each in references}
+        self._types = {each.key: each.value for each in types}
 
-    def node(self, occurrences: list[bytes]) -> Node:
-        expression = _message(occurrences)
-        identifier = _number(expression[2])
-        type_ = _type(self._types.get(identifier, []))
-        kind = next(field for field in range(3, 10) if expression[field])
-        own = _message(expression[kind])
-        match kind:
-            case 3:
+    def node(self, data: bytes) -> Node:
+        expression = CEL.decode("Expr", data)
+        type_ = _type(self._types.get(expression.id, b""))
+        kind, own = expression.ListFields()[-1]  # The only other is `id`, which comes first.
+        match kind.name:
+            case "const_expr":
                 return Constant(type_, _constant(own))
-            case 4:
-                return Name(type_, tuple(wire.text(own[1]).split(".")))
-            case 5:
-                return Select(type_, self.node(own[1]), wire.text(own[2]), bool(_number(own[3])))
-            case 6:
-                overloads = _message(self._references.get(identifier, []))[3]
-                names = tuple(each.decode() for each in overloads)
-                return Call(type_, wire.text(own[2]), self._nodes(own[1] + own[3]), names)
-            case 7:
-                return Aggregate(type_, (), self._nodes(own[1]))
-            case 8:
-                entries = list(map(wire.fields, own[2]))
-                keys, values = ([part for each in entries for part in each[n]] for n in (3, 4))
-                return Aggregate(type_, self._nodes(keys), self._nodes(values))
-        variables = tuple(filter(None, (wire.text(own[1]), wire.text(own[8]))))
-        source, *loop = (self.node(own[field]) for field in (2, 4, 5, 6, 7))
-        return Comprehension(type_, variables, source, wire.text(own[3]), *loop)
+            case "ident_expr":
+                return Name(type_, tuple(own.name.split(".")))
+            case "select_expr":
+                return Select(type_, self.node(own.operand), own.field, own.test_only)
+            case "call_expr":
+                reference = CEL.decode("Reference", self._references.get(expression.id, b""))
+                operands = self._nodes([own.target, *own.args])
+                return Call(type_, own.function, operands, tuple(reference.overload_id))
+            case "list_expr":
+                return Aggregate(type_, (), self._nodes(own.elements))
+            case "struct_expr":
+                keys = self._nodes(each.map_key for each in own.entries)
+                return Aggregate(type_, keys, self._nodes(each.value for each in own.entries))
+        variables = tuple(filter(None, (own.iter_var, own.iter_var2)))
+        loop = self._nodes([own.accu_init, own.loop_condition, own.loop_step, own.result])
+        return Comprehension(type_, variables, self.node(own.iter_range), own.accu_var, *loop)
 
-    def _nodes(self, occurrences: Sequence[bytes]) -> tuple[Node, ...]:
-        return tuple(self.node([each]) for each in occurrences)
-
-
-def _message(occurrences: list[bytes]) -> wire.Message:
-    return wire.fields(b"".join(occurrences))
+    def _nodes(self, parts: Iterable[bytes]) -> tuple[Node, ...]:
+        """An empty part is one that is not set, such as a function's target."""
+        return tuple(self.node(each) for each in parts if each)
 
 
-def _number(occurrences: list[bytes]) -> int:
-    return wire.numbers(occurrences)[-1] if occurrences else 0
+def _constant(constant: Message) -> str | bytes | int | None:
+    if constant.HasField("string_value"):
+        return str(constant.string_value, errors="replace")
+    return next((value for _, value in constant.ListFields()), None)
 
 
-def _constant(constant: wire.Message) -> str | bytes | int | None:
-    if constant[6]:
-        return constant[6][-1].decode(errors="replace")
-    if constant[7]:
-        return constant[7][-1]
-    return _number(constant[3]) if constant[3] else None
-
-
-def _type(occurrences: list[bytes]) -> Type:
-    type_ = _message(occurrences)
-    if type_[6] or type_[7]:
-        return Type("list" if type_[6] else "map", _type(_message(type_[6] or type_[7])[1]))
-    if type_[14]:
-        abstract = _message(type_[14])
-        return Type(wire.text(abstract[1]), _type(abstract[2][:1]) if abstract[2] else None)
-    return Type(_PRIMITIVES[_number(type_[3])] if type_[3] else _WELL_KNOWN[_number(type_[5])])
+def _type(data: bytes) -> Type:
+    type_ = CEL.decode("Type", data)
+    if type_.HasField("list_type"):
+        return Type("list", _type(type_.list_type.elem_type))
+    if type_.HasField("map_type"):
+        return Type("map", _type(type_.map_type.key_type))
+    if type_.HasField("abstract_type"):
+        parameters = type_.abstract_type.parameter_types
+        return Type(type_.abstract_type.name, _type(parameters[0]) if parameters else None)
+    return Type(_PRIMITIVES[type_.primitive] if type_.primitive else _WELL_KNOWN[type_.well_known])
