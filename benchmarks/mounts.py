@@ -12,7 +12,7 @@ import time
 from collections import Counter
 from contextlib import closing
 
-from berth.host.database import Database
+from berth.host.storage.database import Database
 from berth.host.volumes.store import VolumeStore
 from berth.machine.mounts import mounts_under
 from tests.support.csi_driver import CsiDriver

@@ -15,9 +15,9 @@ from pathlib import Path
 
 import psutil
 
-from berth.host import protocol
-from berth.host.client import Client
-from berth.host.jobs import Command, Draft, Program, Spec, new_token
+from berth.host.client.connection import Client
+from berth.host.ipc import protocol
+from berth.host.jobs.values import Command, Draft, Program, Spec, new_token
 from tests.support.workstation import CPUS, Station, survive_kills
 
 TASKS, BACKLOG, KILLS, IDLE_SECONDS = 1000, 100_000, 100, 20

@@ -22,7 +22,7 @@ from berth.cli import main
 from berth.cli.devices import Cards
 from berth.cli.queues import Check
 from berth.cli.topology import Layout
-from berth.host import protocol
+from berth.host.ipc import protocol
 from berth.kube.leftovers.report import Leftovers
 from berth.kube.scheduler import metrics
 from berth.kube.scheduler.service import Candidate, Observer

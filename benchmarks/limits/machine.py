@@ -12,11 +12,11 @@ from functools import wraps
 import psutil
 
 from benchmarks.limits.cases import MIB, Case, Try, padded, peak_mebibytes, rows
-from berth.host import protocol
-from berth.host.channel import Channel, framed
-from berth.host.client import Client
-from berth.host.jobs import Ask, CallerContext, Command, Draft, HostError, Program, Ref, Spec
-from berth.host.manifests import read_drafts
+from berth.host.client.connection import Client
+from berth.host.ipc import protocol
+from berth.host.ipc.channel import Channel, framed
+from berth.host.jobs.values import Ask, CallerContext, Command, Draft, HostError, Program, Ref, Spec
+from berth.host.manifests.reader import read_drafts
 from tests.support.manifests import bare_pod, container, workload
 from tests.support.workstation import Station
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import berth
 from benchmarks.limits.cases import Try, peak_mebibytes
-from berth.host.jobs import HostError
+from berth.host.jobs.values import HostError
 from berth.kube.api.errors import ConfigError
 
 MEMORY_CAP, SECONDS_CAP = 6 << 30, 240

@@ -14,7 +14,7 @@ import pytest
 
 from berth.cli.common.files import Product, writing
 from berth.formats.documents.compression import BLOCK, unpacked
-from berth.host.install import UNIT_PATH
+from berth.host.daemon.install import UNIT_PATH
 from berth.kube.snapshot import is_snapshot
 from tests.support.command import BERTH, EXAMPLE, run, run_process
 

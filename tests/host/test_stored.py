@@ -10,17 +10,18 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from berth.host import protocol
-from berth.host.channel import Channel, framed
-from berth.host.client import Client
-from berth.host.database import Database
-from berth.host.jobs import (
+from berth.host.client.connection import Client
+from berth.host.ipc import protocol
+from berth.host.ipc.channel import Channel, framed
+from berth.host.jobs.mounts import Claim, File, Files, HostPath, Mount, Scratch
+from berth.host.jobs.values import (
     Ask,
     Command,
     FailureRule,
     GangSpec,
     Gpu,
     Grant,
+    Header,
     HostError,
     Identity,
     Outcome,
@@ -30,10 +31,10 @@ from berth.host.jobs import (
     Spec,
     SuccessRule,
 )
-from berth.host.migrations import MIGRATIONS
-from berth.host.store import Header, Store, TaskRecord
+from berth.host.storage.database import Database
+from berth.host.storage.migrations import MIGRATIONS
+from berth.host.storage.store import Store, TaskRecord
 from berth.host.supervisor.messages import Input, Resize, RunRecord, Serve, Signal, Stop
-from berth.host.volumes.sources import Claim, File, Files, HostPath, Mount, Scratch
 from berth.host.volumes.store import StorageClass, VolumeRecord, VolumeStore
 from berth.machine.sockets import connect
 

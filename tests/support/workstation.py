@@ -16,8 +16,8 @@ import psutil
 from click.testing import CliRunner
 
 from berth.cli import main
-from berth.host.client import Client
-from berth.host.home import Home
+from berth.host.client.connection import Client
+from berth.host.storage.home import Home
 from berth.machine.sockets import peer
 from tests.support.command import BERTH
 from tests.support.processes import wait_for

@@ -3,8 +3,8 @@
 import click
 
 from berth.cli.common import host, terminal
-from berth.host import protocol
-from berth.host.jobs import CallerContext, new_token
+from berth.host.ipc import protocol
+from berth.host.jobs.values import CallerContext, new_token
 
 
 @click.command("apply")
@@ -27,7 +27,7 @@ def command(paths: tuple[str, ...], named: tuple[str, ...]) -> None:
     if not (paths := named + paths):
         raise click.UsageError("Name a file, a folder or - for standard input.")
     with host.connected() as client:
-        from berth.host.manifests import read_drafts
+        from berth.host.manifests.reader import read_drafts
 
         has_queues = client.home.has_queue_file
         drafts, warnings = read_drafts(paths, CallerContext.here(), has_queues)

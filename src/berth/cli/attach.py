@@ -3,7 +3,7 @@
 import click
 
 from berth.cli.common import host
-from berth.host.jobs import Ref
+from berth.host.jobs.values import Ref
 
 
 @click.command("attach")

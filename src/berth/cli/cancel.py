@@ -3,8 +3,8 @@
 import click
 
 from berth.cli.common import host
-from berth.host import protocol
-from berth.host.jobs import Ref
+from berth.host.ipc import protocol
+from berth.host.jobs.values import Ref
 
 
 @click.command("cancel")

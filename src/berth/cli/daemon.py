@@ -9,11 +9,11 @@ import click
 
 from berth.cli.common import host, terminal
 from berth.cli.common.sizes import size
-from berth.host.jobs import HostError
+from berth.host.jobs.values import HostError
 from berth.model.times import duration
 
 if TYPE_CHECKING:
-    from berth.host.page import Draw, ViewerOf
+    from berth.host.daemon.page import Draw, ViewerOf
 
 
 @click.group("daemon")
@@ -81,9 +81,10 @@ def serve(grace: float, cgroups: bool, log_limit: int, page_port: int | None, de
             return
         os.environ["OPENBLAS_NUM_THREADS"] = "1"  # NumPy would start a thread for every CPU.
         from berth.cli.common.logs import start_logging
-        from berth.host import daemon
-        from berth.host.client import READY
-        from berth.host.home import Home
+        from berth.host.client.connection import READY
+        from berth.host.daemon import main
+        from berth.host.scheduling.runs import Options
+        from berth.host.storage.home import Home
 
         def report(text: str) -> None:
             """The client that started this daemon reads until the pipe closes."""
@@ -99,10 +100,10 @@ def serve(grace: float, cgroups: bool, log_limit: int, page_port: int | None, de
 
         start_logging("info")
         try:
-            options = daemon.Options(grace, cgroups, log_limit)
-            daemon.serve(Home.find(), options, serve_page, lambda: report(READY))
+            options = Options(grace, cgroups, log_limit)
+            main.serve(Home.find(), options, serve_page, lambda: report(READY))
         except HostError as error:
-            report(READY if isinstance(error, daemon.AlreadyRunning) else str(error))
+            report(READY if isinstance(error, main.AlreadyRunning) else str(error))
             raise
 
 
@@ -115,7 +116,7 @@ def serve(grace: float, cgroups: bool, log_limit: int, page_port: int | None, de
 def install(root: Path | None) -> None:
     """Install one daemon for all users, as a systemd service. Needs root."""
     with host.host_errors_exit():
-        from berth.host.install import install
+        from berth.host.daemon.install import install
 
         for path in install(root):
             terminal.echo(f"Wrote {terminal.safe(str(path))}")

@@ -6,7 +6,7 @@ from berth.cli.common import host, terminal
 from berth.cli.common.inputs import Input, input_options
 from berth.cli.common.output import Output, output_options
 from berth.cli.reports.devices import echo_cards, echo_devices
-from berth.host.protocol import Device
+from berth.host.ipc.protocol import Device
 from berth.model.answers import Result
 
 

@@ -12,7 +12,7 @@ from berth.cli.common.inputs import Input, input_options
 from berth.cli.common.options import queues_option, scheduler_names_option
 from berth.cli.common.output import Output, output_options
 from berth.cli.reports.explanation import echo_explanation
-from berth.host.jobs import Ref
+from berth.host.jobs.values import Ref
 
 
 @click.command("explain")
@@ -41,7 +41,7 @@ def command(given: Input, output: Output, **options: Any) -> None:
 
 def _explain_job(ref: Ref, output: Output) -> None:
     from berth.cli.reports.jobs import echo_story
-    from berth.host import protocol
+    from berth.host.ipc import protocol
 
     with host.connected() as client:
         story = client.ask(protocol.Explain(ref), protocol.JobDetails)

@@ -3,7 +3,7 @@
 import click
 
 from berth.cli.common import host, terminal
-from berth.host.jobs import Ref
+from berth.host.jobs.values import Ref
 
 
 @click.command("logs")
@@ -12,7 +12,7 @@ from berth.host.jobs import Ref
 def command(ref: Ref, follow: bool) -> None:
     """Print what a job has written, on both of its streams."""
     with host.connected() as client:
-        from berth.host import logs
+        from berth.host.client import logs
 
         for data in logs.read(client, ref, follow=follow):
             terminal.echo_bytes(data)

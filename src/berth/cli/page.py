@@ -3,7 +3,7 @@
 import click
 
 from berth.cli.common import host, terminal
-from berth.host import protocol
+from berth.host.ipc import protocol
 
 
 @click.command("page")

@@ -6,7 +6,7 @@ from berth.cli.common import host, terminal
 from berth.cli.common.output import Output, output_options
 from berth.cli.common.terminal import MOST_ROWS, echo
 from berth.cli.reports.jobs import echo_jobs
-from berth.host import protocol
+from berth.host.ipc import protocol
 
 
 @click.command("queue")

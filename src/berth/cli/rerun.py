@@ -3,8 +3,8 @@
 import click
 
 from berth.cli.common import host, terminal
-from berth.host import protocol
-from berth.host.jobs import Ref, new_token
+from berth.host.ipc import protocol
+from berth.host.jobs.values import Ref, new_token
 
 
 @click.command("rerun")

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from berth.cli.common import host, terminal
 from berth.cli.common.options import whole_number
 from berth.cli.common.sizes import MIB, size
-from berth.host.jobs import MOST_TASKS, Ask, CallerContext, Command, Draft, Spec, new_token
-from berth.host.volumes.sources import Mount, Scratch, parse_mount
+from berth.host.jobs.mounts import Mount, Scratch, parse_mount
+from berth.host.jobs.values import MOST_TASKS, Ask, CallerContext, Command, Draft, Spec, new_token
 from berth.model.times import duration
 
 _SPAN = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9})(?::([1-9][0-9]{0,8}))?)?")
@@ -126,7 +126,8 @@ def command(
     if gpu_memory and gpus == 0:
         raise click.UsageError("--gpu-memory needs a GPU.")
     with host.connected() as client:
-        from berth.host import protocol, session
+        from berth.host.client import session
+        from berth.host.ipc import protocol
 
         indices, cap = tasks or ((), 0)
         attached = not (detach or indices)

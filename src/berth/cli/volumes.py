@@ -6,8 +6,9 @@ from berth.cli.common import host, terminal
 from berth.cli.common.output import Output, format_option
 from berth.cli.common.sizes import size
 from berth.cli.common.terminal import Cell
-from berth.host import protocol
-from berth.host.volumes.sources import Claim, VolumeRow
+from berth.host.ipc import protocol
+from berth.host.ipc.protocol import VolumeRow
+from berth.host.jobs.mounts import Claim
 from berth.model.resources import MEMORY, format_amount
 
 _HEADER = ["NAME", "USER", "CLASS", "SIZE", "STATE", "JOBS", "RUNNING", "BLOCKED"]

@@ -10,10 +10,10 @@ import pytest
 import urllib3
 from msgspec.structs import replace
 
-from berth.host import protocol
-from berth.host.client import Client
-from berth.host.jobs import CallerContext, Policy, new_token
-from berth.host.manifests import read_drafts
+from berth.host.client.connection import Client
+from berth.host.ipc import protocol
+from berth.host.jobs.values import CallerContext, Policy, new_token
+from berth.host.manifests.reader import read_drafts
 from berth.machine.mounts import mounts_under
 from berth.machine.processes import acting_as
 from tests.support.csi_driver import CsiDriver, bind, require_mounts, unbind_all

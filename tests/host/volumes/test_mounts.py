@@ -7,7 +7,7 @@ import signal
 import pytest
 
 from berth.machine import bubblewrap
-from tests.host.test_paths import hanging_stat
+from tests.host.volumes.test_paths import hanging_stat
 from tests.support.csi_driver import require_mounts, require_namespaces
 from tests.support.processes import wait_for
 from tests.support.workstation import CPUS, Station

@@ -11,13 +11,13 @@ import click
 import msgspec
 
 from berth.cli.common import terminal
-from berth.host.jobs import CANCELLED_STATUS, Grant, HostError, Outcome, Ref
+from berth.host.jobs.values import CANCELLED_STATUS, Grant, HostError, Outcome, Ref
 from berth.model.resources import MEMORY, format_amount
 from berth.model.words import plural
 
 if TYPE_CHECKING:
-    from berth.host.client import Client
-    from berth.host.protocol import Accepted, Rerun, Status, Submit
+    from berth.host.client.connection import Client
+    from berth.host.ipc.protocol import Accepted, Rerun, Status, Submit
 
 _MAY_GO_ON = "interrupted, but the job may go on; see `berth queue`"
 _REF = re.compile(r"([0-9]{1,18})(?:\.([0-9]{1,18}))?")
@@ -53,8 +53,8 @@ def host_errors_exit() -> Iterator[None]:
 @contextmanager
 def connected() -> "Iterator[Client]":
     with host_errors_exit():
-        from berth.host.client import Client
-        from berth.host.home import Home
+        from berth.host.client.connection import Client
+        from berth.host.storage.home import Home
 
         # A socket must not take the number of a standard stream that the caller has closed.
         while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
@@ -68,7 +68,7 @@ def echo_as_json(message: msgspec.Struct) -> None:
 
 
 def survey() -> "Status":
-    from berth.host import protocol
+    from berth.host.ipc import protocol
 
     with connected() as client:
         return client.ask(protocol.GetStatus(), protocol.Status)
@@ -88,7 +88,7 @@ def describe(grant: Grant) -> str:
 @contextmanager
 def submitted(client: "Client", request: "Submit | Rerun") -> "Iterator[Accepted]":
     """The daemon may have stored the job by the time of a Ctrl-C, and the user has no id for it."""
-    from berth.host import protocol
+    from berth.host.ipc import protocol
 
     try:
         yield client.ask(request, protocol.Accepted)
@@ -99,7 +99,7 @@ def submitted(client: "Client", request: "Submit | Rerun") -> "Iterator[Accepted
 
 def run_attached(client: "Client", request: "Submit", *, quiet: bool) -> int:
     """Submit one job and follow it. From the moment that it is sent, Ctrl-C cancels it."""
-    from berth.host import protocol
+    from berth.host.ipc import protocol
 
     ref = None
     try:
@@ -120,7 +120,8 @@ def run_attached(client: "Client", request: "Submit", *, quiet: bool) -> int:
 
 def follow(client: "Client", ref: Ref, *, owns: bool, quiet: bool = False) -> int:
     """Attach, and return the job's status. Giving up cancels a job that this command `owns`."""
-    from berth.host import protocol, session
+    from berth.host.client import session
+    from berth.host.ipc import protocol
 
     started = False
 

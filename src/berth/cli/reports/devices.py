@@ -7,7 +7,7 @@ from berth.cli.common.terminal import MOST_ROWS, Cell, echo, echo_table, listed,
 from berth.model.words import counted
 
 if TYPE_CHECKING:
-    from berth.host.protocol import Status
+    from berth.host.ipc.protocol import Status
     from berth.offline.devices import Devices, ListedDevice
 
 _COLOURS = {"free": "green", "shared": "yellow", "held": "red", "blocked": "red"}

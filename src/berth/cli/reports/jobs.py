@@ -5,8 +5,8 @@ import time
 from collections.abc import Sequence
 
 from berth.cli.common.terminal import MOST_ROWS, Cell, echo, echo_table, safe
-from berth.host import protocol
-from berth.host.jobs import Row
+from berth.host.ipc import protocol
+from berth.host.ipc.protocol import Row
 from berth.model.answers import in_words
 from berth.model.resources import MEMORY, format_amount
 

@@ -14,7 +14,7 @@ import sys
 import traceback
 from contextlib import suppress
 
-from berth.host.channel import Channel
+from berth.host.ipc.channel import Channel
 from berth.host.supervisor.messages import VERSION, Launch
 from berth.host.supervisor.supervisor import Supervisor
 from berth.machine import processes

@@ -7,8 +7,8 @@ good, and the other two rotate, and so keep its end.
 import os
 from pathlib import Path
 
-from berth.host.home import log_parts
-from berth.host.jobs import Identity
+from berth.host.jobs.values import Identity
+from berth.host.storage.home import log_parts
 from berth.machine import processes
 from berth.machine.files import strerror
 from berth.model.resources import MEMORY, format_amount

@@ -11,8 +11,8 @@ from typing import Annotated
 
 import msgspec
 
-from berth.host.jobs import Cause, Grant, Identity, Outcome, Program, Ref
-from berth.host.protocol import Message, Notice
+from berth.host.ipc.protocol import Message, Notice
+from berth.host.jobs.values import Cause, Grant, Identity, Outcome, Program, Ref
 
 VERSION = 2
 

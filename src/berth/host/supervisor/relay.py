@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 
-from berth.host import protocol
-from berth.host.channel import Channel, framed
-from berth.host.protocol import Reply
+from berth.host.ipc import protocol
+from berth.host.ipc.channel import Channel, framed
+from berth.host.ipc.protocol import Reply
 from berth.host.supervisor.log import LogWriter
 from berth.host.supervisor.messages import FromClient, Input, Resize, Signal
 

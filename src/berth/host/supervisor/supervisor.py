@@ -18,9 +18,9 @@ from contextlib import ExitStack, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 
-from berth.host import protocol
-from berth.host.channel import Channel
-from berth.host.jobs import CANCELLED_STATUS, TIMED_OUT_STATUS, Cause, Command, Outcome
+from berth.host.ipc import protocol
+from berth.host.ipc.channel import Channel
+from berth.host.jobs.values import CANCELLED_STATUS, TIMED_OUT_STATUS, Cause, Command, Outcome
 from berth.host.supervisor.log import LogWriter
 from berth.host.supervisor.messages import MOST_NOTE_CHARACTERS, FromDaemon, Launch, RunRecord, Stop
 from berth.host.supervisor.relay import Relay, Watch

@@ -5,6 +5,6 @@
        └─────► reconciler ──► CSI driver  claims, by way of the operation table
                    └────────► store       intent, written before each call
 
-`sources` says what a job mounts, and `manifests` reads that from a pod. The job's own process
-makes the mounts, with `machine.bubblewrap`.
+`jobs.mounts` says what a job mounts. The job's own process makes the mounts, with
+`machine.bubblewrap`.
 """

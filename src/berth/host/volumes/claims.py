@@ -11,9 +11,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from berth.formats.errors import InputError
-from berth.host.jobs import HostError, Identity
+from berth.host.jobs.mounts import Claim
+from berth.host.jobs.values import HostError, Identity
 from berth.host.volumes.reconciler import Reconciler, Volume
-from berth.host.volumes.sources import Claim
 from berth.host.volumes.store import StorageClass, VolumeRecord
 
 _LARGEST_FILE = 1 << 20

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from berth.host.jobs import Identity
-from berth.host.volumes.sources import Files, Scratch
+from berth.host.jobs.mounts import Files, Scratch
+from berth.host.jobs.values import Identity
 from berth.machine import mounts
 
 _SHARED_MEMORY = Path("/dev/shm")

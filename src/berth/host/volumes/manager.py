@@ -16,14 +16,15 @@ from pathlib import Path, PurePosixPath
 
 from msgspec.structs import replace
 
-from berth.host.database import Database
-from berth.host.home import Home
-from berth.host.jobs import Command, HostError, Identity, Program, Ref
+from berth.host.ipc.protocol import VolumeRow
+from berth.host.jobs.mounts import Claim, Files, HostPath, Mount, Scratch
+from berth.host.jobs.values import Command, HostError, Identity, Program, Ref
+from berth.host.storage.database import Database
+from berth.host.storage.home import Home
 from berth.host.volumes.claims import Claims
 from berth.host.volumes.folders import Folders
 from berth.host.volumes.paths import PathProbes, Probe
 from berth.host.volumes.reconciler import Reconciler, Use
-from berth.host.volumes.sources import Claim, Files, HostPath, Mount, Scratch, VolumeRow
 from berth.host.volumes.store import VolumeStore
 from berth.host.waiting import in_worker, wait_at_most
 from berth.machine import bubblewrap

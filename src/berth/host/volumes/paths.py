@@ -7,7 +7,7 @@ import subprocess
 import time
 from dataclasses import dataclass
 
-from berth.host.jobs import Identity
+from berth.host.jobs.values import Identity
 from berth.host.waiting import readable
 from berth.machine import pidfds
 

@@ -17,9 +17,9 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from berth.host.jobs import HostError
+from berth.host.ipc.protocol import VolumeRow
+from berth.host.jobs.values import HostError
 from berth.host.volumes.attachments import Attachments
-from berth.host.volumes.sources import VolumeRow
 from berth.host.volumes.steps import ATTACH, CREATE, STAGE, STAGING, Steps
 from berth.host.volumes.store import VolumeRecord, VolumeStore
 from berth.host.waiting import wait_at_most

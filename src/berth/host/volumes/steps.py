@@ -9,7 +9,7 @@ from collections.abc import Awaitable
 from contextlib import suppress
 from pathlib import Path
 
-from berth.host.jobs import HostError
+from berth.host.jobs.values import HostError
 from berth.host.volumes.store import VolumeRecord, VolumeStore
 from berth.host.waiting import in_worker
 from berth.machine import mounts

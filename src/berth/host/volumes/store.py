@@ -6,9 +6,9 @@ undone, which the CSI specification makes safe.
 
 import msgspec
 
-from berth.host.database import Database, as_json
-from berth.host.jobs import Identity
-from berth.host.volumes.sources import Claim
+from berth.host.jobs.mounts import Claim
+from berth.host.jobs.values import Identity
+from berth.host.storage.database import Database, as_json
 
 
 class StorageClass(msgspec.Struct, frozen=True, rename="camel", forbid_unknown_fields=True):

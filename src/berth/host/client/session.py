@@ -1,0 +1,149 @@
+"""An attached client: it passes input and signals to a job, and the job's output back."""
+
+import os
+import select
+import signal
+import termios
+import time
+import tty
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+from berth.host.client.connection import Client
+from berth.host.ipc import protocol
+from berth.host.ipc.channel import Channel
+from berth.host.ipc.protocol import Consumed, Ended, Notice, Output, Reply, Started
+from berth.host.jobs.values import Grant, HostError, Outcome, Ref
+from berth.host.supervisor.messages import FromClient, Input, Resize, Signal
+from berth.machine.files import strerror
+
+DETACH_KEY = b"\x1d"
+"""Ctrl-], as in telnet."""
+
+_DOUBLE_INTERRUPT_SECONDS = 1.0
+_HANDLED = (signal.SIGINT, signal.SIGWINCH)
+
+
+class Detached(Exception):
+    """The user has left the job running."""
+
+
+def has_terminal() -> bool:
+    """Whether a person is at all three standard streams, and this process is in the foreground."""
+    try:
+        return all(map(os.isatty, range(3))) and os.tcgetpgrp(0) == os.getpgrp()
+    except OSError:
+        return False
+
+
+def attach(client: Client, ref: Ref, on_start: Callable[[Grant], object]) -> Outcome:
+    """Follow a job to its end, through evictions and restarts of the daemon.
+
+    Ctrl-C goes to a running job. It raises `KeyboardInterrupt` while the job waits, or if it is
+    pressed twice within a second.
+    """
+    announced = None
+    while True:
+        with client.exchange(protocol.Attach(ref)) as (reply, channel):
+            if isinstance(reply, Ended):
+                return reply.outcome
+            assert isinstance(reply, Started)
+            if reply.grant != announced:
+                on_start(announced := reply.grant)
+            raw = reply.terminal and has_terminal()
+            if outcome := _Session(channel, raw, client.tell).run():
+                return outcome
+
+
+class _Session:
+    def __init__(self, channel: Channel[Reply], raw: bool, tell: Callable[[str], object]) -> None:
+        self._channel, self._raw, self._tell = channel, raw, tell
+        self._may_send = True
+        self._interrupted = -_DOUBLE_INTERRUPT_SECONDS
+
+    def run(self) -> Outcome | None:
+        """None if the supervisor hangs up without one."""
+        with ExitStack() as stack:
+            stack.enter_context(_handling(signal.SIGINT, self._interrupt))
+            # In the background, reading the terminal then fails instead of stopping this process.
+            stack.enter_context(_handling(signal.SIGTTIN, signal.SIG_IGN))
+            if self._raw:
+                stack.callback(termios.tcsetattr, 0, termios.TCSADRAIN, termios.tcgetattr(0))
+                stack.enter_context(_handling(signal.SIGTERM, _leave))
+                tty.setraw(0, termios.TCSADRAIN)
+                stack.enter_context(_handling(signal.SIGWINCH, self._resize))
+            self._resize()
+            return self._relay()
+
+    def _relay(self) -> Outcome | None:
+        channel = self._channel
+        while True:
+            while (message := channel.pop_known()) is not None:
+                match message:
+                    case Output(stream, data):
+                        self._write(stream, data)
+                    case Consumed():
+                        self._may_send = True
+                    case Notice(text):
+                        self._tell(text)
+                    case Ended(_, outcome):
+                        return outcome
+            connection = channel.socket.fileno()
+            ready, _, _ = select.select([connection, 0] if self._may_send else [connection], [], [])
+            if connection in ready and not channel.fill():
+                return None
+            if 0 in ready:
+                self._pass_input()
+
+    def _pass_input(self) -> None:
+        try:
+            data = os.read(0, protocol.CHUNK)
+        except OSError:
+            data = b""
+        if self._raw and DETACH_KEY in data:
+            raise Detached
+        self._may_send = False
+        self._send(Input(data))
+
+    def _write(self, stream: int, data: bytes) -> None:
+        try:
+            while data:
+                select.select([], [stream], [])  # Another process may have made it non-blocking.
+                with suppress(BlockingIOError):
+                    data = data[os.write(stream, data) :]
+        except BrokenPipeError:
+            self._send(Signal(signal.SIGPIPE))
+        except OSError as error:
+            why = strerror(error)
+            raise HostError(f"the output cannot be written: {why}; the job goes on") from None
+
+    def _interrupt(self, *_: object) -> None:
+        last, self._interrupted = self._interrupted, time.monotonic()
+        if self._interrupted - last < _DOUBLE_INTERRUPT_SECONDS:
+            raise KeyboardInterrupt
+        self._send(Signal(signal.SIGINT))
+
+    def _resize(self, *_: object) -> None:
+        """The first one also tells the supervisor that this client is ready."""
+        self._send(Resize(*(termios.tcgetwinsize(0) if self._raw else (0, 0))))
+
+    def _send(self, message: FromClient) -> None:
+        """Signal handlers send too, and must not cut into a message."""
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, _HANDLED)
+        with suppress(ConnectionError):
+            self._channel.send(message)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def _leave(number: int, _: object) -> None:
+    """Dying at once would leave the terminal raw."""
+    raise SystemExit(128 + number)
+
+
+@contextmanager
+def _handling(number: int, handler: Callable[..., None] | signal.Handlers) -> Iterator[None]:
+    previous = signal.signal(number, handler)
+    try:
+        yield
+    finally:
+        signal.signal(number, previous)

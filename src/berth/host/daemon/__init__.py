@@ -1,0 +1,1 @@
+"""The daemon's process: `main` starts it, `server` takes requests, and `handlers` answers them."""

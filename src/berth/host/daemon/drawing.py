@@ -1,0 +1,154 @@
+"""The picture of this machine. Its jobs are the rows of `berth queue`, which any user may list."""
+
+from collections.abc import Iterator, Sequence
+
+from berth.engine.books import Booking
+from berth.engine.state import Task
+from berth.host.daemon.reports import Reporter
+from berth.host.ipc.protocol import Row, VolumeRow
+from berth.host.jobs.values import Ref
+from berth.host.scheduling.admission import plainly
+from berth.host.scheduling.scheduler import Scheduler
+from berth.model.cpusets import parse_set
+from berth.model.frozen import EMPTY
+from berth.model.node import Node
+from berth.model.pod import Pod
+from berth.model.resources import MEMORY, format_amount
+from berth.model.words import counted
+from berth.picture import values
+from berth.picture.cores import Pinned
+from berth.picture.drawing import Drawing, JobKey, Steps
+from berth.picture.values import Event, Operation, Picture
+
+MOST_ROWS = 500
+_TOLD = ("waits", "evicts", "evicted", "spared")
+"""The notes that add to what the store knows."""
+_AT_REST = ("new", "ready")
+
+
+class WorkstationDrawing(Drawing):
+    def __init__(
+        self, scheduler: Scheduler, volumes: list[VolumeRow], warnings: Sequence[str]
+    ) -> None:
+        """`volumes` are those that the viewer may see."""
+        picture = Picture("workstation", warnings=list(warnings))
+        super().__init__(scheduler.engine, scheduler.loop.journal, picture)
+        self._scheduler, self._volumes = scheduler, volumes
+        most = len(scheduler.running) + MOST_ROWS
+        self._rows, counts = Reporter(scheduler, thorough=False).listing(True, most)
+        self._titles = {row.id: _title(row) for row in self._rows}
+        self._numbers = {(row.user, _title(row)): _number(row) for row in self._rows}
+        self._cpus = [
+            (str(r), parse_set(run.grant.held_cpus)) for r, run in scheduler.running.items()
+        ]
+        self._priorities = {
+            row.id: scheduler.backlog.jobs[_number(row)].header.spec.ask.priority
+            for row in self._rows
+            if row.state == "waiting"
+        }
+        listed = sum(row.tasks for row in self._rows if row.state == "waiting")
+        if left_out := counts["waiting"] - listed:
+            picture.warnings.append(f"{left_out:,} more tasks wait; `berth queue --all` lists them")
+
+    def job_of(self, pod: Pod) -> str:
+        return self._titles.get(pod.uid, f"Process/{pod.name}")
+
+    def pinned(self, node: Node, held: Sequence[Booking]) -> Pinned:
+        return Pinned(self._scheduler.machine.topology, 0, self._cpus)
+
+    def draw_roomless(self, tasks: Sequence[Task]) -> Steps[None]:
+        for task in tasks:
+            self.appetites.learn(task.pod)
+        for row in self._rows:
+            job = row.user, _title(row)
+            if row.state == "waiting":
+                place_in_line = self._priorities[row.id], row.submitted
+                reasons = self.reasons[_reasons(row)]
+                self.picture.waiting.append(
+                    values.Waiting(*job, "", row.queue, row.tasks, *place_in_line, reasons, "")
+                )
+            elif row.ended is not None:
+                place, nothing = self.job_table[*job, row.queue], self.amounts[EMPTY]
+                self.picture.pods.append(values.Pod(row.id, place, row.state, None, nothing))
+        yield
+
+    def draw_operations(self) -> Steps[None]:
+        self.picture.operations += (each for row in self._volumes for each in _operations(row))
+        yield
+
+    def dossier(self, job: JobKey) -> Steps[values.Dossier | None]:
+        yield
+        scheduler, number = self._scheduler, self._numbers.get(job)
+        if number is None or (header := scheduler.store.header(number)) is None:
+            return None
+        rows = Reporter(scheduler).details(header, Ref(number), False).jobs
+        live = scheduler.backlog.jobs.get(number)
+        uids = [pod.uid for pod in live.offered.values()] if live else []
+        events = [Event(header.submitted, "", "submitted")]
+        events += (event for row in rows for event in _stored_events(row))
+        for uid in dict.fromkeys((*uids, *(row.id for row in rows))):
+            events += self._noted_events(uid)
+        events.sort(key=lambda event: event.time or 0)
+        grants = {row.id: list(_grants(row)) for row in rows if row.cpus}
+        facts = {"User": header.owner.name, "Asks": _asks(rows[0])} if rows else {}
+        waiting = next((row for row in rows if row.state == "waiting"), None)
+        return values.Dossier(
+            facts, events, grants, self._advice(waiting, uids) if waiting else None
+        )
+
+    def _advice(self, row: Row, uids: list[str]) -> values.Advice:
+        task = next(filter(None, map(self.engine.tasks.get, uids)), None)
+        shortfalls = self.advise(task).shortfalls if task else ()
+        return values.Advice(_reasons(row), shortfalls=shortfalls, start=_start(row))
+
+    def _noted_events(self, uid: str) -> Iterator[Event]:
+        for note in self.journal.stories.get(uid, ()):
+            if note.kind in _TOLD:
+                text = "; ".join(map(plainly, note.reasons)) or note.text
+                yield Event(note.time, uid, note.kind, text, other=note.other)
+
+
+def _number(row: Row) -> int:
+    return int(row.id.partition(".")[0])
+
+
+def _title(row: Row) -> str:
+    return f"Job/{_number(row)} {row.name}"
+
+
+def _reasons(row: Row) -> values.Reasons:
+    return tuple(values.Reason(each.code, each.message) for each in row.reasons)
+
+
+def _start(row: Row) -> str:
+    return row.start.message if row.start else ""
+
+
+def _asks(row: Row) -> str:
+    cpus, gpus = counted(row.cpu_count, "CPU"), counted(row.gpu_count, "GPU")
+    return ", ".join([gpus] * bool(row.gpu_count) + [cpus, format_amount(MEMORY, row.memory)])
+
+
+def _grants(row: Row) -> Iterator[str]:
+    yield f"CPUs {row.cpus}"
+    if row.gpu_indices:
+        yield f"GPUs {','.join(map(str, row.gpu_indices))}"
+
+
+def _stored_events(row: Row) -> Iterator[Event]:
+    if row.started:
+        yield Event(row.started, row.id, "started")
+    if row.ended:
+        # The note on a failure may quote the command, or its folder.
+        text = f"exit status {row.exit_status}" if row.state == "failed" else row.message
+        yield Event(row.ended, row.id, row.state, "" if row.state == "succeeded" else text)
+
+
+def _operations(row: VolumeRow) -> Iterator[Operation]:
+    name = f"{row.user}/{row.name}"
+    for job, state in row.jobs.items():
+        yield Operation("volume", name, state, pod=f"{row.user}/{job}")
+    yield from (Operation("volume", name, f"{each} is running") for each in row.running)
+    yield from (Operation("volume", name, each, is_trouble=True) for each in row.blocked)
+    if not row.jobs and row.state not in _AT_REST:
+        yield Operation("volume", name, row.state)

@@ -1,0 +1,259 @@
+"""What the daemon does for each request."""
+
+import asyncio
+from pathlib import Path
+from typing import assert_never
+
+from msgspec.structs import replace
+
+from berth.host.daemon import callers, reports
+from berth.host.daemon.access import Access
+from berth.host.daemon.drawing import WorkstationDrawing
+from berth.host.daemon.page import Page
+from berth.host.daemon.reports import Reporter
+from berth.host.ipc import protocol
+from berth.host.ipc.channel import Channel
+from berth.host.ipc.protocol import Done, Ended, Envelope, Reply, Request, VolumeRow
+from berth.host.jobs.values import Draft, HostError, Identity, Outcome, Ref
+from berth.host.scheduling.admission import Admission
+from berth.host.scheduling.gpus import GpuWatch
+from berth.host.scheduling.scheduler import Scheduler
+from berth.host.scheduling.workstation import NODE
+from berth.host.storage import logs
+from berth.host.storage.home import Home
+from berth.host.storage.queue_file import QueueFile
+from berth.host.supervisor.messages import Serve
+from berth.host.waiting import readable
+from berth.machine.files import stamp
+from berth.model.answers import in_words
+
+_INSTALLATION = Path(__file__)
+"""An upgrade replaces this file."""
+_QUIET_SECONDS = 0.25
+"""A job that starts sooner is not said to wait."""
+
+
+class Handlers:
+    def __init__(
+        self, home: Home, scheduler: Scheduler, gpus: GpuWatch, queue_file: QueueFile, page: Page
+    ) -> None:
+        self._home, self._scheduler, self._gpus = home, scheduler, gpus
+        self._store, self._backlog = scheduler.store, scheduler.backlog
+        self._shared, self._page = home.is_shared, page
+        self._admission = Admission(scheduler.machine, scheduler.queues)
+        self._queue_file, self._installed = queue_file, stamp(_INSTALLATION)
+        self.stopping = asyncio.Event()
+
+    def reload_queues(self) -> None:
+        if self._queue_file.reload():
+            self._scheduler.configure(self._queue_file.config)
+            self._admission = Admission(self._scheduler.machine, self._queue_file.config)
+
+    async def answer(
+        self, request: Request, caller: Identity, channel: Channel[Envelope]
+    ) -> Reply | None:
+        scheduler, volumes = self._scheduler, self._scheduler.runs.volumes
+        self.reload_queues()
+        access = Access(scheduler, caller)
+        match request:
+            case protocol.Submit(token, drafts):
+                for number in (number for draft in drafts for number in draft.spec.after):
+                    access.any_job(Ref(number))
+                return await self._submit(token, access, list(drafts))
+            case protocol.Rerun():
+                return await self._rerun(request, access)
+            case protocol.Attach() | protocol.Wait():
+                return await self._while_connected(request, access, channel)
+            case protocol.Cancel(refs):
+                for ref in refs:
+                    access.own_job(ref)
+                live = [ref for ref in refs if ref in self._backlog]
+                scheduler.cancel(live, f"cancelled by {caller.name}")
+                over = ", ".join(str(ref) for ref in refs if ref not in live)
+                return Done(over and f"job {over} had ended already")
+            case protocol.ListJobs(ended, most):
+                return protocol.Listing(*Reporter(scheduler).listing(ended, most), self._faults())
+            case protocol.Explain(ref):
+                header = access.any_job(ref)
+                return Reporter(scheduler).details(header, ref, access.may_manage(header))
+            case protocol.OpenLog(ref):
+                self._send_log(ref, access, channel)
+                return None
+            case protocol.Cordon(card, closed):
+                access.require_admin("cordon")
+                scheduler.cordon(NODE if card is None else await self._uuid(card), closed)
+                return Done()
+            case protocol.GetStatus():
+                return await self._status()
+            case protocol.OpenPage():
+                return Done(await self._page.link(caller, self._drawing))
+            case protocol.ListVolumes():
+                return protocol.Volumes(self._volumes(access))
+            case protocol.CreateVolume(claim):
+                volumes.create(caller, claim)
+                return Done()
+            case protocol.DeleteVolume(name):
+                volumes.delete(caller, name)
+                return Done()
+            case protocol.PruneVolumes():
+                access.require_admin("prune volumes")
+                return protocol.Volumes([], tuple(await volumes.prune()))
+            case protocol.Shutdown():
+                access.require_admin("stop the daemon")
+                channel.send(Done())
+                channel.socket.detach()  # It closes as the process exits, which the client awaits.
+                self.stopping.set()
+                return None
+            case _:
+                assert_never(request)
+
+    async def _submit(
+        self, token: str, access: Access, drafts: list[Draft], original: int | None = None
+    ) -> protocol.Accepted:
+        caller = access.caller
+        if any(draft.spec.ask.gpus for draft in drafts):
+            await self._gpus.refresh()
+        await self._scheduler.runs.volumes.admit(caller, (draft.program for draft in drafts))
+        token = f"{caller.uid}/{token}"
+        warnings: list[str] = []
+        if not (jobs := self._store.submitted_as(token)):
+            for position, draft in enumerate(drafts):
+                if gang := draft.spec.gang:  # No later submission joins it, and no other user can.
+                    gang = replace(gang, name=f"{gang.name}#{token[-6:]}-{caller.uid}")
+                    drafts[position] = replace(draft, spec=replace(draft.spec, gang=gang))
+            admitted, warnings = self._admission.admit(caller, drafts)
+            jobs = self._scheduler.submit(token, caller, admitted, original)
+        others = () if self._shared else callers.other_daemon_warnings()
+        return protocol.Accepted(jobs, (*warnings, *self._faults(), *others))
+
+    async def _rerun(self, request: protocol.Rerun, access: Access) -> Reply:
+        header, tasks = access.any_job(request.ref), self._store.tasks(request.ref)
+        if header.owner.uid != access.caller.uid:
+            raise HostError(f"job {request.ref} is {header.owner.name}'s, who alone can rerun it")
+        if any(task.ended is None for task in tasks):
+            raise HostError(f"job {request.ref} has not ended")
+        if request.only_failed and not (tasks := [t for t in tasks if t.state != "succeeded"]):
+            raise HostError(f"nothing failed in job {request.ref}")
+        indices = tuple(task.ref.task for task in tasks if task.ref.task is not None)
+        gang = header.spec.gang
+        if gang and len(tasks) < gang.minimum:
+            raise HostError(f"job {request.ref} is part of a gang; apply its manifest again")
+        pruned = (number for number in header.spec.after if not self._store.header(number))
+        if self._store.first_start(header.id) is None and (unknown := next(pruned, None)):
+            raise HostError(
+                f"job {request.ref} was to run after job {unknown}, which has been pruned"
+                " and may not have succeeded; submit both again"
+            )
+        program = replace(self._store.program(header.id), terminal=False)
+        draft = Draft(replace(header.spec, attached=False), program, indices)
+        accepted = await self._submit(request.token, access, [draft], header.original or header.id)
+        job = self._backlog.jobs.get(accepted.jobs[0])
+        waits = (
+            f"job {number} did not succeed, so this waits until `berth rerun {number}` does;"
+            " if another job has done its work, cancel this and use `berth run --after`"
+            for number, awaits_rerun in (job.blockers.values() if job else ())
+            if awaits_rerun
+        )
+        return replace(accepted, warnings=(*accepted.warnings, *waits))
+
+    async def _while_connected(
+        self, request: protocol.Attach | protocol.Wait, access: Access, channel: Channel[Envelope]
+    ) -> Reply | None:
+        """A client says nothing while it waits, so whatever comes from it means that it left."""
+        work = asyncio.ensure_future(
+            self._wait(request.refs, access)
+            if isinstance(request, protocol.Wait)
+            else self._await_start(request.ref, access, channel)
+        )
+        left = asyncio.ensure_future(readable(channel.socket.fileno()))
+        try:
+            await asyncio.wait((work, left), return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            work.cancel()
+            left.cancel()
+            await asyncio.wait((work, left))
+        if work.cancelled():
+            return None
+        if (reply := work.result()) is None and isinstance(request, protocol.Attach):
+            self._hand_over(request.ref, channel)
+        return reply
+
+    async def _await_start(
+        self, ref: Ref, access: Access, channel: Channel[Envelope]
+    ) -> Ended | None:
+        scheduler = self._scheduler
+        access.own_task(ref)
+        told = False
+        while ref in self._backlog:
+            job, run = scheduler.backlog.jobs[ref.job], scheduler.running.get(ref)
+            if run and run.control:
+                return None
+            job.client_left = False
+            try:
+                async with asyncio.timeout(None if told or run else _QUIET_SECONDS):
+                    await job.changed()
+            except TimeoutError:
+                if told := ref in self._backlog and ref not in scheduler.running:
+                    reasons, _ = Reporter(scheduler).why(job)
+                    channel.send(protocol.Notice(f"job {ref} waits: {in_words(reasons)}"))
+            except asyncio.CancelledError:
+                job.client_left = True
+                raise
+        return await self._wait((ref,), access)
+
+    def _hand_over(self, ref: Ref, channel: Channel[Envelope]) -> None:
+        """If the run has just ended, the client is hung up on, and asks again."""
+        if run := self._scheduler.running.get(ref):
+            channel.send(protocol.Started(run.grant, self._store.program(ref.job).terminal))
+            run.send(Serve(), [channel.socket.fileno()])
+
+    async def _wait(self, refs: tuple[Ref, ...], access: Access) -> Ended:
+        jobs = self._scheduler.backlog.jobs
+        for ref in refs:
+            access.any_job(ref)
+        refs = refs or tuple(
+            Ref(n) for n, job in jobs.items() if job.header.owner.uid == access.caller.uid
+        )
+        for ref in refs:
+            while ref in self._backlog:
+                await jobs[ref.job].changed()
+        endings = filter(None, map(self._store.worst_ending, refs))
+        if worst := min(endings, key=lambda each: each[1].state == "succeeded", default=None):
+            return Ended(*worst)
+        return Ended(refs[0] if refs else Ref(0), Outcome("succeeded", 0))
+
+    def _send_log(self, ref: Ref, access: Access, channel: Channel[Envelope]) -> None:
+        owner, reply = access.own_task(ref).owner, protocol.Log(ref in self._backlog)
+        with logs.opened(self._home.log(owner.uid, ref), owner) as files:
+            channel.send(reply, files)
+
+    def _volumes(self, access: Access) -> list[VolumeRow]:
+        return self._scheduler.runs.volumes.rows(None if access.is_admin else access.caller.uid)
+
+    def _drawing(self, viewer: Identity) -> WorkstationDrawing:
+        volumes = self._volumes(Access(self._scheduler, viewer))
+        return WorkstationDrawing(self._scheduler, volumes, self._faults())
+
+    async def _status(self) -> protocol.Status:
+        await self._gpus.refresh()
+        kind = "shared by all users" if self._shared else "private"
+        facts = {"daemon": f"{kind}, in {self._home.path}"}
+        facts |= reports.facts(self._scheduler, self._gpus.driver, self._gpus.has_mps)
+        warnings = *self._faults(), *callers.other_daemon_warnings()
+        return protocol.Status(facts, Reporter(self._scheduler).devices(), warnings)
+
+    async def _uuid(self, card: str) -> str:
+        await self._gpus.refresh()
+        machine = self._scheduler.machine
+        for gpu in machine.gpus:
+            if card in (gpu.uuid, str(gpu.position)):
+                return gpu.uuid
+        if card in self._scheduler.cordons:
+            return card
+        raise HostError(f'there is no GPU "{card}"; this machine has {machine}')
+
+    def _faults(self) -> tuple[str, ...]:
+        faults = [self._store.fault, self._scheduler.runs.fault, self._queue_file.fault]
+        if stamp(_INSTALLATION) != self._installed:
+            faults.append(f"Berth was reinstalled under the daemon; {self._home.restart_advice}")
+        return tuple(filter(None, faults))

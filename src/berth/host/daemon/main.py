@@ -1,0 +1,153 @@
+"""The daemon's life: one to a folder, from recovery until it is told to stop."""
+
+import asyncio
+import fcntl
+import logging
+import os
+import resource
+import signal
+import time
+from collections.abc import Callable
+from contextlib import AsyncExitStack, closing, suppress
+
+from berth.host.daemon import callers
+from berth.host.daemon.handlers import Handlers
+from berth.host.daemon.page import Page, PageServer
+from berth.host.daemon.server import Server
+from berth.host.jobs.values import HostError, Ref
+from berth.host.scheduling.gpus import GpuWatch
+from berth.host.scheduling.runs import Options, Runs
+from berth.host.scheduling.scheduler import Scheduler
+from berth.host.scheduling.workstation import Workstation
+from berth.host.storage import logs
+from berth.host.storage.database import Database
+from berth.host.storage.home import Home
+from berth.host.storage.queue_file import QueueFile
+from berth.host.storage.store import Store
+from berth.host.volumes.manager import VolumeManager
+from berth.machine import pidfds
+from berth.machine.sockets import connect, listen
+
+KEPT_SECONDS = 30 * 24 * 3600.0
+KEPT_JOBS = 10_000
+_PRUNE_SECONDS = 3600.0
+_ROUND_SECONDS = 10.0
+_LOCK_SECONDS = 60.0
+
+log = logging.getLogger(__name__)
+
+
+class AlreadyRunning(HostError):
+    pass
+
+
+def serve(
+    home: Home, options: Options, page_server: PageServer, on_ready: Callable[[], object]
+) -> None:
+    """Raises `HostError` if it cannot start."""
+    os.umask(0o077)
+    if home.is_shared and os.geteuid() != 0:
+        raise HostError("the shared daemon must run as root, to run jobs as their submitters")
+    try:
+        pidfds.require()
+        home.path.mkdir(parents=True, exist_ok=True)
+        home.require_own()
+        _lock(home)
+        database = Database(home.database)  # First, as it says whether the folder may be touched.
+        for folder in (home.runs, home.logs):
+            folder.mkdir(exist_ok=True)
+        if home.is_shared:
+            home.logs.chmod(0o711)
+        queues, machine = QueueFile(home.queue_file), Workstation.discover()
+    except OSError as error:
+        raise HostError(f"the daemon cannot start: {error}") from None
+    with closing(database), callers.advertise():
+        store = Store(database)
+        if database.is_new:  # The last one may have been moved away, and its logs are still here.
+            store.skip_ids(home.last_logged_job())
+        runs = Runs(home, store, VolumeManager(home, database), options)
+        # A waiting client costs a descriptor. The launcher has started, so jobs keep the old limit.
+        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+        try:
+            asyncio.run(_serve(home, machine, queues, store, runs, page_server, on_ready))
+        except* HostError as errors:
+            first: BaseException = errors
+            while isinstance(first, BaseExceptionGroup):
+                first = first.exceptions[0]
+            raise first from None
+
+
+async def _serve(
+    home: Home,
+    machine: Workstation,
+    queues: QueueFile,
+    store: Store,
+    runs: Runs,
+    page_server: PageServer,
+    on_ready: Callable[[], object],
+) -> None:
+    async with runs.volumes.running(), AsyncExitStack() as stack, asyncio.TaskGroup() as tasks:
+        scheduler = Scheduler(machine, queues.config, store, runs, tasks)
+        gpus = GpuWatch(scheduler)
+        handlers = Handlers(home, scheduler, gpus, queues, Page(page_server, stack))
+        scheduler.recover()
+        await gpus.refresh()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, handlers.stopping.set)
+        try:
+            listener = listen(home.socket)
+            home.socket.chmod(0o666 if home.is_shared else 0o600)
+        except OSError as error:
+            raise HostError(f"the daemon cannot listen on {home.socket}: {error}") from None
+        with listener:
+            tasks.create_task(scheduler.loop.run())
+            tasks.create_task(gpus.serve())
+            tasks.create_task(runs.volumes.serve())
+            tasks.create_task(Server(home, handlers).serve(listener, tasks))
+            tasks.create_task(_housekeep(home, store, handlers))
+            log.info("serving %s", machine)
+            on_ready()
+            await handlers.stopping.wait()
+            others = asyncio.all_tasks() - {asyncio.current_task()}
+            for task in others:
+                task.cancel()
+            await asyncio.wait(others)
+
+
+async def _housekeep(home: Home, store: Store, handlers: Handlers) -> None:
+    """A daemon whose folder was removed can never be reached again, so it stops."""
+    pruned = -_PRUNE_SECONDS
+    while home.daemon_lock.exists():
+        handlers.reload_queues()
+        if time.monotonic() - pruned >= _PRUNE_SECONDS:
+            pruned = time.monotonic()
+            try:
+                prune(home, store, time.time())
+            except HostError as error:
+                log.warning("old jobs cannot be pruned: %s", error)
+        await asyncio.sleep(_ROUND_SECONDS)
+    handlers.stopping.set()
+
+
+def prune(home: Home, store: Store, now: float, kept: int = KEPT_JOBS) -> None:
+    """Logs go first, which also helps on a full disk."""
+    expired = store.expired(now - KEPT_SECONDS, kept)
+    for header in filter(None, map(store.header, expired)):
+        for task in store.tasks(Ref(header.id)):
+            logs.remove(home.log(header.owner.uid, task.ref))
+    store.forget(expired)
+
+
+def _lock(home: Home) -> None:
+    """Held until the process ends. Its holder may be a daemon that is just starting or stopping."""
+    lock = os.open(home.daemon_lock, os.O_RDWR | os.O_CREAT)
+    deadline = time.monotonic() + _LOCK_SECONDS
+    while time.monotonic() < deadline:
+        with suppress(BlockingIOError):
+            return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        if connection := connect(home.socket):
+            connection.close()
+            raise AlreadyRunning(f"a daemon already runs in {home.path}")
+        time.sleep(0.02)
+    raise HostError(f"another daemon holds {home.daemon_lock}, and does not answer")

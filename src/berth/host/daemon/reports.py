@@ -1,0 +1,221 @@
+"""What the daemon shows: the queue, one job's details, the cards, and what is in force."""
+
+import heapq
+import math
+import os
+import time
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator
+from itertools import chain, islice
+
+from msgspec.structs import replace
+
+from berth.engine.advice import Adviser
+from berth.engine.backfill.estimates import MOST_ESTIMATES, in_turn
+from berth.engine.backfill.lookahead import Estimate
+from berth.engine.state import Task
+from berth.host.ipc import protocol
+from berth.host.ipc.protocol import Row
+from berth.host.jobs.values import Grant, Header, Ref
+from berth.host.scheduling.admission import plainly
+from berth.host.scheduling.job_table import Job
+from berth.host.scheduling.runs import Run
+from berth.host.scheduling.scheduler import Scheduler, ref_of
+from berth.host.scheduling.workstation import NODE
+from berth.host.storage.store import TaskRecord
+from berth.model.answers import Reason, Start
+from berth.model.pod import Pod
+from berth.model.shares import ShareGrant
+from berth.queues.order import rank
+
+Why = tuple[Reason, ...]
+
+_IN_LINE = Reason("InLine", "it is about to start", 0)
+_MOST_DETAILED_TASKS = 1000
+
+
+class Reporter:
+    """It is good only until the engine next changes."""
+
+    def __init__(self, scheduler: Scheduler, *, thorough: bool = True) -> None:
+        """Unless `thorough`, it gives the engine's last reasons, and a listing has no estimates."""
+        self._scheduler, self._thorough = scheduler, thorough
+        scheduler.engine.settle_arrivals(scheduler.now())
+        self._adviser = Adviser(scheduler.engine)
+        self._reasons: dict[Hashable, tuple[Why, str | None]] = {}
+        self._busy = Counter(ref.job for ref in scheduler.running)
+        self._mounting = scheduler.runs.volumes.jobs()
+
+    def listing(self, ended: bool, most: int | None) -> tuple[list[Row], dict[str, int]]:
+        scheduler, store = self._scheduler, self._scheduler.store
+        running = sorted(scheduler.running.values(), key=lambda run: run.started)
+        jobs, estimates = scheduler.backlog.jobs, self._estimates() if self._thorough else {}
+        rows = chain(map(self._running, running), self._waiting(jobs.values(), estimates))
+        waiting = sum(map(len, jobs.values())) - len(running)
+        counts = {"running": len(running), "waiting": waiting}
+        if ended:
+            rows = chain(rows, self._all_ended(store.ended_tasks(most)))
+            counts |= store.endings()
+        return list(islice(rows, most)), counts
+
+    def details(self, header: Header, ref: Ref, may_see: bool) -> protocol.JobDetails:
+        scheduler = self._scheduler
+        rows = [self._running(run) for run in scheduler.running.values() if ref.covers(run.ref)]
+        details = []
+        job = scheduler.backlog.jobs.get(ref.job)
+        if job is not None and job.has(ref.task) and ref not in scheduler.running:
+            rows += self._waiting([job], self._estimates(up_to=ref.job))
+            answer = self._adviser.explain(first) if (first := self._first_task(job)) else None
+            for shortfall in answer.nearest.shortfalls if answer and answer.nearest else ():
+                details.append(shortfall.message)
+        ended = [task for task in scheduler.store.tasks(ref) if task.ended is not None]
+        ended.sort(key=lambda task: task.state == "succeeded")
+        rows += self._all_ended(ended[:_MOST_DETAILED_TASKS])
+        if not may_see:
+            return protocol.JobDetails(rows, details, None, None)
+        command = scheduler.store.program(header.id).stages[-1][0]
+        return protocol.JobDetails(
+            rows, details, list(map(_text, command.argv)), _text(command.folder)
+        )
+
+    def why(self, job: Job) -> tuple[Why, str | None]:
+        """Why its next task waits, and in which queue. Jobs that ask alike share the answer."""
+        header, spec = job.header, job.header.spec
+        if job.blockers:
+            numbers = ", ".join(
+                f"{number} (which did not succeed: this waits for `berth rerun {number}`)"
+                if awaits_rerun
+                else str(number)
+                for number, awaits_rerun in sorted(set(job.blockers.values()))
+            )
+            return (Reason("Dependency", f"runs after job {numbers}", 0),), None
+        if job.backing_off and len(job) - self._busy[header.id] == len(job.backing_off):
+            until, why = min(job.backing_off.values())
+            seconds = max(math.ceil(until - time.time()), 0)
+            return (Reason("BackOff", f"{why}; the next starts in {seconds} s", 0),), None
+        if spec.cap and self._busy[header.id] >= spec.cap:
+            return (Reason("ArrayCap", f"its array runs at most {spec.cap} at once", 0),), None
+        if self._scheduler.awaits_gang(job):
+            why = "it mounts its claims once enough of its gang can start"
+            return (Reason("GangIncomplete", why, 0),), None
+        if header.id in self._mounting:
+            waiting = [Ref(header.id, index) for index in job.offered]
+            if blocker := self._scheduler.runs.volumes.blocker(waiting):
+                return (Reason("VolumeNotMounted", blocker, 0),), None
+        key = header.owner.uid, spec.ask, spec.gang
+        if (known := self._reasons.get(key)) is None:
+            queue = self._scheduler.queue_of(Ref(header.id, next(iter(job.offered), None)))
+            known = self._reasons[key] = self._refusals(job) or (_IN_LINE,), queue
+        return known
+
+    def devices(self) -> list[protocol.Device]:
+        scheduler, devices = self._scheduler, []
+        seats = [
+            (held.pod, seat)
+            for held in scheduler.engine.books.on(NODE)
+            for seating in held.allotments
+            if isinstance(seating, ShareGrant)
+            for seat in seating.seats
+        ]
+        for gpu in scheduler.machine.gpus:
+            own = [(pod, seat) for pod, seat in seats if seat.card == gpu.uuid]
+            free = max(gpu.memory - sum(seat.memory for _, seat in own), 0)
+            state = "held" if not free else "shared" if own else "free"
+            if any(not pod.demand.resources for pod, _ in own):
+                state = "busy"
+            if gpu.fault or not scheduler.cordons.isdisjoint((gpu.uuid, NODE)):
+                state = f"unusable: {gpu.fault}" if gpu.fault else "cordoned"
+            holders = [f"{pod.namespace}: {_called(pod)}" for pod, _ in own]
+            devices.append(
+                protocol.Device(gpu.position, gpu.uuid, gpu.model, state, gpu.memory, free, holders)
+            )
+        return devices
+
+    def _first_task(self, job: Job) -> Task | None:
+        tasks = (self._scheduler.engine.tasks.get(pod.uid) for pod in job.offered.values())
+        return next(filter(None, tasks), None)
+
+    def _refusals(self, job: Job) -> Why:
+        if (task := self._first_task(job)) is None:
+            return ()
+        found = self._adviser.explain(task).reasons if self._thorough else task.reasons
+        return tuple(Reason(each.refusal.code, plainly(each), each.nodes) for each in found)
+
+    def _running(self, run: Run) -> Row:
+        row = _row(run.job, str(run.ref), "stopping" if run.stop else "running", run.grant)
+        row.started, row.queue = run.started, self._scheduler.queue_of(run.ref)
+        row.message = run.stop.note if run.stop else run.warning
+        return row
+
+    def _waiting(self, jobs: Iterable[Job], estimates: dict[int, Estimate]) -> Iterator[Row]:
+        for job in jobs:
+            header = job.header
+            if not (count := len(job) - self._busy.get(header.id, 0)):
+                continue
+            row = _row(header, str(header.id), "waiting", None)
+            row.tasks = count
+            row.reasons, row.queue = self.why(job)
+            if (first := estimates.get(header.id)) and first.after:
+                named = first._replace(after=replace(first.after, name=_called(first.after)))
+                words = named.describe(self._scheduler.now(), None, None)
+                moment = first.start if first.is_known else None
+                row.start = Start(moment, first.after.full_name, words)
+            yield row
+
+    def _estimates(self, up_to: int | None = None) -> dict[int, Estimate]:
+        """By job, its earliest. Only the head of the line has one, and none behind `up_to`."""
+        engine = self._scheduler.engine
+        head = heapq.nsmallest(MOST_ESTIMATES, engine.tasks.values(), lambda task: rank(task.pod))
+        while head and up_to not in (None, ref_of(head[-1].pod).job):
+            head.pop()
+        latest_first = sorted(in_turn(engine, head).items(), key=lambda each: -each[1].start)
+        return {ref_of(engine.tasks[uid].pod).job: estimate for uid, estimate in latest_first}
+
+    def _all_ended(self, tasks: list[TaskRecord]) -> Iterator[Row]:
+        header = None
+        for task in tasks:
+            if header is None or header.id != task.ref.job:
+                header = self._scheduler.store.header(task.ref.job)
+            assert header is not None
+            row = _row(header, str(task.ref), task.state, task.grant)
+            row.queue, row.started, row.ended = task.queue, task.started, task.ended
+            row.exit_status, row.message = task.status, task.note
+            yield row
+
+
+def _row(job: Header, name: str, state: str, grant: Grant | None) -> Row:
+    ask = job.spec.ask
+    row = Row(
+        name, job.spec.name, job.owner.name, state, ask.cpus, ask.memory, ask.gpus, job.submitted
+    )
+    if grant:
+        row.cpus, row.gpu_indices = grant.cpus, tuple(gpu.index for gpu in grant.gpus)
+    return row
+
+
+def _called(pod: Pod) -> str:
+    """A process that Berth did not start asks for nothing."""
+    return f"job {pod.name}" if pod.demand.resources else pod.name
+
+
+def _text(data: bytes) -> str:
+    return data.decode(errors="backslashreplace")
+
+
+def facts(scheduler: Scheduler, driver: str, has_mps: bool) -> dict[str, str]:
+    machine, parents = scheduler.machine, scheduler.runs.cgroups
+    kernel = f"enforced by cgroup v{parents.version}, under"
+    shares = "bookkeeping only, as no MPS server runs; a job that exceeds its share is reported"
+    cordons = ", ".join(sorted(scheduler.cordons))
+    return {
+        "pid": str(os.getpid()),
+        "machine": f"{machine}; NUMA nodes: {len(machine.topology.numa)}",
+        "cpus": f"{kernel} {parents.cpuset}"
+        if parents.cpuset
+        else "pinned by affinity, which polling restores if a job widens it",
+        "memory": f"{kernel} {parents.memory}" if parents.memory else "enforced by polling",
+        "gpus": driver,
+        "shares": "enforced by MPS, for the jobs that are its clients" if has_mps else shares,
+        "queues": "from queues.yaml" if scheduler.queues else "one for each user, shared fairly",
+        "cordons": cordons or "none",
+    }

@@ -1,0 +1,239 @@
+"""Jobs as values. They are stored, so their fields and defaults change only with `migrations`.
+
+Arguments, variables and paths are bytes, since Linux does not require them to be text.
+"""
+
+import os
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import force_setattr
+
+from berth.host.jobs.mounts import Mount
+from berth.machine.bubblewrap import Sandbox
+
+MOST_PROGRAM_MIB = 8
+"""Of a job's commands and variables."""
+MOST_TASKS = 100_000
+"""In one array."""
+MOST_GRACE_SECONDS = 300
+"""That a job may ask for. It keeps its room for so long after it is cancelled."""
+INDEX_REFERENCE = b"$(JOB_COMPLETION_INDEX)"
+
+_LONGEST_RETRY_DELAY = 300.0
+
+Ending = Literal["succeeded", "failed", "cancelled", "timed-out", "out-of-memory", "lost"]
+Cause = Literal["cancelled", "timed-out", "out-of-memory", "evicted"]
+"""Why Berth ended a job."""
+
+
+class HostError(Exception):
+    """Something that the user is told in one line."""
+
+
+def new_token() -> str:
+    return os.urandom(12).hex()
+
+
+def as_utf8(text: str) -> str:
+    """The names of files and processes may hold bytes that can be neither stored nor sent."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+class Ref(NamedTuple):
+    """`12` is a job, with all its tasks. `12.3` is one task of an array."""
+
+    job: int
+    task: int | None = None
+
+    def __str__(self) -> str:
+        return str(self.job) if self.task is None else f"{self.job}.{self.task}"
+
+    def covers(self, other: "Ref") -> bool:
+        return self.job == other.job and self.task in (None, other.task)
+
+
+class Identity(Struct, frozen=True):
+    uid: int
+    gid: int
+    groups: tuple[int, ...]
+    name: str
+    group_names: tuple[str, ...] = ()
+
+
+class Ask(Struct, frozen=True, omit_defaults=True):
+    """What each task of a job wants. Zero CPUs or memory stands for the default share."""
+
+    cpus: int = 0
+    memory: int = 0
+    gpus: int = 0
+    gpu_memory: int = 0
+    """MiB of each card; 0 for whole cards."""
+    time_limit: float = 0
+    priority: int = 0
+    queue: str = ""
+    preemptible: bool = False
+
+
+class Command(Struct, frozen=True, omit_defaults=True):
+    argv: tuple[bytes, ...]
+    folder: bytes
+    env: dict[bytes, bytes] = {}
+    """On top of the program's."""
+    mounts: tuple[Mount, ...] = ()
+    sandbox: Sandbox | None = None
+    """What `mounts` have become, once a run is prepared."""
+    indexed_words: tuple[int, ...] = ()
+    """The places in `argv` where `INDEX_REFERENCE` stands for the task's index."""
+
+
+class Program(Struct, frozen=True, omit_defaults=True):
+    """The private part of a job, which is read from the store only when it is needed."""
+
+    stages: tuple[tuple[Command, ...], ...]
+    """A stage's commands run side by side. The next stage starts if they all succeed."""
+    env: dict[bytes, bytes]
+    umask: int = 0o022
+    terminal: bool = False
+    index_variable: bytes = b""
+    """Another name under which an array's index is exported."""
+    limits: dict[int, int] = {}
+    """The submitter's soft limits, by resource."""
+    grace: float | None = None
+    """Seconds between TERM and KILL, if not the daemon's."""
+
+
+class CallerContext(NamedTuple):
+    """What a job inherits from the process that submits it."""
+
+    folder: bytes
+    env: dict[bytes, bytes]
+    umask: int
+    limits: dict[int, int]
+
+    @classmethod
+    def here(cls) -> "CallerContext":
+        from berth.machine import processes  # It needs Linux, and `berth run --help` does not.
+
+        os.umask(umask := os.umask(0))
+        try:
+            return cls(bytes(Path.cwd()), processes.own_variables(), umask, processes.soft_limits())
+        except FileNotFoundError:
+            raise HostError("the current folder has been removed") from None
+
+    def program(self, stages: tuple[tuple[Command, ...], ...]) -> Program:
+        return Program(stages, self.env, self.umask, limits=self.limits)
+
+
+class GangSpec(Struct, frozen=True):
+    """A gang: at least `minimum` of the tasks that name it start together, or none does."""
+
+    name: str
+    minimum: int
+
+
+class FailureRule(Struct, frozen=True, omit_defaults=True):
+    """Of a `podFailurePolicy`. Without exit codes, it is about a disruption."""
+
+    action: Literal["FailJob", "FailIndex", "Ignore", "Count"]
+    exit_codes: tuple[int, ...] = ()
+    negated: bool = False
+    command: int | None = None
+    """Its place among all the program's commands; None for any."""
+
+
+class SuccessRule(Struct, frozen=True):
+    """The job has succeeded once `count` of these indices have."""
+
+    intervals: tuple[tuple[int, int], ...]
+    """The first and last of each, in order."""
+    count: int
+
+
+class Policy(Struct, frozen=True, omit_defaults=True):
+    """When a task is retried, and when the whole job ends. None is no limit."""
+
+    backoff_limit: int | None = None
+    backoff_limit_per_index: int | None = None
+    max_failed_indexes: int | None = None
+    failure_rules: tuple[FailureRule, ...] = ()
+    success_rules: tuple[SuccessRule, ...] = ()
+    work_queue: bool = False
+    """One task's success is the job's, and ends the retries of the others."""
+    deadline: float = 0
+    """Seconds from the job's first start; 0 for none."""
+    first_delay: float = 10.0
+
+    def delay(self, failures: int) -> float:
+        return min(self.first_delay * (1 << min(failures - 1, 30)), _LONGEST_RETRY_DELAY)
+
+
+class Spec(Struct, frozen=True, omit_defaults=True):
+    name: str
+    ask: Ask = Ask()
+    cap: int = 0
+    """The most tasks that run at once; 0 for no limit."""
+    after: tuple[int, ...] = ()
+    gang: GangSpec | None = None
+    attached: bool = False
+    policy: Policy | None = None
+    """Without one, each task runs once."""
+
+
+class Draft(Struct, frozen=True):
+    """A job that has no id yet."""
+
+    spec: Spec
+    program: Program
+    indices: tuple[int, ...] = ()
+    """Empty unless it is an array."""
+    memory_limit: int = 0
+    """It is reserved in place of the ask's memory, if it is more and the job could still run."""
+
+
+class Header(NamedTuple):
+    id: int
+    submitted: float
+    owner: Identity
+    spec: Spec
+    original: int | None = None
+    """Of a rerun, the job that was submitted first."""
+
+
+class Gpu(Struct, frozen=True):
+    uuid: str
+    index: int
+    memory: int
+    """MiB."""
+
+
+class Grant(Struct, frozen=True):
+    """What one run of a task holds."""
+
+    token: str
+    """Unique to the run. It names its files and cgroups, and marks its processes."""
+    boot: str
+    cpus: str
+    held_cpus: str
+    """The whole cores around `cpus`."""
+    memory: int
+    gpus: tuple[Gpu, ...]
+    shared: bool
+    port: int
+    cgroups: tuple[str, ...] = ()
+
+
+class Outcome(Struct, frozen=True):
+    state: Ending
+    status: int
+    """As a shell would report it."""
+    note: str = ""
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "note", as_utf8(self.note))
+
+
+CANCELLED_STATUS = 143
+TIMED_OUT_STATUS = 124
+LOST_STATUS = 125

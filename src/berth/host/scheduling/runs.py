@@ -1,0 +1,267 @@
+"""The daemon's side of a run: prepare it, hand it to a supervisor, see it end, and clean up.
+
+A run is stored before it is launched, and its supervisor writes a record before it starts any
+command. So after a crash the run's socket and record tell what happened:
+
+    the socket answers         it runs, or is about to: adopt it
+    a record with an end       that is its true outcome
+    no record, the same boot   nothing ran: queue it again
+    anything else              lost; it is never started twice
+"""
+
+import asyncio
+import logging
+import math
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from berth.host.ipc.channel import Channel
+from berth.host.jobs.values import (
+    CANCELLED_STATUS,
+    LOST_STATUS,
+    Gpu,
+    Grant,
+    Header,
+    HostError,
+    Identity,
+    Outcome,
+    Program,
+    Ref,
+    Spec,
+    new_token,
+)
+from berth.host.scheduling.environment import free_port, with_variables
+from berth.host.scheduling.workstation import Workstation
+from berth.host.storage.home import Home
+from berth.host.storage.store import Store
+from berth.host.supervisor.messages import MARK, VERSION, FromDaemon, Launch, RunRecord, Stop
+from berth.host.volumes.manager import NotMounted, VolumeManager
+from berth.host.waiting import readable
+from berth.machine import cgroups, processes
+from berth.machine.bubblewrap import NOT_EXECUTABLE
+from berth.machine.sockets import connect, listen
+from berth.model.cpusets import CpuSet, format_set, parse_set, union
+from berth.model.shares import ShareGrant
+
+_CLIENT_SECONDS = 10.0
+"""Seconds for which a job that was submitted attached waits for its client to come back."""
+
+_RETRY_SECONDS = 1.0
+_SWEEP_SECONDS = 0.05
+
+log = logging.getLogger(__name__)
+
+
+RunEnd = tuple[Outcome | None, float]
+"""How and when a run ended. Without an outcome, its task is to be queued again."""
+
+
+@dataclass(eq=False)
+class Run:
+    job: Header
+    ref: Ref
+    grant: Grant
+    started: float
+    stop: Stop | None = None
+    """The order to end it, once there is one."""
+    control: Channel[None] | None = None
+    """To its supervisor, while that lives."""
+    warning: str = ""
+    deadline: float = math.inf
+    """When its whole job must end. Its supervisor keeps that, as the daemon may be down by then."""
+
+    def send(self, message: FromDaemon, descriptors: Collection[int] = ()) -> None:
+        """A supervisor that has gone is noticed by whoever waits for it."""
+        if self.control:
+            with suppress(OSError):
+                self.control.send(message, list(descriptors))
+
+    def end(self, stop: Stop) -> None:
+        self.stop = stop
+        self.send(stop)
+
+
+def held_cpus(runs: Collection[Run]) -> CpuSet:
+    return union(parse_set(run.grant.held_cpus) for run in runs)
+
+
+class Options(NamedTuple):
+    grace: float
+    """Seconds between TERM and KILL."""
+    use_cgroups: bool
+    log_limit: int
+    """Bytes, for each task."""
+
+
+class Runs:
+    def __init__(self, home: Home, store: Store, volumes: VolumeManager, options: Options) -> None:
+        self._home, self._store, self._options = home, store, options
+        self.boot = processes.boot_id()
+        self.cgroups = cgroups.find_parents() if options.use_cgroups else cgroups.Parents()
+        self.volumes = volumes
+        self.fault = ""
+        """Why the last launch failed, if it did."""
+        self._launcher: tuple[subprocess.Popen[bytes], Channel[None]] | None = None
+        self._reach_launcher()
+
+    def grant(
+        self, machine: Workstation, spec: Spec, seating: ShareGrant | None, others: Collection[Run]
+    ) -> Grant | None:
+        """Cores and a port, to go with the engine's choice of cards. None if no cores are free."""
+        ask = spec.ask
+        places = {gpu.uuid: gpu.position for gpu in machine.gpus}
+        seats = sorted(seating.seats if seating else (), key=lambda seat: places[seat.card])
+        gpus = tuple(Gpu(seat.card, places[seat.card], seat.memory) for seat in seats)
+        if (picked := machine.pick(ask.cpus, held_cpus(others), gpus)) is None:
+            return None  # Cores differ in size, and a job placed just now held more than it asked.
+        token = new_token()
+        member = next((run for run in others if spec.gang and run.job.spec.gang == spec.gang), None)
+        ports = {run.grant.port for run in others}
+        port = member.grant.port if member else free_port(ports, int(token, 16))
+        cpus, held = map(format_set, picked)
+        leaves, shared = self.cgroups.leaves(f"berth-{token}"), bool(ask.gpu_memory)
+        return Grant(token, self.boot, cpus, held, ask.memory, gpus, shared, port, leaves)
+
+    async def launch(self, run: Run, expects_client: bool, on_live: Callable[[], object]) -> RunEnd:
+        try:
+            launch = await self._prepare(run, _CLIENT_SECONDS if expects_client else 0)
+            if run.stop is None:
+                self._launch(run, launch)
+        except NotMounted:
+            return None, time.time()
+        except HostError as error:
+            self.volumes.release(run.ref, run.grant.token)
+            return Outcome("failed", NOT_EXECUTABLE, str(error)), time.time()
+        except OSError as error:
+            log.warning("job %s cannot be launched: %s", run.ref, error)
+        ending = await self.adopt(run, on_live)
+        never_ran = ending[0] is None and run.stop is None
+        self.fault = f"jobs cannot be launched; see {self._home.daemon_log}" if never_ran else ""
+        if never_ran:
+            await asyncio.sleep(_RETRY_SECONDS)
+        return ending
+
+    async def adopt(self, run: Run, on_live: Callable[[], object]) -> RunEnd:
+        if connection := connect(self._path(run, "socket")):
+            with connection:
+                connection.setblocking(False)
+                run.control = Channel(connection, None)
+                if run.stop:
+                    run.send(run.stop)
+                on_live()
+                await readable(connection.fileno())  # It says nothing, so this is its end.
+                run.control = None
+        record = self.record(run)
+        if record and record.ended is None:
+            await self._sweep(run)
+        cgroups.Group(run.grant.cgroups).remove()
+        self.volumes.release(run.ref, run.grant.token)
+        return self._outcome(run, record), (record and record.ended) or time.time()
+
+    def record(self, run: Run) -> RunRecord | None:
+        return RunRecord.read(self._path(run, "record"))
+
+    def forget(self, run: Run) -> None:
+        """Only once its end is in the store."""
+        for kind in ("socket", "record"):
+            self._path(run, kind).unlink(missing_ok=True)
+
+    def forget_all_but(self, runs: Collection[Run]) -> None:
+        tokens = {run.grant.token for run in runs}
+        for path in self._home.runs.iterdir():
+            if path.stem not in tokens:
+                path.unlink()
+
+    async def _prepare(self, run: Run, client_timeout: float) -> Launch:
+        """All that comes before a launch: what the job needs set up, and its final commands.
+
+        Only this job waits for it. A `HostError` fails the job, with that text.
+        """
+        job, program = run.job, await self._with_volumes(run)
+        log_file = self._home.log(job.owner.uid, run.ref)
+        _make_own_folder(log_file.parent, job.owner)
+        left = max(run.deadline - time.time(), _SWEEP_SECONDS)
+        time_limit = min(job.spec.ask.time_limit or math.inf, left)
+        return Launch(
+            run.ref,
+            job.owner,
+            run.grant,
+            with_variables(program, run.ref, run.grant),
+            os.fsencode(log_file),
+            self._options.log_limit,
+            os.fsencode(self._path(run, "record")),
+            time_limit if time_limit < math.inf else 0,
+            self._options.grace if program.grace is None else program.grace,
+            client_timeout,
+        )
+
+    async def _with_volumes(self, run: Run) -> Program:
+        job, program = run.job, self._store.program(run.job.id)
+        while True:
+            try:
+                return await self.volumes.prepare(run.ref, run.grant.token, job.owner, program)
+            except NotMounted:
+                if run.stop or not job.spec.gang:  # A gang's member must not give up its room.
+                    raise
+                await asyncio.sleep(_SWEEP_SECONDS)
+
+    def _outcome(self, run: Run, record: RunRecord | None) -> Outcome | None:
+        if record and record.outcome:
+            return record.outcome
+        if run.stop and run.stop.cause == "cancelled":
+            return Outcome("cancelled", CANCELLED_STATUS, run.stop.note)
+        if record and record.ended:
+            return None
+        if run.grant.boot != self.boot:
+            return Outcome("lost", LOST_STATUS, "the machine restarted while it ran")
+        return Outcome("lost", LOST_STATUS, "its supervisor was killed") if record else None
+
+    async def _sweep(self, run: Run) -> None:
+        """Kill what a dead supervisor left, before its room is given away."""
+        group = cgroups.Group(run.grant.cgroups)
+
+        def kill_members() -> int:
+            def is_member(pid: int) -> bool:
+                return pid in group.processes()
+
+            return sum(processes.signal_if(p, signal.SIGKILL, is_member) for p in group.processes())
+
+        while kill_members() + processes.kill_marked(b"%b=%b" % (MARK, run.grant.token.encode())):
+            await asyncio.sleep(_SWEEP_SECONDS)
+
+    def _launch(self, run: Run, launch: Launch) -> None:
+        """The socket listens from here on, even while it is still on its way to a supervisor."""
+        with listen(self._path(run, "socket")) as listener:
+            self._reach_launcher().send(launch, [listener.fileno()])
+
+    def _reach_launcher(self) -> Channel[None]:
+        if self._launcher is None or self._launcher[0].poll() is not None:
+            ours, theirs = socket.socketpair()
+            with theirs:
+                process = subprocess.Popen(
+                    [sys.executable, "-P", "-m", "berth.host.supervisor.launcher", str(VERSION)],
+                    stdin=theirs.fileno(),
+                    stdout=subprocess.DEVNULL,
+                    cwd="/",
+                    start_new_session=True,
+                )
+            self._launcher = process, Channel(ours, None)
+        return self._launcher[1]
+
+    def _path(self, run: Run, kind: str) -> Path:
+        return self._home.runs / f"{run.grant.token}.{kind}"
+
+
+def _make_own_folder(folder: Path, owner: Identity) -> None:
+    folder.mkdir(0o700, exist_ok=True)
+    if folder.stat().st_uid != owner.uid:
+        os.chown(folder, owner.uid, owner.gid)

@@ -1,0 +1,487 @@
+"""The life of a task: offer it to the engine, start it once placed, and record or retry its end.
+
+The engine sees only the tasks that could start: none whose job waits for another, and of an array
+no more than its cap, or than the machine could run at once.
+"""
+
+import asyncio
+import math
+import time
+from collections.abc import Collection, Coroutine, Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from berth.engine import messages
+from berth.engine.core import Engine
+from berth.engine.messages import Decision
+from berth.host.jobs.values import CANCELLED_STATUS, Cause, Draft, Header, Identity, Outcome, Ref
+from berth.host.scheduling import workstation
+from berth.host.scheduling.dependencies import Dependencies, Standing
+from berth.host.scheduling.gang_mounts import GangMounts
+from berth.host.scheduling.job_table import Backlog, Backoff, Blocker, Index, Job
+from berth.host.scheduling.loop import EngineLoop
+from berth.host.scheduling.progress import Failure, Progress
+from berth.host.scheduling.runs import Run, RunEnd, Runs, held_cpus
+from berth.host.scheduling.workstation import Workstation
+from berth.host.storage.store import Store
+from berth.host.supervisor.messages import Stop
+from berth.host.volumes.manager import claims_of
+from berth.machine.bubblewrap import NOT_EXECUTABLE
+from berth.model.frozen import of_type
+from berth.model.pod import Pod
+from berth.model.queues import QueueConfig
+from berth.model.refusal import Refusal
+from berth.model.shares import ShareGrant
+
+_NO_WHOLE_CORES = Refusal("OutOfcpu", "needs whole cores, and too few are free", curable=True)
+
+
+class Scheduler:
+    def __init__(
+        self,
+        machine: Workstation,
+        queues: QueueConfig | None,
+        store: Store,
+        runs: Runs,
+        tasks: asyncio.TaskGroup,
+    ) -> None:
+        self.machine, self.queues, self.store, self.runs = machine, queues, store, runs
+        self.engine = Engine(schedulers={workstation.SCHEDULER})
+        self.loop = EngineLoop(self.engine, self._act, self._free_cores, self.now)
+        self.backlog = Backlog()
+        self.running: dict[Ref, Run] = {}
+        self.cordons = store.cordons()
+        self._tasks, self._epoch = tasks, time.time() - time.monotonic()
+        self._protected: set[str] = set()
+        self._dependencies = Dependencies(store, self.backlog)
+        self._gang_mounts = GangMounts(
+            machine,
+            self.backlog,
+            store,
+            runs.volumes,
+            tasks,
+            self._show_member,
+            self._hide_member,
+            self._refuse_gang,
+        )
+        self._deadlines: dict[Job, asyncio.Task[None]] = {}
+        self.loop.tell(messages.QueuesSeen(queues or machine.default_queues()))
+        self.see_machine()
+
+    def now(self) -> float:
+        """Unix time that never goes back."""
+        return self._epoch + time.monotonic()
+
+    def recover(self) -> None:
+        """Take up where the last daemon left off."""
+        jobs = {header.id: self._enter(header, []) for header in self.store.unfinished()}
+        started = []
+        for task in reversed(self.store.open_tasks()):
+            job = jobs[task.ref.job]
+            if task.grant:
+                started.append(task)
+            elif task.retry_at:
+                self._back_off(job, task.ref.task, Backoff(task.retry_at, task.note))
+                continue
+            job.held_back.append(task.ref.task)
+        for job in jobs.values():
+            self._restore(job)
+        for task in started:
+            assert task.grant is not None
+            job, stop = jobs[task.ref.job], Stop("cancelled", task.note)
+            run = Run(job.header, task.ref, task.grant, task.started or 0)
+            run.stop = stop if task.state == "stopping" else None
+            job.offered[task.ref.task] = self._pod(job, task.ref.task)
+            job.held_back.remove(task.ref.task)
+            self._track(job, run, self.runs.adopt(run, job.notify))
+        self.runs.forget_all_but(self.running.values())
+        self.runs.volumes.recover([(ref, run.grant.token) for ref, run in self.running.items()])
+        for job in jobs.values():  # After the runs, so that those which ended in time count first.
+            self._keep_deadline(job)
+        self._release(jobs.values())
+
+    def configure(self, queues: QueueConfig | None) -> None:
+        """With a file and without one, a job is another pod, so a change of that shows all anew."""
+        switches, self.queues = (queues is None) != (self.queues is None), queues
+        offered = [(job, i) for job in self.backlog.jobs.values() if switches for i in job.offered]
+        shown = [
+            (j, i) for j, i in offered if j.offered[i].uid in self.loop.shown
+        ]  # Not those mounting.
+        for job, index in shown:
+            self.loop.hide(job.offered[index].uid)
+        self.loop.tell(messages.QueuesSeen(queues or self.machine.default_queues()))
+        for job, index in offered:
+            job.offered[index] = self._pod(job, index)
+        for job, index in shown:
+            self._show(job, index)
+
+    def see_machine(self) -> None:
+        self.loop.tell(messages.NodeSeen(self.machine.node(self.cordons)))
+
+    def submit(
+        self, token: str, owner: Identity, drafts: Sequence[Draft], original: int | None
+    ) -> tuple[int, ...]:
+        headers = self.store.add(token, owner, drafts, time.time(), original)
+        pairs = zip(headers, drafts, strict=True)
+        self._release([self._enter(h, [*sorted(d.indices)[::-1]] or [None]) for h, d in pairs])
+        for header in headers if original else ():
+            self._review_dependents(header)
+        return tuple(header.id for header in headers)
+
+    def cancel(self, refs: Collection[Ref], note: str) -> None:
+        """A gang cannot do without a member, so it is cancelled whole."""
+        refs = self._with_gangs(refs)
+        self.store.cancel(refs, Outcome("cancelled", CANCELLED_STATUS, note), time.time())
+        for run in self._runs_of(refs):
+            run.end(Stop("cancelled", note))
+        self._withdraw_all(refs)
+
+    def cordon(self, subject: str, closed: bool) -> None:
+        self.store.cordon(subject, closed)
+        self.cordons = self.store.cordons()
+        self.see_machine()
+
+    def queue_of(self, ref: Ref) -> str | None:
+        """Known only while the engine sees the task."""
+        application = self.engine.state.applications.of_pod.get(str(ref))
+        return application.path if application else None
+
+    def awaits_gang(self, job: Job) -> bool:
+        """Whether it waits, and too few of its gang do for it to ask for its claims."""
+        waiting = [Ref(job.header.id, index) for index in job.offered.keys() - job.active]
+        asked = any(ref in self._gang_mounts for ref in waiting)
+        return bool(job.header.spec.gang and waiting) and not asked
+
+    def _free_cores(self) -> int:
+        taken = held_cpus(self.running.values())
+        return sum(not core & taken for core in self.machine.topology.cores)
+
+    def _enter(self, header: Header, indices: list[Index]) -> Job:
+        if (user := header.owner.name) not in self._protected:
+            self._protected.add(user)
+            self.loop.tell(messages.FactSeen(workstation.no_eviction_budget(user)))
+        job = self.backlog.add(header, indices)
+        self._dependencies.watch(job)
+        if header.spec.policy:
+            job.progress = Progress(header.spec.policy, len(indices))
+        if header.spec.gang:
+            job.has_claims = bool(claims_of(self.store.program(header.id)))
+        return job
+
+    def _restore(self, job: Job) -> None:
+        store, number = self.store, job.header.id
+        job.started = store.first_start(number)
+        if policy := job.header.spec.policy:
+            tasks = store.tasks(Ref(number))
+            job.progress = Progress(policy, len(tasks))
+            job.progress.restore(tasks, store.failures(number), store.outcome(number))
+
+    def _release(self, jobs: Collection[Job]) -> None:
+        """Offer new jobs, or have them wait for those that they come after."""
+        for job in jobs:
+            for number in job.header.spec.after:
+                self._review(job, number)
+        for job in jobs:
+            self._advance(job)
+
+    def _review(self, job: Job, number: int) -> None:
+        """See how the job `number`, which this one comes after, stands."""
+        if job.started is not None or job.halted:
+            return
+        standing, cause = self._dependencies.standing(job, number)
+        if standing is Standing.SUCCEEDED:
+            job.blockers.pop(number, None)
+            return
+        job.blockers[number] = Blocker(cause, standing is Standing.AWAITS_RERUN)
+        self._hold_back(job)
+        if standing is Standing.FAILED:
+            note = f"it was to run after job {cause}, which did not succeed"
+            self._halt({Ref(job.header.id)}, Stop("cancelled", note))
+
+    def _review_dependents(self, header: Header) -> None:
+        for job, number in self._dependencies.concerned_by(header):
+            self._review(job, number)
+            self._advance(job)
+
+    def _advance(self, job: Job) -> None:
+        """Offer what the job has room for, or retire it if nothing is left."""
+        gang = self.backlog.gang_of(job)
+        for each in gang or (job,):
+            self._offer(each)
+        if gang:
+            self._lower_minimum(gang, minimum := self.backlog.minimum(job))
+            self._gang_mounts.update(gang, minimum)
+        if not len(job) and self.backlog.remove(job):
+            self._dependencies.forget(job)
+            if timer := self._deadlines.pop(job, None):
+                timer.cancel()
+            self._review_dependents(job.header)
+        job.notify()
+
+    def _offer(self, job: Job) -> None:
+        spec = job.header.spec
+        window = min(spec.cap or len(job), 2 * self.machine.threads + 2)
+        while job.held_back and not (job.blockers or job.halted) and len(job.offered) < window:
+            pod = self._pod(job, job.held_back[-1])
+            job.offered[index := job.held_back.pop()] = pod
+            if not spec.gang:  # A member is shown once its volumes are mounted.
+                self._show(job, index)
+
+    def _lower_minimum(self, gang: Sequence[Job], minimum: int) -> None:
+        """The engine forgets a gang once its members have gone, so those that wait say it anew."""
+        for job in gang:
+            for index, pod in list(job.offered.items()):
+                declared = pod.membership and pod.membership.declared
+                if index not in job.active and declared and declared.minimum > minimum:
+                    job.offered[index] = self._pod(job, index)
+                    if pod.uid in self.loop.shown:
+                        self._show(job, index)
+
+    def _show_member(self, ref: Ref) -> None:
+        self._show(self.backlog.jobs[ref.job], ref.task)
+
+    def _hide_member(self, ref: Ref) -> None:
+        self.loop.hide(str(ref))
+
+    def _refuse_gang(self, ref: Ref, why: str) -> None:
+        self.store.stage_end(ref, Outcome("failed", NOT_EXECUTABLE, why), time.time())
+        self._halt(self._with_gangs([ref]), Stop("cancelled", f"{ref} of its gang failed: {why}"))
+
+    def _show(self, job: Job, index: Index) -> None:
+        pod = job.offered[index]
+        if run := self.running.get(Ref(job.header.id, index)):
+            pod = workstation.running(replace(pod, started=run.started), run.grant)
+        self.loop.show(pod)
+
+    def _pod(self, job: Job, index: Index) -> Pod:
+        header = job.header
+        if gang := header.spec.gang:
+            gang = replace(gang, minimum=self.backlog.minimum(job))
+            header = header._replace(spec=replace(header.spec, gang=gang))
+        return self.machine.pod(header, Ref(header.id, index), self.queues is not None)
+
+    def _with_gangs(self, refs: Collection[Ref]) -> set[Ref]:
+        members = [job for ref in refs for job in self.backlog.gang_of(self.backlog.jobs[ref.job])]
+        return {*refs, *(Ref(job.header.id) for job in members)}
+
+    def _runs_of(self, refs: Collection[Ref]) -> list[Run]:
+        return [run for run in self.running.values() if run.ref in refs or Ref(run.ref.job) in refs]
+
+    def _halt(self, refs: Collection[Ref], stop: Stop) -> None:
+        """Cancel whole jobs in the same commit as what is staged, however long the disk is full."""
+        runs = self._runs_of(refs)
+
+        async def finish() -> None:
+            await self.store.durable()
+            for run in runs:
+                run.end(stop)
+            self._withdraw_all(refs)
+
+        self.store.stage_cancel(
+            refs, Outcome("cancelled", CANCELLED_STATUS, stop.note), time.time()
+        )
+        for run in runs:
+            run.stop = stop
+        for job in (self.backlog.jobs[ref.job] for ref in refs):
+            job.halted = True
+            self._hold_back(job)
+        self._tasks.create_task(finish())
+
+    def _hold_back(self, job: Job) -> None:
+        """Take the waiting tasks from the engine again."""
+        for index in reversed([index for index in job.offered if index not in job.active]):
+            self._take_back(job, index)
+            job.held_back.append(index)
+
+    def _take_back(self, job: Job, index: Index) -> None:
+        ref = Ref(job.header.id, index)
+        self.loop.hide(job.offered.pop(index).uid)
+        self._gang_mounts.forget(ref)
+        self.runs.volumes.release(ref)
+
+    def _withdraw_all(self, refs: Collection[Ref]) -> None:
+        jobs = self.backlog.jobs
+        for ref in refs:
+            if ref.job in jobs:
+                self._withdraw(jobs[ref.job], ref)
+        for number in sorted({ref.job for ref in refs}):
+            if number in jobs:
+                self._advance(jobs[number])
+
+    def _withdraw(self, job: Job, ref: Ref) -> None:
+        """Drop the waiting tasks that `ref` covers."""
+        job.held_back = [] if ref.task is None else [i for i in job.held_back if i != ref.task]
+        job.backing_off = {i: b for i, b in job.backing_off.items() if ref.task not in (None, i)}
+        for index in list(job.offered):
+            if ref.covers(own := Ref(ref.job, index)) and own not in self.running:
+                self._take_back(job, index)
+
+    def _act(self, decision: Decision) -> None:
+        match decision:
+            case messages.Placed(pod, _, allotments):
+                self._start(pod, of_type(ShareGrant, allotments))
+            case messages.Evict(pod, why):
+                run = self.running[ref_of(pod)]
+                if run.job.spec.ask.preemptible:
+                    run.end(run.stop or Stop("evicted", why.message))
+                else:  # A budget keeps preemptors off, but not a broken gang's timeout.
+                    self.loop.tell(messages.EvictionFailed(pod.uid))
+            case messages.Terminate(pod, why):
+                self._tasks.create_task(self._refuse(ref_of(pod), why))
+
+    async def _refuse(self, ref: Ref, why: Refusal) -> None:
+        """As when the queue file has changed since the job was admitted."""
+        self.store.stage_end(ref, Outcome("cancelled", CANCELLED_STATUS, why.message), time.time())
+        await self.store.durable()
+        self._withdraw_all([ref])
+
+    def _start(self, pod: Pod, cards: ShareGrant | None) -> None:
+        ref = ref_of(pod)
+        job = self.backlog.jobs[ref.job]
+        grant = self.runs.grant(self.machine, job.header.spec, cards, self.running.values())
+        if grant is None:
+            self.loop.tell(messages.BindStarting(pod.uid))
+            self.loop.tell(messages.BindFailed(pod.uid, _NO_WHOLE_CORES))
+            return
+        run = Run(job.header, ref, grant, time.time())
+        if job.started is None:
+            job.started = run.started
+            self.store.stage_first_start(ref.job, run.started)
+            self._keep_deadline(job)
+        run.deadline = job.deadline
+        self.store.stage_start(ref, grant, self.queue_of(ref), run.started)
+        self._track(job, run, self._launch(job, run))
+
+    async def _launch(self, job: Job, run: Run) -> RunEnd:
+        await self.store.durable()
+        expects_client = job.header.spec.attached and not job.client_left
+        return await self.runs.launch(run, expects_client, job.notify)
+
+    def _track(self, job: Job, run: Run, ending: Coroutine[Any, Any, RunEnd]) -> None:
+        self.running[run.ref] = run
+        job.active.add(run.ref.task)
+        self._show(job, run.ref.task)
+        self._tasks.create_task(self._await_end(job, run, ending))
+
+    async def _await_end(self, job: Job, run: Run, ending: Coroutine[Any, Any, RunEnd]) -> None:
+        outcome, ended = await ending
+        stop = run.stop if run.stop and run.stop.cause != "evicted" else None
+        if outcome is None and stop:
+            outcome = Outcome("cancelled", CANCELLED_STATUS, stop.note)
+        del self.running[run.ref]
+        self._gang_mounts.forget(run.ref)
+        if outcome is None:
+            await self._requeue(job, run)
+        elif job.progress and not job.progress.is_over and (not stop or not outcome.status):
+            await self._apply_policy(job, job.progress, run, outcome, ended)
+        else:
+            self._stage_end(run, outcome, ended)
+            await self._finish(job, run)
+        self._advance(job)
+
+    async def _requeue(self, job: Job, run: Run) -> None:
+        index = run.ref.task
+        self.loop.hide(str(run.ref))
+        self.store.stage_requeue(run.ref)
+        job.notify()
+        await self.store.durable()
+        self.runs.forget(run)
+        job.active.discard(index)
+        if job.halted:
+            self._hold_back(job)
+        elif not job.header.spec.gang:
+            await self.runs.volumes.mounted(run.ref)
+            if index in job.offered:
+                self._show(job, index)
+
+    def _stage_end(self, run: Run, outcome: Outcome, ended: float) -> None:
+        self.loop.hide(str(run.ref), succeeded=True)
+        self.runs.volumes.release(run.ref)
+        self.store.stage_end(run.ref, outcome, ended)
+
+    async def _finish(self, job: Job, run: Run) -> None:
+        await self.store.durable()
+        self.runs.forget(run)
+        job.offered.pop(run.ref.task, None)
+        job.active.discard(run.ref.task)
+
+    async def _apply_policy(
+        self, job: Job, progress: Progress, run: Run, outcome: Outcome, ended: float
+    ) -> None:
+        """The task's end and the job's are one commit, so a restart sees both or neither."""
+        if outcome.state == "succeeded":
+            progress.succeed(run.ref)
+        elif ended >= job.deadline:
+            progress.time_out()
+        else:
+            # Nobody here cancelled it, so its supervisor got TERM, as when the machine shuts down.
+            disrupted = outcome.state in ("lost", "cancelled")
+            if outcome.state == "cancelled":
+                outcome = replace(outcome, state="failed")
+            record = self.runs.record(run)
+            failure = Failure(outcome, record.exit_codes if record else (), disrupted)
+            if progress.fail(run.ref, failure):
+                await self._retry(job, progress, run, outcome, ended)
+                return
+        self._stage_end(run, outcome, ended)
+        self._conclude(job, progress)
+        await self._finish(job, run)
+
+    def _conclude(self, job: Job, progress: Progress) -> None:
+        """Act on the job's own outcome, if it has one."""
+        outcome, whole = progress.outcome, Ref(job.header.id)
+        if outcome is None:
+            return
+        self.store.stage_outcome(whole.job, outcome)
+        if progress.is_over:
+            refs = {whole} if outcome.state == "succeeded" else self._with_gangs([whole])
+            cause: Cause = "timed-out" if time.time() >= job.deadline else "cancelled"
+            self._halt(refs, Stop(cause, outcome.note))
+        else:
+            retries = [Ref(whole.job, index) for index in job.backing_off]
+            cancelled = Outcome("cancelled", CANCELLED_STATUS, outcome.note)
+            self.store.stage_cancel(retries, cancelled, time.time())
+            job.backing_off.clear()
+
+    def _keep_deadline(self, job: Job) -> None:
+        async def expire() -> None:
+            await asyncio.sleep(job.deadline - time.time())
+            ending = sum(Ref(job.header.id, index) not in self.running for index in job.active)
+            if job.progress and not job.progress.is_over and len(job) > ending:
+                job.progress.time_out()
+                self._conclude(job, job.progress)
+
+        if job.deadline < math.inf:
+            self._deadlines[job] = self._tasks.create_task(expire())
+
+    async def _retry(
+        self, job: Job, progress: Progress, run: Run, outcome: Outcome, ended: float
+    ) -> None:
+        index, policy = run.ref.task, job.header.spec.policy
+        assert policy is not None
+        attempts = sum(failures := progress.failures[index])
+        cause = outcome.note or f"exit status {outcome.status}"
+        backoff = Backoff(ended + policy.delay(attempts), f"attempt {attempts} failed: {cause}")
+        self.loop.hide(str(run.ref))
+        self.runs.volumes.release(run.ref)
+        self.store.stage_retry(run.ref, failures, *backoff)
+        del job.offered[index]
+        job.active.discard(index)
+        self._back_off(job, index, backoff)
+        await self.store.durable()
+        self.runs.forget(run)
+
+    def _back_off(self, job: Job, index: Index, backoff: Backoff) -> None:
+        async def resume() -> None:
+            await asyncio.sleep(backoff.until - time.time())
+            if job.backing_off.pop(index, None):
+                job.held_back.append(index)
+                self._advance(job)
+
+        job.backing_off[index] = backoff
+        self._tasks.create_task(resume())
+
+
+def ref_of(pod: Pod) -> Ref:
+    return Ref(*map(int, pod.uid.split(".")))

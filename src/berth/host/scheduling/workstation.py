@@ -1,0 +1,232 @@
+"""This machine as the engine's one node, and jobs as its pods."""
+
+import re
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+import psutil
+from msgspec.structs import replace
+
+from berth.fit.cpus.picker import Picker
+from berth.host.jobs.values import Ask, Gpu, Grant, Header, Ref
+from berth.machine import cgroups, nvml, sysfs
+from berth.model import cards as model_cards
+from berth.model import shares
+from berth.model.cpus import Groups, Topology
+from berth.model.cpusets import CpuSet, members, parse_set, set_of, union
+from berth.model.demand import Demand
+from berth.model.frozen import EMPTY, FrozenMap
+from berth.model.gangs import Budget, Gang, Membership
+from berth.model.node import Node
+from berth.model.pod import Pod, Submission
+from berth.model.queues import (
+    ROOT,
+    Acl,
+    PlacementRule,
+    QueueConfig,
+    QueueSettings,
+    QueueSpec,
+    Template,
+    User,
+)
+from berth.model.resources import CPU, MEMORY
+from berth.model.selectors import Selector
+from berth.model.vendors import NVIDIA
+from berth.model.words import counted
+
+NODE = "this machine"
+SCHEDULER = "berth"
+MIB = 1 << 20
+SYSTEM_MEMORY_PERCENT = 5
+"""Is given to no job."""
+SHARES_PER_CARD = 32
+
+_CONTAINER = shares.Container("job")
+_NOT_PREEMPTIBLE = FrozenMap({"berth/preemptible": "false"})
+_PACKED = shares.CardPolicy(("binpack", "numa"))
+"""Shares fill one card before they take the next, which keeps cards whole."""
+
+
+@dataclass
+class Workstation:
+    topology: Topology
+    memory: int
+    gpus: tuple[nvml.Gpu, ...] = ()
+
+    @classmethod
+    def discover(cls) -> "Workstation":
+        memory = psutil.virtual_memory().total
+        memory = min(memory, cgroups.memory_limit() or memory)
+        offered = memory * (100 - SYSTEM_MEMORY_PERCENT) // 100 // MIB * MIB
+        return cls(within(sysfs.discover(), sysfs.usable_cpus()), offered)
+
+    @cached_property
+    def threads(self) -> int:
+        return self.topology.cpus.bit_count()
+
+    @cached_property
+    def _picker(self) -> Picker:
+        return Picker(self.topology)
+
+    @cached_property
+    def _smallest_core(self) -> int:
+        return min(core.bit_count() for core in self.topology.cores)
+
+    def __str__(self) -> str:
+        sizes = ", ".join(f"{gpu.memory:,}" for gpu in self.gpus)
+        gpus = f"{counted(len(self.gpus), 'GPU')} ({sizes} MiB)"
+        cpus = f"{self.threads} CPUs on {len(self.topology.cores)} cores"
+        memory = f"{self.memory / 2**30:.1f} GiB of memory for jobs"
+        return f"{cpus}, {memory} and {gpus if self.gpus else 'no GPU'}"
+
+    def node(self, cordons: Collection[str] = ()) -> Node:
+        cards = tuple(
+            model_cards.Card(
+                gpu.uuid,
+                gpu.position,
+                SHARES_PER_CARD,
+                gpu.memory,
+                model=gpu.model,
+                numa=gpu.numa or 0,
+                healthy=not gpu.fault,
+                cordoned=gpu.uuid in cordons,
+            )
+            for gpu in self.gpus
+        )
+        # A queue's share of the GPUs is that of their memory, which also measures parts of cards.
+        gpu_memory = sum(card.memory for card in cards)
+        return Node(
+            NODE,
+            FrozenMap({CPU: self.threads * 1000, MEMORY: self.memory, NVIDIA.memory: gpu_memory}),
+            cordoned=NODE in cordons,
+            details=(model_cards.Cards(FrozenMap({NVIDIA.word: cards})),),
+        )
+
+    def completed(self, ask: Ask) -> Ask:
+        """With defaults: its GPUs' share of cores and memory, or else its cores' share."""
+        size, cores = self._smallest_core, self.threads // self._smallest_core
+        if ask.gpus and self.gpus:
+            card = max(gpu.memory for gpu in self.gpus)
+            part, whole = ask.gpus * min(ask.gpu_memory or card, card), len(self.gpus) * card
+            part = min(part, whole)
+            cpus = ask.cpus or max(cores * part // whole, 1) * size
+        else:
+            cpus = ask.cpus or size
+            part, whole = min(self.whole(cpus), self.threads), self.threads
+        memory = ask.memory or max(self.memory * part // whole // MIB, 1) * MIB
+        return replace(ask, cpus=cpus, memory=memory)
+
+    def pick(self, count: int, taken: CpuSet, gpus: Iterable[Gpu]) -> tuple[CpuSet, CpuSet] | None:
+        """`count` threads, and the whole cores around them, as near to the cards as can be."""
+        free, uuids = self.topology.cpus & ~taken, {gpu.uuid for gpu in gpus}
+        nodes = {gpu.numa for gpu in self.gpus if gpu.uuid in uuids}
+        near = free & union(cpus for number, cpus in self.topology.numa if number in nodes)
+        held = self._cores(near, count)
+        held |= self._cores(free & ~near, count - held.bit_count())
+        if held.bit_count() < count:
+            return None
+        threads = [cpu for core in self.topology.cores for cpu in members(core & held)]
+        return set_of(threads[:count]), held
+
+    def pod(self, job: Header, ref: Ref, has_queue_file: bool) -> Pod:
+        ask, gang, owner = job.spec.ask, job.spec.gang, job.owner
+        queue = ask.queue if has_queue_file else default_queue(owner.name, ask.preemptible)
+        user = User(owner.name, owner.group_names)
+        declared = Gang(owner.name, gang.name, gang.minimum) if gang else None
+        return Pod(
+            str(ref),
+            str(ref),
+            _demand(owner.name, self.whole(ask.cpus), ask.memory, ask.preemptible),
+            priority=ask.priority,
+            created=job.submitted,
+            position=job.id << 32 | (ref.task or 0),
+            scheduler=SCHEDULER,
+            submission=Submission(str(job.id) if has_queue_file else "", queue, user),
+            membership=Membership(declared.name, declared=declared) if declared else None,
+            details=_gpu_needs(ask.gpus, ask.gpu_memory),
+            time_limit=ask.time_limit or None,
+        )
+
+    def default_queues(self) -> QueueConfig:
+        """Each user has a queue, and the one that uses least goes next, whatever its priorities.
+
+        Ordinary jobs are guaranteed the whole machine, which lets them evict preemptible ones.
+        """
+        user = Template(settings=QueueSettings(priority_fence=True, preemption_delay=0))
+
+        def tier(name: str, offset: int, guaranteed: FrozenMap[int]) -> QueueSpec:
+            settings = QueueSettings(priority_fence=True, priority_offset=offset, takes_turns=True)
+            path = f"{ROOT}.{name}"
+            return QueueSpec(name, path, True, (), guaranteed, template=user, settings=settings)
+
+        whole = FrozenMap({CPU: self.threads * 1000, MEMORY: self.memory})
+        tiers = tier("users", 0, whole), tier("preemptible", -1, EMPTY)
+        root = QueueSpec(ROOT, ROOT, True, tiers, submit_acl=Acl(everyone=True))
+        return QueueConfig(root, (PlacementRule("provided", create=True),))
+
+    def whole(self, cpus: int) -> int:
+        return -(-cpus // self._smallest_core) * self._smallest_core
+
+    def _cores(self, free: CpuSet, count: int) -> CpuSet:
+        """Whole cores with `count` threads, or all that are free."""
+        if self._picker.is_even:
+            return self._picker.pack(free, min(self.whole(count), free.bit_count()))
+        held = 0
+        for core in sorted(self._picker.cores_in_order(free), key=int.bit_count, reverse=True):
+            if core.bit_count() <= count - held.bit_count():
+                held |= core
+        if held.bit_count() < count:
+            held |= min(self._picker.cores_in_order(free & ~held), key=int.bit_count, default=0)
+        return held
+
+
+def within(topology: Topology, cpus: CpuSet) -> Topology:
+    def narrowed(groups: Groups) -> Groups:
+        return tuple((number, own & cpus) for number, own in groups if own & cpus)
+
+    cores = tuple(core & cpus for core in topology.cores if core & cpus)
+    return Topology(cores, *map(narrowed, (topology.sockets, topology.numa, topology.l3)))
+
+
+def default_queue(user: str, preemptible: bool) -> str:
+    name = re.sub(r"[^a-zA-Z0-9_@-]", "_", user)[:64]
+    return f"{ROOT}.{'preemptible' if preemptible else 'users'}.{name}"
+
+
+def no_eviction_budget(user: str) -> Budget:
+    """It allows no eviction among the user's jobs that are not preemptible."""
+    return Budget(user, "not-preemptible", Selector.of(_NOT_PREEMPTIBLE), allowed=0)
+
+
+def running(pod: Pod, grant: Grant) -> Pod:
+    """The pod as it holds its grant."""
+    threads, cores = (
+        parse_set(grant.held_cpus).bit_count(),
+        0 if grant.shared else model_cards.ALL_CORES,
+    )
+    demand = _demand(pod.namespace, threads, grant.memory, not pod.demand.labels)
+    bound = replace(pod, node=NODE, demand=demand)
+    seats = [shares.Seat(_CONTAINER, NVIDIA, gpu.uuid, gpu.memory, cores) for gpu in grant.gpus]
+    record = (shares.ShareGrant.of(bound, NODE, seats),) if seats else ()
+    return replace(bound, details=(*pod.details, *record))
+
+
+def outsider(uuid: str, user: str, name: str, pid: int, memory: int) -> Pod:
+    """A process that Berth did not start. It rules out the whole card, but not a share of it."""
+    pod = Pod(f"{uuid} {pid}", f"{name} (pid {pid}, outside Berth)", Demand(EMPTY, user), NODE)
+    seat = shares.Seat(_CONTAINER, NVIDIA, uuid, memory, 0)
+    return replace(pod, details=(shares.ShareGrant.of(pod, NODE, [seat]),))
+
+
+@lru_cache(maxsize=1024)
+def _demand(user: str, threads: int, memory: int, preemptible: bool) -> Demand:
+    resources = FrozenMap({CPU: threads * 1000, MEMORY: memory})
+    return Demand(resources, user, EMPTY if preemptible else _NOT_PREEMPTIBLE)
+
+
+@lru_cache(maxsize=1024)
+def _gpu_needs(count: int, memory: int) -> tuple[shares.Shares, ...]:
+    whole = 0 if memory else 100
+    ask = shares.Ask(_CONTAINER, NVIDIA, count, memory, percent=whole, cores=whole)
+    return (shares.Shares((ask,), card_policy=_PACKED),) if count else ()

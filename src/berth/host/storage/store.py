@@ -1,0 +1,291 @@
+"""The jobs, in SQLite. A write is on disk before anything is done on the strength of it."""
+
+import asyncio
+import logging
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from berth.host.jobs.values import (
+    Draft,
+    Grant,
+    Header,
+    HostError,
+    Identity,
+    Outcome,
+    Program,
+    Ref,
+    Spec,
+)
+from berth.host.storage.database import Database, as_json
+
+_ONLY_TASK = -1
+_RETRY_SECONDS = 1.0
+_TASK = "job = ? AND task = ?"
+_COVERED = "job = ? AND task = coalesce(?, task)"
+_ADD_JOB = """
+    INSERT INTO jobs (token, submitted, owner, spec, program, original) VALUES (?, ?, ?, ?, ?, ?)"""
+_UNFINISHED = "(SELECT job FROM tasks WHERE ended IS NULL)"
+
+log = logging.getLogger(__name__)
+
+
+class Failures(NamedTuple):
+    """How many of a task's attempts failed and were retried."""
+
+    counted: int
+    ignored: int
+
+
+class Attempt(NamedTuple):
+    ref: Ref
+    succeeded: bool
+    """It, or its job as a whole."""
+    ended: float | None
+
+
+class TaskRecord(NamedTuple):
+    ref: Ref
+    state: str
+    grant: Grant | None
+    started: float | None
+    ended: float | None
+    status: int | None
+    note: str
+    retry_at: float | None
+    queue: str | None = None
+
+
+class Store:
+    """Changes of state are staged, and the next commit writes them all with one sync."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._staged: list[tuple[str, tuple[Any, ...]]] = []
+        self.fault = ""
+        """Why the last write failed, if it did."""
+
+    def skip_ids(self, last: int) -> None:
+        """In a new database, number the jobs from after `last`."""
+        with self._transaction() as db:
+            db.execute("INSERT INTO sqlite_sequence VALUES ('jobs', ?)", (last,))
+
+    def add(
+        self,
+        token: str,
+        owner: Identity,
+        drafts: Iterable[Draft],
+        now: float,
+        original: int | None = None,
+    ) -> list[Header]:
+        headers = []
+        with self._transaction() as db:
+            for draft in drafts:
+                row = token, now, as_json(owner), as_json(draft.spec), as_json(draft.program)
+                job = db.execute(_ADD_JOB, (*row, original)).lastrowid
+                assert job is not None
+                tasks = ((job, index) for index in draft.indices or (_ONLY_TASK,))
+                db.executemany("INSERT INTO tasks (job, task) VALUES (?, ?)", tasks)
+                headers.append(Header(job, now, owner, draft.spec, original))
+        return headers
+
+    def cancel(self, refs: Iterable[Ref], outcome: Outcome, now: float) -> None:
+        """What waits ends at once. What runs is marked, so that a later daemon stops it too."""
+        with self._transaction() as db:
+            for statement in _cancelling(refs, outcome, now):
+                db.execute(*statement)
+
+    def cordon(self, subject: str, closed: bool) -> None:
+        add, drop = "REPLACE INTO cordons VALUES (?)", "DELETE FROM cordons WHERE subject = ?"
+        with self._transaction() as db:
+            db.execute(add if closed else drop, (subject,))
+
+    def forget(self, jobs: Iterable[int]) -> None:
+        with self._transaction() as db:
+            db.executemany("DELETE FROM jobs WHERE id = ?", ((job,) for job in jobs))
+
+    def stage_start(self, ref: Ref, grant: Grant, queue: str | None, now: float) -> None:
+        start = """state = 'running', "grant" = ?, queue = ?, started = ?, retry_at = NULL"""
+        values = as_json(grant), queue, now, *_key(ref)
+        self._staged.append((f"UPDATE tasks SET {start} WHERE {_TASK}", values))
+
+    def stage_first_start(self, job: int, now: float) -> None:
+        self._staged.append(("UPDATE jobs SET started = ? WHERE id = ?", (now, job)))
+
+    def stage_outcome(self, job: int, outcome: Outcome) -> None:
+        self._staged.append(("UPDATE jobs SET outcome = ? WHERE id = ?", (as_json(outcome), job)))
+
+    def stage_cancel(self, refs: Iterable[Ref], outcome: Outcome, now: float) -> None:
+        self._staged += _cancelling(refs, outcome, now)
+
+    def stage_requeue(self, ref: Ref) -> None:
+        reset = """state = 'waiting', "grant" = NULL, started = NULL"""
+        self._staged.append((f"UPDATE tasks SET {reset} WHERE {_TASK}", _key(ref)))
+
+    def stage_retry(self, ref: Ref, failures: Failures, due: float, note: str) -> None:
+        self.stage_requeue(ref)
+        sql = f"UPDATE tasks SET failures = ?, ignored = ?, retry_at = ?, note = ? WHERE {_TASK}"
+        self._staged.append((sql, (*failures, due, note, *_key(ref))))
+
+    def stage_end(self, ref: Ref, outcome: Outcome, now: float) -> None:
+        """Of all that `ref` covers and has not ended."""
+        self._staged.append(_ending(ref, outcome, now, None))
+
+    async def durable(self) -> None:
+        """Returns once all that is staged is on disk, however long the disk is full."""
+        await asyncio.sleep(0)  # The end of one task and the start of the next share a sync.
+        while self._staged:
+            try:
+                with self._transaction():
+                    pass
+            except HostError as error:
+                log.warning("%s", error)
+                await asyncio.sleep(_RETRY_SECONDS)
+
+    def submitted_as(self, token: str) -> tuple[int, ...]:
+        return tuple(
+            job
+            for (job,) in self._database.select("id FROM jobs WHERE token = ? ORDER BY id", token)
+        )
+
+    def header(self, job: int) -> Header | None:
+        return next(self._headers("id = ?", job), None)
+
+    def unfinished(self) -> list[Header]:
+        return list(self._headers(f"id IN {_UNFINISHED}"))
+
+    def program(self, job: int) -> Program:
+        return self._database.decode(
+            self._database.select("program FROM jobs WHERE id = ?", job)[0][0], Program
+        )
+
+    def tasks(self, ref: Ref) -> list[TaskRecord]:
+        return self._tasks(f"{_COVERED} ORDER BY task", *ref)
+
+    def open_tasks(self) -> list[TaskRecord]:
+        return self._tasks("ended IS NULL ORDER BY job, task")
+
+    def failures(self, job: int) -> dict[int | None, Failures]:
+        """By task."""
+        query = (
+            "nullif(task, -1), failures, ignored FROM tasks WHERE job = ? AND failures + ignored"
+        )
+        return {task: Failures(*counts) for task, *counts in self._database.select(query, job)}
+
+    def first_start(self, job: int) -> float | None:
+        rows = self._database.select("started FROM jobs WHERE id = ?", job)
+        return rows[0][0] if rows else None
+
+    def outcome(self, job: int) -> Outcome | None:
+        """The one that its policy decided, if it did."""
+        rows = self._database.select("outcome FROM jobs WHERE id = ? AND outcome NOTNULL", job)
+        return self._database.decode(rows[0][0], Outcome) if rows else None
+
+    def attempts(self, original: int, since: int) -> list[Attempt]:
+        """The tasks of a job and of its reruns, from the job `since` on, oldest first."""
+        rows = self._database.select(
+            "job, nullif(task, -1), state, json_extract(outcome, '$.state'), ended"
+            " FROM jobs JOIN tasks ON job = id WHERE (id = ? OR original = ?) AND id >= ?"
+            " ORDER BY job, task",
+            *(original, original, since),
+        )
+        return [
+            Attempt(Ref(job, task), "succeeded" in states, ended)
+            for job, task, *states, ended in rows
+        ]
+
+    def ended_tasks(self, most: int | None) -> list[TaskRecord]:
+        """The latest first."""
+        return self._tasks("ended NOTNULL ORDER BY ended DESC LIMIT coalesce(?, -1)", most)
+
+    def worst_ending(self, ref: Ref) -> tuple[Ref, Outcome] | None:
+        """The first task that failed, or else was cancelled, or has a note; or else the first.
+
+        A job whose policy decided its outcome has that instead.
+        """
+        if ref.task is None and (outcome := self.outcome(ref.job)):
+            return ref, outcome
+        order = "ORDER BY state = 'succeeded', state = 'cancelled',"
+        order += " state = 'succeeded' AND note = '', task LIMIT 1"
+        query = (
+            f"nullif(task, -1), state, status, note FROM tasks WHERE {_COVERED} AND ended NOTNULL"
+        )
+        rows = self._database.select(f"{query} {order}", *ref)
+        return (Ref(ref.job, rows[0][0]), Outcome(*rows[0][1:])) if rows else None
+
+    def endings(self) -> dict[str, int]:
+        return dict(
+            self._database.select("state, count(*) FROM tasks WHERE ended NOTNULL GROUP BY state")
+        )
+
+    def expired(self, before: float, kept: int) -> list[int]:
+        """The finished jobs that ended before then, or are not among the latest `kept`.
+
+        Those that an unfinished job comes after stay, with their reruns.
+        """
+        needed = self._database.select(
+            "id FROM jobs WHERE coalesce(original, id) IN ("
+            " SELECT coalesce(named.original, named.id)"
+            " FROM jobs own, json_each(own.spec, '$.after') JOIN jobs named ON named.id = value"
+            f" WHERE own.id IN {_UNFINISHED})"
+        )
+        finished = self._database.select(
+            "job, max(ended) FROM tasks GROUP BY job HAVING count(ended) = count(*) ORDER BY 2 DESC"
+        )
+        old = {job for rank, (job, ended) in enumerate(finished) if rank >= kept or ended < before}
+        return sorted(old - {job for (job,) in needed})
+
+    def cordons(self) -> set[str]:
+        return {subject for (subject,) in self._database.select("subject FROM cordons")}
+
+    def _headers(self, where: str, *values: object) -> Iterator[Header]:
+        owners: dict[str, Identity] = {}
+        query = f"id, submitted, owner, spec, original FROM jobs WHERE {where} ORDER BY id"
+        for job, submitted, owner, spec, original in self._database.select(query, *values):
+            if owner not in owners:
+                owners[owner] = self._database.decode(owner, Identity)
+            yield Header(job, submitted, owners[owner], self._database.decode(spec, Spec), original)
+
+    def _tasks(self, where: str, *values: object) -> list[TaskRecord]:
+        columns = 'job, nullif(task, -1), state, "grant", started, ended, status, note, retry_at'
+        rows = self._database.select(f"{columns}, queue FROM tasks WHERE {where}", *values)
+        return [
+            TaskRecord(Ref(job, task), state, grant and self._database.decode(grant, Grant), *rest)
+            for job, task, state, grant, *rest in rows
+        ]
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        try:
+            with self._database.transaction() as db:
+                for sql, values in self._staged:
+                    db.execute(sql, values)
+                yield db
+        except HostError as error:
+            self.fault = str(error)
+            raise
+        self._staged.clear()
+        self.fault = ""
+
+
+def _key(ref: Ref) -> tuple[int, int]:
+    return ref.job, _ONLY_TASK if ref.task is None else ref.task
+
+
+def _cancelling(
+    refs: Iterable[Ref], outcome: Outcome, now: float
+) -> Iterator[tuple[str, tuple[Any, ...]]]:
+    stop = f"UPDATE tasks SET state = 'stopping', note = ? WHERE {_COVERED} AND state = 'running'"
+    for ref in refs:
+        yield _ending(ref, outcome, now, "waiting")
+        yield stop, (outcome.note, *ref)
+
+
+def _ending(
+    ref: Ref, outcome: Outcome, now: float, state: str | None
+) -> tuple[str, tuple[Any, ...]]:
+    where, key = ("job = ?", (ref.job,)) if ref.task is None else (_TASK, tuple(ref))
+    sql = f"UPDATE tasks SET state = ?, status = ?, note = ?, ended = ? WHERE {where}"
+    values = outcome.state, outcome.status, outcome.note, now, *key, state
+    return f"{sql} AND ended IS NULL AND state = coalesce(?, state)", values

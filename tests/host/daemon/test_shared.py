@@ -1,0 +1,138 @@
+"""One daemon for two real users. The kernel sees each client's connection as that user's."""
+
+import os
+import pwd
+import subprocess
+from contextlib import contextmanager
+
+import pytest
+
+from berth.cli import COMMANDS, main
+from berth.host.client.connection import Client
+from berth.host.daemon.install import UNIT_PATH
+from berth.host.ipc import protocol
+from berth.host.jobs.values import Command, Draft, GangSpec, Program, Spec
+from berth.host.storage.home import SHARED_HOME
+from berth.machine.processes import acting_as
+from tests.support.processes import wait_for
+from tests.support.workstation import CPUS, Station
+
+pytestmark = pytest.mark.skipif(
+    os.geteuid() != 0, reason="kernel feature: changing user needs root"
+)
+
+ALICE, BOB, LAB = pwd.getpwnam("nobody").pw_uid, 54321, 54399
+
+
+@contextmanager
+def user(uid):
+    with acting_as(uid, uid, [LAB]):
+        yield
+
+
+@pytest.fixture(scope="module")
+def shared():
+    with Station(home=SHARED_HOME.lstrip("/")) as station:
+        assert station.berth("daemon", "install", "--root", station.folder).exit_code == 0
+        station.env |= {"BERTH_SHARED_HOME": station.env["BERTH_HOME"], "BERTH_HOME": ""}
+        assert "systemctl start berth" in station.berth("run", "true").stderr
+        station.spawn("daemon", "serve", stderr=subprocess.DEVNULL)
+        wait_for("the daemon", station.daemon_pid)
+        # Other users may be unable to read this Python, so all that they need is loaded first.
+        for name in COMMANDS:
+            main.get_command(None, name)
+        station.wait(station.submit("true"))
+        yield station
+
+
+def test_the_unit_keeps_jobs_alive_and_names_the_shared_folder(shared):
+    unit = (shared.folder / UNIT_PATH).read_text().splitlines()
+    assert {"KillMode=process", f"Environment=BERTH_HOME={SHARED_HOME}"} <= set(unit)
+
+
+def test_a_job_runs_as_its_submitter_who_owns_its_log(shared):
+    with user(BOB):
+        job = shared.submit("id -u; id -g; id -G; echo again > /dev/stdout", USER="root")
+        assert shared.wait(job) == 0
+        assert shared.log(job).split() == [*map(str, (BOB, BOB, BOB, LAB)), "again"]
+    log = shared.home.logs / f"{BOB}/{job}.log"
+    assert (log.stat().st_uid, log.stat().st_mode & 0o777) == (BOB, 0o600)
+    with user(ALICE):
+        for private in (log, shared.home.database):
+            with pytest.raises(PermissionError):
+                private.read_bytes()
+
+
+def test_only_the_owner_and_administrators_see_into_a_job_or_cancel_it(shared):
+    with user(ALICE):
+        job = shared.hold(first=": s3cret")
+        assert "s3cret" in shared.berth("explain", job).stdout
+    with user(BOB):
+        assert shared.row(job)["user"] == "nobody"
+        assert "s3cret" not in str((shared.json("explain", job), shared.json("queue")))
+        for command in ("logs", "attach", "cancel", "rerun"):
+            assert f"job {job} is nobody's" in shared.berth(command, job).stderr
+        for command in (["cordon"], ["daemon", "stop"]):
+            assert "only an administrator" in shared.berth(*command).stderr
+    assert "s3cret" in shared.berth("explain", job).stdout
+    shared.berth("cancel", job)
+    assert shared.wait(job) == 143
+
+
+def test_a_log_that_is_replaced_by_a_link_is_not_followed(shared):
+    (target := shared.folder / "roots-own").write_text("kept")
+    target.chmod(0o600)
+    with user(BOB):
+        shared.wait(last := shared.submit("true"))
+        (shared.home.logs / f"{BOB}/{int(last) + 1}.log").symlink_to(target)
+        assert shared.wait(job := shared.submit("echo overwritten")) == 126
+        assert "cannot be opened" in shared.berth("logs", job).stderr
+    assert target.read_text() == "kept"
+
+
+def test_users_take_turns_at_one_gpu_whatever_their_priorities(shared):
+    shared.set_gpus({"uuid": "GPU-a", "bus": 1})
+    (shared.folder / "turns").touch()
+    (shared.folder / "turns").chmod(0o666)
+    blocker = shared.hold("--gpus", 1, "--cpus", CPUS)
+    jobs = []
+    for uid, priority in ((ALICE, 1000), (BOB, 0)):
+        with user(uid):
+            jobs += [shared.submit("id -u >> turns", "-g", 1, "-p", priority) for _ in range(3)]
+    shared.release(blocker)
+    assert shared.wait(*jobs) == 0
+    turns = list(map(int, shared.words("turns")))
+    assert turns in ([ALICE, BOB] * 3, [BOB, ALICE] * 3)
+
+
+def test_clients_refuse_a_private_daemon(shared):
+    private = shared.folder / "private"
+    assert "unset BERTH_HOME" in shared.berth("run", "true", BERTH_HOME=str(private)).stderr
+    assert not private.exists()
+
+
+def test_a_private_daemon_warns_of_another(shared, station):
+    assert f"pid {shared.daemon_pid()}" in station.berth("run", "-d", "true").stderr
+
+
+def test_gangs_of_two_users_are_apart_whatever_they_are_called(shared):
+    program = Program(((Command((b"/bin/sleep", b"99"), b"/"),),), {})
+    request = protocol.Submit("alike", (Draft(Spec("m", gang=GangSpec("ring", 1)), program),))
+    jobs = {}
+    for uid in (ALICE, BOB):
+        with user(uid):
+            (jobs[uid],) = Client(shared.home).ask(request, protocol.Accepted).jobs
+    with user(BOB):
+        shared.berth("cancel", jobs[BOB])
+    assert shared.row(jobs[ALICE])["state"] in ("waiting", "running")
+    shared.berth("cancel", jobs[ALICE])
+    shared.wait(*jobs.values())
+
+
+@pytest.mark.parametrize("command", [("queue",), ("daemon", "serve")])
+def test_root_starts_no_daemon_in_a_users_folder(fresh, command):
+    fresh.home.path.mkdir()
+    os.chown(fresh.home.path, BOB, BOB)
+    said = fresh.spawn(*command).communicate(timeout=30)[1].decode()
+    assert f"belongs to another user, {BOB}" in said
+    assert not list(fresh.home.path.iterdir())
