@@ -16,7 +16,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from berth.machine.files import strerror
+from berth.model.os_errors import strerror
 
 NOT_EXECUTABLE, NOT_FOUND = 126, 127
 

@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import NamedTuple
 
+from berth.model.os_errors import strerror as strerror
+
 
 class Stamp(NamedTuple):
     inode: int
@@ -25,8 +27,3 @@ def read_text(path: Path) -> str:
         return path.read_text(errors="replace").strip()
     except OSError:
         return ""
-
-
-def strerror(error: OSError) -> str:
-    """For the middle of a sentence, and without the number and the path."""
-    return str(error.strerror).lower()

@@ -11,6 +11,7 @@ from typing import IO, NamedTuple
 from berth.cli.common import terminal
 from berth.formats.errors import InputError
 from berth.machine.writing import OutputFile, OutputKind
+from berth.model.os_errors import strerror
 
 
 class Product(NamedTuple):
@@ -59,7 +60,7 @@ def _failure_exits(name: str) -> Iterator[None]:
     except OSError as error:
         if error.errno == errno.EPIPE:
             terminal.stop_writing(error)
-        terminal.fail(f"{name}: cannot be written: {(error.strerror or str(error)).lower()}")
+        terminal.fail(f"{name}: cannot be written: {strerror(error)}")
 
 
 @contextmanager

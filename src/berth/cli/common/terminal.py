@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
 import click
 
+from berth.model.os_errors import strerror
 from berth.model.words import counted
 
 if TYPE_CHECKING:
@@ -72,7 +73,7 @@ def stop_writing(error: OSError, err: bool = False) -> NoReturn:
     os.dup2(os.open(os.devnull, os.O_WRONLY), (sys.stderr if err else sys.stdout).fileno())
     if isinstance(error, BrokenPipeError):
         raise SystemExit(_BROKEN_PIPE) from None
-    fail(f"the output cannot be written: {(error.strerror or str(error)).lower()}")
+    fail(f"the output cannot be written: {strerror(error)}")
 
 
 def listed(names: Sequence[str], most: int) -> str:

@@ -8,6 +8,7 @@ import click
 from berth.cli.common.files import Product, writing
 from berth.cli.common.page import html_option
 from berth.cli.common.terminal import echo, fail, safe, styled
+from berth.model.os_errors import strerror
 
 CLUSTER = Path(__file__).parent / "cluster"
 _NEW_FILE = Product("empty", lambda _: False)
@@ -81,7 +82,7 @@ def _write(folder: Path) -> None:
             with writing(str(folder / file.name), _NEW_FILE) as copy:
                 copy.write(file.read_bytes())
     except OSError as error:
-        fail(f"{folder}: cannot be written: {(error.strerror or str(error)).lower()}")
+        fail(f"{folder}: cannot be written: {strerror(error)}")
     path = safe(shlex.quote(str(folder)))
     echo(f"Wrote {', '.join(file.name for file in files)} to {path}. Edit them, and try:\n")
     for line in ("plan {}", "explain {} --pod pretrain", "queues {}", "devices {}"):

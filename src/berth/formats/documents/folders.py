@@ -7,6 +7,7 @@ from pathlib import Path
 from berth.formats.documents import compression
 from berth.formats.documents.text import pieces
 from berth.formats.errors import InputError
+from berth.model.os_errors import strerror
 
 SUFFIXES = (".yaml", ".yml", ".kyaml", ".json")
 
@@ -45,7 +46,7 @@ def walk(root: Path) -> Iterator[tuple[Path, str | None]]:
                 if is_compressed:  # Any other is no text at all.
                     yield path, error.cause
             except OSError as error:
-                yield path, str(error.strerror).lower()
+                yield path, strerror(error)
 
 
 def _entries(root: Path) -> Iterator[Path]:

@@ -11,6 +11,7 @@ from berth.formats.documents import folders
 from berth.formats.documents.limits import MAX_FILE_BYTES, file_too_large
 from berth.formats.documents.text import Text
 from berth.formats.errors import InputError
+from berth.model.os_errors import strerror
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -110,4 +111,4 @@ def _printable(path: str | os.PathLike[str]) -> str:
 
 
 def _unreadable(name: str, error: OSError) -> InputError:
-    return InputError(name, None, f"cannot be read: {(error.strerror or str(error)).lower()}")
+    return InputError(name, None, f"cannot be read: {strerror(error)}")
