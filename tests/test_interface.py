@@ -23,9 +23,9 @@ from berth.cli.devices import Cards
 from berth.cli.queues import Check
 from berth.cli.topology import Layout
 from berth.host.ipc import protocol
+from berth.kube import metrics
 from berth.kube.leftovers.report import Leftovers
-from berth.kube.scheduler import metrics
-from berth.kube.scheduler.service import Candidate, Observer
+from berth.kube.scheduler.service import Candidate, ShadowService
 from berth.kube.scheduler.shadow import Comparison
 from berth.kube.scheduler.shares.metrics import FAMILIES
 from berth.kube.scheduler.waiting import Waiting
@@ -119,7 +119,7 @@ def python_api():
 
 
 def routes():
-    reports = Candidate(*[Mock()] * 4).reports | Observer(Mock(), Mock(), None).reports
+    reports = Candidate(*[Mock()] * 4).reports | ShadowService(Mock(), Mock(), None).reports
     own = server.routes(Mock(), Mock(), reports)
     return {
         "scheduler": [each.path for each in own],

@@ -11,8 +11,8 @@ from aiohttp import web
 
 from berth.kube import heap
 from berth.kube.api import Client, find_access
-from berth.kube.scheduler import view
-from berth.kube.scheduler.scope import Scope
+from berth.kube.watch import view
+from berth.kube.watch.scope import Scope
 from berth.web.server import serving
 from berth.web.tls import Certificate
 
@@ -37,7 +37,7 @@ async def test_a_running_view_trims_the_heap_again_and_again(over_tls, monkeypat
     trims = asyncio.Semaphore(0)
     monkeypatch.setattr(heap, "trim", trims.release)
     monkeypatch.setattr(view, "SHAPES_KEPT", 0.01)
-    running = asyncio.create_task(view.View(over_tls, Scope(), print).run())
+    running = asyncio.create_task(view.ClusterView(over_tls, Scope(), print).run())
     async with asyncio.timeout(10):
         await trims.acquire()
         await trims.acquire()

@@ -6,7 +6,7 @@ import pytest
 
 from berth.kube.api import LEASES, Client, find_access
 from berth.kube.lease import Lease
-from berth.kube.scheduler.writer import WHILE_STRAINED, Writer
+from berth.kube.write.writer import WHILE_STRAINED, Writer
 from tests.support.processes import until
 
 PATH = LEASES.path("default", "berth")

@@ -9,8 +9,8 @@ import click
 from berth.cli.common.cluster import cluster_errors_exit, cluster_options
 from berth.cli.common.logs import log_level_option, start_logging
 from berth.formats.names import is_domain
+from berth.kube.agent.inspector import NodeInspector
 from berth.kube.agent.publisher import Publisher
-from berth.kube.agent.survey import Surveyor
 from berth.kube.api import Access, Client, find_access
 from berth.machine.sysfs import SYSFS
 
@@ -73,13 +73,13 @@ def command(
     if not is_domain(node):
         raise click.BadParameter(f"{node!r} is not a Kubernetes name", param_hint="--node")
     start_logging(log_level)
-    surveyor = Surveyor(kubelet_root, kubelet_config, sysfs, device_plugins, kubelet_flags)
+    inspector = NodeInspector(kubelet_root, kubelet_config, sysfs, device_plugins, kubelet_flags)
     with cluster_errors_exit():
-        asyncio.run(_serve(find_access(kubeconfig, context), node, surveyor))
+        asyncio.run(_serve(find_access(kubeconfig, context), node, inspector))
 
 
-async def _serve(access: Access, node: str, surveyor: Surveyor) -> None:
+async def _serve(access: Access, node: str, inspector: NodeInspector) -> None:
     async with Client(access) as client, asyncio.TaskGroup() as tasks:
-        publishing = tasks.create_task(Publisher(client, node, surveyor).run())
+        publishing = tasks.create_task(Publisher(client, node, inspector).run())
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, publishing.cancel)

@@ -19,6 +19,8 @@ _NEW_NAMESPACE = 1.0
 
 
 class Reviewer:
+    """Answers admission reviews, from what its watches last showed."""
+
     def __init__(
         self,
         client: Client,

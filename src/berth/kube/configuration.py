@@ -32,6 +32,8 @@ class _Stored(msgspec.Struct, rename="camel"):
 
 
 class Configuration:
+    """The last good queue file and settings, and what is wrong with the present ones."""
+
     def __init__(self, client: Client, namespace: str, *, optional: bool = False) -> None:
         """If it is `optional`, ConfigMaps that Berth may not read count as absent."""
         self.namespace, self._optional = namespace, optional

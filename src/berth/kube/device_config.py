@@ -16,6 +16,8 @@ _PAUSE = 0.5
 
 
 class DeviceConfig:
+    """Gives the vendors, with the resource names that HAMi's ConfigMap sets."""
+
     def __init__(self, client: Client, named: str | None = None) -> None:
         """`named` is NAMESPACE/NAME. That one must be there; the usual one need not."""
         self._client, self._named = client, named

@@ -1,6 +1,6 @@
 """What each namespace has left of its ResourceQuotas on cards, for the webhook.
 
-Every replica answers reviews, and only the leader has an engine, so this keeps books of its own.
+Every replica answers reviews, and only the leader has an engine, so this keeps its own counts.
 It follows only the pods that carry a record.
 """
 
@@ -22,10 +22,12 @@ RESOURCE_QUOTAS = Resource("v1", "ResourceQuota", "resourcequotas")
 
 
 class QuotaWatch:
+    """Follows ResourceQuotas and pods' shares, to say what a namespace has left."""
+
     def __init__(self, client: Client, vendors: Sequence[Vendor]) -> None:
         self._reader, self._quotas = PodReader(vendors=vendors), Quotas()
         self._known: dict[str, ShareQuota] = {}
-        self._seatings: dict[str, ShareGrant] = {}
+        self._grants: dict[str, ShareGrant] = {}
         self._reflectors = (
             Reflector(
                 client,
@@ -64,10 +66,10 @@ class QuotaWatch:
 
     def _pod_seen(self, stored: schema.Pod) -> None:
         self._pod_gone(Ref(stored.metadata.uid or "", "", ""))
-        if (pod := self._reader.read(stored)) and (seating := of_type(ShareGrant, pod.details)):
-            self._seatings[pod.uid] = seating
-            self._quotas.add(seating.namespace, seating.total, 1)
+        if (pod := self._reader.read(stored)) and (grant := of_type(ShareGrant, pod.details)):
+            self._grants[pod.uid] = grant
+            self._quotas.add(grant.namespace, grant.total, 1)
 
     def _pod_gone(self, ref: Ref) -> None:
-        if seating := self._seatings.pop(ref.uid, None):
-            self._quotas.add(seating.namespace, seating.total, -1)
+        if grant := self._grants.pop(ref.uid, None):
+            self._quotas.add(grant.namespace, grant.total, -1)

@@ -6,9 +6,9 @@ from msgspec.structs import replace
 from berth.engine.core import Engine
 from berth.engine.messages import Evict, NodeSeen, Placed, PodSeen, Refused, Solve, Solved
 from berth.fit.claims import solver
-from berth.kube.scheduler.scope import Scope
 from berth.kube.scheduler.shadow import Comparison, Shadow
-from berth.kube.scheduler.view import View
+from berth.kube.watch.scope import Scope
+from berth.kube.watch.view import ClusterView
 from berth.model.node import Node
 from berth.model.pod import Pod
 from tests.support import claims as c
@@ -64,7 +64,7 @@ def test_victims_are_chosen_once_the_answer_is_in(metadata, others, victims):
 
 def test_a_shadow_neither_solves_on_its_loop_nor_reports_a_difference(monkeypatch):
     monkeypatch.delattr(solver, "solve")
-    monkeypatch.setattr(View, "lag", None)
+    monkeypatch.setattr(ClusterView, "lag", None)
     shadow = Shadow(None, Scope(), None)
     *_, unbound = seen = events(*one_pod(*tight_packing()))
     for event in (*seen, PodSeen(replace(unbound.pod, node="n1"))):

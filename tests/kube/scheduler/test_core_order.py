@@ -16,7 +16,7 @@ from berth.engine.messages import (
     Refused,
     Withdrawn,
 )
-from berth.kube.scheduler.cores import CoreOrder
+from berth.kube.bind.cores import CoreOrder
 from berth.model.cpus import STALE_AFTER, StaleAgent
 from berth.model.gangs import Gang, Membership
 from berth.model.node import Node
@@ -30,7 +30,7 @@ from tests.support.scheduler import Scheduler, nodes_of_pods, wait_until_bound
 PLAIN, SINGLE = static(reserved="0,8"), static(policy="single-numa-node", reserved="0,8")
 
 
-class Desk:
+class Harness:
     def __init__(self, *things):
         self.engine, self.now, self.sent, self.refused = Engine(), 0.0, [], {}
         self.ordering = CoreOrder(self.engine, lambda p: self.sent.append(p.pod.name), self._tell)
@@ -68,66 +68,72 @@ def on(name):
 
 
 def test_the_next_pod_waits_for_the_report_and_holds_up_nobody_else():
-    desk = Desk(node("n", PLAIN), node("m", PLAIN))
+    harness = Harness(node("n", PLAIN), node("m", PLAIN))
     first, second = pod("a", "2", **on("n")), pod("b", "2", **on("n"))
     others = pod("elsewhere", "2", **on("m")), pod("shared", "500m", **on("n"))
-    assert sorted(desk.see(first, second, *others)) == ["a", "elsewhere", "shared"]
-    assert desk.see(BindStarting("a"), replace(first, node="n")) == []
-    assert desk.see(node("n", PLAIN, {"a": {"c0": "1,9"}})) == ["b"]
+    assert sorted(harness.see(first, second, *others)) == ["a", "elsewhere", "shared"]
+    assert harness.see(BindStarting("a"), replace(first, node="n")) == []
+    assert harness.see(node("n", PLAIN, {"a": {"c0": "1,9"}})) == ["b"]
 
 
 def test_or_until_the_previous_has_failed_or_gone():
-    desk = Desk(node("n", PLAIN), *(pod(name, "2") for name in "abcd"))
-    assert desk.sent == ["a"]
-    assert desk.see(BindStarting("a"), BindFailed("a", Refusal("BindFailed", ""))) == ["b"]
-    assert desk.see(PodGone("b")) == ["c"]
-    assert desk.see(BindStarting("c"), pod("c", "2", on="n")) == []
-    assert desk.see(PodGone("c")) == ["d"]
+    harness = Harness(node("n", PLAIN), *(pod(name, "2") for name in "abcd"))
+    assert harness.sent == ["a"]
+    assert harness.see(BindStarting("a"), BindFailed("a", Refusal("BindFailed", ""))) == ["b"]
+    assert harness.see(PodGone("b")) == ["c"]
+    assert harness.see(BindStarting("c"), pod("c", "2", on="n")) == []
+    assert harness.see(PodGone("c")) == ["d"]
 
 
 def test_another_schedulers_pod_is_waited_for_too():
-    desk = Desk(node("n", PLAIN), pod("foreign", "2", on="n"), pod("a", "2"))
-    assert desk.sent == []
-    assert desk.see(node("n", PLAIN, {"foreign": {"c0": "1,9"}})) == ["a"]
+    harness = Harness(node("n", PLAIN), pod("foreign", "2", on="n"), pod("a", "2"))
+    assert harness.sent == []
+    assert harness.see(node("n", PLAIN, {"foreign": {"c0": "1,9"}})) == ["a"]
 
 
 def test_a_gangs_members_on_one_node_go_one_after_another_in_the_order_that_fits():
     member = Membership("g", declared=Gang("default", "g", 3))
     sizes = {"a": "2", "b": "6", "c": "6"}
     pods = {name: replace(pod(name, size), membership=member) for name, size in sizes.items()}
-    desk, held = Desk(node("n", SINGLE), *pods.values()), {}
+    harness, held = Harness(node("n", SINGLE), *pods.values()), {}
     for name, cpus in (("b", "1-3,9-11"), ("c", "4-6,12-14"), ("a", "7,15")):
-        assert desk.sent == [*held, name]
+        assert harness.sent == [*held, name]
         held[name] = {"c0": cpus}
-        desk.see(BindStarting(name), replace(pods[name], node="n"), node("n", SINGLE, held))
+        harness.see(BindStarting(name), replace(pods[name], node="n"), node("n", SINGLE, held))
 
 
 def test_a_pod_that_the_report_leaves_no_room_for_is_never_sent():
-    desk = Desk(node("n", SINGLE), pod("a", "2"), pod("b", "8"))
-    desk.see(BindStarting("a"), pod("a", "2", on="n"))
-    assert desk.see(node("n", SINGLE, {"a": {"c0": "4,12"}})) == []
-    assert desk.refused == {"b": "TopologyAffinityError"}
+    harness = Harness(node("n", SINGLE), pod("a", "2"), pod("b", "8"))
+    harness.see(BindStarting("a"), pod("a", "2", on="n"))
+    assert harness.see(node("n", SINGLE, {"a": {"c0": "4,12"}})) == []
+    assert harness.refused == {"b": "TopologyAffinityError"}
 
 
 def test_a_pod_must_fit_whether_or_not_a_terminating_one_has_let_go():
     """With NUMA node 0 free, the init container would go there, and tie 8 CPUs to its 6."""
     leaving = replace(pod("x", "6", on="n"), terminating=True)
-    desk = Desk(node("n", SINGLE, {"x": {"c0": "1-3,9-11"}}), leaving, pod("a", "8", init=["2"]))
-    assert (desk.sent, desk.refused) == ([], {"a": "TopologyAffinityError"})
+    harness = Harness(
+        node("n", SINGLE, {"x": {"c0": "1-3,9-11"}}), leaving, pod("a", "8", init=["2"])
+    )
+    assert (harness.sent, harness.refused) == ([], {"a": "TopologyAffinityError"})
 
 
 def test_a_stale_agents_node_is_scheduled_by_quantity_until_it_reports():
     full = static("full-pcpus-only", reserved="0,8")
-    desk = Desk(node("n", full), pod("a", "2", on="n"), pod("b", "2"), pod("odd", "3"))
-    assert (desk.see(after=STALE_AFTER - 1), desk.pause) == ([], 1)
-    assert (desk.see(after=1), desk.ordering.stale, desk.pause) == (["b", "odd"], {"n"}, None)
-    desk.see(PodGone("b"), PodGone("odd"), node("n", full, {"a": {"c0": "1,9"}}))
-    assert (desk.see(pod("late", "3")), desk.refused["late"]) == ([], "SMTAlignmentError")
+    harness = Harness(node("n", full), pod("a", "2", on="n"), pod("b", "2"), pod("odd", "3"))
+    assert (harness.see(after=STALE_AFTER - 1), harness.pause) == ([], 1)
+    assert (harness.see(after=1), harness.ordering.stale, harness.pause) == (
+        ["b", "odd"],
+        {"n"},
+        None,
+    )
+    harness.see(PodGone("b"), PodGone("odd"), node("n", full, {"a": {"c0": "1,9"}}))
+    assert (harness.see(pod("late", "3")), harness.refused["late"]) == ([], "SMTAlignmentError")
 
 
 def test_an_agent_turns_stale_on_the_real_clock_with_no_event_to_prompt_it(monkeypatch):
-    monkeypatch.setattr("berth.kube.scheduler.cores.STALE_AFTER", 0.05)
-    engine = Desk(node("n", PLAIN), pod("a", "2", on="n")).engine
+    monkeypatch.setattr("berth.kube.bind.cores.STALE_AFTER", 0.05)
+    engine = Harness(node("n", PLAIN), pod("a", "2", on="n")).engine
 
     async def first_told():
         told = asyncio.Queue()
@@ -161,12 +167,12 @@ def test_a_live_scheduler_keeps_the_order_however_many_pods_wait_on_one_node(clu
 def test_a_pod_whose_cpus_have_moved_while_it_waited_gets_a_card_near_the_new_ones():
     host = shares.card_node("n", shares.card("zero", numa=0), shares.card("one", numa=1))
     host["metadata"]["annotations"] |= machines.annotations(TWO_SOCKETS, SINGLE)
-    desk = Desk(*claims.events(host))
-    assert desk.see(pod("a", "6"), pod("b", {"cpu": "2", shares.GPU: 1})) == ["a"]
+    harness = Harness(*claims.events(host))
+    assert harness.see(pod("a", "6"), pod("b", {"cpu": "2", shares.GPU: 1})) == ["a"]
 
     def card():
-        return desk.engine.books.bookings["b"].grant(desk.engine.cluster.shares).seats[0].card
+        return harness.engine.books.bookings["b"].grant(harness.engine.cluster.shares).seats[0].card
 
     assert card() == "one"
-    assert desk.see(PodGone("a")) == []
-    assert (desk.see(after=1), card()) == (["b"], "zero")
+    assert harness.see(PodGone("a")) == []
+    assert (harness.see(after=1), card()) == (["b"], "zero")

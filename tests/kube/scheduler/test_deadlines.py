@@ -8,7 +8,7 @@ import pytest
 from berth.formats import schema
 from berth.formats.pods.reader import PodReader
 from berth.kube.api import Ref
-from berth.kube.scheduler.jobs import Jobs, StoredJob
+from berth.kube.watch.jobs import Jobs, StoredJob
 from tests.support.objects import pod
 
 

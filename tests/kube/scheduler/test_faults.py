@@ -200,7 +200,7 @@ def test_room_that_another_scheduler_takes_cancels_the_unsent_decision(cluster, 
     wait_for("every slot to be taken", lambda: held.hits == 32)
     assert scheduler.get("/waiting").json()["pods"][-1]["state"] == "promised"
 
-    cluster.api.create(pod("rival", cpu="600m", schedulerName="other", nodeName="narrow"))
+    cluster.api.create(pod("other", cpu="600m", schedulerName="other", nodeName="narrow"))
     wait_for_condition(cluster, last, "cpu")
     held.release()
     wait_until_bound(cluster, 41)

@@ -32,7 +32,7 @@ def test_binds_its_own_pods_with_no_flags_and_announces_each(cluster, start):
     assert not first.logged('"warning"') + second.logged('"warning"')
 
 
-def test_keeps_within_its_fences_and_answers_to_several_names(cluster, start):
+def test_keeps_within_its_scope_and_answers_to_several_names(cluster, start):
     cluster.api.create_all([namespace("trial"), namespace("other")])
     too_big = pod("too-big", namespace="trial", cpu="4", schedulerName="yunikorn")
     cluster.api.create_all(
@@ -123,8 +123,8 @@ def test_warns_of_other_schedulers_under_its_name_or_on_its_devices(cluster, sta
     wait_for_condition(cluster, waiter, "cpu")
 
     cluster.api.create(foreign("plain", "inside"))
-    cluster.api.create(foreign("fenced-out", "outside", resources={GPU: "1"}))
-    cluster.api.create_all(foreign(f"rival-{n}", "inside", resources={GPU: "1"}) for n in range(20))
+    cluster.api.create(foreign("out-of-scope", "outside", resources={GPU: "1"}))
+    cluster.api.create_all(foreign(f"other-{n}", "inside", resources={GPU: "1"}) for n in range(20))
     binding = {"metadata": {"name": "waiter"}, "target": {"name": "outside"}}
     cluster.api.request("POST", path_of(waiter) + "/binding", binding)
 

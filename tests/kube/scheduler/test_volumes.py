@@ -63,7 +63,7 @@ def test_the_charts_account_binds_static_dynamic_and_ephemeral_claims(cluster, s
 
 
 def test_claims_that_never_bind_delay_only_their_own_pods_and_gang(cluster, start):
-    names = [f"c{number}" for number in range(70)]  # More than the placer looks ahead.
+    names = [f"c{number}" for number in range(70)]  # More than the pipeline looks ahead.
     cluster.api.create_all([node("n1", cpu="64"), FAST, *(s.claim(n, of="fast") for n in names)])
     gang = [s.user("g0", "c0"), s.user("g1", "c1"), pod("g2")]
     cluster.api.create_all([s.in_gang(member, 3) for member in gang])

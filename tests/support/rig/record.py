@@ -16,7 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from berth.formats.cpus.annotations import CPUS_HELD, NUMA_HELD, NUMA_STOCK
-from berth.kube.agent.survey import Surveyor
+from berth.kube.agent.inspector import NodeInspector
 from berth.machine.checkpoints import Unsettled
 from tests.support import machines
 from tests.support.control_plane import ControlPlane
@@ -90,17 +90,17 @@ def record(cluster, name, steps, seed):
     shape, config, gpus = CASES[name]
     rows, chance = machines.machine(**shape), random.Random(f"{name} {seed}")
     with Kubelet(cluster, rows, config, gpus) as kubelet:
-        surveyor = Surveyor(kubelet.root, [kubelet.config], kubelet.folder / "sys")
+        inspector = NodeInspector(kubelet.root, [kubelet.config], kubelet.folder / "sys")
 
-        def survey():
+        def inspect():
             try:
                 return {
-                    k: json.loads(v or "{}") for k, v in surveyor.survey(thorough=False).items()
+                    k: json.loads(v or "{}") for k, v in inspector.inspect(thorough=False).items()
                 }
             except Unsettled:
                 return None
 
-        room, stock = kubelet.node()["status"]["allocatable"], wait_for("it", survey)[NUMA_STOCK]
+        room, stock = kubelet.node()["status"]["allocatable"], wait_for("it", inspect)[NUMA_STOCK]
         yield {"machine": shape, "kubelet": config, "stock": stock, "room": room}
         alive, numa, names, report = {}, {}, {}, {}
         for number in range(steps):
@@ -111,7 +111,7 @@ def record(cluster, name, steps, seed):
             if not number and name in OPENINGS:
                 step = {"add": step["add"], "containers": [OPENINGS[name]]}
             pod = kubelet.judge(machines.pod_of(step, f"{kubelet.name}-{number}"))
-            step["verdict"], seen = verdict_on(pod), wait_for("a survey", survey)
+            step["verdict"], seen = verdict_on(pod), wait_for("a report", inspect)
             for other, stored in alive.items():
                 if (now := seen[NUMA_HELD].get(stored["metadata"]["uid"], {})) != numa[other]:
                     step.setdefault("regrouped", {})[other] = numa[other] = now

@@ -12,7 +12,7 @@ from berth.engine import messages
 from berth.engine.core import Engine
 from berth.engine.messages import BindFailed, BindStarting, FactGone, FactSeen, Placed, PodGone
 from berth.fit.puzzles import Outcome
-from berth.kube.scheduler.cores import CoreOrder
+from berth.kube.bind.cores import CoreOrder
 from berth.model.claims import Assumption, Claim, ClaimGrant
 from berth.model.frozen import of_type
 from berth.model.refusal import Refusal

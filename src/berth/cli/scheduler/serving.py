@@ -14,12 +14,12 @@ from berth.kube.api import Access, Client, find_access
 from berth.kube.configuration import Configuration
 from berth.kube.device_config import DeviceConfig
 from berth.kube.lease import Lease
-from berth.kube.scheduler.conduct import Conduct
+from berth.kube.metrics import QUEUE_FILE_BAD, REGISTRY
 from berth.kube.scheduler.drawing import begin_drawing
-from berth.kube.scheduler.metrics import QUEUE_FILE_BAD, REGISTRY
-from berth.kube.scheduler.scope import Scope
-from berth.kube.scheduler.service import Candidate, Observer, Service
+from berth.kube.scheduler.options import SchedulerOptions
+from berth.kube.scheduler.service import Candidate, Service, ShadowService
 from berth.kube.waiting import first_of
+from berth.kube.watch.scope import Scope
 from berth.web.access import Guard, is_loopback
 from berth.web.page.routes import routes as page_routes
 from berth.web.server import application, routes, serving
@@ -41,19 +41,19 @@ def _service(
     names, namespaces = frozenset(options.names), options.namespaces or frozenset()
     scope = Scope(names, namespaces, options.node_selector, options.reach, devices, configuration)
     if options.shadow:
-        return Observer(client, scope, options.policy)
+        return ShadowService(client, scope, options.policy)
     duration = options.lease_duration
     lease = Lease(
         client, options.lease_namespace, options.lease_name, duration=duration, retry=duration / 10
     )
-    conduct = Conduct(
+    scheduler_options = SchedulerOptions(
         options.policy,
         options.preemption,
         options.autoscaler,
         options.beside_volcano,
         options.reserve_after,
     )
-    return Candidate(client, lease, scope, conduct)
+    return Candidate(client, lease, scope, scheduler_options)
 
 
 def _report(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
@@ -101,5 +101,5 @@ async def serve(options: Options) -> None:
             loop.add_signal_handler(number, stop.set)
         log.info("listening", extra={"url": str(url)})
         # These run in every replica, whether or not it leads.
-        followers = (each.run() for each in (configuration, reviewer) if each)
-        await first_of(service.run(stop), *followers)
+        watches = (each.run() for each in (configuration, reviewer) if each)
+        await first_of(service.run(stop), *watches)

@@ -1,1 +1,1 @@
-"""The node agent: `survey` reads what kubelet has and holds, `publisher` puts it on the Node."""
+"""The node agent: `inspector` reads what kubelet has and holds, `publisher` puts it on the Node."""

@@ -1,4 +1,4 @@
-"""Keeping a Node's annotations equal to the survey, with a write only when they differ."""
+"""Keeping a Node's annotations equal to the inspector's, with a write only when they differ."""
 
 import asyncio
 import logging
@@ -7,7 +7,7 @@ import time
 import msgspec
 
 from berth.formats import schema
-from berth.kube.agent.survey import Annotations, Surveyor
+from berth.kube.agent.inspector import Annotations, NodeInspector
 from berth.kube.api import MERGE_PATCH, NODES, ApiError, Client, Ref, Reflector
 from berth.machine.checkpoints import Unsettled
 
@@ -23,8 +23,10 @@ _QUIET_FAILURES = 3
 
 
 class Publisher:
-    def __init__(self, client: Client, node: str, surveyor: Surveyor) -> None:
-        self._client, self._node, self._surveyor = client, node, surveyor
+    """Writes what the inspector finds to its Node's annotations."""
+
+    def __init__(self, client: Client, node: str, inspector: NodeInspector) -> None:
+        self._client, self._node, self._inspector = client, node, inspector
         self._wanted: Annotations = {}
         self._stored: schema.Metadata | None = None
         """The Node as last seen; None while there is none."""
@@ -47,13 +49,15 @@ class Publisher:
             await self._follow()
 
     async def _follow(self) -> None:
-        surveyed, due, failures = None, 0.0, 0
+        inspected, due, failures = None, 0.0, 0
         while True:
-            stamp, thorough = self._surveyor.stamp(), time.monotonic() >= due
+            stamp, thorough = self._inspector.stamp(), time.monotonic() >= due
             try:
-                if thorough or stamp != surveyed:
-                    self._wanted = await asyncio.to_thread(self._surveyor.survey, thorough=thorough)
-                    surveyed, due = stamp, time.monotonic() + THOROUGH if thorough else due
+                if thorough or stamp != inspected:
+                    self._wanted = await asyncio.to_thread(
+                        self._inspector.inspect, thorough=thorough
+                    )
+                    inspected, due = stamp, time.monotonic() + THOROUGH if thorough else due
                 await self._publish()
                 failures = 0
             except (Unsettled, ApiError) as error:
@@ -68,7 +72,7 @@ class Publisher:
         present = stored.annotations or {}
         if all(present.get(key) == text for key, text in self._wanted.items()):
             return
-        # All of them together, so that no reader can pair one survey's with another's.
+        # All of them together, so that no reader can pair one report's with another's.
         patch = {"metadata": {"annotations": self._wanted}}
         path = NODES.path(name=self._node)
         reply = await self._client.write("PATCH", path, patch, content_type=MERGE_PATCH)

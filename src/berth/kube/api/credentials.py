@@ -20,6 +20,8 @@ REREAD_SECONDS = 60.0
 
 
 class Identity(NamedTuple):
+    """What a request needs to authenticate."""
+
     headers: tuple[tuple[str, str], ...]
     tls: ssl.SSLContext
 
@@ -31,6 +33,8 @@ class _Pem(NamedTuple):
 
 
 class Credentials:
+    """A user's current `Identity`, renewed when it expires or is rejected."""
+
     def __init__(self, access: Access) -> None:
         self._access = access
         self._identity: Identity | None = None

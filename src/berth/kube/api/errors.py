@@ -12,6 +12,8 @@ _LONGEST_MESSAGE = 1000
 
 
 class ClusterError(Exception):
+    """Any failure to reach or use a cluster."""
+
     def __init__(self, message: str) -> None:
         # Servers and plugins supply parts of it, and it ends up in terminals and logs.
         printable = "".join(c if c.isprintable() else " " for c in message[:_LONGEST_MESSAGE])

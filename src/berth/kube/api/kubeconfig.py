@@ -27,11 +27,15 @@ T = TypeVar("T")
 
 
 class Extension(Struct):
+    """An entry of a cluster's `extensions`."""
+
     name: str
     extension: Any = None
 
 
 class Cluster(Struct, rename="kebab"):
+    """A kubeconfig's `cluster`: where the API server is, and how to trust it."""
+
     server: str
     certificate_authority: str = ""
     certificate_authority_data: bytes = b""
@@ -43,11 +47,15 @@ class Cluster(Struct, rename="kebab"):
 
 
 class Variable(Struct):
+    """An environment variable for a credential plugin."""
+
     name: str
     value: str = ""
 
 
 class Plugin(Struct, rename="camel"):
+    """A user's `exec` entry: the command that issues credentials."""
+
     api_version: Literal["client.authentication.k8s.io/v1", "client.authentication.k8s.io/v1beta1"]
     command: str
     args: list[str] = []
@@ -58,10 +66,14 @@ class Plugin(Struct, rename="camel"):
 
 
 class AuthProvider(Struct):
+    """A user's legacy `auth-provider` entry."""
+
     name: str
 
 
 class User(Struct, rename="kebab"):
+    """A kubeconfig's `user`: how to authenticate."""
+
     token: str = ""
     token_file: str = field(default="", name="tokenFile")
     client_certificate: str = ""
@@ -79,6 +91,8 @@ class User(Struct, rename="kebab"):
 
 
 class Access(Struct):
+    """The cluster, user and namespace that were chosen."""
+
     origin: str
     """Where this came from, for messages."""
     cluster: Cluster

@@ -17,6 +17,8 @@ class _ListMeta(msgspec.Struct, rename={"version": "resourceVersion", "next_page
 
 
 class Page(msgspec.Struct):
+    """One reply to a list request."""
+
     metadata: _ListMeta
     items: list[msgspec.Raw] | None
     """Undecoded, so that one bad object spoils no other. Built-in kinds' items have no `kind`."""

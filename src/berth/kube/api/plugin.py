@@ -13,11 +13,13 @@ import msgspec
 from berth.kube.api.errors import UNDECODABLE, ConfigError
 from berth.kube.api.kubeconfig import Cluster, Plugin, read_file
 
-_PATIENCE = 300  # Seconds: a person may be logging in through a browser.
+_TIMEOUT = 300  # Seconds: a person may be logging in through a browser.
 _CONFIG_EXTENSION = "client.authentication.k8s.io/exec"
 
 
 class Issued(msgspec.Struct, rename="camel"):
+    """The credentials that a plugin printed."""
+
     token: str = ""
     client_certificate_data: str = ""
     client_key_data: str = ""
@@ -52,9 +54,9 @@ async def run_plugin(plugin: Plugin, cluster: Cluster) -> Issued:
         cause = getattr(error, "strerror", error)
         raise ConfigError(f"{what}: {cause}. {plugin.install_hint}") from None
     try:
-        output, complaint = await asyncio.wait_for(process.communicate(), _PATIENCE)
+        output, complaint = await asyncio.wait_for(process.communicate(), _TIMEOUT)
     except TimeoutError:
-        raise ConfigError(f"{what} gave no answer in {_PATIENCE} s") from None
+        raise ConfigError(f"{what} gave no answer in {_TIMEOUT} s") from None
     finally:
         with contextlib.suppress(ProcessLookupError):
             process.kill()

@@ -30,13 +30,15 @@ _HEALTHY_WATCH = 1.0  # Seconds. A watch that ends sooner counts as a failure.
 
 
 class Ref(NamedTuple):
+    """Names an object that has been deleted."""
+
     uid: str
     namespace: str
     name: str
 
 
 class Pace(NamedTuple):
-    """Times are in seconds."""
+    """A reflector's page size and timing. Times are in seconds."""
 
     page_size: int = PAGE_SIZE
     watch: float = 30

@@ -5,6 +5,8 @@ from urllib.parse import quote
 
 
 class Resource(NamedTuple):
+    """A kind at one API version, and the paths of its objects."""
+
     api_version: str
     kind: str
     plural: str

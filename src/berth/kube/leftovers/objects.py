@@ -39,7 +39,7 @@ class _Spec(schema.Fields, frozen=True):
 
 
 class Workload(schema.Object, frozen=True):
-    """Or a template within one."""
+    """An object with a pod template, or a template within one."""
 
     spec: _Spec = _Spec()
 
@@ -50,6 +50,8 @@ class Workload(schema.Object, frozen=True):
 
 
 class Claim(schema.Object, frozen=True):
+    """A ResourceClaim, read for its reservations."""
+
     status: ClaimStatus = ClaimStatus()
 
 
@@ -60,6 +62,8 @@ class _LeaseSpec(schema.Fields, frozen=True):
 
 
 class Lease(schema.Object, frozen=True):
+    """A Lease, read to see whether a Berth still runs."""
+
     spec: _LeaseSpec = _LeaseSpec()
 
     def is_held(self, now: float) -> bool:
@@ -76,11 +80,15 @@ class _Webhook(schema.Fields, frozen=True):
 
 
 class Webhooks(schema.Object, frozen=True):
+    """A mutating or validating webhook configuration."""
+
     webhooks: tuple[_Webhook, ...] = ()
 
 
 @dataclass(frozen=True)
 class Objects:
+    """Everything that was listed for one report."""
+
     nodes: list[schema.Object]
     pods: list[schema.Pod]
     workloads: dict[str, list[Workload]]

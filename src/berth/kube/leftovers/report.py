@@ -9,6 +9,8 @@ from berth.formats import schema
 
 
 class WaitingPod(msgspec.Struct, frozen=True):
+    """A pod that still waits for Berth, and how to move it to another scheduler."""
+
     namespace: str
     name: str
     controller: str | None
@@ -20,6 +22,8 @@ class WaitingPod(msgspec.Struct, frozen=True):
 
 
 class NodeLock(msgspec.Struct, frozen=True):
+    """A device plugin's lock on a node, and how to clear it."""
+
     node: str
     key: str
     owner: str | None
@@ -29,6 +33,8 @@ class NodeLock(msgspec.Struct, frozen=True):
 
 
 class Leftover(msgspec.Struct, frozen=True):
+    """Any other object that Berth left, and how to remove it."""
+
     kind: str
     namespace: str | None
     name: str
@@ -41,6 +47,8 @@ class Leftover(msgspec.Struct, frozen=True):
 
 
 class Leftovers(msgspec.Struct):
+    """The whole report."""
+
     running: bool
     """A Berth holds its Lease, so all this may be work in progress."""
     pods: list[WaitingPod]

@@ -18,16 +18,18 @@ def begin_drawing(service: Service) -> Drawing | Picture:
     term = service.leading()
     if isinstance(term, str):
         return Picture("cluster", notice=term)
-    if not term.is_informed:
+    if not term.has_synced:
         return Picture("cluster", notice=f"it is not caught up yet: {term.view.lag or 'starting'}")
     return ClusterDrawing(term)
 
 
 class ClusterDrawing(Drawing):
+    """Draws the page's picture for a leader."""
+
     def __init__(self, driver: Driver) -> None:
         lag = driver.view.lag
         warnings = [f"nothing is decided, and this may be stale: {lag}"] if lag else []
-        picture = Picture("cluster", warnings=warnings + driver.view.troubles)
+        picture = Picture("cluster", warnings=warnings + driver.view.problems)
         super().__init__(driver.engine, driver.journal, picture)
         self._driver = driver
 
@@ -39,10 +41,10 @@ class ClusterDrawing(Drawing):
         return [task for task in tasks if task.pod.uid in self.engine.books.bookings]
 
     def draw_operations(self) -> Steps[None]:
-        sharing, found = self._driver.sharing, self.picture.operations
-        for doors in batches(list(sharing.doors)):
-            for door in doors:
-                found += (operations.lock(door.name, *each) for each in sharing.locks(door))
+        shares, found = self._driver.shares, self.picture.operations
+        for states in batches(list(shares.lock_cache)):
+            for node in states:
+                found += (operations.lock(node.name, *each) for each in shares.locks(node))
             yield
         for turns in batches(list(self._driver.operations)):
             found += map(self._write, turns)

@@ -7,28 +7,30 @@ from typing import assert_never
 
 from berth.engine import messages
 from berth.engine.core import Engine
-from berth.engine.messages import Decision, Event, Placed, PodGone, PodSeen
-from berth.kube.scheduler import clock, metrics
-from berth.kube.scheduler.binding import Binding
-from berth.kube.scheduler.claims.keeper import Claims
-from berth.kube.scheduler.conditions import Conditions
-from berth.kube.scheduler.conduct import Conduct
-from berth.kube.scheduler.cores import CoreOrder
-from berth.kube.scheduler.events import Events
+from berth.engine.messages import BindFailed, Decision, Event, PodGone, PodSeen
+from berth.kube import metrics
+from berth.kube.bind.binding import Binding
+from berth.kube.bind.cores import CoreOrderStage
+from berth.kube.bind.pipeline import Phases, Pipeline
+from berth.kube.bind.shares.dry_run import DryRun
+from berth.kube.bind.volumes.binder import VolumeBinder
+from berth.kube.bind.volumes.stage import VolumeBinding
+from berth.kube.scheduler import clock
+from berth.kube.scheduler.claim_reconciler import ClaimReconciler
 from berth.kube.scheduler.evictor import Evictor
-from berth.kube.scheduler.gangs.herald import Herald
-from berth.kube.scheduler.placer import Placer, Preparation, Stage
-from berth.kube.scheduler.rivals import notice_rival
-from berth.kube.scheduler.scope import Scope
-from berth.kube.scheduler.shares.rehearsal import Rehearsal
-from berth.kube.scheduler.shares.sharing import Sharing
+from berth.kube.scheduler.gangs.status import GangStatusWriter
+from berth.kube.scheduler.options import SchedulerOptions
+from berth.kube.scheduler.other_schedulers import warn_of_other_scheduler
+from berth.kube.scheduler.queue_counters import QueueCounters
+from berth.kube.scheduler.shares.controller import ShareController
 from berth.kube.scheduler.solver import Solver
-from berth.kube.scheduler.tally import Tally
-from berth.kube.scheduler.view import View
-from berth.kube.scheduler.volumes.gate import VolumeGate
 from berth.kube.scheduler.waiting import UnboundPod
-from berth.kube.scheduler.writer import Writer
 from berth.kube.waiting import until_set
+from berth.kube.watch.scope import Scope
+from berth.kube.watch.view import ClusterView
+from berth.kube.write.conditions import ConditionWriter
+from berth.kube.write.events import EventRecorder
+from berth.kube.write.writer import Writer
 from berth.model.answers import public_reasons
 from berth.model.pod import Pod
 from berth.picture.journal import Journal
@@ -41,59 +43,54 @@ SLICE = 64
 
 
 class Driver:
-    def __init__(self, writer: Writer, scope: Scope, conduct: Conduct) -> None:
-        self._preemption = conduct.preemption
+    """Feeds one engine from the watches, and hands each decision to whatever carries it out."""
+
+    def __init__(self, writer: Writer, scope: Scope, options: SchedulerOptions) -> None:
+        self._preemption = options.preemption
         self.engine = Engine(
-            conduct.policy,
-            preemption=conduct.preemption,
+            options.policy,
+            preemption=options.preemption,
             schedulers=scope.schedulers,
             defer_solving=True,
-            reserve_after=conduct.reserve_after,
+            reserve_after=options.reserve_after,
         )
         self.journal, self.operations = Journal(self.engine), writer.turns.table
-        self.view = View(writer.client, scope, self._observe)
-        self.tally = Tally(self.engine.state)
+        self.view = ClusterView(writer.client, scope, self._observe)
+        self.counters = QueueCounters(self.engine.state)
         self._scope, self._writer, self._tasks = scope, writer, asyncio.TaskGroup()
-        self._events = Events(writer)
-        self._conditions = Conditions(writer, self.view, self._events)
+        self._events = EventRecorder(writer)
+        self._conditions = ConditionWriter(writer, self.view, self._events)
         self.delays = self._conditions.delays
         self._binding = Binding(writer, self.view, self._conditions, self._events)
-        self.sharing = Sharing(
+        self.shares = ShareController(
             writer, self.view, self._conditions, self._events, self.engine.books, scope.nodes
         )
         self._evictor = Evictor(writer, self.view, self._events, self._tell)
-        self._herald = Herald(writer, self.view, scope, conduct, self.engine.gangs)
+        self._gang_status = GangStatusWriter(writer, self.view, scope, options, self.engine.gangs)
         self._solver = Solver(self._tell)
-        self._claims = Claims(writer, self.view, self.engine, scope.nodes, self._tasks, self._tell)
-        rehearsal = Rehearsal(self.sharing.queue, [*self.sharing.stages, self._binding])
-        preparations: list[Preparation] = [
-            rehearsal,
-            self._herald.reservations,
-            self._claims.allocations,
-        ]
-        stages: list[Stage] = [*self.sharing.stages, self._binding]
-        self._placer = Placer(
-            stages,
-            writer.turns,
-            self.view,
-            self._tasks,
-            self._tell,
-            self.sharing.queue,
-            preparations,
+        self._claims = ClaimReconciler(
+            writer, self.view, self.engine, scope.nodes, self._tasks, self._tell
         )
-        self._core_order = CoreOrder(self.engine, self._place, self._tell)
-        self._volumes = VolumeGate(
-            writer,
-            self.view,
-            scope,
-            self._conditions,
-            self.engine.cluster.volumes.bindings,
-            self._tasks,
-            self._carry_out,
-            self._tell,
+        cores = CoreOrderStage(self.engine, self.view, self._tell)
+        self._core_order, bindings = cores.order, self.engine.cluster.volumes.bindings
+        binder, writes = (
+            VolumeBinder(writer, self.view, bindings),
+            [*self.shares.stages, self._binding],
         )
-        self._stirred, self._rested = asyncio.Event(), asyncio.Event()
-        self.is_informed = self._stopping = False
+        phases = Phases(
+            provision=[VolumeBinding(binder, bindings, scope, self._conditions)],
+            order=[cores],
+            reserve=[
+                DryRun(self.shares.queue, writes),
+                self._gang_status.reservations,
+                self._claims.allocations,
+            ],
+            permit=[self.shares.queue],
+            bind=writes,
+        )
+        self._pipeline = Pipeline(phases, writer.turns, self.view, self._tasks, self._tell)
+        self._wakeup, self._idle = asyncio.Event(), asyncio.Event()
+        self.has_synced = self._stopping = False
         self._steps_counted = 0
 
     async def run(self) -> None:
@@ -108,9 +105,9 @@ class Driver:
                     self._decide(),
                     self._solver.run(),
                     self._claims.leftovers.run(),
-                    self._evictor.errands.run(),
-                    self._herald.run(self._rested),
-                    self.sharing.run(),
+                    self._evictor.work_queue.run(),
+                    self._gang_status.run(self._idle),
+                    self.shares.run(),
                     self._core_order.run(self.view.catch_up),
                 ):
                     self._tasks.create_task(work)
@@ -120,16 +117,15 @@ class Driver:
     async def settle(self) -> None:
         """Stop deciding, and return once no write that matters can still land."""
         self._stopping = True
-        self._volumes.stop()
         self._core_order.stop()
-        await self._placer.stop(must_finish=self._is_in_started_gang)
-        await self._evictor.errands.flush()
+        await self._pipeline.stop(must_finish=self._is_in_started_gang)
+        await self._evictor.work_queue.flush()
         await self._conditions.stop()
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._events.flush(), self._writer.client.write_timeout)
 
     def waiting(self) -> list[UnboundPod]:
-        """Berth's unbound pods, first in line first."""
+        """Berth's unbound pods, in scheduling order."""
         return [
             UnboundPod(
                 task.pod.namespace,
@@ -145,20 +141,16 @@ class Driver:
         return roster is not None and bool(roster.running)
 
     def _dispatch(self, decisions: list[Decision]) -> None:
-        self.tally.count_finished()
+        self.counters.count_finished()
         for decision in decisions:
             metrics.DECISIONS.labels(type(decision).__name__.lower()).inc()
-        self._carry_out(self._volumes.sift(decisions))
-
-    def _carry_out(self, decisions: list[Decision]) -> None:
-        for decision in decisions:
             match decision:
                 case messages.Placed(pod):
                     self._conditions.drop(pod.uid)
-                    self._core_order.submit(decision)
+                    self._pipeline.submit(decision)
                 case messages.Withdrawn(pod):
                     self._core_order.withdraw(pod.uid)
-                    self._placer.withdraw(pod.uid)
+                    self._pipeline.withdraw(pod.uid)
                 case messages.Refused(pod, reasons, start):
                     self._conditions.want(pod, reasons, start)
                     self._claims.refused(decision)
@@ -169,27 +161,26 @@ class Driver:
                 case messages.Evict():
                     self._evictor.evict(decision)
                 case messages.GangChanged():
-                    self._herald.changed(decision)
+                    self._gang_status.changed(decision)
                 case messages.Solve():
                     self._solver.submit(decision)
                 case _:
                     assert_never(decision)
 
-    def _place(self, placed: Placed) -> None:
-        self._placer.place(placed.pod, placed.node, placed.allotments)
-
     def _tell(self, event: Event) -> None:
         self._core_order.notice(event)
-        self.tally.notice(event)
+        if isinstance(event, BindFailed):  # The core order refuses pods that still wait for it.
+            self._pipeline.withdraw(event.uid)
+        self.counters.notice(event)
         self._dispatch(self.journal.handle(event, clock.now()))
-        self._stirred.set()
+        self._wakeup.set()
 
     def _observe(self, event: Event) -> None:
         match event:
             case PodSeen(pod):
-                if pod.node and self.is_informed:
+                if pod.node and self.has_synced:
                     sent_to = self._binding.sent.pop(pod.uid, None)
-                    notice_rival(self.engine, self._scope, pod, sent_to)
+                    warn_of_other_scheduler(self.engine, self._scope, pod, sent_to)
                 if pod.warnings:
                     self._warn(pod)
                 self._conditions.review(pod.uid)
@@ -209,11 +200,11 @@ class Driver:
 
     async def _decide(self) -> None:
         await self.view.catch_up()
-        self.is_informed = True
+        self.has_synced = True
         log.info("caught up, and deciding", extra={"waiting": len(self.view.waiting)})
         while True:
-            while self._stopping or not self._placer.has_room:
-                await self._rest(None)
+            while self._stopping or not self._pipeline.has_room:
+                await self._sleep(None)
             await self.view.catch_up()
             now, wake = clock.now(), self.engine.next_wake
             if self._stopping:
@@ -227,9 +218,9 @@ class Driver:
                 self._steps_counted = self.engine.search_steps
                 await asyncio.sleep(0)
             else:
-                await self._rest(None if wake is None else wake - now)
+                await self._sleep(None if wake is None else wake - now)
 
-    async def _rest(self, seconds: float | None) -> None:
-        self._rested.set()
-        self._stirred.clear()
-        await until_set(self._stirred, seconds)
+    async def _sleep(self, seconds: float | None) -> None:
+        self._idle.set()
+        self._wakeup.clear()
+        await until_set(self._wakeup, seconds)

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from http import HTTPStatus
 
 from berth.engine.messages import Event, Evict, EvictionFailed
+from berth.kube import metrics
 from berth.kube.api import PODS, ApiError
-from berth.kube.scheduler import metrics
-from berth.kube.scheduler.errands import Errands
-from berth.kube.scheduler.events import Events
-from berth.kube.scheduler.view import View
-from berth.kube.scheduler.writer import Writer
+from berth.kube.watch.view import ClusterView
+from berth.kube.write.events import EventRecorder
+from berth.kube.write.work_queue import WorkQueue
+from berth.kube.write.writer import Writer
 from berth.model.pod import Pod
 
 log = logging.getLogger(__name__)
@@ -23,23 +23,29 @@ _GONE = ("NotFound", "Conflict")
 
 
 class Evictor:
+    """Carries out `Evict` decisions, and tells the engine of those that fail."""
+
     def __init__(
-        self, writer: Writer, view: View, events: Events, tell: Callable[[Event], object]
+        self,
+        writer: Writer,
+        view: ClusterView,
+        events: EventRecorder,
+        tell: Callable[[Event], object],
     ) -> None:
         self._writer, self._view, self._events, self._tell = writer, view, events, tell
-        self._orders: dict[str, Evict] = {}
+        self._decisions: dict[str, Evict] = {}
         self._unclear: Counter[str] = Counter()
-        self.errands: Errands[str] = Errands("eviction", self._attempt)
+        self.work_queue: WorkQueue[str] = WorkQueue("eviction", self._attempt)
 
-    def evict(self, order: Evict) -> None:
-        self._orders[order.pod.uid] = order
-        self.errands.add(order.pod.uid)
+    def evict(self, decision: Evict) -> None:
+        self._decisions[decision.pod.uid] = decision
+        self.work_queue.add(decision.pod.uid)
 
     async def _attempt(self, uid: str) -> bool:
-        if (order := self._orders.get(uid)) is None:
+        if (decision := self._decisions.get(uid)) is None:
             return False
         await self._view.catch_up()
-        pod = order.pod
+        pod = decision.pod
         if objection := self._view.objection_to_evicting(pod):
             self._give_up(pod, objection)
             return False
@@ -56,9 +62,9 @@ class Evictor:
             if not await self._went_anyway(pod, error):
                 return False
         self._close(uid, "evicted")
-        log.info("evicted", extra={"pod": pod.full_name, "why": order.why.message})
-        self._events.evicted(pod, order.why)
-        await self._mark(order)
+        log.info("evicted", extra={"pod": pod.full_name, "why": decision.why.message})
+        self._events.evicted(pod, decision.why)
+        await self._mark(decision)
         return True
 
     async def _went_anyway(self, pod: Pod, error: ApiError) -> bool:
@@ -86,16 +92,16 @@ class Evictor:
 
     def _close(self, uid: str, result: str) -> None:
         metrics.EVICTIONS.labels(result).inc()
-        del self._orders[uid], self._unclear[uid]
+        del self._decisions[uid], self._unclear[uid]
 
-    async def _mark(self, order: Evict) -> None:
+    async def _mark(self, decision: Evict) -> None:
         """The API server has set the condition under its own reason, over any that was there."""
-        pod = order.pod
+        pod = decision.pod
         condition = {
             "type": "DisruptionTarget",
             "status": "True",
             "reason": "PreemptionByScheduler",
-            "message": f"{pod.scheduler}: {order.why.message}",
+            "message": f"{pod.scheduler}: {decision.why.message}",
         }
         status = {"conditions": [condition]}
         try:

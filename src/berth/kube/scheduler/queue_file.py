@@ -6,7 +6,7 @@ import logging
 from berth.formats.yunikorn import CONFIG_MAP_NAMES
 from berth.kube.api import EVENTS, ApiError, Client
 from berth.kube.configuration import Configuration
-from berth.kube.scheduler.events import event_about
+from berth.kube.write.events import event_about
 
 log = logging.getLogger(__name__)
 

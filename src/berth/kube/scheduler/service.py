@@ -5,17 +5,17 @@ import logging
 from collections.abc import Callable, Mapping
 from typing import Protocol
 
+from berth.kube import metrics
 from berth.kube.api import Client
 from berth.kube.lease import Lease
-from berth.kube.scheduler import metrics
-from berth.kube.scheduler.conduct import Conduct
 from berth.kube.scheduler.driver import Driver
+from berth.kube.scheduler.options import SchedulerOptions
 from berth.kube.scheduler.queue_file import report_problems
-from berth.kube.scheduler.scope import Scope
 from berth.kube.scheduler.shadow import Shadow
 from berth.kube.scheduler.waiting import Waiting
-from berth.kube.scheduler.writer import Writer
 from berth.kube.waiting import as_long_as, first_of
+from berth.kube.watch.scope import Scope
+from berth.kube.write.writer import Writer
 from berth.policies import PolicyName
 
 log = logging.getLogger(__name__)
@@ -25,6 +25,8 @@ _SETTLING_WRITES = 3
 
 
 class Service(Protocol):
+    """What a scheduler process runs, as the web server sees it."""
+
     reports: Mapping[str, Callable[[], object]]
     """By name, what it can tell of workloads, as values that encode to JSON."""
 
@@ -42,10 +44,12 @@ class Service(Protocol):
 
 
 class Candidate(Service):
-    """A standby keeps nothing, so that each term begins from what the API server holds."""
+    """Stands for the Lease, and runs a fresh `Driver` for each term. A standby keeps nothing."""
 
-    def __init__(self, client: Client, lease: Lease, scope: Scope, conduct: Conduct) -> None:
-        self._client, self._lease, self._scope, self._conduct = client, lease, scope, conduct
+    def __init__(
+        self, client: Client, lease: Lease, scope: Scope, options: SchedulerOptions
+    ) -> None:
+        self._client, self._lease, self._scope, self._options = client, lease, scope, options
         self._driver: Driver | None = None
         self.reports = {"waiting": self._waiting}
 
@@ -61,11 +65,11 @@ class Candidate(Service):
         return None if self._lease.holder and not self._lease.error else "cannot use the Lease"
 
     async def series(self, workloads: bool) -> bytes:
-        return await self._driver.sharing.metrics(workloads) if self._driver else b""
+        return await self._driver.shares.metrics(workloads) if self._driver else b""
 
     async def run(self, stop: asyncio.Event) -> None:
         metrics.LEADER.set_function(lambda: self._lease.safe)
-        works = [self._stand(stop)]
+        works = [self._campaign(stop)]
         if configuration := self._scope.configuration:
             works.append(report_problems(self._client, configuration, self._lease.identity))
         await first_of(*works)
@@ -79,7 +83,7 @@ class Candidate(Service):
         log.info("standing by for the Lease")
         await self._lease.acquire()
 
-    async def _stand(self, stop: asyncio.Event) -> None:
+    async def _campaign(self, stop: asyncio.Event) -> None:
         while not stop.is_set():
             await first_of(self._acquire(), stop.wait())
             if self._lease.safe:
@@ -89,7 +93,7 @@ class Candidate(Service):
 
     async def _lead(self, stop: asyncio.Event) -> None:
         self._driver = driver = Driver(
-            Writer(self._client, self._lease), self._scope, self._conduct
+            Writer(self._client, self._lease), self._scope, self._options
         )
         settled = await first_of(self._lease.keep(), driver.run(), self._settle(driver, stop))
         self._driver = None
@@ -114,8 +118,8 @@ class Candidate(Service):
         return Waiting(self._lease.holder, pods)
 
 
-class Observer(Service):
-    """It takes no Lease, so it can run beside a Berth that leads."""
+class ShadowService(Service):
+    """Runs shadow mode. It takes no Lease, so it can run beside a Berth that leads."""
 
     def __init__(self, client: Client, scope: Scope, policy: PolicyName | None) -> None:
         self._shadow = Shadow(client, scope, policy)

@@ -18,11 +18,12 @@ from berth.engine.diagnosis import Diagnosis
 from berth.engine.messages import Decision, Event, PodGone, PodSeen, Solve
 from berth.engine.search import Search
 from berth.engine.trial import Trial
+from berth.kube import metrics
 from berth.kube.api import Client
-from berth.kube.scheduler import clock, metrics
-from berth.kube.scheduler.scope import Scope
+from berth.kube.scheduler import clock
 from berth.kube.scheduler.solver import Solver
-from berth.kube.scheduler.view import View
+from berth.kube.watch.scope import Scope
+from berth.kube.watch.view import ClusterView
 from berth.model.answers import Reason, Result
 from berth.model.pod import Pod
 from berth.model.refusal import Refusal
@@ -39,6 +40,8 @@ Outcome = Literal["sameNode", "otherNode", "wouldRefuse", "wouldPlace", "undecid
 
 
 class Difference(Result, frozen=True):
+    """One pod on which Berth and the scheduler in charge disagree."""
+
     outcome: Outcome
     namespace: str
     name: str
@@ -58,12 +61,14 @@ class Comparison(Result, frozen=True):
 
 
 class Shadow:
+    """Compares each binding in the cluster with what Berth would have decided."""
+
     def __init__(self, client: Client, scope: Scope, policy: PolicyName | None) -> None:
         self.engine = Engine(
             policy, preemption="off", schedulers=scope.schedulers or None, defer_solving=True
         )
         self._solver = Solver(self._observe)
-        self.view = View(client, scope, self._observe)
+        self.view = ClusterView(client, scope, self._observe)
         self._unbound: dict[str, Pod] = {}
         self._counts: Counter[Outcome] = Counter()
         self._refusals: deque[Difference] = deque(maxlen=MOST_KEPT)

@@ -7,15 +7,17 @@ from berth.engine.messages import Event, Solve, Solved
 
 
 class Solver:
+    """Runs `Solve` decisions in a thread, and tells the engine each outcome."""
+
     def __init__(self, tell: Callable[[Event], object]) -> None:
         self._tell = tell
-        self._orders: asyncio.Queue[Solve] = asyncio.Queue()
+        self._decisions: asyncio.Queue[Solve] = asyncio.Queue()
 
-    def submit(self, order: Solve) -> None:
-        self._orders.put_nowait(order)
+    def submit(self, decision: Solve) -> None:
+        self._decisions.put_nowait(decision)
 
     async def run(self) -> None:
         while True:
-            order = await self._orders.get()
-            outcome = await asyncio.to_thread(order.puzzle.solve, order.effort)
-            self._tell(Solved(order.puzzle, outcome))
+            decision = await self._decisions.get()
+            outcome = await asyncio.to_thread(decision.puzzle.solve, decision.effort)
+            self._tell(Solved(decision.puzzle, outcome))

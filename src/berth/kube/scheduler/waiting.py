@@ -4,6 +4,8 @@ from berth.model.answers import Reason, Result
 
 
 class UnboundPod(Result, frozen=True):
+    """One of Berth's pods that is not bound, and why."""
+
     namespace: str
     name: str
     state: str
@@ -11,6 +13,8 @@ class UnboundPod(Result, frozen=True):
 
 
 class Waiting(Result, frozen=True):
+    """The leader, and its unbound pods."""
+
     leader: str | None
     pods: list[UnboundPod] | None
-    """First in line first. A standby does not know them."""
+    """In scheduling order. A standby does not know them."""

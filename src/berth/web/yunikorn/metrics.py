@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from berth.engine.state import EngineState
 from berth.engine.views import QueueView
-from berth.kube.scheduler.tally import Tally
+from berth.kube.scheduler.queue_counters import QueueCounters
 from berth.queues.states import ApplicationState
 from berth.web.yunikorn.queues import maximum_of, paced_tree
 from berth.web.yunikorn.wire import Pacer, amounts
@@ -16,7 +16,7 @@ _ACTIVE = (_State.NEW, _State.ACCEPTED, _State.RUNNING, _State.COMPLETING, _Stat
 _ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 
 
-async def text(state: EngineState, tally: Tally, pacer: Pacer) -> str:
+async def text(state: EngineState, counters: QueueCounters, pacer: Pacer) -> str:
     """In Prometheus's format, written here as its client cannot pause between queues."""
     views = (await paced_tree(state, pacer)).walk()
     lines = ["# TYPE yunikorn_queue_resource gauge"]
@@ -29,11 +29,11 @@ async def text(state: EngineState, tally: Tally, pacer: Pacer) -> str:
             labels = {"queue": queue.spec.path, "state": each.lower()}
             lines.append(_sample("queue_app", labels, states[each]))
     lines.append("# TYPE yunikorn_queue_app_total counter")
-    async for (path, end), count in pacer.over(tally.applications.items()):
+    async for (path, end), count in pacer.over(counters.applications.items()):
         lines.append(_sample("queue_app_total", {"queue": path, "state": end}, count))
     # Two queues may come to one name.
     families: dict[str, Counter[str]] = {}
-    async for (path, change), count in pacer.over(tally.pods.items()):
+    async for (path, change), count in pacer.over(counters.pods.items()):
         name = f"{re.sub('[^a-zA-Z0-9_:]', '_', path)}_queue_container"
         families.setdefault(name, Counter())[change] += count
     async for name, counts in pacer.over(families.items()):

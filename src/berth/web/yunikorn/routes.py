@@ -122,16 +122,16 @@ class _Api:
         """A standby has none, yet is no failed scrape."""
         term, text = self._service.leading(), ""
         if isinstance(term, Driver) and not term.view.lag:
-            text = await metrics.text(term.engine.state, term.tally, Pacer())
+            text = await metrics.text(term.engine.state, term.counters, Pacer())
         return web.Response(body=text.encode(), headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     async def health(self, _: web.Request) -> object:
         source, term = self._configuration, self._service.leading()
-        troubles = "; ".join(term.view.troubles) if isinstance(term, Driver) else None
+        problems = "; ".join(term.view.problems) if isinstance(term, Driver) else None
         checks = [
             _check("Ready", "It leads and is caught up, or stands by", self._service.unready()),
             _check("Queue file", "The queues are the file's", source.problem or source.unfollowed),
-            _check("Watches", "Every kind that the cluster has is followed", troubles),
+            _check("Watches", "Every kind that the cluster has is followed", problems),
         ]
         return {"Healthy": all(each["Succeeded"] for each in checks), "HealthChecks": checks}
 

@@ -126,7 +126,7 @@ def test_it_only_reports_when_told_to_or_when_it_cannot_know_better(
     assert not proxy.seen(EVICTION)
 
 
-def test_a_pod_beyond_the_fence_is_no_victim(cluster, berth, urgent):
+def test_a_pod_out_of_scope_is_no_victim(cluster, berth, urgent):
     cluster.api.create(namespace("beyond"))
     running(cluster, "victim", namespace="beyond")
     berth.start("--namespaces=default")
@@ -134,7 +134,7 @@ def test_a_pod_beyond_the_fence_is_no_victim(cluster, berth, urgent):
     assert not terminating(cluster)
 
 
-def test_a_pod_on_a_node_beyond_the_fence_is_in_no_queue(cluster, berth):
+def test_a_pod_on_a_node_out_of_scope_is_in_no_queue(cluster, berth):
     nodes = node("in", labels={"pool": "ours"}), node("out")
     pods = queued("there", "root.a", nodeName="out"), queued("here", "root.a")
     cluster.api.create_all([*nodes, *pods, queue_file(queue("a", most=1))])

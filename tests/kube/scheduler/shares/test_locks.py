@@ -190,7 +190,7 @@ def test_the_other_vendors_are_served_through_the_shared_lock(cluster, start):
 def test_locks_found_at_the_start_are_each_judged(cluster, start):
     kept = {
         "awaited": {SHARED: lock_value("awaited")},
-        "rivals": {SHARED: lock_value("unbound")},
+        "others": {SHARED: lock_value("unbound")},
         "nameless": {DSMLU: lock_value()},
     }
     quietly = {"orphaned": {SHARED: lock_value("nobody")}, "served": {SHARED: lock_value("served")}}
@@ -238,20 +238,20 @@ def test_a_pod_that_no_plugin_served_is_disowned_before_the_next_binds(cluster, 
     assert locks_of(cluster, NODE)[SHARED].endswith(",default,p")
 
 
-def test_a_lock_that_a_rival_takes_first_is_not_overwritten(cluster, start, proxy):
+def test_a_lock_that_another_scheduler_takes_first_is_not_overwritten(cluster, start, proxy):
     node = with_locks(NODE, "n1", {"hami.io/node-handshake": "Requesting_"})
     node["metadata"]["annotations"]["hami.io/node-handshake-Ascend910B3"] = "Requesting_"
-    rival = share_pod("rival", gpu(1000), schedulerName="hami-scheduler")
-    cluster.api.create_all([node, rival, share_pod("p", gpu(1000))])
+    other = share_pod("other", gpu(1000), schedulerName="hami-scheduler")
+    cluster.api.create_all([node, other, share_pod("p", gpu(1000))])
     held = proxy.hold("PATCH /api/v1/nodes", times=1)
     start(kubeconfig=proxy.kubeconfig)
     wait_for("the write", lambda: held.hits)
-    theirs = {SHARED: lock_value("rival")}
+    theirs = {SHARED: lock_value("other")}
     cluster.api.patch(path_of(node), {"metadata": {"annotations": theirs}})
     held.release()
     wait_for("a fresh read", lambda: any("GET /api/v1/nodes/n1" in r for r in proxy.requests))
     assert (locks_of(cluster, node), nodes_of_pods(cluster)["p"]) == (theirs, None)
-    cluster.api.delete(path_of(rival))
+    cluster.api.delete(path_of(other))
     assert wait_until_bound(cluster, 1) == {"p": "n1"}
 
 

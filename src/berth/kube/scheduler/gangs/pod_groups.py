@@ -11,10 +11,10 @@ from berth.engine.messages import GangChanged
 from berth.formats.gangs.conventions import POD_GROUP_APIS, Convention, pod_group_of
 from berth.formats.gangs.pod_groups import PodGroup, PodGroupStatus
 from berth.kube.api import MERGE_PATCH, STRATEGIC_PATCH, ApiError, Ref, timestamp
-from berth.kube.scheduler.errands import Errands
-from berth.kube.scheduler.facts import Facts, KindKey
-from berth.kube.scheduler.wording import condition_message, condition_reason, says
-from berth.kube.scheduler.writer import Writer
+from berth.kube.watch.objects import KindKey, ObjectWatches
+from berth.kube.write.wording import condition_message, condition_reason, says
+from berth.kube.write.work_queue import WorkQueue
+from berth.kube.write.writer import Writer
 
 SPACING = 1.0
 """Seconds between two writes to one group. Each member that is bound changes its status."""
@@ -32,6 +32,8 @@ class _Name(NamedTuple):
 
 
 class Progress(NamedTuple):
+    """A gang's status, with the number of members that have succeeded."""
+
     status: GangChanged
     succeeded: int
 
@@ -40,27 +42,27 @@ class Progress(NamedTuple):
         return self.status.oldest is None and self.succeeded >= self.status.gang.minimum
 
 
-def patch_for(api_version: str, progress: Progress, stands: PodGroupStatus) -> Json | None:
+def patch_for(api_version: str, progress: Progress, current: PodGroupStatus) -> Json | None:
     """What its status lacks, if anything."""
     api, _, version = api_version.partition("/")
     status = progress.status
     if api == _KUBERNETES:
         kind = "PodGroupScheduled" if version == "v1alpha2" else "PodGroupInitiallyScheduled"
-        return _scheduled(kind, status, stands)
+        return _scheduled(kind, status, current)
     if api == _VOLCANO:
         admitted, finished = "Inqueue", "Completed"
     else:
         admitted, finished = "Scheduling" if status.oldest else "Pending", "Finished"
     phase = admitted if status.phase == "Admitted" else status.phase
     wanted = finished if progress.is_finished else phase, status.bound, progress.succeeded
-    if wanted == (stands.phase, stands.running or 0, stands.succeeded or 0):
+    if wanted == (current.phase, current.running or 0, current.succeeded or 0):
         return None
     return dict(zip(("phase", "running", "succeeded"), wanted, strict=True))
 
 
-def _scheduled(kind: str, status: GangChanged, stands: PodGroupStatus) -> Json | None:
+def _scheduled(kind: str, status: GangChanged, current: PodGroupStatus) -> Json | None:
     """Kubernetes' own has one condition, which stays true once it has been."""
-    known = next((each for each in stands.conditions or () if each.type == kind), None)
+    known = next((each for each in current.conditions or () if each.type == kind), None)
     if known and known.status == "True":
         return None
     if status.phase == "Running":
@@ -73,17 +75,19 @@ def _scheduled(kind: str, status: GangChanged, stands: PodGroupStatus) -> Json |
     return {"conditions": [{"type": kind, "lastTransitionTime": timestamp(), **condition}]}
 
 
-class PodGroups:
-    def __init__(self, writer: Writer, facts: Facts, admits_empty: bool) -> None:
+class PodGroupWriter:
+    """Keeps each PodGroup's status equal to its gang's progress."""
+
+    def __init__(self, writer: Writer, objects: ObjectWatches, admits_empty: bool) -> None:
         """A group without pods does not say whose it is, so `admits_empty` does."""
-        self._writer, self._facts, self._admits_empty = writer, facts, admits_empty
+        self._writer, self._objects, self._admits_empty = writer, objects, admits_empty
         self._stored: dict[_Name, PodGroup] = {}
         self._wanted: dict[_Name, Progress] = {}
         self._ours: set[_Name] = set()
         """Those that have had pods of Berth's."""
-        self.errands: Errands[_Name] = Errands("podGroup", self._attempt, SPACING)
+        self.work_queue: WorkQueue[_Name] = WorkQueue("podGroup", self._attempt, SPACING)
         for api in POD_GROUP_APIS.values():
-            facts.followers[api, _KIND].append(self)
+            objects.handlers[api, _KIND].append(self)
 
     def changed(self, progress: Progress, foreign: bool) -> None:
         gang = progress.status.gang
@@ -96,31 +100,31 @@ class PodGroups:
         if progress.status.oldest or progress.succeeded > gang.succeeded:
             self._ours.add(name)
         self._wanted[name] = progress
-        self.errands.add(name)
+        self.work_queue.add(name)
 
     def seen(self, kind: KindKey, stored: PodGroup) -> None:
         name = _Name(kind[0], stored.metadata.namespace or "", stored.metadata.name or "")
         self._stored[name] = stored
         if name in self._wanted:
-            self.errands.add(name)
+            self.work_queue.add(name)
 
     def gone(self, kind: KindKey, ref: Ref) -> None:
         name = _Name(kind[0], ref.namespace, ref.name)
         self._stored.pop(name, None)
         self._ours.discard(name)
-        self.errands.add(name)
+        self.work_queue.add(name)
 
     async def _attempt(self, name: _Name) -> bool:
         progress, stored = self._wanted.get(name), self._stored.get(name)
-        resource = self._facts.resource((name.api, _KIND))
+        resource = self._objects.resource((name.api, _KIND))
         if not (progress and stored and resource):
             self._wanted.pop(name, None)
             return False
-        stands = stored.status or PodGroupStatus()
-        is_awaited = name.api == _VOLCANO and stands.phase in _NOT_ADMITTED
+        current = stored.status or PodGroupStatus()
+        is_awaited = name.api == _VOLCANO and current.phase in _NOT_ADMITTED
         if not (name in self._ours or (self._admits_empty and is_awaited)):
             return False
-        if (status := patch_for(resource.api_version, progress, stands)) is None:
+        if (status := patch_for(resource.api_version, progress, current)) is None:
             return False
         patch = {
             "metadata": {"resourceVersion": stored.metadata.resource_version},

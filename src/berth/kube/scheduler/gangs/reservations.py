@@ -8,52 +8,51 @@ from msgspec.structs import replace
 from berth.engine.messages import GangChanged
 from berth.formats.gangs.reservations import RESERVATION, write_reservation
 from berth.kube.api import ApiError
-from berth.kube.scheduler.errands import Errands
-from berth.kube.scheduler.placer import Placement
-from berth.kube.scheduler.view import View
-from berth.kube.scheduler.writer import Writer, pod_key
+from berth.kube.bind.stage import Placement, Stage
 from berth.kube.waiting import until_set
+from berth.kube.watch.view import ClusterView
+from berth.kube.write.work_queue import WorkQueue
+from berth.kube.write.writer import Writer, pod_key
 from berth.model.gangs import GangKey, ReservationNote
 from berth.model.pod import Pod
 
 SPACING = 1.0
 """Seconds between two notes of one gang. Each member that arrives changes it."""
-MOST_SEATS = 500
+MOST_NOTED = 500
 """Annotations have a size limit. Room for the others is found anew."""
 _POD_IS_GONE = (HTTPStatus.NOT_FOUND, HTTPStatus.UNPROCESSABLE_ENTITY)
 
 
-class Reservations:
-    def __init__(self, writer: Writer, view: View) -> None:
+class ReservationWriter(Stage):
+    """Keeps each gang's note up to date. As a stage, it has the first written before a Binding."""
+
+    def __init__(self, writer: Writer, view: ClusterView) -> None:
         self._writer, self._view = writer, view
         self._wanted: dict[GangKey, tuple[Pod, ReservationNote]] = {}
         self._first_notes: dict[GangKey, asyncio.Event] = {}
-        self.errands: Errands[GangKey] = Errands("reservation", self._attempt, SPACING)
+        self.work_queue: WorkQueue[GangKey] = WorkQueue("reservation", self._attempt, SPACING)
 
     def changed(self, status: GangChanged) -> None:
-        key, carrier, reservation = status.gang.key, status.oldest, status.reservation
-        if carrier and carrier.membership and reservation:
-            reservation = replace(reservation, seats=reservation.seats[:MOST_SEATS])
-            if reservation != carrier.membership.noted:
-                self._wanted[key] = carrier, reservation
+        key, oldest, reservation = status.gang.key, status.oldest, status.reservation
+        if oldest and oldest.membership and reservation:
+            reservation = replace(reservation, seats=reservation.seats[:MOST_NOTED])
+            if reservation != oldest.membership.noted:
+                self._wanted[key] = oldest, reservation
                 if not status.bound:
                     self._first_notes.setdefault(key, asyncio.Event())
-                self.errands.add(key)
+                self.work_queue.add(key)
                 return
         self._wanted.pop(key, None)
 
     def concerns(self, placement: Placement) -> bool:
         return placement.pod.membership is not None
 
-    async def prepare(self, placement: Placement) -> None:
+    async def run(self, placement: Placement) -> None:
         """Wait for the gang's first note; not for long, as a note is only a hint."""
         pod = placement.pod
         assert pod.membership is not None
         if first := self._first_notes.get((pod.namespace, pod.membership.gang)):
             await until_set(first, self._writer.client.write_timeout)
-
-    async def undo(self, placement: Placement) -> None:
-        """Nobody reads the note of a gang that has not started."""
 
     async def _attempt(self, key: GangKey) -> bool:
         try:

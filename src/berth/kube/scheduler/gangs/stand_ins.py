@@ -15,10 +15,10 @@ from berth.formats import schema
 from berth.formats.gangs import stand_ins
 from berth.kube.api import PODS, ApiError, timestamp
 from berth.kube.api.client import decode_reply
-from berth.kube.scheduler.errands import Errands
-from berth.kube.scheduler.scope import Scope
-from berth.kube.scheduler.view import POD_SCHEDULED, View
-from berth.kube.scheduler.writer import Writer
+from berth.kube.watch.scope import Scope
+from berth.kube.watch.view import POD_SCHEDULED, ClusterView
+from berth.kube.write.work_queue import WorkQueue
+from berth.kube.write.writer import Writer
 from berth.model.gangs import GangKey
 from berth.model.pod import Pod
 
@@ -34,10 +34,10 @@ class _StandIn(NamedTuple):
     """The server deletes in two steps, and stops after the first if its caller has gone."""
 
 
-class StandIns:
-    """Unless `enabled`, it only removes those that an earlier leader left."""
+class StandInWriter:
+    """Makes and removes stand-ins. Unless `enabled`, it only removes an earlier leader's."""
 
-    def __init__(self, writer: Writer, view: View, scope: Scope, enabled: bool) -> None:
+    def __init__(self, writer: Writer, view: ClusterView, scope: Scope, enabled: bool) -> None:
         self._writer, self._view, self._scope, self._enabled = writer, view, scope, enabled
         self._wanted: dict[str, GangChanged] = {}
         self._existing: dict[str, dict[str, _StandIn]] = {}
@@ -45,21 +45,21 @@ class StandIns:
         self._owners: dict[GangKey, str] = {}
         self._places: dict[str, tuple[str, str]] = {}
         """By a stand-in's UID: its owner's, and its name."""
-        self.errands: Errands[str] = Errands("standIn", self._attempt)
-        view.pod_followers.append(self)
+        self.work_queue: WorkQueue[str] = WorkQueue("standIn", self._attempt)
+        view.pod_handlers.append(self)
 
     def changed(self, status: GangChanged) -> None:
         self._drop(self._owners.get(status.gang.key, ""))
         if self._enabled and status.missing and (owner := status.oldest):
             self._wanted[owner.uid], self._owners[status.gang.key] = status, owner.uid
-            self.errands.add(owner.uid)
+            self.work_queue.add(owner.uid)
 
     def pod_seen(self, stored: schema.Pod) -> None:
         if stored.metadata.deletion_timestamp:
             self._drop(stored.metadata.uid or "")
         if (owner := stand_ins.owner_of(stored)) and self._is_ours(stored):
             self._record(owner, stored)
-            self.errands.add(owner)
+            self.work_queue.add(owner)
 
     def pod_gone(self, uid: str) -> None:
         self._drop(uid)
@@ -67,7 +67,7 @@ class StandIns:
             owner, name = place
             if (known := self._existing.get(owner, {}).get(name)) and known.uid == uid:
                 del self._existing[owner][name]
-            self.errands.add(owner)
+            self.work_queue.add(owner)
 
     def _is_ours(self, stored: schema.Pod) -> bool:
         scheduler = (stored.spec.scheduler_name or "").removesuffix(stand_ins.SCHEDULER_SUFFIX)
@@ -76,7 +76,7 @@ class StandIns:
     def _drop(self, owner: str) -> None:
         if status := self._wanted.pop(owner, None):
             del self._owners[status.gang.key]
-            self.errands.add(owner)
+            self.work_queue.add(owner)
 
     def _record(self, owner: str, stored: schema.Pod) -> None:
         name, uid = stored.metadata.name or "", stored.metadata.uid or ""
@@ -104,7 +104,7 @@ class StandIns:
         for write in writes[:WRITES_IN_A_ROW]:
             await write()
         if writes:
-            self.errands.add(owner)
+            self.work_queue.add(owner)
         return bool(writes)
 
     async def _declarer(self, status: GangChanged) -> schema.Pod | None:

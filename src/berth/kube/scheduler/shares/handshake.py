@@ -7,18 +7,20 @@ import time
 from berth.formats import schema
 from berth.formats.hami.registration import answer_due, handshake_requests
 from berth.kube.api import NODES, ApiError
-from berth.kube.scheduler.shares.doors import Doors
-from berth.kube.scheduler.view import View
-from berth.kube.scheduler.writer import Writer
+from berth.kube.bind.shares.node_locks import NodeLockCache
+from berth.kube.watch.view import ClusterView
+from berth.kube.write.writer import Writer
 
 log = logging.getLogger(__name__)
 
 PERIOD = 15.0
 
 
-class Handshakes:
-    def __init__(self, writer: Writer, view: View, doors: Doors) -> None:
-        self._writer, self._view, self._doors = writer, view, doors
+class HandshakeRequester:
+    """Asks each node's plugins for a handshake, and reads the node again if none comes."""
+
+    def __init__(self, writer: Writer, view: ClusterView, lock_cache: NodeLockCache) -> None:
+        self._writer, self._view, self._lock_cache = writer, view, lock_cache
         self._nodes: dict[str, schema.Node] = {}
         """Those with a registration."""
 
@@ -38,8 +40,8 @@ class Handshakes:
         while True:
             await self._view.catch_up()
             started = time.time()
-            for door in list(self._doors):
-                if door.node and (stored := self._nodes.get(door.name)):
+            for state in list(self._lock_cache):
+                if state.node and (stored := self._nodes.get(state.name)):
                     await self._visit(stored, last_round)
             last_round = started
             await asyncio.sleep(PERIOD)

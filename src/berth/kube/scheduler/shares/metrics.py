@@ -22,7 +22,7 @@ from berth.model.vendors import Vendor
 _MIB = 2**20
 _ZONE = "vGPU"
 _CARD = ("node", "device_uuid", "device_index")
-_SEAT = ("namespace", "node", "pod", "container_index", "device_uuid")
+_CONTAINER = ("namespace", "node", "pod", "container_index", "device_uuid")
 _INSTANCE = ("mig_uuid", "profile", "gpu_instance_id", "compute_instance_id")
 FAMILIES = {
     "gpu_memory_limit_bytes": ("A card's memory.", *_CARD, "device_type"),
@@ -39,8 +39,8 @@ FAMILIES = {
         "A MIG instance that exists.",
         *(*_CARD, *_INSTANCE, "placement_start", "placement_size"),
     ),
-    "vgpu_memory_allocated_bytes": ("A container's memory on a card.", *_SEAT),
-    "vgpu_core_allocated_ratio": ("Its cores there, in percent.", *_SEAT),
+    "vgpu_memory_allocated_bytes": ("A container's memory on a card.", *_CONTAINER),
+    "vgpu_core_allocated_ratio": ("Its cores there, in percent.", *_CONTAINER),
     "resource_quota_used": ("A namespace's usage.", "namespace", "quota_name", "limit"),
     "resource_quota_limit": ("Its limit.", "namespace", "quota_name"),
 }
@@ -72,6 +72,8 @@ class _Samples(Collector):
 
 
 class ShareMetrics:
+    """Renders the use of cards as Prometheus text."""
+
     def __init__(self, books: Books) -> None:
         self._books = books
         self._instances: dict[str, str] = {}
@@ -109,7 +111,7 @@ class ShareMetrics:
             for node in nodes:
                 yield from _card_samples(node)
                 yield from _instance_samples(node, instances)
-                yield from _seat_samples(node) if workloads else ()
+                yield from _container_samples(node) if workloads else ()
             yield from quotas
 
         return await asyncio.to_thread(generate_latest, _Samples(samples()))
@@ -145,8 +147,8 @@ def _card_samples(node: _Node) -> Iterator[Sample]:
 
 
 def _instance_samples(node: _Node, annotations: dict[str, str]) -> Iterator[Sample]:
-    for _, seating in node.grants:
-        for each in records.mig_instances(annotations.get(seating.uid)).values():
+    for _, grant in node.grants:
+        for each in records.mig_instances(annotations.get(grant.uid)).values():
             if each.uuid and each.card in node.cards:
                 where = node.name, each.card, node.cards[each.card][1].index
                 made = each.uuid, each.profile, each.gpu_instance, each.compute_instance
@@ -154,15 +156,15 @@ def _instance_samples(node: _Node, annotations: dict[str, str]) -> Iterator[Samp
                 yield "node_gpu_mig_instance_info", (*where, *made, *place), 1
 
 
-def _seat_samples(node: _Node) -> Iterator[Sample]:
-    for pod, seating in node.grants:
+def _container_samples(node: _Node) -> Iterator[Sample]:
+    for pod, grant in node.grants:
         # One container may have several MIG instances on a card, and they are one series.
         totals: dict[tuple[int, str], Load] = {}
-        for seat in seating.held:
+        for seat in grant.held:
             key = seat.container.position, seat.card
             totals[key] = totals.get(key, IDLE).plus(Load.of(seat))
         for (position, card), load in totals.items():
-            labels = seating.namespace, node.name, pod, position, card
+            labels = grant.namespace, node.name, pod, position, card
             yield "vgpu_memory_allocated_bytes", labels, load.memory * _MIB
             if card in node.cards:
                 yield "vgpu_core_allocated_ratio", labels, _percent(*node.cards[card], load.cores)

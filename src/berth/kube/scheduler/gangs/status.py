@@ -1,0 +1,51 @@
+"""All that a term as leader writes about gangs, joined up."""
+
+import asyncio
+
+from berth.engine.gangs.lifecycle import Gangs
+from berth.engine.messages import GangChanged
+from berth.kube.scheduler.gangs.pod_groups import PodGroupWriter, Progress
+from berth.kube.scheduler.gangs.reservations import ReservationWriter
+from berth.kube.scheduler.gangs.stand_ins import StandInWriter
+from berth.kube.scheduler.options import SchedulerOptions
+from berth.kube.watch.scope import Scope
+from berth.kube.watch.view import ClusterView
+from berth.kube.write.writer import Writer
+
+
+class GangStatusWriter:
+    """Passes each `GangChanged` on to the writers of PodGroups, reservations and stand-ins."""
+
+    def __init__(
+        self,
+        writer: Writer,
+        view: ClusterView,
+        scope: Scope,
+        options: SchedulerOptions,
+        gangs: Gangs,
+    ) -> None:
+        self._scope, self._gangs = scope, gangs
+        self.reservations = ReservationWriter(writer, view)
+        self._pod_groups = PodGroupWriter(writer, view.objects, not options.beside_volcano)
+        self._stand_ins = StandInWriter(writer, view, scope, options.autoscaler)
+
+    def changed(self, status: GangChanged) -> None:
+        scope, gang = self._scope, status.gang
+        if status.oldest:
+            is_ours = scope.owns(status.oldest)
+        else:
+            is_ours = not scope.namespaces or gang.namespace in scope.namespaces
+        roster = self._gangs.rosters.get(gang.key)
+        succeeded = max(roster.succeeded if roster else 0, gang.succeeded)
+        self._pod_groups.changed(Progress(status, succeeded), foreign=not is_ours)
+        if is_ours:
+            self.reservations.changed(status)
+            self._stand_ins.changed(status)
+
+    async def run(self, idle: asyncio.Event) -> None:
+        """Until the engine has been `idle` once, a gang may only seem to be without reasons."""
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self.reservations.work_queue.run())
+            await idle.wait()
+            tasks.create_task(self._pod_groups.work_queue.run())
+            tasks.create_task(self._stand_ins.work_queue.run())

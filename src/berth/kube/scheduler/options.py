@@ -1,0 +1,19 @@
+"""How Berth is told to treat the pods that are its own."""
+
+from dataclasses import dataclass
+
+from berth.engine.backfill import RESERVE_AFTER
+from berth.engine.messages import PreemptionMode
+from berth.policies import PolicyName
+
+
+@dataclass(frozen=True)
+class SchedulerOptions:
+    """The command-line options that shape a leader's decisions."""
+
+    policy: PolicyName | None = None
+    """None leaves it to the queue file."""
+    preemption: PreemptionMode = "on"
+    autoscaler: bool = False
+    beside_volcano: bool = False
+    reserve_after: float = RESERVE_AFTER

@@ -1,8 +1,0 @@
-"""Binding a placement's volume claims, before anything else is done about it.
-
-gate     holds a placement, and the rest of its gang, until their claims are bound
-binder   has one claim bound
-
-Nothing that is written is taken back: the engine reads it as a fact, and sends the pod to the same
-place next time.
-"""

@@ -1,0 +1,7 @@
+"""Reading a live cluster: watches in, the engine's events out.
+
+view      nodes, namespaces and pods, and whether every watch is current
+objects   every other kind, in whichever version the cluster serves
+jobs      what a pod inherits from its Job
+scope     which pods and nodes are Berth's
+"""
