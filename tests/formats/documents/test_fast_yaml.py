@@ -57,6 +57,11 @@ def test_any_indentation_is_declined_or_read_in_silence(capfd, long):
     assert (read > 1000, capfd.readouterr().err) == (True, "")
 
 
+@pytest.mark.parametrize("source", ["", "\n", "# a\n", "a: 1"])
+def test_a_span_without_content_or_a_last_newline_is_declined(source):
+    assert Converter().convert(span_of(source)) is None
+
+
 def key_from(text):
     """A non-breaking space in a key is refused as a slip."""
     return "k" + text.replace("\xa0", "")

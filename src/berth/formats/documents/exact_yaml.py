@@ -16,8 +16,6 @@ from berth.formats.documents.json_values import NO_COMMENTS
 from berth.formats.documents.text import Span, Text
 from berth.formats.errors import InputError
 
-_Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
-
 _TAG = "tag:yaml.org,2002:"
 _RESOLVED_TAGS = {_TAG + name for name in ("bool", "float", "int", "null")}
 _MERGE = "\0merge"  # stands for an unquoted `<<`, and is compared by identity
@@ -29,10 +27,10 @@ _RUN_TOGETHER = "a second object starts inside the first; put `---` (in a list, 
 _NOTICED_LATE = ("could not find expected ':'", "found unexpected end of stream")
 
 # Indentation, `- item` or `key: value` with a non-breaking space for its ordinary one.
-_GLUED = re.compile(r"(?:\xa0|-\xa0|\S+:\xa0)")
+_MISPLACED_NO_BREAK_SPACE = re.compile(r"(?:\xa0|-\xa0|\S+:\xa0)")
 
-# What a line that the parser stumbled on looks like, and what is then wrong with it.
-_SLIPS = {
+# What a line that the parser failed on looks like, and what is then wrong with it.
+_COMMON_MISTAKES = {
     rb"[^#\"']*\{\{": "this is an unrendered template; run `helm template` and read its output",
     rb"[ -]*\t": "a tab is used for indentation; YAML allows only spaces there",
     rb"[ -]*+(?:[^\s#]+:)?\xc2\xa0": _NO_BREAK_SPACE,
@@ -111,7 +109,7 @@ class _Builder:
 
     def build(self, source: bytes) -> Any:
         event: Any
-        for event in iter(_Parser(source).get_event, None):
+        for event in iter(yaml.CBaseLoader(source).get_event, None):
             kind = type(event)
             self.line = event.start_mark.line
             if kind is yaml.ScalarEvent:
@@ -155,7 +153,7 @@ class _Builder:
             raise ValueError(_NO_BREAK_SPACE)
         # Any other value may hold such a space in earnest, but not at the start of its own line.
         on_own_line = parent.key is not None and parent.key_line != self.line
-        if (on_own_line or len(self._stack) == 1) and _GLUED.match(text):
+        if (on_own_line or len(self._stack) == 1) and _MISPLACED_NO_BREAK_SPACE.match(text):
             raise ValueError(_NO_BREAK_SPACE)
 
     def _open(self, value: Any, anchor: str | None) -> None:
@@ -250,7 +248,7 @@ def _likelier_cause(source: bytes, line: int) -> tuple[int, str] | None:
     """The parser names a symptom. Look near it, and at the very top, for a well-known cause."""
     lines = source.split(b"\n", line + 1)
     for number in (line, line - 1, 0):
-        for pattern, cause in _SLIPS.items():
+        for pattern, cause in _COMMON_MISTAKES.items():
             if 0 <= number < len(lines) and re.match(pattern, lines[number]):
                 return number, cause
     return None

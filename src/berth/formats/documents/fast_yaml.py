@@ -5,12 +5,13 @@ every line is in a small grammar on which the two agree: block style, no anchors
 unquoted scalar that could be read in two ways. Nearly all that kubectl prints is within it.
 """
 
+import io
 import re
 from functools import lru_cache
-from typing import Any
 
 import msgspec
 import ryml  # type: ignore[import-untyped]
+import yaml
 
 from berth.formats.documents.limits import MAX_OBJECT_BYTES
 from berth.formats.documents.scalars import WORDS
@@ -41,7 +42,7 @@ _VALUE = rf"(?:{_PLAIN}|{_QUOTED}|{_LITERAL})"
 
 _SIMPLE_LINE = rf"""
     (?P<indent>{_INDENT}) (?P<dash>-[ ])?
-    (?: (?P<key>{_KEY}) (?:[ ]{_VALUE}|(?P<opens>)) | (?(dash){_VALUE}|(?P<idle>(?:\#.*)?)) ) \n"""
+    (?: (?P<key>{_KEY}) (?:[ ]{_VALUE}|(?P<opens>)) | (?(dash){_VALUE}|(?:\#.*)?) ) \n"""
 
 # A value over several lines. Its further lines lie deeper than its key, or else its dash.
 _DEEPER = r"(?P=indent)(?(dash)(?(key)[ ][ ]))[ ]"
@@ -59,26 +60,25 @@ _long_value = re.compile(_LONG_VALUE.encode(), re.VERBOSE).match
 
 _PRINTABLE_ASCII = bytes(range(0x20, 0x7F)) + b"\n"
 _LONG_GAP = b" " * 256  # within a value, rapidyaml takes quadratic time over it
-_REMEMBERED_LINES = 50_000
-_DASH, _HAS_KEY, _OPENS, _LEVEL = 1, 2, 4, 8
 
 
 class Converter:
-    """Serves one file. Its objects share most of their lines, so each is judged only once."""
+    """Turns the spans of one file into JSON, if they are within the grammar."""
 
     def __init__(self) -> None:
         self._tree = ryml.Tree()
-        self._simple: dict[bytes, str] = {}
-        """The lines known to be simple, each with its `_code`."""
+        # A file's objects share most of their lines, and their nesting.
+        self._line_structure = lru_cache(50_000)(_line_structure)
+        self._is_valid = lru_cache(256)(_is_valid)
 
     def convert(self, span: Span) -> bytes | None:
         """The span as JSON, or None where only `exact_yaml` can say what it holds."""
         if span.size > MAX_OBJECT_BYTES:
             return None
         source = bytes(span.view())
-        if _LONG_GAP in source:
+        if _LONG_GAP in source or not _is_printable(source) or _repeats_kind(source):
             return None
-        if not (_is_printable(source) and self._in_grammar(source)) or _repeats_kind(source):
+        if not (structure := self._structure(source)) or not self._is_valid(structure):
             return None
         self._tree.clear()
         self._tree.clear_arena()
@@ -91,58 +91,39 @@ class Converter:
         # rapidyaml respells the keys "inf" and "nan", even in quotes.
         return None if b'.inf":' in json or b'.nan":' in json else json
 
-    def _in_grammar(self, source: bytes) -> bool:
-        if not source.endswith(b"\n"):
-            return False
-        if len(self._simple) > _REMEMBERED_LINES:
-            self._simple.clear()
-        lines = source.split(b"\n")
-        codes: list[Any] = [*map(self._simple.get, lines), None]
-        number = judged = 0  # a line, and the one after the latest long value
-        offset = 0  # where that one starts
-        while (number := codes.index(None, number)) < len(lines):
-            line = lines[number]
-            if simple := _simple_line(line + b"\n"):
-                codes[number] = self._simple[line] = _code(simple)
-                continue
-            start = offset + sum(map(len, lines[judged:number])) + number - judged
-            long = _long_value(source, start)
-            first = number
-            if long is None and number > judged:
-                # The first line of long unquoted text looks simple.
-                first = number - 1
-                long = _long_value(source, start - len(lines[first]) - 1)
-            if long is None or long.end() <= start:
-                return False
-            judged, offset = first + long[0].count(b"\n"), long.end()
-            codes[first:judged] = [_code(long), *[""] * (judged - first - 1)]
-        return _is_well_nested("".join(codes[:-1]))
+    def _structure(self, source: bytes) -> bytes | None:
+        """The source with all its keys and values made alike. None if it is outside the grammar."""
+        lines, parts, end = io.BytesIO(source), list[bytes](), 0
+        for part in map(self._line_structure, lines):
+            if part is None:
+                start = source.rfind(b"\n", 0, lines.tell() - 1) + 1
+                long = _long_value(source, start)
+                if long is None and start > end:  # Long unquoted text starts with a simple line.
+                    parts.pop()
+                    long = _long_value(source, source.rfind(b"\n", 0, start - 1) + 1)
+                if long is None or long.end() <= start:
+                    return None
+                part, end = _emptied(long), lines.seek(long.end())
+            parts.append(part)
+        return b"".join(parts)
 
 
-def _code(line: re.Match[bytes]) -> str:
-    """What a line adds to the structure, as one character; nothing if it is blank or a comment."""
-    if line.lastgroup == "idle":
-        return ""
-    flags = _DASH * bool(line["dash"]) | _HAS_KEY * bool(line["key"])
-    return chr(len(line["indent"]) * _LEVEL | flags | _OPENS * (line.lastgroup == "opens"))
+def _line_structure(line: bytes) -> bytes | None:
+    return _emptied(match) if (match := _simple_line(line)) else None
 
 
-@lru_cache(maxsize=1024)
-def _is_well_nested(codes: str) -> bool:
+def _emptied(line: re.Match[bytes]) -> bytes:
+    """`- name: web` becomes `- k: ''`, and a comment nothing."""
+    start = (line["dash"] or b"") + (b"k: " if line["key"] else b"")
+    return start and line["indent"] + start + (b"\n" if line.lastgroup == "opens" else b"''\n")
+
+
+def _is_valid(structure: bytes) -> bool:
     """rapidyaml would find a wrong indentation too, but prints its own lines before it raises."""
-    levels: list[tuple[int, int]] = []
-    opened = True
-    for code in map(ord, codes):
-        level = code // _LEVEL, code & _DASH
-        if opened and (not levels or level > levels[-1]):
-            levels.append(level)
-        while levels and levels[-1] > level:
-            levels.pop()
-        if not levels or levels[-1] != level:
-            return False
-        if code & _DASH and code & _HAS_KEY:
-            levels.append((code // _LEVEL + 2, 0))
-        opened = bool(code & _OPENS)
+    try:
+        yaml.CBaseLoader(structure).raw_parse()
+    except yaml.YAMLError:
+        return False
     return True
 
 
