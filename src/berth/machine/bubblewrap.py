@@ -28,6 +28,8 @@ _STOPS = (signal.SIGINT, signal.SIGTERM)
 
 
 class Bind(Struct, frozen=True):
+    """One mount that a command is to see."""
+
     target: bytes
     source: bytes = b""
     """Empty for a new filesystem in memory."""
@@ -42,6 +44,8 @@ class Bind(Struct, frozen=True):
 
 
 class Sandbox(Struct, frozen=True):
+    """The `bwrap` program, and the mounts that it makes for a command."""
+
     program: bytes
     binds: tuple[Bind, ...]
 

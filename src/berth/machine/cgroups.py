@@ -17,7 +17,7 @@ _CONTROLLERS = ("cpuset", "memory")
 
 
 class Parents(NamedTuple):
-    """Where groups can be made, for each controller that is usable."""
+    """Where cgroups can be made, for each controller that is usable."""
 
     version: int = 0
     cpuset: Path | None = None
@@ -51,7 +51,7 @@ def memory_limit(proc: Path = Path("/proc/self")) -> int | None:
 
 
 class Group:
-    """One job's leaves. Which controllers each has shows in the files that the kernel gives it."""
+    """One job's cgroups. Which controllers each has shows in the files that the kernel gives it."""
 
     def __init__(self, leaves: Iterable[str]) -> None:
         self._leaves = [Path(leaf) for leaf in leaves]

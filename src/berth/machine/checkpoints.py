@@ -22,6 +22,8 @@ _NumaOrNone = Annotated[int, msgspec.Meta(lt=MOST_CPUS)]
 
 
 class Files(NamedTuple):
+    """The paths of kubelet's three checkpoints."""
+
     cpus: Path
     memory: Path
     devices: Path
@@ -37,6 +39,8 @@ class Unsettled(Exception):
 
 
 class Checkpoints(NamedTuple):
+    """What kubelet's CPU, memory and device managers have recorded."""
+
     cpu_policy: str
     accounted: CpuSet
     """The shared and the held CPUs. Between kubelet's two writes some are in neither."""

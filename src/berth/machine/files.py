@@ -7,6 +7,8 @@ from berth.model.os_errors import strerror as strerror
 
 
 class Stamp(NamedTuple):
+    """The part of a file's status that shows whether it has changed."""
+
     inode: int
     written: int
     size: int

@@ -23,7 +23,9 @@ _ACL_VERSION, _NO_ID = 2, 2**32 - 1
 _ACL_OWNER, _ACL_USER, _ACL_GROUP, _ACL_MASK, _ACL_OTHER = 0x01, 0x02, 0x04, 0x10, 0x20
 
 
-class Mounted(NamedTuple):
+class MountInfo(NamedTuple):
+    """One line of /proc/PID/mountinfo."""
+
     root: str
     """The folder of its filesystem that shows at `point`."""
     point: str
@@ -31,12 +33,12 @@ class Mounted(NamedTuple):
     options: list[str]
 
 
-def read_table(mountinfo: bytes) -> Iterator[Mounted]:
+def read_table(mountinfo: bytes) -> Iterator[MountInfo]:
     """Only a space parts fields, and only a newline rows: the kernel escapes both in names."""
     for row in mountinfo.split(b"\n"):
         if len(fields := row.split(b" ")) >= _FEWEST_FIELDS:
             root, point, kind, options = map(_unescaped, (*fields[3:5], fields[-3], fields[-1]))
-            yield Mounted(root, point, kind, options.split(","))
+            yield MountInfo(root, point, kind, options.split(","))
 
 
 def _unescaped(field: bytes) -> str:

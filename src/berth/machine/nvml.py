@@ -12,12 +12,16 @@ _MIB = 1 << 20
 
 
 class Process(NamedTuple):
+    """A process that computes on a card."""
+
     pid: int
     memory: int
     """MiB; 0 where the driver does not say."""
 
 
 class Gpu(NamedTuple):
+    """One card, as the driver reports it."""
+
     uuid: str
     position: int
     """In order of PCI address, which is CUDA's under `CUDA_DEVICE_ORDER=PCI_BUS_ID`."""
@@ -31,12 +35,16 @@ class Gpu(NamedTuple):
 
 
 class Reading(NamedTuple):
+    """The driver and all cards at one moment."""
+
     driver: str
     """Its version, or why there is none."""
     gpus: tuple[Gpu, ...] = ()
 
 
 class Nvml:
+    """Reads the cards through NVIDIA's management library, which it starts on first use."""
+
     def __init__(self, sysfs: Path = SYSFS) -> None:
         self._sysfs, self._started = sysfs, False
 

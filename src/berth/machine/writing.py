@@ -13,6 +13,8 @@ _STREAMS = {"/dev/stdout": 1, "/dev/stderr": 2}
 
 
 class OutputKind(NamedTuple):
+    """A kind of file that Berth writes, and may therefore overwrite."""
+
     name: str
     """It ends the sentence "it is not ..."."""
     recognises: Callable[[IO[bytes]], bool]
@@ -22,7 +24,10 @@ class OutputKind(NamedTuple):
 
 
 class OutputFile:
-    """Its methods raise `OSError`; `FileExistsError` if the file is of another kind."""
+    """A file that the user has named for output.
+
+    Its methods raise `OSError`; `FileExistsError` if the file is of another kind.
+    """
 
     def __init__(self, name: str, kind: OutputKind) -> None:
         self._name, self._kind = name, kind

@@ -15,7 +15,7 @@ from berth.model.os_errors import strerror
 
 
 class Product(NamedTuple):
-    """As `OutputKind`, but `recognises` gets the content unpacked, in blocks."""
+    """A kind of output, as `OutputKind`, but `recognises` gets its content unpacked, in blocks."""
 
     name: str
     recognises: Callable[[Iterator[bytes]], bool]

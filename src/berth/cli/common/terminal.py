@@ -26,6 +26,8 @@ _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff
 
 
 class Cell(NamedTuple):
+    """One cell of a table."""
+
     text: str
     colour: str | None = None
 

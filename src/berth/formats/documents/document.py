@@ -15,7 +15,10 @@ _like_kubectl = msgspec.json.Decoder(float_hook=scalars.resolve)
 
 
 class Document:
-    """`api_version` and `kind` are empty where the object has none, as in a Helm values file."""
+    """One object as JSON, with its origin.
+
+    `api_version` and `kind` are empty where it has none, as in a Helm values file.
+    """
 
     __slots__ = ("api_version", "json", "kind", "origin")
 

@@ -60,6 +60,8 @@ def outline_item(json: Raw) -> Outline:
 
 
 class Value(NamedTuple):
+    """A value of a file as JSON, before any list in it is flattened."""
+
     json: bytes | Raw
     outline: Outline
     origin: Origin

@@ -34,7 +34,7 @@ class Block(NamedTuple):
     keys: list[tuple[bytes, int]]
 
 
-class Listing(NamedTuple):
+class BlockList(NamedTuple):
     """A list in block style: its items, each with its dash, and the fields on either side."""
 
     before: Span
@@ -49,10 +49,10 @@ def documents(text: Text) -> Iterator[Block]:
             preamble = _PREAMBLE.match(text.data, span.start, span.end)
             start = preamble.end() if preamble else span.start
             if start < span.end:
-                yield from _objects(Block(span._replace(start=start), keys))
+                yield from _split_joined(Block(span._replace(start=start), keys))
 
 
-def listing(block: Block) -> Listing | None:
+def block_list(block: Block) -> BlockList | None:
     """Cut up a list of mappings that is the document, or its `items`. Else it stays whole."""
     text, start, end = block.span
     keys = dict(block.keys)
@@ -71,7 +71,7 @@ def listing(block: Block) -> Listing | None:
     if not all(_MAPPING_ITEM.match(text.data, cut) for cut in cuts):
         return None
     items = [Span(text, *pair) for pair in pairwise([*cuts, stop])]
-    return Listing(Span(text, start, begin), items, Span(text, stop, end))
+    return BlockList(Span(text, start, begin), items, Span(text, stop, end))
 
 
 def _regions(text: Text) -> list[Span]:
@@ -101,8 +101,8 @@ def _between_markers(region: Span) -> Iterator[Block]:
     yield Block(Span(text, start, end), keys)
 
 
-def _objects(block: Block) -> list[Block]:
-    """Part the objects that `>>` or `cat` joined without `---`, if each one is clearly whole."""
+def _split_joined(block: Block) -> list[Block]:
+    """Split the objects that `>>` or `cat` joined without `---`, if each one is clearly whole."""
     groups: list[dict[bytes, int]] = [{}]
     for key, offset in block.keys:
         if key in groups[-1]:

@@ -21,11 +21,15 @@ _BEFORE_VALUE = re.compile(rb'\s*[{,]\s*(?P<key>"(?:[^"\\]|\\.)*+")\s*:\s*')
 
 
 class Position(NamedTuple):
+    """Where a field was written, for an error message."""
+
     line: int | None
     unquoted: str | None = None  # the value as it was typed, if it is a YAML scalar without quotes
 
 
 class Origin(Protocol):
+    """Where a value came from, and the way to the line of each of its fields."""
+
     @property
     def file(self) -> str: ...
 
@@ -40,6 +44,8 @@ class Origin(Protocol):
 
 
 class MemoryOrigin(NamedTuple):
+    """The origin of an object that was given in Python, and so has no lines."""
+
     file: str
     offset: int = 0
 
@@ -63,6 +69,8 @@ class _InText(msgspec.Struct, frozen=True, gc=False):
 
 
 class JsonOrigin(_InText, frozen=True):
+    """The origin of a value in a JSON text."""
+
     def find(self, path: FieldPath) -> Position:
         span, offset = self.span, self.span.start
         for step in path:
@@ -83,6 +91,8 @@ class JsonOrigin(_InText, frozen=True):
 
 
 class YamlOrigin(_InText, frozen=True):
+    """The origin of a value in a YAML text."""
+
     prefix: tuple[str | int, ...] = ()  # leads from the span's own value to this one
 
     def find(self, path: FieldPath) -> Position:

@@ -22,6 +22,8 @@ NOT_READ = "this file is not read: "
 
 
 class File(NamedTuple):
+    """One file, pipe or standard input that is yet to be read."""
+
     name: str
     path: Path | None  # None is standard input
     size: int  # 0 for a pipe

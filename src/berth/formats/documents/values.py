@@ -33,7 +33,7 @@ class _YamlFile:
             self._exact.anchors.clear()
             if json_values.resembles(block.span):
                 yield from self._json_or_flow(block.span)
-            elif self._fast and (listing := layout.listing(block)):
+            elif self._fast and (listing := layout.block_list(block)):
                 yield from self._items(listing, block.span)
             else:
                 yield self._value(block.span)
@@ -48,7 +48,7 @@ class _YamlFile:
             except InputError:
                 raise not_json from None
 
-    def _items(self, listing: layout.Listing, whole: Span) -> Iterator[Value]:
+    def _items(self, listing: layout.BlockList, whole: Span) -> Iterator[Value]:
         before, after = self._exact.load(listing.before), self._exact.load(listing.after)
         fields = (before or {}) | (after or {})
         header = Header(fields.get("apiVersion"), fields.get("kind"), [])
