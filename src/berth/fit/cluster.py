@@ -6,6 +6,7 @@ from berth.fit.affinity import AffinityLedger
 from berth.fit.census import Census
 from berth.fit.claims.ledger import ClaimLedger
 from berth.fit.cpus.ledger import CpuLedger
+from berth.fit.cpus.whole_cores import WholeCoreLedger
 from berth.fit.extended import ExtendedResources
 from berth.fit.gangs import GangLedger
 from berth.fit.labels import LabelLedger
@@ -57,6 +58,7 @@ class Cluster:
             self.cpus,  # Kubelet too counts quantities last.
             self.resources,
             self.shares,
+            WholeCoreLedger(self.table),  # It picks cores near the cards.
             self.spread,
             self.affinity,
         ]

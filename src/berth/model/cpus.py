@@ -161,6 +161,20 @@ class Containers(Value, frozen=True):
         return cls(("",), (Ask(amounts),))
 
 
+class CoreRequest(Value, frozen=True):
+    """A pod's detail: it wants whole cores, from a node whose own detail is a bare `Topology`."""
+
+    threads: int
+
+
+class CoreGrant(Allotment, frozen=True):
+    """The answer to a `CoreRequest`. A bound pod has it as a detail, and so keeps its cores."""
+
+    cpus: CpuSet
+    held: CpuSet
+    """The whole cores around `cpus`."""
+
+
 def kubelet_uid(pod: Pod) -> str:
     containers = of_type(Containers, pod.details)
     return (containers and containers.static_uid) or pod.uid

@@ -2,13 +2,17 @@
 
 import pytest
 
-from berth.host.jobs.values import Ask, Gpu
-from berth.host.scheduling.workstation import Workstation
+from berth.engine.core import Engine
+from berth.engine.messages import NodeSeen, Placed, PodGone, PodSeen, QueuesSeen
+from berth.host.jobs.values import Ask, GangSpec, Grant, Header, Identity, Ref, Spec
+from berth.host.scheduling.workstation import Workstation, running
 from berth.machine import nvml
-from berth.model.cpus import Topology
+from berth.model.cpus import CoreGrant, Topology
 from berth.model.cpusets import format_set, parse_set
+from berth.model.frozen import of_type
 
 GIB = 1 << 30
+ADA = Identity(1000, 100, (), "ada")
 
 
 def machine(cores, *nodes):
@@ -38,6 +42,32 @@ def test_default_shares(ask, cpus, gib):
     assert (completed.cpus, completed.memory) == (cpus, gib * GIB)
 
 
+def job(station, number, cpus, gpus=0, gang=None):
+    spec = Spec("j", Ask(cpus, 1 << 20, gpus), gang=gang)
+    return station.pod(Header(number, number, ADA, spec), Ref(number), False)
+
+
+def engine_of(station, taken="", card=None):
+    """As after a restart: it knows of the running job only by its stored grant."""
+    engine = Engine()
+    cordons = [gpu.uuid for gpu in station.gpus if card not in (None, gpu.position)]
+    engine.handle(QueuesSeen(station.default_queues()), 0)
+    engine.handle(NodeSeen(station.node(cordons)), 0)
+    if taken:
+        stored = Grant("token", "boot", taken, taken, 1 << 20, (), False, 0)
+        engine.handle(PodSeen(running(job(station, 0, 1), stored)), 0)
+    return engine
+
+
+def place(engine, *pods):
+    decisions = [each for pod in pods for each in engine.handle(PodSeen(pod), 0)]
+    while engine.busy:
+        decisions += engine.decide(0)
+    engine.check()
+    grants = [of_type(CoreGrant, it.allotments) for it in decisions if isinstance(it, Placed)]
+    return [(format_set(grant.cpus), format_set(grant.held)) for grant in grants]
+
+
 @pytest.mark.parametrize(
     ("station", "count", "taken", "card", "pinned", "held"),
     [
@@ -50,5 +80,20 @@ def test_default_shares(ask, cpus, gib):
     ],
 )
 def test_whole_cores_near_the_card(station, count, taken, card, pinned, held):
-    gpus = [] if card is None else [Gpu(f"GPU-{card}", card, 0)]
-    assert list(map(format_set, station.pick(count, parse_set(taken), gpus))) == [pinned, held]
+    pod = job(station, 1, count, gpus=int(card is not None))
+    assert place(engine_of(station, taken, card), pod) == [(pinned, held)]
+
+
+def test_jobs_that_are_placed_together_share_no_core_and_the_next_gets_a_freed_one():
+    engine = engine_of(HYBRID)
+    placed = place(engine, *(job(HYBRID, number, 1) for number in range(1, 7)))
+    assert [held for _, held in placed] == ["4", "5", "0-1", "2-3"]
+    engine.handle(PodGone("3"), 0)
+    assert place(engine) == [("0", "0-1")]
+
+
+@pytest.mark.parametrize(("size", "placed"), [(4, 4), (5, 0)])
+def test_a_gang_starts_only_if_each_member_gets_a_core(size, placed):
+    gang = GangSpec("ring", size)
+    members = [job(HYBRID, number, 1, gang=gang) for number in range(size)]
+    assert len(place(engine_of(HYBRID), *members)) == placed

@@ -9,5 +9,6 @@
     cpu_manager, device_manager, memory_manager
     picker      which CPUs, given how many; `distribution` spreads them over NUMA nodes
 
-The behaviour is that of Kubernetes 1.34, slips included.
+The behaviour is that of Kubernetes 1.34, slips included. `whole_cores` is the ledger of a node
+without a kubelet, and shares only the picker.
 """

@@ -43,7 +43,7 @@ def _fullest_first(groups: Iterable[CpuSet], free: CpuSet, within: CpuSet = -1) 
 
 class Picker:
     def __init__(self, topology: Topology) -> None:
-        self.cpus = topology.cpus
+        self.topology, self.cpus = topology, topology.cpus
         self.threads = self.cpus.bit_count() // len(topology.cores)
         """Per core, rounded down."""
         self.sockets = [cpus for _, cpus in topology.sockets]
@@ -92,6 +92,18 @@ class Picker:
         if basket.needed:
             self._take_threads(basket, across_cores)
         return basket.taken
+
+    def whole_cores(self, free: CpuSet, count: int) -> CpuSet:
+        """Cores with at least `count` threads, or all that are free. None of `free` is split."""
+        if self.is_even:
+            return self.pack(free, min(count + -count % self.threads, free.bit_count()))
+        held = 0
+        for core in sorted(self.cores_in_order(free), key=int.bit_count, reverse=True):
+            if core.bit_count() <= count - held.bit_count():
+                held |= core
+        if held.bit_count() < count:
+            held |= min(self.cores_in_order(free & ~held), key=int.bit_count, default=0)
+        return held
 
     def _take_threads(self, basket: _Basket, across_cores: bool) -> None:
         free = basket.free

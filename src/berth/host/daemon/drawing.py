@@ -9,8 +9,8 @@ from berth.host.ipc.protocol import Row, VolumeRow
 from berth.host.jobs.values import Ref
 from berth.host.scheduling.admission import plainly
 from berth.host.scheduling.scheduler import Scheduler
-from berth.model.cpusets import parse_set
-from berth.model.frozen import EMPTY
+from berth.model.cpus import CoreGrant
+from berth.model.frozen import EMPTY, of_type
 from berth.model.node import Node
 from berth.model.pod import Pod
 from berth.model.resources import MEMORY, format_amount
@@ -38,9 +38,6 @@ class WorkstationDrawing(Drawing):
         self._rows, counts = Reporter(scheduler, thorough=False).listing(True, most)
         self._titles = {row.id: _title(row) for row in self._rows}
         self._numbers = {(row.user, _title(row)): _number(row) for row in self._rows}
-        self._cpus = [
-            (str(r), parse_set(run.grant.held_cpus)) for r, run in scheduler.running.items()
-        ]
         self._priorities = {
             row.id: scheduler.backlog.jobs[_number(row)].header.spec.ask.priority
             for row in self._rows
@@ -54,7 +51,9 @@ class WorkstationDrawing(Drawing):
         return self._titles.get(pod.uid, f"Process/{pod.name}")
 
     def pinned(self, node: Node, held: Sequence[Booking]) -> Pinned:
-        return Pinned(self._scheduler.machine.topology, 0, self._cpus)
+        grants = ((each.pod.uid, of_type(CoreGrant, each.granted)) for each in held)
+        holders = [(uid, grant.held) for uid, grant in grants if grant]
+        return Pinned(self._scheduler.machine.topology, 0, holders)
 
     def draw_roomless(self, tasks: Sequence[Task]) -> Steps[None]:
         for task in tasks:

@@ -49,7 +49,10 @@ from berth.host.waiting import readable
 from berth.machine import cgroups, processes
 from berth.machine.bubblewrap import NOT_EXECUTABLE
 from berth.machine.sockets import connect, listen
-from berth.model.cpusets import CpuSet, format_set, parse_set, union
+from berth.model.cpus import CoreGrant
+from berth.model.cpusets import format_set
+from berth.model.facts import Allotment
+from berth.model.frozen import of_type
 from berth.model.shares import ShareGrant
 
 _CLIENT_SECONDS = 10.0
@@ -90,10 +93,6 @@ class Run:
         self.send(stop)
 
 
-def held_cpus(runs: Collection[Run]) -> CpuSet:
-    return union(parse_set(run.grant.held_cpus) for run in runs)
-
-
 class Options(NamedTuple):
     grace: float
     """Seconds between TERM and KILL."""
@@ -114,20 +113,24 @@ class Runs:
         self._reach_launcher()
 
     def grant(
-        self, machine: Workstation, spec: Spec, seating: ShareGrant | None, others: Collection[Run]
-    ) -> Grant | None:
-        """Cores and a port, to go with the engine's choice of cards. None if no cores are free."""
+        self,
+        machine: Workstation,
+        spec: Spec,
+        allotments: Collection[Allotment],
+        others: Collection[Run],
+    ) -> Grant:
+        """The engine's choice of cores and cards, with a port and cgroups."""
+        cores, cards = of_type(CoreGrant, allotments), of_type(ShareGrant, allotments)
+        assert cores is not None
         ask = spec.ask
         places = {gpu.uuid: gpu.position for gpu in machine.gpus}
-        seats = sorted(seating.seats if seating else (), key=lambda seat: places[seat.card])
+        seats = sorted(cards.seats if cards else (), key=lambda seat: places[seat.card])
         gpus = tuple(Gpu(seat.card, places[seat.card], seat.memory) for seat in seats)
-        if (picked := machine.pick(ask.cpus, held_cpus(others), gpus)) is None:
-            return None  # Cores differ in size, and a job placed just now held more than it asked.
         token = new_token()
         member = next((run for run in others if spec.gang and run.job.spec.gang == spec.gang), None)
         ports = {run.grant.port for run in others}
         port = member.grant.port if member else free_port(ports, int(token, 16))
-        cpus, held = map(format_set, picked)
+        cpus, held = format_set(cores.cpus), format_set(cores.held)
         leaves, shared = self.cgroups.leaves(f"berth-{token}"), bool(ask.gpu_memory)
         return Grant(token, self.boot, cpus, held, ask.memory, gpus, shared, port, leaves)
 

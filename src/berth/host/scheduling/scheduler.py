@@ -22,19 +22,17 @@ from berth.host.scheduling.gang_mounts import GangMounts
 from berth.host.scheduling.job_table import Backlog, Backoff, Blocker, Index, Job
 from berth.host.scheduling.loop import EngineLoop
 from berth.host.scheduling.progress import Failure, Progress
-from berth.host.scheduling.runs import Run, RunEnd, Runs, held_cpus
+from berth.host.scheduling.runs import Run, RunEnd, Runs
 from berth.host.scheduling.workstation import Workstation
 from berth.host.storage.store import Store
 from berth.host.supervisor.messages import Stop
 from berth.host.volumes.manager import claims_of
 from berth.machine.bubblewrap import NOT_EXECUTABLE
-from berth.model.frozen import of_type
+from berth.model.cpusets import parse_set, union
+from berth.model.facts import Allotment
 from berth.model.pod import Pod
 from berth.model.queues import QueueConfig
 from berth.model.refusal import Refusal
-from berth.model.shares import ShareGrant
-
-_NO_WHOLE_CORES = Refusal("OutOfcpu", "needs whole cores, and too few are free", curable=True)
 
 
 class Scheduler:
@@ -154,7 +152,7 @@ class Scheduler:
         return bool(job.header.spec.gang and waiting) and not asked
 
     def _free_cores(self) -> int:
-        taken = held_cpus(self.running.values())
+        taken = union(parse_set(run.grant.held_cpus) for run in self.running.values())
         return sum(not core & taken for core in self.machine.topology.cores)
 
     def _enter(self, header: Header, indices: list[Index]) -> Job:
@@ -320,7 +318,7 @@ class Scheduler:
     def _act(self, decision: Decision) -> None:
         match decision:
             case messages.Placed(pod, _, allotments):
-                self._start(pod, of_type(ShareGrant, allotments))
+                self._start(pod, allotments)
             case messages.Evict(pod, why):
                 run = self.running[ref_of(pod)]
                 if run.job.spec.ask.preemptible:
@@ -336,14 +334,10 @@ class Scheduler:
         await self.store.durable()
         self._withdraw_all([ref])
 
-    def _start(self, pod: Pod, cards: ShareGrant | None) -> None:
+    def _start(self, pod: Pod, allotments: Collection[Allotment]) -> None:
         ref = ref_of(pod)
         job = self.backlog.jobs[ref.job]
-        grant = self.runs.grant(self.machine, job.header.spec, cards, self.running.values())
-        if grant is None:
-            self.loop.tell(messages.BindStarting(pod.uid))
-            self.loop.tell(messages.BindFailed(pod.uid, _NO_WHOLE_CORES))
-            return
+        grant = self.runs.grant(self.machine, job.header.spec, allotments, self.running.values())
         run = Run(job.header, ref, grant, time.time())
         if job.started is None:
             job.started = run.started

@@ -1,20 +1,19 @@
 """This machine as the engine's one node, and jobs as its pods."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 import psutil
 from msgspec.structs import replace
 
-from berth.fit.cpus.picker import Picker
-from berth.host.jobs.values import Ask, Gpu, Grant, Header, Ref
+from berth.host.jobs.values import Ask, Grant, Header, Ref
 from berth.machine import cgroups, nvml, sysfs
 from berth.model import cards as model_cards
 from berth.model import shares
-from berth.model.cpus import Groups, Topology
-from berth.model.cpusets import CpuSet, members, parse_set, set_of, union
+from berth.model.cpus import CoreGrant, CoreRequest, Groups, Topology
+from berth.model.cpusets import CpuSet, parse_set
 from berth.model.demand import Demand
 from berth.model.frozen import EMPTY, FrozenMap
 from berth.model.gangs import Budget, Gang, Membership
@@ -66,10 +65,6 @@ class Workstation:
         return self.topology.cpus.bit_count()
 
     @cached_property
-    def _picker(self) -> Picker:
-        return Picker(self.topology)
-
-    @cached_property
     def _smallest_core(self) -> int:
         return min(core.bit_count() for core in self.topology.cores)
 
@@ -100,7 +95,7 @@ class Workstation:
             NODE,
             FrozenMap({CPU: self.threads * 1000, MEMORY: self.memory, NVIDIA.memory: gpu_memory}),
             cordoned=NODE in cordons,
-            details=(model_cards.Cards(FrozenMap({NVIDIA.word: cards})),),
+            details=(model_cards.Cards(FrozenMap({NVIDIA.word: cards})), self.topology),
         )
 
     def completed(self, ask: Ask) -> Ask:
@@ -117,18 +112,6 @@ class Workstation:
         memory = ask.memory or max(self.memory * part // whole // MIB, 1) * MIB
         return replace(ask, cpus=cpus, memory=memory)
 
-    def pick(self, count: int, taken: CpuSet, gpus: Iterable[Gpu]) -> tuple[CpuSet, CpuSet] | None:
-        """`count` threads, and the whole cores around them, as near to the cards as can be."""
-        free, uuids = self.topology.cpus & ~taken, {gpu.uuid for gpu in gpus}
-        nodes = {gpu.numa for gpu in self.gpus if gpu.uuid in uuids}
-        near = free & union(cpus for number, cpus in self.topology.numa if number in nodes)
-        held = self._cores(near, count)
-        held |= self._cores(free & ~near, count - held.bit_count())
-        if held.bit_count() < count:
-            return None
-        threads = [cpu for core in self.topology.cores for cpu in members(core & held)]
-        return set_of(threads[:count]), held
-
     def pod(self, job: Header, ref: Ref, has_queue_file: bool) -> Pod:
         ask, gang, owner = job.spec.ask, job.spec.gang, job.owner
         queue = ask.queue if has_queue_file else default_queue(owner.name, ask.preemptible)
@@ -144,7 +127,7 @@ class Workstation:
             scheduler=SCHEDULER,
             submission=Submission(str(job.id) if has_queue_file else "", queue, user),
             membership=Membership(declared.name, declared=declared) if declared else None,
-            details=_gpu_needs(ask.gpus, ask.gpu_memory),
+            details=_details(ask.cpus, ask.gpus, ask.gpu_memory),
             time_limit=ask.time_limit or None,
         )
 
@@ -168,18 +151,6 @@ class Workstation:
     def whole(self, cpus: int) -> int:
         return -(-cpus // self._smallest_core) * self._smallest_core
 
-    def _cores(self, free: CpuSet, count: int) -> CpuSet:
-        """Whole cores with `count` threads, or all that are free."""
-        if self._picker.is_even:
-            return self._picker.pack(free, min(self.whole(count), free.bit_count()))
-        held = 0
-        for core in sorted(self._picker.cores_in_order(free), key=int.bit_count, reverse=True):
-            if core.bit_count() <= count - held.bit_count():
-                held |= core
-        if held.bit_count() < count:
-            held |= min(self._picker.cores_in_order(free & ~held), key=int.bit_count, default=0)
-        return held
-
 
 def within(topology: Topology, cpus: CpuSet) -> Topology:
     def narrowed(groups: Groups) -> Groups:
@@ -200,16 +171,14 @@ def no_eviction_budget(user: str) -> Budget:
 
 
 def running(pod: Pod, grant: Grant) -> Pod:
-    """The pod as it holds its grant."""
-    threads, cores = (
-        parse_set(grant.held_cpus).bit_count(),
-        0 if grant.shared else model_cards.ALL_CORES,
-    )
-    demand = _demand(pod.namespace, threads, grant.memory, not pod.demand.labels)
+    """The pod as it holds its grant, from which a later daemon's engine learns it too."""
+    pinned = CoreGrant(parse_set(grant.cpus), parse_set(grant.held_cpus))
+    cores = 0 if grant.shared else model_cards.ALL_CORES
+    demand = _demand(pod.namespace, pinned.held.bit_count(), grant.memory, not pod.demand.labels)
     bound = replace(pod, node=NODE, demand=demand)
     seats = [shares.Seat(_CONTAINER, NVIDIA, gpu.uuid, gpu.memory, cores) for gpu in grant.gpus]
     record = (shares.ShareGrant.of(bound, NODE, seats),) if seats else ()
-    return replace(bound, details=(*pod.details, *record))
+    return replace(bound, details=(*pod.details, pinned, *record))
 
 
 def outsider(uuid: str, user: str, name: str, pid: int, memory: int) -> Pod:
@@ -226,7 +195,8 @@ def _demand(user: str, threads: int, memory: int, preemptible: bool) -> Demand:
 
 
 @lru_cache(maxsize=1024)
-def _gpu_needs(count: int, memory: int) -> tuple[shares.Shares, ...]:
+def _details(threads: int, gpus: int, memory: int) -> tuple[CoreRequest | shares.Shares, ...]:
     whole = 0 if memory else 100
-    ask = shares.Ask(_CONTAINER, NVIDIA, count, memory, percent=whole, cores=whole)
-    return (shares.Shares((ask,), card_policy=_PACKED),) if count else ()
+    each = shares.Ask(_CONTAINER, NVIDIA, gpus, memory, percent=whole, cores=whole)
+    cards = [shares.Shares((each,), card_policy=_PACKED)] if gpus else []
+    return CoreRequest(threads), *cards
