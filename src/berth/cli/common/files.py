@@ -11,10 +11,11 @@ from typing import IO, NamedTuple
 from berth.cli.common import terminal
 from berth.formats.errors import InputError
 from berth.machine.writing import OutputFile, OutputKind
+from berth.model.os_errors import strerror
 
 
 class Product(NamedTuple):
-    """As `OutputKind`, but `recognises` gets the content unpacked, in blocks."""
+    """A kind of output, as `OutputKind`, but `recognises` gets its content unpacked, in blocks."""
 
     name: str
     recognises: Callable[[Iterator[bytes]], bool]
@@ -59,7 +60,7 @@ def _failure_exits(name: str) -> Iterator[None]:
     except OSError as error:
         if error.errno == errno.EPIPE:
             terminal.stop_writing(error)
-        terminal.fail(f"{name}: cannot be written: {(error.strerror or str(error)).lower()}")
+        terminal.fail(f"{name}: cannot be written: {strerror(error)}")
 
 
 @contextmanager
