@@ -9,7 +9,7 @@ from functools import lru_cache
 
 from berth.fit.capacity import Capacity
 from berth.fit.cpus.picker import Picker
-from berth.fit.ledger import Draft, Grants, Ledger, NodeChange, Predicate, Touched
+from berth.fit.ledger import Allocator, Draft, NodeChange, Predicate, Touched
 from berth.fit.table import NodeTable
 from berth.model.cards import Cards
 from berth.model.cpus import CoreGrant, CoreRequest, Topology
@@ -22,7 +22,7 @@ from berth.model.shares import ShareGrant
 _TOO_FEW = Refusal("OutOfcpu", "needs whole cores, and too few are free", curable=True)
 
 
-class WholeCoreLedger(Ledger[int, CoreGrant]):
+class WholeCoreLedger(Allocator[int, CoreGrant]):
     """Picks a pod's cores on each node with a `Topology` detail. A need is a number of threads.
 
     The pod's CPU request counts them, so this refuses only where cores differ in size.
@@ -60,7 +60,7 @@ class WholeCoreLedger(Ledger[int, CoreGrant]):
     def confirms(self, need: int, grant: CoreGrant | None, column: int) -> bool:
         return not (grant and grant.held & self.usage(column))
 
-    def adopt(self, pod: Pod, granted: Grants, earlier: CoreGrant | None) -> CoreGrant | None:
+    def adopt(self, pod: Pod, earlier: CoreGrant | None) -> CoreGrant | None:
         return of_type(CoreGrant, pod.details) or earlier
 
     def take(self, grant: CoreGrant, column: int) -> Touched:
