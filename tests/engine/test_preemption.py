@@ -8,7 +8,7 @@ from berth.model.demand import HostPort, NodeAffinity
 from berth.model.gangs import Budget, Together
 from berth.model.pod import Owner
 from berth.model.selectors import Selector
-from berth.queues import preemption as laws
+from berth.queues.yunikorn.preemption import ByGuarantee
 from tests.support.model import Bench, node, pod
 from tests.support.queues import World, group, job, jobs, members, queues, task_groups
 
@@ -274,8 +274,8 @@ class TestByTheLaws:
     ):
         tree = queues(", ".join(leaf(f"q{n}", 4) for n in range(20)))
         world = World(node("n"), tree, job("x", "q0", cpu=8, on="n", priority=1))
-        attempts, world.engine.check = Mock(wraps=laws.reach), lambda: None
-        monkeypatch.setattr(laws, "reach", attempts)
+        attempts, world.engine.check = Mock(wraps=ByGuarantee.victim_queues), lambda: None
+        monkeypatch.setattr(ByGuarantee, "victim_queues", lambda *given: attempts(*given))
         world.run(*(job(f"p{n}", f"q{n}") for n in range(1, 20))).run(seconds=30)
         assert attempts.call_count == 1
         steps = world.engine.steps
