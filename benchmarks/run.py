@@ -17,7 +17,7 @@ import psutil
 
 from berth.host.client.connection import Client
 from berth.host.ipc import protocol
-from berth.host.jobs.values import Command, Draft, Program, Spec, new_token
+from berth.host.jobs.values import Command, JobSpec, NewJob, Program, new_token
 from tests.support.workstation import CPUS, Station, survive_kills
 
 TASKS, BACKLOG, KILLS, IDLE_SECONDS = 1000, 100_000, 100, 20
@@ -74,9 +74,9 @@ def backlog(station):
     """Separate jobs, which cost far more than the tasks of one array."""
     berth = timer(station)
     berth("cordon")
-    draft = Draft(Spec("true"), Program(((Command((b"true",), b"/"),),), {}))
+    new_job = NewJob(JobSpec("true"), Program(((Command((b"true",), b"/"),),), {}))
     for _ in range(BACKLOG // 1000):
-        Client(station.home).ask(protocol.Submit(new_token(), (draft,) * 1000), protocol.Accepted)
+        Client(station.home).ask(protocol.Submit(new_token(), (new_job,) * 1000), protocol.Accepted)
     assert station.json("queue")["counts"]["waiting"] == BACKLOG
     table, json = (min(berth("queue", "-o", form) for _ in range(3)) for form in ("table", "json"))
     berth("daemon", "stop")

@@ -15,8 +15,17 @@ from benchmarks.limits.cases import MIB, Case, Try, padded, peak_mebibytes, rows
 from berth.host.client.connection import Client
 from berth.host.ipc import protocol
 from berth.host.ipc.channel import Channel, framed
-from berth.host.jobs.values import Ask, CallerContext, Command, Draft, HostError, Program, Ref, Spec
-from berth.host.manifests.reader import read_drafts
+from berth.host.jobs.values import (
+    CallerContext,
+    Command,
+    HostError,
+    JobRef,
+    JobSpec,
+    NewJob,
+    Program,
+    ResourceRequest,
+)
+from berth.host.manifests.reader import read_jobs
 from tests.support.manifests import bare_pod, container, workload
 from tests.support.workstation import Station
 
@@ -25,7 +34,7 @@ STORAGE_CLASS = "c{:08}: {{socket: /csi.sock}}\n"
 
 
 def apply(path):
-    read_drafts([path], CallerContext(b"/", {}, 0, {}), has_queues=False)
+    read_jobs([path], CallerContext(b"/", {}, 0, {}), has_queues=False)
 
 
 def with_daemon(use):
@@ -69,22 +78,22 @@ def number(path):
     return int(path.read_text())
 
 
-def draft(size):
+def new_job(size):
     """Its program takes `size` bytes, if that is above 64 KiB."""
 
     def program(filler):
         return Program(((Command((b"true",), b"/"),),), {b"V": b"x" * filler})
 
     overhead = len(framed(program(1 << 16))) - HEADER - (1 << 16)
-    return Draft(Spec("j", Ask()), program(max(size - overhead, 0)))
+    return NewJob(JobSpec("j", ResourceRequest()), program(max(size - overhead, 0)))
 
 
 def submission(size):
     """A request of `size` bytes, if that is some mebibytes, in jobs of about one each."""
-    whole = [draft(MIB)] * (size // MIB - 1)
+    whole = [new_job(MIB)] * (size // MIB - 1)
 
     def request(last):
-        return protocol.Submit("token", (*whole, draft(last)))
+        return protocol.Submit("token", (*whole, new_job(last)))
 
     return request(MIB + size + HEADER - len(framed(protocol.enveloped(request(MIB)))))
 
@@ -96,7 +105,7 @@ def submit(station, request):
 
 @with_daemon
 def large_job(station, path):
-    return submit(station, protocol.Submit("token", (draft(number(path)),)))
+    return submit(station, protocol.Submit("token", (new_job(number(path)),)))
 
 
 @with_daemon
@@ -153,7 +162,7 @@ def crowd(station, path):
     """All the clients but the last wait for a job."""
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    job, client = Ref(int(station.hold())), Client(station.home)
+    job, client = JobRef(int(station.hold())), Client(station.home)
     with ExitStack() as stack:
         waiters = [stack.enter_context(client.reach()) for _ in range(number(path) - 1)]
         for each in waiters:

@@ -43,9 +43,9 @@ from berth.formats.webhook import review
 from berth.formats.webhook.policy import Policy, Reach
 from berth.host.ipc import protocol
 from berth.host.ipc.channel import Channel, framed
-from berth.host.jobs.values import CallerContext, Command, Draft, HostError, Spec
-from berth.host.manifests.reader import read_drafts
-from berth.host.volumes.claims import Claims
+from berth.host.jobs.values import CallerContext, Command, HostError, JobSpec, NewJob
+from berth.host.manifests.reader import read_jobs
+from berth.host.volumes.claims import ClaimRegistry
 from berth.kube.api import ApiError, kubeconfig, protobuf
 from berth.kube.api.errors import ConfigError
 from berth.kube.selectors import parse_selector
@@ -326,7 +326,9 @@ _SETTINGS = manifest(
 )
 _LIST = {"apiVersion": "v1", "items": _PODS[:3], "kind": "List"}
 CONTEXT = CallerContext(b"/", {}, 0o022, {})
-_DRAFT = Draft(Spec("job", after=(1,)), CONTEXT.program(((Command((b"true",), b"/"),),)), (0, 1))
+_NEW_JOB = NewJob(
+    JobSpec("job", after=(1,)), CONTEXT.program(((Command((b"true",), b"/"),),)), (0, 1)
+)
 _ALLOCATABLE = POD_RESOURCES.encode(
     "AllocatableResourcesResponse",
     devices=[{"resource_name": "a.b/c", "device_ids": ["x"], "topology": {"nodes": [{"ID": 1}]}}],
@@ -434,7 +436,7 @@ TARGETS = {
     "selector": Target(selector_reads_back, ["a=b,!c,d in (e, f),g>1,x.io/h!=i"], _VALUE),
     "options": Target(convert_option, _OPTIONS, mutate=mutate_text, quick=40),
     "apply": Target(
-        lambda objects: read_drafts([saved(json.dumps(objects))], CONTEXT, has_queues=False),
+        lambda objects: read_jobs([saved(json.dumps(objects))], CONTEXT, has_queues=False),
         [objects_of("job")],
         _FILE,
         mutate_objects,
@@ -442,7 +444,7 @@ TARGETS = {
     ),
     "daemon-protocol": Target(
         receive_request,
-        [msgspec.msgpack.encode(protocol.enveloped(protocol.Submit("token", (_DRAFT,))))],
+        [msgspec.msgpack.encode(protocol.enveloped(protocol.Submit("token", (_NEW_JOB,))))],
         _VALUE,
         mutate_bytes,
     ),
@@ -479,7 +481,7 @@ TARGETS = {
     ),
     "mountinfo": Target(lambda text: list(mounts.read_table(text.encode())), [_MOUNTS]),
     "storage-classes": Target(
-        lambda text: Claims(None, saved(text))._read_classes(),
+        lambda text: ClaimRegistry(None, saved(text))._read_classes(),
         ["fast: {socket: /run/csi.sock, timeoutSeconds: 30, parameters: {kind: ssd}}\n"],
         (HostError,),
         as_text_or_yaml,

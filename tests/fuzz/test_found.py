@@ -16,7 +16,7 @@ from berth.formats.traces.openb import read_openb
 from berth.formats.traces.sheet import Sheet
 from berth.formats.traces.swf import read_swf
 from berth.formats.traces.trace import LARGEST_NUMBER, Lines
-from berth.host.manifests.reader import read_drafts
+from berth.host.manifests.reader import read_jobs
 from berth.kube.api import ApiError
 from berth.machine import checkpoints, mounts, podresources
 from berth.model.protobuf import POD_RESOURCES
@@ -86,7 +86,7 @@ def test_variables_that_double_each_other_are_refused():
     env = [{"name": f"V{n + 1}", "value": f"$(V{n})$(V{n})"} for n in range(60)]
     pod = bare_pod(containers=[container(command=["true"], env=env)])
     with pytest.raises(berth.InputError, match="expand past the limit of 8 MiB"):
-        read_drafts([pod], CONTEXT, has_queues=False)
+        read_jobs([pod], CONTEXT, has_queues=False)
 
 
 def test_a_deeply_nested_request_is_unreadable():

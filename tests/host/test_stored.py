@@ -15,25 +15,25 @@ from berth.host.ipc import protocol
 from berth.host.ipc.channel import Channel, framed
 from berth.host.jobs.mounts import Claim, File, Files, HostPath, Mount, Scratch
 from berth.host.jobs.values import (
-    Ask,
     Command,
     FailureRule,
     GangSpec,
-    Gpu,
     Grant,
-    Header,
+    GrantedGpu,
     HostError,
     Identity,
+    JobHeader,
+    JobPolicy,
+    JobRef,
+    JobSpec,
     Outcome,
-    Policy,
     Program,
-    Ref,
-    Spec,
+    ResourceRequest,
     SuccessRule,
 )
 from berth.host.storage.database import Database
 from berth.host.storage.migrations import MIGRATIONS
-from berth.host.storage.store import Store, TaskRecord
+from berth.host.storage.store import JobStore, TaskRecord
 from berth.host.supervisor.messages import Input, Resize, RunRecord, Serve, Signal, Stop
 from berth.host.volumes.store import StorageClass, VolumeRecord, VolumeStore
 from berth.machine.sockets import connect
@@ -54,18 +54,20 @@ MOUNTS = (
     Mount(Claim("kept", 0, "", False, False), b"/g", False, ""),
 )
 # Every default is spelled out, since what is left out of a record depends on it.
-PLAIN = Spec("plain", Ask(1, 64 << 20, 0, 0, 0, 0, "", False), 0, (), None, False, None)
+PLAIN = JobSpec(
+    "plain", ResourceRequest(1, 64 << 20, 0, 0, 0, 0, "", False), 0, (), None, False, None
+)
 ECHO = Program(
     ((Command((b"/bin/echo", b"kept"), b"/", {}, (), None, ()),),), {}, 0o22, False, b"", {}, None
 )
-FULL = Spec(
+FULL = JobSpec(
     "naïve",
-    Ask(1, 64 << 20, 1, 4096, 3600.0, -3, "root.lab", True),
+    ResourceRequest(1, 64 << 20, 1, 4096, 3600.0, -3, "root.lab", True),
     2,
     (1,),
     GangSpec("ring", 2),
     True,
-    Policy(None, 6, None, (), (), False, 0, 10.0),
+    JobPolicy(None, 6, None, (), (), False, 0, 10.0),
 )
 TRAIN = Program(
     ((Command((b"init",), b"/"),), (Command((b"a", b"\xff"), b"/w", {b"K": b"v"}, MOUNTS),)),
@@ -76,35 +78,35 @@ TRAIN = Program(
     {7: 1024},
 )
 JOBS = [
-    (Header(1, 1.0, ADA, PLAIN), ECHO),
-    (Header(2, 2.0, ADA, FULL), TRAIN),
-    (Header(3, 3.0, ADA, PLAIN), ECHO),
-    (Header(4, 4.0, ADA, PLAIN), ECHO),
+    (JobHeader(1, 1.0, ADA, PLAIN), ECHO),
+    (JobHeader(2, 2.0, ADA, FULL), TRAIN),
+    (JobHeader(3, 3.0, ADA, PLAIN), ECHO),
+    (JobHeader(4, 4.0, ADA, PLAIN), ECHO),
 ]
 
 
 def grant(token):
-    card = Gpu("GPU-a", 0, 4096)
+    card = GrantedGpu("GPU-a", 0, 4096)
     return Grant(token, "an earlier boot", "0", "0", 64 << 20, (card,), True, 20001, ("/no/such",))
 
 
 TASKS = [
-    TaskRecord(Ref(1), "succeeded", grant("a0"), 5.0, LATE, 0, "", None),
-    TaskRecord(Ref(2, 0), "failed", grant("a1"), 5.0, LATE, 3, "", None),
-    TaskRecord(Ref(2, 1), "cancelled", None, None, LATE, 143, "cancelled by ada", None),
-    TaskRecord(Ref(2, 2), "timed-out", grant("a2"), 5.0, LATE, 124, "time", None),
-    TaskRecord(Ref(2, 3), "out-of-memory", grant("a3"), 5.0, LATE, 137, "memory", None),
-    TaskRecord(Ref(2, 4), "lost", grant("a4"), 5.0, LATE, 125, "reboot", None),
-    TaskRecord(Ref(2, 5), "waiting", None, None, None, None, "attempt 2 failed", LATE),
-    TaskRecord(Ref(3, 0), "running", grant("a5"), 5.0, None, None, "", None),
-    TaskRecord(Ref(3, 1), "stopping", grant("a6"), 5.0, None, None, "cancelled by ada", None),
-    TaskRecord(Ref(4), "waiting", None, None, None, None, "", None),
+    TaskRecord(JobRef(1), "succeeded", grant("a0"), 5.0, LATE, 0, "", None),
+    TaskRecord(JobRef(2, 0), "failed", grant("a1"), 5.0, LATE, 3, "", None),
+    TaskRecord(JobRef(2, 1), "cancelled", None, None, LATE, 143, "cancelled by ada", None),
+    TaskRecord(JobRef(2, 2), "timed-out", grant("a2"), 5.0, LATE, 124, "time", None),
+    TaskRecord(JobRef(2, 3), "out-of-memory", grant("a3"), 5.0, LATE, 137, "memory", None),
+    TaskRecord(JobRef(2, 4), "lost", grant("a4"), 5.0, LATE, 125, "reboot", None),
+    TaskRecord(JobRef(2, 5), "waiting", None, None, None, None, "attempt 2 failed", LATE),
+    TaskRecord(JobRef(3, 0), "running", grant("a5"), 5.0, None, None, "", None),
+    TaskRecord(JobRef(3, 1), "stopping", grant("a6"), 5.0, None, None, "cancelled by ada", None),
+    TaskRecord(JobRef(4), "waiting", None, None, None, None, "", None),
 ]
 STORAGE = StorageClass("/no/such/csi.sock", True, {"pool": "nvme"}, "xfs", ["noatime"], 30.0)
 VOLUME = VolumeRecord("berth-01", ADA, CLAIM, STORAGE, "h", {"k": "v"}, {"stage"}, {"3.0"}, True)
 RUN = RunRecord(4321, LATE, Outcome("failed", 7, "as it was"), 1)
 
-ENDED = protocol.Ended(Ref(2, 0), Outcome("failed", 3, "n"))
+ENDED = protocol.Ended(JobRef(2, 0), Outcome("failed", 3, "n"))
 WIRE = [
     (protocol.Shutdown(), {}),
     (protocol.Done("t"), {"text": "t"}),
@@ -136,11 +138,11 @@ def contents(folder):
 @pytest.mark.parametrize("version", range(1, len(MIGRATIONS) + 1))
 def test_every_record_of_every_version_opens_whole(tmp_path, version):
     with closing(Database(restore(tmp_path, version))) as database:
-        store = Store(database)
+        store = JobStore(database)
         assert [(store.header(n), store.program(n)) for n in range(1, 5)] == JOBS
         queue = "root.lab" if version >= 2 else None
         tasks = [task._replace(queue=task.grant and queue) for task in TASKS]
-        assert [task for n in range(1, 5) for task in store.tasks(Ref(n))] == tasks
+        assert [task for n in range(1, 5) for task in store.tasks(JobRef(n))] == tasks
         assert store.failures(2) == {5: (2, 0)}
         assert store.submitted_as("1000/token") == (1, 2, 3, 4)
         assert store.cordons() == {"GPU-a", "this machine"}
@@ -153,12 +155,12 @@ def test_every_record_of_every_version_opens_whole(tmp_path, version):
 
 def test_a_rerun_with_a_policy_opens_whole(tmp_path):
     failure_rules = FailureRule("FailJob", (1, 2), True, 0), FailureRule("Ignore", (), False, None)
-    policy = Policy(4, 1, 0, failure_rules, (SuccessRule(((0, 0), (2, 3)), 1),), True, 60, 1)
+    policy = JobPolicy(4, 1, 0, failure_rules, (SuccessRule(((0, 0), (2, 3)), 1),), True, 60, 1)
     spec = replace(PLAIN, name="policed", policy=policy)
     program = Program(((Command((b"a",), b"/", indexed_words=(0,)),),), {}, grace=30)
     with closing(Database(restore(tmp_path, 3))) as database:
-        store = Store(database)
-        assert (store.header(5), store.program(5)) == (Header(5, 5.0, ADA, spec, 3), program)
+        store = JobStore(database)
+        assert (store.header(5), store.program(5)) == (JobHeader(5, 5.0, ADA, spec, 3), program)
         assert (store.first_start(5), store.failures(5)) == (6.0, {0: (1, 2)})
         assert store.outcome(5) == Outcome("succeeded", 0, "rule 0")
 
@@ -166,8 +168,8 @@ def test_a_rerun_with_a_policy_opens_whole(tmp_path):
 @pytest.mark.parametrize(
     ("retries", "policy"),
     [
-        ('{"limit": 2, "per_task": false, "first_delay": 1.5}', Policy(2, first_delay=1.5)),
-        ('{"limit": null, "per_task": true, "first_delay": 10.0}', Policy(deadline=3600)),
+        ('{"limit": 2, "per_task": false, "first_delay": 1.5}', JobPolicy(2, first_delay=1.5)),
+        ('{"limit": null, "per_task": true, "first_delay": 10.0}', JobPolicy(deadline=3600)),
     ],
 )
 def test_the_retries_of_version_2_become_a_policy(tmp_path, retries, policy):
@@ -175,7 +177,7 @@ def test_the_retries_of_version_2_become_a_policy(tmp_path, retries, policy):
         change = "UPDATE jobs SET spec = json_set(spec, '$.retries', json(?)) WHERE id = 2"
         db.execute(change, (retries,))
     with closing(Database(path)) as database:
-        assert Store(database).header(2).spec == replace(FULL, policy=policy)
+        assert JobStore(database).header(2).spec == replace(FULL, policy=policy)
 
 
 def test_the_latest_sample_has_todays_tables_and_every_field(tmp_path):
@@ -187,7 +189,7 @@ def test_the_latest_sample_has_todays_tables_and_every_field(tmp_path):
     Database(tmp_path / "new.db").close()
     assert columns(tmp_path / "new.db") == columns(restore(tmp_path, len(MIGRATIONS)))
     text = (tmp_path / "state.sql").read_text() + (tmp_path / "runs/a5.record").read_text()
-    _, shapes = msgspec.json.schema_components([Spec, Program, Grant, VolumeRecord, RunRecord])
+    _, shapes = msgspec.json.schema_components([JobSpec, Program, Grant, VolumeRecord, RunRecord])
     for unstored in ("Sandbox", "Bind"):
         del shapes[unstored]
     fields = {name for shape in shapes.values() for name in shape.get("properties", ())}
@@ -222,7 +224,7 @@ def test_a_migration_keeps_the_jobs_and_one_that_fails_changes_nothing(tmp_path)
     with pytest.raises(HostError, match="cannot be used"):
         Database(path, (*MIGRATIONS, "DELETE FROM tasks", "not sql"))
     with closing(Database(path, (*MIGRATIONS, added, ""))) as database:
-        assert Store(database).tasks(Ref(3)) == TASKS[7:9]
+        assert JobStore(database).tasks(JobRef(3)) == TASKS[7:9]
     with pytest.raises(HostError, match=f"has version {len(MIGRATIONS) + 2}, from a newer Berth"):
         Database(path)
 
@@ -267,7 +269,7 @@ def test_a_crash_while_the_database_was_being_created_is_undone(tmp_path):
 def test_a_damaged_record_is_named(tmp_path):
     crash(path := restore(tmp_path), "UPDATE jobs SET spec = '{' WHERE id = 4")
     with closing(Database(path)) as database, pytest.raises(HostError, match=r"damaged .*Spec"):
-        Store(database).unfinished()
+        JobStore(database).unfinished()
 
 
 @pytest.mark.parametrize(("step", "said"), [(1, "run `berth daemon stop`"), (-1, "newer Berth")])
@@ -281,7 +283,7 @@ def test_a_client_of_another_version_is_told_what_to_do(station, monkeypatch, st
 
 def test_a_supervisor_skips_what_it_does_not_know(station):
     job = station.submit("while :; do echo tick; sleep 0.05; done")
-    with Client(station.home).exchange(protocol.Attach(Ref(int(job)))) as (_, client):
+    with Client(station.home).exchange(protocol.Attach(JobRef(int(job)))) as (_, client):
         assert isinstance(client.receive(), protocol.Output)
         (path,) = station.home.runs.glob("*.socket")
         with connect(path) as connection:

@@ -27,17 +27,17 @@ def command(paths: tuple[str, ...], named: tuple[str, ...]) -> None:
     if not (paths := named + paths):
         raise click.UsageError("Name a file, a folder or - for standard input.")
     with host.connected() as client:
-        from berth.host.manifests.reader import read_drafts
+        from berth.host.manifests.reader import read_jobs
 
         has_queues = client.home.has_queue_file
-        drafts, warnings = read_drafts(paths, CallerContext.here(), has_queues)
+        new_jobs, warnings = read_jobs(paths, CallerContext.here(), has_queues)
         terminal.echo_warnings(warnings)
-        if not drafts:
+        if not new_jobs:
             terminal.fail("the input has no Pod or Job to run")
         host.tell(
             "images are not used: the commands run as processes, with this machine's programs"
         )
-        with host.submitted(client, protocol.Submit(new_token(), tuple(drafts))) as accepted:
+        with host.submitted(client, protocol.Submit(new_token(), tuple(new_jobs))) as accepted:
             terminal.echo_warnings(accepted.warnings)
-            for job, draft in zip(accepted.jobs, drafts, strict=True):
-                terminal.echo(f"{job} {terminal.safe(draft.spec.name)}")
+            for job, new_job in zip(accepted.jobs, new_jobs, strict=True):
+                terminal.echo(f"{job} {terminal.safe(new_job.spec.name)}")

@@ -24,7 +24,7 @@ def command() -> None:
 @command.command()
 def start() -> None:
     """Start the daemon, as any command would that needs it."""
-    findings = host.survey()
+    findings = host.fetch_status()
     terminal.echo(f"The daemon runs: {terminal.safe(findings.facts['daemon'])}.")
     terminal.echo("`berth page` prints a link to its page.")
     terminal.echo_warnings(findings.warnings)
@@ -83,7 +83,7 @@ def serve(grace: float, cgroups: bool, log_limit: int, page_port: int | None, de
         from berth.cli.common.logs import start_logging
         from berth.host.client.connection import READY
         from berth.host.daemon import main
-        from berth.host.scheduling.runs import Options
+        from berth.host.scheduling.runs import RunOptions
         from berth.host.storage.home import Home
 
         def report(text: str) -> None:
@@ -100,7 +100,7 @@ def serve(grace: float, cgroups: bool, log_limit: int, page_port: int | None, de
 
         start_logging("info")
         try:
-            options = Options(grace, cgroups, log_limit)
+            options = RunOptions(grace, cgroups, log_limit)
             main.serve(Home.find(), options, serve_page, lambda: report(READY))
         except HostError as error:
             report(READY if isinstance(error, main.AlreadyRunning) else str(error))

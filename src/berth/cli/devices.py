@@ -33,7 +33,7 @@ def command(
     machine's GPUs.
     """
     if given.is_empty and select is None:
-        status = host.survey()
+        status = host.fetch_status()
         output.show(Cards(status.devices, status.warnings), lambda *_: echo_cards(status))
         return
     from berth.offline.devices import devices

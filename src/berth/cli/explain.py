@@ -12,7 +12,7 @@ from berth.cli.common.inputs import Input, input_options
 from berth.cli.common.options import queues_option, scheduler_names_option
 from berth.cli.common.output import Output, output_options
 from berth.cli.reports.explanation import echo_explanation
-from berth.host.jobs.values import Ref
+from berth.host.jobs.values import JobRef
 
 
 @click.command("explain")
@@ -39,7 +39,7 @@ def command(given: Input, output: Output, **options: Any) -> None:
     output.show(explanation, echo_explanation)
 
 
-def _explain_job(ref: Ref, output: Output) -> None:
+def _explain_job(ref: JobRef, output: Output) -> None:
     from berth.cli.reports.jobs import echo_story
     from berth.host.ipc import protocol
 

@@ -3,13 +3,13 @@
 import click
 
 from berth.cli.common import host, terminal
-from berth.host.jobs.values import Ref
+from berth.host.jobs.values import JobRef
 
 
 @click.command("logs")
 @host.ref_argument
 @click.option("-f", "--follow", is_flag=True, help="Go on until the job ends.")
-def command(ref: Ref, follow: bool) -> None:
+def command(ref: JobRef, follow: bool) -> None:
     """Print what a job has written, on both of its streams."""
     with host.connected() as client:
         from berth.host.client import logs

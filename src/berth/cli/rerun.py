@@ -4,13 +4,13 @@ import click
 
 from berth.cli.common import host, terminal
 from berth.host.ipc import protocol
-from berth.host.jobs.values import Ref, new_token
+from berth.host.jobs.values import JobRef, new_token
 
 
 @click.command("rerun")
 @host.ref_argument
 @click.option("--failed", is_flag=True, help="Only the tasks that did not succeed.")
-def command(ref: Ref, failed: bool) -> None:
+def command(ref: JobRef, failed: bool) -> None:
     """Queue an ended job again, in its own folder and environment, and print the new id.
 
     If it had --after, it waits until those jobs, or their reruns, have succeeded.

@@ -11,7 +11,15 @@ from berth.cli.common import host, terminal
 from berth.cli.common.options import whole_number
 from berth.cli.common.sizes import MIB, size
 from berth.host.jobs.mounts import Mount, Scratch, parse_mount
-from berth.host.jobs.values import MOST_TASKS, Ask, CallerContext, Command, Draft, Spec, new_token
+from berth.host.jobs.values import (
+    MOST_TASKS,
+    CallerContext,
+    Command,
+    JobSpec,
+    NewJob,
+    ResourceRequest,
+    new_token,
+)
 from berth.model.times import duration
 
 _SPAN = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9})(?::([1-9][0-9]{0,8}))?)?")
@@ -131,7 +139,7 @@ def command(
 
         indices, cap = tasks or ((), 0)
         attached = not (detach or indices)
-        ask = Ask(
+        resources = ResourceRequest(
             cpus=cpus or 0,
             memory=memory or 0,
             gpus=gpus or int(bool(gpu_memory)),
@@ -142,13 +150,15 @@ def command(
             preemptible=preemptible,
         )
         name = terminal.safe(name or _default_name(argv[0]))
-        spec = Spec(name, ask, cap, tuple(job for jobs in after for job in jobs), attached=attached)
+        spec = JobSpec(
+            name, resources, cap, tuple(job for jobs in after for job in jobs), attached=attached
+        )
         context = CallerContext.here()
         if scratch:
             mounts += (Mount(Scratch("scratch", memory=True, size=scratch), b"/scratch"),)
         only = Command(tuple(map(os.fsencode, argv)), context.folder, mounts=mounts)
         program = replace(context.program(((only,),)), terminal=attached and session.has_terminal())
-        request = protocol.Submit(new_token(), (Draft(spec, program, indices),))
+        request = protocol.Submit(new_token(), (NewJob(spec, program, indices),))
         if attached:
             raise SystemExit(host.run_attached(client, request, quiet=quiet))
         with host.submitted(client, request) as accepted:

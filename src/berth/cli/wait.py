@@ -4,12 +4,12 @@ import click
 
 from berth.cli.common import host
 from berth.host.ipc import protocol
-from berth.host.jobs.values import Ref
+from berth.host.jobs.values import JobRef
 
 
 @click.command("wait")
 @click.argument("refs", nargs=-1, metavar="[JOB]...", type=host.job_ref)
-def command(refs: tuple[Ref, ...]) -> None:
+def command(refs: tuple[JobRef, ...]) -> None:
     """Wait until these jobs have ended, or else all of yours.
 
     The exit status is 0, or that of the first that did not succeed.

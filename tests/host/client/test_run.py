@@ -13,7 +13,7 @@ import pytest
 
 from berth.host.client.connection import Client
 from berth.host.ipc import protocol
-from berth.host.jobs.values import CallerContext, Command, Draft, Ref, Spec, new_token
+from berth.host.jobs.values import CallerContext, Command, JobRef, JobSpec, NewJob, new_token
 from berth.host.supervisor.messages import Signal
 from tests.support.processes import wait_for
 from tests.support.workstation import CPUS, Station
@@ -114,10 +114,12 @@ def test_ctrl_c_before_the_client_has_the_id_leaves_no_job_unseen(
 
 def test_ctrl_c_just_before_the_command_starts_reaches_it(station):
     here, client = CallerContext.here(), Client(station.home)
-    draft = Draft(Spec("j", attached=True), here.program(((Command((b"sleep", b"20"), b"/"),),)))
+    new_job = NewJob(
+        JobSpec("j", attached=True), here.program(((Command((b"sleep", b"20"), b"/"),),))
+    )
     station.json("queue")
-    [job] = client.ask(protocol.Submit(new_token(), (draft,)), protocol.Accepted).jobs
-    with client.exchange(protocol.Attach(Ref(job))) as (_, channel):
+    [job] = client.ask(protocol.Submit(new_token(), (new_job,)), protocol.Accepted).jobs
+    with client.exchange(protocol.Attach(JobRef(job))) as (_, channel):
         channel.send(Signal(signal.SIGINT))  # The supervisor starts on a client's first message.
         assert station.wait(job) == 130
 

@@ -11,7 +11,7 @@ from berth.cli import COMMANDS, main
 from berth.host.client.connection import Client
 from berth.host.daemon.install import UNIT_PATH
 from berth.host.ipc import protocol
-from berth.host.jobs.values import Command, Draft, GangSpec, Program, Spec
+from berth.host.jobs.values import Command, GangSpec, JobSpec, NewJob, Program
 from berth.host.storage.home import SHARED_HOME
 from berth.machine.processes import acting_as
 from tests.support.processes import wait_for
@@ -117,7 +117,7 @@ def test_a_private_daemon_warns_of_another(shared, station):
 
 def test_gangs_of_two_users_are_apart_whatever_they_are_called(shared):
     program = Program(((Command((b"/bin/sleep", b"99"), b"/"),),), {})
-    request = protocol.Submit("alike", (Draft(Spec("m", gang=GangSpec("ring", 1)), program),))
+    request = protocol.Submit("alike", (NewJob(JobSpec("m", gang=GangSpec("ring", 1)), program),))
     jobs = {}
     for uid in (ALICE, BOB):
         with user(uid):

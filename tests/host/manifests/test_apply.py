@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from berth.host.client.connection import Client
 from berth.host.ipc import protocol
-from berth.host.jobs.values import CallerContext, Policy, new_token
-from berth.host.manifests.reader import read_drafts
+from berth.host.jobs.values import CallerContext, JobPolicy, new_token
+from berth.host.manifests.reader import read_jobs
 from berth.host.scheduling.workstation import Workstation
 from tests.support.processes import wait_for
 from tests.support.workstation import CPUS
@@ -239,16 +239,16 @@ def test_counts_that_only_the_api_server_would_reject_keep_their_meaning(station
     assert len((station.folder / f"n{number}").read_text()) == tries
 
 
-def draft_of(station, manifest):
+def new_job_of(station, manifest):
     (path := station.folder / "manifest.json").write_text(json.dumps(manifest))
     here = CallerContext.here()._replace(folder=bytes(station.folder))
-    return read_drafts([path], here, False)[0][0]
+    return read_jobs([path], here, False)[0][0]
 
 
 def submit(station, manifest, delay=0):
-    draft = draft_of(station, manifest)
-    spec = replace(draft.spec, policy=replace(draft.spec.policy, first_delay=delay))
-    request = protocol.Submit(new_token(), (replace(draft, spec=spec),))
+    new_job = new_job_of(station, manifest)
+    spec = replace(new_job.spec, policy=replace(new_job.spec.policy, first_delay=delay))
+    request = protocol.Submit(new_token(), (replace(new_job, spec=spec),))
     return Client(station.home).ask(request, protocol.Accepted).jobs[0]
 
 
@@ -257,17 +257,17 @@ def submit(station, manifest, delay=0):
     [
         (pod("p", container("true")), None),
         (pod("p", container("true"), restartPolicy=None), None),
-        (pod("p", container("true"), restartPolicy="OnFailure"), Policy()),
-        (job("j", pod("", container("true"))), Policy(6)),
-        (job("j", pod("", container("true")), backoffLimit=0), Policy(0)),
+        (pod("p", container("true"), restartPolicy="OnFailure"), JobPolicy()),
+        (job("j", pod("", container("true"))), JobPolicy(6)),
+        (job("j", pod("", container("true")), backoffLimit=0), JobPolicy(0)),
     ],
 )
 def test_what_is_retried(station, manifest, policy):
-    assert draft_of(station, manifest).spec.policy == policy
+    assert new_job_of(station, manifest).spec.policy == policy
 
 
 def test_the_delay_doubles_up_to_five_minutes():
-    assert [Policy().delay(n) for n in (1, 2, 5, 6, 10**6)] == [10, 20, 160, 300, 300]
+    assert [JobPolicy().delay(n) for n in (1, 2, 5, 6, 10**6)] == [10, 20, 160, 300, 300]
 
 
 def test_a_pod_is_restarted_until_it_succeeds(station):
@@ -335,7 +335,7 @@ def test_a_pod_has_its_own_grace_period(station):
 
 def test_a_size_limit_that_is_not_enforced_is_named(station):
     (path := station.folder / "m.json").write_text(json.dumps(mounting(emptyDir={"sizeLimit": 9})))
-    [warning] = read_drafts([path], CallerContext.here(), False)[1]
+    [warning] = read_jobs([path], CallerContext.here(), False)[1]
     assert 'runs without the sizeLimit of "v"' in warning
 
 

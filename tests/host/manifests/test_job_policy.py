@@ -7,7 +7,7 @@ import pytest
 
 from berth.formats.errors import InputError
 from berth.host.supervisor.messages import RunRecord
-from tests.host.manifests.test_apply import container, draft_of, indexed, job, pod, submit
+from tests.host.manifests.test_apply import container, indexed, job, new_job_of, pod, submit
 from tests.support.control_plane import Rejected
 from tests.support.processes import wait_for
 from tests.support.workstation import CPUS
@@ -227,7 +227,7 @@ def manifest(spec):
 @pytest.mark.parametrize(("spec", "said"), INVALID)
 def test_a_bad_policy_is_refused_with_its_place(station, spec, said):
     with pytest.raises(InputError, match=r"manifest\.json") as refused:
-        draft_of(station, manifest(spec))
+        new_job_of(station, manifest(spec))
     assert said in str(refused.value)
 
 
@@ -239,7 +239,7 @@ def test_an_api_server_agrees_on_which_are_valid(cluster, station):
 
     for spec in VALID:
         create(spec)
-        draft_of(station, manifest(spec))
+        new_job_of(station, manifest(spec))
     for spec, _ in INVALID:
         with pytest.raises(Rejected, match="422"):
             create(spec)

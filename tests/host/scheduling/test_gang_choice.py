@@ -4,7 +4,7 @@ import itertools
 import random
 from collections import Counter
 
-from berth.host.scheduling.gang_choice import Needs, choose
+from berth.host.scheduling.gang_choice import MemberRequest, choose
 
 
 def is_within(members, limits):
@@ -19,7 +19,7 @@ def test_it_finds_a_set_whenever_there_is_one():
     claims = [*(("x", name) for name in "abcde"), *(("y", name) for name in "fg"), ("free", "h")]
     for _ in range(3000):
         kinds = [
-            Needs(
+            MemberRequest(
                 frozenset(chance.sample(claims, chance.randint(0, 3))),
                 (("cpus", chance.randint(1, 3)), ("x", int(chance.random() < 0.2))),
             )
@@ -43,7 +43,7 @@ def test_it_finds_a_set_whenever_there_is_one():
 
 
 def test_a_large_gang_is_decided():
-    apart = [Needs(frozenset({("x", str(n))})) for n in range(200)]
-    sharing = [Needs(frozenset({("x", "a"), ("x", "b")}))] * 40
+    apart = [MemberRequest(frozenset({("x", str(n))})) for n in range(200)]
+    sharing = [MemberRequest(frozenset({("x", "a"), ("x", "b")}))] * 40
     assert choose(apart + sharing, 40, {"x": 16})
     assert choose(apart, 40, {"x": 16}) is None

@@ -5,9 +5,9 @@ import random
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
-from berth.host.jobs.values import CallerContext, Outcome, Ref
-from berth.host.manifests.reader import read_drafts
-from berth.host.scheduling.progress import Failure, Progress
+from berth.host.jobs.values import CallerContext, JobRef, Outcome
+from berth.host.manifests.reader import read_jobs
+from berth.host.scheduling.progress import FailedAttempt, JobProgress
 from tests.host.manifests.test_apply import container, indexed, job, pod
 from tests.host.manifests.test_job_policy import DISRUPTED, exits, failing, succeeding
 from tests.support.control_plane import path_of
@@ -77,8 +77,8 @@ def verdict(api, manifest):
 def compare(api, seed):
     chance = random.Random(seed)
     manifest = random_job(f"j{seed}", chance)
-    (draft,), _ = read_drafts([manifest], CallerContext.here(), False)
-    progress, left, has_failed = Progress(draft.spec.policy, SIZE), list(range(SIZE)), False
+    (new_job,), _ = read_jobs([manifest], CallerContext.here(), False)
+    progress, left, has_failed = JobProgress(new_job.spec.policy, SIZE), list(range(SIZE)), False
     api.create(manifest)
     while left and not progress.is_over:
         assert verdict(api, manifest) is None, seed
@@ -86,8 +86,8 @@ def compare(api, seed):
         disrupted = any(codes) and chance.random() < 0.3
         end_pod(api, manifest, index, codes, disrupted)
         if not any(codes):
-            progress.succeed(Ref(1, index))
-        elif progress.fail(Ref(1, index), Failure(Outcome("failed", 1), codes, disrupted)):
+            progress.succeed(JobRef(1, index))
+        elif progress.fail(JobRef(1, index), FailedAttempt(Outcome("failed", 1), codes, disrupted)):
             continue
         has_failed |= any(codes)
         left.remove(index)

@@ -7,7 +7,7 @@ import signal
 import sqlite3
 from contextlib import closing
 
-from berth.host.jobs.values import Ref
+from berth.host.jobs.values import JobRef
 from tests.support.command import BERTH
 from tests.support.processes import wait_for
 from tests.support.workstation import is_alive, survive_kills
@@ -94,6 +94,6 @@ def test_a_damaged_database_is_reported_and_left_alone(fresh):
     assert "state.db is damaged" in result.stderr
     assert fresh.home.database.read_bytes() == damaged
     fresh.home.database.unlink()
-    (old := fresh.home.log(7, Ref(41))).parent.mkdir(parents=True)
+    (old := fresh.home.log(7, JobRef(41))).parent.mkdir(parents=True)
     old.touch()
     assert fresh.submit("true") == "42"

@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 from berth.host.storage.database import Database
-from berth.host.storage.store import Store
+from berth.host.storage.store import JobStore
 
 FAILS_ONCE = "f=tried-$1-$BERTH_ARRAY_INDEX; test -e $f || { touch $f; exit 1; }"
 _serial = itertools.count()
@@ -106,11 +106,11 @@ def test_a_pruned_dependency_is_not_taken_for_a_success(fresh):
     waiting = rerun(fresh, after_failed)
     fresh.berth("daemon", "stop")
     with closing(Database(fresh.home.database)) as database:
-        assert Store(database).expired(time.time(), 0) == [2, 3, 4]
+        assert JobStore(database).expired(time.time(), 0) == [2, 3, 4]
     fresh.berth("cancel", waiting)
     fresh.berth("daemon", "stop")
     with closing(Database(fresh.home.database)) as database:
-        Store(database).forget([1, 2])
+        JobStore(database).forget([1, 2])
     assert "has been pruned" in fresh.berth("rerun", after_failed).stderr
     assert fresh.wait(rerun(fresh, after_passed)) == 0
 

@@ -4,7 +4,15 @@ import pytest
 
 from berth.engine.core import Engine
 from berth.engine.messages import NodeSeen, Placed, PodGone, PodSeen, QueuesSeen
-from berth.host.jobs.values import Ask, GangSpec, Grant, Header, Identity, Ref, Spec
+from berth.host.jobs.values import (
+    GangSpec,
+    Grant,
+    Identity,
+    JobHeader,
+    JobRef,
+    JobSpec,
+    ResourceRequest,
+)
 from berth.host.scheduling.workstation import Workstation, running
 from berth.machine import nvml
 from berth.model.cpus import CoreGrant, Topology
@@ -26,25 +34,25 @@ HYBRID = machine(["0-1", "2-3", "4", "5"], "0-5")
 
 
 @pytest.mark.parametrize(
-    ("ask", "cpus", "gib"),
+    ("resources", "cpus", "gib"),
     [
-        (Ask(), 2, 8),
-        (Ask(cpus=3), 3, 16),
-        (Ask(gpus=1), 4, 16),
-        (Ask(gpus=4), 16, 64),
-        (Ask(gpus=2, cpus=1), 1, 32),
-        (Ask(gpus=1, gpu_memory=4096), 2, 4),
-        (Ask(gpus=1, memory=GIB), 4, 1),
+        (ResourceRequest(), 2, 8),
+        (ResourceRequest(cpus=3), 3, 16),
+        (ResourceRequest(gpus=1), 4, 16),
+        (ResourceRequest(gpus=4), 16, 64),
+        (ResourceRequest(gpus=2, cpus=1), 1, 32),
+        (ResourceRequest(gpus=1, gpu_memory=4096), 2, 4),
+        (ResourceRequest(gpus=1, memory=GIB), 4, 1),
     ],
 )
-def test_default_shares(ask, cpus, gib):
-    completed = TWO_SOCKETS.completed(ask)
-    assert (completed.cpus, completed.memory) == (cpus, gib * GIB)
+def test_default_shares(resources, cpus, gib):
+    with_defaults = TWO_SOCKETS.with_defaults(resources)
+    assert (with_defaults.cpus, with_defaults.memory) == (cpus, gib * GIB)
 
 
 def job(station, number, cpus, gpus=0, gang=None):
-    spec = Spec("j", Ask(cpus, 1 << 20, gpus), gang=gang)
-    return station.pod(Header(number, number, ADA, spec), Ref(number), False)
+    spec = JobSpec("j", ResourceRequest(cpus, 1 << 20, gpus), gang=gang)
+    return station.pod(JobHeader(number, number, ADA, spec), JobRef(number), False)
 
 
 def engine_of(station, taken="", card=None):

@@ -5,13 +5,13 @@ from contextlib import closing
 import pytest
 
 from berth.host.daemon.main import prune
-from berth.host.jobs.values import Command, Draft, Identity, Outcome, Program, Ref, Spec
+from berth.host.jobs.values import Command, Identity, JobRef, JobSpec, NewJob, Outcome, Program
 from berth.host.storage.database import Database
 from berth.host.storage.home import Home, log_parts
-from berth.host.storage.store import Store
+from berth.host.storage.store import JobStore
 
 OWNER = Identity(7, 7, (), "ada")
-DRAFT = Draft(Spec("x"), Program(((Command((b"true",), b"/"),),), {}))
+NEW_JOB = NewJob(JobSpec("x"), Program(((Command((b"true",), b"/"),),), {}))
 DAY = 86400
 
 
@@ -19,14 +19,14 @@ DAY = 86400
 def test_jobs_and_logs_go_by_age_and_by_count_but_never_unfinished(tmp_path, kept, left):
     home = Home(tmp_path)
     with closing(Database(home.database)) as database:
-        store = Store(database)
-        store.add("token", OWNER, [DRAFT] * 4, 0)
-        home.log(7, Ref(1)).parent.mkdir(parents=True)
+        store = JobStore(database)
+        store.add("token", OWNER, [NEW_JOB] * 4, 0)
+        home.log(7, JobRef(1)).parent.mkdir(parents=True)
         for job in range(1, 5):
-            for part in log_parts(home.log(7, Ref(job))):
+            for part in log_parts(home.log(7, JobRef(job))):
                 part.touch()
         for job, day in ((1, 9), (2, 11), (3, 12)):
-            store.cancel([Ref(job)], Outcome("cancelled", 143), day * DAY)
+            store.cancel([JobRef(job)], Outcome("cancelled", 143), day * DAY)
         prune(home, store, 40 * DAY, kept)
         assert [job for job in range(1, 5) if store.header(job)] == left
         assert sorted({int(log.name[0]) for log in home.logs.glob("*/*")}) == left

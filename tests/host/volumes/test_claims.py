@@ -12,8 +12,8 @@ from msgspec.structs import replace
 
 from berth.host.client.connection import Client
 from berth.host.ipc import protocol
-from berth.host.jobs.values import CallerContext, Policy, new_token
-from berth.host.manifests.reader import read_drafts
+from berth.host.jobs.values import CallerContext, JobPolicy, new_token
+from berth.host.manifests.reader import read_jobs
 from berth.machine.mounts import mounts_under
 from berth.machine.processes import acting_as
 from tests.support.csi_driver import CsiDriver, bind, require_mounts, unbind_all
@@ -261,13 +261,13 @@ def test_a_member_that_is_retried_before_its_gang_holds_no_attachment():
         (path := station.folder / "g.json").write_text(
             "\n---\n".join(map(json.dumps, [*members, group]))
         )
-        drafts = [
-            replace(draft, spec=replace(draft.spec, policy=Policy(first_delay=delay)))
-            for draft, delay in zip(
-                read_drafts([path], CallerContext.here(), False)[0], (0.5, 300), strict=True
+        new_jobs = [
+            replace(new_job, spec=replace(new_job.spec, policy=JobPolicy(first_delay=delay)))
+            for new_job, delay in zip(
+                read_jobs([path], CallerContext.here(), False)[0], (0.5, 300), strict=True
             )
         ]
-        request = protocol.Submit(new_token(), tuple(drafts))
+        request = protocol.Submit(new_token(), tuple(new_jobs))
         early, _ = Client(station.home).ask(request, protocol.Accepted).jobs
         wait_for("its turn", lambda: "enough of its gang" in station.why(early))
         assert station.wait(station.submit("true", "-v", "claim=c:/c", "-v", "claim=d:/d")) == 0

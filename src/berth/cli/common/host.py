@@ -11,7 +11,7 @@ import click
 import msgspec
 
 from berth.cli.common import terminal
-from berth.host.jobs.values import CANCELLED_STATUS, Grant, HostError, Outcome, Ref
+from berth.host.jobs.values import CANCELLED_STATUS, Grant, HostError, JobRef, Outcome
 from berth.model.resources import MEMORY, format_amount
 from berth.model.words import plural
 
@@ -23,12 +23,12 @@ _MAY_GO_ON = "interrupted, but the job may go on; see `berth queue`"
 _REF = re.compile(r"([0-9]{1,18})(?:\.([0-9]{1,18}))?")
 
 
-def parse_ref(text: str) -> Ref | None:
+def parse_ref(text: str) -> JobRef | None:
     found = _REF.fullmatch(text)
-    return Ref(int(found[1]), int(found[2]) if found[2] else None) if found else None
+    return JobRef(int(found[1]), int(found[2]) if found[2] else None) if found else None
 
 
-def job_ref(text: str) -> Ref:
+def job_ref(text: str) -> JobRef:
     """A type for Click."""
     if (ref := parse_ref(text)) is None:
         raise ValueError(f'"{text}" is not a job, such as 12, or a task of one, such as 12.3')
@@ -67,7 +67,7 @@ def echo_as_json(message: msgspec.Struct) -> None:
     terminal.echo_json(msgspec.json.encode(msgspec.structs.asdict(message)).decode())
 
 
-def survey() -> "Status":
+def fetch_status() -> "Status":
     from berth.host.ipc import protocol
 
     with connected() as client:
@@ -104,21 +104,21 @@ def run_attached(client: "Client", request: "Submit", *, quiet: bool) -> int:
     ref = None
     try:
         accepted = client.ask(request, protocol.Accepted)
-        ref = Ref(accepted.jobs[0])
+        ref = JobRef(accepted.jobs[0])
         terminal.echo_warnings(accepted.warnings)
         return follow(client, ref, owns=True, quiet=quiet)
     except KeyboardInterrupt:
         said = _MAY_GO_ON
         with suppress(KeyboardInterrupt, HostError):
             # A repeated request gives the same id, and the command does not start without a client.
-            ref = ref or Ref(client.ask(request, protocol.Accepted).jobs[0])
+            ref = ref or JobRef(client.ask(request, protocol.Accepted).jobs[0])
             client.ask(protocol.Cancel((ref,)), protocol.Done)
             said = f"job {ref} is cancelled"
         tell(said)
         return terminal.INTERRUPTED
 
 
-def follow(client: "Client", ref: Ref, *, owns: bool, quiet: bool = False) -> int:
+def follow(client: "Client", ref: JobRef, *, owns: bool, quiet: bool = False) -> int:
     """Attach, and return the job's status. Giving up cancels a job that this command `owns`."""
     from berth.host.client import session
     from berth.host.ipc import protocol
@@ -146,7 +146,7 @@ def follow(client: "Client", ref: Ref, *, owns: bool, quiet: bool = False) -> in
     return report(ref, outcome)
 
 
-def report(ref: Ref, outcome: Outcome) -> int:
+def report(ref: JobRef, outcome: Outcome) -> int:
     if outcome.note:
         tell(f"job {ref} {outcome.state}: {outcome.note}")
     return outcome.status

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from berth.cli.common.terminal import MOST_ROWS, Cell, echo, echo_table, safe
 from berth.host.ipc import protocol
-from berth.host.ipc.protocol import Row
+from berth.host.ipc.protocol import JobRow
 from berth.model.answers import in_words
 from berth.model.resources import MEMORY, format_amount
 
@@ -25,7 +25,7 @@ def echo_story(story: protocol.JobDetails, show_all: bool) -> None:
         echo(f"Blocked:  {safe(detail)}")
 
 
-def echo_jobs(rows: Sequence[Row]) -> None:
+def echo_jobs(rows: Sequence[JobRow]) -> None:
     now = time.time()
     cells: list[list[str | Cell]] = [
         [
@@ -44,7 +44,7 @@ def echo_jobs(rows: Sequence[Row]) -> None:
     echo_table(_HEADER, cells, right=range(4, 8))
 
 
-def _why(row: Row) -> str:
+def _why(row: JobRow) -> str:
     if row.reasons:
         return in_words(row.reasons) + (f". Starts: {row.start.message}" if row.start else "")
     return row.message or (f"exit status {row.exit_status}" if row.exit_status else "")

@@ -27,6 +27,8 @@ _RETRY_SECONDS = 0.2
 
 
 class Client:
+    """Sends requests to the daemon of one folder. `tell` gets its notices."""
+
     def __init__(self, home: Home, tell: Callable[[str], object] = lambda _: None) -> None:
         self.home, self.tell = home, tell
 

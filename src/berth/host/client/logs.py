@@ -6,13 +6,13 @@ from collections.abc import Iterator
 
 from berth.host.client.connection import Client
 from berth.host.ipc import protocol
-from berth.host.jobs.values import Ref
+from berth.host.jobs.values import JobRef
 
 _POLL_SECONDS = 0.2
 _READ_BYTES = 1 << 20
 
 
-def read(client: Client, ref: Ref, *, follow: bool) -> Iterator[bytes]:
+def read(client: Client, ref: JobRef, *, follow: bool) -> Iterator[bytes]:
     """All that the task has written; with `follow`, until it ends."""
     reading: list[int] = []
     """The part that was read last. It stays open, to be known again after a rotation."""

@@ -13,7 +13,7 @@ from berth.host.client.connection import Client
 from berth.host.ipc import protocol
 from berth.host.ipc.channel import Channel
 from berth.host.ipc.protocol import Consumed, Ended, Notice, Output, Reply, Started
-from berth.host.jobs.values import Grant, HostError, Outcome, Ref
+from berth.host.jobs.values import Grant, HostError, JobRef, Outcome
 from berth.host.supervisor.messages import FromClient, Input, Resize, Signal
 from berth.machine.files import strerror
 
@@ -36,7 +36,7 @@ def has_terminal() -> bool:
         return False
 
 
-def attach(client: Client, ref: Ref, on_start: Callable[[Grant], object]) -> Outcome:
+def attach(client: Client, ref: JobRef, on_start: Callable[[Grant], object]) -> Outcome:
     """Follow a job to its end, through evictions and restarts of the daemon.
 
     Ctrl-C goes to a running job. It raises `KeyboardInterrupt` while the job waits, or if it is

@@ -2,15 +2,15 @@
 
 import os
 
-from berth.host.jobs.values import Header, HostError, Identity, Ref
+from berth.host.jobs.values import HostError, Identity, JobHeader, JobRef
 from berth.host.scheduling.scheduler import Scheduler
 from berth.model.queues import User
 
 _MOST_ID = 2**63 - 1
 
 
-class Access:
-    """One caller's. Its methods raise `HostError` for what is missing or forbidden."""
+class AccessControl:
+    """Checks one caller's rights. It raises `HostError` for what is missing or forbidden."""
 
     def __init__(self, scheduler: Scheduler, caller: Identity) -> None:
         self.caller, self._scheduler = caller, scheduler
@@ -26,10 +26,10 @@ class Access:
         if not self.is_admin:
             raise HostError(f"only an administrator can {action}")
 
-    def may_manage(self, job: Header) -> bool:
+    def may_manage(self, job: JobHeader) -> bool:
         return job.owner.uid == self.caller.uid or self.is_admin
 
-    def any_job(self, ref: Ref) -> Header:
+    def any_job(self, ref: JobRef) -> JobHeader:
         store = self._scheduler.store
         in_range = all(0 <= (number or 0) <= _MOST_ID for number in ref)
         job = store.header(ref.job) if in_range else None
@@ -37,12 +37,12 @@ class Access:
             raise HostError(f"there is no job {ref}")
         return job
 
-    def own_job(self, ref: Ref) -> Header:
+    def own_job(self, ref: JobRef) -> JobHeader:
         if not self.may_manage(job := self.any_job(ref)):
             raise HostError(f"job {ref} is {job.owner.name}'s, and you are no administrator")
         return job
 
-    def own_task(self, ref: Ref) -> Header:
+    def own_task(self, ref: JobRef) -> JobHeader:
         job = self.own_job(ref)
         if ref.task is None and (first := self._scheduler.store.tasks(ref)[0].ref) != ref:
             raise HostError(f"job {ref} is an array; name one of its tasks, such as {first}")

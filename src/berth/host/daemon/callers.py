@@ -41,10 +41,10 @@ def user_name(uid: int) -> str:
 
 def advertise() -> socket.socket:
     """A name that other daemons can see, and that goes with this process. It accepts nothing."""
-    sign = socket.socket(socket.AF_UNIX)
+    marker = socket.socket(socket.AF_UNIX)
     with suppress(OSError):
-        sign.bind(f"\0berth-daemon-{os.geteuid()}-{os.getpid()}")
-    return sign
+        marker.bind(f"\0berth-daemon-{os.geteuid()}-{os.getpid()}")
+    return marker
 
 
 def other_daemon_warnings() -> tuple[str, ...]:

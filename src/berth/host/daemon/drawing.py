@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from berth.engine.books import Booking
 from berth.engine.state import Task
 from berth.host.daemon.reports import Reporter
-from berth.host.ipc.protocol import Row, VolumeRow
-from berth.host.jobs.values import Ref
-from berth.host.scheduling.admission import plainly
+from berth.host.ipc.protocol import JobRow, VolumeRow
+from berth.host.jobs.values import JobRef
+from berth.host.scheduling.admission import reason_text
 from berth.host.scheduling.scheduler import Scheduler
 from berth.model.cpus import CoreGrant
 from berth.model.frozen import EMPTY, of_type
@@ -21,12 +21,14 @@ from berth.picture.drawing import Drawing, JobKey, Steps
 from berth.picture.values import Event, Operation, Picture
 
 MOST_ROWS = 500
-_TOLD = ("waits", "evicts", "evicted", "spared")
+_NOTE_KINDS = ("waits", "evicts", "evicted", "spared")
 """The notes that add to what the store knows."""
-_AT_REST = ("new", "ready")
+_IDLE_STATES = ("new", "ready")
 
 
 class WorkstationDrawing(Drawing):
+    """Builds the page's picture of this machine, for one viewer."""
+
     def __init__(
         self, scheduler: Scheduler, volumes: list[VolumeRow], warnings: Sequence[str]
     ) -> None:
@@ -39,7 +41,7 @@ class WorkstationDrawing(Drawing):
         self._titles = {row.id: _title(row) for row in self._rows}
         self._numbers = {(row.user, _title(row)): _number(row) for row in self._rows}
         self._priorities = {
-            row.id: scheduler.backlog.jobs[_number(row)].header.spec.ask.priority
+            row.id: scheduler.job_table.jobs[_number(row)].header.spec.resources.priority
             for row in self._rows
             if row.state == "waiting"
         }
@@ -80,8 +82,8 @@ class WorkstationDrawing(Drawing):
         scheduler, number = self._scheduler, self._numbers.get(job)
         if number is None or (header := scheduler.store.header(number)) is None:
             return None
-        rows = Reporter(scheduler).details(header, Ref(number), False).jobs
-        live = scheduler.backlog.jobs.get(number)
+        rows = Reporter(scheduler).details(header, JobRef(number), False).jobs
+        live = scheduler.job_table.jobs.get(number)
         uids = [pod.uid for pod in live.offered.values()] if live else []
         events = [Event(header.submitted, "", "submitted")]
         events += (event for row in rows for event in _stored_events(row))
@@ -95,46 +97,46 @@ class WorkstationDrawing(Drawing):
             facts, events, grants, self._advice(waiting, uids) if waiting else None
         )
 
-    def _advice(self, row: Row, uids: list[str]) -> values.Advice:
+    def _advice(self, row: JobRow, uids: list[str]) -> values.Advice:
         task = next(filter(None, map(self.engine.tasks.get, uids)), None)
         shortfalls = self.advise(task).shortfalls if task else ()
         return values.Advice(_reasons(row), shortfalls=shortfalls, start=_start(row))
 
     def _noted_events(self, uid: str) -> Iterator[Event]:
         for note in self.journal.stories.get(uid, ()):
-            if note.kind in _TOLD:
-                text = "; ".join(map(plainly, note.reasons)) or note.text
+            if note.kind in _NOTE_KINDS:
+                text = "; ".join(map(reason_text, note.reasons)) or note.text
                 yield Event(note.time, uid, note.kind, text, other=note.other)
 
 
-def _number(row: Row) -> int:
+def _number(row: JobRow) -> int:
     return int(row.id.partition(".")[0])
 
 
-def _title(row: Row) -> str:
+def _title(row: JobRow) -> str:
     return f"Job/{_number(row)} {row.name}"
 
 
-def _reasons(row: Row) -> values.Reasons:
+def _reasons(row: JobRow) -> values.Reasons:
     return tuple(values.Reason(each.code, each.message) for each in row.reasons)
 
 
-def _start(row: Row) -> str:
+def _start(row: JobRow) -> str:
     return row.start.message if row.start else ""
 
 
-def _asks(row: Row) -> str:
+def _asks(row: JobRow) -> str:
     cpus, gpus = counted(row.cpu_count, "CPU"), counted(row.gpu_count, "GPU")
     return ", ".join([gpus] * bool(row.gpu_count) + [cpus, format_amount(MEMORY, row.memory)])
 
 
-def _grants(row: Row) -> Iterator[str]:
+def _grants(row: JobRow) -> Iterator[str]:
     yield f"CPUs {row.cpus}"
     if row.gpu_indices:
         yield f"GPUs {','.join(map(str, row.gpu_indices))}"
 
 
-def _stored_events(row: Row) -> Iterator[Event]:
+def _stored_events(row: JobRow) -> Iterator[Event]:
     if row.started:
         yield Event(row.started, row.id, "started")
     if row.ended:
@@ -149,5 +151,5 @@ def _operations(row: VolumeRow) -> Iterator[Operation]:
         yield Operation("volume", name, state, pod=f"{row.user}/{job}")
     yield from (Operation("volume", name, f"{each} is running") for each in row.running)
     yield from (Operation("volume", name, each, is_trouble=True) for each in row.blocked)
-    if not row.jobs and row.state not in _AT_REST:
+    if not row.jobs and row.state not in _IDLE_STATES:
         yield Operation("volume", name, row.state)

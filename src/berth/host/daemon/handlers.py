@@ -7,16 +7,16 @@ from typing import assert_never
 from msgspec.structs import replace
 
 from berth.host.daemon import callers, reports
-from berth.host.daemon.access import Access
+from berth.host.daemon.access import AccessControl
 from berth.host.daemon.drawing import WorkstationDrawing
-from berth.host.daemon.page import Page
+from berth.host.daemon.page import PageLinks
 from berth.host.daemon.reports import Reporter
 from berth.host.ipc import protocol
 from berth.host.ipc.channel import Channel
 from berth.host.ipc.protocol import Done, Ended, Envelope, Reply, Request, VolumeRow
-from berth.host.jobs.values import Draft, HostError, Identity, Outcome, Ref
+from berth.host.jobs.values import HostError, Identity, JobRef, NewJob, Outcome
 from berth.host.scheduling.admission import Admission
-from berth.host.scheduling.gpus import GpuWatch
+from berth.host.scheduling.gpus import GpuMonitor
 from berth.host.scheduling.scheduler import Scheduler
 from berth.host.scheduling.workstation import NODE
 from berth.host.storage import logs
@@ -33,12 +33,19 @@ _QUIET_SECONDS = 0.25
 """A job that starts sooner is not said to wait."""
 
 
-class Handlers:
+class RequestHandler:
+    """Carries out each request for its caller, and makes the reply."""
+
     def __init__(
-        self, home: Home, scheduler: Scheduler, gpus: GpuWatch, queue_file: QueueFile, page: Page
+        self,
+        home: Home,
+        scheduler: Scheduler,
+        gpus: GpuMonitor,
+        queue_file: QueueFile,
+        page: PageLinks,
     ) -> None:
         self._home, self._scheduler, self._gpus = home, scheduler, gpus
-        self._store, self._backlog = scheduler.store, scheduler.backlog
+        self._store, self._job_table = scheduler.store, scheduler.job_table
         self._shared, self._page = home.is_shared, page
         self._admission = Admission(scheduler.machine, scheduler.queues)
         self._queue_file, self._installed = queue_file, stamp(_INSTALLATION)
@@ -54,12 +61,12 @@ class Handlers:
     ) -> Reply | None:
         scheduler, volumes = self._scheduler, self._scheduler.runs.volumes
         self.reload_queues()
-        access = Access(scheduler, caller)
+        access = AccessControl(scheduler, caller)
         match request:
-            case protocol.Submit(token, drafts):
-                for number in (number for draft in drafts for number in draft.spec.after):
-                    access.any_job(Ref(number))
-                return await self._submit(token, access, list(drafts))
+            case protocol.Submit(token, new_jobs):
+                for number in (number for new_job in new_jobs for number in new_job.spec.after):
+                    access.any_job(JobRef(number))
+                return await self._submit(token, access, list(new_jobs))
             case protocol.Rerun():
                 return await self._rerun(request, access)
             case protocol.Attach() | protocol.Wait():
@@ -67,7 +74,7 @@ class Handlers:
             case protocol.Cancel(refs):
                 for ref in refs:
                     access.own_job(ref)
-                live = [ref for ref in refs if ref in self._backlog]
+                live = [ref for ref in refs if ref in self._job_table]
                 scheduler.cancel(live, f"cancelled by {caller.name}")
                 over = ", ".join(str(ref) for ref in refs if ref not in live)
                 return Done(over and f"job {over} had ended already")
@@ -79,9 +86,9 @@ class Handlers:
             case protocol.OpenLog(ref):
                 self._send_log(ref, access, channel)
                 return None
-            case protocol.Cordon(card, closed):
+            case protocol.Cordon(card, cordoned):
                 access.require_admin("cordon")
-                scheduler.cordon(NODE if card is None else await self._uuid(card), closed)
+                scheduler.cordon(NODE if card is None else await self._uuid(card), cordoned)
                 return Done()
             case protocol.GetStatus():
                 return await self._status()
@@ -108,25 +115,27 @@ class Handlers:
                 assert_never(request)
 
     async def _submit(
-        self, token: str, access: Access, drafts: list[Draft], original: int | None = None
+        self, token: str, access: AccessControl, new_jobs: list[NewJob], original: int | None = None
     ) -> protocol.Accepted:
         caller = access.caller
-        if any(draft.spec.ask.gpus for draft in drafts):
+        if any(new_job.spec.resources.gpus for new_job in new_jobs):
             await self._gpus.refresh()
-        await self._scheduler.runs.volumes.admit(caller, (draft.program for draft in drafts))
+        await self._scheduler.runs.volumes.admit(caller, (new_job.program for new_job in new_jobs))
         token = f"{caller.uid}/{token}"
         warnings: list[str] = []
         if not (jobs := self._store.submitted_as(token)):
-            for position, draft in enumerate(drafts):
-                if gang := draft.spec.gang:  # No later submission joins it, and no other user can.
+            for position, new_job in enumerate(new_jobs):
+                if (
+                    gang := new_job.spec.gang
+                ):  # No later submission joins it, and no other user can.
                     gang = replace(gang, name=f"{gang.name}#{token[-6:]}-{caller.uid}")
-                    drafts[position] = replace(draft, spec=replace(draft.spec, gang=gang))
-            admitted, warnings = self._admission.admit(caller, drafts)
+                    new_jobs[position] = replace(new_job, spec=replace(new_job.spec, gang=gang))
+            admitted, warnings = self._admission.admit(caller, new_jobs)
             jobs = self._scheduler.submit(token, caller, admitted, original)
         others = () if self._shared else callers.other_daemon_warnings()
         return protocol.Accepted(jobs, (*warnings, *self._faults(), *others))
 
-    async def _rerun(self, request: protocol.Rerun, access: Access) -> Reply:
+    async def _rerun(self, request: protocol.Rerun, access: AccessControl) -> Reply:
         header, tasks = access.any_job(request.ref), self._store.tasks(request.ref)
         if header.owner.uid != access.caller.uid:
             raise HostError(f"job {request.ref} is {header.owner.name}'s, who alone can rerun it")
@@ -145,9 +154,11 @@ class Handlers:
                 " and may not have succeeded; submit both again"
             )
         program = replace(self._store.program(header.id), terminal=False)
-        draft = Draft(replace(header.spec, attached=False), program, indices)
-        accepted = await self._submit(request.token, access, [draft], header.original or header.id)
-        job = self._backlog.jobs.get(accepted.jobs[0])
+        new_job = NewJob(replace(header.spec, attached=False), program, indices)
+        accepted = await self._submit(
+            request.token, access, [new_job], header.original or header.id
+        )
+        job = self._job_table.jobs.get(accepted.jobs[0])
         waits = (
             f"job {number} did not succeed, so this waits until `berth rerun {number}` does;"
             " if another job has done its work, cancel this and use `berth run --after`"
@@ -157,7 +168,10 @@ class Handlers:
         return replace(accepted, warnings=(*accepted.warnings, *waits))
 
     async def _while_connected(
-        self, request: protocol.Attach | protocol.Wait, access: Access, channel: Channel[Envelope]
+        self,
+        request: protocol.Attach | protocol.Wait,
+        access: AccessControl,
+        channel: Channel[Envelope],
     ) -> Reply | None:
         """A client says nothing while it waits, so whatever comes from it means that it left."""
         work = asyncio.ensure_future(
@@ -179,13 +193,13 @@ class Handlers:
         return reply
 
     async def _await_start(
-        self, ref: Ref, access: Access, channel: Channel[Envelope]
+        self, ref: JobRef, access: AccessControl, channel: Channel[Envelope]
     ) -> Ended | None:
         scheduler = self._scheduler
         access.own_task(ref)
         told = False
-        while ref in self._backlog:
-            job, run = scheduler.backlog.jobs[ref.job], scheduler.running.get(ref)
+        while ref in self._job_table:
+            job, run = scheduler.job_table.jobs[ref.job], scheduler.running.get(ref)
             if run and run.control:
                 return None
             job.client_left = False
@@ -193,7 +207,7 @@ class Handlers:
                 async with asyncio.timeout(None if told or run else _QUIET_SECONDS):
                     await job.changed()
             except TimeoutError:
-                if told := ref in self._backlog and ref not in scheduler.running:
+                if told := ref in self._job_table and ref not in scheduler.running:
                     reasons, _ = Reporter(scheduler).why(job)
                     channel.send(protocol.Notice(f"job {ref} waits: {in_words(reasons)}"))
             except asyncio.CancelledError:
@@ -201,37 +215,37 @@ class Handlers:
                 raise
         return await self._wait((ref,), access)
 
-    def _hand_over(self, ref: Ref, channel: Channel[Envelope]) -> None:
+    def _hand_over(self, ref: JobRef, channel: Channel[Envelope]) -> None:
         """If the run has just ended, the client is hung up on, and asks again."""
         if run := self._scheduler.running.get(ref):
             channel.send(protocol.Started(run.grant, self._store.program(ref.job).terminal))
             run.send(Serve(), [channel.socket.fileno()])
 
-    async def _wait(self, refs: tuple[Ref, ...], access: Access) -> Ended:
-        jobs = self._scheduler.backlog.jobs
+    async def _wait(self, refs: tuple[JobRef, ...], access: AccessControl) -> Ended:
+        jobs = self._scheduler.job_table.jobs
         for ref in refs:
             access.any_job(ref)
         refs = refs or tuple(
-            Ref(n) for n, job in jobs.items() if job.header.owner.uid == access.caller.uid
+            JobRef(n) for n, job in jobs.items() if job.header.owner.uid == access.caller.uid
         )
         for ref in refs:
-            while ref in self._backlog:
+            while ref in self._job_table:
                 await jobs[ref.job].changed()
         endings = filter(None, map(self._store.worst_ending, refs))
         if worst := min(endings, key=lambda each: each[1].state == "succeeded", default=None):
             return Ended(*worst)
-        return Ended(refs[0] if refs else Ref(0), Outcome("succeeded", 0))
+        return Ended(refs[0] if refs else JobRef(0), Outcome("succeeded", 0))
 
-    def _send_log(self, ref: Ref, access: Access, channel: Channel[Envelope]) -> None:
-        owner, reply = access.own_task(ref).owner, protocol.Log(ref in self._backlog)
+    def _send_log(self, ref: JobRef, access: AccessControl, channel: Channel[Envelope]) -> None:
+        owner, reply = access.own_task(ref).owner, protocol.Log(ref in self._job_table)
         with logs.opened(self._home.log(owner.uid, ref), owner) as files:
             channel.send(reply, files)
 
-    def _volumes(self, access: Access) -> list[VolumeRow]:
+    def _volumes(self, access: AccessControl) -> list[VolumeRow]:
         return self._scheduler.runs.volumes.rows(None if access.is_admin else access.caller.uid)
 
     def _drawing(self, viewer: Identity) -> WorkstationDrawing:
-        volumes = self._volumes(Access(self._scheduler, viewer))
+        volumes = self._volumes(AccessControl(self._scheduler, viewer))
         return WorkstationDrawing(self._scheduler, volumes, self._faults())
 
     async def _status(self) -> protocol.Status:

@@ -11,19 +11,19 @@ from collections.abc import Callable
 from contextlib import AsyncExitStack, closing, suppress
 
 from berth.host.daemon import callers
-from berth.host.daemon.handlers import Handlers
-from berth.host.daemon.page import Page, PageServer
+from berth.host.daemon.handlers import RequestHandler
+from berth.host.daemon.page import PageLinks, PageServer
 from berth.host.daemon.server import Server
-from berth.host.jobs.values import HostError, Ref
-from berth.host.scheduling.gpus import GpuWatch
-from berth.host.scheduling.runs import Options, Runs
+from berth.host.jobs.values import HostError, JobRef
+from berth.host.scheduling.gpus import GpuMonitor
+from berth.host.scheduling.runs import RunManager, RunOptions
 from berth.host.scheduling.scheduler import Scheduler
 from berth.host.scheduling.workstation import Workstation
 from berth.host.storage import logs
 from berth.host.storage.database import Database
 from berth.host.storage.home import Home
 from berth.host.storage.queue_file import QueueFile
-from berth.host.storage.store import Store
+from berth.host.storage.store import JobStore
 from berth.host.volumes.manager import VolumeManager
 from berth.machine import pidfds
 from berth.machine.sockets import connect, listen
@@ -38,11 +38,11 @@ log = logging.getLogger(__name__)
 
 
 class AlreadyRunning(HostError):
-    pass
+    """Another daemon serves this folder."""
 
 
 def serve(
-    home: Home, options: Options, page_server: PageServer, on_ready: Callable[[], object]
+    home: Home, options: RunOptions, page_server: PageServer, on_ready: Callable[[], object]
 ) -> None:
     """Raises `HostError` if it cannot start."""
     os.umask(0o077)
@@ -62,10 +62,10 @@ def serve(
     except OSError as error:
         raise HostError(f"the daemon cannot start: {error}") from None
     with closing(database), callers.advertise():
-        store = Store(database)
+        store = JobStore(database)
         if database.is_new:  # The last one may have been moved away, and its logs are still here.
             store.skip_ids(home.last_logged_job())
-        runs = Runs(home, store, VolumeManager(home, database), options)
+        runs = RunManager(home, store, VolumeManager(home, database), options)
         # A waiting client costs a descriptor. The launcher has started, so jobs keep the old limit.
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
@@ -82,15 +82,15 @@ async def _serve(
     home: Home,
     machine: Workstation,
     queues: QueueFile,
-    store: Store,
-    runs: Runs,
+    store: JobStore,
+    runs: RunManager,
     page_server: PageServer,
     on_ready: Callable[[], object],
 ) -> None:
     async with runs.volumes.running(), AsyncExitStack() as stack, asyncio.TaskGroup() as tasks:
         scheduler = Scheduler(machine, queues.config, store, runs, tasks)
-        gpus = GpuWatch(scheduler)
-        handlers = Handlers(home, scheduler, gpus, queues, Page(page_server, stack))
+        gpus = GpuMonitor(scheduler)
+        handlers = RequestHandler(home, scheduler, gpus, queues, PageLinks(page_server, stack))
         scheduler.recover()
         await gpus.refresh()
         for number in (signal.SIGTERM, signal.SIGINT):
@@ -115,7 +115,7 @@ async def _serve(
             await asyncio.wait(others)
 
 
-async def _housekeep(home: Home, store: Store, handlers: Handlers) -> None:
+async def _housekeep(home: Home, store: JobStore, handlers: RequestHandler) -> None:
     """A daemon whose folder was removed can never be reached again, so it stops."""
     pruned = -_PRUNE_SECONDS
     while home.daemon_lock.exists():
@@ -130,11 +130,11 @@ async def _housekeep(home: Home, store: Store, handlers: Handlers) -> None:
     handlers.stopping.set()
 
 
-def prune(home: Home, store: Store, now: float, kept: int = KEPT_JOBS) -> None:
+def prune(home: Home, store: JobStore, now: float, kept: int = KEPT_JOBS) -> None:
     """Logs go first, which also helps on a full disk."""
     expired = store.expired(now - KEPT_SECONDS, kept)
     for header in filter(None, map(store.header, expired)):
-        for task in store.tasks(Ref(header.id)):
+        for task in store.tasks(JobRef(header.id)):
             logs.remove(home.log(header.owner.uid, task.ref))
     store.forget(expired)
 

@@ -17,7 +17,9 @@ PageServer = Callable[[Draw, ViewerOf], AbstractAsyncContextManager[str]]
 """Serves the page for the length of a block, which gets the address."""
 
 
-class Page:
+class PageLinks:
+    """Starts the page's server on first use, and gives each user a link with a token."""
+
     def __init__(self, server: PageServer, stack: AsyncExitStack) -> None:
         self._server, self._stack = server, stack
         self._address = ""

@@ -15,9 +15,9 @@ from berth.engine.backfill.estimates import MOST_ESTIMATES, in_turn
 from berth.engine.backfill.lookahead import Estimate
 from berth.engine.state import Task
 from berth.host.ipc import protocol
-from berth.host.ipc.protocol import Row
-from berth.host.jobs.values import Grant, Header, Ref
-from berth.host.scheduling.admission import plainly
+from berth.host.ipc.protocol import JobRow
+from berth.host.jobs.values import Grant, JobHeader, JobRef
+from berth.host.scheduling.admission import reason_text
 from berth.host.scheduling.job_table import Job
 from berth.host.scheduling.runs import Run
 from berth.host.scheduling.scheduler import Scheduler, ref_of
@@ -28,28 +28,28 @@ from berth.model.pod import Pod
 from berth.model.shares import ShareGrant
 from berth.queues.order import rank
 
-Why = tuple[Reason, ...]
+Reasons = tuple[Reason, ...]
 
 _IN_LINE = Reason("InLine", "it is about to start", 0)
 _MOST_DETAILED_TASKS = 1000
 
 
 class Reporter:
-    """It is good only until the engine next changes."""
+    """Builds listings and explanations. It is good only until the engine next changes."""
 
     def __init__(self, scheduler: Scheduler, *, thorough: bool = True) -> None:
         """Unless `thorough`, it gives the engine's last reasons, and a listing has no estimates."""
         self._scheduler, self._thorough = scheduler, thorough
         scheduler.engine.settle_arrivals(scheduler.now())
         self._adviser = Adviser(scheduler.engine)
-        self._reasons: dict[Hashable, tuple[Why, str | None]] = {}
+        self._reasons: dict[Hashable, tuple[Reasons, str | None]] = {}
         self._busy = Counter(ref.job for ref in scheduler.running)
         self._mounting = scheduler.runs.volumes.jobs()
 
-    def listing(self, ended: bool, most: int | None) -> tuple[list[Row], dict[str, int]]:
+    def listing(self, ended: bool, most: int | None) -> tuple[list[JobRow], dict[str, int]]:
         scheduler, store = self._scheduler, self._scheduler.store
         running = sorted(scheduler.running.values(), key=lambda run: run.started)
-        jobs, estimates = scheduler.backlog.jobs, self._estimates() if self._thorough else {}
+        jobs, estimates = scheduler.job_table.jobs, self._estimates() if self._thorough else {}
         rows = chain(map(self._running, running), self._waiting(jobs.values(), estimates))
         waiting = sum(map(len, jobs.values())) - len(running)
         counts = {"running": len(running), "waiting": waiting}
@@ -58,11 +58,11 @@ class Reporter:
             counts |= store.endings()
         return list(islice(rows, most)), counts
 
-    def details(self, header: Header, ref: Ref, may_see: bool) -> protocol.JobDetails:
+    def details(self, header: JobHeader, ref: JobRef, may_see: bool) -> protocol.JobDetails:
         scheduler = self._scheduler
         rows = [self._running(run) for run in scheduler.running.values() if ref.covers(run.ref)]
         details = []
-        job = scheduler.backlog.jobs.get(ref.job)
+        job = scheduler.job_table.jobs.get(ref.job)
         if job is not None and job.has(ref.task) and ref not in scheduler.running:
             rows += self._waiting([job], self._estimates(up_to=ref.job))
             answer = self._adviser.explain(first) if (first := self._first_task(job)) else None
@@ -78,7 +78,7 @@ class Reporter:
             rows, details, list(map(_text, command.argv)), _text(command.folder)
         )
 
-    def why(self, job: Job) -> tuple[Why, str | None]:
+    def why(self, job: Job) -> tuple[Reasons, str | None]:
         """Why its next task waits, and in which queue. Jobs that ask alike share the answer."""
         header, spec = job.header, job.header.spec
         if job.blockers:
@@ -99,12 +99,12 @@ class Reporter:
             why = "it mounts its claims once enough of its gang can start"
             return (Reason("GangIncomplete", why, 0),), None
         if header.id in self._mounting:
-            waiting = [Ref(header.id, index) for index in job.offered]
+            waiting = [JobRef(header.id, index) for index in job.offered]
             if blocker := self._scheduler.runs.volumes.blocker(waiting):
                 return (Reason("VolumeNotMounted", blocker, 0),), None
-        key = header.owner.uid, spec.ask, spec.gang
+        key = header.owner.uid, spec.resources, spec.gang
         if (known := self._reasons.get(key)) is None:
-            queue = self._scheduler.queue_of(Ref(header.id, next(iter(job.offered), None)))
+            queue = self._scheduler.queue_of(JobRef(header.id, next(iter(job.offered), None)))
             known = self._reasons[key] = self._refusals(job) or (_IN_LINE,), queue
         return known
 
@@ -125,7 +125,7 @@ class Reporter:
                 state = "busy"
             if gpu.fault or not scheduler.cordons.isdisjoint((gpu.uuid, NODE)):
                 state = f"unusable: {gpu.fault}" if gpu.fault else "cordoned"
-            holders = [f"{pod.namespace}: {_called(pod)}" for pod, _ in own]
+            holders = [f"{pod.namespace}: {_display_name(pod)}" for pod, _ in own]
             devices.append(
                 protocol.Device(gpu.position, gpu.uuid, gpu.model, state, gpu.memory, free, holders)
             )
@@ -135,19 +135,19 @@ class Reporter:
         tasks = (self._scheduler.engine.tasks.get(pod.uid) for pod in job.offered.values())
         return next(filter(None, tasks), None)
 
-    def _refusals(self, job: Job) -> Why:
+    def _refusals(self, job: Job) -> Reasons:
         if (task := self._first_task(job)) is None:
             return ()
         found = self._adviser.explain(task).reasons if self._thorough else task.reasons
-        return tuple(Reason(each.refusal.code, plainly(each), each.nodes) for each in found)
+        return tuple(Reason(each.refusal.code, reason_text(each), each.nodes) for each in found)
 
-    def _running(self, run: Run) -> Row:
+    def _running(self, run: Run) -> JobRow:
         row = _row(run.job, str(run.ref), "stopping" if run.stop else "running", run.grant)
         row.started, row.queue = run.started, self._scheduler.queue_of(run.ref)
         row.message = run.stop.note if run.stop else run.warning
         return row
 
-    def _waiting(self, jobs: Iterable[Job], estimates: dict[int, Estimate]) -> Iterator[Row]:
+    def _waiting(self, jobs: Iterable[Job], estimates: dict[int, Estimate]) -> Iterator[JobRow]:
         for job in jobs:
             header = job.header
             if not (count := len(job) - self._busy.get(header.id, 0)):
@@ -156,14 +156,14 @@ class Reporter:
             row.tasks = count
             row.reasons, row.queue = self.why(job)
             if (first := estimates.get(header.id)) and first.after:
-                named = first._replace(after=replace(first.after, name=_called(first.after)))
+                named = first._replace(after=replace(first.after, name=_display_name(first.after)))
                 words = named.describe(self._scheduler.now(), None, None)
                 moment = first.start if first.is_known else None
                 row.start = Start(moment, first.after.full_name, words)
             yield row
 
     def _estimates(self, up_to: int | None = None) -> dict[int, Estimate]:
-        """By job, its earliest. Only the head of the line has one, and none behind `up_to`."""
+        """By job, its earliest. Only the head of the queue has one, and none behind `up_to`."""
         engine = self._scheduler.engine
         head = heapq.nsmallest(MOST_ESTIMATES, engine.tasks.values(), lambda task: rank(task.pod))
         while head and up_to not in (None, ref_of(head[-1].pod).job):
@@ -171,7 +171,7 @@ class Reporter:
         latest_first = sorted(in_turn(engine, head).items(), key=lambda each: -each[1].start)
         return {ref_of(engine.tasks[uid].pod).job: estimate for uid, estimate in latest_first}
 
-    def _all_ended(self, tasks: list[TaskRecord]) -> Iterator[Row]:
+    def _all_ended(self, tasks: list[TaskRecord]) -> Iterator[JobRow]:
         header = None
         for task in tasks:
             if header is None or header.id != task.ref.job:
@@ -183,17 +183,24 @@ class Reporter:
             yield row
 
 
-def _row(job: Header, name: str, state: str, grant: Grant | None) -> Row:
-    ask = job.spec.ask
-    row = Row(
-        name, job.spec.name, job.owner.name, state, ask.cpus, ask.memory, ask.gpus, job.submitted
+def _row(job: JobHeader, name: str, state: str, grant: Grant | None) -> JobRow:
+    resources = job.spec.resources
+    row = JobRow(
+        name,
+        job.spec.name,
+        job.owner.name,
+        state,
+        resources.cpus,
+        resources.memory,
+        resources.gpus,
+        job.submitted,
     )
     if grant:
         row.cpus, row.gpu_indices = grant.cpus, tuple(gpu.index for gpu in grant.gpus)
     return row
 
 
-def _called(pod: Pod) -> str:
+def _display_name(pod: Pod) -> str:
     """A process that Berth did not start asks for nothing."""
     return f"job {pod.name}" if pod.demand.resources else pod.name
 

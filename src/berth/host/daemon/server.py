@@ -10,7 +10,7 @@ from contextlib import suppress
 import msgspec
 
 from berth.host.daemon import callers
-from berth.host.daemon.handlers import Handlers
+from berth.host.daemon.handlers import RequestHandler
 from berth.host.ipc import protocol
 from berth.host.ipc.channel import Channel, framed
 from berth.host.ipc.protocol import Envelope, Request
@@ -28,7 +28,9 @@ log = logging.getLogger(__name__)
 
 
 class Server:
-    def __init__(self, home: Home, handlers: Handlers) -> None:
+    """Accepts clients, and reads their requests within each user's limits."""
+
+    def __init__(self, home: Home, handlers: RequestHandler) -> None:
         self._home, self._handlers, self._shared = home, handlers, home.is_shared
         self._connections: Counter[int] = Counter()
         self._bytes: Counter[int] = Counter()

@@ -16,7 +16,7 @@ _MOST_DESCRIPTORS = 8
 T = TypeVar("T")
 
 
-class Unreadable(ValueError):
+class UnreadableMessage(ValueError):
     """One message was not understood. Those after it can still be read."""
 
 
@@ -39,7 +39,7 @@ def _encodable(value: object) -> object:
 
 
 class Channel(Generic[T]):
-    """What cannot be read raises `ValueError`."""
+    """One end of a connection. What cannot be read raises `ValueError`."""
 
     def __init__(
         self,
@@ -88,13 +88,13 @@ class Channel(Generic[T]):
         try:
             message: T = msgspec.msgpack.decode(body, type=self._incoming)
         except (ValueError, RecursionError) as error:
-            raise Unreadable(f"a message cannot be read: {error}") from None
+            raise UnreadableMessage(f"a message cannot be read: {error}") from None
         return message
 
     def pop_known(self) -> T | None:
         """Like `pop`, but it skips what a later release may have added."""
         while True:
-            with suppress(Unreadable):
+            with suppress(UnreadableMessage):
                 return self.pop()
 
     def receive(self) -> T | None:

@@ -10,93 +10,113 @@ from typing import Annotated
 import msgspec
 
 from berth.host.jobs.mounts import Claim
-from berth.host.jobs.values import Draft, Grant, Outcome, Ref
+from berth.host.jobs.values import Grant, JobRef, NewJob, Outcome
 from berth.model.answers import Reason, Start
 
-VERSION = 3
+VERSION = 4
 MOST_REQUEST_BYTES = 64 << 20
 """Of a client's message. A reply is as large as the queue that it lists."""
 CHUNK = 1 << 16
 
 
 class Message(msgspec.Struct, frozen=True, tag=True):
-    pass
+    """The base of every request and reply."""
 
 
 # From a client to the daemon, one to a connection.
 
 
 class Submit(Message, frozen=True):
+    """Queue all these jobs, or none."""
+
     token: str
     """Makes it safe to repeat, if the daemon dies before it answers."""
-    drafts: tuple[Draft, ...]
+    new_jobs: tuple[NewJob, ...]
 
 
 class Rerun(Message, frozen=True):
+    """Queue an ended job again, under a new id."""
+
     token: str
-    ref: Ref
+    ref: JobRef
     only_failed: bool = False
 
 
 class Attach(Message, frozen=True):
-    """After `Started`, the other end of the connection is the job's supervisor."""
+    """Follow a task. After `Started`, the other end of the connection is the job's supervisor."""
 
-    ref: Ref
+    ref: JobRef
 
 
 class Wait(Message, frozen=True):
-    refs: tuple[Ref, ...]
+    """Answer with `Ended` once these have ended."""
+
+    refs: tuple[JobRef, ...]
     """Empty for all of the caller's jobs."""
 
 
 class Cancel(Message, frozen=True):
-    refs: tuple[Ref, ...]
+    """End these jobs or tasks, whether they wait or run."""
+
+    refs: tuple[JobRef, ...]
 
 
 class ListJobs(Message, frozen=True):
+    """Ask for a `Listing`."""
+
     ended: bool = False
     most: Annotated[int, msgspec.Meta(ge=0)] | None = None
 
 
 class Explain(Message, frozen=True):
-    ref: Ref
+    """Ask for `JobDetails`."""
+
+    ref: JobRef
 
 
 class OpenLog(Message, frozen=True):
-    ref: Ref
+    """Ask for a task's `Log`."""
+
+    ref: JobRef
 
 
 class Cordon(Message, frozen=True):
+    """Cordon a card, or without one the machine; or lift that."""
+
     card: str | None
-    closed: bool
+    cordoned: bool
 
 
 class GetStatus(Message, frozen=True):
-    pass
+    """Ask for the `Status`."""
 
 
 class OpenPage(Message, frozen=True):
-    """`Done` has the link."""
+    """Ask for a link to the page, which comes in `Done`."""
 
 
 class ListVolumes(Message, frozen=True):
-    pass
+    """Ask for the `Volumes` that the caller may see."""
 
 
 class CreateVolume(Message, frozen=True):
+    """Make a claim for the caller."""
+
     claim: Claim
 
 
 class DeleteVolume(Message, frozen=True):
+    """Delete one of the caller's claims."""
+
     name: str
 
 
 class PruneVolumes(Message, frozen=True):
-    pass
+    """Retry every teardown, and remove ended runs' folders."""
 
 
 class Shutdown(Message, frozen=True):
-    pass
+    """Stop the daemon. Its jobs go on."""
 
 
 Request = (
@@ -120,6 +140,8 @@ Request = (
 
 
 class Envelope(msgspec.Struct):
+    """A request with its protocol's version, which any release can read."""
+
     version: int
     request: msgspec.Raw
 
@@ -128,15 +150,19 @@ class Envelope(msgspec.Struct):
 
 
 class Done(Message, frozen=True):
+    """The request succeeded."""
+
     text: str = ""
 
 
 class Failure(Message, frozen=True):
+    """The request was refused, or failed."""
+
     text: str
 
 
 class Notice(Message, frozen=True):
-    """More follows."""
+    """A line for the user. More replies follow."""
 
     text: str
 
@@ -146,21 +172,27 @@ class Stopping(Message, frozen=True):
 
 
 class Accepted(Message, frozen=True):
+    """The ids of the jobs that were stored."""
+
     jobs: tuple[int, ...]
     warnings: tuple[str, ...] = ()
 
 
 class Started(Message, frozen=True):
+    """The attached task runs, on this grant."""
+
     grant: Grant
     terminal: bool
 
 
 class Ended(Message, frozen=True):
-    ref: Ref
+    """The outcome of what was attached to, or waited for."""
+
+    ref: JobRef
     outcome: Outcome
 
 
-class Row(msgspec.Struct, rename="camel", gc=False):
+class JobRow(msgspec.Struct, rename="camel", gc=False):
     """One line of a listing: a task, or all the waiting tasks of an array."""
 
     id: str
@@ -186,14 +218,18 @@ class Row(msgspec.Struct, rename="camel", gc=False):
 
 
 class Listing(Message, frozen=True):
-    jobs: list[Row]
+    """What `berth queue` shows."""
+
+    jobs: list[JobRow]
     counts: dict[str, int]
     """Tasks by state, with those that the list leaves out."""
     warnings: tuple[str, ...] = ()
 
 
 class JobDetails(Message, frozen=True):
-    jobs: list[Row]
+    """What `berth explain` shows."""
+
+    jobs: list[JobRow]
     """The job's tasks."""
     details: list[str]
     command: list[str] | None
@@ -203,12 +239,14 @@ class JobDetails(Message, frozen=True):
 
 
 class Log(Message, frozen=True):
-    """Comes with the open files, if there are any yet."""
+    """A task's log. Comes with the open files, if there are any yet."""
 
     growing: bool
 
 
 class Device(msgspec.Struct, rename="camel"):
+    """One card, as `berth devices` shows it."""
+
     index: int
     uuid: str
     model: str
@@ -219,12 +257,16 @@ class Device(msgspec.Struct, rename="camel"):
 
 
 class Status(Message, frozen=True):
+    """What `berth doctor` and `berth devices` show."""
+
     facts: dict[str, str]
     devices: list[Device]
     warnings: tuple[str, ...]
 
 
 class VolumeRow(msgspec.Struct, rename="camel"):
+    """One claim, and the state of its mounts."""
+
     name: str
     user: str
     storage_class: str
@@ -237,11 +279,15 @@ class VolumeRow(msgspec.Struct, rename="camel"):
 
 
 class Volumes(Message, frozen=True):
+    """What `berth volumes` shows."""
+
     volumes: list[VolumeRow]
     warnings: tuple[str, ...] = ()
 
 
 class Output(Message, frozen=True):
+    """Part of what an attached job wrote."""
+
     stream: int
     data: bytes
 

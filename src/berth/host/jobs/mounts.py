@@ -10,6 +10,8 @@ class _Source(Struct, frozen=True, tag=True, omit_defaults=True):
 
 
 class HostPath(_Source, frozen=True):
+    """A file or folder of this machine."""
+
     path: bytes
     create: bool = False
     is_file: bool = False
@@ -24,12 +26,16 @@ class Scratch(_Source, frozen=True):
 
 
 class File(Struct, frozen=True):
+    """One key of a ConfigMap or Secret."""
+
     path: str
     data: bytes
     mode: int = 0o644
 
 
 class Files(_Source, frozen=True):
+    """A read-only folder, made from a ConfigMap or Secret."""
+
     name: str
     files: tuple[File, ...]
 
@@ -47,6 +53,8 @@ class Claim(_Source, frozen=True):
 
 
 class Mount(Struct, frozen=True, omit_defaults=True):
+    """A volume, and where a command sees it."""
+
     source: HostPath | Scratch | Files | Claim
     target: bytes
     read_only: bool = False

@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import force_setattr
 
 from berth.host.jobs.mounts import Mount
@@ -23,8 +23,8 @@ INDEX_REFERENCE = b"$(JOB_COMPLETION_INDEX)"
 
 _LONGEST_RETRY_DELAY = 300.0
 
-Ending = Literal["succeeded", "failed", "cancelled", "timed-out", "out-of-memory", "lost"]
-Cause = Literal["cancelled", "timed-out", "out-of-memory", "evicted"]
+EndState = Literal["succeeded", "failed", "cancelled", "timed-out", "out-of-memory", "lost"]
+StopCause = Literal["cancelled", "timed-out", "out-of-memory", "evicted"]
 """Why Berth ended a job."""
 
 
@@ -41,7 +41,7 @@ def as_utf8(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-class Ref(NamedTuple):
+class JobRef(NamedTuple):
     """`12` is a job, with all its tasks. `12.3` is one task of an array."""
 
     job: int
@@ -50,11 +50,13 @@ class Ref(NamedTuple):
     def __str__(self) -> str:
         return str(self.job) if self.task is None else f"{self.job}.{self.task}"
 
-    def covers(self, other: "Ref") -> bool:
+    def covers(self, other: "JobRef") -> bool:
         return self.job == other.job and self.task in (None, other.task)
 
 
 class Identity(Struct, frozen=True):
+    """A user, as the kernel reported them when they submitted or asked."""
+
     uid: int
     gid: int
     groups: tuple[int, ...]
@@ -62,7 +64,7 @@ class Identity(Struct, frozen=True):
     group_names: tuple[str, ...] = ()
 
 
-class Ask(Struct, frozen=True, omit_defaults=True):
+class ResourceRequest(Struct, frozen=True, omit_defaults=True):
     """What each task of a job wants. Zero CPUs or memory stands for the default share."""
 
     cpus: int = 0
@@ -77,6 +79,8 @@ class Ask(Struct, frozen=True, omit_defaults=True):
 
 
 class Command(Struct, frozen=True, omit_defaults=True):
+    """One process of a job: a container of a manifest, or the command of `berth run`."""
+
     argv: tuple[bytes, ...]
     folder: bytes
     env: dict[bytes, bytes] = {}
@@ -151,7 +155,7 @@ class SuccessRule(Struct, frozen=True):
     count: int
 
 
-class Policy(Struct, frozen=True, omit_defaults=True):
+class JobPolicy(Struct, frozen=True, omit_defaults=True):
     """When a task is retried, and when the whole job ends. None is no limit."""
 
     backoff_limit: int | None = None
@@ -169,39 +173,45 @@ class Policy(Struct, frozen=True, omit_defaults=True):
         return min(self.first_delay * (1 << min(failures - 1, 30)), _LONGEST_RETRY_DELAY)
 
 
-class Spec(Struct, frozen=True, omit_defaults=True):
+class JobSpec(Struct, frozen=True, omit_defaults=True):
+    """The public part of a job, which is all that scheduling reads."""
+
     name: str
-    ask: Ask = Ask()
+    resources: ResourceRequest = field(default=ResourceRequest(), name="ask")
     cap: int = 0
     """The most tasks that run at once; 0 for no limit."""
     after: tuple[int, ...] = ()
     gang: GangSpec | None = None
     attached: bool = False
-    policy: Policy | None = None
+    policy: JobPolicy | None = None
     """Without one, each task runs once."""
 
 
-class Draft(Struct, frozen=True):
+class NewJob(Struct, frozen=True):
     """A job that has no id yet."""
 
-    spec: Spec
+    spec: JobSpec
     program: Program
     indices: tuple[int, ...] = ()
     """Empty unless it is an array."""
     memory_limit: int = 0
-    """It is reserved in place of the ask's memory, if it is more and the job could still run."""
+    """Reserved in place of the requested memory, if it is more and the job could still run."""
 
 
-class Header(NamedTuple):
+class JobHeader(NamedTuple):
+    """A stored job without its program: enough to schedule and list it."""
+
     id: int
     submitted: float
     owner: Identity
-    spec: Spec
+    spec: JobSpec
     original: int | None = None
     """Of a rerun, the job that was submitted first."""
 
 
-class Gpu(Struct, frozen=True):
+class GrantedGpu(Struct, frozen=True):
+    """A card that a run holds, or its share of one."""
+
     uuid: str
     index: int
     memory: int
@@ -218,14 +228,16 @@ class Grant(Struct, frozen=True):
     held_cpus: str
     """The whole cores around `cpus`."""
     memory: int
-    gpus: tuple[Gpu, ...]
+    gpus: tuple[GrantedGpu, ...]
     shared: bool
     port: int
     cgroups: tuple[str, ...] = ()
 
 
 class Outcome(Struct, frozen=True):
-    state: Ending
+    """How a task or a job ended."""
+
+    state: EndState
     status: int
     """As a shell would report it."""
     note: str = ""

@@ -11,17 +11,17 @@ from berth.model.gangs import Gang
 from berth.model.pod import Pod
 
 
-def _openings(*keys: str) -> tuple[str, ...]:
+def _prefixes(*keys: str) -> tuple[str, ...]:
     return tuple(CONSTRAINTS[key].phrase.partition("{}")[0] for key in keys)
 
 
-_SHARES = _openings("gpu-fraction", "gpu-memory")
-_GANGS = _openings("pod-group-name", "kai.scheduler/batch-min-member")
+_SHARES = _prefixes("gpu-fraction", "gpu-memory")
+_GANGS = _prefixes("pod-group-name", "kai.scheduler/batch-min-member")
 """Every convention's group has the phrase of the first."""
 _NESTED_GANGS = (
     "subGroupPolicy",
     "parentCompositePodGroupName",
-    *_openings("gang.scheduling.koordinator.sh/groups"),
+    *_prefixes("gang.scheduling.koordinator.sh/groups"),
 )
 
 

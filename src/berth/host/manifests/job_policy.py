@@ -13,7 +13,7 @@ from msgspec import Meta
 from berth.formats import schema
 from berth.formats.inventory import Entry
 from berth.formats.schema import Path
-from berth.host.jobs.values import FailureRule, Policy, SuccessRule
+from berth.host.jobs.values import FailureRule, JobPolicy, SuccessRule
 
 _BACKOFF_LIMIT = 6
 """The API server's default."""
@@ -75,14 +75,14 @@ class _Job(schema.Fields, frozen=True):
     spec: _Spec
 
 
-def read_policy(entry: Entry, containers: Sequence[str], restart_policy: str | None) -> Policy:
+def read_policy(entry: Entry, containers: Sequence[str], restart_policy: str | None) -> JobPolicy:
     """`containers` are their names, in the order in which they start. Raises `InputError`."""
     spec = entry.document.decode(_Job).spec
     _check(entry, spec, restart_policy)
     limit = spec.backoff_limit
     if limit is None and spec.backoff_limit_per_index is None:
         limit = _BACKOFF_LIMIT
-    return Policy(
+    return JobPolicy(
         limit,
         spec.backoff_limit_per_index,
         None if spec.backoff_limit_per_index is None else spec.max_failed_indexes,

@@ -16,13 +16,13 @@ from berth.host.jobs.values import (
     MOST_GRACE_SECONDS,
     MOST_PROGRAM_MIB,
     MOST_TASKS,
-    Ask,
     CallerContext,
     Command,
-    Draft,
     GangSpec,
-    Policy,
-    Spec,
+    JobPolicy,
+    JobSpec,
+    NewJob,
+    ResourceRequest,
 )
 from berth.host.manifests.constraints import unapplied_constraints
 from berth.host.manifests.fields import unapplied_fields
@@ -89,9 +89,9 @@ class _Job(schema.Fields, frozen=True):
     spec: _JobSpec
 
 
-def read_drafts(
+def read_jobs(
     sources: Iterable[Source], context: CallerContext, has_queues: bool
-) -> tuple[list[Draft], list[str]]:
+) -> tuple[list[NewJob], list[str]]:
     """The jobs, and warnings. Raises `InputError`."""
     missing: list[tuple[str, str]] = []
     documents = list(read(sources, warn=lambda *it: missing.append(it)))
@@ -103,7 +103,7 @@ def read_drafts(
             first.setdefault((pod.namespace, pod.owner or Owner("Pod", pod.name)), pod)
     gangs = {fact.key: fact for fact in manifests.facts if isinstance(fact, Gang)}
     named = {(each.kind, each.namespace, each.name) for each in manifests.skipped}
-    drafts = []
+    new_jobs = []
     for key, entry in inventory.entries.items():
         if not isinstance(entry.object, schema.Pod | Job):
             continue
@@ -118,10 +118,10 @@ def read_drafts(
         gang = _gang(entry, sample, gangs)
         with entry:
             unused += unapplied_constraints(entry, sample, gang)
-            drafts.append(_draft(entry, sample, gang, context, reader))
+            new_jobs.append(_new_job(entry, sample, gang, context, reader))
         for ignored in (*_ignored(entry, sample), *unused):
             inventory.warn(entry.document, ("spec",), f"{entry} runs without {ignored}")
-    return drafts, inventory.warnings  # Without those about a queue file, which is not applied.
+    return new_jobs, inventory.warnings  # Without those about a queue file, which is not applied.
 
 
 def _idle(entry: Entry) -> str:
@@ -138,20 +138,20 @@ def _pod_spec(entry: Entry) -> _PodSpec:
     return entry.document.decode(_Pod).spec
 
 
-def _draft(
+def _new_job(
     entry: Entry, pod: Pod, gang: Gang | None, context: CallerContext, reader: MountReader
-) -> Draft:
+) -> NewJob:
     if pod.obstacles:
         raise entry.document.error(("spec",), f"{entry}: {pod.obstacles[0].message}")
     spec, count, cap, indexed = _pod_spec(entry), 1, 0, False
-    policy: Policy | None = None
+    policy: JobPolicy | None = None
     if isinstance(entry.object, Job):
         names = [each.name for each in spec.every_container]
         policy, counts = read_policy(entry, names, spec.restart_policy), entry.object.spec
         cap = counts.parallelism or 1
         count, indexed = counts.completions or cap, counts.completion_mode == "Indexed"
     elif spec.restart_policy in ("Always", "OnFailure"):
-        policy = Policy(deadline=spec.active_deadline_seconds or 0)
+        policy = JobPolicy(deadline=spec.active_deadline_seconds or 0)
     if spec.resource_claims:
         cause = f"{entry} has resource claims, which need a cluster; ask for {NVIDIA.count} instead"
         raise entry.document.error(("spec",), cause)
@@ -167,10 +167,12 @@ def _draft(
         return replace(_command(entry, container, context, indexed), mounts=mounts)
 
     stages = tuple(tuple(map(command, group)) for group in groups)
-    ask = replace(_ask(entry, pod), time_limit=min(filter(None, limits), default=0))
+    resources = replace(_resources(entry, pod), time_limit=min(filter(None, limits), default=0))
     index_variable = _COMPLETION_INDEX.encode() * indexed
-    return Draft(
-        Spec(entry.key.name, ask, cap, gang=_gang_spec(gang) if gang else None, policy=policy),
+    return NewJob(
+        JobSpec(
+            entry.key.name, resources, cap, gang=_gang_spec(gang) if gang else None, policy=policy
+        ),
         replace(context.program(stages), index_variable=index_variable, grace=_grace(spec)),
         tuple(range(count)) if count > 1 or indexed else (),
         min(_memory_limit(spec), _MOST_BYTES),
@@ -194,7 +196,7 @@ def _memory_limit(spec: _PodSpec) -> int:
     return max(most(spec.resources), together, *alone)
 
 
-def _ask(entry: Entry, pod: Pod) -> Ask:
+def _resources(entry: Entry, pod: Pod) -> ResourceRequest:
     resources, shares = pod.demand.resources, of_type(Shares, pod.details)
     if unknown := sorted(resources.keys() - _KNOWN):
         raise entry.document.error(
@@ -205,7 +207,7 @@ def _ask(entry: Entry, pod: Pod) -> Ask:
         cause = f"{entry} asks for a percentage of a card; give {NVIDIA.memory} instead"
         raise entry.document.error(("spec",), cause)
     whole = any(not each.memory for each in asks)
-    return Ask(
+    return ResourceRequest(
         cpus=-(-resources.get(CPU, 0) // 1000),
         memory=resources.get(MEMORY, 0),
         gpus=resources.get(NVIDIA.count, 0) or sum(each.count for each in asks),

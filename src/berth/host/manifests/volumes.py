@@ -20,6 +20,8 @@ from berth.model.volumes import ONE_POD
 
 
 class VolumeMount(schema.Fields, frozen=True):
+    """An entry of a container's `volumeMounts`."""
+
     name: str
     mount_path: str
     read_only: bool | None = None
@@ -73,6 +75,8 @@ class _StoredClaim(schema.Object, frozen=True):
 
 
 class Volume(schema.Fields, frozen=True):
+    """An entry of a pod's `volumes`."""
+
     name: str
     host_path: _HostPath | None = None
     empty_dir: _EmptyDir | UnsetType | None = UNSET
@@ -124,6 +128,8 @@ def unenforced(volumes: Iterable[Volume], mounts: Sequence[VolumeMount]) -> Iter
 
 
 class MountReader:
+    """Turns a container's `volumeMounts` into mounts, with the objects that they name."""
+
     def __init__(self, documents: Iterable[Document]) -> None:
         self._objects: dict[tuple[str, str, str | None], Any] = {}
         for document in documents:

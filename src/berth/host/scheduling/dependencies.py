@@ -1,4 +1,4 @@
-"""`--after`: how each job that another comes after stands.
+"""`--after`: the state of each job that another comes after.
 
 A job depends on the very jobs that it names. A rerun depends on their latest attempts, task by
 task, so a chain can be rerun in any order and an array in any parts.
@@ -7,12 +7,14 @@ task, so a chain can be rerun in any order and an array in any parts.
 from collections import defaultdict
 from enum import Enum, auto
 
-from berth.host.jobs.values import Header, Ref
-from berth.host.scheduling.job_table import Backlog, Job
-from berth.host.storage.store import Store
+from berth.host.jobs.values import JobHeader, JobRef
+from berth.host.scheduling.job_table import Job, JobTable
+from berth.host.storage.store import JobStore
 
 
-class Standing(Enum):
+class DependencyState(Enum):
+    """Whether a job that another comes after lets that one start."""
+
     SUCCEEDED = auto()
     FAILED = auto()
     UNFINISHED = auto()
@@ -20,8 +22,10 @@ class Standing(Enum):
 
 
 class Dependencies:
-    def __init__(self, store: Store, backlog: Backlog) -> None:
-        self._store, self._backlog = store, backlog
+    """Tracks which jobs come after which."""
+
+    def __init__(self, store: JobStore, job_table: JobTable) -> None:
+        self._store, self._job_table = store, job_table
         self._dependents: defaultdict[int, dict[tuple[Job, int], None]] = defaultdict(dict)
         """Each with the job that it names; by that job, or for a rerun by that job's original."""
         self._keys: dict[Job, dict[int, int]] = {}
@@ -39,38 +43,38 @@ class Dependencies:
             if not self._dependents[key]:
                 del self._dependents[key]
 
-    def concerned_by(self, header: Header) -> list[tuple[Job, int]]:
-        """The jobs whose standing this one's arrival or end may change, and the job they name."""
+    def concerned_by(self, header: JobHeader) -> list[tuple[Job, int]]:
+        """The jobs whose state this one's arrival or end may change, and the job they name."""
         keys = dict.fromkeys((header.id, header.original or header.id))
         return [each for key in keys for each in self._dependents.get(key, ())]
 
-    def standing(self, job: Job, number: int) -> tuple[Standing, int]:
+    def state_of(self, job: Job, number: int) -> tuple[DependencyState, int]:
         """With the job that is the cause of it: `number`, or a rerun of that."""
         if job.header.original is not None:
             return self._of_latest_attempts(job.header, number)
-        if number in self._backlog.jobs:
-            return Standing.UNFINISHED, number
-        worst = self._store.worst_ending(Ref(number))
+        if number in self._job_table.jobs:
+            return DependencyState.UNFINISHED, number
+        worst = self._store.worst_ending(JobRef(number))
         failed = worst is not None and worst[1].state != "succeeded"
-        return Standing.FAILED if failed else Standing.SUCCEEDED, number
+        return DependencyState.FAILED if failed else DependencyState.SUCCEEDED, number
 
-    def _of_latest_attempts(self, rerun: Header, number: int) -> tuple[Standing, int]:
+    def _of_latest_attempts(self, rerun: JobHeader, number: int) -> tuple[DependencyState, int]:
         attempts = self._store.attempts(self._original(number), since=number)
         named = {each.ref.task for each in attempts if each.ref.job == number}  # None, if pruned.
         attempts = [each for each in attempts if not named or each.ref.task in named]
         for each in reversed(attempts):
-            if each.ref.job in self._backlog.jobs:
-                return Standing.UNFINISHED, each.ref.job
+            if each.ref.job in self._job_table.jobs:
+                return DependencyState.UNFINISHED, each.ref.job
         latest = {each.ref.task: each for each in attempts}
         failed = [each for each in latest.values() if not each.succeeded]
         if not failed:
-            return Standing.SUCCEEDED, number
+            return DependencyState.SUCCEEDED, number
         # Only a job that ends after the rerun was submitted cancels it, as nothing warned of that.
         recent = {each.ref.job for each in attempts if (each.ended or 0) > rerun.submitted}
         for each in failed:
             if each.ref.job in recent:
-                return Standing.FAILED, each.ref.job
-        return Standing.AWAITS_RERUN, failed[0].ref.job
+                return DependencyState.FAILED, each.ref.job
+        return DependencyState.AWAITS_RERUN, failed[0].ref.job
 
     def _original(self, number: int) -> int:
         header = self._store.header(number)

@@ -6,8 +6,8 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from berth.host.jobs.values import INDEX_REFERENCE, Command, Grant, Program, Ref
-from berth.host.supervisor.messages import MARK
+from berth.host.jobs.values import INDEX_REFERENCE, Command, Grant, JobRef, Program
+from berth.host.supervisor.messages import RUN_VARIABLE
 from berth.model.cpusets import parse_set
 
 PORTS = range(20000, 29000)
@@ -18,7 +18,7 @@ _DERIVED = b"BERTH_DERIVED"
 _MPS_LIMIT = b"CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"
 
 
-def with_variables(program: Program, ref: Ref, grant: Grant) -> Program:
+def with_variables(program: Program, ref: JobRef, grant: Grant) -> Program:
     """A manifest's `CUDA_VISIBLE_DEVICES=0` means its own first card, so it too gives way."""
     parents = program.env.get(_DERIVED, b"").split()
     inherited = {k: v for k, v in program.env.items() if b"%b=%b" % (k, v) not in parents}
@@ -29,7 +29,7 @@ def with_variables(program: Program, ref: Ref, grant: Grant) -> Program:
         b"PET_MASTER_PORT": port,  # torchrun reads its options from PET_*
     }
     always = {
-        MARK: grant.token.encode(),
+        RUN_VARIABLE: grant.token.encode(),
         b"BERTH_JOB_ID": b"%d" % ref.job,
         b"CUDA_DEVICE_ORDER": b"PCI_BUS_ID",
         b"CUDA_VISIBLE_DEVICES": b",".join(b"%d" % gpu.index for gpu in grant.gpus),

@@ -9,11 +9,11 @@ import asyncio
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from berth.host.jobs.values import Ref, new_token
-from berth.host.scheduling.gang_choice import Needs, choose, fit
-from berth.host.scheduling.job_table import Backlog, Job
+from berth.host.jobs.values import JobRef, new_token
+from berth.host.scheduling.gang_choice import MemberRequest, choose, fit
+from berth.host.scheduling.job_table import Job, JobTable
 from berth.host.scheduling.workstation import Workstation
-from berth.host.storage.store import Store
+from berth.host.storage.store import JobStore
 from berth.host.volumes.manager import VolumeManager, claims_of
 
 
@@ -23,24 +23,26 @@ class _Request(NamedTuple):
 
 
 class GangMounts:
+    """Chooses which members mount their claims, and offers each once it has them."""
+
     def __init__(
         self,
         machine: Workstation,
-        backlog: Backlog,
-        store: Store,
+        job_table: JobTable,
+        store: JobStore,
         volumes: VolumeManager,
         tasks: asyncio.TaskGroup,
-        show: Callable[[Ref], object],
-        hide: Callable[[Ref], object],
-        refuse: Callable[[Ref, str], object],
+        put_pod: Callable[[JobRef], object],
+        remove_pod: Callable[[JobRef], object],
+        refuse: Callable[[JobRef, str], object],
     ) -> None:
         """`refuse` is told of a member whose claim cannot be mounted, if no others can start."""
-        self._machine, self._backlog = machine, backlog
+        self._machine, self._job_table = machine, job_table
         self._store, self._volumes, self._tasks = store, volumes, tasks
-        self._show, self._hide, self._refuse = show, hide, refuse
-        self._requests: dict[Ref, _Request] = {}
+        self._put_pod, self._remove_pod, self._refuse = put_pod, remove_pod, refuse
+        self._requests: dict[JobRef, _Request] = {}
 
-    def __contains__(self, ref: Ref) -> bool:
+    def __contains__(self, ref: JobRef) -> bool:
         return ref in self._requests
 
     def update(self, gang: Sequence[Job], minimum: int) -> None:
@@ -62,37 +64,37 @@ class GangMounts:
             if ref not in self:
                 self._request(job, ref, "")
 
-    def forget(self, ref: Ref) -> None:
+    def forget(self, ref: JobRef) -> None:
         """The task has been withdrawn, or its run has ended."""
         if (request := self._requests.pop(ref, None)) and request.waiter:
             request.waiter.cancel()
 
-    def _request(self, job: Job, ref: Ref, group: str) -> None:
-        async def show_once_mounted() -> None:
+    def _request(self, job: Job, ref: JobRef, group: str) -> None:
+        async def offer_once_mounted() -> None:
             await self._volumes.mounted(ref)
             if group and (why := self._volumes.refusal(ref)):
                 self._choose_again(job, ref, why)
             else:
-                self._show(ref)
+                self._put_pod(ref)
 
         program = self._store.program(ref.job)
         waits = self._volumes.mount_ahead(ref, job.header.owner, program, group)
-        waiter = self._tasks.create_task(show_once_mounted()) if waits else None
+        waiter = self._tasks.create_task(offer_once_mounted()) if waits else None
         self._requests[ref] = _Request(waiter, bool(group))
         if not waits:
-            self._show(ref)
+            self._put_pod(ref)
 
-    def _together(self, refs: Iterable[Ref]) -> list[Ref]:
+    def _together(self, refs: Iterable[JobRef]) -> list[JobRef]:
         return [ref for ref in refs if ref in self and self._requests[ref].together]
 
-    def _withdraw(self, refs: Iterable[Ref]) -> None:
+    def _withdraw(self, refs: Iterable[JobRef]) -> None:
         for ref in filter(self.__contains__, refs):
             self.forget(ref)
-            self._hide(ref)
+            self._remove_pod(ref)
             self._volumes.release(ref)
 
-    def _choose_again(self, job: Job, ref: Ref, why: str) -> None:
-        gang, minimum = self._backlog.gang_of(job), self._backlog.minimum(job)
+    def _choose_again(self, job: Job, ref: JobRef, why: str) -> None:
+        gang, minimum = self._job_table.gang_of(job), self._job_table.minimum(job)
         waiting = _waiting(gang)
         if fit(*self._needs([waiting[each] for each in self._together(waiting)])):
             job.unmountable = True  # No limit explains it, so the fault is its claim's.
@@ -103,25 +105,25 @@ class GangMounts:
             self._refuse(ref, why)
 
     def _choose(
-        self, waiting: dict[Ref, Job], count: int, *, by_claims: bool = True
-    ) -> list[Ref] | None:
+        self, waiting: dict[JobRef, Job], count: int, *, by_claims: bool = True
+    ) -> list[JobRef] | None:
         refs = [ref for ref, job in waiting.items() if not (by_claims and job.unmountable)]
         members, limits = self._needs([waiting[ref] for ref in refs])
-        places = choose(members, count, limits if by_claims else self._room())
+        places = choose(members, count, limits if by_claims else self._capacity())
         return None if places is None else [refs[place] for place in places]
 
-    def _room(self) -> dict[str, int]:
+    def _capacity(self) -> dict[str, int]:
         """Members that held the attachments and could never fit would keep out those that can."""
         machine = self._machine
         return {"cpus": machine.threads, "memory": machine.memory, "gpus": len(machine.gpus)}
 
-    def _needs(self, members: Sequence[Job]) -> tuple[list[Needs], dict[str, int]]:
+    def _needs(self, members: Sequence[Job]) -> tuple[list[MemberRequest], dict[str, int]]:
         """With the limits that are known so far."""
-        limits, by_job = self._room(), {}
+        limits, by_job = self._capacity(), {}
         for job in dict.fromkeys(members):
-            header, ask = job.header, job.header.spec.ask
-            own = [("cpus", self._machine.whole(ask.cpus)), ("memory", ask.memory)]
-            own.append(("gpus", 0 if ask.gpu_memory else ask.gpus))
+            header, resources = job.header, job.header.spec.resources
+            own = [("cpus", self._machine.whole(resources.cpus)), ("memory", resources.memory)]
+            own.append(("gpus", 0 if resources.gpu_memory else resources.gpus))
             shared = set()
             claims = claims_of(self._store.program(header.id))
             for claim, driver, limit in self._volumes.attachments(header.owner, claims):
@@ -133,13 +135,13 @@ class GangMounts:
                 if claim.exclusive:
                     own.append((lock := f"claim {claim.name}", 1))
                     limits[lock] = 1
-            by_job[job] = Needs(frozenset(shared), tuple(sorted(own)))
+            by_job[job] = MemberRequest(frozenset(shared), tuple(sorted(own)))
         return [by_job[job] for job in members], limits
 
 
-def _waiting(gang: Sequence[Job]) -> dict[Ref, Job]:
+def _waiting(gang: Sequence[Job]) -> dict[JobRef, Job]:
     return {
-        Ref(job.header.id, index): job
+        JobRef(job.header.id, index): job
         for job in gang
         for index in job.offered
         if index not in job.active

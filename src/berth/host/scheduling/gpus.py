@@ -17,11 +17,13 @@ POLL_SECONDS = 2.0
 MPS_SERVER = "nvidia-cuda-mps-server"
 
 
-class GpuWatch:
+class GpuMonitor:
+    """Polls NVML, and tells the engine of the cards and of processes that are not Berth's."""
+
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler, self._nvml = scheduler, nvml.Nvml()
         self._reading = asyncio.Lock()
-        self._outsiders: dict[str, Pod] = {}
+        self._foreign: dict[str, Pod] = {}
         self.driver = ""
         self.has_mps = False
 
@@ -29,7 +31,7 @@ class GpuWatch:
         """Asking keeps idle cards awake, so they are left alone while no job wants one."""
         while True:
             await asyncio.sleep(POLL_SECONDS)
-            if self._scheduler.backlog.gpu_jobs:
+            if self._scheduler.job_table.gpu_jobs:
                 await self.refresh()
 
     async def refresh(self) -> None:
@@ -37,13 +39,13 @@ class GpuWatch:
         async with self._reading:
             reading = await asyncio.to_thread(self._nvml.read)
         self.driver, scheduler.machine.gpus = reading
-        scheduler.see_machine()
+        scheduler.update_node()
         runs = {}
         for run in scheduler.running.values() if reading.gpus else ():
             if run.grant.gpus and (record := scheduler.runs.record(run)):
                 runs[record.supervisor] = run
         used: Counter[tuple[Run, str]] = Counter()
-        outsiders, self.has_mps = {}, False
+        foreign, self.has_mps = {}, False
         for gpu in reading.gpus:
             for pid, memory in gpu.processes:
                 owner = next(
@@ -54,14 +56,14 @@ class GpuWatch:
                 elif (described := _describe(pid))[1] == MPS_SERVER:
                     self.has_mps = True
                 else:
-                    pod = workstation.outsider(gpu.uuid, *described, pid, memory)
-                    outsiders[pod.uid] = pod
-        for uid in self._outsiders.keys() - outsiders.keys():
-            scheduler.loop.hide(uid)
-        for pod in outsiders.values():
-            if pod != self._outsiders.get(pod.uid):
-                scheduler.loop.show(pod)
-        self._outsiders = outsiders
+                    pod = workstation.foreign_process(gpu.uuid, *described, pid, memory)
+                    foreign[pod.uid] = pod
+        for uid in self._foreign.keys() - foreign.keys():
+            scheduler.loop.remove_pod(uid)
+        for pod in foreign.values():
+            if pod != self._foreign.get(pod.uid):
+                scheduler.loop.put_pod(pod)
+        self._foreign = foreign
         for run in runs.values():
             _report_excess(run, used)
 

@@ -6,8 +6,8 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from berth.host.jobs.values import Header, Ref
-from berth.host.scheduling.progress import Progress
+from berth.host.jobs.values import JobHeader, JobRef
+from berth.host.scheduling.progress import JobProgress
 from berth.model.pod import Pod
 
 Index = int | None
@@ -15,18 +15,24 @@ Index = int | None
 
 
 class Backoff(NamedTuple):
+    """When a failed task is retried, and why it failed."""
+
     until: float
     why: str
 
 
-class Blocker(NamedTuple):
+class PendingDependency(NamedTuple):
+    """A job that another still waits for."""
+
     job: int
     awaits_rerun: bool
 
 
 @dataclass(slots=True, eq=False)
 class Job:
-    header: Header
+    """An unfinished job, with the state of each task that it has left."""
+
+    header: JobHeader
     held_back: list[Index]
     """The tasks that the engine has not seen, the next one last."""
     offered: dict[Index, Pod] = field(default_factory=dict)
@@ -35,13 +41,13 @@ class Job:
     """Those that failed, and will be retried."""
     active: set[Index] = field(default_factory=set)
     """The offered ones that run, or whose end is being stored."""
-    blockers: dict[int, Blocker] = field(default_factory=dict)
+    blockers: dict[int, PendingDependency] = field(default_factory=dict)
     """By each job of `after` that it still waits for."""
-    progress: Progress | None = None
+    progress: JobProgress | None = None
     """If it has a policy."""
     started: float | None = None
     """When its first task did."""
-    halted: bool = False
+    cancelling: bool = False
     """Its cancellation is being stored, so no more of it may start."""
     has_claims: bool = False
     """Set only in a gang."""
@@ -76,19 +82,21 @@ class Job:
             self._changed = None
 
 
-class Backlog:
+class JobTable:
+    """The unfinished jobs, by id and by gang."""
+
     def __init__(self) -> None:
         self.jobs: dict[int, Job] = {}
         self.gpu_jobs = 0
         """How many of them ask for a GPU."""
         self._gangs: defaultdict[str, list[Job]] = defaultdict(list)
 
-    def __contains__(self, ref: Ref) -> bool:
+    def __contains__(self, ref: JobRef) -> bool:
         return ref.job in self.jobs and self.jobs[ref.job].has(ref.task)
 
-    def add(self, header: Header, indices: list[Index]) -> Job:
+    def add(self, header: JobHeader, indices: list[Index]) -> Job:
         job = self.jobs[header.id] = Job(header, indices)
-        self.gpu_jobs += bool(header.spec.ask.gpus)
+        self.gpu_jobs += bool(header.spec.resources.gpus)
         if gang := header.spec.gang:
             self._gangs[gang.name].append(job)
         return job
@@ -98,7 +106,7 @@ class Backlog:
         header = job.header
         if self.jobs.pop(header.id, None) is None:
             return False
-        self.gpu_jobs -= bool(header.spec.ask.gpus)
+        self.gpu_jobs -= bool(header.spec.resources.gpus)
         if gang := header.spec.gang:
             self._gangs[gang.name].remove(job)
             if not self._gangs[gang.name]:

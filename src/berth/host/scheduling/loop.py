@@ -14,6 +14,8 @@ _PAUSE_WHEN_FULL = 0.05
 
 
 class EngineLoop:
+    """Sends events to the engine, and passes each decision to `act`."""
+
     def __init__(
         self,
         engine: Engine,
@@ -24,7 +26,7 @@ class EngineLoop:
         self._engine, self._act, self._free_cores = engine, act, free_cores
         self._now, self.journal = now, Journal(engine)
         self._wakeup, self._freed = asyncio.Event(), asyncio.Event()
-        self.shown: set[str] = set()
+        self.pods: set[str] = set()
         """The pods that the engine has, by UID."""
 
     async def run(self) -> None:
@@ -48,16 +50,16 @@ class EngineLoop:
                 self._wakeup.clear()
                 await wait_at_most(self._wakeup, None if due is None else due - self._now())
 
-    def tell(self, event: Event) -> None:
+    def send(self, event: Event) -> None:
         for decision in self.journal.handle(event, self._now()):
             self._act(decision)
         self._wakeup.set()
 
-    def show(self, pod: Pod) -> None:
-        self.shown.add(pod.uid)
-        self.tell(PodSeen(pod))
+    def put_pod(self, pod: Pod) -> None:
+        self.pods.add(pod.uid)
+        self.send(PodSeen(pod))
 
-    def hide(self, uid: str, *, succeeded: bool = False) -> None:
-        self.shown.discard(uid)
+    def remove_pod(self, uid: str, *, succeeded: bool = False) -> None:
+        self.pods.discard(uid)
         self._freed.set()
-        self.tell(PodGone(uid, succeeded=succeeded))
+        self.send(PodGone(uid, succeeded=succeeded))

@@ -8,13 +8,22 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from berth.host.jobs.values import TIMED_OUT_STATUS, FailureRule, Outcome, Policy, Ref, SuccessRule
+from berth.host.jobs.values import (
+    TIMED_OUT_STATUS,
+    FailureRule,
+    JobPolicy,
+    JobRef,
+    Outcome,
+    SuccessRule,
+)
 from berth.host.storage.store import Failures, TaskRecord
 
 _NO_FAILURES = Failures(0, 0)
 
 
-class Failure(NamedTuple):
+class FailedAttempt(NamedTuple):
+    """What a `podFailurePolicy` is matched against."""
+
     outcome: Outcome
     exit_codes: Sequence[int]
     """Of the commands that were started, in order."""
@@ -22,10 +31,10 @@ class Failure(NamedTuple):
     """The machine ended it, which is the pod condition `DisruptionTarget`."""
 
 
-class Progress:
-    """All of it can be rebuilt from the store."""
+class JobProgress:
+    """Counts a job's successes and failures, to decide retries. The store can rebuild it."""
 
-    def __init__(self, policy: Policy, size: int) -> None:
+    def __init__(self, policy: JobPolicy, size: int) -> None:
         self.failures: dict[int | None, Failures] = {}
         """Of each task's attempts that were retried."""
         self.outcome: Outcome | None = None
@@ -57,7 +66,7 @@ class Progress:
     def _is_drained(self) -> bool:
         return self._policy.work_queue and self.outcome == _DRAINED
 
-    def succeed(self, ref: Ref) -> None:
+    def succeed(self, ref: JobRef) -> None:
         self._count_success(ref.task)
         if self._policy.work_queue:
             self.outcome = _DRAINED
@@ -69,7 +78,7 @@ class Progress:
                     self.outcome = Outcome("succeeded", 0, note)
                     return
 
-    def fail(self, ref: Ref, failure: Failure) -> bool:
+    def fail(self, ref: JobRef, failure: FailedAttempt) -> bool:
         """Whether the task is retried."""
         policy, own = self._policy, self.failures.get(ref.task, _NO_FAILURES)
         matching = (each for each in policy.failure_rules if _matches(each, failure))
@@ -118,7 +127,7 @@ def _covers(rule: SuccessRule, index: int) -> bool:
     return after > 0 and index <= rule.intervals[after - 1][1]
 
 
-def _matches(rule: FailureRule, failure: Failure) -> bool:
+def _matches(rule: FailureRule, failure: FailedAttempt) -> bool:
     if not rule.exit_codes:
         return failure.disrupted
     codes = failure.exit_codes

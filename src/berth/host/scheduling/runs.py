@@ -28,22 +28,29 @@ from berth.host.ipc.channel import Channel
 from berth.host.jobs.values import (
     CANCELLED_STATUS,
     LOST_STATUS,
-    Gpu,
     Grant,
-    Header,
+    GrantedGpu,
     HostError,
     Identity,
+    JobHeader,
+    JobRef,
+    JobSpec,
     Outcome,
     Program,
-    Ref,
-    Spec,
     new_token,
 )
 from berth.host.scheduling.environment import free_port, with_variables
 from berth.host.scheduling.workstation import Workstation
 from berth.host.storage.home import Home
-from berth.host.storage.store import Store
-from berth.host.supervisor.messages import MARK, VERSION, FromDaemon, Launch, RunRecord, Stop
+from berth.host.storage.store import JobStore
+from berth.host.supervisor.messages import (
+    RUN_VARIABLE,
+    VERSION,
+    FromDaemon,
+    Launch,
+    RunRecord,
+    Stop,
+)
 from berth.host.volumes.manager import NotMounted, VolumeManager
 from berth.host.waiting import readable
 from berth.machine import cgroups, processes
@@ -59,7 +66,7 @@ _CLIENT_SECONDS = 10.0
 """Seconds for which a job that was submitted attached waits for its client to come back."""
 
 _RETRY_SECONDS = 1.0
-_SWEEP_SECONDS = 0.05
+_POLL_SECONDS = 0.05
 
 log = logging.getLogger(__name__)
 
@@ -70,8 +77,10 @@ RunEnd = tuple[Outcome | None, float]
 
 @dataclass(eq=False)
 class Run:
-    job: Header
-    ref: Ref
+    """One attempt at a task, from its placement until its end."""
+
+    job: JobHeader
+    ref: JobRef
     grant: Grant
     started: float
     stop: Stop | None = None
@@ -93,7 +102,9 @@ class Run:
         self.send(stop)
 
 
-class Options(NamedTuple):
+class RunOptions(NamedTuple):
+    """The daemon's settings that apply to every run."""
+
     grace: float
     """Seconds between TERM and KILL."""
     use_cgroups: bool
@@ -101,8 +112,12 @@ class Options(NamedTuple):
     """Bytes, for each task."""
 
 
-class Runs:
-    def __init__(self, home: Home, store: Store, volumes: VolumeManager, options: Options) -> None:
+class RunManager:
+    """Launches and adopts runs, and cleans up after them."""
+
+    def __init__(
+        self, home: Home, store: JobStore, volumes: VolumeManager, options: RunOptions
+    ) -> None:
         self._home, self._store, self._options = home, store, options
         self.boot = processes.boot_id()
         self.cgroups = cgroups.find_parents() if options.use_cgroups else cgroups.Parents()
@@ -115,24 +130,24 @@ class Runs:
     def grant(
         self,
         machine: Workstation,
-        spec: Spec,
+        spec: JobSpec,
         allotments: Collection[Allotment],
         others: Collection[Run],
     ) -> Grant:
         """The engine's choice of cores and cards, with a port and cgroups."""
         cores, cards = of_type(CoreGrant, allotments), of_type(ShareGrant, allotments)
         assert cores is not None
-        ask = spec.ask
+        resources = spec.resources
         places = {gpu.uuid: gpu.position for gpu in machine.gpus}
         seats = sorted(cards.seats if cards else (), key=lambda seat: places[seat.card])
-        gpus = tuple(Gpu(seat.card, places[seat.card], seat.memory) for seat in seats)
+        gpus = tuple(GrantedGpu(seat.card, places[seat.card], seat.memory) for seat in seats)
         token = new_token()
         member = next((run for run in others if spec.gang and run.job.spec.gang == spec.gang), None)
         ports = {run.grant.port for run in others}
         port = member.grant.port if member else free_port(ports, int(token, 16))
         cpus, held = format_set(cores.cpus), format_set(cores.held)
-        leaves, shared = self.cgroups.leaves(f"berth-{token}"), bool(ask.gpu_memory)
-        return Grant(token, self.boot, cpus, held, ask.memory, gpus, shared, port, leaves)
+        leaves, shared = self.cgroups.leaves(f"berth-{token}"), bool(resources.gpu_memory)
+        return Grant(token, self.boot, cpus, held, resources.memory, gpus, shared, port, leaves)
 
     async def launch(self, run: Run, expects_client: bool, on_live: Callable[[], object]) -> RunEnd:
         try:
@@ -165,7 +180,7 @@ class Runs:
                 run.control = None
         record = self.record(run)
         if record and record.ended is None:
-            await self._sweep(run)
+            await self._kill_leftovers(run)
         cgroups.Group(run.grant.cgroups).remove()
         self.volumes.release(run.ref, run.grant.token)
         return self._outcome(run, record), (record and record.ended) or time.time()
@@ -192,8 +207,8 @@ class Runs:
         job, program = run.job, await self._with_volumes(run)
         log_file = self._home.log(job.owner.uid, run.ref)
         _make_own_folder(log_file.parent, job.owner)
-        left = max(run.deadline - time.time(), _SWEEP_SECONDS)
-        time_limit = min(job.spec.ask.time_limit or math.inf, left)
+        left = max(run.deadline - time.time(), _POLL_SECONDS)
+        time_limit = min(job.spec.resources.time_limit or math.inf, left)
         return Launch(
             run.ref,
             job.owner,
@@ -215,7 +230,7 @@ class Runs:
             except NotMounted:
                 if run.stop or not job.spec.gang:  # A gang's member must not give up its room.
                     raise
-                await asyncio.sleep(_SWEEP_SECONDS)
+                await asyncio.sleep(_POLL_SECONDS)
 
     def _outcome(self, run: Run, record: RunRecord | None) -> Outcome | None:
         if record and record.outcome:
@@ -228,7 +243,7 @@ class Runs:
             return Outcome("lost", LOST_STATUS, "the machine restarted while it ran")
         return Outcome("lost", LOST_STATUS, "its supervisor was killed") if record else None
 
-    async def _sweep(self, run: Run) -> None:
+    async def _kill_leftovers(self, run: Run) -> None:
         """Kill what a dead supervisor left, before its room is given away."""
         group = cgroups.Group(run.grant.cgroups)
 
@@ -238,8 +253,10 @@ class Runs:
 
             return sum(processes.signal_if(p, signal.SIGKILL, is_member) for p in group.processes())
 
-        while kill_members() + processes.kill_marked(b"%b=%b" % (MARK, run.grant.token.encode())):
-            await asyncio.sleep(_SWEEP_SECONDS)
+        while kill_members() + processes.kill_marked(
+            b"%b=%b" % (RUN_VARIABLE, run.grant.token.encode())
+        ):
+            await asyncio.sleep(_POLL_SECONDS)
 
     def _launch(self, run: Run, launch: Launch) -> None:
         """The socket listens from here on, even while it is still on its way to a supervisor."""

@@ -15,16 +15,24 @@ from msgspec.structs import replace
 from berth.engine import messages
 from berth.engine.core import Engine
 from berth.engine.messages import Decision
-from berth.host.jobs.values import CANCELLED_STATUS, Cause, Draft, Header, Identity, Outcome, Ref
+from berth.host.jobs.values import (
+    CANCELLED_STATUS,
+    Identity,
+    JobHeader,
+    JobRef,
+    NewJob,
+    Outcome,
+    StopCause,
+)
 from berth.host.scheduling import workstation
-from berth.host.scheduling.dependencies import Dependencies, Standing
+from berth.host.scheduling.dependencies import Dependencies, DependencyState
 from berth.host.scheduling.gang_mounts import GangMounts
-from berth.host.scheduling.job_table import Backlog, Backoff, Blocker, Index, Job
+from berth.host.scheduling.job_table import Backoff, Index, Job, JobTable, PendingDependency
 from berth.host.scheduling.loop import EngineLoop
-from berth.host.scheduling.progress import Failure, Progress
-from berth.host.scheduling.runs import Run, RunEnd, Runs
+from berth.host.scheduling.progress import FailedAttempt, JobProgress
+from berth.host.scheduling.runs import Run, RunEnd, RunManager
 from berth.host.scheduling.workstation import Workstation
-from berth.host.storage.store import Store
+from berth.host.storage.store import JobStore
 from berth.host.supervisor.messages import Stop
 from berth.host.volumes.manager import claims_of
 from berth.machine.bubblewrap import NOT_EXECUTABLE
@@ -36,36 +44,38 @@ from berth.model.refusal import Refusal
 
 
 class Scheduler:
+    """Keeps the job table, the store and the engine in step, and acts on decisions."""
+
     def __init__(
         self,
         machine: Workstation,
         queues: QueueConfig | None,
-        store: Store,
-        runs: Runs,
+        store: JobStore,
+        runs: RunManager,
         tasks: asyncio.TaskGroup,
     ) -> None:
         self.machine, self.queues, self.store, self.runs = machine, queues, store, runs
         self.engine = Engine(schedulers={workstation.SCHEDULER})
         self.loop = EngineLoop(self.engine, self._act, self._free_cores, self.now)
-        self.backlog = Backlog()
-        self.running: dict[Ref, Run] = {}
+        self.job_table = JobTable()
+        self.running: dict[JobRef, Run] = {}
         self.cordons = store.cordons()
         self._tasks, self._epoch = tasks, time.time() - time.monotonic()
         self._protected: set[str] = set()
-        self._dependencies = Dependencies(store, self.backlog)
+        self._dependencies = Dependencies(store, self.job_table)
         self._gang_mounts = GangMounts(
             machine,
-            self.backlog,
+            self.job_table,
             store,
             runs.volumes,
             tasks,
-            self._show_member,
-            self._hide_member,
-            self._refuse_gang,
+            self._put_member,
+            self._remove_member,
+            self._fail_gang,
         )
         self._deadlines: dict[Job, asyncio.Task[None]] = {}
-        self.loop.tell(messages.QueuesSeen(queues or machine.default_queues()))
-        self.see_machine()
+        self.loop.send(messages.QueuesSeen(queues or machine.default_queues()))
+        self.update_node()
 
     def now(self) -> float:
         """Unix time that never goes back."""
@@ -100,34 +110,35 @@ class Scheduler:
         self._release(jobs.values())
 
     def configure(self, queues: QueueConfig | None) -> None:
-        """With a file and without one, a job is another pod, so a change of that shows all anew."""
+        """With a file and without one, a job is another pod, so a change of that resends all."""
         switches, self.queues = (queues is None) != (self.queues is None), queues
-        offered = [(job, i) for job in self.backlog.jobs.values() if switches for i in job.offered]
-        shown = [
-            (j, i) for j, i in offered if j.offered[i].uid in self.loop.shown
-        ]  # Not those mounting.
-        for job, index in shown:
-            self.loop.hide(job.offered[index].uid)
-        self.loop.tell(messages.QueuesSeen(queues or self.machine.default_queues()))
+        offered = [
+            (job, i) for job in self.job_table.jobs.values() if switches for i in job.offered
+        ]
+        # The engine lacks those that are mounting.
+        known = [(job, i) for job, i in offered if job.offered[i].uid in self.loop.pods]
+        for job, index in known:
+            self.loop.remove_pod(job.offered[index].uid)
+        self.loop.send(messages.QueuesSeen(queues or self.machine.default_queues()))
         for job, index in offered:
             job.offered[index] = self._pod(job, index)
-        for job, index in shown:
-            self._show(job, index)
+        for job, index in known:
+            self._put_pod(job, index)
 
-    def see_machine(self) -> None:
-        self.loop.tell(messages.NodeSeen(self.machine.node(self.cordons)))
+    def update_node(self) -> None:
+        self.loop.send(messages.NodeSeen(self.machine.node(self.cordons)))
 
     def submit(
-        self, token: str, owner: Identity, drafts: Sequence[Draft], original: int | None
+        self, token: str, owner: Identity, new_jobs: Sequence[NewJob], original: int | None
     ) -> tuple[int, ...]:
-        headers = self.store.add(token, owner, drafts, time.time(), original)
-        pairs = zip(headers, drafts, strict=True)
+        headers = self.store.add(token, owner, new_jobs, time.time(), original)
+        pairs = zip(headers, new_jobs, strict=True)
         self._release([self._enter(h, [*sorted(d.indices)[::-1]] or [None]) for h, d in pairs])
         for header in headers if original else ():
             self._review_dependents(header)
         return tuple(header.id for header in headers)
 
-    def cancel(self, refs: Collection[Ref], note: str) -> None:
+    def cancel(self, refs: Collection[JobRef], note: str) -> None:
         """A gang cannot do without a member, so it is cancelled whole."""
         refs = self._with_gangs(refs)
         self.store.cancel(refs, Outcome("cancelled", CANCELLED_STATUS, note), time.time())
@@ -135,19 +146,19 @@ class Scheduler:
             run.end(Stop("cancelled", note))
         self._withdraw_all(refs)
 
-    def cordon(self, subject: str, closed: bool) -> None:
-        self.store.cordon(subject, closed)
+    def cordon(self, subject: str, cordoned: bool) -> None:
+        self.store.cordon(subject, cordoned)
         self.cordons = self.store.cordons()
-        self.see_machine()
+        self.update_node()
 
-    def queue_of(self, ref: Ref) -> str | None:
+    def queue_of(self, ref: JobRef) -> str | None:
         """Known only while the engine sees the task."""
         application = self.engine.state.applications.of_pod.get(str(ref))
         return application.path if application else None
 
     def awaits_gang(self, job: Job) -> bool:
         """Whether it waits, and too few of its gang do for it to ask for its claims."""
-        waiting = [Ref(job.header.id, index) for index in job.offered.keys() - job.active]
+        waiting = [JobRef(job.header.id, index) for index in job.offered.keys() - job.active]
         asked = any(ref in self._gang_mounts for ref in waiting)
         return bool(job.header.spec.gang and waiting) and not asked
 
@@ -155,14 +166,14 @@ class Scheduler:
         taken = union(parse_set(run.grant.held_cpus) for run in self.running.values())
         return sum(not core & taken for core in self.machine.topology.cores)
 
-    def _enter(self, header: Header, indices: list[Index]) -> Job:
+    def _enter(self, header: JobHeader, indices: list[Index]) -> Job:
         if (user := header.owner.name) not in self._protected:
             self._protected.add(user)
-            self.loop.tell(messages.FactSeen(workstation.no_eviction_budget(user)))
-        job = self.backlog.add(header, indices)
+            self.loop.send(messages.FactSeen(workstation.no_eviction_budget(user)))
+        job = self.job_table.add(header, indices)
         self._dependencies.watch(job)
         if header.spec.policy:
-            job.progress = Progress(header.spec.policy, len(indices))
+            job.progress = JobProgress(header.spec.policy, len(indices))
         if header.spec.gang:
             job.has_claims = bool(claims_of(self.store.program(header.id)))
         return job
@@ -171,8 +182,8 @@ class Scheduler:
         store, number = self.store, job.header.id
         job.started = store.first_start(number)
         if policy := job.header.spec.policy:
-            tasks = store.tasks(Ref(number))
-            job.progress = Progress(policy, len(tasks))
+            tasks = store.tasks(JobRef(number))
+            job.progress = JobProgress(policy, len(tasks))
             job.progress.restore(tasks, store.failures(number), store.outcome(number))
 
     def _release(self, jobs: Collection[Job]) -> None:
@@ -185,32 +196,32 @@ class Scheduler:
 
     def _review(self, job: Job, number: int) -> None:
         """See how the job `number`, which this one comes after, stands."""
-        if job.started is not None or job.halted:
+        if job.started is not None or job.cancelling:
             return
-        standing, cause = self._dependencies.standing(job, number)
-        if standing is Standing.SUCCEEDED:
+        state, cause = self._dependencies.state_of(job, number)
+        if state is DependencyState.SUCCEEDED:
             job.blockers.pop(number, None)
             return
-        job.blockers[number] = Blocker(cause, standing is Standing.AWAITS_RERUN)
+        job.blockers[number] = PendingDependency(cause, state is DependencyState.AWAITS_RERUN)
         self._hold_back(job)
-        if standing is Standing.FAILED:
+        if state is DependencyState.FAILED:
             note = f"it was to run after job {cause}, which did not succeed"
-            self._halt({Ref(job.header.id)}, Stop("cancelled", note))
+            self._stop_jobs({JobRef(job.header.id)}, Stop("cancelled", note))
 
-    def _review_dependents(self, header: Header) -> None:
+    def _review_dependents(self, header: JobHeader) -> None:
         for job, number in self._dependencies.concerned_by(header):
             self._review(job, number)
             self._advance(job)
 
     def _advance(self, job: Job) -> None:
         """Offer what the job has room for, or retire it if nothing is left."""
-        gang = self.backlog.gang_of(job)
+        gang = self.job_table.gang_of(job)
         for each in gang or (job,):
             self._offer(each)
         if gang:
-            self._lower_minimum(gang, minimum := self.backlog.minimum(job))
+            self._lower_minimum(gang, minimum := self.job_table.minimum(job))
             self._gang_mounts.update(gang, minimum)
-        if not len(job) and self.backlog.remove(job):
+        if not len(job) and self.job_table.remove(job):
             self._dependencies.forget(job)
             if timer := self._deadlines.pop(job, None):
                 timer.cancel()
@@ -220,11 +231,11 @@ class Scheduler:
     def _offer(self, job: Job) -> None:
         spec = job.header.spec
         window = min(spec.cap or len(job), 2 * self.machine.threads + 2)
-        while job.held_back and not (job.blockers or job.halted) and len(job.offered) < window:
+        while job.held_back and not (job.blockers or job.cancelling) and len(job.offered) < window:
             pod = self._pod(job, job.held_back[-1])
             job.offered[index := job.held_back.pop()] = pod
-            if not spec.gang:  # A member is shown once its volumes are mounted.
-                self._show(job, index)
+            if not spec.gang:  # A member is sent once its volumes are mounted.
+                self._put_pod(job, index)
 
     def _lower_minimum(self, gang: Sequence[Job], minimum: int) -> None:
         """The engine forgets a gang once its members have gone, so those that wait say it anew."""
@@ -233,40 +244,46 @@ class Scheduler:
                 declared = pod.membership and pod.membership.declared
                 if index not in job.active and declared and declared.minimum > minimum:
                     job.offered[index] = self._pod(job, index)
-                    if pod.uid in self.loop.shown:
-                        self._show(job, index)
+                    if pod.uid in self.loop.pods:
+                        self._put_pod(job, index)
 
-    def _show_member(self, ref: Ref) -> None:
-        self._show(self.backlog.jobs[ref.job], ref.task)
+    def _put_member(self, ref: JobRef) -> None:
+        self._put_pod(self.job_table.jobs[ref.job], ref.task)
 
-    def _hide_member(self, ref: Ref) -> None:
-        self.loop.hide(str(ref))
+    def _remove_member(self, ref: JobRef) -> None:
+        self.loop.remove_pod(str(ref))
 
-    def _refuse_gang(self, ref: Ref, why: str) -> None:
+    def _fail_gang(self, ref: JobRef, why: str) -> None:
         self.store.stage_end(ref, Outcome("failed", NOT_EXECUTABLE, why), time.time())
-        self._halt(self._with_gangs([ref]), Stop("cancelled", f"{ref} of its gang failed: {why}"))
+        self._stop_jobs(
+            self._with_gangs([ref]), Stop("cancelled", f"{ref} of its gang failed: {why}")
+        )
 
-    def _show(self, job: Job, index: Index) -> None:
+    def _put_pod(self, job: Job, index: Index) -> None:
         pod = job.offered[index]
-        if run := self.running.get(Ref(job.header.id, index)):
+        if run := self.running.get(JobRef(job.header.id, index)):
             pod = workstation.running(replace(pod, started=run.started), run.grant)
-        self.loop.show(pod)
+        self.loop.put_pod(pod)
 
     def _pod(self, job: Job, index: Index) -> Pod:
         header = job.header
         if gang := header.spec.gang:
-            gang = replace(gang, minimum=self.backlog.minimum(job))
+            gang = replace(gang, minimum=self.job_table.minimum(job))
             header = header._replace(spec=replace(header.spec, gang=gang))
-        return self.machine.pod(header, Ref(header.id, index), self.queues is not None)
+        return self.machine.pod(header, JobRef(header.id, index), self.queues is not None)
 
-    def _with_gangs(self, refs: Collection[Ref]) -> set[Ref]:
-        members = [job for ref in refs for job in self.backlog.gang_of(self.backlog.jobs[ref.job])]
-        return {*refs, *(Ref(job.header.id) for job in members)}
+    def _with_gangs(self, refs: Collection[JobRef]) -> set[JobRef]:
+        members = [
+            job for ref in refs for job in self.job_table.gang_of(self.job_table.jobs[ref.job])
+        ]
+        return {*refs, *(JobRef(job.header.id) for job in members)}
 
-    def _runs_of(self, refs: Collection[Ref]) -> list[Run]:
-        return [run for run in self.running.values() if run.ref in refs or Ref(run.ref.job) in refs]
+    def _runs_of(self, refs: Collection[JobRef]) -> list[Run]:
+        return [
+            run for run in self.running.values() if run.ref in refs or JobRef(run.ref.job) in refs
+        ]
 
-    def _halt(self, refs: Collection[Ref], stop: Stop) -> None:
+    def _stop_jobs(self, refs: Collection[JobRef], stop: Stop) -> None:
         """Cancel whole jobs in the same commit as what is staged, however long the disk is full."""
         runs = self._runs_of(refs)
 
@@ -281,8 +298,8 @@ class Scheduler:
         )
         for run in runs:
             run.stop = stop
-        for job in (self.backlog.jobs[ref.job] for ref in refs):
-            job.halted = True
+        for job in (self.job_table.jobs[ref.job] for ref in refs):
+            job.cancelling = True
             self._hold_back(job)
         self._tasks.create_task(finish())
 
@@ -293,13 +310,13 @@ class Scheduler:
             job.held_back.append(index)
 
     def _take_back(self, job: Job, index: Index) -> None:
-        ref = Ref(job.header.id, index)
-        self.loop.hide(job.offered.pop(index).uid)
+        ref = JobRef(job.header.id, index)
+        self.loop.remove_pod(job.offered.pop(index).uid)
         self._gang_mounts.forget(ref)
         self.runs.volumes.release(ref)
 
-    def _withdraw_all(self, refs: Collection[Ref]) -> None:
-        jobs = self.backlog.jobs
+    def _withdraw_all(self, refs: Collection[JobRef]) -> None:
+        jobs = self.job_table.jobs
         for ref in refs:
             if ref.job in jobs:
                 self._withdraw(jobs[ref.job], ref)
@@ -307,12 +324,12 @@ class Scheduler:
             if number in jobs:
                 self._advance(jobs[number])
 
-    def _withdraw(self, job: Job, ref: Ref) -> None:
+    def _withdraw(self, job: Job, ref: JobRef) -> None:
         """Drop the waiting tasks that `ref` covers."""
         job.held_back = [] if ref.task is None else [i for i in job.held_back if i != ref.task]
         job.backing_off = {i: b for i, b in job.backing_off.items() if ref.task not in (None, i)}
         for index in list(job.offered):
-            if ref.covers(own := Ref(ref.job, index)) and own not in self.running:
+            if ref.covers(own := JobRef(ref.job, index)) and own not in self.running:
                 self._take_back(job, index)
 
     def _act(self, decision: Decision) -> None:
@@ -321,14 +338,14 @@ class Scheduler:
                 self._start(pod, allotments)
             case messages.Evict(pod, why):
                 run = self.running[ref_of(pod)]
-                if run.job.spec.ask.preemptible:
+                if run.job.spec.resources.preemptible:
                     run.end(run.stop or Stop("evicted", why.message))
                 else:  # A budget keeps preemptors off, but not a broken gang's timeout.
-                    self.loop.tell(messages.EvictionFailed(pod.uid))
+                    self.loop.send(messages.EvictionFailed(pod.uid))
             case messages.Terminate(pod, why):
                 self._tasks.create_task(self._refuse(ref_of(pod), why))
 
-    async def _refuse(self, ref: Ref, why: Refusal) -> None:
+    async def _refuse(self, ref: JobRef, why: Refusal) -> None:
         """As when the queue file has changed since the job was admitted."""
         self.store.stage_end(ref, Outcome("cancelled", CANCELLED_STATUS, why.message), time.time())
         await self.store.durable()
@@ -336,7 +353,7 @@ class Scheduler:
 
     def _start(self, pod: Pod, allotments: Collection[Allotment]) -> None:
         ref = ref_of(pod)
-        job = self.backlog.jobs[ref.job]
+        job = self.job_table.jobs[ref.job]
         grant = self.runs.grant(self.machine, job.header.spec, allotments, self.running.values())
         run = Run(job.header, ref, grant, time.time())
         if job.started is None:
@@ -355,7 +372,7 @@ class Scheduler:
     def _track(self, job: Job, run: Run, ending: Coroutine[Any, Any, RunEnd]) -> None:
         self.running[run.ref] = run
         job.active.add(run.ref.task)
-        self._show(job, run.ref.task)
+        self._put_pod(job, run.ref.task)
         self._tasks.create_task(self._await_end(job, run, ending))
 
     async def _await_end(self, job: Job, run: Run, ending: Coroutine[Any, Any, RunEnd]) -> None:
@@ -376,21 +393,21 @@ class Scheduler:
 
     async def _requeue(self, job: Job, run: Run) -> None:
         index = run.ref.task
-        self.loop.hide(str(run.ref))
+        self.loop.remove_pod(str(run.ref))
         self.store.stage_requeue(run.ref)
         job.notify()
         await self.store.durable()
         self.runs.forget(run)
         job.active.discard(index)
-        if job.halted:
+        if job.cancelling:
             self._hold_back(job)
         elif not job.header.spec.gang:
             await self.runs.volumes.mounted(run.ref)
             if index in job.offered:
-                self._show(job, index)
+                self._put_pod(job, index)
 
     def _stage_end(self, run: Run, outcome: Outcome, ended: float) -> None:
-        self.loop.hide(str(run.ref), succeeded=True)
+        self.loop.remove_pod(str(run.ref), succeeded=True)
         self.runs.volumes.release(run.ref)
         self.store.stage_end(run.ref, outcome, ended)
 
@@ -401,7 +418,7 @@ class Scheduler:
         job.active.discard(run.ref.task)
 
     async def _apply_policy(
-        self, job: Job, progress: Progress, run: Run, outcome: Outcome, ended: float
+        self, job: Job, progress: JobProgress, run: Run, outcome: Outcome, ended: float
     ) -> None:
         """The task's end and the job's are one commit, so a restart sees both or neither."""
         if outcome.state == "succeeded":
@@ -414,7 +431,7 @@ class Scheduler:
             if outcome.state == "cancelled":
                 outcome = replace(outcome, state="failed")
             record = self.runs.record(run)
-            failure = Failure(outcome, record.exit_codes if record else (), disrupted)
+            failure = FailedAttempt(outcome, record.exit_codes if record else (), disrupted)
             if progress.fail(run.ref, failure):
                 await self._retry(job, progress, run, outcome, ended)
                 return
@@ -422,18 +439,18 @@ class Scheduler:
         self._conclude(job, progress)
         await self._finish(job, run)
 
-    def _conclude(self, job: Job, progress: Progress) -> None:
+    def _conclude(self, job: Job, progress: JobProgress) -> None:
         """Act on the job's own outcome, if it has one."""
-        outcome, whole = progress.outcome, Ref(job.header.id)
+        outcome, whole = progress.outcome, JobRef(job.header.id)
         if outcome is None:
             return
         self.store.stage_outcome(whole.job, outcome)
         if progress.is_over:
             refs = {whole} if outcome.state == "succeeded" else self._with_gangs([whole])
-            cause: Cause = "timed-out" if time.time() >= job.deadline else "cancelled"
-            self._halt(refs, Stop(cause, outcome.note))
+            cause: StopCause = "timed-out" if time.time() >= job.deadline else "cancelled"
+            self._stop_jobs(refs, Stop(cause, outcome.note))
         else:
-            retries = [Ref(whole.job, index) for index in job.backing_off]
+            retries = [JobRef(whole.job, index) for index in job.backing_off]
             cancelled = Outcome("cancelled", CANCELLED_STATUS, outcome.note)
             self.store.stage_cancel(retries, cancelled, time.time())
             job.backing_off.clear()
@@ -441,7 +458,7 @@ class Scheduler:
     def _keep_deadline(self, job: Job) -> None:
         async def expire() -> None:
             await asyncio.sleep(job.deadline - time.time())
-            ending = sum(Ref(job.header.id, index) not in self.running for index in job.active)
+            ending = sum(JobRef(job.header.id, index) not in self.running for index in job.active)
             if job.progress and not job.progress.is_over and len(job) > ending:
                 job.progress.time_out()
                 self._conclude(job, job.progress)
@@ -450,14 +467,14 @@ class Scheduler:
             self._deadlines[job] = self._tasks.create_task(expire())
 
     async def _retry(
-        self, job: Job, progress: Progress, run: Run, outcome: Outcome, ended: float
+        self, job: Job, progress: JobProgress, run: Run, outcome: Outcome, ended: float
     ) -> None:
         index, policy = run.ref.task, job.header.spec.policy
         assert policy is not None
         attempts = sum(failures := progress.failures[index])
         cause = outcome.note or f"exit status {outcome.status}"
         backoff = Backoff(ended + policy.delay(attempts), f"attempt {attempts} failed: {cause}")
-        self.loop.hide(str(run.ref))
+        self.loop.remove_pod(str(run.ref))
         self.runs.volumes.release(run.ref)
         self.store.stage_retry(run.ref, failures, *backoff)
         del job.offered[index]
@@ -477,5 +494,5 @@ class Scheduler:
         self._tasks.create_task(resume())
 
 
-def ref_of(pod: Pod) -> Ref:
-    return Ref(*map(int, pod.uid.split(".")))
+def ref_of(pod: Pod) -> JobRef:
+    return JobRef(*map(int, pod.uid.split(".")))

@@ -8,7 +8,7 @@ from functools import cached_property, lru_cache
 import psutil
 from msgspec.structs import replace
 
-from berth.host.jobs.values import Ask, Grant, Header, Ref
+from berth.host.jobs.values import Grant, JobHeader, JobRef, ResourceRequest
 from berth.machine import cgroups, nvml, sysfs
 from berth.model import cards as model_cards
 from berth.model import shares
@@ -49,6 +49,8 @@ _PACKED = shares.CardPolicy(("binpack", "numa"))
 
 @dataclass
 class Workstation:
+    """The machine's hardware, which it describes to the engine and sizes jobs by."""
+
     topology: Topology
     memory: int
     gpus: tuple[nvml.Gpu, ...] = ()
@@ -98,37 +100,44 @@ class Workstation:
             details=(model_cards.Cards(FrozenMap({NVIDIA.word: cards})), self.topology),
         )
 
-    def completed(self, ask: Ask) -> Ask:
+    def with_defaults(self, resources: ResourceRequest) -> ResourceRequest:
         """With defaults: its GPUs' share of cores and memory, or else its cores' share."""
         size, cores = self._smallest_core, self.threads // self._smallest_core
-        if ask.gpus and self.gpus:
+        if resources.gpus and self.gpus:
             card = max(gpu.memory for gpu in self.gpus)
-            part, whole = ask.gpus * min(ask.gpu_memory or card, card), len(self.gpus) * card
+            part, whole = (
+                resources.gpus * min(resources.gpu_memory or card, card),
+                len(self.gpus) * card,
+            )
             part = min(part, whole)
-            cpus = ask.cpus or max(cores * part // whole, 1) * size
+            cpus = resources.cpus or max(cores * part // whole, 1) * size
         else:
-            cpus = ask.cpus or size
+            cpus = resources.cpus or size
             part, whole = min(self.whole(cpus), self.threads), self.threads
-        memory = ask.memory or max(self.memory * part // whole // MIB, 1) * MIB
-        return replace(ask, cpus=cpus, memory=memory)
+        memory = resources.memory or max(self.memory * part // whole // MIB, 1) * MIB
+        return replace(resources, cpus=cpus, memory=memory)
 
-    def pod(self, job: Header, ref: Ref, has_queue_file: bool) -> Pod:
-        ask, gang, owner = job.spec.ask, job.spec.gang, job.owner
-        queue = ask.queue if has_queue_file else default_queue(owner.name, ask.preemptible)
+    def pod(self, job: JobHeader, ref: JobRef, has_queue_file: bool) -> Pod:
+        resources, gang, owner = job.spec.resources, job.spec.gang, job.owner
+        queue = (
+            resources.queue if has_queue_file else default_queue(owner.name, resources.preemptible)
+        )
         user = User(owner.name, owner.group_names)
         declared = Gang(owner.name, gang.name, gang.minimum) if gang else None
         return Pod(
             str(ref),
             str(ref),
-            _demand(owner.name, self.whole(ask.cpus), ask.memory, ask.preemptible),
-            priority=ask.priority,
+            _demand(
+                owner.name, self.whole(resources.cpus), resources.memory, resources.preemptible
+            ),
+            priority=resources.priority,
             created=job.submitted,
             position=job.id << 32 | (ref.task or 0),
             scheduler=SCHEDULER,
             submission=Submission(str(job.id) if has_queue_file else "", queue, user),
             membership=Membership(declared.name, declared=declared) if declared else None,
-            details=_details(ask.cpus, ask.gpus, ask.gpu_memory),
-            time_limit=ask.time_limit or None,
+            details=_details(resources.cpus, resources.gpus, resources.gpu_memory),
+            time_limit=resources.time_limit or None,
         )
 
     def default_queues(self) -> QueueConfig:
@@ -181,7 +190,7 @@ def running(pod: Pod, grant: Grant) -> Pod:
     return replace(bound, details=(*pod.details, pinned, *record))
 
 
-def outsider(uuid: str, user: str, name: str, pid: int, memory: int) -> Pod:
+def foreign_process(uuid: str, user: str, name: str, pid: int, memory: int) -> Pod:
     """A process that Berth did not start. It rules out the whole card, but not a share of it."""
     pod = Pod(f"{uuid} {pid}", f"{name} (pid {pid}, outside Berth)", Demand(EMPTY, user), NODE)
     seat = shares.Seat(_CONTAINER, NVIDIA, uuid, memory, 0)

@@ -20,7 +20,7 @@ def as_json(record: msgspec.Struct) -> str:
 
 
 class Database:
-    """The caller holds the daemon's lock. Every failure is a `HostError`."""
+    """Opens and migrates the file, under the daemon's lock. Every failure is a `HostError`."""
 
     def __init__(self, path: Path, migrations: Sequence[str] = MIGRATIONS) -> None:
         self._path = path.absolute()

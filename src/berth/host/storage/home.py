@@ -6,13 +6,15 @@ import socket
 from contextlib import suppress
 from pathlib import Path
 
-from berth.host.jobs.values import HostError, Ref
+from berth.host.jobs.values import HostError, JobRef
 from berth.machine.files import stamp
 
 SHARED_HOME = "/var/lib/berth"
 
 
 class Home:
+    """The paths in one daemon's folder."""
+
     def __init__(self, path: Path) -> None:
         self.path = path = path.absolute()
         self.socket = path / "socket"
@@ -62,7 +64,7 @@ class Home:
                 if (owner := path.stat().st_uid) not in (0, os.geteuid()):
                     raise HostError(f"{path} belongs to another user, {owner}")
 
-    def log(self, uid: int, ref: Ref) -> Path:
+    def log(self, uid: int, ref: JobRef) -> Path:
         return self.logs / f"{uid}/{ref}.log"
 
     def last_logged_job(self) -> int:

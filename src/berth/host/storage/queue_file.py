@@ -12,6 +12,8 @@ log = logging.getLogger(__name__)
 
 
 class QueueFile:
+    """The queue configuration that is in force, and its file."""
+
     def __init__(self, path: Path) -> None:
         """Raises `HostError` for a bad file, as there is no good one to fall back on."""
         self._path, self._stamp = path, stamp(path)

@@ -8,15 +8,15 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from berth.host.jobs.values import (
-    Draft,
     Grant,
-    Header,
     HostError,
     Identity,
+    JobHeader,
+    JobRef,
+    JobSpec,
+    NewJob,
     Outcome,
     Program,
-    Ref,
-    Spec,
 )
 from berth.host.storage.database import Database, as_json
 
@@ -39,14 +39,18 @@ class Failures(NamedTuple):
 
 
 class Attempt(NamedTuple):
-    ref: Ref
+    """A task of a job or of one of its reruns, as `--after` sees it."""
+
+    ref: JobRef
     succeeded: bool
     """It, or its job as a whole."""
     ended: float | None
 
 
 class TaskRecord(NamedTuple):
-    ref: Ref
+    """A row of the table `tasks`."""
+
+    ref: JobRef
     state: str
     grant: Grant | None
     started: float | None
@@ -57,8 +61,8 @@ class TaskRecord(NamedTuple):
     queue: str | None = None
 
 
-class Store:
-    """Changes of state are staged, and the next commit writes them all with one sync."""
+class JobStore:
+    """Reads and writes jobs. Changes are staged, and the next commit syncs them all at once."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -75,37 +79,37 @@ class Store:
         self,
         token: str,
         owner: Identity,
-        drafts: Iterable[Draft],
+        new_jobs: Iterable[NewJob],
         now: float,
         original: int | None = None,
-    ) -> list[Header]:
+    ) -> list[JobHeader]:
         headers = []
         with self._transaction() as db:
-            for draft in drafts:
-                row = token, now, as_json(owner), as_json(draft.spec), as_json(draft.program)
+            for new_job in new_jobs:
+                row = token, now, as_json(owner), as_json(new_job.spec), as_json(new_job.program)
                 job = db.execute(_ADD_JOB, (*row, original)).lastrowid
                 assert job is not None
-                tasks = ((job, index) for index in draft.indices or (_ONLY_TASK,))
+                tasks = ((job, index) for index in new_job.indices or (_ONLY_TASK,))
                 db.executemany("INSERT INTO tasks (job, task) VALUES (?, ?)", tasks)
-                headers.append(Header(job, now, owner, draft.spec, original))
+                headers.append(JobHeader(job, now, owner, new_job.spec, original))
         return headers
 
-    def cancel(self, refs: Iterable[Ref], outcome: Outcome, now: float) -> None:
+    def cancel(self, refs: Iterable[JobRef], outcome: Outcome, now: float) -> None:
         """What waits ends at once. What runs is marked, so that a later daemon stops it too."""
         with self._transaction() as db:
             for statement in _cancelling(refs, outcome, now):
                 db.execute(*statement)
 
-    def cordon(self, subject: str, closed: bool) -> None:
+    def cordon(self, subject: str, cordoned: bool) -> None:
         add, drop = "REPLACE INTO cordons VALUES (?)", "DELETE FROM cordons WHERE subject = ?"
         with self._transaction() as db:
-            db.execute(add if closed else drop, (subject,))
+            db.execute(add if cordoned else drop, (subject,))
 
     def forget(self, jobs: Iterable[int]) -> None:
         with self._transaction() as db:
             db.executemany("DELETE FROM jobs WHERE id = ?", ((job,) for job in jobs))
 
-    def stage_start(self, ref: Ref, grant: Grant, queue: str | None, now: float) -> None:
+    def stage_start(self, ref: JobRef, grant: Grant, queue: str | None, now: float) -> None:
         start = """state = 'running', "grant" = ?, queue = ?, started = ?, retry_at = NULL"""
         values = as_json(grant), queue, now, *_key(ref)
         self._staged.append((f"UPDATE tasks SET {start} WHERE {_TASK}", values))
@@ -116,19 +120,19 @@ class Store:
     def stage_outcome(self, job: int, outcome: Outcome) -> None:
         self._staged.append(("UPDATE jobs SET outcome = ? WHERE id = ?", (as_json(outcome), job)))
 
-    def stage_cancel(self, refs: Iterable[Ref], outcome: Outcome, now: float) -> None:
+    def stage_cancel(self, refs: Iterable[JobRef], outcome: Outcome, now: float) -> None:
         self._staged += _cancelling(refs, outcome, now)
 
-    def stage_requeue(self, ref: Ref) -> None:
+    def stage_requeue(self, ref: JobRef) -> None:
         reset = """state = 'waiting', "grant" = NULL, started = NULL"""
         self._staged.append((f"UPDATE tasks SET {reset} WHERE {_TASK}", _key(ref)))
 
-    def stage_retry(self, ref: Ref, failures: Failures, due: float, note: str) -> None:
+    def stage_retry(self, ref: JobRef, failures: Failures, due: float, note: str) -> None:
         self.stage_requeue(ref)
         sql = f"UPDATE tasks SET failures = ?, ignored = ?, retry_at = ?, note = ? WHERE {_TASK}"
         self._staged.append((sql, (*failures, due, note, *_key(ref))))
 
-    def stage_end(self, ref: Ref, outcome: Outcome, now: float) -> None:
+    def stage_end(self, ref: JobRef, outcome: Outcome, now: float) -> None:
         """Of all that `ref` covers and has not ended."""
         self._staged.append(_ending(ref, outcome, now, None))
 
@@ -149,10 +153,10 @@ class Store:
             for (job,) in self._database.select("id FROM jobs WHERE token = ? ORDER BY id", token)
         )
 
-    def header(self, job: int) -> Header | None:
+    def header(self, job: int) -> JobHeader | None:
         return next(self._headers("id = ?", job), None)
 
-    def unfinished(self) -> list[Header]:
+    def unfinished(self) -> list[JobHeader]:
         return list(self._headers(f"id IN {_UNFINISHED}"))
 
     def program(self, job: int) -> Program:
@@ -160,7 +164,7 @@ class Store:
             self._database.select("program FROM jobs WHERE id = ?", job)[0][0], Program
         )
 
-    def tasks(self, ref: Ref) -> list[TaskRecord]:
+    def tasks(self, ref: JobRef) -> list[TaskRecord]:
         return self._tasks(f"{_COVERED} ORDER BY task", *ref)
 
     def open_tasks(self) -> list[TaskRecord]:
@@ -191,7 +195,7 @@ class Store:
             *(original, original, since),
         )
         return [
-            Attempt(Ref(job, task), "succeeded" in states, ended)
+            Attempt(JobRef(job, task), "succeeded" in states, ended)
             for job, task, *states, ended in rows
         ]
 
@@ -199,7 +203,7 @@ class Store:
         """The latest first."""
         return self._tasks("ended NOTNULL ORDER BY ended DESC LIMIT coalesce(?, -1)", most)
 
-    def worst_ending(self, ref: Ref) -> tuple[Ref, Outcome] | None:
+    def worst_ending(self, ref: JobRef) -> tuple[JobRef, Outcome] | None:
         """The first task that failed, or else was cancelled, or has a note; or else the first.
 
         A job whose policy decided its outcome has that instead.
@@ -212,7 +216,7 @@ class Store:
             f"nullif(task, -1), state, status, note FROM tasks WHERE {_COVERED} AND ended NOTNULL"
         )
         rows = self._database.select(f"{query} {order}", *ref)
-        return (Ref(ref.job, rows[0][0]), Outcome(*rows[0][1:])) if rows else None
+        return (JobRef(ref.job, rows[0][0]), Outcome(*rows[0][1:])) if rows else None
 
     def endings(self) -> dict[str, int]:
         return dict(
@@ -239,19 +243,23 @@ class Store:
     def cordons(self) -> set[str]:
         return {subject for (subject,) in self._database.select("subject FROM cordons")}
 
-    def _headers(self, where: str, *values: object) -> Iterator[Header]:
+    def _headers(self, where: str, *values: object) -> Iterator[JobHeader]:
         owners: dict[str, Identity] = {}
         query = f"id, submitted, owner, spec, original FROM jobs WHERE {where} ORDER BY id"
         for job, submitted, owner, spec, original in self._database.select(query, *values):
             if owner not in owners:
                 owners[owner] = self._database.decode(owner, Identity)
-            yield Header(job, submitted, owners[owner], self._database.decode(spec, Spec), original)
+            yield JobHeader(
+                job, submitted, owners[owner], self._database.decode(spec, JobSpec), original
+            )
 
     def _tasks(self, where: str, *values: object) -> list[TaskRecord]:
         columns = 'job, nullif(task, -1), state, "grant", started, ended, status, note, retry_at'
         rows = self._database.select(f"{columns}, queue FROM tasks WHERE {where}", *values)
         return [
-            TaskRecord(Ref(job, task), state, grant and self._database.decode(grant, Grant), *rest)
+            TaskRecord(
+                JobRef(job, task), state, grant and self._database.decode(grant, Grant), *rest
+            )
             for job, task, state, grant, *rest in rows
         ]
 
@@ -269,12 +277,12 @@ class Store:
         self.fault = ""
 
 
-def _key(ref: Ref) -> tuple[int, int]:
+def _key(ref: JobRef) -> tuple[int, int]:
     return ref.job, _ONLY_TASK if ref.task is None else ref.task
 
 
 def _cancelling(
-    refs: Iterable[Ref], outcome: Outcome, now: float
+    refs: Iterable[JobRef], outcome: Outcome, now: float
 ) -> Iterator[tuple[str, tuple[Any, ...]]]:
     stop = f"UPDATE tasks SET state = 'stopping', note = ? WHERE {_COVERED} AND state = 'running'"
     for ref in refs:
@@ -283,7 +291,7 @@ def _cancelling(
 
 
 def _ending(
-    ref: Ref, outcome: Outcome, now: float, state: str | None
+    ref: JobRef, outcome: Outcome, now: float, state: str | None
 ) -> tuple[str, tuple[Any, ...]]:
     where, key = ("job = ?", (ref.job,)) if ref.task is None else (_TASK, tuple(ref))
     sql = f"UPDATE tasks SET state = ?, status = ?, note = ?, ended = ? WHERE {where}"

@@ -25,6 +25,8 @@ _KEPT_SIGNALS = {signal.SIGKILL, signal.SIGSTOP, signal.SIGPIPE, signal.SIGXFSZ}
 
 
 class Launcher:
+    """Hands each `Launch` to an idle supervisor process, or forks one."""
+
     def __init__(self, daemon: socket.socket) -> None:
         self._daemon: Channel[Launch] = Channel(daemon, Launch, descriptors=True)
         self._poller = select.poll()

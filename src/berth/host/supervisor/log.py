@@ -20,13 +20,13 @@ _CHECK_BYTES = 1 << 20
 
 
 class LogWriter:
-    """It opens files as the job's owner. A later run of a task appends to the same log."""
+    """Appends a run's output to its task's log. It opens files as the job's owner."""
 
     def __init__(self, path: Path, limit: int, owner: Identity) -> None:
         self._path, self._limit, self._owner = path, limit, owner
         self._part_bytes, self._part = limit // 3, 0
         self._file = self._open(path)
-        self._room = self._part_bytes - os.fstat(self._file).st_size
+        self._capacity = self._part_bytes - os.fstat(self._file).st_size
         self._unchecked = _CHECK_BYTES
         self.fault = ""
         """Why output is missing, if any is."""
@@ -37,10 +37,10 @@ class LogWriter:
                 self.fault = "its log is incomplete: the disk is nearly full"
                 return
             while data:
-                while self._room <= 0:
+                while self._capacity <= 0:
                     self._next_part()
-                written = os.write(self._file, data[: self._room])
-                data, self._room = data[written:], self._room - written
+                written = os.write(self._file, data[: self._capacity])
+                data, self._capacity = data[written:], self._capacity - written
         except OSError as error:
             self.fault = f"its log is incomplete: {strerror(error)}"
 
@@ -67,7 +67,7 @@ class LogWriter:
         file = self._open(parts[self._part + 1])
         os.close(self._file)
         self._file, self._part = file, self._part + 1
-        self._room = self._part_bytes - os.fstat(file).st_size
+        self._capacity = self._part_bytes - os.fstat(file).st_size
 
     def _mark_gap(self, first: Path) -> None:
         limit = format_amount(MEMORY, self._limit)

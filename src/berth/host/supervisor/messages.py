@@ -12,11 +12,11 @@ from typing import Annotated
 import msgspec
 
 from berth.host.ipc.protocol import Message, Notice
-from berth.host.jobs.values import Cause, Grant, Identity, Outcome, Program, Ref
+from berth.host.jobs.values import Grant, Identity, JobRef, Outcome, Program, StopCause
 
 VERSION = 2
 
-MARK = b"BERTH_RUN"
+RUN_VARIABLE = b"BERTH_RUN"
 """Holds the run's token in the job's environment."""
 
 _RECORD_BYTES = 2048
@@ -24,7 +24,9 @@ MOST_NOTE_CHARACTERS = 300
 
 
 class Launch(msgspec.Struct, frozen=True):
-    ref: Ref
+    """All that a supervisor needs for one run."""
+
+    ref: JobRef
     owner: Identity
     grant: Grant
     program: Program
@@ -40,7 +42,7 @@ class Launch(msgspec.Struct, frozen=True):
 
 
 class RunRecord(msgspec.Struct, frozen=True):
-    """It exists before the first command starts: without one, nothing has run."""
+    """A run's state on disk. It is written before the first command: without it, none ran."""
 
     supervisor: int
     """Only for telling whose a process is. No signal is ever sent to it."""
@@ -70,15 +72,21 @@ class RunRecord(msgspec.Struct, frozen=True):
 
 
 class Input(Message, frozen=True):
+    """Bytes for the job's standard input."""
+
     data: bytes
     """Empty at its end."""
 
 
 class Signal(Message, frozen=True):
+    """A signal for the job."""
+
     number: Annotated[int, msgspec.Meta(ge=1, le=31)]
 
 
 class Resize(Message, frozen=True):
+    """The size of the client's terminal."""
+
     rows: Annotated[int, msgspec.Meta(ge=0, le=0xFFFF)]
     columns: Annotated[int, msgspec.Meta(ge=0, le=0xFFFF)]
 
@@ -90,12 +98,14 @@ FromClient = Input | Signal | Resize
 
 
 class Stop(Message, frozen=True):
-    cause: Cause
+    """The order to end a run."""
+
+    cause: StopCause
     note: str
 
 
 class Serve(Message, frozen=True):
-    """Comes with a client's connection."""
+    """The order to serve a client, whose connection comes with it."""
 
 
 FromDaemon = Stop | Serve | Notice

@@ -22,9 +22,11 @@ _MOST_DRAINED_CHUNKS = 64
 
 
 class Relay:
+    """Copies between a job's streams, its log and its attached clients."""
+
     def __init__(self, log: LogWriter, terminal: bool, on_signal: Callable[[int], object]) -> None:
         self._log, self._on_signal = log, on_signal
-        self.heard_client = False
+        self.client_is_ready = False
         self._clients: dict[Channel[FromClient], bytearray] = {}
         """With the output that each has yet to take."""
         self._pending_input = bytearray()
@@ -119,7 +121,7 @@ class Relay:
             self.end_unattended_input()
 
     def _handle(self, message: FromClient, client: Channel[FromClient]) -> None:
-        self.heard_client = True
+        self.client_is_ready = True
         match message:
             case Signal(number):
                 self._on_signal(number)

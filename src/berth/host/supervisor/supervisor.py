@@ -20,7 +20,7 @@ from pathlib import Path
 
 from berth.host.ipc import protocol
 from berth.host.ipc.channel import Channel
-from berth.host.jobs.values import CANCELLED_STATUS, TIMED_OUT_STATUS, Cause, Command, Outcome
+from berth.host.jobs.values import CANCELLED_STATUS, TIMED_OUT_STATUS, Command, Outcome, StopCause
 from berth.host.supervisor.log import LogWriter
 from berth.host.supervisor.messages import MOST_NOTE_CHARACTERS, FromDaemon, Launch, RunRecord, Stop
 from berth.host.supervisor.relay import Relay, Watch
@@ -40,6 +40,8 @@ _NOT_VISITED = nullcontext(False)
 
 
 class Supervisor:
+    """Starts a run's commands, enforces its limits, and records its end."""
+
     def __init__(self, launch: Launch, listener: socket.socket) -> None:
         self._launch, self._listener = launch, listener
         self._group = cgroups.Group(launch.grant.cgroups)
@@ -52,7 +54,7 @@ class Supervisor:
         """Those that a client sent before there was a command to take them."""
         self._status, self._warning = 0, ""
         self._finished = False
-        self._stopped: tuple[Cause, str] | None = None
+        self._stopped: tuple[StopCause, str] | None = None
         self._deadline = self._kill_at = self._poll_at = math.inf
 
     def run(self) -> None:
@@ -107,7 +109,7 @@ class Supervisor:
     def _supervise(self) -> None:
         launch = self._launch
         give_up = time.monotonic() + launch.client_timeout
-        while time.monotonic() < give_up and not (self._relay.heard_client or self._stopped):
+        while time.monotonic() < give_up and not (self._relay.client_is_ready or self._stopped):
             self._wait(give_up)
         self._relay.end_unattended_input()
         self._poll_at = time.monotonic() + POLL_SECONDS
@@ -190,11 +192,11 @@ class Supervisor:
             self._stopped = self._stopped or self._out_of_memory()
             self._kill_at = 0
 
-    def _out_of_memory(self) -> tuple[Cause, str]:
+    def _out_of_memory(self) -> tuple[StopCause, str]:
         limit = format_amount(MEMORY, self._launch.grant.memory)
         return "out-of-memory", f"it was killed for using more than its {limit} of memory"
 
-    def _stop(self, cause: Cause, note: str) -> None:
+    def _stop(self, cause: StopCause, note: str) -> None:
         """Once the commands have ended, it is too late to change how."""
         if not self._finished:
             self._stopped = self._stopped or (cause, note)

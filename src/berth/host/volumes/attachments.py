@@ -1,4 +1,4 @@
-"""The line for a driver that can attach only so many volumes to this machine.
+"""The queue for a driver that can attach only so many volumes to this machine.
 
 A group of jobs gets all the attachments that it needs or none, in order of asking. Those that took
 them one by one could each hold a few, and wait for the rest for ever. Most groups are one job.
@@ -7,8 +7,8 @@ them one by one could each hold a few, and wait for the rest for ever. Most grou
 from collections.abc import Iterable, Iterator
 
 
-class Attachments:
-    """Volumes go by their ids."""
+class AttachQueue:
+    """The jobs that wait for one driver's attachments. Volumes go by their ids."""
 
     def __init__(self) -> None:
         self.limit: int | None = None

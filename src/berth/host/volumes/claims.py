@@ -20,7 +20,9 @@ _LARGEST_FILE = 1 << 20
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,252}")
 
 
-class Claims:
+class ClaimRegistry:
+    """Finds a user's claim by name, or makes it in a storage class."""
+
     def __init__(self, reconciler: Reconciler, classes: Path) -> None:
         self._reconciler, self._classes = reconciler, classes
 

@@ -13,8 +13,8 @@ _SHARED_MEMORY = Path("/dev/shm")
 _NAME = re.compile(r"berth-([0-9a-f]+)")
 
 
-class Folders:
-    """A run that has any has one under `root`, so that a later daemon finds them all."""
+class RunFolders:
+    """Makes and removes runs' folders. Each run has one under `root`, for later daemons to find."""
 
     def __init__(self, root: Path) -> None:
         self._root = root

@@ -18,13 +18,13 @@ from msgspec.structs import replace
 
 from berth.host.ipc.protocol import VolumeRow
 from berth.host.jobs.mounts import Claim, Files, HostPath, Mount, Scratch
-from berth.host.jobs.values import Command, HostError, Identity, Program, Ref
+from berth.host.jobs.values import Command, HostError, Identity, JobRef, Program
 from berth.host.storage.database import Database
 from berth.host.storage.home import Home
-from berth.host.volumes.claims import Claims
-from berth.host.volumes.folders import Folders
+from berth.host.volumes.claims import ClaimRegistry
+from berth.host.volumes.folders import RunFolders
 from berth.host.volumes.paths import PathProbes, Probe
-from berth.host.volumes.reconciler import Reconciler, Use
+from berth.host.volumes.reconciler import Reconciler, VolumeUse
 from berth.host.volumes.store import VolumeStore
 from berth.host.waiting import in_worker, wait_at_most
 from berth.machine import bubblewrap
@@ -42,7 +42,7 @@ class NotMounted(Exception):
 
 
 class VolumeManager:
-    """It works only inside `running`."""
+    """The scheduler's one way to volumes. It works only inside `running`."""
 
     def __init__(self, home: Home, database: Database) -> None:
         self._root, self._tasks = home.volumes.resolve(), asyncio.TaskGroup()
@@ -55,17 +55,17 @@ class VolumeManager:
         self._store = VolumeStore(database)
         # The mount table shows paths without links.
         self.reconciler = Reconciler(self._store, (self._root / "claims").resolve(), self._tasks)
-        self._claims = Claims(self.reconciler, home.storage_classes)
-        self._folders = Folders(self._root / "runs")
-        self._uses: dict[Ref, list[Use]] = {}
+        self._claims = ClaimRegistry(self.reconciler, home.storage_classes)
+        self._folders = RunFolders(self._root / "runs")
+        self._uses: dict[JobRef, list[VolumeUse]] = {}
         self._probes = PathProbes(self._tasks)
-        self._paths: dict[Ref, dict[bytes, Probe]] = {}
+        self._paths: dict[JobRef, dict[bytes, Probe]] = {}
         """Each task's host paths and working folders, and whether they have answered."""
         self._live: set[str] = set()
         """The runs whose folders are in use, or are being removed."""
         self._bwrap: dict[int, bytes] = {}
 
-    def recover(self, runs: Collection[tuple[Ref, str]]) -> None:
+    def recover(self, runs: Collection[tuple[JobRef, str]]) -> None:
         """`runs` may still have processes: each one's task and token. All else is torn down."""
         self._live = {token for _, token in runs} & self._folders.tokens()
         refs = {str(ref): ref for ref, _ in runs}
@@ -104,7 +104,7 @@ class VolumeManager:
         if commands:
             await self._find_bwrap(owner)
 
-    async def prepare(self, ref: Ref, token: str, owner: Identity, program: Program) -> Program:
+    async def prepare(self, ref: JobRef, token: str, owner: Identity, program: Program) -> Program:
         """The program with each command's sandbox. Raises `NotMounted` or `HostError`."""
         await self._reach_paths(ref, owner, program)
         mounts = [mount for command in _commands(program) for mount in command.mounts]
@@ -139,7 +139,7 @@ class VolumeManager:
             program, stages=tuple(tuple(map(sandboxed, each)) for each in program.stages)
         )
 
-    def mount_ahead(self, ref: Ref, owner: Identity, program: Program, group: str) -> bool:
+    def mount_ahead(self, ref: JobRef, owner: Identity, program: Program, group: str) -> bool:
         """Start on the volumes of a task that has no room yet. False if it has none to wait for.
 
         Tasks that name one `group` get their attachments together, or not at all.
@@ -150,7 +150,7 @@ class VolumeManager:
             return bool(self._want(ref, owner, sources, group)) or has_paths
         return False
 
-    async def mounted(self, ref: Ref) -> None:
+    async def mounted(self, ref: JobRef) -> None:
         """Until each of the task's claims is mounted, refused or released, and its paths answer."""
         for probe in self._paths.get(ref, {}).values():
             await probe.answered.wait()
@@ -168,12 +168,12 @@ class VolumeManager:
                 continue
             yield record.claim, record.storage.socket, self.reconciler.limit(record.storage.socket)
 
-    def refusal(self, ref: Ref) -> str:
+    def refusal(self, ref: JobRef) -> str:
         """Why one of the task's claims will never be mounted, if that is so."""
         refused = (use for use in self._uses.get(ref, ()) if use.refusal)
         return next((_unmountable(use.volume.record.claim, use.refusal) for use in refused), "")
 
-    def release(self, ref: Ref, token: str = "") -> None:
+    def release(self, ref: JobRef, token: str = "") -> None:
         """No process of the task is left. It returns at once."""
         self._paths.pop(ref, None)
         for use in self._uses.pop(ref, ()):
@@ -188,7 +188,7 @@ class VolumeManager:
         """Those with a task that has asked for its volumes."""
         return {ref.job for ref in (*self._uses, *self._paths)}
 
-    def blocker(self, refs: Collection[Ref]) -> str:
+    def blocker(self, refs: Collection[JobRef]) -> str:
         """What the first of these tasks that waits for a volume waits for."""
         for path, probe in (each for ref in refs for each in self._paths.get(ref, {}).items()):
             if not probe.answered.is_set():
@@ -237,7 +237,7 @@ class VolumeManager:
             self._live.discard(token)
         return ""
 
-    def _probe(self, ref: Ref, owner: Identity, program: Program) -> Collection[Probe]:
+    def _probe(self, ref: JobRef, owner: Identity, program: Program) -> Collection[Probe]:
         """A slow answer stands, or a path that is always slow would never let the task start."""
         known = self._paths.get(ref, {})
         slow = {path: probe for path, probe in known.items() if probe.seconds >= _MOUNT_SECONDS}
@@ -246,7 +246,7 @@ class VolumeManager:
         }
         return self._paths[ref].values()
 
-    async def _reach_paths(self, ref: Ref, owner: Identity, program: Program) -> None:
+    async def _reach_paths(self, ref: JobRef, owner: Identity, program: Program) -> None:
         for probe in self._probe(ref, owner, program):
             if probe.answered.is_set():
                 continue
@@ -255,15 +255,15 @@ class VolumeManager:
                 raise NotMounted
 
     def _want(
-        self, ref: Ref, owner: Identity, sources: Iterable[object], group: str = ""
-    ) -> dict[Claim, Use]:
+        self, ref: JobRef, owner: Identity, sources: Iterable[object], group: str = ""
+    ) -> dict[Claim, VolumeUse]:
         claims = [source for source in sources if isinstance(source, Claim)]
         volumes = [self._claims.obtain(owner, claim, str(ref)) for claim in claims]
         self._uses[ref] = [self.reconciler.want(volume, str(ref), group) for volume in volumes]
         return dict(zip(claims, self._uses[ref], strict=True))
 
     async def _mount_claims(
-        self, ref: Ref, owner: Identity, sources: Iterable[object]
+        self, ref: JobRef, owner: Identity, sources: Iterable[object]
     ) -> list[tuple[Claim, Path]]:
         wanted = self._want(ref, owner, sources)
         uses = wanted.values()

@@ -17,6 +17,8 @@ _FRESH_SECONDS = 1.0
 
 @dataclass(slots=True)
 class Probe:
+    """One test of whether a path answers."""
+
     since: float
     answered: asyncio.Event
     """Also with an error, which the job then meets and reports itself."""
@@ -25,7 +27,7 @@ class Probe:
 
 
 class PathProbes:
-    """Each probe is a process, since a thread that hangs could keep the daemon from exiting."""
+    """Runs probes, each in a process: a thread that hangs could keep the daemon from exiting."""
 
     def __init__(self, tasks: asyncio.TaskGroup) -> None:
         self._tasks = tasks

@@ -19,8 +19,8 @@ from pathlib import Path
 
 from berth.host.ipc.protocol import VolumeRow
 from berth.host.jobs.values import HostError
-from berth.host.volumes.attachments import Attachments
-from berth.host.volumes.steps import ATTACH, CREATE, STAGE, STAGING, Steps
+from berth.host.volumes.attachments import AttachQueue
+from berth.host.volumes.steps import ATTACH, CREATE, STAGE, STAGING, CsiSteps
 from berth.host.volumes.store import VolumeRecord, VolumeStore
 from berth.host.waiting import wait_at_most
 from berth.machine import mounts
@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(slots=True, eq=False)
-class Use:
+class VolumeUse:
     """One job's mount of one volume."""
 
     volume: "Volume"
@@ -66,12 +66,14 @@ class Use:
 
 @dataclass(slots=True, eq=False)
 class Volume:
+    """A claim in memory: its record, its mounts and its failures."""
+
     record: VolumeRecord
-    steps: Steps
-    uses: dict[str, Use] = field(default_factory=dict)
+    steps: CsiSteps
+    uses: dict[str, VolumeUse] = field(default_factory=dict)
     faults: dict[str, str] = field(default_factory=dict)
     """By operation, why it last failed."""
-    retiring: bool = False
+    tearing_down: bool = False
     wakeup: asyncio.Event = field(default_factory=asyncio.Event)
 
     @property
@@ -89,13 +91,15 @@ class Volume:
 
 
 class Reconciler:
+    """Mounts and tears down volumes until they are as their jobs want."""
+
     def __init__(self, store: VolumeStore, root: Path, tasks: asyncio.TaskGroup) -> None:
         self.volumes: dict[str, Volume] = {}
         self.turns = Turns()
         self._store, self._root, self._tasks = store, root, tasks
         self._backoff = Backoff()
         self._drivers: dict[tuple[str, float], Driver] = {}
-        self._attachments: defaultdict[str, Attachments] = defaultdict(Attachments)
+        self._attachments: defaultdict[str, AttachQueue] = defaultdict(AttachQueue)
         """By the driver's socket."""
 
     async def close(self) -> None:
@@ -107,34 +111,34 @@ class Reconciler:
         address = record.storage.socket, record.storage.timeout_seconds
         if address not in self._drivers:
             self._drivers[address] = Driver(*address)
-        steps = Steps(record, self._drivers[address], self._store, self._root)
+        steps = CsiSteps(record, self._drivers[address], self._store, self._root)
         self.volumes[record.id] = Volume(record, steps)
         return self.volumes[record.id]
 
-    def want(self, volume: Volume, job: str, group: str = "") -> Use:
+    def want(self, volume: Volume, job: str, group: str = "") -> VolumeUse:
         use = self._use(volume, job)
         if not use.wanted:
             use.wanted, use.refusal, use.since = True, "", time.monotonic()
             use.group = group
-            self._line(volume).ask(job, volume.record.id, group or job)
+            self._attach_queue(volume).ask(job, volume.record.id, group or job)
             use.settled.clear()
             use.tried.clear()
             use.wakeup.set()
         return use
 
-    def release(self, use: Use) -> None:
+    def release(self, use: VolumeUse) -> None:
         use.wanted = use.queued = False
         use.settled.set()
         use.tried.set()
         use.wakeup.set()
-        self._line(use.volume).leave(use.job)
-        self._advance(self._line(use.volume))
+        self._attach_queue(use.volume).leave(use.job)
+        self._advance(self._attach_queue(use.volume))
 
     def delete(self, volume: Volume) -> None:
         volume.record.deleting = True
         self._store.save(volume.record)
         volume.wakeup.set()
-        self._retire_if_idle(volume)
+        self._tear_down_if_idle(volume)
 
     def audit(self) -> list[Path]:
         """Take on what the store or the mount table shows and nobody wants, such as a mount that
@@ -151,7 +155,7 @@ class Reconciler:
         for volume in self.volumes.values():
             for job in volume.record.jobs:
                 self._use(volume, job)
-            self._retire_if_idle(volume)
+            self._tear_down_if_idle(volume)
         return strays
 
     def retry_now(self, volume: Volume) -> None:
@@ -163,7 +167,7 @@ class Reconciler:
     def row(self, volume: Volume) -> VolumeRow:
         record, claim = volume.record, volume.record.claim
         own = [each for each in self.turns.table if each.key.subject == record.id]
-        full = f"its turn: the driver attaches {self._line(volume).limit} at most"
+        full = f"its turn: the driver attaches {self._attach_queue(volume).limit} at most"
         return VolumeRow(
             claim.name,
             record.owner.name,
@@ -185,22 +189,22 @@ class Reconciler:
         """How many volumes that driver attaches. 0 if it has no limit, or has not yet said."""
         return self._attachments[socket].limit or 0
 
-    def _line(self, volume: Volume) -> Attachments:
+    def _attach_queue(self, volume: Volume) -> AttachQueue:
         return self._attachments[volume.record.storage.socket]
 
-    def _advance(self, line: Attachments) -> None:
-        own = (each.record for each in self.volumes.values() if self._line(each) is line)
-        for job, name in line.grant(each.id for each in own if ATTACH in each.steps or each.jobs):
+    def _advance(self, queue: AttachQueue) -> None:
+        own = (each.record for each in self.volumes.values() if self._attach_queue(each) is queue)
+        for job, name in queue.grant(each.id for each in own if ATTACH in each.steps or each.jobs):
             if (use := self.volumes[name].uses[job]).queued:
                 use.queued = False
                 use.wakeup.set()
 
-    def _may_attach(self, use: Use, limit: int) -> bool:
+    def _may_attach(self, use: VolumeUse, limit: int) -> bool:
         """If not, it is queued or refused."""
-        line = self._line(use.volume)
-        line.limit = limit
-        self._advance(line)
-        awaited = line.awaited_with(use.job)
+        queue = self._attach_queue(use.volume)
+        queue.limit = limit
+        self._advance(queue)
+        awaited = queue.awaited_with(use.job)
         if (use.job, use.volume.record.id) not in awaited:
             return not use.refusal
         if (needed := len({name for _, name in awaited})) <= limit:
@@ -210,22 +214,22 @@ class Reconciler:
         for job, name in awaited:
             why = f"its driver attaches {limit} at most, and the {who} needs {needed}"
             self.volumes[name].uses[job].refuse(why)
-            line.leave(job)
-        self._advance(line)
+            queue.leave(job)
+        self._advance(queue)
         return False
 
-    def _use(self, volume: Volume, job: str) -> Use:
+    def _use(self, volume: Volume, job: str) -> VolumeUse:
         if job not in volume.uses:
-            volume.uses[job] = Use(volume, job)
+            volume.uses[job] = VolumeUse(volume, job)
             self._tasks.create_task(self._reconcile(volume.uses[job]))
         return volume.uses[job]
 
-    def _retire_if_idle(self, volume: Volume) -> None:
-        if not volume.retiring and _is_idle(volume):
-            volume.retiring = True
-            self._tasks.create_task(self._retire(volume))
+    def _tear_down_if_idle(self, volume: Volume) -> None:
+        if not volume.tearing_down and _is_idle(volume):
+            volume.tearing_down = True
+            self._tasks.create_task(self._tear_down(volume))
 
-    async def _reconcile(self, use: Use) -> None:
+    async def _reconcile(self, use: VolumeUse) -> None:
         volume, job = use.volume, use.job
         names = f"mount for job {job}", f"unmount for job {job}"
         while use.wanted or job in volume.record.jobs:
@@ -235,7 +239,7 @@ class Reconciler:
                 self._forget(volume, names[0])
                 pause = await self._try(volume, names[1], lambda name: self._unmount(use, name))
             elif use.queued:
-                self._retire_if_idle(volume)
+                self._tear_down_if_idle(volume)
             elif not use.settled.is_set():
                 self._forget(volume, names[1])
                 pause = await self._try(volume, names[0], lambda name: self._mount(use, name))
@@ -245,11 +249,11 @@ class Reconciler:
             self._forget(volume, name)
         del volume.uses[job]
         volume.wakeup.set()  # A teardown that failed before this job came is a new one now.
-        if volume.record.claim.exclusive and (waiter := _first_in_line(volume)):
+        if volume.record.claim.exclusive and (waiter := _first_waiter(volume)):
             waiter.wakeup.set()
-        self._retire_if_idle(volume)
+        self._tear_down_if_idle(volume)
 
-    async def _mount(self, use: Use, name: str) -> None:
+    async def _mount(self, use: VolumeUse, name: str) -> None:
         volume, steps = use.volume, use.volume.steps
         whole = Key(volume.record.id)
         try:
@@ -278,29 +282,29 @@ class Reconciler:
             use.refusal = str(error)
         use.settled.set()
 
-    async def _unmount(self, use: Use, name: str) -> None:
+    async def _unmount(self, use: VolumeUse, name: str) -> None:
         async with self.turns.take(Key(use.volume.record.id, use.job), name):
             if not use.wanted or use.queued:
                 await use.volume.steps.unmount(use.job)
 
-    async def _retire(self, volume: Volume) -> None:
+    async def _tear_down(self, volume: Volume) -> None:
         record = volume.record
 
-        async def retire(name: str) -> None:
+        async def tear_down(name: str) -> None:
             async with self.turns.take(Key(record.id), name):
                 if _is_idle(volume):
-                    await volume.steps.retire()
+                    await volume.steps.tear_down()
                     if record.deleting and not record.steps:
                         self._store.forget(record)
                         del self.volumes[record.id]
 
         while record.id in self.volumes and _is_idle(volume):
             volume.wakeup.clear()
-            pause = await self._try(volume, "teardown", retire)
-            self._advance(self._line(volume))
+            pause = await self._try(volume, "teardown", tear_down)
+            self._advance(self._attach_queue(volume))
             await wait_at_most(volume.wakeup, pause)
         self._forget(volume, "teardown")
-        volume.retiring = False
+        volume.tearing_down = False
 
     async def _try(
         self, volume: Volume, name: str, work: Callable[[str], Awaitable[None]]
@@ -326,15 +330,15 @@ class Reconciler:
 def _is_idle(volume: Volume) -> bool:
     """No job has it, and something is left to undo."""
     used = any(not use.queued for use in volume.uses.values())
-    return not (used or volume.record.jobs or volume.steps.is_retired)
+    return not (used or volume.record.jobs or volume.steps.is_torn_down)
 
 
-def _first_in_line(volume: Volume) -> Use | None:
+def _first_waiter(volume: Volume) -> VolumeUse | None:
     wanted = (use for use in volume.uses.values() if use.wanted)
     return min(wanted, key=lambda use: use.since, default=None)
 
 
-def _job_ahead(use: Use) -> str:
+def _job_ahead(use: VolumeUse) -> str:
     """The job that goes before this one on a claim for one job at a time, if any does.
 
     A job asks for all its claims at once, so in order of asking no two can wait for each other.
@@ -342,7 +346,7 @@ def _job_ahead(use: Use) -> str:
     record = use.volume.record
     if not record.claim.exclusive or use.job in record.jobs:
         return ""
-    first = _first_in_line(use.volume) or use
+    first = _first_waiter(use.volume) or use
     return min(record.jobs, default="" if first is use else first.job)
 
 

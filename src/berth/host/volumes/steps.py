@@ -19,8 +19,8 @@ CREATE, ATTACH, STAGE = "create", "attach", "stage"
 STAGING = "staging"
 
 
-class Steps:
-    """The caller holds the right turn in the operation table."""
+class CsiSteps:
+    """Makes one claim's CSI calls. The caller holds the right turn in the operation table."""
 
     def __init__(
         self, record: VolumeRecord, driver: Driver, store: VolumeStore, root: Path
@@ -38,7 +38,7 @@ class Steps:
         return Disk(record.handle, record.context, storage.fs_type, storage.mount_options)
 
     @property
-    def is_retired(self) -> bool:
+    def is_torn_down(self) -> bool:
         record = self.record
         return not (record.deleting or self._has_folder or record.steps & {ATTACH, STAGE})
 
@@ -94,7 +94,7 @@ class Steps:
         mounts.remove_mount_point(self.target(job).parent)
         self._undone(self.record.jobs, job)
 
-    async def retire(self) -> None:
+    async def tear_down(self) -> None:
         """Once no job has it: unstage and detach it, and delete it if that was asked for."""
         record = self.record
         self.done.clear()

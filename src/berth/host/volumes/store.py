@@ -12,6 +12,8 @@ from berth.host.storage.database import Database, as_json
 
 
 class StorageClass(msgspec.Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
+    """An entry of `storage.yaml`: a CSI driver, and how to call it."""
+
     socket: str
     default: bool = False
     parameters: dict[str, str] = {}
@@ -21,6 +23,8 @@ class StorageClass(msgspec.Struct, frozen=True, rename="camel", forbid_unknown_f
 
 
 class VolumeRecord(msgspec.Struct):
+    """What is stored of a claim."""
+
     id: str
     """Its name for the driver, and its folder's."""
     owner: Identity
@@ -37,6 +41,8 @@ class VolumeRecord(msgspec.Struct):
 
 
 class VolumeStore:
+    """Reads and writes the table `volumes`."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
         self._saved: dict[str, str] = dict(database.select("id, record FROM volumes"))
