@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from berth.formats import schema
 from berth.formats.claims import shapes
-from berth.formats.pods import placement
+from berth.formats.pods.placement import node_terms
 from berth.model.demand import NodeTerm
 from berth.model.devices import (
     EVERYWHERE,
@@ -81,14 +81,6 @@ def taint_rules(written: shapes.DeviceTaintRule) -> Iterator[TaintRule]:
 def expressions(selectors: Iterable[shapes.Selector] | None) -> tuple[str, ...]:
     """A kind of selector from a newer Kubernetes comes out empty, and so fails to compile."""
     return tuple((each.cel.expression or "") if each.cel else "" for each in selectors or ())
-
-
-def node_terms(selector: schema.NodeSelector) -> tuple[NodeTerm, ...]:
-    try:
-        affinity = placement.node_affinity(None, schema.NodeAffinity(selector))
-    except placement.Unknown:
-        return ()
-    return (affinity.required or ()) if affinity else ()
 
 
 def _reach(written: shapes.Reachable) -> Reach:

@@ -7,9 +7,10 @@ import msgspec
 
 from berth.formats import schema
 from berth.formats.claims import EXTENDED_CLAIM, shapes
-from berth.formats.claims.devices import expressions, node_terms
+from berth.formats.claims.devices import expressions
 from berth.formats.names import DEFAULT_NAMESPACE
 from berth.formats.pods import placement
+from berth.formats.pods.placement import node_terms
 from berth.formats.quantities import read_list
 from berth.model.claims import (
     Allocation,

@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from berth.formats.documents import limits, scalars
-from berth.formats.documents.json_values import NO_COMMENTS
-from berth.formats.documents.text import Span, Text
+from berth.formats.documents.text import NO_COMMENTS, Span, Text
 from berth.formats.errors import InputError
 
 _TAG = "tag:yaml.org,2002:"

@@ -11,7 +11,6 @@ from berth.formats.documents.limits import MAX_DEPTH, TOO_DEEP
 from berth.formats.documents.origins import JsonOrigin, Origin, consecutive
 from berth.formats.documents.text import Span
 
-NO_COMMENTS = "neither YAML nor JSON has `//` comments"
 INCOMPLETE = "berth/incomplete"
 """A snapshot's key for the kinds of which it lacks objects."""
 _START = re.compile(rb'\s*+(?=\{\s*+["}]|\[\s*+[\[{\]"])')

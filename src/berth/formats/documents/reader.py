@@ -7,14 +7,7 @@ from typing import Any
 import msgspec
 
 from berth.formats.documents.document import Document
-from berth.formats.documents.json_values import (
-    NO_COMMENTS,
-    Header,
-    Value,
-    outline,
-    outline_item,
-    too_deep,
-)
+from berth.formats.documents.json_values import Header, Value, outline, outline_item, too_deep
 from berth.formats.documents.limits import (
     MAX_DEPTH,
     MAX_OBJECT_BYTES,
@@ -24,7 +17,7 @@ from berth.formats.documents.limits import (
 )
 from berth.formats.documents.origins import FieldPath, MemoryOrigin, Origin
 from berth.formats.documents.sources import File, Source, Warn, expand
-from berth.formats.documents.text import Text
+from berth.formats.documents.text import NO_COMMENTS, Text
 from berth.formats.documents.values import values
 from berth.formats.errors import InputError
 

@@ -24,6 +24,7 @@ _ENCODINGS = (
 _BOM_IN_CP1252 = codecs.BOM_UTF8.decode("cp1252")
 _BINARY = "this is a binary file, or text in two encodings"
 _ARCHIVES = re.compile(r"application/.*(tar|zip|7z|rar)\b.*")
+NO_COMMENTS = "neither YAML nor JSON has `//` comments"
 
 
 class Text:

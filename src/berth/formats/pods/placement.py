@@ -180,3 +180,11 @@ def spread(
         )
 
     return tuple(map(rule, constraints))
+
+
+def node_terms(selector: schema.NodeSelector) -> tuple[NodeTerm, ...]:
+    try:
+        affinity = node_affinity(None, schema.NodeAffinity(selector))
+    except Unknown:
+        return ()
+    return (affinity.required or ()) if affinity else ()

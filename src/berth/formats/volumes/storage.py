@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from berth.formats import schema
-from berth.formats.claims.devices import node_terms
 from berth.formats.names import DEFAULT_NAMESPACE
 from berth.formats.pods import placement
+from berth.formats.pods.placement import node_terms
 from berth.formats.quantities import to_millis
 from berth.formats.volumes import BETA_CLASS, BIND_COMPLETED, DEFAULT_CLASS, SELECTED_NODE, shapes
 from berth.formats.volumes.inline import MIGRATED
