@@ -248,7 +248,7 @@ def write_dump(path, case, scale):
 
 
 def with_berth(path):
-    from berth.formats import manifests
+    from berth.formats.files import manifests
 
     loaded = manifests.load([path])
     return len(loaded.nodes) + len(list(loaded.pods(loaded.nodes)))

@@ -21,7 +21,7 @@ import numpy as np
 
 from berth.engine.core import Engine
 from berth.engine.messages import NodeSeen, Placed, PodSeen
-from berth.formats.manifests import load
+from berth.formats.files.manifests import load
 from tests.support import objects
 from tests.support.control_plane import ControlPlane, path_of
 from tests.support.device_plugin import Plugins

@@ -5,9 +5,9 @@ from functools import partial
 
 from benchmarks import load
 from benchmarks.limits.cases import MIB, Case, padded, plan, rows
-from berth.formats.cpus.config_files import with_flags
-from berth.formats.cpus.kubelet import Configuration
 from berth.formats.documents import read
+from berth.formats.kubelet.config_files import with_flags
+from berth.formats.kubelet.kubelet import Configuration
 from berth.kube.api import find_access
 from berth.kube.api.kubeconfig import read_file
 from berth.machine import podresources

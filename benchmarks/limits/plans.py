@@ -4,7 +4,7 @@ import json
 from functools import partial
 
 from benchmarks.limits.cases import Case, cluster, node, plan
-from berth.formats.manifests import load
+from berth.formats.files.manifests import load
 from tests.support.manifests import bare_pod, container, template, workload
 
 TOP = {"apiVersion": "v1", "kind": "Pod", "name": "top"}

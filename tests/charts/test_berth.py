@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from berth.formats.facts import FACT_KINDS
+from berth.formats.objects.kinds import FACT_KINDS
 from tests.support.binaries import binary
 from tests.support.control_plane import Rejected
 from tests.support.objects import pod

@@ -12,8 +12,8 @@ from click.testing import CliRunner
 import berth
 from berth.cli import main
 from berth.cli.common.cluster import read_cluster
-from berth.formats import manifests
 from berth.formats.documents import read
+from berth.formats.files import manifests
 from berth.kube.api.pages import PAGE_SIZE
 from tests.support.binaries import binary
 from tests.support.control_plane import free_ports

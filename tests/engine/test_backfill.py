@@ -6,11 +6,11 @@ import pytest
 from msgspec.structs import replace
 
 from berth.engine.backfill import RESERVE_AFTER
-from berth.engine.backfill.estimates import each_alone, in_turn, promised
 from berth.engine.backfill.reservations import LONGEST_RESERVATION, REVIEW_DELAY
-from berth.engine.backfill.timeline import OVERRUN
 from berth.engine.messages import FactGone, NodeGone, PodGone
+from berth.engine.queries.estimates import each_alone, in_turn, promised
 from berth.engine.room.reservations import MOST_BACKFILLS
+from berth.engine.room.timeline import OVERRUN
 from berth.model.cards import Card, Cards
 from berth.model.demand import PodAffinity
 from berth.model.frozen import FrozenMap

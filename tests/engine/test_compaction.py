@@ -1,6 +1,6 @@
 import pytest
 
-from berth.engine.compaction import proposals
+from berth.engine.queries.compaction import proposals
 from berth.model.gangs import Budget
 from berth.model.pod import Owner
 from berth.model.selectors import EVERYTHING, Selector

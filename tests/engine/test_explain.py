@@ -1,6 +1,6 @@
 import pytest
 
-from berth.engine.headroom import headroom
+from berth.engine.queries.headroom import headroom
 from berth.model.demand import HostPort, NodeAffinity, PodAffinity, Spread
 from berth.model.node import CORDON, HOSTNAME_LABEL, Taint
 from berth.model.selectors import Selector

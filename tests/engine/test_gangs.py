@@ -1,9 +1,9 @@
 import pytest
 from msgspec.structs import replace
 
-from berth.engine.backfill.estimates import in_turn
 from berth.engine.messages import BindFailed, BindStarting, FactGone, NodeGone, PodGone, Withdrawn
-from berth.engine.views import queue_tree
+from berth.engine.queries.estimates import in_turn
+from berth.engine.queries.views import queue_tree
 from berth.model.demand import PodAffinity
 from berth.model.gangs import Membership, Role, Together
 from berth.model.pod import Submission

@@ -1,7 +1,7 @@
 """Live, a search that takes long goes to the solver or on in later turns, and holds up nobody."""
 
+from berth.engine import progress
 from berth.engine.messages import PodGone
-from berth.engine.placement import progress
 from berth.engine.placement.solver import Model
 from tests.support.model import node, pod
 from tests.support.queues import World, group, members

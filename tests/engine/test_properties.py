@@ -9,7 +9,6 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition,
 from msgspec.structs import replace
 
 from berth.engine.check import check_books, rewritten
-from berth.engine.explain import Explainer
 from berth.engine.messages import (
     BindFailed,
     BindStarting,
@@ -20,9 +19,9 @@ from berth.engine.messages import (
     PodGone,
     Withdrawn,
 )
+from berth.engine.queries.explain import Explainer
 from berth.engine.search import Search
 from berth.engine.trial import Trial
-from berth.fit import census
 from berth.model.demand import PodAffinity
 from berth.model.refusal import Refusal
 from tests.support import strategies

@@ -3,9 +3,9 @@ from itertools import permutations
 import pytest
 from msgspec.structs import replace
 
-from berth.engine.headroom import headroom
 from berth.engine.messages import BindStarting, NamespaceSeen, Placed, PodGone, Withdrawn
-from berth.engine.views import queue_tree
+from berth.engine.queries.headroom import headroom
+from berth.engine.queries.views import queue_tree
 from berth.model.claims import PodClaim, PodClaims
 from berth.model.frozen import FrozenMap
 from berth.model.node import Namespace

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from berth.engine.backlog import Backlog
 from berth.engine.gangs.lifecycle import Gangs
+from berth.engine.waiting.backlog import Backlog
 from berth.fit.affinity import AffinityLedger
 from berth.fit.claims.allocations import Allocations
 from berth.fit.cpus.ledger import CpuLedger

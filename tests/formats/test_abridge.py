@@ -3,11 +3,11 @@ from pathlib import Path
 
 import pytest
 
-from berth.formats import manifests
-from berth.formats.abridge import abridge
-from berth.formats.checks.kinds import TYPES
 from berth.formats.documents import read
-from berth.formats.pods.owners import group_of
+from berth.formats.files import manifests
+from berth.formats.files.checks.kinds import TYPES
+from berth.formats.kubernetes.pods.owners import group_of
+from berth.formats.objects.abridge import abridge
 from tests.support.objects import node
 
 SAMPLES = Path(__file__).parents[3] / "shared/samples/manifests"

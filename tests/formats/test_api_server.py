@@ -7,10 +7,10 @@ from collections import Counter
 import pytest
 from msgspec.structs import replace
 
-from berth.formats import schema
-from berth.formats.checks import spelling
 from berth.formats.errors import InputError
-from berth.formats.manifests import load
+from berth.formats.files.checks import spelling
+from berth.formats.files.manifests import load
+from berth.formats.kubernetes import schema
 from berth.formats.workloads import apps, batch
 from tests.support.control_plane import Rejected
 from tests.support.manifests import (

@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from berth.formats import inventory
 from berth.formats.errors import InputError
-from berth.formats.manifests import load
+from berth.formats.files import inventory
+from berth.formats.files.manifests import load
 from berth.formats.workloads.changes import pod_templates
 from berth.model.node import Taint
 from tests.support.manifests import (

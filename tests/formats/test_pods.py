@@ -4,9 +4,9 @@ import math
 
 import pytest
 
-from berth.formats import schema
-from berth.formats.pods import memo
-from berth.formats.pods.reader import PodReader
+from berth.formats.kubernetes import schema
+from berth.formats.objects import memo
+from berth.formats.objects.pods import PodReader
 from berth.model.demand import HostPort, NodeTerm, PodSet, Spread, Toleration
 from berth.model.pod import Owner
 from berth.model.selectors import EVERYTHING, NOTHING, Selector

@@ -3,7 +3,7 @@
 import pytest
 
 from berth.formats.errors import InputError
-from berth.formats.manifests import load
+from berth.formats.files.manifests import load
 from tests.support.manifests import loaded_from, manifest, marked_pod
 
 FILE = "partitions: [{name: default, queues: [{name: root, queues: [{name: %s}]}]}]"

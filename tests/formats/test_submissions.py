@@ -1,6 +1,6 @@
 import pytest
 
-from berth.formats.pods.reader import PodReader
+from berth.formats.objects.pods import PodReader
 from berth.model.pod import Submission
 from berth.model.queues import NOBODY, User
 from tests.support.manifests import (

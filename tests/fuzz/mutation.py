@@ -8,8 +8,8 @@ from contextlib import suppress
 
 import msgspec.inspect as types
 
-from berth.formats.checks.kinds import TYPES
-from berth.formats.pods.owners import group_of
+from berth.formats.files.checks.kinds import TYPES
+from berth.formats.kubernetes.pods.owners import group_of
 
 # Nothing from 1,000 to 250,000: that many replicas are valid, and only slow.
 NUMBERS = [0, 1, 2, 3, -1, 63, 64, 100, 10**9 - 1, 2**31 - 1, 2**31, -(2**31), 2**63 - 1, 2**63]

@@ -22,25 +22,26 @@ from berth.cli import main
 from berth.engine.core import Engine
 from berth.engine.messages import NamespaceSeen, NodeSeen, Placed, PodSeen, QueuesSeen
 from berth.fit.claims import selectors
-from berth.formats import schema, yunikorn
-from berth.formats.cpus import config_files, kubelet
-from berth.formats.cpus.annotations import to_details
+from berth.formats import yunikorn
 from berth.formats.documents import read
 from berth.formats.documents.exact_yaml import Loader
 from berth.formats.documents.fast_yaml import Converter
 from berth.formats.documents.reader import documents_in
 from berth.formats.documents.text import Span, Text
 from berth.formats.errors import InputError
-from berth.formats.gangs import reservations, stand_ins, task_groups
+from berth.formats.gangs import reservations
 from berth.formats.hami import config, locks, registration
-from berth.formats.nodes import to_namespace, to_node
-from berth.formats.pods import submissions
-from berth.formats.pods.reader import PodReader
+from berth.formats.kubelet import config_files, kubelet
+from berth.formats.kubelet.annotations import to_details
+from berth.formats.kubernetes import schema
+from berth.formats.objects.nodes import to_namespace, to_node
+from berth.formats.objects.pods import PodReader
 from berth.formats.traces.openb import read_openb
 from berth.formats.traces.swf import read_swf
 from berth.formats.traces.trace import lines_of
 from berth.formats.webhook import review
 from berth.formats.webhook.policy import Policy, Reach
+from berth.formats.yunikorn import stand_ins, submissions, task_groups
 from berth.host.ipc import protocol
 from berth.host.ipc.channel import Channel, framed
 from berth.host.jobs.values import CallerContext, Command, HostError, JobSpec, NewJob

@@ -11,7 +11,7 @@ from berth.fit.claims import selectors
 from berth.formats import yunikorn
 from berth.formats.documents.fast_yaml import Converter
 from berth.formats.documents.text import Span, Text
-from berth.formats.pods.owners import MOST_OWNERS
+from berth.formats.kubernetes.pods.owners import MOST_OWNERS
 from berth.formats.traces.openb import read_openb
 from berth.formats.traces.sheet import Sheet
 from berth.formats.traces.swf import read_swf

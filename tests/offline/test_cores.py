@@ -8,9 +8,9 @@ from click.testing import CliRunner
 
 import berth
 from berth.cli import main
-from berth.formats import schema
-from berth.formats.abridge import abridge
-from berth.formats.gangs.task_groups import TASK_GROUP_NAME, TASK_GROUPS
+from berth.formats.kubernetes import schema
+from berth.formats.objects.abridge import abridge
+from berth.formats.yunikorn.task_groups import TASK_GROUP_NAME, TASK_GROUPS
 from tests.support import machines, objects
 from tests.support.machines import GPU, pod, static
 

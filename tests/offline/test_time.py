@@ -3,7 +3,7 @@
 import pytest
 
 import berth
-from berth.formats.manifests import load
+from berth.formats.files.manifests import load
 from tests.support.command import run
 from tests.support.objects import node, pod
 from tests.support.shares import card, card_node, gpu, running, share_pod

@@ -3,8 +3,8 @@ import asyncio
 import pytest
 
 from berth.operations.backoff import Backoff
+from berth.operations.gate import Turns
 from berth.operations.table import Key
-from berth.operations.turns import Turns
 
 
 @pytest.mark.parametrize("cancelled", ["while it waits", "just as its turn comes"])

@@ -7,8 +7,8 @@ import pytest
 import berth
 from berth.engine.messages import PodGone
 from berth.policies.frugal import Forecast
-from berth.policies.hunger import Bystanders
 from berth.policies.mix import REMEMBERED, Mix
+from berth.policies.stranded import Bystanders
 from tests.support import claims as c
 from tests.support import model, objects
 from tests.support.model import Bench

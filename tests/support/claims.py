@@ -1,7 +1,7 @@
 """Short ways to write slices, classes and claims, and to have an engine decide them."""
 
 from berth.engine.messages import FactSeen, NamespaceSeen, Placed
-from berth.formats.manifests import load
+from berth.formats.files.manifests import load
 from tests.support.control_plane import path_of
 from tests.support.manifests import bare_pod, container, manifest
 from tests.support.model import Bench

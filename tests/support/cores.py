@@ -2,12 +2,12 @@
 
 import msgspec
 
-from berth.formats import schema
-from berth.formats.admission.new_pods import NewPods
-from berth.formats.admission.plugins import Admission
-from berth.formats.admission.quotas import Quotas
-from berth.formats.nodes import to_node
-from berth.formats.pods.reader import PodReader
+from berth.formats.files.new_pods import NewPods
+from berth.formats.kubernetes import schema
+from berth.formats.kubernetes.admission.plugins import Admission
+from berth.formats.kubernetes.admission.quotas import Quotas
+from berth.formats.objects.nodes import to_node
+from berth.formats.objects.pods import PodReader
 from tests.support import machines
 
 TWO_SOCKETS = machines.machine(2, 2, 8)

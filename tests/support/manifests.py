@@ -4,9 +4,9 @@ import copy
 
 import msgspec
 
-from berth.formats import schema
-from berth.formats.manifests import load
-from berth.formats.pods.reader import PodReader
+from berth.formats.files.manifests import load
+from berth.formats.kubernetes import schema
+from berth.formats.objects.pods import PodReader
 
 GIB = 2**30
 

@@ -1,12 +1,12 @@
 """Short ways to make model values, and an engine that checks itself after every event."""
 
 from berth.engine.core import Engine
-from berth.engine.explain import Explainer
 from berth.engine.messages import FactSeen, NodeSeen, Placed, PodSeen, QueuesSeen
+from berth.engine.queries.explain import Explainer
 from berth.model.demand import Demand, PodSet, PodTerm
-from berth.model.facts import Fact
 from berth.model.frozen import FrozenMap
 from berth.model.node import HOSTNAME_LABEL, Namespace, Node
+from berth.model.objects import Fact
 from berth.model.pod import Pod
 from berth.model.queues import QueueConfig
 from berth.model.selectors import Selector

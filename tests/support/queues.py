@@ -2,7 +2,6 @@
 
 from msgspec.structs import replace
 
-from berth.engine.advice import Adviser
 from berth.engine.messages import (
     BindStarting,
     Evict,
@@ -14,6 +13,7 @@ from berth.engine.messages import (
     Solved,
     Terminate,
 )
+from berth.engine.queries.advice import Adviser
 from berth.formats.yunikorn import read_text
 from berth.model.gangs import Gang, Membership, Role
 from berth.model.pod import Submission

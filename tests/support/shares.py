@@ -3,7 +3,7 @@
 import json
 
 from berth.engine.messages import FactSeen
-from berth.formats.manifests import load
+from berth.formats.files.manifests import load
 from berth.model.shares import ShareGrant
 from tests.support import objects
 from tests.support.model import Bench

@@ -8,7 +8,7 @@ import click
 
 from berth.cli.common.cluster import cluster_errors_exit, cluster_options
 from berth.cli.common.logs import log_level_option, start_logging
-from berth.formats.names import is_domain
+from berth.formats.kubernetes.names import is_domain
 from berth.kube.agent.inspector import NodeInspector
 from berth.kube.agent.publisher import Publisher
 from berth.kube.api import Access, Client, find_access

@@ -10,7 +10,7 @@ from berth.cli.common.inputs import Input, input_options
 from berth.cli.common.output import Output, format_option
 from berth.cli.common.terminal import echo
 from berth.cli.reports.topology import Picture, draw
-from berth.formats.names import is_domain
+from berth.formats.kubernetes.names import is_domain
 from berth.machine.sysfs import discover, usable_cpus
 from berth.model.answers import Result
 from berth.model.cpusets import format_set

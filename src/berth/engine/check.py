@@ -5,19 +5,19 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from berth.engine.backfill.reservations import Backfill
-from berth.engine.books import Booking, Books
+from berth.engine.cache import Booking, Books
 from berth.engine.diagnosis import Diagnosis
+from berth.engine.gangs.cycle import NO_ROOM
 from berth.engine.gangs.lifecycle import Gangs
-from berth.engine.gangs.roster import Roster, Selection
-from berth.engine.gangs.turn import NO_ROOM
-from berth.engine.placement.progress import Progress
+from berth.engine.pod_group import Roster, Selection
 from berth.engine.preemption.evictions import WOULD_PREEMPT, Evictions
+from berth.engine.progress import Progress
 from berth.engine.room.reservations import MOST_BACKFILLS, RESERVED
 from berth.engine.search import Search
 from berth.engine.state import EngineState, Task, codes
 from berth.fit.cluster import Cluster
-from berth.fit.puzzles import UNDECIDED
-from berth.model.facts import Allotment
+from berth.fit.solver_jobs import UNDECIDED
+from berth.model.objects import Allotment
 from berth.model.pod import Pod
 from berth.model.refusal import Reason
 from berth.policies import Policy

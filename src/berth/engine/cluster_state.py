@@ -1,9 +1,9 @@
 """What a search for room or for victims may read, and run trials on."""
 
-from berth.engine.backfill.timeline import Timeline
-from berth.engine.books import Booking, Books
-from berth.engine.gangs.roster import Roster
+from berth.engine.cache import Booking, Books
+from berth.engine.pod_group import Roster
 from berth.engine.room.reservations import Reservations
+from berth.engine.room.timeline import Timeline
 from berth.engine.search import Search, allocated
 from berth.engine.trial import Trial
 from berth.fit.cluster import Cluster

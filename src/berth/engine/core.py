@@ -8,17 +8,17 @@ from berth.engine import messages
 from berth.engine.backfill import RESERVE_AFTER
 from berth.engine.backfill.reservations import Backfill
 from berth.engine.check import check
+from berth.engine.cycle import Turns
 from berth.engine.gangs.lifecycle import Gangs
 from berth.engine.messages import Decision, Event, PreemptionMode
 from berth.engine.pods import Pods
 from berth.engine.preemption.evictions import Evictions
 from berth.engine.state import EngineState
-from berth.engine.turns import Turns
-from berth.fit.ledger import Stale, StaleNode, Touched
-from berth.fit.puzzles import Outcome, Puzzle
-from berth.model.facts import Fact
+from berth.fit.hints import Stale, StaleNode, Touched
+from berth.fit.solver_jobs import Outcome, Puzzle
 from berth.model.gangs import Budget, Gang, PriorityClass
 from berth.model.node import Namespace
+from berth.model.objects import Fact
 from berth.model.queues import QueueConfig
 from berth.policies import Policy, PolicyName
 from berth.queues.dialects import policy_for

@@ -7,7 +7,8 @@ import numpy as np
 from berth.engine.search import Search
 from berth.fit.cluster import Cluster
 from berth.fit.columns import Mask
-from berth.fit.ledger import Changed, Predicate, Topic
+from berth.fit.hints import Changed, Topic
+from berth.fit.predicates import Predicate
 from berth.model.refusal import Reason, Refusal
 
 NO_NODES = Refusal("NoNodes", "there are no nodes")

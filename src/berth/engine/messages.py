@@ -3,11 +3,11 @@
 from collections.abc import Hashable
 from typing import Literal
 
-from berth.fit.puzzles import Outcome, Puzzle
-from berth.model.facts import Allotment, Fact
+from berth.fit.solver_jobs import Outcome, Puzzle
 from berth.model.frozen import Value
 from berth.model.gangs import Gang, ReservationNote
 from berth.model.node import Namespace, Node
+from berth.model.objects import Allotment, Fact
 from berth.model.pod import Pod
 from berth.model.queues import QueueConfig
 from berth.model.refusal import Reason, Refusal

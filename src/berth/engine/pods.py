@@ -6,8 +6,8 @@ from operator import attrgetter
 
 from berth.engine.backfill.reservations import Backfill
 from berth.engine.gangs.lifecycle import Gangs
-from berth.engine.gangs.roster import Roster
 from berth.engine.messages import Withdrawn
+from berth.engine.pod_group import Roster
 from berth.engine.preemption.evictions import Evictions
 from berth.engine.state import EngineState, Task
 from berth.model.gangs import Gang, PriorityClass

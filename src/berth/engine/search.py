@@ -7,12 +7,14 @@ from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
-from berth.engine.books import Booking, Books
+from berth.engine.cache import Booking, Books
 from berth.fit.capacity import Limit
 from berth.fit.cluster import Cluster
 from berth.fit.columns import Integers, Mask
-from berth.fit.ledger import Allocator, Changed, Draft, Grants, Needs, Predicate, Topic
-from berth.fit.puzzles import UNDECIDED
+from berth.fit.hints import Changed, Topic
+from berth.fit.ledger import Allocator, Draft, Grants, Needs
+from berth.fit.predicates import Predicate
+from berth.fit.solver_jobs import UNDECIDED
 from berth.model.pod import Pod
 from berth.model.refusal import Refusal
 from berth.policies import Policy

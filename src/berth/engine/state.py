@@ -4,18 +4,18 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from functools import partial
 
-from berth.engine.backlog import Alarm, Backlog, Group
-from berth.engine.books import Booking
+from berth.engine.cache import Booking
 from berth.engine.cluster_state import ClusterState
-from berth.engine.gangs.roster import Roster
 from berth.engine.messages import Decision, Nominated, Placed, Refused, Terminate, Withdrawn
-from berth.engine.openings import Proof
-from berth.engine.placement.progress import Progress
+from berth.engine.pod_group import Roster
+from berth.engine.progress import Progress
 from berth.engine.room.reservation import Reservation
 from berth.engine.room.reservations import KEPT
 from berth.engine.timers import Timers
+from berth.engine.waiting.backlog import Alarm, Backlog, Group
 from berth.engine.waiting.keys import WaitKey
-from berth.fit.ledger import Touched
+from berth.engine.waiting.openings import Proof
+from berth.fit.hints import Touched
 from berth.model.gangs import GangKey
 from berth.model.pod import Pod
 from berth.model.refusal import Reason, Refusal

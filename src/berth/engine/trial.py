@@ -4,9 +4,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Self
 
-from berth.engine.books import Booking, Books
+from berth.engine.cache import Booking, Books
 from berth.fit.columns import Mask
-from berth.fit.ledger import Touched
+from berth.fit.hints import Touched
 from berth.model.pod import Pod
 
 

@@ -8,9 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from berth.fit.capacity import Capacity, Colocation, Order, SharedLimit
-from berth.fit.census import ARRIVES, LEAVES, Census, Query, SelectorIndex, topics
 from berth.fit.columns import Floats, Mask, NodeCounts
-from berth.fit.ledger import Allocator, Changed, Draft, Miss, Predicate, Touched
+from berth.fit.hints import Changed, Touched
+from berth.fit.ledger import Allocator, Draft
+from berth.fit.pod_index import ARRIVES, LEAVES, Census, Query, SelectorIndex, topics
+from berth.fit.predicates import Miss, Predicate
 from berth.fit.table import NodeTable
 from berth.model.demand import Demand, PodAffinity, PodTerm
 from berth.model.pod import Pod

@@ -3,26 +3,27 @@
 from typing import Any
 
 from berth.fit.affinity import AffinityLedger
-from berth.fit.census import Census
 from berth.fit.claims.ledger import ClaimLedger
 from berth.fit.cpus.ledger import CpuLedger
 from berth.fit.cpus.whole_cores import WholeCoreLedger
 from berth.fit.extended import ExtendedResources
 from berth.fit.gangs import GangLedger
+from berth.fit.hints import Changed, Freed, Topic
 from berth.fit.labels import LabelLedger
-from berth.fit.ledger import Allocator, Changed, Filter, Freed, NodeChange, Topic
+from berth.fit.ledger import Allocator, Filter, NodeChange
+from berth.fit.pod_index import Census
 from berth.fit.ports import PortLedger
-from berth.fit.puzzles import Puzzles
 from berth.fit.remoteness import Remoteness
 from berth.fit.resources import ResourceLedger
 from berth.fit.shares import ShareLedger
+from berth.fit.solver_jobs import Puzzles
 from berth.fit.spread import SpreadLedger
 from berth.fit.table import NodeTable
 from berth.fit.taints import TaintLedger
 from berth.fit.volumes.inline import InlineDiskLedger
 from berth.fit.volumes.ledger import VolumeLedger
-from berth.model.facts import Fact
 from berth.model.node import Node
+from berth.model.objects import Fact
 
 
 class Cluster:

@@ -9,7 +9,9 @@ import numpy as np
 
 from berth.fit.capacity import Capacity, Limit
 from berth.fit.columns import Floats, NodeCounts
-from berth.fit.ledger import Allocator, Changed, Draft, Miss, Predicate, Touched
+from berth.fit.hints import Changed, Touched
+from berth.fit.ledger import Allocator, Draft
+from berth.fit.predicates import Miss, Predicate
 from berth.fit.table import NodeTable
 from berth.model.pod import Pod
 from berth.model.refusal import Refusal

@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 from berth.fit.capacity import Capacity, Colocation
 from berth.fit.columns import Mask, NodeCounts
-from berth.fit.ledger import Allocator, Changed, Draft, Miss, Predicate, Touched
+from berth.fit.hints import Changed, Touched
+from berth.fit.ledger import Allocator, Draft
+from berth.fit.predicates import Miss, Predicate
 from berth.fit.table import NodeTable
 from berth.model.gangs import GangKey, Together
 from berth.model.pod import Pod

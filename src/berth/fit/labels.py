@@ -6,7 +6,9 @@ from functools import partial
 import numpy as np
 
 from berth.fit.columns import Mask, Memo
-from berth.fit.ledger import Changed, Filter, Miss, NodeChange, Predicate, Touched
+from berth.fit.hints import Changed, Touched
+from berth.fit.ledger import Filter, NodeChange
+from berth.fit.predicates import Miss, Predicate
 from berth.fit.table import NodeTable
 from berth.model.demand import NodeAffinity, NodeTerm
 from berth.model.pod import Pod

@@ -1,19 +1,17 @@
 """The interfaces of a ledger: the rules, and the usage if any, of one kind of constraint."""
 
-import enum
-import math
 from abc import abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
-
-import numpy as np
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from berth.fit.capacity import Capacity, Limit
-from berth.fit.columns import Floats, Mask
+from berth.fit.columns import Mask
+from berth.fit.hints import Touched
+from berth.fit.predicates import Predicate
 from berth.model.cpus import Locality
-from berth.model.facts import Fact
 from berth.model.frozen import EMPTY
 from berth.model.node import Node
+from berth.model.objects import Fact
 from berth.model.pod import Pod
 from berth.model.refusal import Reason, Refusal
 from berth.model.resources import Resources
@@ -21,102 +19,11 @@ from berth.model.resources import Resources
 Need = TypeVar("Need", bound=Hashable)
 Grant = TypeVar("Grant")
 
-Topic = Hashable
-Touched = Iterable[Topic]
-"""What a change may have made easier. It wakes the pods whose predicates name one of its topics."""
-
-
-class Changed(enum.Enum):
-    """Topics that several ledgers share."""
-
-    NODE_ADDED = enum.auto()
-    NODE_REMOVED = enum.auto()
-    NODE_LABELS = enum.auto()
-    NAMESPACE_LABELS = enum.auto()
-    ROOM = enum.auto()
-    """Named by a predicate that a node passes or fails by its own pods. `Freed` touches it."""
-
-
-class Freed(NamedTuple):
-    """This node may have more room. It wakes only the pods that could use that."""
-
-    column: int
-
-
-class Gauge(Protocol):
-    """A topic for an amount that many wait for, and that the first in line may use up."""
-
-    def free(self) -> float: ...
-
-    def __hash__(self) -> int: ...
-
-
-class Level(NamedTuple):
-    """What a predicate waits for: that a gauge which was touched shows this much."""
-
-    gauge: Gauge
-    amount: float
-
 
 class NodeChange(NamedTuple):
     column: int
     old: Node | None
     new: Node | None
-
-
-class Miss(NamedTuple):
-    """How one node fails one rule, and what would mend that."""
-
-    problem: str
-    """Continues a sentence that starts with the node's name."""
-    fix: str
-    blame: Callable[[Pod], int] | None = None
-    """How much of the gap a pod's leaving would close."""
-    gap: float = math.inf
-    """Infinite if every blamed pod would have to leave."""
-    around: Mask | None = None
-    """Where the blamed pods run, if not on the node itself."""
-    suspects: Iterable[str] = ()
-    """For a bar, which is about no node: the UIDs of the pods that may be to blame."""
-
-
-class Predicate(NamedTuple):
-    """One rule's verdict on all nodes. Words cost time, so they are made only on request."""
-
-    passes: Mask
-    topics: Touched
-    """The changes after which more nodes might pass."""
-    refusal: Callable[[Mask], Refusal]
-    """Why the given nodes fail."""
-    miss: Callable[[int], Miss]
-    part: Callable[[], Floats] | None = None
-    """The part of the need that each node could meet."""
-    hopeless: Callable[[], Mask] | None = None
-    """The nodes that are of the wrong kind altogether, and so a poor choice of nearest miss."""
-    seldom_changes: bool = False
-    """Only a change to a node or its devices can mend it, not the coming and going of pods."""
-    bars: bool = False
-    """The fault is the pod's, so it is given as the only reason, and counts no nodes."""
-
-
-def bar(width: int, refusal: Refusal, topics: Touched, miss: Miss | None = None) -> Predicate:
-    """A predicate for a refusal that no node could mend, such as a quota's or a missing claim's."""
-    lack = miss or Miss("", "")
-    return Predicate(
-        np.zeros(width, dtype=np.bool_), topics, lambda _: refusal, lambda _: lack, bars=True
-    )
-
-
-class Stale(NamedTuple):
-    """A topic by which `observe` or `learn` asks that a bound pod be adopted again."""
-
-    uid: str
-
-
-class StaleNode(NamedTuple):
-    """The same, for every pod that is bound to a node."""
-
-    name: str
 
 
 Grants = list[tuple["Allocator[Any, Any]", Any]]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from berth.fit.puzzles import Outcome, Puzzle
+from berth.fit.solver_jobs import Outcome, Puzzle
 from berth.model.frozen import Value
 
 if TYPE_CHECKING:

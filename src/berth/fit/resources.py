@@ -9,15 +9,9 @@ import numpy as np
 from berth.fit.capacity import Capacity, Limit
 from berth.fit.columns import Floats, Integers, Mask, Memo, NodeStamps
 from berth.fit.extended import ExtendedResources
-from berth.fit.ledger import (
-    Allocator,
-    Changed,
-    Draft,
-    Miss,
-    NodeChange,
-    Predicate,
-    Touched,
-)
+from berth.fit.hints import Changed, Touched
+from berth.fit.ledger import Allocator, Draft, NodeChange
+from berth.fit.predicates import Miss, Predicate
 from berth.fit.table import NodeTable
 from berth.model.frozen import FrozenMap
 from berth.model.pod import Pod

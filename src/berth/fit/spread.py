@@ -8,10 +8,12 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from berth.fit.capacity import Capacity, Order, SharedLimit
-from berth.fit.census import ARRIVES, LEAVES, Census, Query, topics
 from berth.fit.columns import Floats, Integers, Mask, Memo
+from berth.fit.hints import Changed, Touched
 from berth.fit.labels import LabelLedger
-from berth.fit.ledger import Changed, Filter, Miss, NodeChange, Predicate, Touched
+from berth.fit.ledger import Filter, NodeChange
+from berth.fit.pod_index import ARRIVES, LEAVES, Census, Query, topics
+from berth.fit.predicates import Miss, Predicate
 from berth.fit.table import NodeTable
 from berth.fit.taints import TaintLedger, Tolerations
 from berth.model.demand import Demand, NodeAffinity, PodSet, Spread

@@ -6,7 +6,9 @@ from functools import cached_property, partial
 import numpy as np
 
 from berth.fit.columns import Floats, Mask, Memo
-from berth.fit.ledger import Filter, Miss, NodeChange, Predicate, Touched
+from berth.fit.hints import Touched
+from berth.fit.ledger import Filter, NodeChange
+from berth.fit.predicates import Miss, Predicate
 from berth.fit.table import NodeTable
 from berth.model.demand import Toleration
 from berth.model.node import CORDON, Taint

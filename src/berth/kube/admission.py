@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import suppress
 
-from berth.formats import schema
+from berth.formats.kubernetes import schema
 from berth.formats.webhook.policy import Policy, Reach
 from berth.formats.webhook.review import Json, Request, review
 from berth.formats.yunikorn import AdmissionSettings

@@ -11,8 +11,8 @@ from http import HTTPStatus
 
 import msgspec
 
-from berth.formats import schema
 from berth.formats.errors import InputError
+from berth.formats.kubernetes import schema
 from berth.formats.yunikorn import CONFIG_MAP_NAMES, ConfigMap, Settings, read_config_maps
 from berth.formats.yunikorn.config_maps import merge
 from berth.formats.yunikorn.settings import read_settings

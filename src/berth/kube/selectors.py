@@ -2,7 +2,7 @@
 
 import re
 
-from berth.formats.names import is_label_key, is_label_value
+from berth.formats.kubernetes.names import is_label_key, is_label_value
 from berth.model.selectors import Operator, Requirement, Selector
 
 _WORD = r"[^\s!=<>(),]"

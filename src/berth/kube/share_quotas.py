@@ -8,11 +8,11 @@ import asyncio
 from collections.abc import Sequence
 
 from berth.fit.shares.quota import Quotas
-from berth.formats import schema
-from berth.formats.admission.quotas import ResourceQuota
 from berth.formats.hami import records
 from berth.formats.hami.quotas import share_quotas
-from berth.formats.pods.reader import PodReader
+from berth.formats.kubernetes import schema
+from berth.formats.kubernetes.admission.quotas import ResourceQuota
+from berth.formats.objects.pods import PodReader
 from berth.kube.api import PODS, Client, Ref, Reflector, Resource
 from berth.model.frozen import of_type
 from berth.model.shares import ShareGrant, ShareQuota

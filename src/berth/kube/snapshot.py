@@ -10,11 +10,11 @@ from typing import IO, Any
 
 import msgspec
 
-from berth.formats import schema
-from berth.formats.abridge import MARK, abridge, abridge_settings
-from berth.formats.checks.kinds import TYPES
 from berth.formats.documents.json_values import INCOMPLETE
+from berth.formats.files.checks.kinds import TYPES
 from berth.formats.hami import config as hami
+from berth.formats.kubernetes import schema
+from berth.formats.objects.abridge import MARK, abridge, abridge_settings
 from berth.formats.workloads.roles import Workload
 from berth.formats.yunikorn import CONFIG_MAP_NAMES
 from berth.kube.api import NODES, PODS, Access, ApiError, Client, ClusterError, Resource

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from berth.model.demand import NodeTerm, Toleration
 from berth.model.devices import DeviceId
-from berth.model.facts import Allotment, Fact
 from berth.model.frozen import EMPTY, FrozenMap, Value
+from berth.model.objects import Allotment, Fact
 from berth.model.refusal import Refusal
 from berth.model.resources import Resources
 

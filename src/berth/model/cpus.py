@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Literal
 
 from berth.model.cpusets import CpuSet, NumaSet, set_of, union
-from berth.model.facts import Allotment, Fact
 from berth.model.frozen import EMPTY, FrozenMap, Value, of_type
+from berth.model.objects import Allotment, Fact
 from berth.model.pod import Pod
 from berth.model.resources import CPU, MEMORY, is_bytes
 

@@ -4,9 +4,9 @@ import math
 from typing import Literal, NamedTuple
 
 from berth.model.demand import NodeTerm
-from berth.model.facts import Fact
 from berth.model.frozen import EMPTY, FrozenMap, Value
 from berth.model.node import Taint
+from berth.model.objects import Fact
 
 Reach = str | NodeTerm
 """Where a device can be used: on the node of that name, or on all that match."""

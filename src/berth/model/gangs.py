@@ -4,8 +4,8 @@ from typing import Literal
 
 from berth.model.claims import PodClaim
 from berth.model.demand import Demand
-from berth.model.facts import Fact
 from berth.model.frozen import Value
+from berth.model.objects import Fact
 from berth.model.selectors import Selector
 
 GangKey = tuple[str, str]

@@ -4,8 +4,8 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from berth.model.cards import ANY_CARD, Card, Filter, Span
-from berth.model.facts import Allotment, Fact
 from berth.model.frozen import EMPTY, Value, of_type
+from berth.model.objects import Allotment, Fact
 from berth.model.pod import Pod
 from berth.model.resources import Resources, beyond
 from berth.model.selectors import EVERYTHING, Labels, Selector

@@ -3,8 +3,8 @@
 from typing import Literal
 
 from berth.model.demand import NodeTerm
-from berth.model.facts import Allotment, Fact
 from berth.model.frozen import EMPTY, FrozenMap, Value
+from berth.model.objects import Allotment, Fact
 from berth.model.selectors import EVERYTHING, Labels, Selector
 
 ClaimKey = tuple[str, str]

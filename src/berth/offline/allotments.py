@@ -6,7 +6,7 @@ from typing import Any
 from berth.model.claims import ClaimGrant
 from berth.model.cpus import Pinning
 from berth.model.cpusets import format_set
-from berth.model.facts import Allotment
+from berth.model.objects import Allotment
 from berth.model.quantities import from_millis
 from berth.model.shares import ShareGrant
 from berth.model.volumes import VolumeGrant

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from berth.formats.documents import Source
 from berth.formats.errors import InputError
-from berth.formats.names import suggestion
+from berth.formats.kubernetes.names import suggestion
 from berth.model.node import Node
 
 StrPath = str | os.PathLike[str]

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from typing import Protocol
 
 from berth.formats.gangs.conventions import pod_group_of
-from berth.model.facts import Fact
 from berth.model.gangs import SYSTEM_CLASSES, Budget, Gang, PriorityClass
 from berth.model.node import Node
+from berth.model.objects import Fact
 from berth.model.pod import Pod
 
 NO_NODES = "the input has no nodes; add the output of `kubectl get nodes -o json`"

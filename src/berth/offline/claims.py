@@ -10,7 +10,7 @@ from berth.fit.claims.matching import selects
 from berth.fit.claims.survey import Surveyed, survey
 from berth.model.claims import Claim, ClaimTemplate, quota_name
 from berth.model.devices import DeviceId
-from berth.model.facts import Fact
+from berth.model.objects import Fact
 from berth.model.pod import Pod
 from berth.model.resources import Resources
 from berth.offline import results

@@ -1,7 +1,7 @@
 """`plan --compact`, as results."""
 
-from berth.engine.compaction import proposals
 from berth.engine.core import Engine
+from berth.engine.queries.compaction import proposals
 from berth.offline import results
 from berth.offline.wording import workload_name
 from berth.queues.order import rank

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from berth.engine.core import Engine
 from berth.engine.messages import FactSeen
 from berth.fit.cpus.admission import Kubelet, Usage
-from berth.formats.cpus.annotations import TOPOLOGY
 from berth.formats.errors import InputError
+from berth.formats.kubelet.annotations import TOPOLOGY
 from berth.model.cpus import (
     STALE_AFTER,
     Machine,

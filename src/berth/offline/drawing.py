@@ -4,10 +4,10 @@ import time
 from functools import cached_property
 from itertools import starmap
 
-from berth.engine.advice import Adviser
-from berth.engine.backfill.estimates import each_alone, promised
 from berth.engine.backfill.lookahead import Estimate
 from berth.engine.core import Engine
+from berth.engine.queries.advice import Adviser
+from berth.engine.queries.estimates import each_alone, promised
 from berth.engine.state import Task
 from berth.model.refusal import Reason
 from berth.offline.locks import judged

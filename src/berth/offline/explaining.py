@@ -4,11 +4,11 @@ from collections.abc import Callable, Collection
 
 from msgspec.structs import replace
 
-from berth.engine.advice import Adviser
-from berth.engine.backfill.estimates import each_alone
 from berth.engine.preemption.evictions import WOULD_PREEMPT
+from berth.engine.queries.advice import Adviser
+from berth.engine.queries.estimates import each_alone
 from berth.formats.errors import InputError
-from berth.formats.names import suggestion
+from berth.formats.kubernetes.names import suggestion
 from berth.model.answers import public_reasons
 from berth.model.pod import Pod
 from berth.offline import results

@@ -4,15 +4,15 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from berth.engine.books import Books
+from berth.engine.cache import Books
 from berth.engine.search import Search
 from berth.fit.cluster import Cluster
 from berth.model.claims import EXTENDED_ENTRY, Claim, PodClaim, PodClaims
 from berth.model.demand import Demand
 from berth.model.devices import DeviceClass, Slice
-from berth.model.facts import Fact
 from berth.model.frozen import FrozenMap, of_type
 from berth.model.node import Node
+from berth.model.objects import Fact
 from berth.model.pod import Pod
 from berth.model.words import counted
 

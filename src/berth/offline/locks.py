@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from berth.formats import schema
 from berth.formats.documents import read
+from berth.formats.files.inventory import Inventory
 from berth.formats.hami.locks import Lock, Verdict, Who, survey
-from berth.formats.inventory import Inventory
+from berth.formats.kubernetes import schema
 from berth.model.answers import Result
 from berth.offline.arguments import Sources, flattened
 from berth.offline.collector import collector_paused

@@ -6,13 +6,13 @@ from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple, get_args
 
-from berth.engine.advice import Adviser
-from berth.engine.backfill.estimates import promised
 from berth.engine.core import Engine
-from berth.engine.explain import Explanation
 from berth.engine.messages import Event, Evict, PodGone, PreemptionMode
+from berth.engine.queries.advice import Adviser
+from berth.engine.queries.estimates import promised
+from berth.engine.queries.explain import Explanation
 from berth.engine.state import Task, codes
-from berth.fit.puzzles import UNDECIDED
+from berth.fit.solver_jobs import UNDECIDED
 from berth.formats.errors import InputError
 from berth.model.answers import public_reasons
 from berth.model.pod import Pod

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from berth.engine.core import Engine
-from berth.engine.views import queue_tree
+from berth.engine.queries.views import queue_tree
 from berth.offline import results
 from berth.offline.arguments import Progress, Sources, StrPath
 from berth.offline.caveats import NO_NODES

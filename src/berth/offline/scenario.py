@@ -17,12 +17,13 @@ from berth.engine.messages import (
     PreemptionMode,
     QueuesSeen,
 )
-from berth.formats import manifests, schema
-from berth.formats.admission.quotas import Quotas
+from berth.formats.files import manifests
+from berth.formats.kubernetes import schema
+from berth.formats.kubernetes.admission.quotas import Quotas
 from berth.model.answers import Skipped
 from berth.model.devices import Slice
-from berth.model.facts import Fact
 from berth.model.node import CORDON, Namespace, Node
+from berth.model.objects import Fact
 from berth.model.pod import Pod
 from berth.model.queues import QueueConfig
 from berth.model.shares import has_record

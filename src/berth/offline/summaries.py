@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from berth.engine.core import Engine
-from berth.engine.headroom import headroom as count_headroom
-from berth.formats.admission.quotas import Quotas
+from berth.engine.queries.headroom import headroom as count_headroom
+from berth.formats.kubernetes.admission.quotas import Quotas
 from berth.model.frozen import EMPTY, of_type
 from berth.model.pod import Pod
 from berth.model.resources import CPU, MEMORY, PODS

@@ -9,12 +9,12 @@ from collections.abc import Generator, Hashable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import TypeVar
 
-from berth.engine.advice import Adviser
-from berth.engine.backfill.estimates import each_alone, promised
-from berth.engine.books import Booking
+from berth.engine.cache import Booking
 from berth.engine.core import Engine
+from berth.engine.queries.advice import Adviser
+from berth.engine.queries.estimates import each_alone, promised
+from berth.engine.queries.views import Demands, add_demands, queue_tree
 from berth.engine.state import Task
-from berth.engine.views import Demands, add_demands, queue_tree
 from berth.fit.cpus.ledger import STALE_AGENT
 from berth.model.cpus import StaleAgent, Unreadable
 from berth.model.cpusets import format_set

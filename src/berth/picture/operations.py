@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from berth.engine.books import Booking
+from berth.engine.cache import Booking
 from berth.engine.core import Engine
 from berth.engine.room.reservation import Kind
 from berth.formats.hami.locks import Lock, Verdict, Who

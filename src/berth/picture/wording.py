@@ -4,11 +4,11 @@ import math
 from collections.abc import Iterable, Iterator
 
 from berth.engine.backfill.lookahead import Estimate
-from berth.engine.explain import Explanation
+from berth.engine.queries.explain import Explanation
 from berth.model.claims import ClaimGrant
 from berth.model.cpus import Pinning
 from berth.model.cpusets import format_set
-from berth.model.facts import Allotment
+from berth.model.objects import Allotment
 from berth.model.pod import Pod
 from berth.model.refusal import Reason
 from berth.model.shares import ShareGrant

@@ -22,8 +22,8 @@ from berth.fit.labels import LabelLedger
 from berth.fit.shares.table import FULL, LEVELS
 from berth.model.cards import Card
 from berth.model.shares import Ask
-from berth.policies.hunger import Bystanders, Columns, Hunger
 from berth.policies.mix import Kind, Seen
+from berth.policies.stranded import Bystanders, Columns, Hunger
 
 OFFERS = 12
 """How many cards' worth of pods a card can expect to be offered before the cluster is full."""

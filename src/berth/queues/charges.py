@@ -5,8 +5,8 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from berth.fit.ledger import Grants
-from berth.model.facts import Allotment
 from berth.model.frozen import FrozenMap
+from berth.model.objects import Allotment
 from berth.model.pod import Pod
 from berth.model.resources import Resources
 from berth.queues.tree import Account, Application, add_usage

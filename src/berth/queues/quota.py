@@ -14,15 +14,9 @@ import numpy as np
 from berth.fit.capacity import Capacity, cluster_wide
 from berth.fit.cluster import Cluster
 from berth.fit.columns import Mask
-from berth.fit.ledger import (
-    Chargeable,
-    Grants,
-    Level,
-    Miss,
-    Predicate,
-    Topic,
-    Touched,
-)
+from berth.fit.hints import Level, Topic, Touched
+from berth.fit.ledger import Chargeable, Grants
+from berth.fit.predicates import Miss, Predicate
 from berth.model.frozen import EMPTY, of_type
 from berth.model.pod import Pod
 from berth.model.refusal import Refusal

@@ -7,8 +7,8 @@ import pytest
 from berth.engine.core import Engine
 from berth.engine.messages import FactSeen, NodeSeen, Placed, PodSeen
 from berth.fit.claims import answers
-from berth.fit.puzzles import UNDECIDED
-from berth.formats.manifests import load
+from berth.fit.solver_jobs import UNDECIDED
+from berth.formats.files.manifests import load
 from tests.support.claim_judge import Judge
 from tests.support.random_claims import RandomClaims
 

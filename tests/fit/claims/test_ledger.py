@@ -20,7 +20,7 @@ from berth.engine.messages import (
     Solved,
     Withdrawn,
 )
-from berth.fit.puzzles import FIRST_RETRY, Outcome
+from berth.fit.solver_jobs import FIRST_RETRY, Outcome
 from berth.model.claims import MAX_RESERVATIONS, Claim, ClaimKey
 from berth.model.devices import Slice
 from berth.model.node import Node

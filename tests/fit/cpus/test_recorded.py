@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 import berth
-from berth.formats.cpus.annotations import to_details
-from berth.formats.quantities import to_millis
+from berth.formats.kubelet.annotations import to_details
+from berth.formats.kubernetes.quantities import to_millis
 from berth.model.cpus import Pinning
 from berth.model.cpusets import format_set, parse_set, union
 from berth.offline.scenario import read_scenario

@@ -5,7 +5,7 @@ import json
 from msgspec.structs import replace
 
 from berth.engine.messages import NodeGone, PodGone, Withdrawn
-from berth.formats.manifests import load
+from berth.formats.files.manifests import load
 from tests.support import objects
 from tests.support.manifests import pod_of
 from tests.support.shares import GPU, ShareBench, card, card_node, gpu, running, share_pod

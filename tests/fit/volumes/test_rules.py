@@ -5,10 +5,10 @@ import json
 import pytest
 
 import berth
-from berth.formats.abridge import abridge
 from berth.formats.documents import read
 from berth.formats.errors import InputError
-from berth.formats.inventory import Inventory
+from berth.formats.files.inventory import Inventory
+from berth.formats.objects.abridge import abridge
 from tests.support import storage as s
 from tests.support.objects import node, pod
 

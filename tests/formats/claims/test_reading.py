@@ -3,7 +3,7 @@
 import pytest
 
 import berth
-from berth.formats.manifests import load
+from berth.formats.files.manifests import load
 from tests.support import claims as c
 from tests.support.manifests import loaded_from, manifest
 

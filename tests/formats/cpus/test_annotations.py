@@ -5,12 +5,12 @@ import json
 import msgspec
 import pytest
 
-from berth.formats import schema
-from berth.formats.cpus.annotations import to_annotations, to_details
-from berth.formats.cpus.config_files import read_configuration, with_flags
-from berth.formats.cpus.containers import to_containers
-from berth.formats.cpus.kubelet import Configuration
 from berth.formats.errors import InputError
+from berth.formats.kubelet.annotations import to_annotations, to_details
+from berth.formats.kubelet.config_files import read_configuration, with_flags
+from berth.formats.kubelet.containers import to_containers
+from berth.formats.kubelet.kubelet import Configuration
+from berth.formats.kubernetes import schema
 from berth.model.cpus import Rules, Topology, Unreadable
 from tests.support import machines
 from tests.support.machines import GPU, static

@@ -3,9 +3,9 @@ import json
 import msgspec
 import pytest
 
-from berth.formats import schema
-from berth.formats.abridge import abridge
 from berth.formats.gangs.reservations import read_reservation
+from berth.formats.kubernetes import schema
+from berth.formats.objects.abridge import abridge
 from berth.model.gangs import MOST_PLACEHOLDERS
 from tests.support.manifests import container, loaded_from, marked_pod, pods_of, read_stored
 

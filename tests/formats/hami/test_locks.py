@@ -3,7 +3,6 @@
 import msgspec
 import pytest
 
-from berth.formats import schema
 from berth.formats.hami.locks import (
     NOTE,
     Verdict,
@@ -14,6 +13,7 @@ from berth.formats.hami.locks import (
     read_locks,
     take,
 )
+from berth.formats.kubernetes import schema
 from berth.model.vendors import DSMLU_LOCK, LOCKS, SHARED_LOCK
 from tests.support.shares import share_pod
 

@@ -6,12 +6,12 @@ import msgspec
 import pytest
 
 from berth import InputError
-from berth.formats import schema
-from berth.formats.abridge import abridge
+from berth.formats.files.manifests import load
 from berth.formats.hami.records import annotate
 from berth.formats.hami.registration import handshake_requests
-from berth.formats.manifests import load
-from berth.formats.nodes import to_node
+from berth.formats.kubernetes import schema
+from berth.formats.objects.abridge import abridge
+from berth.formats.objects.nodes import to_node
 from berth.model.cards import Card, Cards
 from berth.model.frozen import of_type
 from berth.model.shares import ShareGrant, Shares

@@ -13,11 +13,11 @@ import msgspec.inspect
 import pytest
 
 import berth
-from berth.formats import schema
-from berth.formats.abridge import abridge
-from berth.formats.checks.kinds import TYPES
-from berth.formats.claims import GROUP
-from berth.formats.pods import unmodelled
+from berth.formats.dra import GROUP
+from berth.formats.files.checks.kinds import TYPES
+from berth.formats.kubernetes import schema
+from berth.formats.objects import unmodelled
+from berth.formats.objects.abridge import abridge
 from berth.formats.workloads import KINDS as WORKLOADS
 from tests.formats.published.kinds import KINDS
 from tests.formats.published.samples import FIELDS, NODE, VALUES

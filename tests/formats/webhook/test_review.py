@@ -4,8 +4,8 @@ import json
 import msgspec
 import pytest
 
-from berth.formats import schema
-from berth.formats.names import is_label_value
+from berth.formats.kubernetes import schema
+from berth.formats.kubernetes.names import is_label_value
 from berth.formats.webhook.policy import Policy, Reach
 from berth.formats.webhook.review import BadRequest, read_request, review
 from berth.formats.yunikorn import ConfigMap, read_config_maps

@@ -2,7 +2,7 @@
 
 import pytest
 
-from berth.formats.manifests import load
+from berth.formats.files.manifests import load
 from berth.model.pod import Owner
 from tests.support.manifests import (
     bare_pod,

@@ -2,8 +2,8 @@
 
 import pytest
 
-from berth.formats import schema
 from berth.formats.hami.locks import Claimant, Who, take
+from berth.formats.kubernetes import schema
 from berth.kube.bind.shares.node_locks import NodeLockState
 from berth.model.vendors import DSMLU_LOCK, SHARED_LOCK
 

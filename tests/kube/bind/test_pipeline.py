@@ -11,7 +11,7 @@ from berth.kube.bind.pipeline import LOOK_AHEAD, Phases, Pipeline
 from berth.kube.bind.stage import Stage
 from berth.model.gangs import Membership
 from berth.model.refusal import Refusal
-from berth.operations.turns import Turns
+from berth.operations.gate import Turns
 from tests.support.model import pod
 
 

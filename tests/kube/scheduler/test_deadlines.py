@@ -5,8 +5,8 @@ import itertools
 import msgspec
 import pytest
 
-from berth.formats import schema
-from berth.formats.pods.reader import PodReader
+from berth.formats.kubernetes import schema
+from berth.formats.objects.pods import PodReader
 from berth.kube.api import Ref
 from berth.kube.watch.jobs import Jobs, StoredJob
 from tests.support.objects import pod

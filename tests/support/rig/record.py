@@ -15,7 +15,7 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from berth.formats.cpus.annotations import CPUS_HELD, NUMA_HELD, NUMA_STOCK
+from berth.formats.kubelet.annotations import CPUS_HELD, NUMA_HELD, NUMA_STOCK
 from berth.kube.agent.inspector import NodeInspector
 from berth.machine.checkpoints import Unsettled
 from tests.support import machines

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from berth.engine import messages
 from berth.engine.core import Engine
 from berth.engine.messages import BindFailed, BindStarting, FactGone, FactSeen, Placed, PodGone
-from berth.fit.puzzles import Outcome
+from berth.fit.solver_jobs import Outcome
 from berth.kube.bind.cores import CoreOrder
 from berth.model.claims import Assumption, Claim, ClaimGrant
 from berth.model.frozen import of_type

@@ -8,10 +8,10 @@ from unittest import mock
 from msgspec.structs import replace
 
 from berth.engine import messages
-from berth.engine.advice import Adviser
-from berth.engine.backfill.estimates import each_alone, in_turn
-from berth.engine.compaction import proposals
-from berth.fit import puzzles
+from berth.engine.queries.advice import Adviser
+from berth.engine.queries.compaction import proposals
+from berth.engine.queries.estimates import each_alone, in_turn
+from berth.fit import solver_jobs
 from berth.model.cpus import StaleAgent
 from berth.model.frozen import FrozenMap
 from berth.model.gangs import Budget
@@ -57,7 +57,7 @@ class History:
 
     def run(self):
         # With no steps to spend on the spot, every search makes the round trip to the solver.
-        allowance = self._chance.choice([0, puzzles.STEPS_PER_ATTEMPT])
+        allowance = self._chance.choice([0, solver_jobs.STEPS_PER_ATTEMPT])
         try:
             with mock.patch.object(puzzles, "STEPS_PER_ATTEMPT", allowance):
                 self._set_up()

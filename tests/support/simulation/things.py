@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from berth.formats import schema
-from berth.formats.nodes import to_node
-from berth.formats.pods.reader import PodReader
+from berth.formats.kubernetes import schema
+from berth.formats.objects.nodes import to_node
+from berth.formats.objects.pods import PodReader
 from berth.model import volumes
 from berth.model.claims import Claim, ClaimSpec, Constraint, Option, quota_name
 from berth.model.demand import NodeTerm

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from yarl import URL
 
 from berth.engine.messages import PreemptionMode
-from berth.formats.names import is_domain
+from berth.formats.kubernetes.names import is_domain
 from berth.formats.webhook.policy import Reach
 from berth.model.selectors import Selector
 from berth.model.times import duration

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from datetime import UTC, tzinfo
 from typing import NamedTuple
 
-from berth.engine.backfill.timeline import ENDLESS, UNKNOWN
-from berth.engine.books import Booking
+from berth.engine.cache import Booking
 from berth.engine.cluster_state import ClusterState
 from berth.engine.diagnosis import Diagnosis
+from berth.engine.room.timeline import ENDLESS, UNKNOWN
 from berth.engine.search import Search
 from berth.engine.trial import Arrangement, Trial
 from berth.fit.columns import Mask

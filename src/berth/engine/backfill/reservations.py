@@ -10,14 +10,14 @@ from functools import partial
 from typing import NamedTuple
 
 from berth.engine.backfill.lookahead import Estimate, FutureStart, Lookahead, can_be_held
-from berth.engine.backfill.timeline import OVERRUN, UNKNOWN
 from berth.engine.room.reservation import Kind, Reservation
 from berth.engine.room.reservations import MOST_BACKFILLS
+from berth.engine.room.timeline import OVERRUN, UNKNOWN
 from berth.engine.search import needs_of
 from berth.engine.state import EngineState, Task
 from berth.engine.trial import Arrangement, Trial
 from berth.fit.columns import Mask
-from berth.fit.ledger import Level, Topic
+from berth.fit.hints import Level, Topic
 from berth.model.pod import Pod
 from berth.queues.charges import QuotaNeed
 

@@ -5,7 +5,7 @@ from collections import Counter
 from functools import partial
 
 from berth.engine.gangs.members import Members
-from berth.engine.gangs.roster import Roster
+from berth.engine.pod_group import Roster
 from berth.engine.preemption.evictions import Evictions
 from berth.engine.state import EngineState
 from berth.model.gangs import Gang

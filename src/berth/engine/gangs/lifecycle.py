@@ -5,11 +5,11 @@ from itertools import islice
 from typing import Literal
 
 from berth.engine.backfill.reservations import Backfill
+from berth.engine.gangs.cycle import INCOMPLETE, GangTurn
 from berth.engine.gangs.deadlines import Deadlines
 from berth.engine.gangs.members import Members
-from berth.engine.gangs.roster import Roster
-from berth.engine.gangs.turn import INCOMPLETE, GangTurn
 from berth.engine.messages import GangChanged
+from berth.engine.pod_group import Roster
 from berth.engine.preemption.evictions import Evictions
 from berth.engine.state import EngineState, Task, codes
 from berth.engine.trial import Arrangement, Trial

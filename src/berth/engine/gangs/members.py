@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from berth.engine.books import Booking
-from berth.engine.gangs.roster import LOST_MEMBER_HOLD, Roster
+from berth.engine.cache import Booking
+from berth.engine.pod_group import LOST_MEMBER_HOLD, Roster
 from berth.engine.preemption.evictions import Evictions
 from berth.engine.state import EngineState
 from berth.model.gangs import Gang, GangKey

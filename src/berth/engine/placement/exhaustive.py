@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import partial
 
-from berth.engine.books import Booking
+from berth.engine.cache import Booking
 from berth.engine.cluster_state import ClusterState
 from berth.engine.placement.job import Job, MemberKind
-from berth.engine.placement.progress import Progress
+from berth.engine.progress import Progress
 from berth.engine.search import needs_of
 from berth.engine.trial import Trial
 from berth.fit.capacity import Order

@@ -5,7 +5,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from berth.engine.books import Booking
+from berth.engine.cache import Booking
 from berth.engine.cluster_state import ClusterState
 from berth.engine.diagnosis import Diagnosis
 from berth.engine.placement.bounds import Bounds

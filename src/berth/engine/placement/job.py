@@ -8,16 +8,17 @@ from operator import or_
 
 from msgspec.structs import replace
 
-from berth.engine.books import Booking
+from berth.engine.cache import Booking
 from berth.engine.cluster_state import ClusterState
 from berth.engine.diagnosis import Diagnosis
-from berth.engine.gangs.roster import Selection
+from berth.engine.pod_group import Selection
 from berth.engine.room.reservations import Standing
 from berth.engine.search import Search, needs_of, needs_together
 from berth.fit.capacity import Capacity, Order, SharedLimit
 from berth.fit.columns import Mask
 from berth.fit.gangs import TopologyGroup, gang_grant
-from berth.fit.ledger import Changed, Needs, Topic
+from berth.fit.hints import Changed, Topic
+from berth.fit.ledger import Needs
 from berth.model.pod import Pod, role_of
 from berth.queues.charges import QuotaNeed
 

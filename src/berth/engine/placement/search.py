@@ -5,19 +5,19 @@ from functools import cached_property
 
 import numpy as np
 
-from berth.engine.books import Booking
+from berth.engine.cache import Booking
 from berth.engine.cluster_state import ClusterState
-from berth.engine.openings import Proof, Shortage
 from berth.engine.placement.bounds import Bounds
 from berth.engine.placement.exhaustive import Exhaustive
 from berth.engine.placement.greedy import Greedy
 from berth.engine.placement.job import Job, MemberKind
-from berth.engine.placement.progress import MOST_SOLVES, STEPS_OF_A_PROGRAM, Progress
 from berth.engine.placement.solver import Model
+from berth.engine.progress import MOST_SOLVES, STEPS_OF_A_PROGRAM, Progress
 from berth.engine.search import limits_of
 from berth.engine.trial import Trial
+from berth.engine.waiting.openings import Proof, Shortage
 from berth.fit.capacity import Order
-from berth.fit.ledger import Level
+from berth.fit.hints import Level
 from berth.fit.program import SMALL
 from berth.queues.quota import QuotaLeft
 

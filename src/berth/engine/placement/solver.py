@@ -11,11 +11,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from berth.engine.placement.bounds import Bounds
-from berth.engine.placement.progress import Progress
+from berth.engine.progress import Progress
 from berth.fit.columns import Floats, Integers, Mask
 from berth.fit.program import Minimizing, Minimum, ProgramBuilder, Terms, ones
-from berth.fit.puzzles import Puzzles
 from berth.fit.room import Room
+from berth.fit.solver_jobs import Puzzles
 
 MOST_VARIABLES = 40_000
 MOST_VARIABLES_IN_A_SLICE = 4_000

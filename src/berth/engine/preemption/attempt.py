@@ -6,18 +6,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from berth.engine.backlog import Alarm, SharedAlarm
 from berth.engine.cluster_state import ClusterState
-from berth.engine.gangs.roster import Roster, Selection
 from berth.engine.placement.job import Job
-from berth.engine.placement.progress import STEPS_PER_TURN, Progress
 from berth.engine.placement.search import review_progress
+from berth.engine.pod_group import Roster, Selection
 from berth.engine.preemption.candidates import Candidates
 from berth.engine.preemption.choices import Choice
 from berth.engine.preemption.departures import Departures
 from berth.engine.preemption.no_victims import Grounds, NoVictims, Prover, Usage
 from berth.engine.preemption.victims import VictimSearch
+from berth.engine.progress import STEPS_PER_TURN, Progress
 from berth.engine.room.reservation import Reservation
+from berth.engine.waiting.backlog import Alarm, SharedAlarm
 from berth.fit.columns import Mask
 from berth.model.refusal import Reason
 from berth.model.resources import Resources

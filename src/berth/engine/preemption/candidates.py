@@ -8,10 +8,10 @@ from functools import reduce
 
 import numpy as np
 
-from berth.engine.books import Booking
+from berth.engine.cache import Booking
 from berth.fit.capacity import Limit, SharedLimit
-from berth.fit.census import SelectorIndex
 from berth.fit.columns import Floats, Integers, Mask
+from berth.fit.pod_index import SelectorIndex
 from berth.fit.resources import SIZES
 from berth.model.demand import PodSet
 from berth.model.gangs import Budget

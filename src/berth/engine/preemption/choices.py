@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from berth.engine.books import Booking
+from berth.engine.cache import Booking
 from berth.engine.cluster_state import ClusterState
 from berth.engine.placement.job import Job
-from berth.engine.placement.progress import Progress
 from berth.engine.placement.search import JobSearch
 from berth.engine.preemption.units import Cost, Units
+from berth.engine.progress import Progress
 from berth.engine.trial import Trial
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from berth.engine.gangs.roster import Roster
+from berth.engine.pod_group import Roster
 from berth.engine.preemption.units import VictimRules
 from berth.engine.state import EngineState
 from berth.engine.trial import Trial

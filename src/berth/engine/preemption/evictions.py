@@ -3,19 +3,19 @@
 import math
 from functools import partial
 
-from berth.engine.backlog import SharedAlarm
-from berth.engine.gangs.roster import Roster, Selection
 from berth.engine.messages import Evict, PreemptionMode
-from berth.engine.placement.progress import Progress
+from berth.engine.pod_group import Roster, Selection
 from berth.engine.preemption.attempt import Attempt, Outcome, Rights
 from berth.engine.preemption.candidates import BudgetKey, Candidates
 from berth.engine.preemption.choices import Choice
 from berth.engine.preemption.departures import Departures
 from berth.engine.preemption.no_victims import RETRY_INTERVAL, NoVictims
 from berth.engine.preemption.units import Units
+from berth.engine.progress import Progress
 from berth.engine.room.reservation import Kind, Reservation
 from berth.engine.state import EngineState, Task
-from berth.fit.puzzles import UNDECIDED
+from berth.engine.waiting.backlog import SharedAlarm
+from berth.fit.solver_jobs import UNDECIDED
 from berth.model.gangs import Budget
 from berth.model.pod import Pod, role_of
 from berth.model.refusal import Reason, Refusal

@@ -4,13 +4,13 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from berth.engine.books import Booking
+from berth.engine.cache import Booking
 from berth.engine.cluster_state import ClusterState
 from berth.engine.placement.bounds import Bounds
 from berth.engine.placement.job import Job, MemberKind
-from berth.engine.placement.progress import Progress
 from berth.engine.preemption.options import Options, Sets
 from berth.engine.preemption.units import Units
+from berth.engine.progress import Progress
 from berth.engine.trial import Trial
 from berth.fit.capacity import Order
 from berth.fit.columns import Floats, Integers, Mask

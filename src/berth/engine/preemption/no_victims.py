@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
-from berth.engine.backlog import SharedAlarm
-from berth.engine.sleepers import Sleeper
 from berth.engine.state import EngineState
+from berth.engine.waiting.backlog import SharedAlarm
+from berth.engine.waiting.sleepers import Sleeper
 from berth.fit.columns import Mask
-from berth.fit.ledger import Topic
+from berth.fit.hints import Topic
 from berth.queues.tree import Account
 
 RETRY_INTERVAL = 15.0

@@ -4,13 +4,13 @@ from functools import partial
 
 import numpy as np
 
-from berth.engine.books import Booking
+from berth.engine.cache import Booking
 from berth.engine.cluster_state import ClusterState
 from berth.engine.placement.bounds import Bounds
-from berth.engine.placement.progress import MOST_SOLVES, STEPS_OF_A_PROGRAM, Progress
 from berth.engine.preemption.choices import Choice, Choices, Finding
 from berth.engine.preemption.solver import VictimModel
 from berth.engine.preemption.units import Units
+from berth.engine.progress import MOST_SOLVES, STEPS_OF_A_PROGRAM, Progress
 from berth.engine.trial import Trial, single
 from berth.fit.columns import Mask
 from berth.model.pod import Pod

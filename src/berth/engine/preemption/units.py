@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from berth.engine.books import Booking
+from berth.engine.cache import Booking
 from berth.engine.cluster_state import ClusterState
 from berth.engine.preemption.allowances import Allowance
 from berth.engine.preemption.candidates import Candidates

@@ -14,12 +14,6 @@ import numpy as np
 from berth.engine.cluster_state import ClusterState
 from berth.engine.placement.bounds import Bounds
 from berth.engine.placement.job import Job
-from berth.engine.placement.progress import (
-    MOST_SOLVES,
-    STEPS_OF_A_PROGRAM,
-    STEPS_PER_TURN,
-    Progress,
-)
 from berth.engine.preemption.allowances import most_copies
 from berth.engine.preemption.candidates import Candidates
 from berth.engine.preemption.choices import Choice, Choices, Finding
@@ -27,6 +21,7 @@ from berth.engine.preemption.greedy import GreedyVictims
 from berth.engine.preemption.solver import VictimModel
 from berth.engine.preemption.sparing import Sparing
 from berth.engine.preemption.units import Units, VictimRules
+from berth.engine.progress import MOST_SOLVES, STEPS_OF_A_PROGRAM, STEPS_PER_TURN, Progress
 from berth.engine.trial import Trial
 from berth.fit.columns import Mask
 

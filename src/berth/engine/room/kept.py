@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from berth.engine.books import Booking
+from berth.engine.cache import Booking
 from berth.fit.capacity import Limit
 from berth.fit.cluster import Cluster
 from berth.fit.columns import Floats, Integers, Mask

@@ -4,8 +4,8 @@ import enum
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 
-from berth.engine.backfill.timeline import UNKNOWN
-from berth.engine.books import Booking
+from berth.engine.cache import Booking
+from berth.engine.room.timeline import UNKNOWN
 from berth.model.pod import Pod, role_of
 
 

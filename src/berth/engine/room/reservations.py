@@ -14,15 +14,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from berth.engine.backfill.timeline import OVERRUN, UNKNOWN, Timeline
-from berth.engine.books import Booking, Books
+from berth.engine.cache import Booking, Books
 from berth.engine.room.kept import Claim, KeptRoom
 from berth.engine.room.reservation import Kind, Reservation
+from berth.engine.room.timeline import OVERRUN, UNKNOWN, Timeline
 from berth.engine.search import Search, Veto, limits_of, needs_together
 from berth.engine.trial import Trial
 from berth.fit.capacity import Limit
 from berth.fit.columns import Floats, Integers, Mask, Memo
-from berth.fit.ledger import Allocator, Changed, Freed, Needs, Topic, Touched
+from berth.fit.hints import Changed, Freed, Topic, Touched
+from berth.fit.ledger import Allocator, Needs
 from berth.model.pod import Pod
 from berth.model.refusal import Refusal
 from berth.queues.applications import Applications

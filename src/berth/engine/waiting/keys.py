@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from berth.engine.gangs.roster import Roster
+from berth.engine.pod_group import Roster
 from berth.engine.room.reservation import Reservation
 from berth.engine.room.reservations import Standing
 from berth.fit.ledger import Needs

@@ -13,8 +13,8 @@ from berth.fit.claims.problem import Impossible, Problem, Solution
 from berth.fit.claims.revision import Far
 from berth.fit.claims.search import Search
 from berth.fit.columns import Integers, Mask, Memo, widened
-from berth.fit.ledger import Topic
-from berth.fit.puzzles import UNDECIDED, Outcome, Puzzle, Puzzles
+from berth.fit.hints import Topic
+from berth.fit.solver_jobs import UNDECIDED, Outcome, Puzzle, Puzzles
 from berth.fit.table import NodeTable
 from berth.model.cpusets import set_of, union
 from berth.model.refusal import Refusal

@@ -7,10 +7,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from berth.fit.census import Census
 from berth.fit.claims.allocations import Allocations
 from berth.fit.claims.matching import ClaimShape, quoted
 from berth.fit.columns import Memo
+from berth.fit.pod_index import Census
 from berth.model.claims import (
     MAX_DEVICES,
     MAX_RESERVATIONS,
@@ -23,8 +23,8 @@ from berth.model.claims import (
     quota_name,
 )
 from berth.model.devices import DeviceClass, TaintRule
-from berth.model.facts import Fact
 from berth.model.frozen import FrozenMap, of_type
+from berth.model.objects import Fact
 from berth.model.pod import Pod
 from berth.model.refusal import Refusal
 from berth.model.resources import Resources

@@ -6,7 +6,6 @@ from functools import partial
 from msgspec.structs import replace
 
 from berth.fit.capacity import Capacity, Limit
-from berth.fit.census import Census
 from berth.fit.claims.allocations import Allocations
 from berth.fit.claims.alternatives import solutions
 from berth.fit.claims.answers import Answers
@@ -22,18 +21,12 @@ from berth.fit.claims.revision import Far, count_far
 from berth.fit.claims.rules import ClaimRules, Need
 from berth.fit.columns import Mask, Memo
 from berth.fit.extended import ExtendedResources
+from berth.fit.hints import Freed, Stale, Topic, Touched
 from berth.fit.labels import LabelLedger
-from berth.fit.ledger import (
-    Chargeable,
-    Draft,
-    Freed,
-    NodeChange,
-    Predicate,
-    Stale,
-    Topic,
-    Touched,
-)
-from berth.fit.puzzles import Puzzles
+from berth.fit.ledger import Chargeable, Draft, NodeChange
+from berth.fit.pod_index import Census
+from berth.fit.predicates import Predicate
+from berth.fit.solver_jobs import Puzzles
 from berth.fit.table import NodeTable
 from berth.model.claims import (
     EXTENDED_ENTRY,
@@ -50,9 +43,9 @@ from berth.model.cpus import Locality
 from berth.model.cpusets import union
 from berth.model.demand import NodeAffinity
 from berth.model.devices import DeviceClass, DeviceId, Slice, TaintRule, UnhealthyPlugins
-from berth.model.facts import Fact
 from berth.model.frozen import EMPTY, of_type
 from berth.model.node import Node
+from berth.model.objects import Fact
 from berth.model.pod import Pod
 from berth.model.refusal import Refusal
 from berth.model.resources import Resources

@@ -13,8 +13,9 @@ from berth.fit.claims.extended import ALLOCATED_ELSEWHERE, ExtendedClaims, Exten
 from berth.fit.claims.limits import ClaimLimits
 from berth.fit.claims.matching import ClaimShape
 from berth.fit.columns import Mask
+from berth.fit.hints import Changed, Topic
 from berth.fit.labels import LabelLedger
-from berth.fit.ledger import Changed, Miss, Predicate, Topic, bar
+from berth.fit.predicates import Miss, Predicate, bar
 from berth.fit.table import NodeTable
 from berth.model.claims import ClaimGrant, ClaimKey
 from berth.model.demand import NodeAffinity

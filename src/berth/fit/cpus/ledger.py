@@ -18,16 +18,9 @@ from berth.fit.cpus.answers import Answers
 from berth.fit.cpus.columns import NumaColumns
 from berth.fit.cpus.rejection import Rejection
 from berth.fit.cpus.reports import held_by, news, usage_of
-from berth.fit.ledger import (
-    Changed,
-    Draft,
-    Miss,
-    NodeChange,
-    PinsCpus,
-    Predicate,
-    StaleNode,
-    Touched,
-)
+from berth.fit.hints import Changed, StaleNode, Touched
+from berth.fit.ledger import Draft, NodeChange, PinsCpus
+from berth.fit.predicates import Miss, Predicate
 from berth.fit.table import NodeTable
 from berth.model.cpus import (
     Ask,
@@ -40,8 +33,8 @@ from berth.model.cpus import (
     StaleAgent,
     peak,
 )
-from berth.model.facts import Fact
 from berth.model.frozen import EMPTY, FrozenMap, of_type
+from berth.model.objects import Fact
 from berth.model.pod import Pod
 from berth.model.refusal import Reason, Refusal
 from berth.model.resources import CPU, MEMORY, is_bytes

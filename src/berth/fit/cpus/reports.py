@@ -5,11 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from berth.fit.cpus.admission import Admitted, Kubelet, Usage
 from berth.fit.cpus.memory_manager import released
-from berth.fit.ledger import (
-    Stale,
-    StaleNode,
-    Topic,
-)
+from berth.fit.hints import Stale, StaleNode, Topic
 from berth.model.cpus import (
     Asks,
     ByNuma,

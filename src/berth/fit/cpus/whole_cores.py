@@ -9,7 +9,9 @@ from functools import lru_cache
 
 from berth.fit.capacity import Capacity
 from berth.fit.cpus.picker import Picker
-from berth.fit.ledger import Allocator, Draft, NodeChange, Predicate, Touched
+from berth.fit.hints import Touched
+from berth.fit.ledger import Allocator, Draft, NodeChange
+from berth.fit.predicates import Predicate
 from berth.fit.table import NodeTable
 from berth.model.cards import Cards
 from berth.model.cpus import CoreGrant, CoreRequest, Topology

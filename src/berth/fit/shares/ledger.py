@@ -9,17 +9,9 @@ from msgspec.structs import replace
 from berth.fit.capacity import Capacity, Limit, Order, cluster_wide
 from berth.fit.columns import Mask, Memo
 from berth.fit.extended import ExtendedResources
-from berth.fit.ledger import (
-    Changed,
-    Chargeable,
-    Draft,
-    Miss,
-    NodeChange,
-    Predicate,
-    StaleNode,
-    Touched,
-    bar,
-)
+from berth.fit.hints import Changed, StaleNode, Touched
+from berth.fit.ledger import Chargeable, Draft, NodeChange
+from berth.fit.predicates import Miss, Predicate, bar
 from berth.fit.shares import quota
 from berth.fit.shares.choice import Rank, choose, guess, seatings, still_fit, within
 from berth.fit.shares.inventory import CardInventory, NodeCards
@@ -30,8 +22,8 @@ from berth.fit.table import NodeTable
 from berth.model.cards import Cards
 from berth.model.cpus import Locality
 from berth.model.devices import DeviceClass
-from berth.model.facts import Fact
 from berth.model.frozen import EMPTY, FrozenMap, of_type
+from berth.model.objects import Fact
 from berth.model.pod import Pod
 from berth.model.refusal import Refusal
 from berth.model.resources import Resources, beyond

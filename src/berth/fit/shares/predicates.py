@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from berth.fit.columns import Mask
-from berth.fit.ledger import Changed, Miss, Predicate
+from berth.fit.hints import Changed
+from berth.fit.predicates import Miss, Predicate
 from berth.fit.shares.inventory import CardInventory, NodeCards
 from berth.fit.shares.table import CardTable, Rule
 from berth.model.cards import MIG, Card

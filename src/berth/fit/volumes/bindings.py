@@ -11,11 +11,11 @@ from typing import NamedTuple, TypeVar
 from msgspec.structs import replace
 
 from berth.fit.columns import Memo
-from berth.fit.ledger import Topic
+from berth.fit.hints import Topic
 from berth.fit.volumes.limits import Limit
 from berth.fit.volumes.reach import Reaches
 from berth.fit.volumes.supply import ClassSupply
-from berth.model.facts import Fact
+from berth.model.objects import Fact
 from berth.model.volumes import (
     Ask,
     Attachment,

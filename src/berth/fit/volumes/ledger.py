@@ -10,18 +10,10 @@ from msgspec.structs import replace
 
 from berth.fit.capacity import Capacity
 from berth.fit.columns import Mask
+from berth.fit.hints import Changed, Topic, Touched
 from berth.fit.labels import LabelLedger
-from berth.fit.ledger import (
-    Allocator,
-    Changed,
-    Draft,
-    Miss,
-    NodeChange,
-    Predicate,
-    Topic,
-    Touched,
-    bar,
-)
+from berth.fit.ledger import Allocator, Draft, NodeChange
+from berth.fit.predicates import Miss, Predicate, bar
 from berth.fit.table import NodeTable
 from berth.fit.volumes import supply
 from berth.fit.volumes.bindings import NOWHERE, Bindings
@@ -40,7 +32,7 @@ from berth.fit.volumes.needs import (
 )
 from berth.fit.volumes.reach import Reaches, describe
 from berth.model import volumes
-from berth.model.facts import Fact
+from berth.model.objects import Fact
 from berth.model.pod import Pod
 from berth.model.refusal import Reason, Refusal
 from berth.model.resources import MEMORY, format_amount

@@ -6,8 +6,8 @@ from typing import cast, get_args
 
 from msgspec.structs import astuple
 
-from berth.formats import schema
-from berth.formats.quantities import to_millis
+from berth.formats.kubernetes import schema
+from berth.formats.kubernetes.quantities import to_millis
 from berth.model.cards import ALL_CORES, ANY_CARD, SOFT, Filter
 from berth.model.go_text import BOOLEANS
 from berth.model.refusal import Refusal

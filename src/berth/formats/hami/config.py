@@ -6,11 +6,11 @@ from typing import Annotated, Any
 import msgspec
 from msgspec.structs import replace
 
-from berth.formats import schema
 from berth.formats.documents import Document
 from berth.formats.documents.reader import only_document
 from berth.formats.documents.text import Text
 from berth.formats.errors import InputError
+from berth.formats.kubernetes import schema
 from berth.model import vendors
 from berth.model.vendors import Slicing, Vendor
 

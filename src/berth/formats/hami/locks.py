@@ -12,10 +12,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from berth.formats import schema
 from berth.formats.hami import records
-from berth.formats.names import DEFAULT_NAMESPACE
-from berth.formats.pods.metadata import is_finished
+from berth.formats.kubernetes import schema
+from berth.formats.kubernetes.names import DEFAULT_NAMESPACE
+from berth.formats.kubernetes.pods.metadata import is_finished
 from berth.model.shares import Seat
 from berth.model.vendors import DSMLU_LOCK, LOCKS, SHARED_LOCK, VENDORS, LockKind
 

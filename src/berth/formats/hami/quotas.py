@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from berth.formats.admission.quotas import QuotaSpec, ResourceQuota
-from berth.formats.names import DEFAULT_NAMESPACE
-from berth.formats.quantities import read_list
+from berth.formats.kubernetes.admission.quotas import QuotaSpec, ResourceQuota
+from berth.formats.kubernetes.names import DEFAULT_NAMESPACE
+from berth.formats.kubernetes.quantities import read_list
 from berth.model.frozen import FrozenMap
 from berth.model.shares import ShareQuota
 

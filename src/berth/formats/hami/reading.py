@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from berth.formats import schema
 from berth.formats.hami import asks, records
+from berth.formats.kubernetes import schema
 from berth.model.frozen import FrozenMap
 from berth.model.pod import Pod
 from berth.model.refusal import Refusal

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import msgspec
 
-from berth.formats import schema
 from berth.formats.hami.asks import containers, stated
+from berth.formats.kubernetes import schema
 from berth.model.cards import SOFT, WHOLE_CARD, Card, Cards, Span
 from berth.model.shares import Seat, Shares
 from berth.model.vendors import Vendor

@@ -13,8 +13,8 @@ from typing import Annotated, Any
 import msgspec
 from msgspec.structs import replace
 
-from berth.formats import schema
-from berth.formats.quantities import read_list, whole
+from berth.formats.kubernetes import schema
+from berth.formats.kubernetes.quantities import read_list, whole
 from berth.model.cards import ALL_CORES, NO_NUMA, SOFT, Card, Cards, Profile, Span
 from berth.model.frozen import EMPTY, FrozenMap
 from berth.model.go_text import BOOLEANS

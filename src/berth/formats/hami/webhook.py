@@ -7,10 +7,10 @@ node lists, so that no autoscaler adds a node for it. Here that pod's resources 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from berth.formats import schema
 from berth.formats.hami import asks
 from berth.formats.hami.asks import Refused
-from berth.formats.schema import Path
+from berth.formats.kubernetes import schema
+from berth.formats.kubernetes.schema import Path
 from berth.model.cards import ALL_CORES
 from berth.model.shares import Ask, Load, Shares, amounts, peak
 from berth.model.vendors import Vendor

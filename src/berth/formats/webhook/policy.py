@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from berth.formats import schema
-from berth.formats.pods.submissions import YUNIKORN
+from berth.formats.kubernetes import schema
 from berth.formats.yunikorn import AdmissionSettings, ConfigMap
+from berth.formats.yunikorn.submissions import YUNIKORN
 from berth.model import go_text
 from berth.model.patterns import Pattern
 from berth.model.queues import User

@@ -7,9 +7,9 @@ from typing import Any
 
 import msgspec
 
-from berth.formats import schema
 from berth.formats.errors import InputError
-from berth.formats.schema import Path
+from berth.formats.kubernetes import schema
+from berth.formats.kubernetes.schema import Path
 from berth.formats.webhook.policy import Policy, Reach, is_tied_to_node
 from berth.formats.webhook.rules import RULES, Case, Change, Refused
 from berth.formats.yunikorn import CONFIG_MAP_NAMES, ConfigMap, read_config_maps

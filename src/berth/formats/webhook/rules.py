@@ -11,15 +11,14 @@ from functools import cached_property
 from itertools import starmap
 from typing import Any, NamedTuple
 
-from berth.formats import schema
-from berth.formats.gangs import stand_ins
 from berth.formats.hami import asks
 from berth.formats.hami import webhook as hami
-from berth.formats.pods import submissions
-from berth.formats.pods.submissions import APPLICATION, USER_STAMP, read_stamp, write_stamp
-from berth.formats.quantities import QuantityError
-from berth.formats.schema import Path
+from berth.formats.kubernetes import schema
+from berth.formats.kubernetes.quantities import QuantityError
+from berth.formats.kubernetes.schema import Path
 from berth.formats.webhook.policy import Policy
+from berth.formats.yunikorn import stand_ins, submissions
+from berth.formats.yunikorn.submissions import APPLICATION, USER_STAMP, read_stamp, write_stamp
 from berth.model.queues import User
 
 _STAMP_PATH = ("metadata", "annotations", USER_STAMP)

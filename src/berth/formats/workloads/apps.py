@@ -6,12 +6,12 @@ from typing import Annotated
 import msgspec
 from msgspec.structs import replace
 
-from berth.formats import schema
-from berth.formats.admission.plugins import NOT_READY_TAINTS
-from berth.formats.names import digest
-from berth.formats.pods import placement
-from berth.formats.pods.owners import LEADER_WORKER_SET_NAME, TEMPLATE_HASH
-from berth.formats.pods.unmodelled import LWS_EXCLUSIVE, LWS_SUBGROUP_EXCLUSIVE
+from berth.formats.kubernetes import schema
+from berth.formats.kubernetes.admission.plugins import NOT_READY_TAINTS
+from berth.formats.kubernetes.names import digest
+from berth.formats.kubernetes.pods import placement
+from berth.formats.kubernetes.pods.owners import LEADER_WORKER_SET_NAME, TEMPLATE_HASH
+from berth.formats.objects.unmodelled import LWS_EXCLUSIVE, LWS_SUBGROUP_EXCLUSIVE
 from berth.formats.workloads.roles import (
     MAX_REPLICAS,
     Count,

@@ -4,12 +4,12 @@ import dataclasses
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from berth.formats import schema
-from berth.formats.gangs.pod_groups import PodGroupSpec
-from berth.formats.names import derived_uid, digest
-from berth.formats.pods import unmodelled
-from berth.formats.pods.owners import JOBSET_NAME
-from berth.formats.pods.time_limits import Deadline
+from berth.formats.kubernetes import schema
+from berth.formats.kubernetes.names import derived_uid, digest
+from berth.formats.kubernetes.pods.owners import JOBSET_NAME
+from berth.formats.kubernetes.pods.time_limits import Deadline
+from berth.formats.objects import unmodelled
+from berth.formats.objects.pod_groups import PodGroupSpec
 from berth.formats.workloads.roles import (
     Count,
     Finite,

@@ -11,9 +11,9 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from berth.formats import schema
-from berth.formats.quantities import QuantityError, to_millis
-from berth.formats.schema import Path
+from berth.formats.kubernetes import schema
+from berth.formats.kubernetes.quantities import QuantityError, to_millis
+from berth.formats.kubernetes.schema import Path
 
 _AMOUNT_FIELDS = ("requests", "limits", "overhead", "sizeLimit", "divisor")
 

@@ -9,10 +9,10 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from berth.formats import schema
 from berth.formats.gangs.conventions import Convention
-from berth.formats.gangs.members import MIN_MEMBER, stated_size
-from berth.formats.gangs.together import asked_topology, together, unmet_topology
+from berth.formats.gangs.topology import asked_topology, together, unmet_topology
+from berth.formats.kubernetes import schema
+from berth.formats.objects.members import MIN_MEMBER, stated_size
 from berth.formats.workloads.roles import Role, Workload
 from berth.model.gangs import Gang, Membership
 from berth.model.pod import Pod

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import astuple
 
-from berth.formats import schema
 from berth.formats.gangs.conventions import Convention, volcano_queue
+from berth.formats.kubernetes import schema
 from berth.formats.workloads.batch import JobSpec, job_role
 from berth.formats.workloads.roles import (
     Count,

@@ -3,10 +3,8 @@
 import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 
-from berth.formats import schema
 from berth.formats.gangs.conventions import Convention, volcano_queue
-from berth.formats.gangs.task_groups import TASK_GROUP_NAME, TASK_GROUPS, write_task_groups
-from berth.formats.pods.submissions import APPLICATION, QUEUE
+from berth.formats.kubernetes import schema
 from berth.formats.workloads.batch import JobSpec, job_role
 from berth.formats.workloads.roles import (
     Count,
@@ -20,6 +18,8 @@ from berth.formats.workloads.roles import (
     task_group,
     with_spec,
 )
+from berth.formats.yunikorn.submissions import APPLICATION, QUEUE
+from berth.formats.yunikorn.task_groups import TASK_GROUP_NAME, TASK_GROUPS, write_task_groups
 from berth.model.gangs import Gang
 from berth.model.node import Node
 

@@ -9,12 +9,12 @@ from typing import Annotated, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from berth.formats import schema
-from berth.formats.gangs.task_groups import TaskGroup
-from berth.formats.names import DEFAULT_NAMESPACE, digest
-from berth.formats.pods.requests import limits_of, peak, requests_of
-from berth.formats.pods.time_limits import Deadline
-from berth.formats.schema import Path
+from berth.formats.kubernetes import schema
+from berth.formats.kubernetes.names import DEFAULT_NAMESPACE, digest
+from berth.formats.kubernetes.pods.requests import limits_of, peak, requests_of
+from berth.formats.kubernetes.pods.time_limits import Deadline
+from berth.formats.kubernetes.schema import Path
+from berth.formats.yunikorn.task_groups import TaskGroup
 from berth.model.frozen import EMPTY
 from berth.model.gangs import Gang
 from berth.model.node import Node

@@ -6,10 +6,9 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from berth.formats import schema
 from berth.formats.gangs.conventions import Convention, volcano_queue
-from berth.formats.gangs.task_groups import TASK_GROUP_NAME, TASK_GROUPS, write_task_groups
-from berth.formats.pods.owners import SPARK_APPLICATION_NAME
+from berth.formats.kubernetes import schema
+from berth.formats.kubernetes.pods.owners import SPARK_APPLICATION_NAME
 from berth.formats.workloads.roles import (
     BadWorkload,
     Count,
@@ -23,6 +22,7 @@ from berth.formats.workloads.roles import (
     task_group,
     with_spec,
 )
+from berth.formats.yunikorn.task_groups import TASK_GROUP_NAME, TASK_GROUPS, write_task_groups
 from berth.model.gangs import Gang
 from berth.model.node import Node
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from berth.formats import schema
 from berth.formats.gangs.conventions import Convention, volcano_queue
-from berth.formats.gangs.members import VOLCANO_TASK
-from berth.formats.gangs.pod_groups import NetworkTopology, is_hard, task_roles
-from berth.formats.pods.unmodelled import NUMA_POLICY, is_protected, marks_of
+from berth.formats.kubernetes import schema
+from berth.formats.objects.members import VOLCANO_TASK
+from berth.formats.objects.pod_groups import NetworkTopology, is_hard, task_roles
+from berth.formats.objects.unmodelled import NUMA_POLICY, is_protected, marks_of
 from berth.formats.workloads.roles import Count, Role, Workload, annotated, numbered, with_spec
 from berth.model.gangs import Gang
 from berth.model.node import Node

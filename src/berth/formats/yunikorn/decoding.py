@@ -9,7 +9,7 @@ from typing import Any, get_args, get_origin, get_type_hints
 
 from berth.formats.documents import scalars
 from berth.formats.errors import InputError
-from berth.formats.names import suggestion
+from berth.formats.kubernetes.names import suggestion
 from berth.formats.yunikorn.nodes import Node
 from berth.formats.yunikorn.report import Report, quoted
 from berth.formats.yunikorn.schema import File, Section, Word

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import msgspec
 
-from berth.formats.quantities import to_millis, whole
+from berth.formats.kubernetes.quantities import to_millis, whole
 from berth.formats.yunikorn import resource_names
 from berth.formats.yunikorn.amounts import VCORE
 from berth.formats.yunikorn.report import quoted

@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
-from berth.formats.names import suggestion
+from berth.formats.kubernetes.names import suggestion
 from berth.formats.yunikorn.report import Report, quoted
 from berth.formats.yunikorn.schema import Words
 from berth.model import go_text

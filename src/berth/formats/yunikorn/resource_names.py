@@ -2,7 +2,7 @@
 
 import re
 
-from berth.formats.names import closest, is_domain, is_label_key
+from berth.formats.kubernetes.names import closest, is_domain, is_label_key
 from berth.model.claims import quota_name
 from berth.model.resources import CPU, MEMORY, PODS, is_accelerator_class
 

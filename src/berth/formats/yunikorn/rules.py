@@ -7,7 +7,7 @@ and only `parent: true` makes a parent. Its verdict is kept all the same.
 import re
 from typing import cast, get_args
 
-from berth.formats.names import suggestion
+from berth.formats.kubernetes.names import suggestion
 from berth.formats.yunikorn import schema
 from berth.formats.yunikorn.report import Report, quoted
 from berth.formats.yunikorn.schema import Queue, Rule, Word

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from berth.formats.names import suggestion
+from berth.formats.kubernetes.names import suggestion
 from berth.formats.yunikorn.config_maps import Entry
 from berth.formats.yunikorn.report import quoted
 from berth.model import go_text

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from berth.formats.names import suggestion
+from berth.formats.kubernetes.names import suggestion
 from berth.formats.yunikorn import amounts, rules
 from berth.formats.yunikorn.amounts import Amounts, excess, show
 from berth.formats.yunikorn.report import Report, quoted

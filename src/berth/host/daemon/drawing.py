@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from berth.engine.books import Booking
+from berth.engine.cache import Booking
 from berth.engine.state import Task
 from berth.host.daemon.reports import Reporter
 from berth.host.ipc.protocol import JobRow, VolumeRow

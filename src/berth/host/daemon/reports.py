@@ -10,9 +10,9 @@ from itertools import chain, islice
 
 from msgspec.structs import replace
 
-from berth.engine.advice import Adviser
-from berth.engine.backfill.estimates import MOST_ESTIMATES, in_turn
 from berth.engine.backfill.lookahead import Estimate
+from berth.engine.queries.advice import Adviser
+from berth.engine.queries.estimates import MOST_ESTIMATES, in_turn
 from berth.engine.state import Task
 from berth.host.ipc import protocol
 from berth.host.ipc.protocol import JobRow

@@ -4,8 +4,8 @@ Most choose among nodes, and one machine is within one rack or pool. But a job t
 share of a card, or without the rest of its gang, would give a wrong result.
 """
 
-from berth.formats.inventory import Entry
-from berth.formats.pods.unmodelled import CONSTRAINTS
+from berth.formats.files.inventory import Entry
+from berth.formats.objects.unmodelled import CONSTRAINTS
 from berth.formats.workloads.batch import Job
 from berth.model.gangs import Gang
 from berth.model.pod import Pod

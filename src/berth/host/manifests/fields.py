@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from berth.formats.inventory import Entry
+from berth.formats.files.inventory import Entry
 
 
 class _Fields(NamedTuple):

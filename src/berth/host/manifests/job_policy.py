@@ -10,9 +10,9 @@ from typing import Annotated, Literal, NoReturn
 
 from msgspec import Meta
 
-from berth.formats import schema
-from berth.formats.inventory import Entry
-from berth.formats.schema import Path
+from berth.formats.files.inventory import Entry
+from berth.formats.kubernetes import schema
+from berth.formats.kubernetes.schema import Path
 from berth.host.jobs.values import FailureRule, JobPolicy, SuccessRule
 
 _BACKOFF_LIMIT = 6

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence
 
-from berth.formats import schema
 from berth.formats.documents import Document
-from berth.formats.inventory import Inventory
+from berth.formats.files.inventory import Inventory
+from berth.formats.kubernetes import schema
 from berth.formats.workloads.batch import Job
 from berth.formats.workloads.roles import Workload
 from berth.formats.yunikorn import CONFIG_MAP_NAMES

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from berth.formats import schema
 from berth.formats.documents import Source, read
-from berth.formats.inventory import Entry
-from berth.formats.manifests import Manifests
+from berth.formats.files.inventory import Entry
+from berth.formats.files.manifests import Manifests
+from berth.formats.kubernetes import schema
 from berth.formats.workloads.batch import Job
 from berth.host.jobs.values import (
     INDEX_REFERENCE,

@@ -9,11 +9,11 @@ from typing import Any, NoReturn
 
 from msgspec import UNSET, UnsetType
 
-from berth.formats import schema
 from berth.formats.documents import Document
-from berth.formats.inventory import Entry
-from berth.formats.names import DEFAULT_NAMESPACE
-from berth.formats.volumes.storage import ask_of
+from berth.formats.files.inventory import Entry
+from berth.formats.kubernetes import schema
+from berth.formats.kubernetes.names import DEFAULT_NAMESPACE
+from berth.formats.kubernetes.volumes.storage import ask_of
 from berth.host.jobs.mounts import Claim, File, Files, HostPath, Mount, Scratch
 from berth.model.quantities import QuantityError, to_millis
 from berth.model.volumes import ONE_POD

@@ -8,9 +8,9 @@ from itertools import islice
 from msgspec.msgpack import encode
 from msgspec.structs import replace
 
-from berth.engine.advice import Adviser
 from berth.engine.core import Engine
 from berth.engine.messages import NodeSeen, PodSeen, QueuesSeen
+from berth.engine.queries.advice import Adviser
 from berth.host.jobs.values import (
     MOST_GRACE_SECONDS,
     MOST_PROGRAM_MIB,

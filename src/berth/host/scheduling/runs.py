@@ -58,8 +58,8 @@ from berth.machine.bubblewrap import NOT_EXECUTABLE
 from berth.machine.sockets import connect, listen
 from berth.model.cpus import CoreGrant
 from berth.model.cpusets import format_set
-from berth.model.facts import Allotment
 from berth.model.frozen import of_type
+from berth.model.objects import Allotment
 from berth.model.shares import ShareGrant
 
 _CLIENT_SECONDS = 10.0

@@ -37,7 +37,7 @@ from berth.host.supervisor.messages import Stop
 from berth.host.volumes.manager import claims_of
 from berth.machine.bubblewrap import NOT_EXECUTABLE
 from berth.model.cpusets import parse_set, union
-from berth.model.facts import Allotment
+from berth.model.objects import Allotment
 from berth.model.pod import Pod
 from berth.model.queues import QueueConfig
 from berth.model.refusal import Refusal

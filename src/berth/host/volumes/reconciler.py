@@ -26,8 +26,8 @@ from berth.host.waiting import wait_at_most
 from berth.machine import mounts
 from berth.machine.csi import CsiError, Driver
 from berth.operations.backoff import Backoff
+from berth.operations.gate import Turns
 from berth.operations.table import Key, Operation
-from berth.operations.turns import Turns
 
 log = logging.getLogger(__name__)
 

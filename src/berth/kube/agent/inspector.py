@@ -7,10 +7,10 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from berth.fit.cpus.admission import Kubelet, Usage
-from berth.formats.cpus.annotations import ANNOTATIONS, to_annotations, to_details
-from berth.formats.cpus.config_files import read_configuration, with_flags
-from berth.formats.cpus.kubelet import GATES, Configuration
 from berth.formats.errors import InputError
+from berth.formats.kubelet.annotations import ANNOTATIONS, to_annotations, to_details
+from berth.formats.kubelet.config_files import read_configuration, with_flags
+from berth.formats.kubelet.kubelet import GATES, Configuration
 from berth.machine.checkpoints import Checkpoints, Files, Unsettled, read_checkpoints, stamp
 from berth.machine.podresources import read_allocatable
 from berth.machine.sysfs import discover

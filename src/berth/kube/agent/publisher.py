@@ -6,7 +6,7 @@ import time
 
 import msgspec
 
-from berth.formats import schema
+from berth.formats.kubernetes import schema
 from berth.kube.agent.inspector import Annotations, NodeInspector
 from berth.kube.api import MERGE_PATCH, NODES, ApiError, Client, Ref, Reflector
 from berth.machine.checkpoints import Unsettled

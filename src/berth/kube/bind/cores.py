@@ -11,7 +11,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterator
 from itertools import combinations
 
-from berth.engine.books import Booking
+from berth.engine.cache import Booking
 from berth.engine.core import Engine
 from berth.engine.messages import (
     BindFailed,

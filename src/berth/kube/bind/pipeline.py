@@ -17,8 +17,8 @@ from berth.kube.watch.view import ClusterView
 from berth.kube.write.writer import pod_key
 from berth.model.gangs import GangKey
 from berth.model.refusal import Refusal
+from berth.operations.gate import Turns
 from berth.operations.table import Key
-from berth.operations.turns import Turns
 
 log = logging.getLogger(__name__)
 

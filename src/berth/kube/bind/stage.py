@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from berth.kube.api import ApiError
-from berth.model.facts import Allotment
+from berth.model.objects import Allotment
 from berth.model.pod import Pod
 from berth.model.refusal import Refusal
 

@@ -5,8 +5,9 @@ from datetime import datetime
 from http import HTTPStatus
 from typing import TypeVar
 
-from berth.formats import claims, schema
-from berth.formats.claims.shapes import ClaimStatus
+from berth.formats import dra
+from berth.formats.dra.shapes import ClaimStatus
+from berth.formats.kubernetes import schema
 from berth.kube.api import LEASES, NODES, PODS, ApiError, Client, Resource
 from berth.kube.api.client import decode_reply
 from berth.kube.api.discovery import discover
@@ -119,7 +120,7 @@ async def read_objects(client: Client) -> Objects:
             forbidden.add(resource)
             return []
 
-    claim_kind = (await discover(client, claims.GROUP)).get("ResourceClaim")
+    claim_kind = (await discover(client, dra.GROUP)).get("ResourceClaim")
     return Objects(
         nodes=await every(NODES, schema.Object),
         pods=await every(PODS, schema.Pod),

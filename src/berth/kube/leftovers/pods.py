@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Iterator
 
-from berth.formats import schema
-from berth.formats.pods.metadata import is_finished
+from berth.formats.kubernetes import schema
+from berth.formats.kubernetes.pods.metadata import is_finished
 from berth.kube.leftovers.objects import Objects, Workload
 from berth.kube.leftovers.report import Kubectl, Leftover, WaitingPod
 

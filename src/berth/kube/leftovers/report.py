@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from berth.formats import schema
+from berth.formats.kubernetes import schema
 
 
 class WaitingPod(msgspec.Struct, frozen=True):

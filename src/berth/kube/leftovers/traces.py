@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Iterator
 
-from berth.formats.claims.writing import reserved_only_for
-from berth.formats.cpus import annotations as agent
-from berth.formats.gangs import stand_ins
+from berth.formats.dra.writing import reserved_only_for
 from berth.formats.gangs.reservations import RESERVATION
 from berth.formats.hami import locks
+from berth.formats.kubelet import annotations as agent
+from berth.formats.yunikorn import stand_ins
 from berth.kube.leftovers.objects import Objects
 from berth.kube.leftovers.pods import waits_for
 from berth.kube.leftovers.report import Kubectl, Leftover, NodeLock

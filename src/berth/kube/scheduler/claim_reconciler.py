@@ -9,7 +9,7 @@ from berth.engine.core import Engine
 from berth.engine.messages import Event, PodGone, Refused
 from berth.fit.claims.catalog import claims_of
 from berth.fit.claims.extended import ALLOCATED_ELSEWHERE
-from berth.formats.claims import requests, shapes
+from berth.formats.dra import requests, shapes
 from berth.kube import metrics
 from berth.kube.api import Ref
 from berth.kube.bind.claims.allocations import ClaimAllocation

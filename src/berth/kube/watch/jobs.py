@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from berth.formats import schema
-from berth.formats.pods.time_limits import Deadline, counted_from_start, within
-from berth.formats.pods.unmodelled import of_workload
+from berth.formats.kubernetes import schema
+from berth.formats.kubernetes.pods.time_limits import Deadline, counted_from_start, within
+from berth.formats.objects.unmodelled import of_workload
 from berth.formats.workloads.batch import JobStatus
 from berth.kube.api import Ref, Resource
 from berth.model.pod import Pod

@@ -12,12 +12,13 @@ from http import HTTPStatus
 from typing import Any, Protocol
 
 from berth.engine.messages import Event, FactGone, FactSeen
-from berth.formats import claims, schema
-from berth.formats.facts import FACT_KINDS
-from berth.formats.quantities import QuantityError
+from berth.formats import dra
+from berth.formats.kubernetes import schema
+from berth.formats.kubernetes.quantities import QuantityError
+from berth.formats.objects.kinds import FACT_KINDS
 from berth.kube.api import ApiError, Client, Ref, Reflector, Resource
 from berth.kube.api.discovery import discover
-from berth.model.facts import Fact
+from berth.model.objects import Fact
 
 log = logging.getLogger(__name__)
 
@@ -145,7 +146,7 @@ class ObjectWatches:
 
 def _is_awaited(group: str, error: ApiError | None) -> bool:
     """Without some claims, their devices would look free. No other failure is waited out."""
-    return error is None or (group == claims.GROUP and error.status != HTTPStatus.FORBIDDEN)
+    return error is None or (group == dra.GROUP and error.status != HTTPStatus.FORBIDDEN)
 
 
 def _cannot_follow(key: KindKey, resource: Resource) -> str:

@@ -21,10 +21,10 @@ from berth.engine.messages import (
     PodSeen,
     QueuesSeen,
 )
-from berth.formats import schema
-from berth.formats.gangs import stand_ins
-from berth.formats.nodes import to_namespace, to_node
-from berth.formats.pods.reader import PodReader
+from berth.formats.kubernetes import schema
+from berth.formats.objects.nodes import to_namespace, to_node
+from berth.formats.objects.pods import PodReader
+from berth.formats.yunikorn import stand_ins
 from berth.kube import heap, metrics
 from berth.kube.api import NAMESPACES, NODES, PODS, Client, Ref, Reflector, Resource
 from berth.kube.waiting import as_long_as

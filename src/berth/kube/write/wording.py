@@ -5,7 +5,7 @@ old, and a new leader, which remembers nothing, repeats nothing.
 """
 
 from berth.engine.diagnosis import NO_NODES
-from berth.formats import schema
+from berth.formats.kubernetes import schema
 from berth.model.refusal import Reason
 
 _LONGEST_PROSE = 600

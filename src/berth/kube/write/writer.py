@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import TypeVar
 
-from berth.formats import schema
+from berth.formats.kubernetes import schema
 from berth.kube.api import MERGE_PATCH, PODS, STRATEGIC_PATCH, ApiError, Client
 from berth.kube.api.client import JSON, decode_reply
 from berth.kube.lease import Lease
 from berth.model.pod import Pod
 from berth.operations.backoff import Backoff
+from berth.operations.gate import Turns
 from berth.operations.table import Key
-from berth.operations.turns import Turns
 
 T = TypeVar("T")
 Fields = Mapping[str, object]

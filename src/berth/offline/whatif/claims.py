@@ -9,7 +9,7 @@ from berth.engine.core import Engine
 from berth.engine.messages import FactSeen
 from berth.model.claims import Claim
 from berth.model.devices import Slice
-from berth.model.facts import Fact
+from berth.model.objects import Fact
 
 
 def after_leaving(facts: Iterable[Fact], pods: Collection[str]) -> list[Fact]:

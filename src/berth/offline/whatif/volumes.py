@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from berth.engine.core import Engine
 from berth.engine.messages import FactGone
 from berth.fit.volumes.needs import volumes_of
-from berth.model.facts import Fact
+from berth.model.objects import Fact
 from berth.model.pod import Pod
 from berth.model.selectors import Selector
 from berth.model.volumes import Attachment, NodeDrivers, StoragePool, VolumeClaim

@@ -8,7 +8,7 @@ from aiohttp import web
 from berth.picture.drawing import Drawing
 from berth.web.access import bearer_token, unauthorized
 from berth.web.page.routes import routes
-from berth.web.page.studio import Viewer
+from berth.web.page.snapshots import Viewer
 from berth.web.server import serving
 
 USUAL_PORT = 9081

@@ -9,7 +9,7 @@ from aiohttp import web
 from berth.picture.drawing import Drawing
 from berth.picture.values import Picture
 from berth.web.page import document
-from berth.web.page.studio import Studio, Viewer
+from berth.web.page.snapshots import Studio, Viewer
 
 _HEADERS = {
     "Cache-Control": "no-store",

@@ -4,8 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
+from berth.engine.queries.views import QueueView
 from berth.engine.state import EngineState
-from berth.engine.views import QueueView
 from berth.kube.scheduler.queue_counters import QueueCounters
 from berth.queues.states import ApplicationState
 from berth.web.yunikorn.queues import maximum_of, paced_tree

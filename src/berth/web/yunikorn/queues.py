@@ -3,8 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 
+from berth.engine.queries.views import Demands, QueueView, add_demands, nonzero, queue_tree
 from berth.engine.state import EngineState
-from berth.engine.views import Demands, QueueView, add_demands, nonzero, queue_tree
 from berth.model.queues import WILDCARD, Limit, QueueSpec
 from berth.queues.tree import Application, Queue
 from berth.web.yunikorn.wire import PARTITION, Json, Pacer, amounts, duration, percentages, present

@@ -6,7 +6,7 @@ from collections import Counter
 import msgspec
 
 from berth.engine.core import Engine
-from berth.engine.views import PodView, application_view, nonzero, pod_view
+from berth.engine.queries.views import PodView, application_view, nonzero, pod_view
 from berth.model.node import HOSTNAME_LABEL, Node
 from berth.model.resources import Resources
 from berth.queues.states import ApplicationState

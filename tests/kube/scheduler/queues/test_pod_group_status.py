@@ -3,8 +3,8 @@
 import pytest
 
 from berth.engine.messages import GangChanged
-from berth.formats.gangs.pod_groups import PodGroupStatus
-from berth.formats.schema import Condition
+from berth.formats.kubernetes.schema import Condition
+from berth.formats.objects.pod_groups import PodGroupStatus
 from berth.kube.scheduler.gangs.pod_groups import Progress, patch_for
 from berth.model.gangs import Gang
 from berth.model.refusal import Reason, Refusal

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from berth.engine.messages import Event, FactGone, FactSeen
 from berth.engine.state import EngineState
-from berth.formats.claims import requests, writing
-from berth.formats.claims.writing import Patch, StoredClaim
+from berth.formats.dra import requests, writing
+from berth.formats.dra.writing import Patch, StoredClaim
 from berth.kube.api import ApiError
 from berth.kube.bind.claims.extended import ExtendedClaims
 from berth.kube.bind.claims.store import ClaimStore, Declined

@@ -7,9 +7,9 @@ Callers hold the claim's turn.
 from collections.abc import Callable
 from http import HTTPStatus
 
-from berth.formats import schema
-from berth.formats.claims import extended, writing
-from berth.formats.claims.writing import Patch, StoredClaim
+from berth.formats.dra import extended, writing
+from berth.formats.dra.writing import Patch, StoredClaim
+from berth.formats.kubernetes import schema
 from berth.kube.api import ApiError
 from berth.kube.bind.claims.store import ClaimStore, Declined
 from berth.kube.watch.view import ClusterView

@@ -10,9 +10,9 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from http import HTTPStatus
 
-from berth.formats import schema
-from berth.formats.claims import GROUP
-from berth.formats.claims.writing import FINALIZER, Patch, StoredClaim, StoredClass
+from berth.formats.dra import GROUP
+from berth.formats.dra.writing import FINALIZER, Patch, StoredClaim, StoredClass
+from berth.formats.kubernetes import schema
 from berth.kube import metrics
 from berth.kube.api import MERGE_PATCH, ApiError, Ref, Resource, protobuf
 from berth.kube.api.client import PROTOBUF, decode_reply

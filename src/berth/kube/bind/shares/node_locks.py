@@ -8,9 +8,9 @@ import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from berth.formats import schema
 from berth.formats.hami import locks, records
 from berth.formats.hami.locks import Claimant
+from berth.formats.kubernetes import schema
 from berth.kube.api import NODES
 from berth.kube.write.writer import Writer
 from berth.model.selectors import Selector

@@ -10,9 +10,9 @@ from http import HTTPStatus
 from msgspec.structs import replace
 
 from berth.fit.table import NodeTable
-from berth.formats import schema
 from berth.formats.hami import locks, records
-from berth.formats.names import is_label_value
+from berth.formats.kubernetes import schema
+from berth.formats.kubernetes.names import is_label_value
 from berth.kube.api import DRY_RUN, NODES, PODS, ApiError
 from berth.kube.bind.shares.node_locks import NodeLockCache, NodeLockState
 from berth.kube.bind.stage import Placement, Stage, Write

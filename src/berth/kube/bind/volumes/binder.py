@@ -7,7 +7,7 @@ from http import HTTPStatus
 from typing import Any
 
 from berth.fit.volumes.bindings import Bindings
-from berth.formats.volumes import BOUND_BY_CONTROLLER, SELECTED_NODE
+from berth.formats.kubernetes.volumes import BOUND_BY_CONTROLLER, SELECTED_NODE
 from berth.kube.api import MERGE_PATCH, ApiError, Ref, Resource
 from berth.kube.waiting import until_set
 from berth.kube.watch.objects import KindKey

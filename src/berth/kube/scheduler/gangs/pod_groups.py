@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from berth.engine.messages import GangChanged
 from berth.formats.gangs.conventions import POD_GROUP_APIS, Convention, pod_group_of
-from berth.formats.gangs.pod_groups import PodGroup, PodGroupStatus
+from berth.formats.objects.pod_groups import PodGroup, PodGroupStatus
 from berth.kube.api import MERGE_PATCH, STRATEGIC_PATCH, ApiError, Ref, timestamp
 from berth.kube.watch.objects import KindKey, ObjectWatches
 from berth.kube.write.wording import condition_message, condition_reason, says

@@ -11,8 +11,8 @@ from itertools import islice
 from typing import NamedTuple
 
 from berth.engine.messages import GangChanged
-from berth.formats import schema
-from berth.formats.gangs import stand_ins
+from berth.formats.kubernetes import schema
+from berth.formats.yunikorn import stand_ins
 from berth.kube.api import PODS, ApiError, timestamp
 from berth.kube.api.client import decode_reply
 from berth.kube.watch.scope import Scope

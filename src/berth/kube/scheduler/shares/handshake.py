@@ -4,8 +4,8 @@ import asyncio
 import logging
 import time
 
-from berth.formats import schema
 from berth.formats.hami.registration import answer_due, handshake_requests
+from berth.formats.kubernetes import schema
 from berth.kube.api import NODES, ApiError
 from berth.kube.bind.shares.node_locks import NodeLockCache
 from berth.kube.watch.view import ClusterView

@@ -10,9 +10,9 @@ import time
 from collections.abc import Iterator
 from http import HTTPStatus
 
-from berth.formats import schema
 from berth.formats.hami import locks
 from berth.formats.hami.locks import Claimant, Lock, Verdict, Who
+from berth.formats.kubernetes import schema
 from berth.kube import metrics
 from berth.kube.api import PODS, ApiError
 from berth.kube.bind.shares.node_locks import NodeLockCache, NodeLockState

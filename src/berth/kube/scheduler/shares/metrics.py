@@ -12,9 +12,9 @@ from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from berth.engine.books import Books
-from berth.formats import schema
+from berth.engine.cache import Books
 from berth.formats.hami import records
+from berth.formats.kubernetes import schema
 from berth.model.cards import Card
 from berth.model.shares import IDLE, Load, ShareGrant
 from berth.model.vendors import Vendor

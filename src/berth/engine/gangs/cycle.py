@@ -1,0 +1,287 @@
+"""A gang's turn: all its lacking members get room in one trial, or it is told why not."""
+
+from collections import Counter
+from itertools import islice
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from berth.engine.backfill.reservations import NO_CHANCE, Backfill, NextChance
+from berth.engine.cache import Booking
+from berth.engine.placement.job import Job
+from berth.engine.placement.search import JobSearch, review_progress
+from berth.engine.pod_group import LOST_MEMBER_HOLD, Roster, Selection
+from berth.engine.preemption.attempt import Outcome
+from berth.engine.preemption.evictions import WOULD_PREEMPT, Evictions, waiting_for
+from berth.engine.progress import Progress
+from berth.engine.room.reservation import Reservation
+from berth.engine.room.reservations import RESERVED
+from berth.engine.state import EngineState, Task, codes
+from berth.engine.trial import Arrangement, Trial
+from berth.engine.waiting.backlog import Alarm
+from berth.engine.waiting.openings import Proof
+from berth.fit.hints import Changed
+from berth.fit.predicates import Predicate
+from berth.fit.solver_jobs import UNDECIDED
+from berth.model.frozen import EMPTY
+from berth.model.pod import role_of
+from berth.model.refusal import Reason, Refusal
+from berth.model.resources import Resources
+from berth.queues.charges import least_charge
+from berth.queues.order import rank
+from berth.queues.states import Stage
+
+INCOMPLETE = "GangIncomplete"
+NO_ROOM = "GangDoesNotFit"
+
+
+class _Attempt(NamedTuple):
+    selection: Selection
+    search: JobSearch | None
+    """None if too few members exist to try."""
+    bar: Predicate | None = None
+    """Quota's refusal of the gang as a whole."""
+    placed: list[Booking] | None = None
+    reasons: tuple[Reason, ...] = ()
+    may_preempt: bool = True
+    """False while it may yet turn out to need no victim."""
+
+
+class GangTurn:
+    def __init__(
+        self, state: EngineState, evictions: Evictions, roster: Roster, task: Task
+    ) -> None:
+        self._state, self._evictions, self._roster, self._task = state, evictions, roster, task
+        tasks = (state.tasks.get(uid) for uid in roster.members)
+        self._waiting = [task for task in tasks if task and task.stage is Stage.WAITING]
+        nominations = (state.reservations.nomination_of.get(it.pod.uid) for it in self._waiting)
+        self._nomination = next(filter(None, nominations), None)
+        self._spent: list[Booking] = []
+        self._progress = Progress.of_turn(None, state.cluster.puzzles.deferring)
+
+    def end_own_reservations(self) -> None:
+        """Those that members got while each could start alone."""
+        backfills = self._state.reservations.backfills
+        for task in self._waiting if backfills else ():
+            if own := backfills.get(task.pod.uid):
+                self._state.end_reservation(own)
+
+    def run(self, backfill: Backfill) -> None:
+        state, roster, nomination = self._state, self._roster, self._nomination
+        self._progress = Progress.of_turn(roster.progress, state.cluster.puzzles.deferring)
+        with state.reservations.lifted(nomination), Trial(state.books) as trial:
+            attempt = self._try(trial, nomination, recall=True)
+            touched = trial.commit() if attempt.placed else []
+            proof = self._proof(attempt)
+        if attempt.search and not attempt.bar and roster.admitted is None:
+            roster.admitted = state.now
+        if nomination and (attempt.placed or not nomination.waits_on):
+            state.end_nomination(nomination, used=bool(attempt.placed))
+            nomination = None
+        roster.progress = None
+        if attempt.placed:
+            self._seat(attempt.placed)
+            state.backlog.wake([*touched, (roster,)])
+        elif attempt.search is None:
+            self.refuse(attempt.reasons)
+        elif nomination:
+            self.refuse(waiting_for(nomination), proof.also(nomination))
+        else:
+            self._wait(attempt, proof, backfill)
+
+    def judge(self) -> tuple[Reason, ...]:
+        """Why the gang could not gather now; nothing, if it could. No trace is left."""
+        if self._nomination:
+            return waiting_for(self._nomination)
+        if self._roster.progress:
+            return self._roster.reasons
+        with Trial(self._state.books) as trial:
+            attempt = self._try(trial, None, recall=False)
+        return _joined(attempt, Outcome() if attempt.placed else self._preempt(attempt, dry=True))
+
+    def arrangement(self) -> Arrangement | None:
+        """None if it waits for more than room."""
+        if self._nomination:
+            return None
+        with Trial(self._state.books) as trial:
+            attempt = self._prepare(trial)
+            return (
+                attempt.search.greedy.by_making_room if attempt.search and not attempt.bar else None
+            )
+
+    def refuse(
+        self,
+        reasons: tuple[Reason, ...],
+        proof: Proof | None = None,
+        alarm: Alarm = None,
+        next_chance: NextChance = NO_CHANCE,
+    ) -> None:
+        roster = self._roster
+        if next_chance is NO_CHANCE:
+            self._state.give_up_backfill(self._task)
+        for task in self._waiting:
+            self._state.tell_start(task, next_chance.start)
+        roster.reasons, roster.missing = reasons, ()
+        proof = (proof or Proof(set())).also(roster, *next_chance.topics)
+        self._state.park(self._waiting, roster, proof, reasons, None, alarm, next_chance.alarm)
+
+    def _wait(self, attempt: _Attempt, proof: Proof, backfill: Backfill) -> None:
+        """For a gang that does not fit the free room: it preempts, reserves, or just waits."""
+        state, roster, search = self._state, self._roster, attempt.search
+        assert search is not None
+        outcome = self._preempt(attempt, dry=False)
+        if nomination := outcome.nomination:
+            return self.refuse(waiting_for(nomination), proof.with_standing(None).also(nomination))
+        next_chance, reasons, alarm = NO_CHANCE, _joined(attempt, outcome), outcome.alarm
+        if not attempt.bar:
+            backfill.attempt(self._task, roster, roster.key, search.greedy.by_making_room)
+            next_chance = backfill.next_chance(self._task, roster)
+            if state.reservations.backfill_of(self._task.pod):
+                proof = proof.with_standing(state.reservations.standing(self._task.pod))
+        if UNDECIDED.code in codes(reasons):
+            roster.progress, alarm = self._progress, state.now + self._progress.pause
+            if state.cluster.puzzles.deferring:  # Each turn is long, so only time brings the next.
+                proof = Proof({Changed.NODE_ADDED})
+            proof = proof.also(state.cluster.puzzles)
+            self._progress.conclude_turn()
+        self.refuse(reasons, proof, alarm, next_chance)
+        if not attempt.bar:
+            imagined = (pod for pod in attempt.selection.chosen if pod.uid not in state.tasks)
+            roster.missing = tuple(sorted(Counter(map(role_of, imagined)).items()))
+        return None
+
+    def _proof(self, attempt: _Attempt) -> Proof:
+        if attempt.bar:
+            return Proof(set(attempt.bar.topics))
+        if attempt.search is None or attempt.placed:
+            return Proof(set())
+        return attempt.search.proof(counts_hold=not (self._spent or self._nomination))
+
+    def _prepare(self, trial: Trial) -> _Attempt:
+        """All but the search."""
+        state, roster = self._state, self._roster
+        self._give_up_placeholders(trial)
+        pods = sorted((task.pod for task in self._waiting), key=rank)
+        selection = roster.select(pods, state.cluster.gangs.seated.get(roster.key, Counter()))
+        if not selection.chosen or (selection.absent and not roster.running):
+            return _Attempt(selection, None, reasons=self._incomplete(selection))
+        search = JobSearch(state, Job(state, selection), self._progress)
+        least = self._least_charge(selection)
+        if bar := state.quota.rejection(state.quota.need_of(self._task.application, least)):
+            return _Attempt(selection, search, bar, reasons=self._over_quota(bar))
+        return _Attempt(selection, search)
+
+    def _try(self, trial: Trial, nomination: Reservation | None, recall: bool) -> _Attempt:
+        state, roster, attempt = self._state, self._roster, self._prepare(trial)
+        if (search := attempt.search) is None or attempt.bar:
+            return attempt
+        review_progress(state, search.job, self._progress)
+        kept = nomination or state.reservations.backfill_of(self._task.pod)
+        hints = self._hints(
+            attempt.selection, [*self._spent, *(kept.places.values() if kept else ())]
+        )
+        unanswered = state.cluster.puzzles.unanswered
+        if placed := search.place(trial, hints):
+            return attempt._replace(placed=placed)
+        if state.cluster.puzzles.unanswered != unanswered:
+            self._progress.start_over()
+            return attempt._replace(reasons=(Reason(UNDECIDED),), may_preempt=False)
+        if search.is_undecided:
+            search.greedy.explain(trial)
+            reasons = Reason(UNDECIDED), *search.greedy.refusals
+            return attempt._replace(reasons=reasons, may_preempt=not self._progress.may_go_on)
+        told = codes(roster.reasons)
+        is_news = state.reservations.backfills and RESERVED.code not in told
+        if recall and NO_ROOM in told and not is_news:  # The last trial's findings will do.
+            notes = WOULD_PREEMPT, UNDECIDED.code
+            known = tuple(each for each in roster.reasons if each.refusal.code not in notes)
+            return attempt._replace(reasons=known)
+        return attempt._replace(reasons=self._no_room(trial, search))
+
+    def _least_charge(self, selection: Selection) -> Resources:
+        """To this member's accounts. Spares may stand in, so the smallest amounts count."""
+        state, own, pods = self._state, self._task.application, selection.chosen + selection.spares
+        charges = (
+            charge if (state.applications.of(pod) or own).bounded == own.bounded else EMPTY
+            for pod, charge in zip(pods, state.quota.least_for_each(pods), strict=True)
+        )
+        return least_charge(charges, len(selection.chosen))
+
+    def _preempt(self, attempt: _Attempt, dry: bool) -> Outcome:
+        if attempt.search is None or not attempt.may_preempt:
+            return Outcome()
+        return self._evictions.attempt(self._task, attempt.selection, self._progress, dry=dry)
+
+    def _give_up_placeholders(self, trial: Trial) -> None:
+        """Each waiting member may have the room that was kept for its role."""
+        bookings = self._state.books.bookings
+        for role, count in Counter(role_of(task.pod) for task in self._waiting).items():
+            for uid in islice(self._roster.placeholders.roles.get(role, ()), count):
+                if uid in bookings:  # A trial of the future may have ended it already.
+                    self._spent.append(bookings[uid])
+                    trial.release(uid)
+
+    def _hints(self, selection: Selection, kept: list[Booking]) -> dict[str, str]:
+        """A member goes back to its own node, or else to one that was kept for its role."""
+        chosen = {pod.uid for pod in selection.chosen}
+        hints = {pod.uid: pod.nominated for pod in selection.chosen if pod.nominated}
+        hints |= {place.pod.uid: place.node for place in kept if place.pod.uid in chosen}
+        for_role: dict[str, list[str]] = {}
+        for place in reversed(kept):
+            if place.pod.uid not in chosen:
+                for_role.setdefault(role_of(place.pod), []).append(place.node)
+        for pod in selection.chosen:
+            if pod.uid not in hints and (nodes := for_role.get(role_of(pod))):
+                hints[pod.uid] = nodes.pop()
+        return hints
+
+    def _seat(self, placed: list[Booking]) -> None:
+        state, roster = self._state, self._roster
+        assert roster.spec is not None
+        assert roster.admitted is not None
+        for booking in self._spent:
+            roster.placeholders.discard(booking.pod.uid)
+        for booking in placed:
+            pod = booking.pod
+            if task := state.tasks.get(pod.uid):
+                state.promise(task, booking)
+            else:
+                state.reservations.add(roster.placeholders.add([booking]))
+        if not roster.reserved and roster.has_templates:
+            # A gang that gathered at the last moment still needs time to start its members.
+            roster.holds_until = max(
+                roster.admitted + roster.spec.timeout, state.now + LOST_MEMBER_HOLD
+            )
+        roster.reserved, roster.reasons, roster.missing = True, (), ()
+
+    def _incomplete(self, selection: Selection) -> tuple[Reason, ...]:
+        have, name = len(selection.chosen), self._roster.key[1]
+        message = f'the gang "{name}" has {have:,} of the {have + selection.absent:,} pods it needs'
+        return (Reason(Refusal(INCOMPLETE, message)),)
+
+    def _over_quota(self, bar: Predicate) -> tuple[Reason, ...]:
+        refusal = bar.refusal(self._state.cluster.table.occupied)
+        message = f'for the gang "{self._roster.key[1]}" as a whole: {refusal.message}'
+        return (Reason(replace(refusal, message=message, final=not refusal.curable)),)
+
+    def _no_room(self, trial: Trial, job_search: JobSearch) -> tuple[Reason, ...]:
+        search, selection = job_search.greedy, job_search.job.selection
+        search.explain(trial)
+        where = f" within one {search.crowded_out}" if search.crowded_out else ""
+        message = (
+            f'the gang "{self._roster.key[1]}" needs room for {len(selection.chosen):,} at once'
+            f"{where}, and found it for {search.most_placed:,}"
+        )
+        short_of_nodes = all(reason.nodes for reason in search.refusals)
+        nodes = len(self._state.cluster.table.columns) if short_of_nodes else 0
+        return Reason(Refusal(NO_ROOM, message, curable=True), nodes), *search.refusals
+
+
+def _joined(attempt: _Attempt, outcome: Outcome) -> tuple[Reason, ...]:
+    """The gang does not fit only if that is proved, with victims as well as without."""
+    if UNDECIDED.code not in codes(outcome.reasons):
+        return attempt.reasons + outcome.reasons
+    settled = (
+        each for each in attempt.reasons if each.refusal.code not in (NO_ROOM, UNDECIDED.code)
+    )
+    return *outcome.reasons, *settled

@@ -1,0 +1,133 @@
+"""What the engine knows of one gang, and which of its members it must place next."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from berth.engine.messages import GangChanged
+from berth.engine.progress import Progress
+from berth.engine.room.reservation import Kind, Reservation
+from berth.model.gangs import Gang, GangKey, Membership, Role
+from berth.model.pod import Pod, role_of
+from berth.model.refusal import Reason
+
+LOST_MEMBER_HOLD = 60.0
+"""Seconds for which a lost member's room is kept for its replacement."""
+
+
+class Selection(NamedTuple):
+    chosen: list[Pod]
+    spares: list[Pod]
+    """Further members, which may stand in for a chosen one that does not fit."""
+    bound_to_role: set[str]
+    """The UIDs of those chosen for their role, for which only their like may stand in."""
+    absent: int
+    """How many more would be needed than exist."""
+
+    @classmethod
+    def of(cls, pods: Iterable[Pod]) -> "Selection":
+        return cls(list(pods), [], set(), 0)
+
+
+@dataclass(slots=True, eq=False)
+class Roster:
+    key: GangKey
+    spec: Gang | None = None
+    members: dict[str, Pod] = field(default_factory=dict)
+    """Bound or not; none that is terminating."""
+    running: set[str] = field(default_factory=set)
+    """The members that are bound or being bound. With the first, a gang can only go forward."""
+    placeholders: Reservation = field(init=False)
+    """Imagined pods that hold room for members that do not exist yet."""
+    spare: Counter[str | None] | None = None
+    """How many members it could lose of each role, and under None in all. None if it is no gang."""
+    progress: Progress | None = None
+    """Of a search that is undecided."""
+    succeeded: int = 0
+    reserved: bool = False
+    """It has had its placeholders, and gets no more from its templates."""
+    dissolved: bool = False
+    urgent: bool = False
+    admitted: float | None = None
+    broken_since: float | None = None
+    holds_until: float = 0.0
+    not_before: float = 0.0
+    timeouts: int = 0
+    reasons: tuple[Reason, ...] = ()
+    missing: tuple[tuple[str, int], ...] = ()
+    last_status: GangChanged | None = None
+    serial: int = 0
+
+    def __post_init__(self) -> None:
+        self.placeholders = Reservation(Kind.PLACEHOLDERS, self.key)
+
+    @property
+    def has_templates(self) -> bool:
+        return self.spec is not None and any(role.template for role in self.spec.roles)
+
+    @property
+    def bound(self) -> Counter[str]:
+        return Counter(role_of(pod) for pod in self.members.values() if pod.node)
+
+    @property
+    def oldest(self) -> Pod | None:
+        return min(
+            self.members.values(), key=lambda p: (p.created, p.position, p.name), default=None
+        )
+
+    def shortfall(self, seated: Counter[str]) -> tuple[Counter[str], int]:
+        """How many are lacking in each role, and in all."""
+        minima, total = self._minima()
+        by_role = minima - seated
+        return by_role, max(total - seated.total(), by_role.total())
+
+    def count_spare(self, roles: Iterable[str]) -> None:
+        """Given the role of each member that has room and stays."""
+        self.spare, seated = None, Counter(roles)
+        if self.spec is not None and not self.dissolved and self.spec.disruption != "Single":
+            minima, total = self._minima()
+            self.spare = Counter[str | None](dict(seated - minima))
+            goes_whole = self.spec.disruption == "All" or self.shortfall(seated)[1]
+            self.spare[None] = 0 if goes_whole else seated.total() - max(total, 0)
+
+    def _minima(self) -> tuple[Counter[str], int]:
+        assert self.spec is not None
+        succeeded = max(self.succeeded, self.spec.succeeded)
+        # Nobody knows the roles of the members that have finished.
+        minima = Counter({} if succeeded else {role.name: role.minimum for role in self.spec.roles})
+        return minima, self.spec.minimum - succeeded
+
+    def select(self, waiting: list[Pod], seated: Counter[str]) -> Selection:
+        by_role, total = self.shortfall(seated)
+        chosen, others = [], []
+        for pod in waiting:
+            if by_role[role_of(pod)] > 0:
+                by_role[role_of(pod)] -= 1
+                chosen.append(pod)
+            else:
+                others.append(pod)
+        assert self.spec is not None
+        for role in () if self.reserved else self.spec.roles:
+            if role.template:
+                chosen += self.imagined(role, by_role.pop(role.name, 0), waiting[0])
+        free = max(total - len(chosen) - by_role.total(), 0)
+        bound_to_role = {pod.uid for pod in chosen}
+        chosen += others[:free]
+        return Selection(chosen, others[free:], bound_to_role, total - len(chosen))
+
+    def imagined(self, role: Role, count: int, like: Pod) -> Iterator[Pod]:
+        assert role.template is not None
+        membership = Membership(self.key[1], role.name, role.together)
+        model = replace(like, demand=role.template, membership=membership, details=role.details)
+        return (self.placeholder(model) for _ in range(count))
+
+    def placeholder(self, like: Pod) -> Pod:
+        self.serial += 1
+        name = f"{self.key[1]}-{role_of(like) or 'member'}-placeholder-{self.serial}"
+        uid = f"{self.key[0]} {name}"
+        return replace(
+            like, uid=uid, name=name, node=None, terminating=False, nominated=None, imagined=True
+        )

@@ -1,0 +1,1 @@
+"""Questions about an engine that change nothing: why, when, how many more, and what if."""

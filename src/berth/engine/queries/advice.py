@@ -1,0 +1,63 @@
+"""A pod's whole story: the nodes' verdict, and what its queue, gang and preemption add to it."""
+
+from collections.abc import Hashable
+
+from msgspec.structs import replace
+
+from berth.engine.core import Engine
+from berth.engine.pod_group import Roster, Selection
+from berth.engine.preemption.evictions import waiting_for
+from berth.engine.progress import Progress
+from berth.engine.queries.explain import Explainer, Explanation
+from berth.engine.state import Task
+from berth.engine.trial import Trial
+from berth.model.pod import role_of
+from berth.model.refusal import Reason
+from berth.queues.states import Stage
+
+
+class Adviser:
+    """It changes nothing, and is good only until the engine next does."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._explainer = Explainer(engine.books, engine.state.search)
+        self._gangs: dict[Roster, tuple[Reason, ...]] = {}
+        self._preemptions: dict[Hashable, tuple[Reason, ...]] = {}
+        self._beside_placeholders: dict[Hashable, Explanation] = {}
+
+    def explain(self, task: Task) -> Explanation:
+        """`fits` is for the pod on its own, even if its gang keeps it waiting."""
+        engine, pod = self._engine, task.pod
+        if task.stage is Stage.BLOCKED:
+            refusal = task.verdict or task.application.refusal
+            return Explanation((), tuple(map(Reason, (refusal,) if refusal else pod.blockers)))
+        if nomination := engine.state.reservations.nomination_of.get(pod.uid):
+            return Explanation((), waiting_for(nomination))
+        roster = engine.gangs.of_pod.get(pod.uid)
+        answer = (
+            self._in_placeholders_room(task, roster) if roster else self._explainer.explain(pod)
+        )
+        if roster and engine.gangs.needs_gang_turn(roster, pod):
+            if roster not in self._gangs:
+                self._gangs[roster] = engine.gangs.judge(roster, task)
+            return replace(answer, reasons=self._gangs[roster] or answer.reasons)
+        if answer.fits or (rights := engine.evictions.rights(task)) is None:
+            return answer
+        key = engine.state.search(pod).key, rights
+        if key not in self._preemptions:
+            progress = Progress.of_turn(None, engine.cluster.puzzles.deferring)
+            outcome = engine.evictions.attempt(task, Selection.of([pod]), progress, dry=True)
+            self._preemptions[key] = outcome.reasons
+        return replace(answer, reasons=answer.reasons + self._preemptions[key])
+
+    def _in_placeholders_room(self, task: Task, roster: Roster) -> Explanation:
+        state, pod = self._engine.state, task.pod
+        if not (kept := roster.placeholders.roles.get(role_of(pod))):
+            return self._explainer.explain(pod)
+        key = roster, role_of(pod), state.search(pod).key
+        if key not in self._beside_placeholders:
+            with Trial(state.books) as trial:
+                trial.release(next(iter(kept)))
+                self._beside_placeholders[key] = Explainer(state.books, state.search).explain(pod)
+        return self._beside_placeholders[key]

@@ -1,0 +1,74 @@
+"""How many more copies of a set of pods would fit."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from berth.engine.cache import Books
+from berth.engine.cluster_state import ClusterState
+from berth.engine.placement.job import Job
+from berth.engine.search import Search
+from berth.engine.trial import Trial
+from berth.fit.room import Room
+from berth.model.pod import Pod
+from berth.policies import Policy
+
+MOST_TRIAL_PODS = 20_000
+_ANY_NUMBER = 10**8
+
+
+class Headroom(NamedTuple):
+    copies: int
+    exact: bool = True
+    """False if the trial stopped at its limit, with room to spare."""
+
+
+def headroom(state: ClusterState, pods: Sequence[Pod]) -> Headroom:
+    books, policy = state.books, state.policy
+    if any(pod.blockers for pod in pods):
+        return Headroom(0)
+    if (singles := _by_counting(state, pods)) is not None:
+        return Headroom(singles // len(pods))
+    copies = 0
+    with Trial(books) as trial:
+        while copies * len(pods) < MOST_TRIAL_PODS:
+            copy = [replace(pod, uid=f"{pod.uid} copy {copies}", node=None) for pod in pods]
+            if not _place_all(books, trial, copy, policy):
+                return Headroom(copies)
+            copies += 1
+    return Headroom(copies, exact=False)
+
+
+def _by_counting(state: ClusterState, pods: Sequence[Pod]) -> int | None:
+    """Where the pods are alike and the ledgers count exactly, nothing needs to be placed."""
+    cluster = state.cluster
+    searches = [Search(state.books, pod) for pod in pods]
+    if len({each.key for each in searches}) > 1 or not searches[0].is_exact:
+        return None
+    [capacity] = Job.of(state, pods[:1]).capacities
+    if not capacity.exact or capacity.colocations:
+        return None
+    copies = Room(capacity, cluster.table.by_name, _ANY_NUMBER, {}).copies().sum()
+    allowed = (
+        max(limit.free[0], 0) // limit.amount
+        if limit.amount
+        else _ANY_NUMBER * (limit.free[0] >= 0)
+        for limit in capacity.shared
+    )
+    return int(min([copies, *allowed]))
+
+
+def _place_all(books: Books, trial: Trial, pods: list[Pod], policy: Policy) -> bool:
+    """A pod that is refused gets another turn after the others, as it may need one of them."""
+    while pods:
+        refused = []
+        for pod in pods:
+            if booking := Search(books, pod).best(policy):
+                trial.take(booking)
+            else:
+                refused.append(pod)
+        if len(refused) == len(pods):
+            return False
+        pods = refused
+    return True

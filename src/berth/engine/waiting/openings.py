@@ -1,0 +1,170 @@
+"""Which of the blocked jobs could use the room that a node has gained.
+
+A job that lacks room keeps its proof here, as a row: the nodes that it could use, what it takes,
+and how many copies it is short of. So a pod that ends elsewhere, or frees too little, wakes nobody.
+"""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from berth.engine.room.reservations import RESERVED, Reservations, Standing
+from berth.fit.capacity import Limit
+from berth.fit.columns import Floats, Integers, Mask
+from berth.fit.hints import Topic
+from berth.fit.room import times
+from berth.model.refusal import Reason
+
+T = TypeVar("T")
+
+_NODES_AT_ONCE = 64
+
+
+class Shortage(NamedTuple):
+    """Too few copies of a need fit on these nodes, and no other node would do."""
+
+    nodes: Mask
+    limits: Sequence[Limit]
+    standing: Standing | None
+    """None if reservations are not to count against it."""
+    lacking: int = 1
+
+
+class Proof(NamedTuple):
+    """A job stays blocked until a topic is touched, or enough room is freed to end a shortage."""
+
+    topics: set[Topic]
+    shortages: Sequence[Shortage] = ()
+
+    def also(self, *topics: Topic) -> "Proof":
+        return Proof({*self.topics, *topics}, self.shortages)
+
+    def until_told(self, reasons: Iterable[Reason]) -> "Proof":
+        """Reserved room may stand idle for long, so it wakes a job once, to tell it so."""
+        if any(reason.refusal.code == RESERVED.code for reason in reasons):
+            return self
+        shortages = [
+            each._replace(standing=each.standing and each.standing._replace(bound_by=()))
+            for each in self.shortages
+        ]
+        return Proof(self.topics, shortages)
+
+    def with_standing(self, standing: Standing | None) -> "Proof":
+        """For a job that has got a reservation of its own, which must not count against it."""
+        shortages = [each._replace(standing=each.standing and standing) for each in self.shortages]
+        return Proof(self.topics, shortages)
+
+
+class Openings(Generic[T]):
+    """A node is open from when it gains room until no waiting job could use it."""
+
+    def __init__(self, reservations: Reservations) -> None:
+        self._reservations = reservations
+        self.nodes: dict[int, int] = {}
+        """The open ones, and when each last gained room."""
+        self._rows: dict[T, list[int]] = {}
+        self._entries: list[tuple[T, Shortage] | None] = []
+        self._vacant: list[int] = []
+        self._wanted = np.zeros((0, 0), dtype=np.uint8)
+        """A bit for each node: eight nodes to a row, and a column for each shortage."""
+        self._since: Integers = np.zeros(0, dtype=np.int64)
+        self._lacking: Floats = np.zeros(0)
+        self._amounts: dict[Hashable, tuple[Limit, Floats]] = {}
+        self._users: Counter[Hashable] = Counter()
+
+    def __bool__(self) -> bool:
+        return bool(self._rows)
+
+    def add(self, job: T, shortages: Sequence[Shortage], now: int) -> None:
+        for shortage in shortages:
+            bits = np.packbits(shortage.nodes)
+            if not self._vacant or len(bits) > len(self._wanted):
+                self._grow(len(bits))
+            self._rows.setdefault(job, []).append(row := self._vacant.pop())
+            self._entries[row] = job, shortage._replace(nodes=shortage.nodes[:0].copy())
+            self._wanted[: len(bits), row] = bits
+            self._since[row], self._lacking[row] = now, shortage.lacking
+            for limit in shortage.limits:
+                known = self._amounts.get(limit.key)
+                amounts = known[1] if known else np.zeros(len(self._entries))
+                amounts[row] = max(amounts[row], float(limit.amount))
+                self._amounts[limit.key] = limit, amounts
+                self._users[limit.key] += 1
+
+    def remove(self, job: T) -> None:
+        for row in self._rows.pop(job, ()):
+            for key, *_ in self._entry(row)[1].limits:
+                self._amounts[key][1][row] = 0
+                self._users[key] -= 1
+                if not self._users[key]:
+                    del self._users[key], self._amounts[key]
+            self._entries[row], self._wanted[:, row] = None, 0
+            self._vacant.append(row)
+
+    def hopeful(self) -> list[T]:
+        """The jobs that the open nodes may have room for. Nodes that help none of them close."""
+        columns = np.array([at for at in self.nodes if at >> 3 < len(self._wanted)], np.int64)
+        parts = [
+            (part, *self._copies(part))
+            for start in range(0, len(columns), _NODES_AT_ONCE)
+            for part in [columns[start : start + _NODES_AT_ONCE]]
+        ]
+        gained = np.zeros(len(self._entries))
+        for _, rows, copies in parts:
+            gained[rows] += copies.sum(axis=0)
+        enough, still_open = (gained > 0) & (gained >= self._lacking), []
+        for part, rows, copies in parts:
+            helps = copies[:, enough[rows]].any(axis=1)
+            self._lacking[rows] -= copies[~helps].sum(axis=0)
+            still_open += part[helps].tolist()
+        self.nodes = {column: self.nodes[column] for column in still_open}
+        return [self._entry(row)[0] for row in np.flatnonzero(enough).tolist()]
+
+    def _copies(self, columns: Integers) -> tuple[Integers, Floats]:
+        """The rows that want any of these nodes, and at most how many copies each node holds."""
+        opened = np.array([self.nodes[column] for column in columns.tolist()])[:, None]
+        wanted = self._wanted[columns >> 3] & (128 >> (columns & 7)).astype(np.uint8)[:, None]
+        rows = np.flatnonzero(wanted.any(axis=0))
+        copies = ((wanted[:, rows] > 0) & (self._since[rows] < opened)) * 1e9
+        for limit, amounts in self._amounts.values() if len(rows) else ():
+            if (each := amounts[rows]).any():
+                free = np.atleast_2d(np.maximum(limit.free()[..., columns], 0))
+                fits = times(free[:, :, None], each)
+                np.minimum(copies, fits.sum(axis=0), out=copies)
+        if self._reservations.guards_any and self._reservations.reserved[columns].any():
+            self._deduct_kept(columns, rows, copies)
+        return rows, copies
+
+    def _deduct_kept(self, columns: Integers, rows: Integers, copies: Floats) -> None:
+        alike: dict[Standing | None, list[int]] = {}
+        for at in np.flatnonzero(copies[self._reservations.reserved[columns]].any(axis=0)).tolist():
+            alike.setdefault(self._entry(rows[at])[1].standing, []).append(at)
+        for standing, places in alike.items():
+            kept = self._reservations.kept_from(standing) if standing else {}
+            for key in kept.keys() & self._amounts.keys():
+                limit, amounts = self._amounts[key]
+                free = np.atleast_2d(np.maximum(limit.free()[..., columns], 0)).sum(axis=0)
+                left = np.maximum(free - kept[key][columns], 0)[:, None]
+                fits = times(left, amounts[rows[places]])
+                copies[:, places] = np.minimum(copies[:, places], fits)
+
+    def _entry(self, row: int) -> tuple[T, Shortage]:
+        entry = self._entries[row]
+        assert entry is not None
+        return entry
+
+    def _grow(self, height: int) -> None:
+        size = len(self._entries)
+        more = 0 if self._vacant else max(size // 2, 16)
+        self._entries += [None] * more
+        self._vacant += range(size + more - 1, size - 1, -1)
+        self._wanted = np.pad(self._wanted, ((0, max(height - len(self._wanted), 0)), (0, more)))
+        self._since, self._lacking = (
+            np.pad(self._since, (0, more)),
+            np.pad(self._lacking, (0, more)),
+        )
+        self._amounts = {
+            k: (it, np.pad(each, (0, more))) for k, (it, each) in self._amounts.items()
+        }

@@ -1,0 +1,55 @@
+"""One rule's verdict on all nodes, and the words for it."""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from berth.fit.columns import Floats, Mask
+from berth.fit.hints import Touched
+from berth.model.pod import Pod
+from berth.model.refusal import Refusal
+
+
+class Miss(NamedTuple):
+    """How one node fails one rule, and what would mend that."""
+
+    problem: str
+    """Continues a sentence that starts with the node's name."""
+    fix: str
+    blame: Callable[[Pod], int] | None = None
+    """How much of the gap a pod's leaving would close."""
+    gap: float = math.inf
+    """Infinite if every blamed pod would have to leave."""
+    around: Mask | None = None
+    """Where the blamed pods run, if not on the node itself."""
+    suspects: Iterable[str] = ()
+    """For a bar, which is about no node: the UIDs of the pods that may be to blame."""
+
+
+class Predicate(NamedTuple):
+    """One rule's verdict on all nodes. Words cost time, so they are made only on request."""
+
+    passes: Mask
+    topics: Touched
+    """The changes after which more nodes might pass."""
+    refusal: Callable[[Mask], Refusal]
+    """Why the given nodes fail."""
+    miss: Callable[[int], Miss]
+    part: Callable[[], Floats] | None = None
+    """The part of the need that each node could meet."""
+    hopeless: Callable[[], Mask] | None = None
+    """The nodes that are of the wrong kind altogether, and so a poor choice of nearest miss."""
+    seldom_changes: bool = False
+    """Only a change to a node or its devices can mend it, not the coming and going of pods."""
+    bars: bool = False
+    """The fault is the pod's, so it is given as the only reason, and counts no nodes."""
+
+
+def bar(width: int, refusal: Refusal, topics: Touched, miss: Miss | None = None) -> Predicate:
+    """A predicate for a refusal that no node could mend, such as a quota's or a missing claim's."""
+    lack = miss or Miss("", "")
+    return Predicate(
+        np.zeros(width, dtype=np.bool_), topics, lambda _: refusal, lambda _: lack, bars=True
+    )

@@ -1,0 +1,52 @@
+"""The queue file and HAMi's device configuration, where they are among a plan's input."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from berth.formats.documents import Document
+from berth.formats.files.inventory import Inventory
+from berth.model.vendors import VENDORS, Vendor
+
+if TYPE_CHECKING:
+    from berth.formats.yunikorn import QueueFile
+
+
+def queue_file(inventory: Inventory) -> "QueueFile | None":
+    """A plain file takes the place of a ConfigMap's, and keeps that one's settings."""
+    if not inventory.config_maps and not inventory.queue_files:
+        return None
+    from berth.formats.yunikorn import read_documents
+
+    stored = read_documents(inventory.config_maps)
+    if not inventory.queue_files:
+        return stored
+    first, *others = inventory.queue_files
+    for other in others:
+        if bytes(other.json) != bytes(first.json):
+            cause = f"this queue file differs from {first.file}; choose one with --queues"
+            raise other.error((), cause)
+    plain = _plain(first, is_alone=inventory.documents_in[first.file] == 1)
+    if stored and stored.present:
+        note = f"{first.place()}: this queue file takes the place of the ConfigMap's"
+        plain = plain._replace(warnings=(note, *plain.warnings))
+    return plain._replace(settings=stored.settings) if stored else plain
+
+
+def _plain(document: Document, is_alone: bool) -> "QueueFile":
+    """YuniKorn reads YAML otherwise than kubectl does, so the file's own text is best."""
+    from berth.formats.yunikorn import read_path, read_text
+
+    if is_alone and Path(document.file).is_file():
+        return read_path(document.file)
+    return read_text(bytes(document.json).decode(), document.place())
+
+
+def vendors(inventory: Inventory) -> tuple[Vendor, ...]:
+    if not inventory.device_configs:
+        return VENDORS
+    from berth.formats.hami import config
+
+    found = list(filter(config.is_device_config, inventory.device_configs))
+    for other in found[:-1]:
+        inventory.warn(other, ("data",), f"this {config.KEY} is overridden by a later one")
+    return config.from_document(found[-1]) if found else VENDORS

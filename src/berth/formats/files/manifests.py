@@ -1,0 +1,296 @@
+"""Files of Kubernetes objects, as the nodes, pods, facts and queues that a cluster would hold."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from berth.formats.documents import Document, Source, read
+from berth.formats.errors import InputError
+from berth.formats.files import configs
+from berth.formats.files.checks import skipped
+from berth.formats.files.controllers import expand, expansions_of
+from berth.formats.files.cores import CoreInputs
+from berth.formats.files.expansion import Expansion
+from berth.formats.files.gangs import complete, with_group_claims
+from berth.formats.files.inventory import Entry, Inventory
+from berth.formats.files.new_pods import NewPods
+from berth.formats.files.other_queues import Origin, OtherQueues
+from berth.formats.kubernetes import budgets, schema
+from berth.formats.kubernetes.admission.plugins import Admission
+from berth.formats.kubernetes.admission.quotas import Quotas, ResourceQuota, count_key, unmarked
+from berth.formats.kubernetes.pods.metadata import is_finished
+from berth.formats.kubernetes.pods.owners import Key, ancestors
+from berth.formats.kubernetes.pods.time_limits import within
+from berth.formats.objects import unmodelled
+from berth.formats.objects.kinds import FACT_KINDS
+from berth.formats.objects.nodes import namespace_quota, to_namespace, to_node
+from berth.formats.objects.pods import PodReader
+from berth.formats.workloads.roles import Workload
+from berth.model.answers import Skipped
+from berth.model.cards import Cards
+from berth.model.frozen import of_type
+from berth.model.gangs import Gang, GangKey, PriorityClass
+from berth.model.node import Namespace, Node
+from berth.model.objects import Fact
+from berth.model.pod import Owner, Pod
+from berth.model.queues import QueueConfig
+
+_NO_OBJECTS = "it holds no Kubernetes object: nothing in it has a `kind`"
+
+
+def load(
+    sources: Iterable[Source], progress: Callable[[int, int], None] | None = None
+) -> "Manifests":
+    """Read files, folders, `-` and mappings. Bad input raises `InputError`, here or in `pods`."""
+    has_objects: dict[str, bool] = {}
+    missing: list[tuple[str, str]] = []
+    inventory = Inventory(
+        read(sources, progress, has_objects, lambda *it: missing.append(it)), missing
+    )
+    # An empty file or pipe is what a failed `kubectl get` or `helm template` leaves.
+    for name in (name for name, has_any in has_objects.items() if not has_any):
+        if any(Path(each.file).is_relative_to(name) for each in inventory.queue_files):
+            continue
+        if not inventory.entries and not any(has_objects.values()):
+            raise InputError(name, None, _NO_OBJECTS)
+        inventory.warn_at(name, _NO_OBJECTS)
+        inventory.skipped = [
+            (document, each)
+            for document, each in inventory.skipped
+            if each.fails_strict or not Path(document.file).is_relative_to(name)
+        ]
+    return Manifests(inventory)
+
+
+class Manifests:
+    def __init__(self, inventory: Inventory) -> None:
+        self.nodes: list[Node] = []
+        self.namespaces: list[Namespace] = []
+        self._inventory, self._queue_warnings = inventory, tuple[str, ...]()
+        self.replaced: list[Pod] = []
+        """After `pods`: the dump's pods that a manifest has replaced or scaled away."""
+        self.facts: list[Fact] = []
+        """After `pods`: the gangs, the budgets, and whatever else `FACT_KINDS` lists."""
+        self.skipped = list(inventory.unread)
+        """Unread files, objects of unknown kinds, and after `pods` the suspended workloads."""
+        self._classes: list[PriorityClass] = []
+        self._entries, self._warn = inventory.entries, inventory.warn
+        self._metadata = {key: entry.object.metadata for key, entry in self._entries.items()}
+        self.vendors = configs.vendors(inventory)
+        self._reader = PodReader(movable=True, vendors=self.vendors)
+        self.quotas, admission = Quotas(), Admission(self.objects())
+        self._new = NewPods(admission, self._reader, self.quotas)
+        self._queues = self._read_queues()
+        self._skip(inventory.skipped)
+        cores = CoreInputs(inventory)
+        for entry in self._entries.values():
+            if isinstance(entry.object, schema.Node):
+                with entry:
+                    self.nodes.append(cores.completed(to_node(entry.object, self.vendors), entry))
+                cards = of_type(Cards, self.nodes[-1].details)
+                for word, fault in cards.faults.items() if cards else ():
+                    warning = f"{entry} has no {word} cards to share: {fault}"
+                    self._warn(entry.document, ("metadata", "annotations"), warning)
+            elif isinstance(entry.object, schema.Namespace):
+                self.namespaces.append(to_namespace(entry.object))
+                for warning in namespace_quota(entry.object)[1]:
+                    self._warn(entry.document, ("metadata", "annotations"), warning)
+            elif isinstance(entry.object, schema.PriorityClass):
+                self._classes.append(self._reader.class_seen(entry.object))
+            elif isinstance(entry.object, ResourceQuota):
+                with entry:
+                    self.quotas.add(entry.object)
+
+    def objects(self) -> list[schema.Object]:
+        """As they were written, for what the model leaves out."""
+        return [entry.object for entry in self._entries.values()]
+
+    @property
+    def warnings(self) -> list[str]:
+        """Complete after `pods`."""
+        return [*self._queue_warnings, *self._inventory.warnings]
+
+    @property
+    def queues(self) -> QueueConfig | None:
+        """None without a queue file. A bad one raises only here, so that another can replace it."""
+        if isinstance(self._queues, InputError):
+            raise self._queues
+        return self._queues
+
+    def pods(self, nodes: Sequence[Node]) -> list[Pod]:
+        """Every unfinished pod and those that workloads would make on `nodes`, in input order."""
+        owners = {key: ancestors(each, self._metadata) for key, each in self._metadata.items()}
+        others = OtherQueues(self._entries)
+        expansions = expansions_of(self._inventory, self._new, nodes, owners, others.has_workload)
+        made, dropped = expand(self._entries, expansions, owners)
+        families: dict[Key, list[int]] = {k: [] for k, v in expansions.items() if v.forms_gangs}
+        self.replaced = []
+        pods: list[Pod] = []
+        sources: list[Key] = []
+        for key, entry in self._entries.items():
+            start = len(pods)
+            if key in made:
+                pods += _owned(made[key], owners[key][-1] if owners[key] else key)
+            elif isinstance(entry.object, schema.Pod):
+                own = self._read(entry)
+                target = self.replaced if key in dropped else pods
+                target += _owned(own, owners[key][-1]) if owners[key] else own
+                if entry.previous and not entry.dumped:
+                    self.replaced += self._read(entry.previous)
+            if key in made and expansions[key].is_held:
+                held = (others.not_admitted(key),)
+                pods[start:] = (replace(it, obstacles=held, unmodelled=()) for it in pods[start:])
+            elif pods[start:] and (workloads := self._workloads((key, *owners[key]))):
+                pods[start:] = _under(workloads, pods[start:])
+            sources += [key] * (len(pods) - start)
+            self._warn_of(entry, pods[start:])
+            for head in filter(families.__contains__, (key, *owners[key])) if families else ():
+                families[head] += range(start, len(pods))
+        facts = list(self._facts(pods))
+        gangs = {fact.key: fact for fact in facts if isinstance(fact, Gang)}
+        for key, positions in families.items():
+            self._enlist(expansions[key], self._entries[key], pods, positions, gangs)
+        completed, pods = complete(gangs, pods, self._succeeded())
+        facts = [*self._classes, *completed, *(it for it in facts if not isinstance(it, Gang))]
+        self.facts = with_group_claims(facts)
+
+        def origin(position: int) -> Origin:
+            return self._origin([sources[position], *owners[sources[position]]], expansions)
+
+        if self.quotas:
+            pods = list(self._within_quotas(pods, sources))
+            self.replaced = list(map(unmarked, self.replaced))
+        pods = others.judged(pods, origin, gangs)
+        self._name_unplanned(expansions, others)
+        return [
+            replace(pod, position=position) if pod.created == math.inf else pod
+            for position, pod in enumerate(pods, 1)
+        ]
+
+    def _within_quotas(self, pods: list[Pod], sources: list[Key]) -> Iterator[Pod]:
+        """Workloads are created in input order, and then their pods."""
+        quotas, is_new = self.quotas, dict[Key, bool]()
+        for key, entry in self._entries.items():
+            if isinstance(entry.object, Workload):
+                is_new[key] = not (entry.dumped or entry.previous)
+        stored = ((it.namespace, count_key(it.group, it.kind)) for it in is_new if not is_new[it])
+        written = {
+            key[2:]
+            for key, entry in self._entries.items()
+            if key.kind.endswith("Claim") and not (entry.dumped or entry.previous)
+        }
+        quotas.count(pods, self.replaced, self.facts, stored, written)
+        refusals = {
+            key: quotas.create_object(key.namespace, count_key(key.group, key.kind))
+            for key in filter(is_new.get, is_new)
+        }
+        return map(quotas.create_pod, pods, map(refusals.get, sources))
+
+    def _workloads(self, keys: Iterable[Key]) -> list[Workload]:
+        entries = filter(None, map(self._entries.get, keys))
+        return [entry.object for entry in entries if isinstance(entry.object, Workload)]
+
+    def _origin(self, chain: list[Key], expansions: dict[Key, Expansion]) -> Origin:
+        """Of a pod, by the object that it is or comes from, and that one's owners."""
+        labels: dict[str, str] = {}
+        for workload in self._workloads(chain):
+            labels |= workload.labels
+        key = chain[0]
+        made = expansions.get(key)
+        return Origin(labels, made.is_submitted if made else not self._entries[key].dumped)
+
+    def _name_unplanned(self, expansions: dict[Key, Expansion], others: OtherQueues) -> None:
+        found = []
+        for key, expansion in expansions.items():
+            entry = self._entries[key]
+            if expansion.is_paused:
+                identity = entry.document.api_version, key.kind, key.namespace, key.name
+                cause = "a suspended workload makes no pods"
+                found.append((entry.document, Skipped(*identity, skipped.SUSPENDED, cause, False)))
+            elif expansion.is_submitted and expansion.is_queued and not others.has_kueue:
+                message = f"{entry} is planned as if admitted: the input has none of Kueue's queues"
+                self._warn(entry.document, ("metadata", "labels"), message)
+        self._skip(found)
+
+    def _skip(self, found: list[tuple[Document, Skipped]]) -> None:
+        self.skipped += (each for _, each in found)
+        for document, warning in skipped.warnings(found):
+            self._warn(document, ("kind",), warning)
+
+    def _read_queues(self) -> QueueConfig | InputError | None:
+        try:
+            file = configs.queue_file(self._inventory)
+        except InputError as error:
+            return error
+        if file is None:
+            return None
+        self._queue_warnings = file.warnings
+        self._reader.reads_task_groups = not file.settings.disable_gang_scheduling
+        self._reader.unique_applications = file.settings.admission.generate_unique_app_id
+        return file.config if file.present else None
+
+    def _facts(self, pods: list[Pod]) -> Iterator[Fact]:
+        census = None
+        for key, entry in self._entries.items():
+            if (kind := FACT_KINDS.get((key.group, key.kind))) is None:
+                continue
+            value = entry.object
+            if isinstance(value, budgets.DisruptionBudget) and not value.is_counted:
+                census = budgets.Census(pods) if census is None else census
+                value = budgets.with_status(value, census)
+            with entry:
+                yield from kind.convert(value)
+
+    @staticmethod
+    def _enlist(
+        expansion: Expansion,
+        entry: Entry,
+        pods: list[Pod],
+        positions: list[int],
+        gangs: dict[GangKey, Gang],
+    ) -> None:
+        """A manifest changes its PodGroup. A dump's is already as its operator made it."""
+        members, formed = expansion.enlist([pods[position] for position in positions])
+        for position, member in zip(positions, members, strict=True):
+            pods[position] = member
+        gangs |= {gang.key: gang for gang in formed if not (entry.dumped and gang.key in gangs)}
+        for gang in expansion.running_groups(members):
+            gangs.setdefault(gang.key, gang)
+
+    def _succeeded(self) -> Iterator[Pod]:
+        for entry in self._entries.values():
+            pod = entry.object
+            if isinstance(pod, schema.Pod) and pod.status and pod.status.phase == "Succeeded":
+                with entry:
+                    yield self._reader.convert(pod)
+
+    def _warn_of(self, entry: Entry, pods: list[Pod]) -> None:
+        for warning in {warning: None for pod in pods for warning in pod.warnings}:
+            self._warn(entry.document, ("metadata", "annotations"), f"{entry}: {warning}")
+
+    def _read(self, entry: Entry) -> list[Pod]:
+        """The entry's pod, unless it has finished."""
+        if not isinstance(entry.object, schema.Pod) or is_finished(entry.object):
+            return []
+        with entry:
+            if not entry.dumped:
+                return [self._new.create(entry.object)]
+            return [self.quotas.marked(self._reader.convert(entry.object), entry.object.spec, True)]
+
+
+def _under(workloads: list[Workload], pods: list[Pod]) -> Iterator[Pod]:
+    """With what their workloads, the nearest first, say of them."""
+    unknown = tuple(each for it in workloads for each in unmodelled.of_workload(it.metadata))
+    for pod in pods:
+        if deadline := workloads[0].deadline(pod.demand.labels):
+            pod = within(pod, deadline)
+        if unknown:
+            pod = replace(pod, unmodelled=tuple(dict.fromkeys(pod.unmodelled + unknown)))
+        yield pod
+
+
+def _owned(pods: list[Pod], key: Key) -> list[Pod]:
+    owner = Owner(key.kind, key.name)
+    return [pod if pod.owner == owner else replace(pod, owner=owner) for pod in pods]

@@ -1,0 +1,1 @@
+"""Kubernetes' own objects and rules, which every other reader builds on."""

@@ -1,0 +1,115 @@
+"""What the API server does to a new pod: its defaults, then its admission plugins, in order.
+
+Only pods that no API server has stored come here. A LimitRange or class that is in the input
+now may be younger than a stored pod, and says nothing about it.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from msgspec.structs import replace
+
+from berth.formats.kubernetes import schema
+from berth.formats.kubernetes.admission.limit_ranges import container_defaults, violations
+from berth.formats.kubernetes.pods.defaults import with_defaults, with_resources
+from berth.formats.kubernetes.quantities import read_list
+from berth.model.gangs import SYSTEM_CLASSES
+from berth.model.refusal import Refusal
+
+NOT_READY_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
+
+
+class Admission:
+    def __init__(self, objects: Iterable[schema.Object]) -> None:
+        self._classes = {
+            name: schema.PriorityClass(value=it.value) for name, it in SYSTEM_CLASSES.items()
+        }
+        self._runtimes: dict[str | None, schema.RuntimeClass] = {}
+        self._limit_ranges: dict[str | None, list[schema.LimitRange]] = defaultdict(list)
+        defaults = []
+        for each in objects:
+            if isinstance(each, schema.PriorityClass):
+                self._classes[each.metadata.name or ""] = each
+                if each.global_default:
+                    defaults.append((each.value or 0, each.metadata.name or ""))
+            elif isinstance(each, schema.RuntimeClass):
+                self._runtimes[each.metadata.name] = each
+            elif isinstance(each, schema.LimitRange):
+                self._limit_ranges[each.metadata.namespace].append(each)
+        _, self._default_class = min(defaults, default=(0, ""))
+
+    def admit(self, spec: schema.PodSpec, namespace: str) -> tuple[schema.PodSpec, list[Refusal]]:
+        """The spec as it would be stored, and why the plugins would refuse it."""
+        limit_ranges = self._limit_ranges.get(namespace, ())
+        spec = with_defaults(spec)
+        for limit_range in limit_ranges:
+            spec = with_resources(spec, container_defaults(limit_range))
+        refusals: list[Refusal] = []
+        spec = self._with_priority(spec, refusals)
+        spec = self._with_runtime(_with_default_tolerations(spec), refusals)
+        for limit_range in limit_ranges:
+            refusals += violations(limit_range, spec)
+        return spec, refusals
+
+    def _with_priority(self, spec: schema.PodSpec, refusals: list[Refusal]) -> schema.PodSpec:
+        """What no class at hand contradicts is believed: it marks a trimmed dump."""
+        name = spec.priority_class_name or (self._default_class if spec.priority is None else "")
+        class_ = self._classes.get(name)
+        if class_ is None:
+            if name and spec.priority is None:
+                message = f'the PriorityClass "{name}" does not exist'
+                refusals.append(Refusal("PriorityClassMissing", message))
+            return spec
+        value, policy = class_.value or 0, class_.preemption_policy or "PreemptLowerPriority"
+        for field, own, given in (
+            ("priority", spec.priority, value),
+            ("preemptionPolicy", spec.preemption_policy, policy),
+        ):
+            if own not in (None, given):
+                message = f'its {field} is {own}, but the PriorityClass "{name}" has {given}'
+                refusals.append(Refusal("PriorityClassConflict", message, final=True))
+        priority = value if spec.priority is None else spec.priority
+        return replace(spec, priority=priority, priority_class_name=name, preemption_policy=policy)
+
+    def _with_runtime(self, spec: schema.PodSpec, refusals: list[Refusal]) -> schema.PodSpec:
+        """An overhead that no class at hand contradicts is believed, as a priority is."""
+        name = spec.runtime_class_name
+        runtime = self._runtimes.get(name)
+        if runtime is None:
+            if name and not spec.overhead:
+                message = f'the RuntimeClass "{name}" does not exist'
+                refusals.append(Refusal("RuntimeClassMissing", message))
+            return spec
+        overhead = runtime.overhead.pod_fixed if runtime.overhead else None
+        scheduling = runtime.scheduling or schema.Scheduling()
+        for conflict in _runtime_conflicts(spec, overhead, scheduling):
+            message = f'its {conflict} differs from that of the RuntimeClass "{name}"'
+            refusals.append(Refusal("RuntimeClassConflict", message, final=True))
+        return replace(
+            spec,
+            overhead=overhead,
+            node_selector=(spec.node_selector or {}) | (scheduling.node_selector or {}),
+            tolerations=(spec.tolerations or ()) + (scheduling.tolerations or ()),
+        )
+
+
+def _runtime_conflicts(
+    spec: schema.PodSpec, overhead: schema.ResourceList | None, scheduling: schema.Scheduling
+) -> Iterator[str]:
+    if spec.overhead and read_list(spec.overhead) != read_list(overhead):
+        yield "overhead"
+    own = schema.strings(spec.node_selector)
+    for key, value in schema.strings(scheduling.node_selector).items():
+        if own.get(key, value) != value:
+            yield f'node selector for "{key}"'
+
+
+def _with_default_tolerations(spec: schema.PodSpec) -> schema.PodSpec:
+    own = spec.tolerations or ()
+    covered = {each.key or None for each in own if (each.effect or "NoExecute") == "NoExecute"}
+    added = tuple(
+        schema.Toleration(key, "Exists", effect="NoExecute", toleration_seconds=300)
+        for key in NOT_READY_TAINTS
+        if covered.isdisjoint((key, None))
+    )
+    return replace(spec, tolerations=own + added)

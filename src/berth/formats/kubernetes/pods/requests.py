@@ -1,0 +1,129 @@
+"""What a pod takes from its node: effective requests and host ports."""
+
+from collections.abc import Callable, Iterator
+from functools import reduce
+from typing import NamedTuple
+
+from berth.formats.kubernetes import schema
+from berth.formats.kubernetes.quantities import Millis, read_list, whole
+from berth.model.demand import ANY_ADDRESS, HostPort
+from berth.model.resources import CPU, MEMORY, PODS, Resources
+
+HUGE_PAGES = "hugepages-"
+STANDARD_RESOURCES = (CPU, MEMORY, "ephemeral-storage")
+
+
+def is_pod_level(resource: str) -> bool:
+    """Whether `spec.resources` may state it for the whole pod."""
+    return resource in (CPU, MEMORY) or resource.startswith(HUGE_PAGES)
+
+
+def requests_of(holder: schema.Container | schema.PodSpec | schema.ContainerStatus) -> Millis:
+    return read_list(holder.resources.requests if holder.resources else None)
+
+
+def limits_of(holder: schema.Container | schema.PodSpec) -> Millis:
+    return read_list(holder.resources.limits if holder.resources else None)
+
+
+def _sum(first: Millis, second: Millis) -> Millis:
+    return first | {name: first.get(name, 0) + amount for name, amount in second.items()}
+
+
+def _max(first: Millis, second: Millis) -> Millis:
+    return first | {name: max(first.get(name, 0), amount) for name, amount in second.items()}
+
+
+def peak(spec: schema.PodSpec, amounts: Callable[[schema.Container], Millis]) -> Millis:
+    """The most that the containers need at once: each init container runs beside the sidecars
+    before it, and the main containers beside all sidecars."""
+    running: Millis = {}
+    starting: Millis = {}
+    for container in spec.init_containers or ():
+        together = _sum(running, amounts(container))
+        if container.is_sidecar:
+            running = together
+        else:
+            starting = _max(starting, together)
+    for container in spec.containers or ():
+        running = _sum(running, amounts(container))
+    return _max(running, starting)
+
+
+def _is_infeasible(status: schema.PodStatus) -> bool:
+    for condition in status.conditions or ():
+        if condition.type == "PodResizePending":
+            return condition.reason == "Infeasible"
+    return status.resize == "Infeasible"
+
+
+class Given(NamedTuple):
+    """What a bound pod's status says that it has. During a resize, it asks for something else."""
+
+    containers: tuple[schema.ContainerStatus, ...] = ()
+    pod: schema.ContainerStatus | None = None
+    infeasible: bool = False
+    claims: tuple[schema.NodeAllocatableClaimStatus, ...] = ()
+
+
+NOTHING_GIVEN = Given()
+
+
+def given_to(pod: schema.Pod) -> Given:
+    status = pod.status
+    if status is None or not pod.spec.node_name:
+        return NOTHING_GIVEN
+    whole_pod = None
+    if pod.spec.resources and (status.resources or status.allocated_resources):
+        whole_pod = schema.ContainerStatus(None, status.resources, status.allocated_resources)
+    containers = (status.container_statuses or ()) + (status.init_container_statuses or ())
+    return Given(
+        containers,
+        whole_pod,
+        _is_infeasible(status),
+        status.node_allocatable_resource_claim_statuses or (),
+    )
+
+
+def effective_requests(spec: schema.PodSpec, given: Given = NOTHING_GIVEN) -> Resources:
+    """During a resize a pod or container holds the most of its old and new requests, unless
+    kubelet has found the new ones infeasible."""
+    statuses = {each.name: each for each in given.containers if each.resources is not None}
+    for container in spec.init_containers or ():
+        if not container.is_sidecar:
+            statuses.pop(container.name, None)
+
+    def held(asked: Millis, status: schema.ContainerStatus | None) -> Millis:
+        if status is None:
+            return asked
+        has = _max(requests_of(status), read_list(status.allocated_resources))
+        return has if given.infeasible else _max(has, asked)
+
+    total = peak(spec, lambda each: held(requests_of(each), statuses.get(each.name)))
+    total = reduce(_sum, (each for claim in given.claims for each in _claimed(claim)), total)
+    asked = requests_of(spec)
+    pod_level = asked | held(asked, given.pod)
+    total |= {name: pod_level[name] for name in asked if is_pod_level(name)}
+    return whole(_sum(total, read_list(spec.overhead)) | {PODS: 1000})
+
+
+def _claimed(claim: schema.NodeAllocatableClaimStatus) -> Iterator[Millis]:
+    yield read_list(claim.resources)
+    for each in (*(claim.mapping or ()), *(claim.overhead or ())):
+        for amount in (
+            each.quantity,
+            each.per_pod,
+            *[each.per_container] * len(claim.containers or ()),
+        ):
+            yield read_list({each.name or "": amount})
+
+
+def host_ports(spec: schema.PodSpec) -> tuple[HostPort, ...]:
+    sidecars = [each for each in spec.init_containers or () if each.is_sidecar]
+    ports = {
+        (port.host_port, port.protocol or "TCP", port.host_ip or ANY_ADDRESS)
+        for container in (*sidecars, *(spec.containers or ()))
+        for port in container.ports or ()
+        if port.host_port and port.host_port > 0
+    }
+    return tuple(HostPort(*port) for port in sorted(ports))

@@ -1,0 +1,181 @@
+"""The storage kinds, and pods' references to them, as the model's values."""
+
+from collections.abc import Iterator
+
+from berth.formats.kubernetes import schema
+from berth.formats.kubernetes.names import DEFAULT_NAMESPACE
+from berth.formats.kubernetes.pods import placement
+from berth.formats.kubernetes.pods.placement import node_terms
+from berth.formats.kubernetes.quantities import to_millis
+from berth.formats.kubernetes.volumes import (
+    BETA_CLASS,
+    BIND_COMPLETED,
+    DEFAULT_CLASS,
+    SELECTED_NODE,
+    shapes,
+)
+from berth.formats.kubernetes.volumes.inline import MIGRATED
+from berth.model.demand import NodeTerm
+from berth.model.frozen import FrozenMap
+from berth.model.selectors import EVERYTHING, NOTHING, Requirement, Selector
+from berth.model.volumes import (
+    ZONE_LABELS,
+    Ask,
+    Attachment,
+    Disk,
+    NodeDrivers,
+    PodVolume,
+    PodVolumes,
+    Reach,
+    StorageClass,
+    StorageDriver,
+    StoragePool,
+    Volume,
+    VolumeClaim,
+)
+
+_NO_PROVISIONER = "kubernetes.io/no-provisioner"
+_ZONE_SEPARATOR = "__"
+_SUCCESSORS = {provisioner: driver for _, provisioner, driver in MIGRATED}
+
+
+def claims(written: shapes.PersistentVolumeClaim) -> Iterator[VolumeClaim]:
+    metadata, spec = written.metadata, written.spec or schema.VolumeClaimSpec()
+    annotations = schema.strings(metadata.annotations)
+    owners = (each for each in metadata.owner_references or () if each.kind == "Pod")
+    yield VolumeClaim(
+        namespace=metadata.namespace or DEFAULT_NAMESPACE,
+        name=metadata.name or "",
+        uid=metadata.uid or "",
+        ask=ask_of(schema.VolumeClaimTemplate(metadata, spec)),
+        volume=spec.volume_name or "",
+        bound=bool(spec.volume_name) and BIND_COMPLETED in annotations,
+        selected_node=annotations.get(SELECTED_NODE, ""),
+        lost=written.status is not None and written.status.phase == "Lost",
+        deleting=bool(metadata.deletion_timestamp),
+        owner=next((each.uid for each in owners if each.controller), None),
+    )
+
+
+def volumes(written: shapes.PersistentVolume) -> Iterator[Volume]:
+    """One that is only written, and so has no phase, will be available."""
+    metadata, spec = written.metadata, written.spec or shapes.VolumeSpec()
+    name, labels, ref = metadata.name or "", schema.strings(metadata.labels), spec.claim_ref
+    required = spec.node_affinity.required if spec.node_affinity else None
+    # Kubernetes shows a volume's terms nothing of a node but its labels.
+    terms = tuple(NodeTerm(term.labels) for term in node_terms(required)) if required else None
+    zones = {k: tuple(labels[k].split(_ZONE_SEPARATOR)) for k in ZONE_LABELS if labels.get(k)}
+    yield Volume(
+        name=name,
+        storage_class=_class_name(metadata, spec.storage_class_name) or "",
+        size=_bytes((spec.capacity or {}).get("storage")) or 0,
+        modes=spec.access_modes or (),
+        block=spec.volume_mode == "Block",
+        attributes_class=spec.volume_attributes_class_name or "",
+        labels=FrozenMap(labels),
+        reach=Reach(terms, FrozenMap(zones)),
+        disk=_disk(name, spec),
+        claim=(ref.namespace or "", ref.name or "") if ref else None,
+        claim_uid=(ref and ref.uid) or "",
+        available=written.status is None or written.status.phase in (None, "Available"),
+        deleting=bool(metadata.deletion_timestamp),
+    )
+
+
+def classes(written: shapes.StorageClass) -> Iterator[StorageClass]:
+    metadata, provisioner = written.metadata, written.provisioner or ""
+    terms = tuple(map(_topology_term, written.allowed_topologies or ()))
+    yield StorageClass(
+        name=metadata.name or "",
+        provisioner=_SUCCESSORS.get(provisioner, provisioner).removeprefix(_NO_PROVISIONER),
+        waits=written.volume_binding_mode == "WaitForFirstConsumer",
+        reach=Reach(terms or None),
+        default=any((metadata.annotations or {}).get(key) == "true" for key in DEFAULT_CLASS),
+        created=metadata.creation_timestamp.timestamp() if metadata.creation_timestamp else 0.0,
+    )
+
+
+def drivers(written: shapes.CsiDriver) -> Iterator[StorageDriver]:
+    reports = bool(written.spec and written.spec.storage_capacity)
+    yield StorageDriver(written.metadata.name or "", reports)
+
+
+def node_drivers(written: shapes.CsiNode) -> Iterator[NodeDrivers]:
+    listed = (written.spec and written.spec.drivers) or ()
+    limits = {it.name or "": it.allocatable.count if it.allocatable else None for it in listed}
+    yield NodeDrivers(written.metadata.name or "", FrozenMap(limits))
+
+
+def pools(written: shapes.StorageCapacity) -> Iterator[StoragePool]:
+    yield StoragePool(
+        namespace=written.metadata.namespace or DEFAULT_NAMESPACE,
+        name=written.metadata.name or "",
+        storage_class=written.storage_class_name or "",
+        nodes=_selector(written.node_topology),
+        free=_bytes(written.capacity),
+        largest=_bytes(written.maximum_volume_size),
+    )
+
+
+def attachments(written: shapes.VolumeAttachment) -> Iterator[Attachment]:
+    if (spec := written.spec) and (volume := spec.source.persistent_volume_name):
+        name = written.metadata.name or ""
+        yield Attachment(name, spec.node_name or "", spec.attacher or "", volume)
+
+
+def pod_volumes(written: tuple[schema.Volume, ...], planned: bool) -> PodVolumes | None:
+    """With `planned`, no controller is at work, so claims from templates need not exist yet."""
+    found = []
+    for each in written:
+        if isinstance(each, schema.MemberVolume):
+            found.append(PodVolume(each.name or "", "member", ask_of(each.template)))
+        elif each.persistent_volume_claim:
+            found.append(PodVolume(each.persistent_volume_claim.claim_name or ""))
+        elif each.ephemeral:
+            template = each.ephemeral.volume_claim_template
+            ask = ask_of(template) if planned and template else None
+            found.append(PodVolume(each.name or "", "ephemeral", ask))
+    return PodVolumes(tuple(dict.fromkeys(found))) if found else None
+
+
+def ask_of(template: schema.VolumeClaimTemplate) -> Ask:
+    spec = template.spec or schema.VolumeClaimSpec()
+    requests = (spec.resources and spec.resources.requests) or {}
+    return Ask(
+        storage_class=_class_name(template.metadata, spec.storage_class_name),
+        size=_bytes(requests.get("storage")) or 0,
+        modes=tuple(sorted(set(spec.access_modes or ()))),
+        block=spec.volume_mode == "Block",
+        selector=_selector(spec.selector) if spec.selector else EVERYTHING,
+        attributes_class=spec.volume_attributes_class_name or "",
+    )
+
+
+def _class_name(metadata: schema.Metadata, field: str | None) -> str | None:
+    return (metadata.annotations or {}).get(BETA_CLASS, field)
+
+
+def _bytes(quantity: schema.Quantity) -> int | None:
+    return None if quantity is None else -(-to_millis(quantity) // 1000)
+
+
+def _selector(written: schema.LabelSelector | None) -> Selector:
+    try:
+        return placement.label_selector(written)
+    except placement.Unknown:
+        return NOTHING
+
+
+def _topology_term(term: shapes.TopologyTerm) -> NodeTerm:
+    requirements = tuple(
+        Requirement(each.key or "", "In", tuple(value or "" for value in each.values or ()))
+        for each in term.match_label_expressions or ()
+    )
+    return NodeTerm(Selector(requirements) if requirements else NOTHING)
+
+
+def _disk(name: str, spec: shapes.VolumeSpec) -> Disk | None:
+    if spec.csi:
+        return Disk(spec.csi.driver or "", spec.csi.volume_handle or name)
+    sources = ((driver, getattr(spec, field)) for field, _, driver in MIGRATED)
+    return next((Disk(driver, it.name or name) for driver, it in sources if it), None)

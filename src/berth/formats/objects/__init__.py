@@ -1,0 +1,1 @@
+"""One API object as a value of the model, with every system's part of it put together."""

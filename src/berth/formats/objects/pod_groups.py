@@ -1,0 +1,146 @@
+"""The objects that describe a gang: three kinds of PodGroup, and Kubernetes 1.35's Workload."""
+
+from collections.abc import Iterator, Mapping
+
+from berth.formats.gangs.conventions import Convention, volcano_queue
+from berth.formats.kubernetes import schema
+from berth.formats.kubernetes.names import DEFAULT_NAMESPACE
+from berth.formats.objects.unmodelled import is_protected, marks_of, of_workload
+from berth.model.claims import PodClaim
+from berth.model.gangs import Disruption, Gang, Role
+
+
+class GangPolicy(schema.Fields, frozen=True):
+    min_count: schema.Int32 | None = None
+
+
+class Policy(schema.Fields, frozen=True):
+    """Without `gang` it is `basic`, whose pods go one by one."""
+
+    gang: GangPolicy | None = None
+
+
+class NetworkTopology(schema.Fields, frozen=True):
+    mode: str | None = None
+
+
+def is_hard(topology: NetworkTopology | None) -> bool:
+    return topology is not None and topology.mode != "soft"
+
+
+class DisruptionMode(schema.Fields, frozen=True):
+    single: schema.Fields | None = None
+    all: schema.Fields | None = None
+
+
+class Constraints(schema.Fields, frozen=True):
+    topology: tuple[schema.Fields, ...] | None = None
+
+
+class PodGroupSpec(schema.Fields, frozen=True):
+    """The fields of all three kinds, no two of which give one name two meanings."""
+
+    min_member: schema.Int32 | None = None
+    min_task_member: dict[str, schema.Int32] | None = None
+    queue: str | None = None
+    scheduling_policy: Policy | None = None
+    network_topology: NetworkTopology | None = None
+    sub_group_policy: tuple[schema.Named, ...] | None = None
+    scheduling_constraints: Constraints | None = None
+    parent_composite_pod_group_name: str | None = None
+    priority: schema.Int32 | None = None
+    priority_class_name: str | None = None
+    preemption_policy: str | None = None
+    disruption_mode: DisruptionMode | str | None = None
+    """Kubernetes 1.36 has a word, and later versions an object."""
+    resource_claims: tuple[schema.PodClaim, ...] | None = None
+
+    @property
+    def disruption(self) -> Disruption:
+        """A mode from a newer Kubernetes is safe if no pod goes alone."""
+        if self.disruption_mode in (None, "", DisruptionMode()):
+            return "Minimum"
+        is_single = self.disruption_mode in ("Pod", DisruptionMode(single=schema.Fields()))
+        return "Single" if is_single else "All"
+
+    @property
+    def unmodelled(self) -> Iterator[str]:
+        """The fields that would change where its pods go."""
+        if is_hard(self.network_topology):
+            yield "networkTopology"
+        if self.sub_group_policy:
+            yield "subGroupPolicy"
+        if self.scheduling_constraints and self.scheduling_constraints.topology:
+            yield "schedulingConstraints"
+        if self.parent_composite_pod_group_name:
+            yield "parentCompositePodGroupName"
+
+
+class PodGroupStatus(schema.Fields, frozen=True):
+    phase: str | None = None
+    running: schema.Int32 | None = None
+    succeeded: schema.Int32 | None = None
+    conditions: tuple[schema.Condition, ...] | None = None
+    resource_claim_statuses: tuple[schema.PodClaimStatus, ...] | None = None
+
+
+class PodGroup(schema.Object, frozen=True):
+    spec: PodGroupSpec | None = None
+    status: PodGroupStatus | None = None
+
+
+class WorkloadGroup(schema.Fields, frozen=True):
+    name: str | None = None
+    policy: Policy | None = None
+
+
+class WorkloadSpec(schema.Fields, frozen=True):
+    pod_groups: tuple[WorkloadGroup, ...] | None = None
+    """Later versions hold only templates, from which controllers make PodGroups."""
+
+
+class Workload(schema.Object, frozen=True):
+    spec: WorkloadSpec | None = None
+
+
+def pod_group_gangs(convention: Convention, group: PodGroup) -> Iterator[Gang]:
+    """`minResources` is not read: a group reserves by its pods alone, so none can leak quota."""
+    spec, status = group.spec or PodGroupSpec(), group.status or PodGroupStatus()
+    minimum = max(spec.min_member or 1, _least(spec.scheduling_policy))
+    made = {each.name: each.resource_claim_name for each in status.resource_claim_statuses or ()}
+    yield Gang(
+        group.metadata.namespace or DEFAULT_NAMESPACE,
+        convention.gang(group.metadata.name or ""),
+        minimum,
+        task_roles(spec.min_task_member or {}, minimum),
+        unmodelled=(*spec.unmodelled, *of_workload(group.metadata)),
+        queue=volcano_queue(spec.queue),
+        succeeded=max(status.succeeded or 0, 0),
+        priority=spec.priority,
+        priority_class=spec.priority_class_name or "",
+        preempts=spec.preemption_policy != "Never",
+        protected=is_protected(marks_of(group.metadata)),
+        disruption=spec.disruption,
+        claims=tuple(
+            PodClaim(each.name or "", made.get(each.name), each.resource_claim_template_name)
+            for each in spec.resource_claims or ()
+            if each.resource_claim_template_name
+        ),
+    )
+
+
+def workload_gangs(workload: Workload) -> Iterator[Gang]:
+    metadata = workload.metadata
+    for group in (workload.spec and workload.spec.pod_groups) or ():
+        name = Convention.WORKLOAD.gang(metadata.name or "", group.name or "")
+        yield Gang(metadata.namespace or DEFAULT_NAMESPACE, name, _least(group.policy))
+
+
+def _least(policy: Policy | None) -> int:
+    return max(policy.gang.min_count or 1, 1) if policy and policy.gang else 1
+
+
+def task_roles(minimums: Mapping[str, int], minimum: int) -> tuple[Role, ...]:
+    """As in Volcano, tasks' minimums count only if the group's own covers them all."""
+    roles = tuple(Role(name, count) for name, count in sorted(minimums.items()) if count > 0)
+    return roles if sum(role.minimum for role in roles) <= minimum else ()

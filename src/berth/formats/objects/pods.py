@@ -1,0 +1,310 @@
+"""Pods that have passed admission, from the API's objects to the model's values."""
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
+
+from berth.formats.dra.requests import pod_claims
+from berth.formats.gangs.conventions import Convention
+from berth.formats.gangs.reservations import RESERVATION, read_reservation
+from berth.formats.gangs.topology import asked_topology, together, unmet_topology
+from berth.formats.hami.reading import ShareReader
+from berth.formats.kubelet.containers import MIRROR, is_guaranteed, to_containers
+from berth.formats.kubernetes import schema
+from berth.formats.kubernetes.admission.quota_scopes import scopes_of
+from berth.formats.kubernetes.names import DEFAULT_NAMESPACE, derived_uid
+from berth.formats.kubernetes.pods import placement
+from berth.formats.kubernetes.pods.breadth import too_broad
+from berth.formats.kubernetes.pods.defaults import with_defaults
+from berth.formats.kubernetes.pods.metadata import is_finished
+from berth.formats.kubernetes.pods.owners import apparent_owner
+from berth.formats.kubernetes.pods.requests import Given, effective_requests, given_to, host_ports
+from berth.formats.kubernetes.pods.time_limits import TIME_LIMIT, counted_from_start, time_limit
+from berth.formats.kubernetes.volumes.inline import inline_disks
+from berth.formats.kubernetes.volumes.storage import pod_volumes
+from berth.formats.objects import members, unmodelled
+from berth.formats.objects.memo import Memo
+from berth.formats.yunikorn import submissions, task_groups
+from berth.model.cpus import Containers
+from berth.model.demand import Demand, HostPort
+from berth.model.frozen import EMPTY, FrozenMap
+from berth.model.gangs import Membership, PriorityClass
+from berth.model.pod import Pod, Submission
+from berth.model.queues import NOBODY
+from berth.model.refusal import Refusal
+from berth.model.resources import Resources
+from berth.model.selectors import Labels
+from berth.model.shares import QuotaScopes
+from berth.model.vendors import VENDORS, Vendor
+from berth.model.words import plural
+
+H = TypeVar("H", bound=Hashable)
+
+
+_NO_AFFINITY = schema.Affinity()
+_TELLING_LABELS = submissions.LABELS | members.LABELS
+_TELLING_ANNOTATIONS = submissions.ANNOTATIONS | members.ANNOTATIONS
+
+
+class PodReader:
+    def __init__(self, *, movable: bool = False, vendors: Sequence[Vendor] = VENDORS) -> None:
+        """`movable` keeps `unmodelled` on bound pods, for a caller that may place them again."""
+        self.trusts: Callable[[schema.Pod], bool] = lambda pod: True
+        """Whether a pod's user stamp is believed. Otherwise its user is nobody."""
+        self.unique_applications = False
+        """YuniKorn's `generateUniqueAppId`: a pod that names no application is one of its own."""
+        self.reads_task_groups = True
+        """False under YuniKorn's `disableGangScheduling`."""
+        self._classes: dict[str | None, PriorityClass] = {}
+        self._movable = movable
+        self._shares = ShareReader(vendors)
+        self.memo = memo = Memo()
+        self._part, self._intern = memo.part, memo.intern
+
+    def share_by(self, vendors: Sequence[Vendor]) -> None:
+        """These rows count for the pods that are read from now on."""
+        self._shares = ShareReader(vendors)
+
+    def class_seen(self, written: schema.PriorityClass) -> PriorityClass:
+        """It counts for the pods that are read from now on."""
+        metadata = written.metadata
+        known = self._classes[metadata.name] = PriorityClass(
+            metadata.name or "",
+            written.value or 0,
+            preempts=written.preemption_policy != "Never",
+            spared=bool(submissions.asks_to_be_spared(metadata)),
+            protected=unmodelled.is_protected(unmodelled.marks_of(metadata)),
+        )
+        return known
+
+    def class_gone(self, name: str) -> None:
+        self._classes.pop(name, None)
+
+    def read(self, pod: schema.Pod) -> Pod | None:
+        """None for a finished pod, which holds nothing."""
+        return None if is_finished(pod) else self.convert(pod)
+
+    def convert(self, pod: schema.Pod, *, stored: bool = True) -> Pod:
+        """`stored` is false for a pod that no API server has seen."""
+        metadata, spec = pod.metadata, pod.spec
+        name, namespace = metadata.name or "", metadata.namespace or DEFAULT_NAMESPACE
+        unknown: list[str] = []
+        sized = schema.PodSpec(
+            spec.containers,
+            spec.init_containers,
+            spec.resources,
+            spec.overhead,
+            host_network=spec.host_network,
+        )
+        resources, ports, containers = self._part(self._room, sized, given_to(pod))
+        demand = self._demand(pod, namespace, resources, ports, stored, unknown)
+        if containers and (static_uid := (metadata.annotations or {}).get(MIRROR)):
+            containers = replace(containers, static_uid=static_uid)
+        owner = apparent_owner(metadata)
+        created = metadata.creation_timestamp
+        started = pod.status.start_time if pod.status and self._movable else None
+        waiting = not spec.node_name
+        marks, class_ = unmodelled.marks_of(metadata), self._classes.get(spec.priority_class_name)
+        if waiting or self._movable:
+            unknown += unmodelled.of_pod(pod, marks, demand.resources, stored)
+        else:
+            unknown = []
+        if class_ and spec.priority is None:  # A trimmed dump.
+            policy = spec.preemption_policy or (None if class_.preempts else "Never")
+            spec = replace(spec, priority=class_.value, preemption_policy=policy)
+        obstacles = too_broad(spec, demand) if waiting else ()
+        if waiting and spec.scheduling_gates:
+            obstacles += _gates(spec.scheduling_gates)
+        plain = Pod(
+            uid=metadata.uid or derived_uid("Pod", namespace, name),
+            name=name,
+            demand=demand,
+            node=spec.node_name or None,
+            priority=spec.priority or 0,
+            created=created.timestamp() if created else math.inf,
+            terminating=bool(metadata.deletion_timestamp),
+            scheduler=spec.scheduler_name or "default-scheduler",
+            owner=owner,
+            obstacles=obstacles,
+            unmodelled=tuple(dict.fromkeys(unknown)) if unknown else (),
+            preempts=spec.preemption_policy != "Never",
+            spared=class_ is not None and class_.spared,
+            protected=bool(
+                (marks and unmodelled.is_protected(marks)) or (class_ and class_.protected)
+            ),
+            nominated=(pod.status.nominated_node_name or None) if waiting and pod.status else None,
+            details=(containers,) if containers else (),
+            started=started.timestamp() if started else None,
+        )
+        if spec.active_deadline_seconds or TIME_LIMIT in (metadata.annotations or ()):
+            plain = self._timed(pod, plain)
+        extended = None if waiting or not pod.status else pod.status.extended_resource_claim_status
+        if spec.resource_claims or extended:
+            plain = replace(plain, details=(*plain.details, pod_claims(pod)))
+        if spec.volumes and (volumes := pod_volumes(spec.volumes, self._movable or not stored)):
+            plain = replace(plain, details=(*plain.details, self._intern(volumes)))
+        if spec.volumes and (disks := inline_disks(spec.volumes)):
+            plain = replace(plain, details=(*plain.details, self._intern(disks)))
+        if self._shares.concerns(demand.resources):
+            plain = self._sharing(pod, plain, stored)
+        if not self.unique_applications and _is_plain(pod):
+            return plain
+        spared = submissions.asks_to_be_spared(metadata)
+        submitted = replace(
+            plain,
+            submission=self._submission(pod, plain),
+            spared=plain.spared if spared is None else spared,
+        )
+        return self._enlisted(pod, submitted)
+
+    def _timed(self, written: schema.Pod, pod: Pod) -> Pod:
+        """Offline, a running pod's bad limit is told too: it is why a start is unknown."""
+        limit, warnings = time_limit(written)
+        told = warnings if self._movable or not pod.node else ()
+        timed = replace(pod, time_limit=limit, warnings=pod.warnings + told)
+        return counted_from_start(written, timed)
+
+    def _sharing(self, written: schema.Pod, pod: Pod, stored: bool) -> Pod:
+        if scopes := scopes_of(written.spec):
+            pod = replace(pod, details=(*pod.details, self._intern(QuotaScopes(scopes))))
+        sized = schema.PodSpec(written.spec.containers, written.spec.init_containers)
+        telling = self._shares.telling(written.metadata.annotations)
+        asked = self._part(self._shares.asked, sized, telling, pod.demand.resources, not stored)
+        if asked.requests != pod.demand.resources:
+            pod = replace(pod, demand=self._intern(replace(pod.demand, resources=asked.requests)))
+        record = self._shares.record(written, pod, asked.shares) if pod.node else None
+        details = (*pod.details, *filter(None, (asked.shares, record)))
+        if pod.node:
+            return replace(pod, details=details)
+        obstacles, warnings = pod.obstacles + asked.obstacles, pod.warnings + asked.warnings
+        return replace(pod, details=details, obstacles=obstacles, warnings=warnings)
+
+    def _submission(self, written: schema.Pod, pod: Pod) -> Submission:
+        metadata, user = written.metadata, NOBODY
+        application = submissions.named_application(metadata)
+        if self.unique_applications and not application:
+            application = submissions.generated_application(pod.namespace, unique=True)
+        stamp = (metadata.annotations or {}).get(submissions.USER_STAMP)
+        if stamp and self.trusts(written):
+            user = self._part(submissions.stamped_user, stamp)
+        application = submissions.with_uid(application, pod.uid)
+        return self._intern(Submission(application, submissions.named_queue(metadata), user))
+
+    def _enlisted(self, written: schema.Pod, pod: Pod) -> Pod:
+        """A bound pod keeps its membership, and loses what only a decision would need."""
+        metadata = written.metadata
+        membership, declaration = self._task_group(metadata, pod)
+        membership = membership or members.named_gang(written)
+        unknown = declaration.unmodelled
+        if membership:
+            note = (metadata.annotations or {}).get(RESERVATION)
+            wish = together(metadata, pod.demand, membership.role)
+            noted = self._part(read_reservation, note) if note else None
+            pod = replace(
+                pod, membership=self._intern(replace(membership, together=wish, noted=noted))
+            )
+        elif (wish := asked_topology(metadata)) and wish.required:
+            unknown = (unmet_topology(wish.key),)
+        if unknown and (self._movable or not pod.node):
+            pod = replace(pod, unmodelled=tuple(dict.fromkeys(pod.unmodelled + unknown)))
+        if pod.node:
+            return pod
+        warnings = pod.warnings + declaration.warnings
+        return replace(pod, warnings=warnings, obstacles=pod.obstacles + declaration.obstacles)
+
+    def _task_group(
+        self, metadata: schema.Metadata, pod: Pod
+    ) -> tuple[Membership | None, task_groups.Declaration]:
+        annotations = (self.reads_task_groups and metadata.annotations) or {}
+        role = annotations.get(task_groups.TASK_GROUP_NAME) or ""
+        application = pod.submission.application or submissions.generated_application(pod.namespace)
+        declaration = task_groups.Declaration()
+        if text := annotations.get(task_groups.TASK_GROUPS):
+            parameters = annotations.get(task_groups.PARAMETERS) or ""
+            fields = pod.namespace, application, text, parameters, is_guaranteed(pod)
+            declaration = self._part(self._declare, *fields)
+        if declaration.gang is None and (text or not role):
+            return None, declaration
+        name = Convention.APPLICATION.gang(application)
+        return Membership(name, role, declared=declaration.gang, optional=True), declaration
+
+    def _declare(self, *fields: Any) -> task_groups.Declaration:
+        return task_groups.declare(lambda template: self.convert(template, stored=False), *fields)
+
+    def _demand(
+        self,
+        pod: schema.Pod,
+        namespace: str,
+        resources: Resources,
+        ports: tuple[HostPort, ...],
+        stored: bool,
+        unknown: list[str],
+    ) -> Demand:
+        spec, affinity = pod.spec, pod.spec.affinity or _NO_AFFINITY
+        labels = self._part(_labels, pod.metadata.labels) if pod.metadata.labels else EMPTY
+        node_affinity = pod_affinity = tolerations = spread = None
+        if spec.node_selector or affinity.node_affinity or spec.os:
+            wanted = spec.node_selector, affinity.node_affinity, spec.os
+            node_affinity = self._rule(unknown, placement.node_affinity, *wanted)
+        if affinity.pod_affinity or affinity.pod_anti_affinity:
+            sides = affinity.pod_affinity, affinity.pod_anti_affinity
+            pod_affinity = self._rule(
+                unknown, placement.pod_affinity, *sides, namespace, EMPTY if stored else labels
+            )
+        if spec.tolerations:
+            tolerations = self._rule(unknown, placement.tolerations, spec.tolerations)
+        if constraints := spec.topology_spread_constraints:
+            read = labels if any(each.match_label_keys for each in constraints) else EMPTY
+            spread = self._rule(unknown, placement.spread, constraints, read)
+        return self._intern(
+            Demand(
+                resources,
+                namespace,
+                labels,
+                node_affinity,
+                tolerations or (),
+                ports,
+                pod_affinity,
+                spread or (),
+            )
+        )
+
+    def _room(
+        self, written: schema.PodSpec, given: Given
+    ) -> tuple[Resources, tuple[HostPort, ...], Containers | None]:
+        spec = with_defaults(written)
+        resources = effective_requests(spec, given)
+        return (
+            self._intern(resources),
+            self._intern(host_ports(spec)),
+            self._intern(to_containers(spec)),
+        )
+
+    def _rule(self, unknown: list[str], convert: Callable[..., H], *fields: object) -> H | None:
+        try:
+            return self._part(convert, *fields)
+        except placement.Unknown as phrase:
+            unknown.append(str(phrase))
+            return None
+
+
+def _is_plain(pod: schema.Pod) -> bool:
+    """Most pods say nothing of queues or gangs, and this is all that it costs them."""
+    metadata = pod.metadata
+    return (
+        _TELLING_LABELS.isdisjoint(metadata.labels or ())
+        and _TELLING_ANNOTATIONS.isdisjoint(metadata.annotations or ())
+        and not (pod.spec.scheduling_group or pod.spec.workload_ref)
+    )
+
+
+def _labels(labels: schema.StringMap) -> Labels:
+    return FrozenMap(schema.strings(labels))
+
+
+def _gates(gates: tuple[schema.Named, ...]) -> tuple[Refusal, ...]:
+    names = ", ".join(f'"{gate.name}"' for gate in gates)
+    noun = plural(len(gates), "scheduling gate")
+    return (Refusal("SchedulingGated", f"it is held by the {noun} {names}"),)

@@ -1,0 +1,158 @@
+"""The hard constraints that Berth cannot judge. A pod with one is never placed.
+
+`tests/formats/published/` gives every published field, label and annotation a class, and fails
+on one that has none. Those that are not yet modelled are here, or with the kind that has them.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple
+
+from berth.formats.gangs.topology import ADMITTED, KUEUE
+from berth.formats.kubernetes import schema
+from berth.model.resources import Resources
+
+JOBSET_EXCLUSIVE = "alpha.jobset.sigs.k8s.io/exclusive-topology"
+LWS_EXCLUSIVE = "leaderworkerset.sigs.k8s.io/exclusive-topology"
+LWS_SUBGROUP_EXCLUSIVE = "leaderworkerset.sigs.k8s.io/subgroup-exclusive-topology"
+NUMA_POLICY = "volcano.sh/numa-topology-policy"
+
+_KAI = "kai.scheduler/"
+_KOORDINATOR = "scheduling.koordinator.sh/"
+_KOORDINATOR_GANG = "gang." + _KOORDINATOR
+_NETWORK_MODE = "volcano.sh/network-topology-mode"
+
+Marks = Mapping[str, str]
+"""An object's labels and annotations together."""
+
+
+class Constraint(NamedTuple):
+    phrase: str
+    """For the message. `{}` stands for the value."""
+    is_hard: Callable[[str, Marks], bool] = lambda value, marks: True
+    on_workloads: bool = False
+    """It may stand on a workload or a pod group, for all of its pods."""
+    by_webhook: bool = False
+    """Its project's webhook turns it into affinity, so a stored pod can be judged."""
+
+
+def _not_admitted(_: str, marks: Marks) -> bool:
+    """Once Kueue admits a pod, it has made its topology a node selector."""
+    return ADMITTED not in marks
+
+
+_GROUP = Constraint('the pod group "{}"')
+_NETWORK = Constraint(
+    "Volcano's hard network topology",
+    lambda _, marks: marks.get(_NETWORK_MODE, "").lower() != "soft",
+    on_workloads=True,
+)
+_EXCLUSIVE = Constraint('exclusive placement by "{}"', by_webhook=True)
+_GROUP_KEYS = (
+    "pod-group.scheduling.sigs.k8s.io",
+    "pod-group.scheduling.sigs.k8s.io/name",
+    "gang.scheduling.koordinator.sh/name",
+    "pod-group-name",  # KAI
+)
+_KOORDINATOR_KEYS = (
+    *("device-allocate-hint", "device-joint-allocate", "gpu-partition-spec"),
+    *("numa-topology-spec", "resource-spec", "network-topology-selector"),
+    *("reservation-affinity", "exact-match-reservation", "operating-mode"),
+)
+CONSTRAINTS: dict[str, Constraint] = {
+    **dict.fromkeys(_GROUP_KEYS, _GROUP),
+    **dict.fromkeys((JOBSET_EXCLUSIVE, LWS_EXCLUSIVE, LWS_SUBGROUP_EXCLUSIVE), _EXCLUSIVE),
+    KUEUE + "podset-slice-required-topology": Constraint('slices within one "{}"', _not_admitted),
+    KUEUE + "podset-slice-required-topology-constraints": Constraint("slices", _not_admitted),
+    KUEUE + "admission-gated-by": Constraint('the admission gate "{}"', on_workloads=True),
+    _NETWORK_MODE: _NETWORK,
+    "volcano.sh/network-topology-highest-tier": _NETWORK,
+    NUMA_POLICY: Constraint(
+        'the NUMA policy "{}"', lambda value, _: value in ("restricted", "single-numa-node")
+    ),
+    _KAI + "topology-required-placement": Constraint(
+        'KAI\'s placement within one "{}"', on_workloads=True
+    ),
+    _KAI + "segment-topology-required-placement": Constraint(
+        'segments within one "{}"', on_workloads=True
+    ),
+    _KAI + "batch-min-member": Constraint("KAI's gang of {}", on_workloads=True),
+    _KAI + "node-pool": Constraint('KAI\'s node pool "{}"', on_workloads=True),
+    **{key: Constraint(f'the device share "{key}"') for key in ("gpu-fraction", "gpu-memory")},
+    **{_KOORDINATOR + key: Constraint(f"Koordinator's {key}") for key in _KOORDINATOR_KEYS},
+    _KOORDINATOR_GANG + "network-topology-spec": Constraint(
+        "Koordinator's topology", on_workloads=True
+    ),
+    _KOORDINATOR_GANG + "groups": Constraint("Koordinator's group of gangs", on_workloads=True),
+    "koordinator.sh/qosClass": Constraint(
+        "Koordinator's pinned CPUs", lambda value, _: value in ("LSE", "LSR")
+    ),
+}
+"""By the key of a label or an annotation."""
+
+SHARE_RESOURCES = frozenset(
+    (
+        "volcano.sh/gpu-memory",
+        *(f"koordinator.sh/gpu{name}" for name in ("", "-core", "-memory", "-memory-ratio")),
+        "koordinator.sh/gpu.shared",
+    )
+)
+"""They look like amounts on a node, but their scheduler must also choose a card."""
+
+PROTECTIONS: dict[str, Callable[[str], bool]] = {
+    **dict.fromkeys(_GROUP_KEYS, bool),
+    "volcano.sh/preemptable": lambda value: value.lower() not in ("true", "t", "1"),
+    "priorityClassName": bool,  # KAI
+    "volcano.sh/cooldown-time": bool,
+    "volcano.sh/jdb-min-available": bool,
+    "volcano.sh/jdb-max-unavailable": bool,
+    _KAI + "preemptibility": lambda value: value == "non-preemptible",
+    _KOORDINATOR + "disable-preemptible": lambda value: value == "true",
+    "quota." + _KOORDINATOR + "preemptible": lambda value: value == "false",
+    "preemption-toleration.scheduling.x-k8s.io/minimum-preemptable-priority": bool,
+    "preemption-toleration.scheduling.x-k8s.io/toleration-seconds": bool,
+}
+"""Other schedulers' limits on evicting a pod, on it or its class. Berth never evicts such a pod."""
+
+KEYS = frozenset((*CONSTRAINTS, *PROTECTIONS))
+ONLY_ANNOTATIONS = ("gpu-fraction", "gpu-memory", "pod-group-name")
+"""As labels, these are anybody's."""
+
+
+def marks_of(metadata: schema.Metadata) -> Marks:
+    """Empty if it has none of `KEYS`, as most objects do not."""
+    if KEYS.isdisjoint(metadata.labels or ()) and KEYS.isdisjoint(metadata.annotations or ()):
+        return {}
+    labels = {k: v for k, v in schema.strings(metadata.labels).items() if k not in ONLY_ANNOTATIONS}
+    return labels | schema.strings(metadata.annotations)
+
+
+def is_protected(marks: Marks) -> bool:
+    return any(PROTECTIONS[key](marks[key]) for key in marks.keys() & PROTECTIONS)
+
+
+def of_workload(metadata: schema.Metadata) -> tuple[str, ...]:
+    return tuple(_phrases(marks_of(metadata), lambda row: row.on_workloads))
+
+
+def of_pod(pod: schema.Pod, marks: Marks, resources: Resources, stored: bool) -> Iterator[str]:
+    if marks:
+        yield from _phrases(marks, lambda row: not (stored and row.by_webhook))
+    if not SHARE_RESOURCES.isdisjoint(resources):
+        yield f'the device share "{min(SHARE_RESOURCES.intersection(resources))}"'
+    spec = pod.spec
+    for volume in spec.volumes or ():
+        if any(disk and not disk.name for disk in volume.disks):  # An abridged one.
+            yield f'the inline disk "{volume.name}", which has no name'
+    # From Kubernetes 1.35, these need a node that declares the feature.
+    if spec.host_network and spec.host_users is False:
+        yield "the need for a node with user namespaces on the host's network"
+    for container in (*(spec.init_containers or ()), *(spec.containers or ())):
+        for rule in container.restart_policy_rules or ():
+            if rule.action == "RestartAllContainers":
+                yield "the need for a node that can restart all containers"
+
+
+def _phrases(marks: Marks, counts: Callable[[Constraint], bool]) -> Iterator[str]:
+    for key, value in marks.items():
+        if value and (row := CONSTRAINTS.get(key)) and counts(row) and row.is_hard(value, marks):
+            yield row.phrase.format(value[:80])

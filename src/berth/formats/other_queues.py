@@ -1,0 +1,107 @@
+"""The fields of other systems' queues that tell whether they might refuse or move a pod."""
+
+from berth.formats.kubernetes import schema
+from berth.formats.kubernetes.schema import Fields, Named, Quantity
+
+KUEUE = "kueue.x-k8s.io"
+QUOTA_NAMESPACES = "quota.scheduling.koordinator.sh/namespaces"
+
+
+class FlavorSpec(Fields, frozen=True):
+    node_labels: schema.StringMap | None = None
+    node_taints: tuple[schema.Taint, ...] | None = None
+    tolerations: tuple[schema.Toleration, ...] | None = None
+    topology_name: str | None = None
+
+
+class ResourceFlavor(schema.Object, frozen=True):
+    spec: FlavorSpec | None = None
+
+
+class FlavorAmount(Named, frozen=True):
+    nominal_quota: Quantity = None
+    total: Quantity = None
+
+
+class FlavorAmounts(Named, frozen=True):
+    resources: tuple[FlavorAmount, ...] | None = None
+
+
+class ResourceGroup(Fields, frozen=True):
+    flavors: tuple[FlavorAmounts, ...] | None = None
+
+
+class ClusterQueueSpec(Fields, frozen=True):
+    resource_groups: tuple[ResourceGroup, ...] | None = None
+    namespace_selector: schema.LabelSelector | None = None
+    stop_policy: str | None = None
+    cohort: str | None = None
+    cohort_name: str | None = None
+    admission_checks: tuple[str, ...] | None = None
+    admission_checks_strategy: Fields | None = None
+
+
+class ClusterQueueStatus(Fields, frozen=True):
+    flavors_reservation: tuple[FlavorAmounts, ...] | None = None
+
+
+class ClusterQueue(schema.Object, frozen=True):
+    spec: ClusterQueueSpec = ClusterQueueSpec()
+    status: ClusterQueueStatus | None = None
+
+
+class LocalQueueSpec(Fields, frozen=True):
+    cluster_queue: str | None = None
+    stop_policy: str | None = None
+
+
+class LocalQueue(schema.Object, frozen=True):
+    spec: LocalQueueSpec = LocalQueueSpec()
+
+
+class WorkloadStatus(Fields, frozen=True):
+    conditions: tuple[schema.Condition, ...] | None = None
+
+
+class KueueWorkload(schema.Object, frozen=True):
+    status: WorkloadStatus | None = None
+
+
+class VolcanoQueueSpec(Fields, frozen=True):
+    parent: str | None = None
+    capability: schema.ResourceList | None = None
+    affinity: Fields | None = None
+
+
+class VolcanoQueueStatus(Fields, frozen=True):
+    state: str | None = None
+
+
+class VolcanoQueue(schema.Object, frozen=True):
+    spec: VolcanoQueueSpec | None = None
+    status: VolcanoQueueStatus | None = None
+
+
+class KaiQueue(schema.Object, frozen=True):
+    pass
+
+
+class ElasticQuotaSpec(Fields, frozen=True):
+    min: schema.ResourceList | None = None
+    max: schema.ResourceList | None = None
+
+
+class ElasticQuota(schema.Object, frozen=True):
+    spec: ElasticQuotaSpec = ElasticQuotaSpec()
+
+
+KINDS: dict[tuple[str, str], type[schema.Object]] = {
+    (KUEUE, "ClusterQueue"): ClusterQueue,
+    (KUEUE, "LocalQueue"): LocalQueue,
+    (KUEUE, "ResourceFlavor"): ResourceFlavor,
+    (KUEUE, "Workload"): KueueWorkload,
+    ("scheduling.volcano.sh", "Queue"): VolcanoQueue,
+    ("scheduling.run.ai", "Queue"): KaiQueue,
+    ("scheduling.x-k8s.io", "ElasticQuota"): ElasticQuota,
+    ("scheduling.sigs.k8s.io", "ElasticQuota"): ElasticQuota,
+}
