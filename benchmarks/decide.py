@@ -96,7 +96,7 @@ def berth(nodes, pods, policy=None):
 
 
 def bare_numpy(nodes, pods):
-    """CPU and memory fit, with the least-allocated and balanced scores. No books, no reasons."""
+    """CPU and memory fit, with the least-allocated and balanced scores. No cache, no reasons."""
     start = time.process_time()
     cpu_all = np.array([node.allocatable["cpu"] for node in nodes], dtype=float)
     memory_all = np.array([node.allocatable["memory"] for node in nodes], dtype=float)

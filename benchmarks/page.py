@@ -31,7 +31,7 @@ from berth.model.demand import Demand
 from berth.model.frozen import FrozenMap
 from berth.model.node import Node
 from berth.model.pod import Owner, Pod
-from berth.model.shares import Ask, Container, Shares
+from berth.model.shares import Container, ShareRequest, Shares
 from berth.model.vendors import NVIDIA
 from berth.offline.drawing import RestingDrawing
 from berth.picture.drawing import Drawing, finish
@@ -73,7 +73,9 @@ def make_pods(chance):
         if kind < 0.08:
             asked[NVIDIA.count] = 16 if kind < 0.005 else chance.choice((1, 1, 2, 4))
         elif kind < 0.36:
-            ask = Ask(Container("main"), NVIDIA, memory=chance.choice((12_000, 20_000, 30_000)))
+            ask = ShareRequest(
+                Container("main"), NVIDIA, memory=chance.choice((12_000, 20_000, 30_000))
+            )
             details = (Shares((ask,)),)
         demand, owner = Demand(FrozenMap(asked), team), Owner("Job", f"{team}-run-{job}")
         for member in range(chance.randint(1, 9)):
@@ -102,7 +104,7 @@ class Cluster:
     async def churn(self):
         while True:
             await asyncio.sleep(1 / CHURN)
-            self.journal.handle(PodGone(next(iter(self.engine.books.bookings))), time.time())
+            self.journal.handle(PodGone(next(iter(self.engine.cache.assignments))), time.time())
             self.submit(1)
 
 

@@ -15,11 +15,11 @@ from msgspec.structs import replace
 
 from benchmarks.decide import GIB, ZONE, bare_numpy, make_nodes, make_pods
 from berth.engine.core import Engine
-from berth.engine.messages import Evict, FactSeen, NodeSeen, Placed, PodGone, PodSeen, QueuesSeen
+from berth.engine.messages import Evict, NodeSeen, ObjectSeen, Placed, PodGone, PodSeen, QueuesSeen
 from berth.formats.yunikorn import read_text
 from berth.model.demand import Demand
 from berth.model.frozen import FrozenMap
-from berth.model.gangs import Gang, Membership, Together
+from berth.model.gangs import Gang, Membership, TopologyConstraint
 from berth.model.pod import Pod, Submission
 
 NODES = make_nodes(5000)
@@ -93,13 +93,13 @@ def gangs():
     cases = {
         "fits": (NODES, [8], None, 1000),
         "fits, three shapes": (NODES, [8, 30, 60], None, 1000),
-        "fits in one zone": (NODES, [8], Together(ZONE, True), 1000),
+        "fits in one zone": (NODES, [8], TopologyConstraint(ZONE, True), 1000),
         "just does not fit": (NODES[:2800], [90], None, 0),
         "just does not fit, two shapes": (NODES[:1400], [60, 62], None, 0),
     }
-    for name, (nodes, shapes, together, expected) in cases.items():
-        engine, member = Engine(), Membership("g", together=together)
-        timed(engine, [*map(NodeSeen, nodes), FactSeen(Gang("default", "g", 1000))])
+    for name, (nodes, shapes, topology, expected) in cases.items():
+        engine, member = Engine(), Membership("g", topology=topology)
+        timed(engine, [*map(NodeSeen, nodes), ObjectSeen(Gang("default", "g", 1000))])
         pods = [sized(f"m{n}", shapes[n % len(shapes)], membership=member) for n in range(1000)]
         seconds, placed = timed(engine, map(PodSeen, pods))
         assert placed == expected, (name, placed)
@@ -156,7 +156,7 @@ def blocked_gangs():
     """Gangs that may evict, on a full cluster whose low pods are too few for any of them."""
     running = [replace(pod, priority=9 * bool(n % 5000)) for n, pod in enumerate(fillers())]
     engine, count = cluster(None, running, instant=False), 2000
-    events = [FactSeen(Gang("default", f"g{n}", 8)) for n in range(count)]
+    events = [ObjectSeen(Gang("default", f"g{n}", 8)) for n in range(count)]
     events += [
         PodSeen(
             sized(f"g{n}-{m}", 12 + n % 16, 1 + n % 7, priority=5, membership=Membership(f"g{n}"))

@@ -2,7 +2,7 @@
 
     .venv/bin/python -m benchmarks.shares [--only decide|bind]
 
-Deciding is timed in CPU seconds, beside a bare NumPy loop that keeps no books. Binding runs on a
+Deciding is timed in CPU seconds, beside a bare NumPy loop that keeps no cache. Binding runs on a
 real API server with stand-in plugins. Berth's own delay runs from a plugin's unlock to the next
 pod being seen bound, so it holds three writes; those are timed alone beside it.
 """
@@ -65,9 +65,11 @@ def berth(nodes, pods):
     placed = [each for each in decisions if isinstance(each, Placed)]
     assert len(placed) == len(pods), f"only {len(placed)} of {len(pods)} pods were placed"
     memory, cores = Counter(), Counter()
-    for seat in (seat for each in placed for seat in each.allotments[0].seats):
-        memory[seat.card] += seat.memory
-        cores[seat.card] += seat.cores
+    for allocation in (
+        allocation for each in placed for allocation in each.allotments[0].allocations
+    ):
+        memory[allocation.card] += allocation.memory
+        cores[allocation.card] += allocation.cores
     assert max(memory.values()) <= CARD_MEMORY
     assert max(cores.values()) <= 100
     return seconds

@@ -161,15 +161,15 @@ def entries(sections):
     }
 
 
-def promised():
+def assumed():
     file = configparser.ConfigParser(interpolation=None, delimiters="=")
     file.optionxform = str
     file.read_string((ROOT / "tests/interface.ini").read_text())
     return {name: {key: text.split() for key, text in file[name].items()} for name in file}
 
 
-def test_what_exists_is_what_is_promised():
-    pinned, existing = entries(promised()), entries(surface())
+def test_what_exists_is_what_is_assumed():
+    pinned, existing = entries(assumed()), entries(surface())
     assert sorted(pinned - existing) == [], "these were promised, and are gone"
     assert sorted(existing - pinned) == [], "these are new: promise them in interface.ini"
 

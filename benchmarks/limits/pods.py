@@ -11,9 +11,9 @@ from tests.support.manifests import bare_pod, container, manifest
 GROUPS = "yunikorn.apache.org/task-groups"
 
 
-def seats(path):
+def allocations(path):
     note = first_pod(path).membership.noted
-    return plan(path), f"{len(note.seats):,} seats" if note else "the note is ignored"
+    return plan(path), f"{len(note.allocations):,} seats" if note else "the note is ignored"
 
 
 def time_limit(path):
@@ -78,8 +78,8 @@ def with_cards(count, *objects):
     return json.dumps([node(annotations={"hami.io/node-nvidia-register": cards}), *objects])
 
 
-def recorded(seats):
-    record = "GPU-0,NVIDIA,1,0:" * seats + ";"
+def recorded(allocations):
+    record = "GPU-0,NVIDIA,1,0:" * allocations + ";"
     holder = noted("hami.io/vgpu-devices-allocated", record, nodeName="n", **crowded(1)["spec"])
     return with_cards(1, holder, crowded(1) | {"metadata": {"name": "waiter"}})
 
@@ -130,7 +130,7 @@ LIMITS = [
         "seats in a reservation",
         20_000,
         reserving,
-        seats,
+        allocations,
         "ignored",
         works="20,000 seats",
         slow=True,

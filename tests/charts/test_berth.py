@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from berth.formats.objects.kinds import FACT_KINDS
+from berth.formats.objects.kinds import OBJECT_KINDS
 from tests.support.binaries import binary
 from tests.support.control_plane import Rejected
 from tests.support.objects import pod
@@ -25,7 +25,7 @@ WATCHED = [
     *("nodes", "namespaces", "pods", "scheduling.k8s.io/priorityclasses", "batch/jobs"),
     *(
         f"{group}/{kind.lower()}s".replace("sss", "sses").replace("tys", "ties").lstrip("/")
-        for (group, kind), row in FACT_KINDS.items()
+        for (group, kind), row in OBJECT_KINDS.items()
         if row.live
     ),
 ]

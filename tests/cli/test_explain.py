@@ -15,7 +15,7 @@ def test_pods_with_one_answer_are_told_of_once():
     assert run("explain", EXAMPLE, "--pod", "embedder").stdout.endswith(EMBEDDER)
 
 
-def test_json_has_the_promised_fields():
+def test_json_has_the_assumed_fields():
     job, _ = json.loads(run("explain", EXAMPLE, "--pod=Job/pretrain", "-ojson").stdout)["pods"]
     assert (job["namespace"], job["name"]) == ("training", "pretrain-0")
     assert job["fits"] == []

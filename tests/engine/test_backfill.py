@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from berth.engine.backfill import RESERVE_AFTER
 from berth.engine.backfill.reservations import LONGEST_RESERVATION, REVIEW_DELAY
-from berth.engine.messages import FactGone, NodeGone, PodGone
-from berth.engine.queries.estimates import each_alone, in_turn, promised
+from berth.engine.messages import NodeGone, ObjectGone, PodGone
+from berth.engine.queries.estimates import each_alone, in_turn, reserved_start
 from berth.engine.room.reservations import MOST_BACKFILLS
 from berth.engine.room.timeline import OVERRUN
 from berth.model.cards import Card, Cards
@@ -17,7 +17,7 @@ from berth.model.frozen import FrozenMap
 from berth.model.gangs import Gang
 from berth.model.node import Taint
 from berth.model.pod import Owner
-from berth.model.shares import Ask, Container, Shares
+from berth.model.shares import Container, ShareRequest, Shares
 from berth.model.vendors import NVIDIA
 from tests.support.model import node, pod, term
 from tests.support.queues import World, group, job, members, queues, task_groups
@@ -197,7 +197,7 @@ def test_a_holder_that_comes_to_wait_on_quota_gives_up_its_hold():
     assert (held(world), world.why("big")) == ({}, ["QueueQuotaExceeded"])
 
 
-def test_a_members_own_hold_ends_when_its_gang_must_gather_again():
+def test_a_members_own_hold_ends_when_its_gang_must_assemble_again():
     member = task_groups("g", worker=(2, 4))
     world = World(node("a"), node("b"), running("train", "b", 6, 3600))
     world.run(member("worker", 0), member("worker", 1)).run(member("worker", 2, position=1))
@@ -213,7 +213,7 @@ def test_every_members_own_hold_ends_when_its_group_is_deleted():
     world.run(*members("g", 1, cpu=4, time_limit=3600))
     world.run(*members("g", 1, start=1, cpu=9), *members("g", 1, start=2, cpu=7))
     assert held(world).keys() == {"g-2"}
-    world.run(FactGone(Gang, ("default", "g")))
+    world.run(ObjectGone(Gang, ("default", "g")))
     assert (held(world), world.why("g-2")) == ({}, ["PodGroupMissing"])
 
 
@@ -266,7 +266,9 @@ def random_jobs(chance):
     for number in range(25):
         name, limit = f"j{number}", chance.choice([60, 300, 1000, 3000])
         asks = {"cpu": chance.choice([1, 2, 3, 5, 8]), "gpu": chance.choice([0, 0, 1, 4])}
-        share = Ask(Container("main"), NVIDIA, chance.choice([1, 1, 2]), chance.choice([3, 6, 10]))
+        share = ShareRequest(
+            Container("main"), NVIDIA, chance.choice([1, 1, 2]), chance.choice([3, 6, 10])
+        )
         details = chance.choice([(), (Shares((share,)),)])
         fields = {**asks, "time_limit": limit, "position": number, "details": details}
         size = chance.choice([0, 0, 0, 2, 3])
@@ -291,7 +293,7 @@ def test_with_true_limits_no_held_job_starts_after_its_estimate(seed):
             assert world.now <= promises.get(uid, world.now)
             ends[uid] = world.now + world.pods[uid].time_limit * chance.choice([0.3, 1, 1])
         for uid, task in world.engine.tasks.items():
-            if estimate := promised(world.engine, task):
+            if estimate := reserved_start(world.engine, task):
                 promises[uid] = min(estimate.start, promises.get(uid, estimate.start))
         check()
     assert promises

@@ -1,4 +1,4 @@
-"""A blocked job gets no turn until a change could overturn the proof of why it is blocked."""
+"""A blocked job gets no cycle until a change could overturn the proof of why it is blocked."""
 
 from unittest.mock import Mock
 

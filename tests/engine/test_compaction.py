@@ -10,9 +10,9 @@ from tests.support.queues import World, group, members
 
 def proposed(*things):
     engine = World(*things).run().engine
-    before = dict(engine.books.bookings)
+    before = dict(engine.cache.assignments)
     found = proposals(engine, engine.tasks.values())
-    assert engine.books.bookings == before
+    assert engine.cache.assignments == before
     engine.check()
     return [
         ({p.pod.name: p.node for p in places}, {move.pod.name: move.to for move in moves})

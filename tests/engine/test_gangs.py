@@ -1,11 +1,11 @@
 import pytest
 from msgspec.structs import replace
 
-from berth.engine.messages import BindFailed, BindStarting, FactGone, NodeGone, PodGone, Withdrawn
+from berth.engine.messages import BindFailed, BindStarting, NodeGone, ObjectGone, PodGone, Withdrawn
 from berth.engine.queries.estimates import in_turn
 from berth.engine.queries.views import queue_tree
 from berth.model.demand import PodAffinity
-from berth.model.gangs import Membership, Role, Together
+from berth.model.gangs import Membership, Role, TopologyConstraint
 from berth.model.pod import Submission
 from berth.model.refusal import Refusal
 from tests.support.model import Bench, node, pod, term
@@ -44,7 +44,7 @@ def test_a_gang_waits_for_its_group_then_its_members_then_room():
 def test_a_gang_whose_group_is_deleted_before_its_first_bind_goes_back_whole():
     bench = Bench(*nodes(2), gang := group("g", 2))
     assert len(bench.place(*members("g", 2))) == 2
-    decisions = bench.send(FactGone(type(gang), gang.key))
+    decisions = bench.send(ObjectGone(type(gang), gang.key))
     assert [each.pod.name for each in decisions if isinstance(each, Withdrawn)] == ["g-0", "g-1"]
 
 
@@ -106,14 +106,14 @@ RACKS = [
 )
 def test_a_gang_takes_the_tightest_domain_that_holds_it(size, required, racks):
     world = World(*RACKS, node("0-unlabelled", cpu=0.5), group("g", size))
-    world.run(*members("g", size, together=Together("rack", required)))
+    world.run(*members("g", size, topology=TopologyConstraint("rack", required)))
     assert "".join(sorted({name[0] for name in world.running.values()})) == racks
 
 
 def test_every_domain_is_tried_and_later_members_follow_into_it():
     shy = PodAffinity(forbidden=(term("rack", app="noisy"),))
     noise = [pod(f"x{n}", cpu=0, on=n, labels={"app": "noisy"}) for n in ("a0", "c0")]
-    pods = members("g", 6, together=Together("rack", True), pod_affinity=shy)
+    pods = members("g", 6, topology=TopologyConstraint("rack", True), pod_affinity=shy)
     world = World(*RACKS, group("g", 2), *noise).run(*pods).run(PodGone("xa0"))
     assert sorted(world.running.values()) == ["b0", "b1", "b2", "b3", "c0"]
     assert "GangTopology" in world.why("g-5")
@@ -173,7 +173,7 @@ def test_members_that_succeeded_still_count():
     assert list(world.run(*members("g", 1, start=2)).running) == ["g-2"]
 
 
-def test_a_forecast_for_a_gang_behind_a_reservation_leaves_the_books_alone():
+def test_a_forecast_for_a_gang_behind_a_reservation_leaves_the_cache_alone():
     running = pod("short", 6, on="n", time_limit=100, started=1000)
     world = World(node("n", 8), group("g", 2), running).run(pod("large", 3))
     world.send(*members("g", 2))
@@ -201,7 +201,7 @@ class TestBeforeTheFirstBind:
         bench = Bench(*nodes(2), group("g", 2))
         bench.settle(*members("g", 2))
         bench.settle(BindStarting("g-0"), BindFailed("g-0", DENIED))
-        assert not bench.engine.books.bookings
+        assert not bench.engine.cache.assignments
         bench.now += 1
         assert len(bench.place()) == 2
 
@@ -210,7 +210,7 @@ class TestBeforeTheFirstBind:
         bench = Bench(*nodes(2))
         bench.settle(member("w", 0), member("w", 1))
         assert bench.place(BindStarting("g-w1"), BindFailed("g-w1", DENIED)) == {}
-        assert not bench.engine.books.bookings
+        assert not bench.engine.cache.assignments
         bench.now += 1
         assert len(bench.place()) == 2
 
@@ -270,7 +270,7 @@ class TestTaskGroups:
         assert list(world.running) == ["spark-driver0"]
         world.run(spark("executor", 0)).run(spark("executor", 1))
         assert len(world.running) == 3
-        assert world.statuses["spark"].reservation.seats == ()
+        assert world.statuses["spark"].reservation.allocations == ()
 
     def test_unused_room_is_freed_at_the_timeout_and_the_driver_runs_on(self):
         spark = task_groups("spark", "Hard", driver=(1, 1), executor=(1, 1))
@@ -299,7 +299,7 @@ class TestTaskGroups:
         spark = task_groups("spark", driver=(1, 1), executor=(1, 1))
         before = World(*nodes(2)).run(spark("driver"))
         noted = before.statuses["spark"].reservation
-        assert noted.seats == (("executor", "n1", 1),)
+        assert noted.allocations == (("executor", "n1", 1),)
         after = World(*nodes(2), pod("other"), spark("driver", on="n0", noted=noted))
         assert len(after.run(seconds=seconds).running) == running
 

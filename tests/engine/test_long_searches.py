@@ -1,4 +1,4 @@
-"""Live, a search that takes long goes to the solver or on in later turns, and holds up nobody."""
+"""Live, a search that takes long goes to the solver or on in later cycles, and holds up nobody."""
 
 from berth.engine import progress
 from berth.engine.messages import PodGone

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from berth.model.gangs import Role, Together
+from berth.model.gangs import Role, TopologyConstraint
 from tests.support.model import Bench, node
 from tests.support.queues import group, members
 
@@ -40,8 +40,8 @@ def test_a_small_gang_is_placed_exactly_if_it_fits(cells, spares):
             group("g", minimum, roles=(Role("lead", 1),)),
         )
         for n, (cpu, gib, cell, role) in enumerate(asks):
-            together = Together("rack", True, cell) if cell else None
-            bench.send(*members("g", 1, role, together, start=n, cpu=cpu, memory=gib))
+            topology = TopologyConstraint("rack", True, cell) if cell else None
+            bench.send(*members("g", 1, role, topology, start=n, cpu=cpu, memory=gib))
         placed, fits = len(bench.place()), can_place(free, asks, minimum, 1, {})
         assert placed >= minimum if fits else placed == 0, seed
         outcomes[fits] += 1

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from berth.engine.messages import Evict, EvictionFailed, Nominated, PodGone
 from berth.model.demand import HostPort, NodeAffinity
-from berth.model.gangs import Budget, Together
+from berth.model.gangs import Budget, TopologyConstraint
 from berth.model.pod import Owner
 from berth.model.selectors import Selector
 from berth.queues.yunikorn.preemption import ByGuarantee
@@ -193,7 +193,7 @@ class TestGangs:
 
     def test_a_gang_evicts_within_one_domain(self):
         running = self.spread_over_all([pod("x", priority=5), pod("y", priority=5), pod("z")])
-        gang = members("g", 2, together=Together("rack", True), **VIP)
+        gang = members("g", 2, topology=TopologyConstraint("rack", True), **VIP)
         assert sorted(World(*self.NODES, group("g", 2), *running).run(*gang).evicted) == ["x", "y"]
 
     def test_room_is_made_for_members_that_do_not_exist_yet(self):

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 from msgspec.structs import replace
 
-from berth.engine.check import check_books, rewritten
+from berth.engine.check import check_cache, rewritten
 from berth.engine.messages import (
     BindFailed,
     BindStarting,
@@ -40,15 +40,15 @@ class Driver(RuleBasedStateMachine):
     def start(self, nodes, policy):
         self.bench = Bench(*nodes, policy=policy)
         self.engine = self.bench.engine
-        self.pods, self.promised, self.binding = {}, {}, {}
+        self.pods, self.assumed, self.binding = {}, {}, {}
 
     def note(self, decisions):
         for decision in decisions:
             if isinstance(decision, Placed):
-                assert decision.pod.uid not in self.promised | self.binding
-                self.promised[decision.pod.uid] = decision.node
+                assert decision.pod.uid not in self.assumed | self.binding
+                self.assumed[decision.pod.uid] = decision.node
             elif isinstance(decision, Withdrawn):
-                del self.promised[decision.pod.uid]
+                del self.assumed[decision.pod.uid]
 
     def see(self, seen):
         self.pods[seen.uid] = seen
@@ -94,20 +94,20 @@ class Driver(RuleBasedStateMachine):
     def decide(self, steps, seconds):
         self.bench.now += seconds
         for _ in range(steps):
-            before = Explainer(rewritten(self.engine.books))
+            before = Explainer(rewritten(self.engine.cache))
             decisions = self.engine.decide(self.bench.now, steps=1)
             for placed in (each for each in decisions if isinstance(each, Placed)):
                 assert placed.node in before.explain(placed.pod).fits
             self.note(decisions)
         self.engine.check()
 
-    @precondition(lambda self: self.promised)
+    @precondition(lambda self: self.assumed)
     @rule()
     def bind_starts(self):
-        uid = min(self.promised)
+        uid = min(self.assumed)
         self.note(self.bench.send(BindStarting(uid)))
-        if uid in self.promised:
-            self.binding[uid] = self.promised.pop(uid)
+        if uid in self.assumed:
+            self.binding[uid] = self.assumed.pop(uid)
 
     @precondition(lambda self: self.binding)
     @rule(succeeds=st.booleans())
@@ -121,30 +121,32 @@ class Driver(RuleBasedStateMachine):
 
     @rule(victims=st.sets(POD_NAMES, max_size=3), guests=st.lists(PODS, max_size=3))
     def a_trial_leaves_no_trace(self, victims, guests):
-        books = self.engine.books
+        cache = self.engine.cache
         probes = [*guests, *self.pods.values()]
 
         def trace():
-            explainer = Explainer(books)
-            return dict(books.bookings), [explainer.explain(p) for p in probes], self.engine.busy
+            explainer = Explainer(cache)
+            return dict(cache.assignments), [explainer.explain(p) for p in probes], self.engine.busy
 
         before = trace()
-        with Trial(books) as trial:
-            for uid in sorted(victims & set(books.bookings)):
+        with Trial(cache) as trial:
+            for uid in sorted(victims & set(cache.assignments)):
                 trial.release(uid)
             for number, guest in enumerate(guests):
-                search = Search(books, replace(guest, uid=f"guest{number}"))
-                if booking := search.best("pack"):
-                    trial.take(booking)
-            check_books(books, probes, "pack")
+                search = Search(cache, replace(guest, uid=f"guest{number}"))
+                if assignment := search.best("pack"):
+                    trial.take(assignment)
+            check_cache(cache, probes, "pack")
         assert trace() == before
-        check_books(books, probes, "pack")
+        check_cache(cache, probes, "pack")
 
     def teardown(self):
         if hasattr(self, "engine"):
-            held = {uid: booking.node for uid, booking in self.engine.books.bookings.items()}
+            held = {
+                uid: assignment.node for uid, assignment in self.engine.cache.assignments.items()
+            }
             bound = {uid: seen.node for uid, seen in self.pods.items() if seen.node}
-            assert held == bound | self.promised | self.binding
+            assert held == bound | self.assumed | self.binding
 
 
 TestDriver = Driver.TestCase
@@ -155,17 +157,17 @@ TestDriver.settings = settings(
 
 def test_a_committed_trial_stays_and_a_failed_one_is_undone():
     bench = Bench(node("n"))
-    books = bench.engine.books
-    with Trial(books) as trial:
-        trial.take(books.adopted(pod("kept", on="n"), "n"))
+    cache = bench.engine.cache
+    with Trial(cache) as trial:
+        trial.take(cache.adopted(pod("kept", on="n"), "n"))
         trial.commit()
-    with contextlib.suppress(KeyError), Trial(books) as trial:
+    with contextlib.suppress(KeyError), Trial(cache) as trial:
         trial.release("kept")
         trial.release("never there")
-    assert list(books.bookings) == ["kept"]
+    assert list(cache.assignments) == ["kept"]
 
 
-def test_check_notices_books_that_have_drifted():
+def test_check_notices_cache_that_have_drifted():
     bench = Bench(node("n"), pod("p", on="n"))
     bench.engine.cluster.resources.take(pod("ghost").demand.resources, 0)
     with pytest.raises(AssertionError, match="usage of n"):
@@ -180,7 +182,7 @@ def test_check_notices_a_stale_cache():
 
 
 def test_answers_stay_right_when_there_are_more_selectors_than_the_census_keeps(monkeypatch):
-    monkeypatch.setattr(census, "_MOST_QUERIES", 2)
+    monkeypatch.setattr(pod_index, "_MOST_QUERIES", 2)
     pods = [
         pod(
             f"{app}{n}",

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from berth.engine.messages import (
     PodGone,
 )
-from berth.model.gangs import Together
+from berth.model.gangs import TopologyConstraint
 from berth.model.pod import Submission
 from tests.support.model import node
 from tests.support.queues import World, group, job, members, queues, task_groups
@@ -40,17 +40,21 @@ def trees(draw):
 
 @st.composite
 def workloads(draw, name):
-    """The facts and pods of a lone pod, a pod group or a task group."""
+    """The objects and pods of a lone pod, a pod group or a task group."""
     leaf, size = draw(st.sampled_from(LEAVES)), draw(st.integers(1, 3))
     cpu, priority = draw(st.integers(1, 3)), draw(st.integers(0, 1))
     kind = draw(st.sampled_from(["pod", "pod", "group", "Soft", "Hard"]))
     if kind == "pod":
         return [], [job(name, leaf, cpu=cpu, priority=priority)]
     if kind == "group":
-        together = draw(st.sampled_from([None, Together("rack", True), Together("rack", False)]))
+        topology = draw(
+            st.sampled_from(
+                [None, TopologyConstraint("rack", True), TopologyConstraint("rack", False)]
+            )
+        )
         count, submission = size + draw(st.integers(-1, 1)), Submission(name, f"root.{leaf}")
         pods = members(
-            name, count, together=together, cpu=cpu, priority=priority, submission=submission
+            name, count, topology=topology, cpu=cpu, priority=priority, submission=submission
         )
         return [group(name, size, timeout=100)], pods
     member = task_groups(name, kind, lead=(1, 1), work=(size, cpu))
@@ -73,7 +77,9 @@ def test_a_fixed_workload_keeps_the_laws_and_comes_to_rest(tree, nodes, arrivals
     config, owed, most = tree
     world = World(config, *nodes)
     manifests = {pod.name: pod for _, pods in arrivals for pod in pods}
-    minima = {gang.name: gang.minimum for facts, _ in arrivals for gang in facts}
+    minima = {
+        gang.name: gang.minimum for cluster_objects, _ in arrivals for gang in cluster_objects
+    }
 
     def step(*things, seconds=0):
         """Returns whether anything was evicted. A controller makes each victim again."""
@@ -92,8 +98,8 @@ def test_a_fixed_workload_keeps_the_laws_and_comes_to_rest(tree, nodes, arrivals
             step(*(PodGone(victim.uid) for victim in victims), *victims)
         return bool(victims)
 
-    for facts, pods in arrivals:
-        step(*facts, *pods)
+    for cluster_objects, pods in arrivals:
+        step(*cluster_objects, *pods)
     for _ in range(12):
         step(seconds=31)
     assert not any(step(seconds=31) for _ in range(4))

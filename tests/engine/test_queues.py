@@ -132,7 +132,7 @@ def test_a_namespaces_annotation_bounds_its_queue_and_may_change():
         (NamespaceQuota(max_applications=2), "MaxApplications"),
     ],
 )
-def test_a_namespaces_annotation_bounds_a_queue_made_for_another(bounds, code, together):
+def test_a_namespaces_annotation_bounds_a_queue_made_for_another(bounds, code, topology):
     loose = NamespaceQuota(maximum=FrozenMap({"cpu": 9000}), max_applications=9)
     world = World(BIG, queues("{name: a}", rules="{name: provided, create: true}")).run(
         NamespaceSeen(Namespace("tight", quota=bounds)),
@@ -140,7 +140,7 @@ def test_a_namespaces_annotation_bounds_a_queue_made_for_another(bounds, code, t
     )
     homes = {"x": "default", "y": "tight", "z": "loose"}
     pods = [job(name, "made", namespace=homes[name], created=at) for at, name in enumerate(homes)]
-    for batch in [pods] if together else zip(pods):
+    for batch in [pods] if topology else zip(pods):
         world.run(*batch)
     assert (list(world.running), world.why("z")) == (["x", "y"], [code])
 
@@ -249,7 +249,7 @@ def test_a_reload_keeps_usage_and_wakes_what_now_fits():
 
 
 class TestDeferredRelease:
-    """Each step is followed by a listing, and `Bench` checks the books after every event."""
+    """Each step is followed by a listing, and `Bench` checks the cache after every event."""
 
     def play(self, steps):
         bench, decisions = Bench(BIG, queues("{name: a}")), []
@@ -288,7 +288,7 @@ class TestDeferredRelease:
         task, gone, late = job("p", "a"), PodGone("p"), BindStarting("p")
         for order in self.orderings([task, gone, late, "decide"], (task, gone)):
             bench, decisions = self.play(order)
-            assert not bench.engine.books.bookings
+            assert not bench.engine.cache.assignments
             sent = order.index("decide") < order.index(late) < order.index(gone)
             if Placed(task, "n") in decisions and not sent:
                 assert decisions.count(Withdrawn(task)) == 1

@@ -13,12 +13,12 @@ from berth.engine.waiting.backlog import Backlog
 from berth.fit.affinity import AffinityLedger
 from berth.fit.claims.allocations import Allocations
 from berth.fit.cpus.ledger import CpuLedger
-from berth.fit.labels import LabelLedger
+from berth.fit.labels import LabelFilter
 from berth.fit.ports import PortLedger
 from berth.fit.resources import ResourceLedger
 from berth.fit.shares.ledger import ShareLedger
-from berth.fit.spread import SpreadLedger
-from berth.fit.taints import TaintLedger
+from berth.fit.spread import SpreadFilter
+from berth.fit.taints import TaintFilter
 from berth.fit.volumes.ledger import VolumeLedger
 from berth.queues.applications import Applications
 from berth.queues.tree import Account
@@ -30,7 +30,7 @@ SEEDS = range(200)
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_the_books_hold_after_every_event(seed):
+def test_the_cache_hold_after_every_event(seed):
     counts = History(seed, changes=30).run().counts
     assert counts["checks"] > counts["events"] > 50
 
@@ -50,19 +50,19 @@ def nothing(*_, **__):
     return None
 
 
-def no_topics(*_):
+def no_hints(*_):
     return ()
 
 
 @pytest.mark.parametrize(
     ("focus", "owner", "method", "fault", "finding"),
     [
-        ("resources", ResourceLedger, "take", no_topics, "against .*resources"),
-        ("labels", LabelLedger, "need", nothing, "against .*labels"),
-        ("taints", TaintLedger, "need", nothing, "against .*taints"),
+        ("resources", ResourceLedger, "take", no_hints, "against .*resources"),
+        ("labels", LabelFilter, "need", nothing, "against .*labels"),
+        ("taints", TaintFilter, "need", nothing, "against .*taints"),
         ("ports", PortLedger, "need", nothing, "against .*ports"),
         ("affinity", AffinityLedger, "need", nothing, "against .*affinity"),
-        ("spread", SpreadLedger, "need", nothing, "against .*spread"),
+        ("spread", SpreadFilter, "need", nothing, "against .*spread"),
         ("gangs", Gangs, "attempt", nothing, "is (partly|left partly) bound"),
         ("claims", Allocations, "_count", nothing, "a device is given out twice|against .*claims"),
         ("shares", ShareLedger, "need", nothing, "against .*shares|has the wrong share"),
@@ -80,7 +80,7 @@ def test_the_judge_alone_finds_a_planted_fault(monkeypatch, focus, owner, method
 
 
 def test_check_finds_a_leak_and_the_failure_says_how_to_replay_it(monkeypatch):
-    monkeypatch.setattr(ResourceLedger, "release", no_topics)
+    monkeypatch.setattr(ResourceLedger, "release", no_hints)
     with pytest.raises(AssertionError, match=r"(?s)usage of .*simulate .*--replay 7$"):
         History(7).run()
 

@@ -13,7 +13,7 @@ PODS = [
 
 def allowed(metadata=None, status=None, **spec):
     written = workload("policy/v1", "PodDisruptionBudget", "b", metadata, status, **spec)
-    [budget] = loaded_from(written, *PODS)[0].facts
+    [budget] = loaded_from(written, *PODS)[0].cluster_objects
     return budget.allowed
 
 

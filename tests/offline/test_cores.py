@@ -92,7 +92,7 @@ def driver(*sizes, cpu="2"):
     return document
 
 
-def test_a_seat_keeps_a_numa_node_whole_but_holds_no_cpus_that_kubelet_would_give_out():
+def test_a_place_keeps_a_numa_node_whole_but_holds_no_cpus_that_kubelet_would_give_out():
     plan = berth.plan([node(held={}), driver("6"), pod("near", "2"), pod("far", "4")])
     assert [each.cpus for each in plan.pods] == [{"c0": "1,9"}, {"c0": "2,10"}, {}]
     assert [reason.code for reason in plan.pods[2].reasons] == ["RoomIsHeld"]

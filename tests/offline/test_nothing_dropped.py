@@ -206,14 +206,14 @@ def test_a_plain_queue_file_counts_wherever_it_is(tmp_path):
     objects, queues = [node("n1"), job(count=3)], tmp_path / "in" / "queues.yaml"
     queues.parent.mkdir()
     queues.write_text(yaml.safe_dump(queue_file(1)))
-    (together := tmp_path / "all.yaml").write_text(yaml.safe_dump_all([*objects, queue_file(1)]))
+    (topology := tmp_path / "all.yaml").write_text(yaml.safe_dump_all([*objects, queue_file(1)]))
     stored = manifest(
         "v1", "ConfigMap", "yunikorn-configs", data={"queues.yaml": json.dumps(queue_file(3))}
     )
     for sources in (
         [objects, queues],
         [objects, queues.parent],
-        [together],
+        [topology],
         [queues, stored, objects],
     ):
         assert [each.state for each in berth.plan(sources).pods] == ["placed", "waiting", "waiting"]

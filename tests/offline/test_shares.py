@@ -150,7 +150,7 @@ def test_queues_share_fairly_by_card_memory():
 
 
 @pytest.mark.parametrize(("members", "placed"), [(4, 4), (5, 0)])
-def test_a_gang_gets_all_of_its_seats_or_none(members, placed):
+def test_a_gang_gets_all_of_its_places_or_none(members, placed):
     group = manifest("scheduling.x-k8s.io/v1alpha1", "PodGroup", "g", spec={"minMember": members})
     labels = {"scheduling.x-k8s.io/pod-group": "g"}
     pods = [share_pod(f"p{n}", gpu(8000), labels=labels) for n in range(members)]
@@ -198,7 +198,7 @@ def test_a_task_group_with_an_invalid_share_is_warned_of():
     ],
 )
 def test_the_fewest_victims_are_chosen_on_the_cards_that_will_be_used(held, limits, evicted, cards):
-    low = [running(f"low{n}", *seat) for n, seat in enumerate(held)]
+    low = [running(f"low{n}", *allocation) for n, allocation in enumerate(held)]
     [pod] = berth.plan(NODE, low, share_pod("high", limits, priority=10)).pods
     assert (sorted(pod.evicts), cards_of(pod)) == ([f"default/low{n}" for n in evicted], cards)
 

@@ -3,17 +3,17 @@ import asyncio
 import pytest
 
 from berth.operations.backoff import Backoff
-from berth.operations.gate import Turns
+from berth.operations.gate import OperationGate
 from berth.operations.table import Key
 
 
 @pytest.mark.parametrize("cancelled", ["while it waits", "just as its turn comes"])
 async def test_tasks_go_in_order_past_one_that_fails_and_one_that_is_cancelled(cancelled):
-    turns, order, go = Turns(), [], asyncio.Event()
+    gate, order, go = OperationGate(), [], asyncio.Event()
 
     async def work(name):
         try:
-            async with turns.take(Key("volume"), name):
+            async with gate.take(Key("volume"), name):
                 order.append(name)
                 await go.wait()
                 raise OSError
@@ -29,7 +29,7 @@ async def test_tasks_go_in_order_past_one_that_fails_and_one_that_is_cancelled(c
     go.set()
     await asyncio.wait(tasks)
     assert order == ["first", "third", "fourth"]
-    assert len(turns.table) == 0
+    assert len(gate.table) == 0
 
 
 def test_backoff_doubles_to_a_limit_for_each_key_and_name_apart():

@@ -77,7 +77,9 @@ def test_a_pod_that_has_ended_makes_no_card_usable():
     drawing = drawing_of(
         node("n", resources={GPU: "2"}), trainer, tiny, pod("h", cpu="5", nodeName="n")
     )
-    [uid] = (uid for uid, held in drawing.engine.books.bookings.items() if held.pod.name == "tiny")
+    [uid] = (
+        uid for uid, held in drawing.engine.cache.assignments.items() if held.pod.name == "tiny"
+    )
     drawing.journal.handle(messages.PodGone(uid), 1)
     assert finish(drawing.draw()).nodes[0].banks[0].cards[1].stranded.startswith("too little CPU")
 
@@ -107,11 +109,11 @@ def test_a_stale_agent_is_noted_on_its_node_and_in_the_advice():
     static = {"cpuManagerPolicy": "static", "reservedSystemCPUs": "0"}
     whole = pod("p", cpu="2", memory="1Gi", resources={"cpu": "2", "memory": "1Gi"})
     drawing = drawing_of(machines.node("n", TWO_SOCKETS, static), whole)
-    drawing.engine.handle(messages.FactSeen(StaleAgent("n")), 0)
+    drawing.engine.handle(messages.ObjectSeen(StaleAgent("n")), 0)
     assert finish(drawing.draw()).nodes[0].notes == (
         "scheduled by quantity, as the agent is stale",
     )
-    advice = finish(drawing.dossier(("default", "Pod/p"))).advice
+    advice = finish(drawing.job_details(("default", "Pod/p"))).advice
     assert [note.code for note in advice.notes] == ["StaleAgent"]
 
 
@@ -120,7 +122,7 @@ def test_a_picture_is_of_one_moment_though_everything_goes_between_its_steps():
     drawing = drawing_of(*(node(f"n{n}", resources={GPU: "100"}) for n in range(3)), *pods)
     engine, steps = drawing.engine, drawing.draw()
     next(steps)
-    for event in (*map(messages.PodGone, engine.books.bookings), messages.NodeGone("n1")):
+    for event in (*map(messages.PodGone, engine.cache.assignments), messages.NodeGone("n1")):
         drawing.journal.handle(event, 1)
     picture = finish(steps)
     assert [each.state for each in picture.pods] == ["running"] * 300

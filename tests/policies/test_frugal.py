@@ -8,7 +8,7 @@ import berth
 from berth.engine.messages import PodGone
 from berth.policies.frugal import Forecast
 from berth.policies.mix import REMEMBERED, Mix
-from berth.policies.stranded import Bystanders
+from berth.policies.stranded import CpuPodCosts
 from tests.support import claims as c
 from tests.support import model, objects
 from tests.support.model import Bench
@@ -124,14 +124,14 @@ class TestDeviceClaims:
 
 
 def test_kept_scores_equal_fresh_ones_as_pods_come_and_go(monkeypatch):
-    monkeypatch.setattr(Bystanders, "_MOST", 3)
+    monkeypatch.setattr(CpuPodCosts, "_MOST", 3)
     monkeypatch.setattr("berth.policies.mix.is_accelerator", lambda name: "gpu" in name)
     chance = random.Random(1)
     bench = Bench(*(model.node(f"n{n}", cpu=16, gpu=4 * bool(n)) for n in range(6)))
     forecast, cluster = bench.engine.state.forecast, bench.engine.cluster
     for n in range(80):
         pod = model.pod(f"p{n}", chance.randint(1, 5), gpu=int(n % 3 == 0))
-        gone = [PodGone(uid) for uid in bench.engine.books.bookings if chance.random() < 0.1]
+        gone = [PodGone(uid) for uid in bench.engine.cache.assignments if chance.random() < 0.1]
         bench.settle(*gone, pod)
         kept, fresh = (
             each.waste(cluster, pod, forecast.mix.kinds(pod)).tolist()

@@ -1,6 +1,6 @@
 """Short ways to write slices, classes and claims, and to have an engine decide them."""
 
-from berth.engine.messages import FactSeen, NamespaceSeen, Placed
+from berth.engine.messages import NamespaceSeen, ObjectSeen, Placed
 from berth.formats.files.manifests import load
 from tests.support.control_plane import path_of
 from tests.support.manifests import bare_pod, container, manifest
@@ -142,7 +142,7 @@ def events(*objects):
     loaded = load(objects)
     pods = loaded.pods(loaded.nodes)
     namespaces = map(NamespaceSeen, loaded.namespaces)
-    return [*loaded.nodes, *namespaces, *map(FactSeen, loaded.facts), *pods]
+    return [*loaded.nodes, *namespaces, *map(ObjectSeen, loaded.cluster_objects), *pods]
 
 
 class ClaimBench(Bench):

@@ -101,7 +101,7 @@ class CsiDriver(grpc.GenericRpcHandler):
             capabilities = [{"rpc": {"type": n}} for n in numbers]
             return CSI.encode("CapabilitiesResponse", capabilities=capabilities)
 
-        facts = {
+        cluster_objects = {
             "GetPluginInfo": b"\n\x10test.example.com",
             "Probe": b"",
             "GetPluginCapabilities": kinds(1),
@@ -111,8 +111,8 @@ class CsiDriver(grpc.GenericRpcHandler):
                 "NodeGetInfoResponse", node_id="here", max_volumes_per_node=self._most_attached
             ),
         }
-        if call in facts:
-            return facts[call]
+        if call in cluster_objects:
+            return cluster_objects[call]
         request = CSI.decode(f"{call}Request", data)
         volume = request.name if call == "CreateVolume" else request.volume_id
         with self.lock:

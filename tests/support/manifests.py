@@ -70,6 +70,6 @@ def marked_pod(name="p", labels=None, annotations=None, **fields):
 
 
 def loaded_from(*objects):
-    """The input with its facts and warnings complete, and its pods."""
+    """The input with its objects and warnings complete, and its pods."""
     loaded = load(objects)
     return loaded, loaded.pods(loaded.nodes)

@@ -1,18 +1,18 @@
 """Short ways to make model values, and an engine that checks itself after every event."""
 
 from berth.engine.core import Engine
-from berth.engine.messages import FactSeen, NodeSeen, Placed, PodSeen, QueuesSeen
+from berth.engine.messages import NodeSeen, ObjectSeen, Placed, PodSeen, QueuesSeen
 from berth.engine.queries.explain import Explainer
 from berth.model.demand import Demand, PodSet, PodTerm
 from berth.model.frozen import FrozenMap
 from berth.model.node import HOSTNAME_LABEL, Namespace, Node
-from berth.model.objects import Fact
+from berth.model.objects import ClusterObject
 from berth.model.pod import Pod
 from berth.model.queues import QueueConfig
 from berth.model.selectors import Selector
 
 GIB = 2**30
-_EVENTS = {Node: NodeSeen, Pod: PodSeen, Fact: FactSeen, QueueConfig: QueuesSeen}
+_EVENTS = {Node: NodeSeen, Pod: PodSeen, ClusterObject: ObjectSeen, QueueConfig: QueuesSeen}
 
 
 def _resources(cpu, memory, gpu, pods):
@@ -47,7 +47,7 @@ class Bench:
         self.send(*things)
 
     def send(self, *things):
-        """Takes events, and nodes, pods, facts and queues as short for having seen them."""
+        """Takes events, and nodes, pods, objects and queues as short for having seen them."""
         decisions = []
         for thing in things:
             seen = next((e for kind, e in _EVENTS.items() if isinstance(thing, kind)), None)
@@ -67,7 +67,7 @@ class Bench:
         return {d.pod.name: d.node for d in self.settle(*things) if isinstance(d, Placed)}
 
     def explain(self, candidate):
-        return Explainer(self.engine.books).explain(candidate)
+        return Explainer(self.engine.cache).explain(candidate)
 
     def fits(self, candidate):
         return list(self.explain(candidate).fits)

@@ -13,7 +13,7 @@ from berth.engine.messages import (
     Solved,
     Terminate,
 )
-from berth.engine.queries.advice import Adviser
+from berth.engine.queries.advice import JobExplainer
 from berth.formats.yunikorn import read_text
 from berth.model.gangs import Gang, Membership, Role
 from berth.model.pod import Submission
@@ -36,8 +36,8 @@ def jobs(name, count, queue, **fields):
     return [job(f"{name}{n}", queue, position=n, **fields) for n in range(count)]
 
 
-def members(gang, count, role="", together=None, start=0, **fields):
-    membership = Membership(gang, role, together)
+def members(gang, count, role="", topology=None, start=0, **fields):
+    membership = Membership(gang, role, topology)
     numbers = range(start, start + count)
     return [pod(f"{gang}-{role}{n}", membership=membership, **fields) for n in numbers]
 
@@ -85,12 +85,14 @@ class World(Bench):
 
     def solver_answers(self):
         orders, self.to_solve = self.to_solve, []
-        return self.run(*(Solved(it.puzzle, it.puzzle.solve(it.effort)) for it in orders))
+        return self.run(*(Solved(it.solver_job, it.solver_job.solve(it.effort)) for it in orders))
 
     @property
     def pods(self):
-        bookings = self.engine.books.bookings
-        return {uid: booking.pod for uid, booking in bookings.items() if booking.pod.node}
+        assignments = self.engine.cache.assignments
+        return {
+            uid: assignment.pod for uid, assignment in assignments.items() if assignment.pod.node
+        }
 
     @property
     def running(self):
@@ -100,7 +102,7 @@ class World(Bench):
         return [reason.refusal.code for reason in self.told[name]]
 
     def advice(self, name):
-        return Adviser(self.engine).explain(self.engine.tasks[name])
+        return JobExplainer(self.engine).explain(self.engine.tasks[name])
 
     def _carry_out(self, decision):
         match decision:

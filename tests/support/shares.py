@@ -2,7 +2,7 @@
 
 import json
 
-from berth.engine.messages import FactSeen
+from berth.engine.messages import ObjectSeen
 from berth.formats.files.manifests import load
 from berth.model.shares import ShareGrant
 from tests.support import objects
@@ -114,20 +114,27 @@ class ShareBench(Bench):
         loaded = load(manifests)
         self.pods = {pod.name: pod for pod in loaded.pods(loaded.nodes)}
         self.nodes = {node.name: node for node in loaded.nodes}
-        super().__init__(*loaded.nodes, *map(FactSeen, loaded.facts))
+        super().__init__(*loaded.nodes, *map(ObjectSeen, loaded.cluster_objects))
         self.placed = self.place(*self.pods.values())
 
-    def seating(self, name):
-        booking = self.engine.books.bookings.get(self.pods[name].uid)
-        allotments = booking.allotments if booking else ()
+    def share_grant(self, name):
+        assignment = self.engine.cache.assignments.get(self.pods[name].uid)
+        allotments = assignment.allotments if assignment else ()
         return next((each for each in allotments if isinstance(each, ShareGrant)), None)
 
-    def seats(self, name):
-        seating = self.seating(name)
-        return [(seat.card, seat.memory, seat.cores) for seat in seating.seats] if seating else None
+    def allocations(self, name):
+        share_grant = self.share_grant(name)
+        return (
+            [
+                (allocation.card, allocation.memory, allocation.cores)
+                for allocation in share_grant.allocations
+            ]
+            if share_grant
+            else None
+        )
 
     def cards(self, name):
-        return [seat[0] for seat in self.seats(name) or ()]
+        return [allocation[0] for allocation in self.allocations(name) or ()]
 
     def codes(self, name):
         return [reason.refusal.code for reason in self.explain(self.pods[name]).reasons]

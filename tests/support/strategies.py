@@ -2,7 +2,7 @@
 
 from hypothesis import strategies as st
 
-from berth.engine.messages import FactGone
+from berth.engine.messages import ObjectGone
 from berth.model.demand import (
     HostPort,
     NodeAffinity,
@@ -62,7 +62,7 @@ def _slice(name, count):
 _CLASSES = DeviceClass("old", (), "gpu", created=1), DeviceClass("new", (), "gpu", created=2)
 device_changes = st.one_of(
     st.sampled_from(_CLASSES),
-    st.sampled_from([FactGone(DeviceClass, each.name) for each in _CLASSES]),
+    st.sampled_from([ObjectGone(DeviceClass, each.name) for each in _CLASSES]),
     st.builds(_slice, NODE_NAMES | st.just("all"), st.integers(0, 2)),
 )
 """With a class, the nodes that list no `gpu` serve it from their slices."""

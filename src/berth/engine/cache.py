@@ -4,18 +4,18 @@ from collections.abc import Collection, Hashable
 from typing import Any, NamedTuple
 
 from berth.fit.cluster import Cluster
-from berth.fit.hints import Freed, Topic, Touched
+from berth.fit.hints import Freed, QueueingHint, QueueingHints
 from berth.fit.ledger import Allocator, Grant, Grants
 from berth.fit.pod_index import ARRIVES, LEAVES
 from berth.model.node import Node
-from berth.model.objects import Allotment, Fact
+from berth.model.objects import Allotment, ClusterObject
 from berth.model.pod import Pod
 from berth.queues.applications import Applications
 from berth.queues.charges import Charge
 from berth.queues.quota import Quota
 
 
-class Booking(NamedTuple):
+class Assignment(NamedTuple):
     pod: Pod
     node: str
     grants: Grants
@@ -38,78 +38,80 @@ class Booking(NamedTuple):
         return tuple([grant for _, grant in self.grants if isinstance(grant, Allotment)])
 
 
-class Books:
-    """A booking on a node that is not known counts only toward quota."""
+class Cache:
+    """An assignment on a node that is not known counts only toward quota."""
 
     def __init__(self, cluster: Cluster, applications: Applications | None = None) -> None:
         self.cluster = cluster
         self.quota = Quota(cluster, applications or Applications())
-        self.bookings: dict[str, Booking] = {}
-        self.facts: dict[tuple[type[Fact], Hashable], Fact] = {}
-        self._on_node: dict[str, dict[str, Booking]] = {}
+        self.assignments: dict[str, Assignment] = {}
+        self.cluster_objects: dict[tuple[type[ClusterObject], Hashable], ClusterObject] = {}
+        self._on_node: dict[str, dict[str, Assignment]] = {}
         self.moved: set[str] = set()
-        """The nodes whose bookings have changed since the timeline last looked."""
+        """The nodes whose assignments have changed since the timeline last looked."""
 
-    def on(self, node: str) -> Collection[Booking]:
+    def on(self, node: str) -> Collection[Assignment]:
         return self._on_node.get(node, {}).values()
 
-    def adopted(self, pod: Pod, node: str) -> Booking:
+    def adopted(self, pod: Pod, node: str) -> Assignment:
         """What a pod holds that is bound already, whether it fits or not."""
-        held = self.bookings.get(pod.uid)
+        held = self.assignments.get(pod.uid)
         earlier = dict(held.grants) if held and held.node == node else {}
         grants: Grants = []
         for ledger in self.cluster.allocators:
             if (grant := ledger.adopt(pod, earlier.get(ledger))) is not None:
                 grants.append((ledger, grant))
-        return Booking(pod, node, grants, self.quota.adopt(pod, grants))
+        return Assignment(pod, node, grants, self.quota.adopt(pod, grants))
 
-    def take(self, booking: Booking) -> list[Touched]:
-        self.record(booking)
-        return self._charge(booking)
+    def take(self, assignment: Assignment) -> list[QueueingHints]:
+        self.record(assignment)
+        return self._charge(assignment)
 
-    def record(self, booking: Booking) -> None:
-        """Replace a booking's record without touching any ledger."""
-        self.bookings[booking.pod.uid] = booking
-        self.moved.add(booking.node)
-        self._on_node.setdefault(booking.node, {})[booking.pod.uid] = booking
+    def record(self, assignment: Assignment) -> None:
+        """Replace an assignment's record without touching any ledger."""
+        self.assignments[assignment.pod.uid] = assignment
+        self.moved.add(assignment.node)
+        self._on_node.setdefault(assignment.node, {})[assignment.pod.uid] = assignment
 
-    def release(self, uid: str) -> list[Touched]:
-        booking = self.bookings.pop(uid)
-        self.moved.add(booking.node)
-        neighbours = self._on_node[booking.node]
+    def release(self, uid: str) -> list[QueueingHints]:
+        assignment = self.assignments.pop(uid)
+        self.moved.add(assignment.node)
+        neighbours = self._on_node[assignment.node]
         del neighbours[uid]
         if not neighbours:
-            del self._on_node[booking.node]
-        return self._refund(booking)
+            del self._on_node[assignment.node]
+        return self._refund(assignment)
 
-    def put_node(self, node: Node) -> list[Touched]:
+    def put_node(self, node: Node) -> list[QueueingHints]:
         is_new = node.name not in self.cluster.table.columns
-        bookings = list(self.on(node.name)) if is_new else []
-        touched = [each for booking in bookings for each in self._refund(booking)]
+        assignments = list(self.on(node.name)) if is_new else []
+        touched = [each for assignment in assignments for each in self._refund(assignment)]
         touched.append(self.cluster.put_node(node))
-        return touched + [each for booking in bookings for each in self._charge(booking)]
+        return touched + [each for assignment in assignments for each in self._charge(assignment)]
 
-    def remove_node(self, name: str) -> list[Touched]:
-        touched = [each for booking in self.on(name) for each in self._refund(booking)]
+    def remove_node(self, name: str) -> list[QueueingHints]:
+        touched = [each for assignment in self.on(name) for each in self._refund(assignment)]
         touched.append(self.cluster.remove_node(name))
-        return touched + [each for booking in self.on(name) for each in self._charge(booking)]
+        return touched + [each for assignment in self.on(name) for each in self._charge(assignment)]
 
-    def learn(self, kind: type[Fact], key: Hashable, fact: Fact | None) -> list[Topic]:
-        old = self.facts.pop((kind, key), None)
-        if fact is not None:
-            self.facts[kind, key] = fact
-        return self.cluster.learn(old, fact)
+    def learn(
+        self, kind: type[ClusterObject], key: Hashable, cluster_object: ClusterObject | None
+    ) -> list[QueueingHint]:
+        old = self.cluster_objects.pop((kind, key), None)
+        if cluster_object is not None:
+            self.cluster_objects[kind, key] = cluster_object
+        return self.cluster.learn(old, cluster_object)
 
-    def _charge(self, booking: Booking) -> list[Touched]:
-        touched = [self.quota.take(booking.charge)] if booking.charge else []
-        if (column := self.cluster.table.columns.get(booking.node)) is not None:
-            touched += [ledger.take(grant, column) for ledger, grant in booking.grants]
-            touched.append(self.cluster.census.move(booking.pod, column, ARRIVES))
+    def _charge(self, assignment: Assignment) -> list[QueueingHints]:
+        touched = [self.quota.take(assignment.charge)] if assignment.charge else []
+        if (column := self.cluster.table.columns.get(assignment.node)) is not None:
+            touched += [ledger.take(grant, column) for ledger, grant in assignment.grants]
+            touched.append(self.cluster.pod_index.move(assignment.pod, column, ARRIVES))
         return touched
 
-    def _refund(self, booking: Booking) -> list[Touched]:
-        touched = [self.quota.release(booking.charge)] if booking.charge else []
-        if (column := self.cluster.table.columns.get(booking.node)) is not None:
-            touched += [ledger.release(grant, column) for ledger, grant in booking.grants]
-            touched += self.cluster.census.move(booking.pod, column, LEAVES), (Freed(column),)
+    def _refund(self, assignment: Assignment) -> list[QueueingHints]:
+        touched = [self.quota.release(assignment.charge)] if assignment.charge else []
+        if (column := self.cluster.table.columns.get(assignment.node)) is not None:
+            touched += [ledger.release(grant, column) for ledger, grant in assignment.grants]
+            touched += self.cluster.pod_index.move(assignment.pod, column, LEAVES), (Freed(column),)
         return touched

@@ -1,15 +1,15 @@
-"""The self-check: books kept event by event must equal books written afresh."""
+"""The self-check: cache kept event by event must equal cache written afresh."""
 
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from berth.engine.backfill.reservations import Backfill
-from berth.engine.cache import Booking, Books
+from berth.engine.cache import Assignment, Cache
 from berth.engine.diagnosis import Diagnosis
 from berth.engine.gangs.cycle import NO_ROOM
 from berth.engine.gangs.lifecycle import Gangs
-from berth.engine.pod_group import Roster, Selection
+from berth.engine.pod_group import PodGroupState, Selection
 from berth.engine.preemption.evictions import WOULD_PREEMPT, Evictions
 from berth.engine.progress import Progress
 from berth.engine.room.reservations import MOST_BACKFILLS, RESERVED
@@ -25,10 +25,10 @@ from berth.queues.states import ApplicationState, Stage
 
 
 def check(state: EngineState, evictions: Evictions, gangs: Gangs, answers: bool) -> None:
-    books, backlog = state.books, state.backlog
+    cache, backlog = state.cache, state.backlog
     probes = [task.pod for task in state.tasks.values()] if answers else []
-    with state.cluster.puzzles.on_the_spot():
-        check_books(books, probes, state.policy)
+    with state.cluster.solver_jobs.on_the_spot():
+        check_cache(cache, probes, state.policy)
         _check_sleepers(state)
         _check_reservations(state)
         if answers:
@@ -36,15 +36,15 @@ def check(state: EngineState, evictions: Evictions, gangs: Gangs, answers: bool)
     backlog.check()
     _check_quota(state)
     for uid, task in state.tasks.items():
-        has_room = task.stage in (Stage.PROMISED, Stage.BINDING)
-        assert (uid in books.bookings) == has_room, f"{uid} is {task.stage}"
+        has_room = task.stage in (Stage.ASSUMED, Stage.BINDING)
+        assert (uid in cache.assignments) == has_room, f"{uid} is {task.stage}"
         assert (uid in backlog) == (task.stage is Stage.WAITING), f"{uid} is {task.stage}"
         excused = task.application.state is ApplicationState.NEW or (Task, uid) in state.timers
         assert task.stage is not Stage.NEW or excused, f"{uid} is forgotten"
     kept = {uid for each in state.reservations.placeholders.values() for uid in each.places}
-    unbound = {uid for uid, booking in books.bookings.items() if not booking.pod.node}
+    unbound = {uid for uid, assignment in cache.assignments.items() if not assignment.pod.node}
     assert unbound - state.tasks.keys() == kept, "room has leaked"
-    bound = books.bookings.keys() - unbound
+    bound = cache.assignments.keys() - unbound
     assert evictions.evicted <= evictions.leaving.keys() <= bound, "a pod that is gone is leaving"
     assert evictions.candidates.slots.keys() <= bound, "a pod that is gone could be evicted"
     for nomination in state.reservations.nominations.values():
@@ -58,7 +58,7 @@ def _check_sleepers(state: EngineState) -> None:
         task = state.tasks[uid]
         if not (
             excuses & codes(task.reasons)
-            or uid in state.roster_of
+            or uid in state.pod_group_of
             or uid in state.reservations.nomination_of
         ):
             assert not state.search(task.pod).best("pack"), f"{uid} fits, but sleeps"
@@ -68,17 +68,19 @@ def _check_proofs(state: EngineState, evictions: Evictions, gangs: Gangs) -> Non
     """A gang that sleeps for want of room, or a pod for want of victims, still has none."""
     if state.changed_gangs or Backfill in state.timers:
         return
-    asleep, judged = set(state.backlog.sleeping()), set[Roster]()
+    asleep, judged = set(state.backlog.sleeping()), set[PodGroupState]()
     with evictions.no_victims.set_aside() as without_victims:
         for uid in sorted(asleep):
-            task, roster = state.tasks[uid], state.roster_of.get(uid)
+            task, pod_group = state.tasks[uid], state.pod_group_of.get(uid)
             reasons: tuple[Reason, ...] = ()
-            if roster and gangs.needs_gang_turn(roster, task.pod):
-                if roster not in judged and NO_ROOM in codes(roster.reasons):
-                    judged.add(roster)
-                    assert (reasons := gangs.judge(roster, task)), f"{roster.key} fits, but sleeps"
+            if pod_group and gangs.needs_gang_cycle(pod_group, task.pod):
+                if pod_group not in judged and NO_ROOM in codes(pod_group.reasons):
+                    judged.add(pod_group)
+                    assert (reasons := gangs.judge(pod_group, task)), (
+                        f"{pod_group.key} fits, but sleeps"
+                    )
             elif uid in without_victims:
-                progress = Progress.of_turn(None, in_slices=False)
+                progress = Progress.of_cycle(None, in_slices=False)
                 reasons = evictions.attempt(
                     task, Selection.of([task.pod]), progress, dry=True
                 ).reasons
@@ -91,7 +93,7 @@ def _check_reservations(state: EngineState) -> None:
     nodes = [node for backfill in backfills for node in backfill.nodes]
     assert len(backfills) <= MOST_BACKFILLS, "there are too many reservations"
     assert len(set(nodes)) == len(nodes), "two reservations share a node"
-    assert state.timeline.since.keys() <= state.books.bookings.keys(), (
+    assert state.timeline.since.keys() <= state.cache.assignments.keys(), (
         "a pod that is gone has an end"
     )
     is_due = Backfill in state.timers or (state.timers.next or math.inf) <= state.now
@@ -114,7 +116,7 @@ def _check_reservations(state: EngineState) -> None:
 
 
 def _check_quota(state: EngineState) -> None:
-    charges = [it for held in state.books.bookings.values() if (it := held.charge)]
+    charges = [it for held in state.cache.assignments.values() if (it := held.charge)]
     charges += [
         c
         for nomination in state.reservations.nominations.values()
@@ -135,49 +137,52 @@ def _check_quota(state: EngineState) -> None:
         assert +Counter(application.used) == expected[application], f"usage of {application.id}"
 
 
-def check_books(books: Books, probes: Iterable[Pod], policy: Policy) -> None:
-    """The fresh books have cold caches and other columns, so neither may affect an answer."""
-    fresh = rewritten(books)
-    for name in books.cluster.table.columns:
-        kept, recomputed = _usage(books.cluster, name), _usage(fresh.cluster, name)
+def check_cache(cache: Cache, probes: Iterable[Pod], policy: Policy) -> None:
+    """The fresh cache has cold caches and other columns, so neither may affect an answer."""
+    fresh = rewritten(cache)
+    for name in cache.cluster.table.columns:
+        kept, recomputed = _usage(cache.cluster, name), _usage(fresh.cluster, name)
         assert kept == recomputed, f"usage of {name}: kept {kept}, recomputed {recomputed}"
     for pod in {
         (probe.demand, probe.details, probe.membership): probe for probe in probes
     }.values():
-        cached, uncached = _answer(books, pod, policy), _answer(fresh, pod, policy)
+        cached, uncached = _answer(cache, pod, policy), _answer(fresh, pod, policy)
         assert cached == uncached, f"{pod.full_name}: cached {cached}, uncached {uncached}"
 
 
-def rewritten(books: Books) -> Books:
-    fresh = Books(Cluster())
-    table = books.cluster.table
-    for name, labels in books.cluster.census.namespaces.items():
-        fresh.cluster.census.label_namespace(name, labels)
+def rewritten(cache: Cache) -> Cache:
+    fresh = Cache(Cluster())
+    table = cache.cluster.table
+    for name, labels in cache.cluster.pod_index.namespaces.items():
+        fresh.cluster.pod_index.label_namespace(name, labels)
     for name in sorted(table.columns):
         fresh.put_node(table.node(table.columns[name]))
-    for (kind, key), fact in books.facts.items():
-        fresh.learn(kind, key, fact)
-    twins = dict(zip(books.cluster.allocators, fresh.cluster.allocators, strict=True))
-    for pod, node, grants, _ in books.bookings.values():
+    for (kind, key), cluster_object in cache.cluster_objects.items():
+        fresh.learn(kind, key, cluster_object)
+    twins = dict(zip(cache.cluster.allocators, fresh.cluster.allocators, strict=True))
+    for pod, node, grants, _ in cache.assignments.values():
         # A choice cannot be worked out again, so allotments are carried over.
         chosen = [(twins[ledger], g) for ledger, g in grants if isinstance(g, Allotment)]
-        fresh.record(Booking(pod, node, chosen))
+        fresh.record(Assignment(pod, node, chosen))
         adopted = fresh.adopted(pod, node)
         if pod.node is None:
             adopted = adopted._replace(grants=list(dict(adopted.grants + chosen).items()))
         fresh.take(adopted)
     # Quota is not kept by node, and has a check of its own.
-    fresh.quota = books.quota
+    fresh.quota = cache.quota
     return fresh
 
 
 def _usage(cluster: Cluster, node: str) -> list[object]:
     column = cluster.table.columns[node]
-    return [cluster.census.usage(column), *(ledger.usage(column) for ledger in cluster.allocators)]
+    return [
+        cluster.pod_index.usage(column),
+        *(ledger.usage(column) for ledger in cluster.allocators),
+    ]
 
 
-def _answer(books: Books, pod: Pod, policy: Policy) -> object:
-    cluster, search = books.cluster, Search(books, pod)
+def _answer(cache: Cache, pod: Pod, policy: Policy) -> object:
+    cluster, search = cache.cluster, Search(cache, pod)
     fitting = cluster.table.named(search.all_fitting())
     best = search.best(policy)
     return fitting, best and best.node, Diagnosis(cluster, search).reasons()

@@ -1,7 +1,7 @@
 """What a search for room or for victims may read, and run trials on."""
 
-from berth.engine.cache import Booking, Books
-from berth.engine.pod_group import Roster
+from berth.engine.cache import Assignment, Cache
+from berth.engine.pod_group import PodGroupState
 from berth.engine.room.reservations import Reservations
 from berth.engine.room.timeline import Timeline
 from berth.engine.search import Search, allocated
@@ -23,15 +23,15 @@ class ClusterState:
         self.now = 0.0
         self.cluster = Cluster()
         self.applications = Applications()
-        self.books = Books(self.cluster, self.applications)
-        self.quota = self.books.quota
-        self.timeline = Timeline(self.books)
+        self.cache = Cache(self.cluster, self.applications)
+        self.quota = self.cache.quota
+        self.timeline = Timeline(self.cache)
         self.reservations = Reservations(
-            self.books, self.applications, self.timeline, lambda: self.now
+            self.cache, self.applications, self.timeline, lambda: self.now
         )
         self.node_changes = NodeStamps()
         """Where room was freed for good, or the pods that could be evicted have changed."""
-        self.roster_of: dict[str, Roster] = {}
+        self.pod_group_of: dict[str, PodGroupState] = {}
         self.forecast = Forecast.of(self.cluster)
         self._chosen_policy = policy
         self.choose_policy(None)
@@ -42,18 +42,18 @@ class ClusterState:
 
     def search(self, pod: Pod, only: Mask | None = None) -> Search:
         guard = self.reservations if self.reservations.guards_any else None
-        return Search(self.books, pod, only, guard)
+        return Search(self.cache, pod, only, guard)
 
-    def find(self, pod: Pod, node: str | None, only: Mask | None = None) -> Booking | None:
+    def find(self, pod: Pod, node: str | None, only: Mask | None = None) -> Assignment | None:
         return self.search(pod, only).preferring(node, self.policy)
 
-    def still_fits(self, booking: Booking) -> bool:
-        """Whether room that was promised before an outside change can be kept as it is."""
-        if (column := self.cluster.table.columns.get(booking.node)) is None:
+    def still_fits(self, assignment: Assignment) -> bool:
+        """Whether room that was assumed before an outside change can be kept as it is."""
+        if (column := self.cluster.table.columns.get(assignment.node)) is None:
             return False
-        with Trial(self.books) as trial:
-            trial.release(booking.pod.uid)
-            search = Search(self.books, booking.pod)
+        with Trial(self.cache) as trial:
+            trial.release(assignment.pod.uid)
+            search = Search(self.cache, assignment.pod)
             needs = search.needs
             search.needs = tuple(
                 [
@@ -63,6 +63,6 @@ class ClusterState:
                 ]
             )
             return search.on(column) is not None and all(
-                ledger.confirms(need, booking.grant(ledger), column)
+                ledger.confirms(need, assignment.grant(ledger), column)
                 for ledger, need in allocated(needs)
             )

@@ -8,17 +8,17 @@ from berth.engine import messages
 from berth.engine.backfill import RESERVE_AFTER
 from berth.engine.backfill.reservations import Backfill
 from berth.engine.check import check
-from berth.engine.cycle import Turns
+from berth.engine.cycle import SchedulingCycle
 from berth.engine.gangs.lifecycle import Gangs
 from berth.engine.messages import Decision, Event, PreemptionMode
 from berth.engine.pods import Pods
 from berth.engine.preemption.evictions import Evictions
 from berth.engine.state import EngineState
-from berth.fit.hints import Stale, StaleNode, Touched
-from berth.fit.solver_jobs import Outcome, Puzzle
+from berth.fit.hints import QueueingHints, Stale, StaleNode
+from berth.fit.solver_jobs import Outcome, SolverJob
 from berth.model.gangs import Budget, Gang, PriorityClass
 from berth.model.node import Namespace
-from berth.model.objects import Fact
+from berth.model.objects import ClusterObject
 from berth.model.queues import QueueConfig
 from berth.policies import Policy, PolicyName
 from berth.queues.dialects import policy_for
@@ -47,13 +47,13 @@ class Engine:
         reserve_after: float | None = RESERVE_AFTER,
     ) -> None:
         self.state = state = EngineState(policy)
-        self.cluster, self.books, self.tasks = state.cluster, state.books, state.tasks
-        self.cluster.puzzles.deferring = defer_solving
+        self.cluster, self.cache, self.tasks = state.cluster, state.cache, state.tasks
+        self.cluster.solver_jobs.deferring = defer_solving
         self.evictions = Evictions(state, preemption, instant)
         self._backfill = Backfill(state, reserve_after)
         self.gangs = Gangs(state, self.evictions, self._backfill)
         self._pods = Pods(state, self.gangs, self.evictions, self._backfill, schedulers)
-        self._turns = Turns(state, self.gangs, self.evictions, self._backfill)
+        self._cycle = SchedulingCycle(state, self.gangs, self.evictions, self._backfill)
         self.steps = 0
         """Attempts to place a pod or a gang, so far."""
 
@@ -64,7 +64,7 @@ class Engine:
     @property
     def search_steps(self) -> int:
         """All work so far: the attempts, and the steps of the ledgers' own searches."""
-        return self.steps + self.cluster.puzzles.steps
+        return self.steps + self.cluster.solver_jobs.steps
 
     @property
     def busy(self) -> bool:
@@ -81,7 +81,7 @@ class Engine:
         return self.state.timers.next
 
     def handle(self, event: Event, now: float) -> list[Decision]:
-        """Bring the books up to date. Nothing is placed here, so an event is always quick."""
+        """Bring the cache up to date. Nothing is placed here, so an event is always quick."""
         self.state.now = now
         match event:
             case messages.PodSeen():
@@ -96,26 +96,26 @@ class Engine:
                 self.evictions.failed(uid)
             case messages.NodeSeen(node):
                 if node != (known := self.cluster.table.get(node.name)):
-                    self._observed(self.books.put_node(node))
+                    self._observed(self.cache.put_node(node))
                     self._pods.node_changed(node.name, came_or_went=known is None)
             case messages.NodeGone(name):
                 if name in self.cluster.table.columns:
-                    self._observed(self.books.remove_node(name))
+                    self._observed(self.cache.remove_node(name))
                     self._pods.node_changed(name, came_or_went=True)
             case messages.NamespaceSeen(namespace):
                 self._see_namespace(namespace.name, namespace)
             case messages.NamespaceGone(name):
                 self._see_namespace(name, None)
-            case messages.FactSeen(fact):
-                self._learn(type(fact), fact.key, fact)
-            case messages.FactGone(kind, key):
+            case messages.ObjectSeen(cluster_object):
+                self._learn(type(cluster_object), cluster_object.key, cluster_object)
+            case messages.ObjectGone(kind, key):
                 self._learn(kind, key, None)
             case messages.QueuesSeen(config):
                 tree = self.state.applications.tree
                 if config != (tree.config if tree.has_file else None):
                     self._configure(config)
-            case messages.Solved(puzzle, outcome):
-                self._solved(puzzle, outcome)
+            case messages.Solved(solver_job, outcome):
+                self._solved(solver_job, outcome)
             case _:
                 assert_never(event)
         return self._sent()
@@ -127,14 +127,14 @@ class Engine:
         self.gangs.refresh()
 
     def decide(self, now: float, steps: int = 256) -> list[Decision]:
-        """Take at most `steps` turns. A slice also ends with an eviction, which is urgent news."""
+        """Take at most `steps` cycles. A slice also ends with an eviction, which is urgent news."""
         self.settle_arrivals(now)
         evicted = len(self.evictions.evicted)
         self.state.timers.run(now)
         self.gangs.refresh()
         for _ in range(steps):
-            self.cluster.puzzles.begin_attempt()
-            if len(self.evictions.evicted) != evicted or not self._turns.take_next():
+            self.cluster.solver_jobs.begin_attempt()
+            if len(self.evictions.evicted) != evicted or not self._cycle.take_next():
                 break
             self.steps += 1
         self.gangs.refresh()
@@ -156,50 +156,52 @@ class Engine:
         if self.state.reservations.backfills:
             self._backfill.review()
         decisions, self.state.outbox = self.state.outbox, []
-        if self.cluster.puzzles.deferring:
-            decisions += starmap(messages.Solve, self.cluster.puzzles.to_send())
+        if self.cluster.solver_jobs.deferring:
+            decisions += starmap(messages.Solve, self.cluster.solver_jobs.to_send())
         return decisions
 
-    def _solved(self, puzzle: Puzzle, outcome: Outcome) -> None:
+    def _solved(self, solver_job: SolverJob, outcome: Outcome) -> None:
         state = self.state
-        touched, retry = self.cluster.puzzles.solved(puzzle, outcome)
+        touched, retry = self.cluster.solver_jobs.solved(solver_job, outcome)
         state.backlog.wake([touched])
         if retry:
             when = state.now + retry.delay
-            state.timers.set(puzzle, when, lambda: state.backlog.wake([(retry.allow(),)]))
+            state.timers.set(solver_job, when, lambda: state.backlog.wake([(retry.allow(),)]))
 
-    def _observed(self, touched: list[Touched]) -> None:
-        topics = [topic for each in touched for topic in each]
-        self.state.changed([topics])
-        stale = {topic.uid for topic in topics if isinstance(topic, Stale)}
-        for node in {topic.name for topic in topics if isinstance(topic, StaleNode)}:
-            stale.update(held.pod.uid for held in self.books.on(node))
+    def _observed(self, touched: list[QueueingHints]) -> None:
+        hints = [hint for each in touched for hint in each]
+        self.state.changed([hints])
+        stale = {hint.uid for hint in hints if isinstance(hint, Stale)}
+        for node in {hint.name for hint in hints if isinstance(hint, StaleNode)}:
+            stale.update(held.pod.uid for held in self.cache.on(node))
         for uid in sorted(stale):
-            if (held := self.books.bookings.get(uid)) and held.pod.node:
+            if (held := self.cache.assignments.get(uid)) and held.pod.node:
                 self._pods.see(held.pod)
             elif (task := self.tasks.get(uid)) and task.stage is Stage.WAITING:
                 self.state.dequeue(task, keep_reservation=True)
                 self.state.enqueue(task)
 
-    def _learn(self, kind: type[Fact], key: Hashable, fact: Fact | None) -> None:
-        old = self.books.facts.get((kind, key))
-        if fact == old:
+    def _learn(
+        self, kind: type[ClusterObject], key: Hashable, cluster_object: ClusterObject | None
+    ) -> None:
+        old = self.cache.cluster_objects.get((kind, key))
+        if cluster_object == old:
             return
-        self._observed([self.books.learn(kind, key, fact)])
-        match fact, old:
+        self._observed([self.cache.learn(kind, key, cluster_object)])
+        match cluster_object, old:
             case (Gang() as gang, _) | (None, Gang() as gang):
-                self.gangs.members.declare(gang.key, gang if fact else None)
-                self._pods.gang_changed(self.gangs.rosters[gang.key])
+                self.gangs.members.declare(gang.key, gang if cluster_object else None)
+                self._pods.gang_changed(self.gangs.pod_groups[gang.key])
                 if old is None:
                     self._pods.gang_declared(gang)
             case (PriorityClass() as named, _) | (None, PriorityClass() as named):
-                self._pods.class_changed(named.name, named if fact else None)
+                self._pods.class_changed(named.name, named if cluster_object else None)
             case (Budget() as budget, _) | (None, Budget() as budget):
-                self.evictions.see_budget(budget.key, budget if fact else None)
+                self.evictions.see_budget(budget.key, budget if cluster_object else None)
 
     def _see_namespace(self, name: str, namespace: Namespace | None) -> None:
         labels, quota = (namespace.labels, namespace.quota) if namespace else (None, None)
-        if touched := self.cluster.census.label_namespace(name, labels):
+        if touched := self.cluster.pod_index.label_namespace(name, labels):
             self.state.changed([touched])
         tree = self.state.applications.tree
         changed = quota != tree.namespace_quotas.pop(name, None)
@@ -227,7 +229,7 @@ class Engine:
         state.applications.configure(config, state.now)
         state.choose_policy(config)
         state.quota.policy = policy_for(state.applications, self.cluster.resources.total)
-        state.backlog.line = state.quota.policy.line
+        state.backlog.active = state.quota.policy.active
         state.changed([(self.evictions.no_victims,)])
         for task in waiting:
             state.enqueue(task)

@@ -1,20 +1,20 @@
-"""One turn: the first pod in line is placed, preempts, or is parked."""
+"""One cycle: the first pod in line is placed, preempts, or is parked."""
 
 from collections.abc import Hashable
 
 from berth.engine.backfill.reservations import NO_CHANCE, Backfill
-from berth.engine.cache import Booking
+from berth.engine.cache import Assignment
 from berth.engine.diagnosis import Diagnosis
 from berth.engine.gangs.lifecycle import Gangs
 from berth.engine.pod_group import Selection
 from berth.engine.preemption.evictions import Evictions, waiting_for
 from berth.engine.progress import Progress
 from berth.engine.room.reservation import Reservation
-from berth.engine.room.reservations import Standing
+from berth.engine.room.reservations import ReservationRank
 from berth.engine.search import Search, limits_of
 from berth.engine.state import EngineState, Task, codes
 from berth.engine.trial import single
-from berth.engine.waiting.backlog import Group
+from berth.engine.waiting.backlog import ParkedGroup
 from berth.engine.waiting.keys import NoRoom, WaitKey, WithVictims
 from berth.engine.waiting.openings import Proof, Shortage
 from berth.fit.solver_jobs import UNDECIDED
@@ -22,7 +22,7 @@ from berth.model.refusal import Reason
 from berth.queues.charges import QuotaNeed
 
 
-class Turns:
+class SchedulingCycle:
     def __init__(
         self, state: EngineState, gangs: Gangs, evictions: Evictions, backfill: Backfill
     ) -> None:
@@ -48,16 +48,16 @@ class Turns:
         search = state.search(pod)
         if backlog.has_sleepers and self._join_sleepers(task, search):
             return True
-        if booking := search.preferring(pod.nominated, state.policy):
-            self._place(task, booking)
+        if assignment := search.preferring(pod.nominated, state.policy):
+            self._place(task, assignment)
         else:
             self._refuse(task, search)
         return True
 
-    def _place(self, task: Task, booking: Booking) -> None:
+    def _place(self, task: Task, assignment: Assignment) -> None:
         state = self._state
-        touched = state.books.take(booking)
-        state.promise(task, booking)
+        touched = state.cache.take(assignment)
+        state.assume(task, assignment)
         if state.backlog.has_sleepers:
             state.backlog.wake(touched)
 
@@ -65,17 +65,17 @@ class Turns:
         """A preemptor takes its room, or any other. False if its nomination has come to nothing."""
         state, pod = self._state, task.pod
         with state.reservations.lifted(nomination):
-            booking = state.find(pod, nomination.places[pod.uid].node)
-            if not booking and nomination.waits_on:
+            assignment = state.find(pod, nomination.places[pod.uid].node)
+            if not assignment and nomination.waits_on:
                 (search := state.search(pod)).all_fitting()
                 proof = self._proof(search, Diagnosis(state.cluster, search), None)
-        if not booking and nomination.waits_on:
+        if not assignment and nomination.waits_on:
             state.park([task], nomination, proof.also(nomination), waiting_for(nomination))
             return True
-        state.end_nomination(nomination, used=bool(booking))
-        if booking:
-            self._place(task, booking)
-        return bool(booking)
+        state.end_nomination(nomination, used=bool(assignment))
+        if assignment:
+            self._place(task, assignment)
+        return bool(assignment)
 
     def _key(self, task: Task, search: Search) -> NoRoom | QuotaNeed:
         if type(search.admission) is QuotaNeed and not search.is_admitted:
@@ -83,7 +83,7 @@ class Turns:
         quota = search.admission if any(it.is_by_quota for it in search.vetoes.values()) else None
         return NoRoom(search.needs, self._state.reservations.standing(task.pod), quota)
 
-    def _lane(self, task: Task, search: Search, key: WaitKey) -> Hashable:
+    def _subqueue(self, task: Task, search: Search, key: WaitKey) -> Hashable:
         """Sets apart the pods of a group that could evict differently."""
         rights = self._evictions.rights(task)
         return (rights, search.key) if rights and type(key) is QuotaNeed else rights
@@ -94,22 +94,21 @@ class Turns:
             self._state.cluster, search.only_quota() if type(key) is QuotaNeed else search
         )
 
-    def _proof(self, search: Search, diagnosis: Diagnosis, standing: Standing | None) -> Proof:
-        topics, nodes = diagnosis.awaited()
+    def _proof(
+        self, search: Search, diagnosis: Diagnosis, standing: ReservationRank | None
+    ) -> Proof:
+        hints, nodes = diagnosis.awaited()
         if not nodes.any():
-            return Proof(topics)
+            return Proof(hints)
         for ledger, need in search.needs:
-            topics.update(ledger.topics(need))
-        return Proof(topics, [Shortage(nodes, limits_of(search.needs), standing)])
+            hints.update(ledger.hints(need))
+        return Proof(hints, [Shortage(nodes, limits_of(search.needs), standing)])
 
     def _join_sleepers(self, task: Task, search: Search) -> bool:
         """A pod need not be tried if its like were refused, and nothing has changed since."""
         state, uid, key = self._state, task.pod.uid, self._key(task, search)
         group = state.backlog.group(key)
-        if (
-            not (group and group.topics and state.backlog.may_join(uid, group))
-            or task.pod.nominated
-        ):
+        if not (group and group.hints and state.backlog.may_join(uid, group)) or task.pod.nominated:
             return False
         if state.reservations.backfill_of(task.pod):  # It must keep or give up its reservation.
             return False
@@ -120,27 +119,27 @@ class Turns:
             next_chance = self._backfill.next_chance(task, key.needs)
         if (outcome := self._evictions.known_outcome(task, Selection.of([task.pod]))) is None:
             return False
-        lane = state.backlog.lane_key(task.pod, self._lane(task, search, key))
-        state.backlog.park(uid, key, lane, outcome.alarm, next_chance.alarm)
+        subqueue = state.backlog.subqueue_key(task.pod, self._subqueue(task, search, key))
+        state.backlog.park(uid, key, subqueue, outcome.alarm, next_chance.alarm)
         task.start = next_chance.start
         state.tell(task, group.reasons)
         return True
 
     def _refuse(self, task: Task, search: Search) -> None:
-        state, pod, puzzles = self._state, task.pod, self._state.cluster.puzzles
+        state, pod, solver_jobs = self._state, task.pod, self._state.cluster.solver_jobs
         search.all_fitting()
         own = self._key(task, search)
         standing, notes, alarm = state.reservations.standing(pod), tuple[Reason, ...](), None
         if not (is_undecided := search.is_undecided):  # or else it may need no victim
-            progress = Progress.of_turn(task.progress, puzzles.deferring)
+            progress = Progress.of_cycle(task.progress, solver_jobs.deferring)
             nomination, notes, alarm = self._evictions.attempt(task, Selection.of([pod]), progress)
             task.progress = progress if UNDECIDED.code in codes(notes) else None
-            progress.conclude_turn()
-            if nomination:  # It stays in line, and its next turn says what it waits for.
+            progress.conclude_cycle()
+            if nomination:  # It stays in line, and its next cycle says what it waits for.
                 state.give_up_backfill(task)
                 task.start = ""
                 return
-        lane = self._lane(task, search, own)
+        subqueue = self._subqueue(task, search, own)
         diagnosis = self._diagnose(own, search)
         proof = self._proof(search, diagnosis, standing)
         if is_undecided:
@@ -159,9 +158,9 @@ class Turns:
         else:
             state.give_up_backfill(task)
         state.tell_start(task, next_chance.start)
-        proof = proof.also(*next_chance.topics, *[puzzles] * bool(notes))
-        group = WithVictims(key, lane) if notes else key
-        state.park([task], group, proof, reasons + notes, lane, alarm, next_chance.alarm)
+        proof = proof.also(*next_chance.hints, *[solver_jobs] * bool(notes))
+        group = WithVictims(key, subqueue) if notes else key
+        state.park([task], group, proof, reasons + notes, subqueue, alarm, next_chance.alarm)
 
     def _correct_estimates(self, key: NoRoom) -> None:
         """The pods that sleep behind the first were told what it was."""
@@ -170,7 +169,7 @@ class Turns:
             task = state.tasks[uid]
             state.tell_start(task, self._backfill.next_chance(task, key.needs).start)
 
-    def _probe(self, group: Group, uid: str | None) -> None:
+    def _probe(self, group: ParkedGroup, uid: str | None) -> None:
         state = self._state
         if uid is not None:
             task = state.tasks[uid]
@@ -181,7 +180,7 @@ class Turns:
                     proof = self._proof(search, diagnosis, None)
                     return state.put_to_sleep(group, proof, diagnosis.reasons())
                 if not self._backfill.may_reserve(task, key.needs):
-                    topics = self._backfill.next_chance(task, key.needs).topics
-                    proof = self._proof(search, diagnosis, key.standing).also(*topics)
+                    hints = self._backfill.next_chance(task, key.needs).hints
+                    proof = self._proof(search, diagnosis, key.standing).also(*hints)
                     return state.put_to_sleep(group, proof, diagnosis.reasons())
         return state.backlog.open(group)

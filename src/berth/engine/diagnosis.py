@@ -7,7 +7,7 @@ import numpy as np
 from berth.engine.search import Search
 from berth.fit.cluster import Cluster
 from berth.fit.columns import Mask
-from berth.fit.hints import Changed, Topic
+from berth.fit.hints import Changed, QueueingHint
 from berth.fit.predicates import Predicate
 from berth.model.refusal import Reason, Refusal
 
@@ -26,8 +26,8 @@ class Diagnosis:
 
     def reasons(self) -> tuple[Reason, ...]:
         """A node counts under the first ledger that refuses it, once for each failed predicate."""
-        if bars := [predicate for predicate in self.predicates if predicate.bars]:
-            return tuple(Reason(predicate.refusal(self._nodes)) for predicate in bars)
+        if is_rejection := [predicate for predicate in self.predicates if predicate.is_rejection]:
+            return tuple(Reason(predicate.refusal(self._nodes)) for predicate in is_rejection)
         if not self._nodes.any():
             return (Reason(NO_NODES),)
         counts: Counter[Refusal] = Counter()
@@ -56,26 +56,28 @@ class Diagnosis:
                 nodes &= predicate.passes
         return nodes
 
-    def awaited(self) -> tuple[set[Topic], Mask]:
-        """What must change before a refused node can fit: these topics, or the room on these nodes.
+    def awaited(self) -> tuple[set[QueueingHint], Mask]:
+        """What must change before a refused node can fit: these hints, or the room on these nodes.
 
         One failed predicate for each node will do, and one that seldom changes is the best.
         """
         lacking_room = np.zeros(len(self._nodes), dtype=np.bool_)
-        if bar := next((predicate for predicate in self.predicates if predicate.bars), None):
-            return set(bar.topics), lacking_room
-        topics: set[Topic] = {Changed.NODE_ADDED}
-        watched = [(predicate, tuple(predicate.topics)) for predicate in self.predicates]
+        if rejection := next(
+            (predicate for predicate in self.predicates if predicate.is_rejection), None
+        ):
+            return set(rejection.hints), lacking_room
+        hints: set[QueueingHint] = {Changed.NODE_ADDED}
+        watched = [(predicate, tuple(predicate.hints)) for predicate in self.predicates]
         by_room = [each for each in watched if Changed.ROOM in each[1]]
         seldom = [each for each in watched if each[0].seldom_changes]
         uncovered = self._nodes
         for predicate, named in (*seldom, *by_room, *watched):
             if (failing := uncovered & ~predicate.passes).any():
-                topics.update(named)
+                hints.update(named)
                 uncovered = uncovered & predicate.passes
                 if Changed.ROOM in named:
                     lacking_room |= failing
         for column, veto in self._vetoes.items():
-            topics.update(veto.topics)
+            hints.update(veto.hints)
             lacking_room[column] = True
-        return topics - {Changed.ROOM}, lacking_room
+        return hints - {Changed.ROOM}, lacking_room

@@ -3,11 +3,11 @@
 from collections.abc import Hashable
 from typing import Literal
 
-from berth.fit.solver_jobs import Outcome, Puzzle
+from berth.fit.solver_jobs import Outcome, SolverJob
 from berth.model.frozen import Value
 from berth.model.gangs import Gang, ReservationNote
 from berth.model.node import Namespace, Node
-from berth.model.objects import Allotment, Fact
+from berth.model.objects import Allotment, ClusterObject
 from berth.model.pod import Pod
 from berth.model.queues import QueueConfig
 from berth.model.refusal import Reason, Refusal
@@ -33,12 +33,12 @@ class NamespaceGone(Value, frozen=True):
     name: str
 
 
-class FactSeen(Value, frozen=True):
-    fact: Fact
+class ObjectSeen(Value, frozen=True):
+    cluster_object: ClusterObject
 
 
-class FactGone(Value, frozen=True):
-    kind: type[Fact]
+class ObjectGone(Value, frozen=True):
+    kind: type[ClusterObject]
     key: Hashable
 
 
@@ -85,7 +85,7 @@ class BindFailed(Value, frozen=True):
 class Solved(Value, frozen=True):
     """The end of a `Solve`, with or without an answer."""
 
-    puzzle: Puzzle
+    solver_job: SolverJob
     outcome: Outcome
 
 
@@ -94,8 +94,8 @@ Event = (
     | NodeGone
     | NamespaceSeen
     | NamespaceGone
-    | FactSeen
-    | FactGone
+    | ObjectSeen
+    | ObjectGone
     | PodSeen
     | PodGone
     | BindStarting
@@ -164,9 +164,9 @@ class GangChanged(Value, frozen=True):
 
 
 class Solve(Value, frozen=True):
-    """Call `puzzle.solve(effort)` off the event loop, and report what it returns as `Solved`."""
+    """Call `solver_job.solve(effort)` off the event loop, and report what it returns as `Solved`."""
 
-    puzzle: Puzzle
+    solver_job: SolverJob
     effort: int
 
 

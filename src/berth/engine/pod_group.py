@@ -14,7 +14,7 @@ from berth.model.gangs import Gang, GangKey, Membership, Role
 from berth.model.pod import Pod, role_of
 from berth.model.refusal import Reason
 
-LOST_MEMBER_HOLD = 60.0
+LOST_MEMBER_GRACE = 60.0
 """Seconds for which a lost member's room is kept for its replacement."""
 
 
@@ -33,7 +33,7 @@ class Selection(NamedTuple):
 
 
 @dataclass(slots=True, eq=False)
-class Roster:
+class PodGroupState:
     key: GangKey
     spec: Gang | None = None
     members: dict[str, Pod] = field(default_factory=dict)
@@ -41,7 +41,7 @@ class Roster:
     running: set[str] = field(default_factory=set)
     """The members that are bound or being bound. With the first, a gang can only go forward."""
     placeholders: Reservation = field(init=False)
-    """Imagined pods that hold room for members that do not exist yet."""
+    """Pods that hold room for members that do not exist yet."""
     spare: Counter[str | None] | None = None
     """How many members it could lose of each role, and under None in all. None if it is no gang."""
     progress: Progress | None = None
@@ -78,20 +78,20 @@ class Roster:
             self.members.values(), key=lambda p: (p.created, p.position, p.name), default=None
         )
 
-    def shortfall(self, seated: Counter[str]) -> tuple[Counter[str], int]:
+    def shortfall(self, with_room: Counter[str]) -> tuple[Counter[str], int]:
         """How many are lacking in each role, and in all."""
         minima, total = self._minima()
-        by_role = minima - seated
-        return by_role, max(total - seated.total(), by_role.total())
+        by_role = minima - with_room
+        return by_role, max(total - with_room.total(), by_role.total())
 
     def count_spare(self, roles: Iterable[str]) -> None:
         """Given the role of each member that has room and stays."""
-        self.spare, seated = None, Counter(roles)
+        self.spare, with_room = None, Counter(roles)
         if self.spec is not None and not self.dissolved and self.spec.disruption != "Single":
             minima, total = self._minima()
-            self.spare = Counter[str | None](dict(seated - minima))
-            goes_whole = self.spec.disruption == "All" or self.shortfall(seated)[1]
-            self.spare[None] = 0 if goes_whole else seated.total() - max(total, 0)
+            self.spare = Counter[str | None](dict(with_room - minima))
+            goes_whole = self.spec.disruption == "All" or self.shortfall(with_room)[1]
+            self.spare[None] = 0 if goes_whole else with_room.total() - max(total, 0)
 
     def _minima(self) -> tuple[Counter[str], int]:
         assert self.spec is not None
@@ -100,8 +100,8 @@ class Roster:
         minima = Counter({} if succeeded else {role.name: role.minimum for role in self.spec.roles})
         return minima, self.spec.minimum - succeeded
 
-    def select(self, waiting: list[Pod], seated: Counter[str]) -> Selection:
-        by_role, total = self.shortfall(seated)
+    def select(self, waiting: list[Pod], with_room: Counter[str]) -> Selection:
+        by_role, total = self.shortfall(with_room)
         chosen, others = [], []
         for pod in waiting:
             if by_role[role_of(pod)] > 0:
@@ -112,15 +112,15 @@ class Roster:
         assert self.spec is not None
         for role in () if self.reserved else self.spec.roles:
             if role.template:
-                chosen += self.imagined(role, by_role.pop(role.name, 0), waiting[0])
+                chosen += self.placeholders_for(role, by_role.pop(role.name, 0), waiting[0])
         free = max(total - len(chosen) - by_role.total(), 0)
         bound_to_role = {pod.uid for pod in chosen}
         chosen += others[:free]
         return Selection(chosen, others[free:], bound_to_role, total - len(chosen))
 
-    def imagined(self, role: Role, count: int, like: Pod) -> Iterator[Pod]:
+    def placeholders_for(self, role: Role, count: int, like: Pod) -> Iterator[Pod]:
         assert role.template is not None
-        membership = Membership(self.key[1], role.name, role.together)
+        membership = Membership(self.key[1], role.name, role.topology)
         model = replace(like, demand=role.template, membership=membership, details=role.details)
         return (self.placeholder(model) for _ in range(count))
 
@@ -129,5 +129,11 @@ class Roster:
         name = f"{self.key[1]}-{role_of(like) or 'member'}-placeholder-{self.serial}"
         uid = f"{self.key[0]} {name}"
         return replace(
-            like, uid=uid, name=name, node=None, terminating=False, nominated=None, imagined=True
+            like,
+            uid=uid,
+            name=name,
+            node=None,
+            terminating=False,
+            nominated=None,
+            is_placeholder=True,
         )

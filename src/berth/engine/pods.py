@@ -7,7 +7,7 @@ from operator import attrgetter
 from berth.engine.backfill.reservations import Backfill
 from berth.engine.gangs.lifecycle import Gangs
 from berth.engine.messages import Withdrawn
-from berth.engine.pod_group import Roster
+from berth.engine.pod_group import PodGroupState
 from berth.engine.preemption.evictions import Evictions
 from berth.engine.state import EngineState, Task
 from berth.model.gangs import Gang, PriorityClass
@@ -42,7 +42,9 @@ class Pods:
         if pod.node is not None:
             self._see_bound(pod, pod.node, task)
         elif task is None:
-            if not pod.terminating and pod.uid not in state.books.bookings:  # a binding is for ever
+            if (
+                not pod.terminating and pod.uid not in state.cache.assignments
+            ):  # a binding is for ever
                 state.forecast.mix.see(pod)
                 application = state.applications.join(pod, state.now)
                 task = state.tasks[pod.uid] = Task(pod, application, min(pod.created, state.now))
@@ -63,12 +65,12 @@ class Pods:
     def forget(self, uid: str, succeeded: bool = False) -> None:
         """Nothing is owed twice: whatever the pod's stage, a second call finds nothing to do."""
         state = self._state
-        held = state.books.bookings.get(uid)
+        held = state.cache.assignments.get(uid)
         if task := state.tasks.get(uid):
             state.dequeue(task)
             self._close(task, Stage.ENDED)
         elif held:
-            state.changed(state.books.release(uid))
+            state.changed(state.cache.release(uid))
         state.timeline.since.pop(uid, None)
         self._backfill.pod_changed(uid)
         was_evicted = uid in self._evictions.evicted
@@ -81,17 +83,17 @@ class Pods:
     def start_bind(self, uid: str) -> None:
         state = self._state
         task = state.tasks.get(uid)
-        if task is None or task.stage is not Stage.PROMISED:  # the driver has been told already
+        if task is None or task.stage is not Stage.ASSUMED:  # the driver has been told already
             return
-        roster = self._gangs.of_pod.get(uid)
+        pod_group = self._gangs.of_pod.get(uid)
         # The first bind of a gang cannot be undone, so all its members must still fit.
-        for other in list(roster.members) if roster and not roster.running else (uid,):
+        for other in list(pod_group.members) if pod_group and not pod_group.running else (uid,):
             if other in state.tasks:
                 self._review(state.tasks[other])
-        if task.stage is Stage.PROMISED:
+        if task.stage is Stage.ASSUMED:
             task.move(Stage.BINDING)
-            if roster:
-                roster.running.add(uid)
+            if pod_group:
+                pod_group.running.add(uid)
 
     def fail_bind(self, uid: str, refusal: Refusal) -> None:
         state = self._state
@@ -114,8 +116,8 @@ class Pods:
 
     def gang_declared(self, gang: Gang) -> None:
         """A pod group may name a queue, and may come after its pods."""
-        state, roster = self._state, self._gangs.rosters[gang.key]
-        tasks = [state.tasks[uid] for uid in roster.members if uid in state.tasks]
+        state, pod_group = self._state, self._gangs.pod_groups[gang.key]
+        tasks = [state.tasks[uid] for uid in pod_group.members if uid in state.tasks]
         if gang.queue and not any(task.application.grants for task in tasks):
             for application in {task.application for task in tasks}:
                 state.applications.close(application)
@@ -123,39 +125,39 @@ class Pods:
                 if task.stage in (Stage.WAITING, Stage.BLOCKED):
                     self.resubmit(task)
 
-    def gang_changed(self, roster: Roster) -> None:
+    def gang_changed(self, pod_group: PodGroupState) -> None:
         """Its members take its priority and claims anew."""
         state = self._state
-        for uid in list(roster.members):
-            pod = (state.tasks.get(uid) or state.books.bookings[uid]).pod
-            if self._as_member(pod, roster.key[1]) != pod:
+        for uid in list(pod_group.members):
+            pod = (state.tasks.get(uid) or state.cache.assignments[uid]).pod
+            if self._as_member(pod, pod_group.key[1]) != pod:
                 self.see(pod)
 
     def class_changed(self, name: str, new: PriorityClass | None) -> None:
         self._classes.pop(name, None)
         if new:
             self._classes[name] = new
-        for roster in list(self._gangs.rosters.values()):
-            if roster.spec and roster.spec.priority_class:
-                self.gang_changed(roster)
+        for pod_group in list(self._gangs.pod_groups.values()):
+            if pod_group.spec and pod_group.spec.priority_class:
+                self.gang_changed(pod_group)
 
     def node_changed(self, node: str, came_or_went: bool) -> None:
         state = self._state
-        for booking in list(state.books.on(node)) if came_or_went else ():
-            if booking.pod.node:
-                self._evictions.track(booking.pod)
-                self._gangs.members.see(booking.pod)
+        for assignment in list(state.cache.on(node)) if came_or_went else ():
+            if assignment.pod.node:
+                self._evictions.track(assignment.pod)
+                self._gangs.members.see(assignment.pod)
         self._review_node(node)
 
     def accept_applications(self) -> None:
         state, running = self._state, list[Pod]()
         # The oldest first, as the first application in a queue decides whose annotations shape it.
         for application in sorted(state.applications.new, key=_age):
-            bookings = state.books.bookings
-            bound = [bookings[uid].pod for uid in application.pods if uid not in state.tasks]
-            roster = self._gangs.of_pod.get(application.first.uid)
+            assignments = state.cache.assignments
+            bound = [assignments[uid].pod for uid in application.pods if uid not in state.tasks]
+            pod_group = self._gangs.of_pod.get(application.first.uid)
             queue = application.first.submission.queue
-            queue = queue or (roster.spec.queue if roster and roster.spec else "")
+            queue = queue or (pod_group.spec.queue if pod_group and pod_group.spec else "")
             state.applications.accept(application, queue, bool(bound), state.now)
             running += bound
             for uid in application.pods:
@@ -170,12 +172,12 @@ class Pods:
             state.changed([])
 
     def _as_member(self, pod: Pod, gang: str) -> Pod:
-        roster = self._gangs.rosters.get((pod.namespace, gang))
-        return as_member(pod.written or pod, roster.spec if roster else None, self._classes)
+        pod_group = self._gangs.pod_groups.get((pod.namespace, gang))
+        return as_member(pod.written or pod, pod_group.spec if pod_group else None, self._classes)
 
     def _see_bound(self, pod: Pod, node: str, task: Task | None) -> None:
         state = self._state
-        held = state.books.bookings.get(pod.uid)
+        held = state.cache.assignments.get(pod.uid)
         if held is None and task is None:
             state.forecast.mix.see(pod)
         ours = self._schedulers is None or pod.scheduler in self._schedulers
@@ -183,20 +185,20 @@ class Pods:
             state.applications.join(pod, state.now)
         if application := state.applications.of_pod.get(pod.uid):
             state.applications.runs(application, state.now)
-        adopted = state.books.adopted(pod, node)
+        adopted = state.cache.adopted(pod, node)
         as_expected = (
             held is not None and held[1:] == adopted[1:] and _looks_the_same(held.pod, pod)
         )
         if as_expected:
-            if task and task.stage is Stage.PROMISED:
+            if task and task.stage is Stage.ASSUMED:
                 state.outbox.append(Withdrawn(task.pod))
-            state.books.record(adopted)
+            state.cache.record(adopted)
         else:
             if task:
                 state.dequeue(task)
             elif held:
-                state.changed(state.books.release(pod.uid))
-            state.changed(state.books.take(adopted))
+                state.changed(state.cache.release(pod.uid))
+            state.changed(state.cache.take(adopted))
         if task:
             self._close(task, Stage.BOUND)
         if pod.time_limit is not None:
@@ -218,11 +220,11 @@ class Pods:
 
     def _take_back(self, task: Task) -> None:
         uid = task.pod.uid
-        held = self._state.books.bookings.get(uid)
+        held = self._state.cache.assignments.get(uid)
         self._state.dequeue(task)
-        if roster := self._gangs.of_pod.get(uid):
-            roster.running.discard(uid)
-            self._gangs.members.unsettle(roster)
+        if pod_group := self._gangs.of_pod.get(uid):
+            pod_group.running.discard(uid)
+            self._gangs.members.unsettle(pod_group)
             if held:
                 self._gangs.members.keep_room(held)
 
@@ -237,16 +239,16 @@ class Pods:
         self._gangs.members.review_placeholders(node)
         if not state.tasks:
             return
-        tasks = [state.tasks.get(held.pod.uid) for held in state.books.on(node)]
+        tasks = [state.tasks.get(held.pod.uid) for held in state.cache.on(node)]
         for task in sorted(filter(None, tasks), key=lambda task: rank(task.pod), reverse=True):
             self._review(task)
 
     def _review(self, task: Task) -> None:
         state = self._state
-        if task.stage is not Stage.PROMISED or task.promised_at == state.outside_changes:
+        if task.stage is not Stage.ASSUMED or task.assumed_at == state.outside_changes:
             return
-        if state.still_fits(state.books.bookings[task.pod.uid]):
-            task.promised_at = state.outside_changes
+        if state.still_fits(state.cache.assignments[task.pod.uid]):
+            task.assumed_at = state.outside_changes
         else:
             self._take_back(task)
             self._rejoin(task)

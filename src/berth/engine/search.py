@@ -7,11 +7,11 @@ from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
-from berth.engine.cache import Booking, Books
+from berth.engine.cache import Assignment, Cache
 from berth.fit.capacity import Limit
 from berth.fit.cluster import Cluster
 from berth.fit.columns import Integers, Mask
-from berth.fit.hints import Changed, Topic
+from berth.fit.hints import Changed, QueueingHint
 from berth.fit.ledger import Allocator, Draft, Grants, Needs
 from berth.fit.predicates import Predicate
 from berth.fit.solver_jobs import UNDECIDED
@@ -28,7 +28,7 @@ Allocated = list[tuple[Allocator[Any, Any], Hashable]]
 class Veto(NamedTuple):
     """A refusal of a node that had passed the screen."""
 
-    topics: tuple[Topic, ...]
+    hints: tuple[QueueingHint, ...]
     refusal: Refusal
     is_by_quota: bool = False
     """The devices that it would get there cost more than its queue has left."""
@@ -45,12 +45,12 @@ class Guard(Protocol):
     def screen(self, pod: Pod, needs: Needs, columns: Integers) -> Iterable[tuple[Integers, Veto]]:
         """Those of the reserved nodes that it refuses."""
 
-    def confirm(self, newcomer: Booking) -> Veto | None:
+    def confirm(self, newcomer: Assignment) -> Veto | None:
         """For a reserved node that has passed its screen."""
 
 
 class Search:
-    """One pod's search. It is good only until the books next change."""
+    """One pod's search. It is good only until the cache next changes."""
 
     __slots__ = (
         "_cluster",
@@ -66,24 +66,24 @@ class Search:
 
     def __init__(
         self,
-        books: Books,
+        cache: Cache,
         pod: Pod,
         only: Mask | None = None,
         guard: Guard | None = None,
     ) -> None:
         """`only` confines it to some nodes."""
         self._guard = guard
-        self._cluster = cluster = books.cluster
-        self._quota = books.quota
+        self._cluster = cluster = cache.cluster
+        self._quota = cache.quota
         self._pod = pod
         self._only = cluster.table.occupied if only is None else only
         self._screened: Mask | None = None
         self.needs = needs_of(cluster, pod)
-        self.admission = books.quota.need(pod)
+        self.admission = cache.quota.need(pod)
         self.vetoes: dict[int, Veto] = {}
 
     def without_quota(self) -> Self:
-        """Only the nodes have a say, and a booking costs nothing."""
+        """Only the nodes have a say, and an assignment costs nothing."""
         self.admission = None
         return self
 
@@ -126,7 +126,7 @@ class Search:
                 self._ask_guard(columns)
         return self._screened
 
-    def best(self, policy: Policy) -> Booking | None:
+    def best(self, policy: Policy) -> Assignment | None:
         table = self._cluster.table
         if not table.columns:
             return None
@@ -138,8 +138,8 @@ class Search:
         # Unless it is the fullest, the best node often fits, and then none need be screened.
         if cluster.best_node_fitted and policy != "pack":
             scores = score(policy, cluster, pod, self.candidates)
-            if booking := self.on(table.highest(scores)):
-                return booking
+            if assignment := self.on(table.highest(scores)):
+                return assignment
             cluster.best_node_fitted, candidates = False, self.candidates()
         else:
             count = int(np.count_nonzero(candidates := self.candidates()))
@@ -149,17 +149,17 @@ class Search:
             scores = score(policy, cluster, pod, self.candidates, candidates)
         np.putmask(scores, ~candidates, -np.inf)
         while candidates[column := table.highest(scores)]:
-            if booking := self.on(column):
-                return booking
+            if assignment := self.on(column):
+                return assignment
             scores[column] = -np.inf
         return None
 
-    def preferring(self, node: str | None, policy: Policy) -> Booking | None:
+    def preferring(self, node: str | None, policy: Policy) -> Assignment | None:
         """On `node` if it fits there, and else on the best."""
         column = self._cluster.table.columns.get(node) if node else None
         return (column is not None and self.on(column)) or self.best(policy)
 
-    def on(self, column: int) -> Booking | None:
+    def on(self, column: int) -> Assignment | None:
         if column in self.vetoes or not self._passes(column):
             return None
         guard = self._guard if self._guard and self._guard.reserved[column] else None
@@ -175,23 +175,23 @@ class Search:
             ):
                 continue
             if type(grant) is Refusal:
-                self._veto(column, Veto((*ledger.topics(need), Changed.ROOM), grant))
+                self._veto(column, Veto((*ledger.hints(need), Changed.ROOM), grant))
                 return None
             grants.append((ledger, grant))
         charge = self._quota.propose(self.admission, pod, grants)
         if isinstance(charge, Refusal):
             self._veto(column, Veto((self._quota, Changed.ROOM), charge, is_by_quota=True))
             return None
-        booking = Booking(pod, self._cluster.table.node(column).name, grants, charge)
-        if guard and (veto := guard.confirm(booking)):
+        assignment = Assignment(pod, self._cluster.table.node(column).name, grants, charge)
+        if guard and (veto := guard.confirm(assignment)):
             self._veto(column, veto)
             return None
-        return booking
+        return assignment
 
-    def each_on(self, column: int, peers: Sequence[Needs]) -> Iterator[Booking]:
-        """First what `on` gives, then the bookings with other devices that might suit `peers`.
+    def each_on(self, column: int, peers: Sequence[Needs]) -> Iterator[Assignment]:
+        """First what `on` gives, then the assignments with other devices that might suit `peers`.
 
-        The books may change between two of them, if they are put back.
+        The cache may change between two of them, if they are put back.
         """
         if first := self.on(column):
             yield first
@@ -204,10 +204,10 @@ class Search:
             charge = self._quota.propose(self.admission, self._pod, grants)
             if isinstance(charge, Refusal):
                 continue
-            booking = Booking(self._pod, node, grants, charge)
-            if booking.allotments not in seen and not (guard and guard.confirm(booking)):
-                seen.add(booking.allotments)
-                yield booking
+            assignment = Assignment(self._pod, node, grants, charge)
+            if assignment.allotments not in seen and not (guard and guard.confirm(assignment)):
+                seen.add(assignment.allotments)
+                yield assignment
 
     def _all_grants(
         self, draft: Draft, rest: Allocated, peers: Sequence[Needs]
@@ -279,9 +279,9 @@ def needs_of(cluster: Cluster, pod: Pod) -> Needs:
     )
 
 
-def needs_together(cluster: Cluster, pods: Sequence[Pod]) -> list[Needs]:
+def needs_of_job(cluster: Cluster, pods: Sequence[Pod]) -> list[Needs]:
     """For counting: equal for the pods of one job that could trade places."""
-    by_ledger = [ledger.needs_together(pods) for ledger in cluster.ledgers]
+    by_ledger = [ledger.needs_of_job(pods) for ledger in cluster.ledgers]
     return [
         tuple([each for each in zip(cluster.ledgers, needs, strict=True) if each[1] is not None])
         for needs in zip(*by_ledger, strict=True)

@@ -4,18 +4,18 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from functools import partial
 
-from berth.engine.cache import Booking
+from berth.engine.cache import Assignment
 from berth.engine.cluster_state import ClusterState
 from berth.engine.messages import Decision, Nominated, Placed, Refused, Terminate, Withdrawn
-from berth.engine.pod_group import Roster
+from berth.engine.pod_group import PodGroupState
 from berth.engine.progress import Progress
 from berth.engine.room.reservation import Reservation
 from berth.engine.room.reservations import KEPT
 from berth.engine.timers import Timers
-from berth.engine.waiting.backlog import Alarm, Backlog, Group
+from berth.engine.waiting.backlog import Alarm, Backlog, ParkedGroup
 from berth.engine.waiting.keys import WaitKey
 from berth.engine.waiting.openings import Proof
-from berth.fit.hints import Touched
+from berth.fit.hints import QueueingHints
 from berth.model.gangs import GangKey
 from berth.model.pod import Pod
 from berth.model.refusal import Reason, Refusal
@@ -39,7 +39,7 @@ class Task:
     reasons: tuple[Reason, ...] = ()
     """The last that were sent."""
     failures: int = 0
-    promised_at: int = 0
+    assumed_at: int = 0
     """The count of outside changes when the promise was last known to hold."""
     verdict: Refusal | None = None
     """Set once the engine has given up on it."""
@@ -64,15 +64,15 @@ class EngineState(ClusterState):
         self.outbox: list[Decision] = []
         self.timers = Timers()
         self.backlog = Backlog(
-            self.quota.policy.line, self.timers, self.reservations, self.node_changes
+            self.quota.policy.active, self.timers, self.reservations, self.node_changes
         )
         self.tasks: dict[str, Task] = {}
         self.outside_changes = 0
-        self.rosters: dict[GangKey, Roster] = {}
-        self.changed_gangs: dict[Roster, None] = {}
+        self.pod_groups: dict[GangKey, PodGroupState] = {}
+        self.changed_gangs: dict[PodGroupState, None] = {}
         """Those whose order, deadlines and status are out of date."""
 
-    def changed(self, touched: list[Touched]) -> None:
+    def changed(self, touched: list[QueueingHints]) -> None:
         """Something happened that the engine did not decide."""
         self.outside_changes += 1
         if not self.backlog and not self.backlog.has_sleepers:
@@ -94,20 +94,20 @@ class EngineState(ClusterState):
             self.tell(task, tuple(map(Reason, pod.blockers)))
         elif not task.failures or (Task, pod.uid) not in self.timers:
             task.move(Stage.WAITING)
-            roster = self.roster_of.get(pod.uid)
+            pod_group = self.pod_group_of.get(pod.uid)
             nomination = self.reservations.nomination_of.get(pod.uid)
             is_nominated = pod.nominated is not None or bool(nomination and not nomination.yields)
-            self.backlog.add(pod, is_nominated or (roster is not None and roster.urgent))
+            self.backlog.add(pod, is_nominated or (pod_group is not None and pod_group.urgent))
 
     def dequeue(self, task: Task, *, keep_reservation: bool = False) -> None:
         """Take back all that a task has: its place in line, or its room."""
         uid = task.pod.uid
         if task.stage is Stage.WAITING:
             self.backlog.remove(uid)
-        elif task.stage in (Stage.PROMISED, Stage.BINDING):
+        elif task.stage in (Stage.ASSUMED, Stage.BINDING):
             self.timeline.since.pop(uid, None)
-            self.changed(self.books.release(uid))
-        if task.stage is Stage.PROMISED:
+            self.changed(self.cache.release(uid))
+        if task.stage is Stage.ASSUMED:
             self.outbox.append(Withdrawn(task.pod))
         if not keep_reservation:
             if nomination := self.reservations.nomination_of.get(uid):
@@ -126,11 +126,11 @@ class EngineState(ClusterState):
         self.timers.set((Task, task.pod.uid), self.now + delay, then)
         self.tell(task, (Reason(refusal),))
 
-    def promise(self, task: Task, booking: Booking) -> None:
-        """The booking is taken already."""
+    def assume(self, task: Task, assignment: Assignment) -> None:
+        """The assignment is taken already."""
         self.backlog.remove(task.pod.uid)
-        task.move(Stage.PROMISED)
-        task.reasons, task.start, task.promised_at = (), "", self.outside_changes
+        task.move(Stage.ASSUMED)
+        task.reasons, task.start, task.assumed_at = (), "", self.outside_changes
         if task.pod.time_limit is not None:
             self.timeline.since[task.pod.uid] = self.now
         task.progress = None
@@ -139,8 +139,8 @@ class EngineState(ClusterState):
         self.applications.runs(task.application, self.now)
         if task.pod.membership:
             task.application.revise()
-        allotments = booking.allotments if task.pod.details else ()
-        self.outbox.append(Placed(task.pod, booking.node, allotments))
+        allotments = assignment.allotments if task.pod.details else ()
+        self.outbox.append(Placed(task.pod, assignment.node, allotments))
 
     def park(
         self,
@@ -148,20 +148,20 @@ class EngineState(ClusterState):
         key: WaitKey,
         proof: Proof,
         reasons: tuple[Reason, ...],
-        lane: Hashable = None,
+        subqueue: Hashable = None,
         *alarms: Alarm,
     ) -> None:
-        """`lane` sets apart the pods that the `alarms` should have tried again."""
+        """`subqueue` sets apart the pods that the `alarms` should have tried again."""
         group = None
         for task in tasks:
             group = self.backlog.park(
-                task.pod.uid, key, self.backlog.lane_key(task.pod, lane), *alarms
+                task.pod.uid, key, self.backlog.subqueue_key(task.pod, subqueue), *alarms
             )
             self.tell(task, reasons)
         if group:
             self.put_to_sleep(group, proof, reasons)
 
-    def put_to_sleep(self, group: Group, proof: Proof, reasons: tuple[Reason, ...]) -> None:
+    def put_to_sleep(self, group: ParkedGroup, proof: Proof, reasons: tuple[Reason, ...]) -> None:
         is_news = codes(group.reasons) != codes(reasons)
         self.backlog.sleep(group, proof, reasons)
         for uid in self.backlog.members(group) if is_news else ():
@@ -186,7 +186,7 @@ class EngineState(ClusterState):
             if task := self.tasks.get(uid):
                 self.outbox.append(Nominated(place.pod, place.node))
                 task.progress = None
-                self._line_up_again(task)
+                self._requeue_waiting(task)
 
     def end_nomination(self, nomination: Reservation, *, used: bool = False) -> None:
         self.end_reservation(nomination)
@@ -195,7 +195,7 @@ class EngineState(ClusterState):
         for uid, place in () if used else nomination.places.items():
             if task := self.tasks.get(uid):
                 self.outbox.append(Nominated(place.pod, None))
-                self._line_up_again(task)
+                self._requeue_waiting(task)
 
     def give_up_backfill(self, task: Task) -> None:
         if self.reservations.backfills and (backfill := self.reservations.backfill_of(task.pod)):
@@ -205,7 +205,7 @@ class EngineState(ClusterState):
         self.timers.cancel(reservation)
         self.backlog.wake(self.reservations.remove(reservation))
 
-    def _line_up_again(self, task: Task) -> None:
+    def _requeue_waiting(self, task: Task) -> None:
         if task.pod.uid in self.backlog:
             self.dequeue(task, keep_reservation=True)
             self.enqueue(task)

@@ -9,9 +9,9 @@ import numpy as np
 
 from berth.fit.capacity import Capacity, Colocation, Order, SharedLimit
 from berth.fit.columns import Floats, Mask, NodeCounts
-from berth.fit.hints import Changed, Touched
+from berth.fit.hints import Changed, QueueingHints
 from berth.fit.ledger import Allocator, Draft
-from berth.fit.pod_index import ARRIVES, LEAVES, Census, Query, SelectorIndex, topics
+from berth.fit.pod_index import ARRIVES, LEAVES, PodSelectorIndex, Query, SelectorIndex, hints
 from berth.fit.predicates import Miss, Predicate
 from berth.fit.table import NodeTable
 from berth.model.demand import Demand, PodAffinity, PodTerm
@@ -23,7 +23,7 @@ _REQUIRED_WEIGHT = 1
 """What a running pod's required affinity adds to a newcomer's score, as in kube-scheduler."""
 
 
-class Stance(NamedTuple):
+class RunningTerm(NamedTuple):
     """A term of a running pod: how much it wants the selected pods near; None if not at all."""
 
     term: PodTerm
@@ -43,18 +43,18 @@ class AffinityNeed(NamedTuple):
     """In a gang: the required terms that just one member meets, if it has them or is that one."""
 
 
-def _stances(affinity: PodAffinity) -> Iterator[Stance]:
-    yield from (Stance(term, None) for term in affinity.forbidden)
-    yield from (Stance(term, _REQUIRED_WEIGHT) for term in affinity.required)
-    yield from (Stance(term, weight) for weight, term in affinity.preferred)
+def _stances(affinity: PodAffinity) -> Iterator[RunningTerm]:
+    yield from (RunningTerm(term, None) for term in affinity.forbidden)
+    yield from (RunningTerm(term, _REQUIRED_WEIGHT) for term in affinity.required)
+    yield from (RunningTerm(term, weight) for weight, term in affinity.preferred)
 
 
 class AffinityLedger(Allocator[AffinityNeed, PodAffinity]):
-    def __init__(self, table: NodeTable, census: Census) -> None:
+    def __init__(self, table: NodeTable, pod_index: PodSelectorIndex) -> None:
         self._table = table
-        self._census = census
-        self._holders: dict[Stance, NodeCounts] = {}
-        self._index: SelectorIndex[Stance] = SelectorIndex()
+        self._pod_index = pod_index
+        self._holders: dict[RunningTerm, NodeCounts] = {}
+        self._index: SelectorIndex[RunningTerm] = SelectorIndex()
 
     def need(self, pod: Pod) -> AffinityNeed | None:
         demand = pod.demand
@@ -69,13 +69,13 @@ class AffinityLedger(Allocator[AffinityNeed, PodAffinity]):
         matches = all(term.pods.selector.matches(demand.labels) for term in own.required)
         return AffinityNeed(own, demand.namespace, matches, tuple(shunned_by))
 
-    def needs_together(self, pods: Sequence[Pod]) -> Sequence[AffinityNeed | None]:
+    def needs_of_job(self, pods: Sequence[Pod]) -> Sequence[AffinityNeed | None]:
         needs = [self.need(pod) for pod in pods]
         if len(pods) == 1 or not any(needs):
             return needs
         terms = dict.fromkeys(t for n in needs if n for t in (*n.own.required, *n.own.forbidden))
         selecting = [
-            tuple(term for term in terms if self._census.selects_pod(term.pods, pod))
+            tuple(term for term in terms if self._pod_index.selects_pod(term.pods, pod))
             for pod in pods
         ]
         among = Counter(term for each in selecting for term in each)
@@ -110,14 +110,14 @@ class AffinityLedger(Allocator[AffinityNeed, PodAffinity]):
                 domains = self._table.domains[term.topology_key]
                 capacity.colocations.append(Colocation(term, domains.of_node))
         for term in need.own.forbidden:
-            selected = self._census.count(Query((term.pods,), counts_terminating=True))
+            selected = self._pod_index.count(Query((term.pods,), counts_terminating=True))
             self._keep_clear(capacity, term, selected, is_own=True)
             if term in need.selected_by:
                 domains = self._table.domains[term.topology_key]
                 free = np.array([np.inf, *[1.0] * (len(domains.values) - 1)])
                 capacity.shared.append(SharedLimit(term, 1, free, domains.of_node))
         for term in need.shunned_by:
-            self._keep_clear(capacity, term, self._holders[Stance(term, None)], is_own=False)
+            self._keep_clear(capacity, term, self._holders[RunningTerm(term, None)], is_own=False)
 
     def _keep_clear(
         self, capacity: Capacity, term: PodTerm, counts: NodeCounts, is_own: bool
@@ -129,10 +129,10 @@ class AffinityLedger(Allocator[AffinityNeed, PodAffinity]):
 
         def held(pod: Pod, *_: object) -> float:
             if is_own:
-                return self._census.selects_pod(term.pods, pod)
+                return self._pod_index.selects_pod(term.pods, pod)
             return (pod.demand.pod_affinity or _NO_TERMS).forbidden.count(term)
 
-        key, version = (term, is_own), self._census.version
+        key, version = (term, is_own), self._pod_index.version
         capacity.needs_clear(SharedLimit(key, 0, free, domains.of_node, held, version))
 
     def is_local(self, need: AffinityNeed) -> bool:
@@ -150,25 +150,28 @@ class AffinityLedger(Allocator[AffinityNeed, PodAffinity]):
     def adopt(self, pod: Pod, earlier: PodAffinity | None) -> PodAffinity | None:
         return pod.demand.pod_affinity
 
-    def take(self, grant: PodAffinity, column: int) -> Touched:
-        for stance in _stances(grant):
-            if stance not in self._holders:
-                self._holders[stance] = NodeCounts()
-                self._index.add(stance, stance.term.pods)
-            self._holders[stance].add(column, 1)
+    def take(self, grant: PodAffinity, column: int) -> QueueingHints:
+        for running_term in _stances(grant):
+            if running_term not in self._holders:
+                self._holders[running_term] = NodeCounts()
+                self._index.add(running_term, running_term.term.pods)
+            self._holders[running_term].add(column, 1)
         return ()
 
-    def release(self, grant: PodAffinity, column: int) -> Touched:
-        for stance in _stances(grant):
-            self._holders[stance].add(column, -1)
-            if not self._holders[stance].nonzero:
-                del self._holders[stance]
-                self._index.remove(stance)
+    def release(self, grant: PodAffinity, column: int) -> QueueingHints:
+        for running_term in _stances(grant):
+            self._holders[running_term].add(column, -1)
+            if not self._holders[running_term].nonzero:
+                del self._holders[running_term]
+                self._index.remove(running_term)
         return grant.forbidden
 
-    def usage(self, column: int) -> dict[Stance, int]:
-        counts = {stance: holders.nonzero.get(column) for stance, holders in self._holders.items()}
-        return {stance: count for stance, count in counts.items() if count}
+    def usage(self, column: int) -> dict[RunningTerm, int]:
+        counts = {
+            running_term: holders.nonzero.get(column)
+            for running_term, holders in self._holders.items()
+        }
+        return {running_term: count for running_term, count in counts.items() if count}
 
     def pulls(self, demand: Demand) -> list[tuple[int, Floats]]:
         """Each preference of the pod or on it: its weight, and the pods near each node."""
@@ -179,25 +182,31 @@ class AffinityLedger(Allocator[AffinityNeed, PodAffinity]):
         stances = self._stances_on(demand)
         return pulls + [(s.weight, self._holders_near(s)) for s in stances if s.weight is not None]
 
-    def _stances_on(self, demand: Demand) -> list[Stance]:
+    def _stances_on(self, demand: Demand) -> list[RunningTerm]:
         who = demand.namespace, demand.labels
-        return [s for s in self._index.candidates(*who) if self._census.selects(s.term.pods, *who)]
+        return [
+            s for s in self._index.candidates(*who) if self._pod_index.selects(s.term.pods, *who)
+        ]
 
     def _selected_near(self, term: PodTerm) -> Floats:
-        selected = self._census.count(Query((term.pods,), counts_terminating=True))
+        selected = self._pod_index.count(Query((term.pods,), counts_terminating=True))
         return self._table.domains[term.topology_key].totals(selected)
 
-    def _holders_near(self, stance: Stance) -> Floats:
-        return self._table.domains[stance.term.topology_key].totals(self._holders[stance])
+    def _holders_near(self, running_term: RunningTerm) -> Floats:
+        return self._table.domains[running_term.term.topology_key].totals(
+            self._holders[running_term]
+        )
 
     def _attraction(self, need: AffinityNeed) -> Predicate:
         terms = need.own.required
         # As in kube-scheduler, only a pod that matches every term counts for any of them.
-        partners = self._census.count(Query(tuple(t.pods for t in terms), counts_terminating=True))
+        partners = self._pod_index.count(
+            Query(tuple(t.pods for t in terms), counts_terminating=True)
+        )
         topologies = [self._table.domains[term.topology_key] for term in terms]
         near = [topology.totals(partners) > 0 for topology in topologies]
         is_own_partner = need.labels_match_required and all(
-            self._census.covers(term.pods, need.namespace) for term in terms
+            self._pod_index.covers(term.pods, need.namespace) for term in terms
         )
         # The first pod of a group that wants its own kind may go wherever the labels exist.
         if is_own_partner and not any(nodes.any() for nodes in near):
@@ -220,7 +229,7 @@ class AffinityLedger(Allocator[AffinityNeed, PodAffinity]):
 
         moves = (ARRIVES, LEAVES) if need.labels_match_required else (ARRIVES,)
         watched = chain(
-            topics(terms[0].pods, *moves),
+            hints(terms[0].pods, *moves),
             (Changed.NAMESPACE_LABELS for term in terms if term.pods.namespace_selector),
             (Changed.NODE_LABELS,),
         )
@@ -230,14 +239,14 @@ class AffinityLedger(Allocator[AffinityNeed, PodAffinity]):
         key, selector = term.topology_key, term.pods.selector
         return Predicate(
             passes=self._selected_near(term) == 0,
-            topics=chain(topics(term.pods, LEAVES), (Changed.NODE_LABELS,)),
+            hints=chain(hints(term.pods, LEAVES), (Changed.NODE_LABELS,)),
             refusal=lambda _: Refusal(
                 "PodAntiAffinity", f"must not share its {key} with a pod with {selector}", True
             ),
             miss=lambda column: Miss(
                 f"needs {self._domain(key, column)} clear of pods with {selector}",
                 "move those pods, or make the anti-affinity preferred",
-                blame=lambda pod: self._census.selects_pod(term.pods, pod),
+                blame=lambda pod: self._pod_index.selects_pod(term.pods, pod),
                 around=self._table.domains[key].beside(column),
             ),
         )
@@ -245,8 +254,8 @@ class AffinityLedger(Allocator[AffinityNeed, PodAffinity]):
     def _others_aversion(self, term: PodTerm) -> Predicate:
         key, selector = term.topology_key, term.pods.selector
         return Predicate(
-            passes=self._holders_near(Stance(term, None)) == 0,
-            topics=(term, Changed.NODE_LABELS, Changed.NAMESPACE_LABELS),
+            passes=self._holders_near(RunningTerm(term, None)) == 0,
+            hints=(term, Changed.NODE_LABELS, Changed.NAMESPACE_LABELS),
             refusal=lambda _: Refusal(
                 "ExistingPodAntiAffinity", f"a pod in the same {key} keeps out {selector}", True
             ),

@@ -1,4 +1,4 @@
-"""The ledgers of one cluster, and the node table and census that they share."""
+"""The ledgers of one cluster, and the node table and pod index that they share."""
 
 from typing import Any
 
@@ -8,39 +8,41 @@ from berth.fit.cpus.ledger import CpuLedger
 from berth.fit.cpus.whole_cores import WholeCoreLedger
 from berth.fit.extended import ExtendedResources
 from berth.fit.gangs import GangLedger
-from berth.fit.hints import Changed, Freed, Topic
-from berth.fit.labels import LabelLedger
+from berth.fit.hints import Changed, Freed, QueueingHint
+from berth.fit.labels import LabelFilter
 from berth.fit.ledger import Allocator, Filter, NodeChange
-from berth.fit.pod_index import Census
+from berth.fit.pod_index import PodSelectorIndex
 from berth.fit.ports import PortLedger
 from berth.fit.remoteness import Remoteness
 from berth.fit.resources import ResourceLedger
 from berth.fit.shares import ShareLedger
-from berth.fit.solver_jobs import Puzzles
-from berth.fit.spread import SpreadLedger
+from berth.fit.solver_jobs import SolverJobs
+from berth.fit.spread import SpreadFilter
 from berth.fit.table import NodeTable
-from berth.fit.taints import TaintLedger
+from berth.fit.taints import TaintFilter
 from berth.fit.volumes.inline import InlineDiskLedger
 from berth.fit.volumes.ledger import VolumeLedger
 from berth.model.node import Node
-from berth.model.objects import Fact
+from berth.model.objects import ClusterObject
 
 
 class Cluster:
     def __init__(self) -> None:
         self.table = NodeTable()
-        self.census = Census()
-        self.labels = LabelLedger(self.table)
-        self.taints = TaintLedger(self.table)
+        self.pod_index = PodSelectorIndex()
+        self.labels = LabelFilter(self.table)
+        self.taints = TaintFilter(self.table)
         self.cpus = CpuLedger(self.table)
         self.extended = ExtendedResources(self.table)
         self.resources = ResourceLedger(self.table, self.extended)
         self.shares = ShareLedger(self.table, self.resources.total, self.extended)
-        self.puzzles = Puzzles()
-        self.claims = ClaimLedger(self.table, self.census, self.labels, self.puzzles, self.extended)
+        self.solver_jobs = SolverJobs()
+        self.claims = ClaimLedger(
+            self.table, self.pod_index, self.labels, self.solver_jobs, self.extended
+        )
         self.volumes = VolumeLedger(self.table, self.labels)
-        self.affinity = AffinityLedger(self.table, self.census)
-        self.spread = SpreadLedger(self.table, self.census, self.labels, self.taints)
+        self.affinity = AffinityLedger(self.table, self.pod_index)
+        self.spread = SpreadFilter(self.table, self.pod_index, self.labels, self.taints)
         self.gangs = GangLedger(self.table)
         stamps = self.cpus.stamps, self.resources.stamps, self.claims.answers.device_sets.stamps
         self.remoteness = Remoteness(self.table, stamps, lambda: self.claims.version)
@@ -65,22 +67,22 @@ class Cluster:
         ]
         self.allocators = [each for each in self.ledgers if isinstance(each, Allocator)]
 
-    def put_node(self, node: Node) -> list[Topic]:
+    def put_node(self, node: Node) -> list[QueueingHint]:
         old = self.table.get(node.name)
         column = self.table.put(node)
         touched = self._observe(NodeChange(column, old, node))
         return [*touched, Freed(column) if old else Changed.NODE_ADDED]
 
-    def remove_node(self, name: str) -> list[Topic]:
+    def remove_node(self, name: str) -> list[QueueingHint]:
         old = self.table.get(name)
         return [
             *self._observe(NodeChange(self.table.remove(name), old, None)),
             Changed.NODE_REMOVED,
         ]
 
-    def learn(self, old: Fact | None, new: Fact | None) -> list[Topic]:
+    def learn(self, old: ClusterObject | None, new: ClusterObject | None) -> list[QueueingHint]:
         readers = [ledger for ledger in self.ledgers if isinstance(new or old, ledger.reads)]
-        return [topic for ledger in readers for topic in ledger.learn(old, new)]
+        return [hint for ledger in readers for hint in ledger.learn(old, new)]
 
-    def _observe(self, change: NodeChange) -> list[Topic]:
-        return [topic for ledger in self.ledgers for topic in ledger.observe(change)]
+    def _observe(self, change: NodeChange) -> list[QueueingHint]:
+        return [hint for ledger in self.ledgers for hint in ledger.observe(change)]

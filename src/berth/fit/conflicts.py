@@ -9,7 +9,7 @@ import numpy as np
 
 from berth.fit.capacity import Capacity, Limit
 from berth.fit.columns import Floats, NodeCounts
-from berth.fit.hints import Changed, Touched
+from berth.fit.hints import Changed, QueueingHints
 from berth.fit.ledger import Allocator, Draft
 from berth.fit.predicates import Miss, Predicate
 from berth.fit.table import NodeTable
@@ -59,13 +59,13 @@ class ConflictLedger(Allocator[tuple[Use, ...], tuple[Use, ...]]):
     def adopt(self, pod: Pod, earlier: object) -> tuple[Use, ...] | None:
         return self.need(pod)
 
-    def take(self, grant: tuple[Use, ...], column: int) -> Touched:
+    def take(self, grant: tuple[Use, ...], column: int) -> QueueingHints:
         for use in grant:
             users = self._users.setdefault(self.subject(use), {})
             users.setdefault(use, NodeCounts()).add(column, 1)
         return ()
 
-    def release(self, grant: tuple[Use, ...], column: int) -> Touched:
+    def release(self, grant: tuple[Use, ...], column: int) -> QueueingHints:
         for use in grant:
             users = self._users[self.subject(use)]
             users[use].add(column, -1)
@@ -98,7 +98,7 @@ class ConflictLedger(Allocator[tuple[Use, ...], tuple[Use, ...]]):
     def _predicate(self, wanted: Use) -> Predicate:
         return Predicate(
             passes=self._free(wanted) >= self.clash(wanted, wanted),
-            topics=(Changed.ROOM,),
+            hints=(Changed.ROOM,),
             refusal=lambda _: Refusal(self.code, f"{self.noun} {wanted} is in use", curable=True),
             miss=lambda _: Miss(
                 f"lacks {self.noun} {wanted}",

@@ -4,13 +4,13 @@ import enum
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple, Protocol
 
-Topic = Hashable
-Touched = Iterable[Topic]
-"""What a change may have made easier. It wakes the pods whose predicates name one of its topics."""
+QueueingHint = Hashable
+QueueingHints = Iterable[QueueingHint]
+"""What a change may have made easier. It wakes the pods whose predicates name one of its hints."""
 
 
 class Changed(enum.Enum):
-    """Topics that several ledgers share."""
+    """Hints that several ledgers share."""
 
     NODE_ADDED = enum.auto()
     NODE_REMOVED = enum.auto()
@@ -27,7 +27,7 @@ class Freed(NamedTuple):
 
 
 class Gauge(Protocol):
-    """A topic for an amount that many wait for, and that the first in line may use up."""
+    """A hint for an amount that many wait for, and that the first in line may use up."""
 
     def free(self) -> float: ...
 
@@ -42,7 +42,7 @@ class Level(NamedTuple):
 
 
 class Stale(NamedTuple):
-    """A topic by which `observe` or `learn` asks that a bound pod be adopted again."""
+    """A hint by which `observe` or `learn` asks that a bound pod be adopted again."""
 
     uid: str
 

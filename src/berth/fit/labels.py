@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from berth.fit.columns import Mask, Memo
-from berth.fit.hints import Changed, Touched
+from berth.fit.hints import Changed, QueueingHints
 from berth.fit.ledger import Filter, NodeChange
 from berth.fit.predicates import Miss, Predicate
 from berth.fit.table import NodeTable
@@ -16,7 +16,7 @@ from berth.model.refusal import Refusal
 from berth.model.selectors import NOTHING, Requirement
 
 
-class LabelLedger(Filter[NodeAffinity]):
+class LabelFilter(Filter[NodeAffinity]):
     def __init__(self, table: NodeTable) -> None:
         self._table = table
         self.allowed: Memo[NodeAffinity, Mask] = Memo(self._allowed)
@@ -34,14 +34,14 @@ class LabelLedger(Filter[NodeAffinity]):
     def predicates(self, need: NodeAffinity) -> Iterable[Predicate]:
         yield Predicate(
             passes=self.allowed[need],
-            topics=(Changed.NODE_LABELS,),
+            hints=(Changed.NODE_LABELS,),
             refusal=lambda _: Refusal("NodeAffinity", f"needs a node with {_describe(need)}"),
             miss=partial(self._miss, need),
             hopeless=partial(np.invert, self.allowed[need]),
             seldom_changes=True,
         )
 
-    def observe(self, change: NodeChange) -> Touched:
+    def observe(self, change: NodeChange) -> QueueingHints:
         _, old, new = change
         if old and new and old.labels == new.labels:
             return ()

@@ -6,12 +6,12 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from berth.fit.capacity import Capacity, Limit
 from berth.fit.columns import Mask
-from berth.fit.hints import Touched
+from berth.fit.hints import QueueingHints
 from berth.fit.predicates import Predicate
 from berth.model.cpus import Locality
 from berth.model.frozen import EMPTY
 from berth.model.node import Node
-from berth.model.objects import Fact
+from berth.model.objects import ClusterObject
 from berth.model.pod import Pod
 from berth.model.refusal import Reason, Refusal
 from berth.model.resources import Resources
@@ -52,8 +52,8 @@ class Draft(NamedTuple):
 class Filter(Generic[Need]):
     """Judges nodes, like a kube-scheduler Filter plugin. Only `need` and `predicates` are a must."""
 
-    reads: tuple[type[Fact], ...] = ()
-    """The kinds of fact that `learn` is told of."""
+    reads: tuple[type[ClusterObject], ...] = ()
+    """The kinds of object that `learn` is told of."""
 
     @abstractmethod
     def need(self, pod: Pod) -> Need | None:
@@ -75,7 +75,7 @@ class Filter(Generic[Need]):
         """The screen for one node, or None if that is no quicker than screening them all."""
         return None
 
-    def needs_together(self, pods: Sequence[Pod]) -> Sequence[Need | None]:
+    def needs_of_job(self, pods: Sequence[Pod]) -> Sequence[Need | None]:
         """For `limits` and `capacity`: the needs of pods that are placed as one job.
 
         They are equal for pods that could trade places, and say what the pods share.
@@ -90,7 +90,7 @@ class Filter(Generic[Need]):
         """Whether a node's answer depends only on that node and its pods."""
         return not self.reads
 
-    def topics(self, need: Need) -> Touched:
+    def hints(self, need: Need) -> QueueingHints:
         """The changes, but for `Freed`, after which a node that lacked room might have it."""
         return (self,)
 
@@ -98,19 +98,19 @@ class Filter(Generic[Need]):
         """Where, among nodes that fit, this ledger's word is worth less than usual."""
         return ()
 
-    def observe(self, change: NodeChange) -> Touched:
+    def observe(self, change: NodeChange) -> QueueingHints:
         """A node came, changed or went. All its grants are released before it goes."""
         return ()
 
-    def learn(self, old: Fact | None, new: Fact | None) -> Touched:
-        """A fact came, changed or went."""
+    def learn(self, old: ClusterObject | None, new: ClusterObject | None) -> QueueingHints:
+        """An object came, changed or went."""
         return ()
 
 
 class Allocator(Filter[Need], Generic[Need, Grant]):
     """Also hands something out, and keeps count of it.
 
-    Grants are plain values that name no column, so that they can be taken again in other books.
+    Grants are plain values that name no column, so that they can be taken again in another cache.
     """
 
     confirms_alone = False
@@ -120,7 +120,7 @@ class Allocator(Filter[Need], Generic[Need, Grant]):
     def propose(self, need: Need, pod: Pod, draft: Draft) -> Grant | Refusal | None:
         """Choose what to hand out on a node that passed the screen.
 
-        A pod that is refused here wakes when one of `topics` is touched.
+        A pod that is refused here wakes when one of `hints` is touched.
         """
 
     @abstractmethod
@@ -131,10 +131,10 @@ class Allocator(Filter[Need], Generic[Need, Grant]):
         """
 
     @abstractmethod
-    def take(self, grant: Grant, column: int) -> Touched: ...
+    def take(self, grant: Grant, column: int) -> QueueingHints: ...
 
     @abstractmethod
-    def release(self, grant: Grant, column: int) -> Touched: ...
+    def release(self, grant: Grant, column: int) -> QueueingHints: ...
 
     @abstractmethod
     def usage(self, column: int) -> object:
@@ -172,7 +172,7 @@ class Allocator(Filter[Need], Generic[Need, Grant]):
     def presume_gone(self, grant: Grant) -> None:
         """A trial supposes that a bound pod has left, until the grant is taken again.
 
-        It matters where observed facts go on holding what a released pod held, until some
+        It matters where observed objects go on holding what a released pod held, until some
         controller has caught up.
         """
         return

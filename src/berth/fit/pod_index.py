@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from typing import Generic, NamedTuple, TypeVar
 
 from berth.fit.columns import NodeCounts
-from berth.fit.hints import Changed, Touched
+from berth.fit.hints import Changed, QueueingHints
 from berth.model.demand import Demand, PodSet
 from berth.model.node import NAMESPACE_NAME_LABEL
 from berth.model.pod import Pod
@@ -40,7 +40,7 @@ def _anchors(pods: PodSet) -> Iterator[list[Feature]]:
     yield [_ANY_POD]
 
 
-def topics(pods: PodSet, *moves: int) -> Touched:
+def hints(pods: PodSet, *moves: int) -> QueueingHints:
     """What to watch for in order to learn that a pod of this set arrives or leaves."""
     yield from ((move, feature) for move in moves for feature in next(_anchors(pods)))
     if pods.namespace_selector is not None:
@@ -96,7 +96,7 @@ class _Cohort:
         return [each for each in _features(self.namespace, self.labels) if each[0] in keys]
 
 
-class Census:
+class PodSelectorIndex:
     def __init__(self) -> None:
         self.namespaces: dict[str, Labels] = {}
         self._cohorts: dict[tuple[str, Labels, bool], _Cohort] = {}
@@ -116,7 +116,7 @@ class Census:
         self._tallies[query] = tally
         return tally
 
-    def move(self, pod: Pod, column: int, move: int) -> Touched:
+    def move(self, pod: Pod, column: int, move: int) -> QueueingHints:
         demand = pod.demand
         key = (demand.namespace, demand.labels, pod.terminating)
         cohort = self._cohorts.get(key)
@@ -137,7 +137,7 @@ class Census:
                 _unfile(self._shelves, cohort, cohort.features(self._shelved))
         return _moved(demand, move)
 
-    def label_namespace(self, name: str, labels: Labels | None) -> Touched:
+    def label_namespace(self, name: str, labels: Labels | None) -> QueueingHints:
         before = self._namespace_labels(name)
         if labels is None:
             self.namespaces.pop(name, None)
@@ -207,7 +207,7 @@ class Census:
         self._epoch += 1
 
 
-def _moved(demand: Demand, move: int) -> Touched:
+def _moved(demand: Demand, move: int) -> QueueingHints:
     # A generator, as nobody reads it unless a pod is waiting.
     for feature in _features(demand.namespace, demand.labels):
         yield move, feature

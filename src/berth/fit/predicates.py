@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from berth.fit.columns import Floats, Mask
-from berth.fit.hints import Touched
+from berth.fit.hints import QueueingHints
 from berth.model.pod import Pod
 from berth.model.refusal import Refusal
 
@@ -32,7 +32,7 @@ class Predicate(NamedTuple):
     """One rule's verdict on all nodes. Words cost time, so they are made only on request."""
 
     passes: Mask
-    topics: Touched
+    hints: QueueingHints
     """The changes after which more nodes might pass."""
     refusal: Callable[[Mask], Refusal]
     """Why the given nodes fail."""
@@ -43,13 +43,15 @@ class Predicate(NamedTuple):
     """The nodes that are of the wrong kind altogether, and so a poor choice of nearest miss."""
     seldom_changes: bool = False
     """Only a change to a node or its devices can mend it, not the coming and going of pods."""
-    bars: bool = False
+    is_rejection: bool = False
     """The fault is the pod's, so it is given as the only reason, and counts no nodes."""
 
 
-def bar(width: int, refusal: Refusal, topics: Touched, miss: Miss | None = None) -> Predicate:
+def reject(
+    width: int, refusal: Refusal, hints: QueueingHints, miss: Miss | None = None
+) -> Predicate:
     """A predicate for a refusal that no node could mend, such as a quota's or a missing claim's."""
     lack = miss or Miss("", "")
     return Predicate(
-        np.zeros(width, dtype=np.bool_), topics, lambda _: refusal, lambda _: lack, bars=True
+        np.zeros(width, dtype=np.bool_), hints, lambda _: refusal, lambda _: lack, is_rejection=True
     )

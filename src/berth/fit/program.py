@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from berth.fit.solver_jobs import Outcome, Puzzle
+from berth.fit.solver_jobs import Outcome, SolverJob
 from berth.model.frozen import Value
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ class Minimum(Value, frozen=True):
     """False if the effort ran out first."""
 
 
-class Minimizing(Puzzle, frozen=True):
+class Minimizing(SolverJob, frozen=True):
     """Each objective breaks the ties of those before. Out of effort, the best so far stands."""
 
     program: Program

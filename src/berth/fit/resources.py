@@ -9,7 +9,7 @@ import numpy as np
 from berth.fit.capacity import Capacity, Limit
 from berth.fit.columns import Floats, Integers, Mask, Memo, NodeStamps
 from berth.fit.extended import ExtendedResources
-from berth.fit.hints import Changed, Touched
+from berth.fit.hints import Changed, QueueingHints
 from berth.fit.ledger import Allocator, Draft, NodeChange
 from berth.fit.predicates import Miss, Predicate
 from berth.fit.table import NodeTable
@@ -86,7 +86,7 @@ class ResourceLedger(Allocator[Resources, Resources]):
             free, allocatable = self._free_of(name), self.allocatable(name)
             yield Predicate(
                 passes=free >= amount,
-                topics=(Changed.ROOM, name),
+                hints=(Changed.ROOM, name),
                 refusal=partial(self._refusal, name, amount),
                 miss=partial(self._miss, name, amount),
                 part=partial(np.divide, free, amount),
@@ -107,15 +107,15 @@ class ResourceLedger(Allocator[Resources, Resources]):
     def adopt(self, pod: Pod, earlier: Resources | None) -> Resources:
         return pod.demand.resources
 
-    def take(self, grant: Resources, column: int) -> Touched:
+    def take(self, grant: Resources, column: int) -> QueueingHints:
         self._add(grant, column, -1)
         return ()
 
-    def release(self, grant: Resources, column: int) -> Touched:
+    def release(self, grant: Resources, column: int) -> QueueingHints:
         self._add(grant, column, 1)
         return ()
 
-    def observe(self, change: NodeChange) -> Touched:
+    def observe(self, change: NodeChange) -> QueueingHints:
         column, old, new = change
         if old is None or new is None:
             self._free[column : column + 1] = [dict(new.allocatable) if new else {}]

@@ -9,13 +9,13 @@ import numpy as np
 
 from berth.fit.capacity import Capacity, Order, SharedLimit
 from berth.fit.columns import Floats, Integers, Mask, Memo
-from berth.fit.hints import Changed, Touched
-from berth.fit.labels import LabelLedger
+from berth.fit.hints import Changed, QueueingHints
+from berth.fit.labels import LabelFilter
 from berth.fit.ledger import Filter, NodeChange
-from berth.fit.pod_index import ARRIVES, LEAVES, Census, Query, topics
+from berth.fit.pod_index import ARRIVES, LEAVES, PodSelectorIndex, Query, hints
 from berth.fit.predicates import Miss, Predicate
 from berth.fit.table import NodeTable
-from berth.fit.taints import TaintLedger, Tolerations
+from berth.fit.taints import TaintFilter, Tolerations
 from berth.model.demand import Demand, NodeAffinity, PodSet, Spread
 from berth.model.pod import Pod
 from berth.model.refusal import Refusal
@@ -52,12 +52,16 @@ class _Layout(NamedTuple):
     domains: Integers
 
 
-class SpreadLedger(Filter[tuple[Rule, ...]]):
+class SpreadFilter(Filter[tuple[Rule, ...]]):
     def __init__(
-        self, table: NodeTable, census: Census, labels: LabelLedger, taints: TaintLedger
+        self,
+        table: NodeTable,
+        pod_index: PodSelectorIndex,
+        labels: LabelFilter,
+        taints: TaintFilter,
     ) -> None:
         self._table = table
-        self._census = census
+        self._pod_index = pod_index
         self._labels = labels
         self._taints = taints
         self._layouts: Memo[Scope, _Layout] = Memo(self._lay_out, limit=256)
@@ -66,14 +70,14 @@ class SpreadLedger(Filter[tuple[Rule, ...]]):
     def need(self, pod: Pod) -> tuple[Rule, ...] | None:
         return (pod.demand.spread and self._rules[pod.demand, "DoNotSchedule"]) or None
 
-    def needs_together(self, pods: Sequence[Pod]) -> Sequence[tuple[Rule, ...] | None]:
+    def needs_of_job(self, pods: Sequence[Pod]) -> Sequence[tuple[Rule, ...] | None]:
         needs = [self.need(pod) for pod in pods]
         if len(pods) == 1 or not any(needs):
             return needs
         together: list[list[Rule]] = [[] for _ in pods]
         for rule in dict.fromkeys(rule for need in needs for rule in need or ()):
             has = [rule in (need or ()) for need in needs]
-            counted = [self._census.selects_pod(rule.counted, pod) for pod in pods]
+            counted = [self._pod_index.selects_pod(rule.counted, pod) for pod in pods]
             own = rule._replace(members="alike" if has == counted else "unlike")
             for rules, is_own, is_counted in zip(together, has, counted, strict=True):
                 if is_own:
@@ -103,7 +107,7 @@ class SpreadLedger(Filter[tuple[Rule, ...]]):
                 capacity.needs_clear(SharedLimit(rule, 0, free, topology.of_node, held))
 
     def _counts(self, counted: PodSet, pod: Pod, *_: object) -> bool:
-        return not pod.terminating and self._census.selects_pod(counted, pod)
+        return not pod.terminating and self._pod_index.selects_pod(counted, pod)
 
     def is_local(self, need: tuple[Rule, ...]) -> bool:
         return False
@@ -113,7 +117,7 @@ class SpreadLedger(Filter[tuple[Rule, ...]]):
             yield self._has_label(rule.scope.key)
             yield self._within_skew(rule)
 
-    def observe(self, change: NodeChange) -> Touched:
+    def observe(self, change: NodeChange) -> QueueingHints:
         _, old, new = change
         if not (old and new and (old.labels, old.taints) == (new.labels, new.taints)):
             self._layouts.clear()
@@ -138,7 +142,7 @@ class SpreadLedger(Filter[tuple[Rule, ...]]):
         return _Layout(domain_of_node, np.flatnonzero(np.bincount(domain_of_node[nodes])))
 
     def _per_domain(self, rule: Rule) -> Floats:
-        counts = self._census.count(Query((rule.counted,), counts_terminating=False))
+        counts = self._pod_index.count(Query((rule.counted,), counts_terminating=False))
         sums = np.bincount(
             self._layouts[rule.scope].domain_of_node,
             counts.array(self._table.width),
@@ -151,7 +155,7 @@ class SpreadLedger(Filter[tuple[Rule, ...]]):
         labelled = self._table.domains[key].labelled
         return Predicate(
             passes=labelled,
-            topics=(Changed.NODE_LABELS,),
+            hints=(Changed.NODE_LABELS,),
             refusal=lambda _: Refusal(_CODE, f"needs the label {key} to spread over"),
             miss=lambda _: Miss(f"has no label {key}", f"label it with {key}"),
         )
@@ -189,7 +193,7 @@ class SpreadLedger(Filter[tuple[Rule, ...]]):
             )
 
         passes = (counts <= most_allowed).take(topology.of_node)
-        watched = chain(topics(rule.counted, ARRIVES, LEAVES), _RESHAPED)
+        watched = chain(hints(rule.counted, ARRIVES, LEAVES), _RESHAPED)
         return Predicate(passes, watched, refusal, miss)
 
 

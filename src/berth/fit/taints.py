@@ -6,7 +6,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from berth.fit.columns import Floats, Mask, Memo
-from berth.fit.hints import Touched
+from berth.fit.hints import QueueingHints
 from berth.fit.ledger import Filter, NodeChange
 from berth.fit.predicates import Miss, Predicate
 from berth.fit.table import NodeTable
@@ -18,7 +18,7 @@ from berth.model.refusal import Refusal
 Tolerations = tuple[Toleration, ...]
 
 _MOST_TAINTS_NAMED = 3
-_TOPICS = (object(),)
+_HINTS = (object(),)
 """A taint or a cordon was lifted."""
 
 
@@ -26,7 +26,7 @@ def _tolerates(tolerations: Tolerations, taint: Taint) -> bool:
     return any(toleration.tolerates(taint) for toleration in tolerations)
 
 
-class TaintLedger(Filter[Tolerations]):
+class TaintFilter(Filter[Tolerations]):
     def __init__(self, table: NodeTable) -> None:
         self._table = table
         self._allowed: Memo[Tolerations, Mask] = Memo(self._allow)
@@ -48,7 +48,7 @@ class TaintLedger(Filter[Tolerations]):
         uncordoned = self._uncordoned(need)
         yield Predicate(
             passes=uncordoned,
-            topics=_TOPICS,
+            hints=_HINTS,
             seldom_changes=True,
             refusal=lambda _: Refusal("NodeUnschedulable", "cordoned"),
             miss=lambda _: Miss("is cordoned", "uncordon it"),
@@ -59,13 +59,13 @@ class TaintLedger(Filter[Tolerations]):
             passes[column] = self._barring(need, column) == [CORDON]
         yield Predicate(
             passes=passes,
-            topics=_TOPICS,
+            hints=_HINTS,
             seldom_changes=True,
             refusal=partial(self._refusal, need),
             miss=partial(self._miss, need),
         )
 
-    def observe(self, change: NodeChange) -> Touched:
+    def observe(self, change: NodeChange) -> QueueingHints:
         _, old, new = change
         if old and new and (old.taints, old.cordoned) == (new.taints, new.cordoned):
             return ()
@@ -73,7 +73,7 @@ class TaintLedger(Filter[Tolerations]):
         for memo in (self._allowed, self.tolerated, self.discouragement):
             memo.clear()
         eased = old and new and (old.cordoned > new.cordoned or set(old.taints) - set(new.taints))
-        return _TOPICS if eased else ()
+        return _HINTS if eased else ()
 
     @cached_property
     def _bearers(self) -> dict[Taint | None, list[int]]:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from berth.model.demand import NodeTerm, Toleration
 from berth.model.devices import DeviceId
 from berth.model.frozen import EMPTY, FrozenMap, Value
-from berth.model.objects import Allotment, Fact
+from berth.model.objects import Allotment, ClusterObject
 from berth.model.refusal import Refusal
 from berth.model.resources import Resources
 
@@ -83,7 +83,7 @@ class Allocation(Value, frozen=True):
     """One term must match. None allows every node."""
 
 
-class Claim(Fact, frozen=True):
+class Claim(ClusterObject, frozen=True):
     namespace: str
     name: str
     uid: str
@@ -108,7 +108,7 @@ class Claim(Fact, frozen=True):
         return replace(self, reserved_for=staying, allocation=self.allocation if staying else None)
 
 
-class Assumption(Fact, frozen=True):
+class Assumption(ClusterObject, frozen=True):
     """An allocation that is being written. It counts until the claim shows it, or never will."""
 
     claim: ClaimKey
@@ -119,7 +119,7 @@ class Assumption(Fact, frozen=True):
         return self.claim
 
 
-class ClaimTemplate(Fact, frozen=True):
+class ClaimTemplate(ClusterObject, frozen=True):
     """Told to the engine only where no controller runs that would make the claims."""
 
     namespace: str

@@ -5,7 +5,7 @@ from typing import Literal
 
 from berth.model.cpusets import CpuSet, NumaSet, set_of, union
 from berth.model.frozen import EMPTY, FrozenMap, Value, of_type
-from berth.model.objects import Allotment, Fact
+from berth.model.objects import Allotment, ClusterObject
 from berth.model.pod import Pod
 from berth.model.resources import CPU, MEMORY, is_bytes
 
@@ -126,7 +126,7 @@ class Report(Value, frozen=True):
         return cls(FrozenMap({uid: entry(uid) for uid in (*cpus, *numa)}))
 
 
-class StaleAgent(Fact, frozen=True):
+class StaleAgent(ClusterObject, frozen=True):
     """A pod on this node has gone unreported for too long, so its report is not to be trusted."""
 
     node: str
@@ -136,14 +136,14 @@ class StaleAgent(Fact, frozen=True):
         return self.node
 
 
-class Ask(Value, frozen=True):
+class CpuRequest(Value, frozen=True):
     """One container's part in what kubelet's managers hand out."""
 
     amounts: Amounts
     role: Literal["init", "sidecar", "main"] = "main"
 
 
-Asks = tuple[Ask, ...]
+Asks = tuple[CpuRequest, ...]
 """In kubelet's order: init containers and sidecars first."""
 
 
@@ -158,7 +158,7 @@ class Containers(Value, frozen=True):
     @classmethod
     def of_size(cls, amounts: Amounts) -> "Containers":
         """For a pod of which only the size is known, such as a gang's absent member."""
-        return cls(("",), (Ask(amounts),))
+        return cls(("",), (CpuRequest(amounts),))
 
 
 class CoreRequest(Value, frozen=True):

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from berth.model.demand import NodeTerm
 from berth.model.frozen import EMPTY, FrozenMap, Value
 from berth.model.node import Taint
-from berth.model.objects import Fact
+from berth.model.objects import ClusterObject
 
 Reach = str | NodeTerm
 """Where a device can be used: on the node of that name, or on all that match."""
@@ -71,7 +71,7 @@ class Device(Value, frozen=True):
     """The names of its attributes that hold lists, which are not modelled."""
 
 
-class Slice(Fact, frozen=True):
+class Slice(ClusterObject, frozen=True):
     name: str
     driver: str
     pool: str
@@ -87,7 +87,7 @@ class Slice(Fact, frozen=True):
         return self.name
 
 
-class DeviceClass(Fact, frozen=True):
+class DeviceClass(ClusterObject, frozen=True):
     name: str
     selectors: tuple[str, ...] = ()
     extended_resource: str | None = None
@@ -112,7 +112,7 @@ class UnhealthyPlugins(Value, frozen=True):
     resources: tuple[str, ...]
 
 
-class TaintRule(Fact, frozen=True):
+class TaintRule(ClusterObject, frozen=True):
     """An administrator's taint on every device that matches. None matches anything."""
 
     name: str

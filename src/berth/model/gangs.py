@@ -5,7 +5,7 @@ from typing import Literal
 from berth.model.claims import PodClaim
 from berth.model.demand import Demand
 from berth.model.frozen import Value
-from berth.model.objects import Fact
+from berth.model.objects import ClusterObject
 from berth.model.selectors import Selector
 
 GangKey = tuple[str, str]
@@ -18,8 +18,8 @@ MOST_PLACEHOLDERS = 20_000
 """In one gang. A pod's annotation can ask for them, so they need a bound."""
 
 
-class Together(Value, frozen=True):
-    """Members of a gang with an equal `Together` share one value of a node label."""
+class TopologyConstraint(Value, frozen=True):
+    """Members of a gang with an equal `TopologyConstraint` share one value of a node label."""
 
     key: str
     required: bool
@@ -32,13 +32,13 @@ class Role(Value, frozen=True):
     minimum: int
     template: Demand | None = None
     """If given, room is held for the members that do not exist yet."""
-    together: Together | None = None
+    topology: TopologyConstraint | None = None
     """For those members."""
     details: tuple[Value, ...] = ()
     """For those members too, as `Pod.details`."""
 
 
-class Gang(Fact, frozen=True):
+class Gang(ClusterObject, frozen=True):
     namespace: str
     name: str
     minimum: int
@@ -73,22 +73,22 @@ class ReservationNote(Value, frozen=True):
     """What a gang holds for members that do not exist yet. Noted on a pod, it outlives Berth."""
 
     deadline: float
-    seats: tuple[tuple[str, str, int], ...] = ()
+    places: tuple[tuple[str, str, int], ...] = ()
     """A role, a node, and how many."""
 
 
 class Membership(Value, frozen=True):
     gang: str
     role: str = ""
-    together: Together | None = None
+    topology: TopologyConstraint | None = None
     declared: Gang | None = None
-    """The gang, where the pod itself describes it. Otherwise the pod waits for the fact."""
+    """The gang, where the pod itself describes it. Otherwise the pod waits for the object."""
     noted: ReservationNote | None = None
     optional: bool = False
-    """No fact will come: unless a member has declared the gang, the pod is scheduled alone."""
+    """No object will come: unless a member has declared the gang, the pod is scheduled alone."""
 
 
-class PriorityClass(Fact, frozen=True):
+class PriorityClass(ClusterObject, frozen=True):
     name: str
     value: int
     preempts: bool = True
@@ -110,7 +110,7 @@ SYSTEM_CLASSES = {
 """Every cluster has these."""
 
 
-class Budget(Fact, frozen=True):
+class Budget(ClusterObject, frozen=True):
     """A PodDisruptionBudget."""
 
     namespace: str

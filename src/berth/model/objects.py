@@ -6,7 +6,7 @@ from berth.model.frozen import EMPTY, Value
 from berth.model.resources import Resources
 
 
-class Fact(Value, frozen=True):
+class ClusterObject(Value, frozen=True):
     """An observed thing that is neither node nor pod: a pod group, a budget, a device slice."""
 
     @property

@@ -64,7 +64,7 @@ class Pod(Value, frozen=True):
     """The most seconds that it will run."""
     started: float | None = None
     """Unix time, from which a bound pod's limit counts. Without one: since the engine saw it."""
-    imagined: bool = False
+    is_placeholder: bool = False
     """It only keeps a seat for a gang's member, so no kubelet will see it."""
     written: "Pod | None" = None
     """The pod as the driver gave it, where its pod group has changed it."""

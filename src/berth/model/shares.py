@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from berth.model.cards import ANY_CARD, Card, Filter, Span
 from berth.model.frozen import EMPTY, Value, of_type
-from berth.model.objects import Allotment, Fact
+from berth.model.objects import Allotment, ClusterObject
 from berth.model.pod import Pod
 from berth.model.resources import Resources, beyond
 from berth.model.selectors import EVERYTHING, Labels, Selector
@@ -20,7 +20,7 @@ class Container(Value, frozen=True):
     """False for an init container, unless it is a sidecar."""
 
 
-class Ask(Value, frozen=True):
+class ShareRequest(Value, frozen=True):
     """What one container wants of one vendor: `count` cards, and this much of each."""
 
     container: Container
@@ -62,7 +62,7 @@ class CardPolicy(Value, frozen=True):
 class Shares(Value, frozen=True):
     """All that a pod asks of cards."""
 
-    asks: tuple[Ask, ...]
+    asks: tuple[ShareRequest, ...]
     """In the order of their containers."""
     containers: int = 1
     """How many the pod has, counting those that ask for nothing."""
@@ -72,7 +72,7 @@ class Shares(Value, frozen=True):
     node_policy: NodeOrder | None = None
 
 
-class Seat(Value, frozen=True):
+class DeviceAllocation(Value, frozen=True):
     """One container's share of one card."""
 
     container: Container
@@ -98,8 +98,10 @@ class Load(NamedTuple):
     spans: tuple[Span, ...] = ()
 
     @classmethod
-    def of(cls, seat: Seat) -> "Load":
-        return cls(1, seat.memory, seat.cores, (seat.span,) if seat.span else ())
+    def of(cls, allocation: DeviceAllocation) -> "Load":
+        return cls(
+            1, allocation.memory, allocation.cores, (allocation.span,) if allocation.span else ()
+        )
 
     def plus(self, other: "Load") -> "Load":
         slots, memory, cores, spans = other
@@ -128,21 +130,23 @@ def peak(steps: Iterable[tuple[Load, bool]]) -> Load:
     """The most that is held at once by containers that start in turn, and last or do not."""
     running = most = IDLE
     for load, lasting in steps:
-        together = running.plus(load)
+        topology = running.plus(load)
         if lasting:
-            running = together
+            running = topology
         else:
-            most = together.at_least(most)
+            most = topology.at_least(most)
     return running if most is IDLE else running.at_least(most)
 
 
-def card_loads(seats: Sequence[Seat]) -> Iterator[tuple[Vendor, str, Load]]:
-    """What seats, in the order of their containers, take of each of their cards."""
-    if len(seats) == 1:
-        return iter([(seats[0].vendor, seats[0].card, Load.of(seats[0]))])
+def card_loads(allocations: Sequence[DeviceAllocation]) -> Iterator[tuple[Vendor, str, Load]]:
+    """What allocations, in the order of their containers, take of each of their cards."""
+    if len(allocations) == 1:
+        return iter([(allocations[0].vendor, allocations[0].card, Load.of(allocations[0]))])
     steps: dict[tuple[Vendor, str], list[tuple[Load, bool]]] = {}
-    for seat in seats:
-        steps.setdefault((seat.vendor, seat.card), []).append((Load.of(seat), seat.lasting))
+    for allocation in allocations:
+        steps.setdefault((allocation.vendor, allocation.card), []).append(
+            (Load.of(allocation), allocation.lasting)
+        )
     return ((vendor, card, peak(each)) for (vendor, card), each in steps.items())
 
 
@@ -170,29 +174,33 @@ def scopes_of(pod: Pod) -> Labels:
 
 
 class ShareGrant(Allotment, frozen=True):
-    """All of a pod's seats on one node. A bound pod's own record of them is one of its details."""
+    """All of a pod's allocations on one node. A bound pod's own record of them is one of its details."""
 
     uid: str
     namespace: str
     node: str
-    seats: tuple[Seat, ...]
+    allocations: tuple[DeviceAllocation, ...]
     """In the order of their containers."""
     requests: Resources = EMPTY
     """The pod's own."""
     initialised: bool = False
-    """Its init containers have finished, and given up their seats."""
+    """Its init containers have finished, and given up their allocations."""
     scopes: Labels = EMPTY
 
     @classmethod
     def of(
-        cls, pod: Pod, node: str, seats: Iterable[Seat], initialised: bool = False
+        cls, pod: Pod, node: str, allocations: Iterable[DeviceAllocation], initialised: bool = False
     ) -> "ShareGrant":
         requests, scopes = pod.demand.resources, scopes_of(pod)
-        return cls(pod.uid, pod.namespace, node, tuple(seats), requests, initialised, scopes)
+        return cls(pod.uid, pod.namespace, node, tuple(allocations), requests, initialised, scopes)
 
     @property
-    def held(self) -> Sequence[Seat]:
-        return [seat for seat in self.seats if seat.lasting] if self.initialised else self.seats
+    def held(self) -> Sequence[DeviceAllocation]:
+        return (
+            [allocation for allocation in self.allocations if allocation.lasting]
+            if self.initialised
+            else self.allocations
+        )
 
     @property
     def total(self) -> dict[str, int]:
@@ -206,10 +214,10 @@ class ShareGrant(Allotment, frozen=True):
 def has_record(pod: Pod) -> bool:
     """Whether a bound pod says which cards it has. If not, the ledger can only guess."""
     record = of_type(ShareGrant, pod.details)
-    return record is not None and bool(record.seats)
+    return record is not None and bool(record.allocations)
 
 
-class ShareQuota(Fact, frozen=True):
+class ShareQuota(ClusterObject, frozen=True):
     """A ResourceQuota's `limits.*` on extended resources, which the API server does not enforce."""
 
     namespace: str

@@ -4,7 +4,7 @@ from typing import Literal
 
 from berth.model.demand import NodeTerm
 from berth.model.frozen import EMPTY, FrozenMap, Value
-from berth.model.objects import Allotment, Fact
+from berth.model.objects import Allotment, ClusterObject
 from berth.model.selectors import EVERYTHING, Labels, Selector
 
 ClaimKey = tuple[str, str]
@@ -40,7 +40,7 @@ class Disk(Value, frozen=True):
     """A volume that is yet to be made goes by its claim."""
 
 
-class Ask(Value, frozen=True):
+class VolumeRequest(Value, frozen=True):
     """What a claim wants of a volume."""
 
     storage_class: str | None
@@ -52,11 +52,11 @@ class Ask(Value, frozen=True):
     attributes_class: str = ""
 
 
-class VolumeClaim(Fact, frozen=True):
+class VolumeClaim(ClusterObject, frozen=True):
     namespace: str
     name: str
     uid: str
-    ask: Ask
+    ask: VolumeRequest
     volume: str = ""
     bound: bool = False
     """The controller has confirmed `volume`."""
@@ -71,7 +71,7 @@ class VolumeClaim(Fact, frozen=True):
         return self.namespace, self.name
 
 
-class Volume(Fact, frozen=True):
+class Volume(ClusterObject, frozen=True):
     name: str
     storage_class: str
     size: int
@@ -95,17 +95,17 @@ class Volume(Fact, frozen=True):
     def is_free(self) -> bool:
         return self.available and not self.deleting and self.claim is None
 
-    def can_hold(self, ask: Ask) -> bool:
+    def can_hold(self, ask: VolumeRequest) -> bool:
         """All that is asked of a volume that is reserved for the claim."""
         alike = self.block == ask.block and self.attributes_class == ask.attributes_class
         return alike and self.size >= ask.size and not self.deleting
 
-    def suits(self, ask: Ask) -> bool:
+    def suits(self, ask: VolumeRequest) -> bool:
         has_modes = all(mode in self.modes for mode in ask.modes)
         return has_modes and self.can_hold(ask) and ask.selector.matches(self.labels)
 
 
-class StorageClass(Fact, frozen=True):
+class StorageClass(ClusterObject, frozen=True):
     name: str
     provisioner: str = ""
     """Empty if its volumes are all made by hand."""
@@ -120,7 +120,7 @@ class StorageClass(Fact, frozen=True):
         return self.name
 
 
-class StorageDriver(Fact, frozen=True):
+class StorageDriver(ClusterObject, frozen=True):
     name: str
     reports_capacity: bool = False
 
@@ -129,7 +129,7 @@ class StorageDriver(Fact, frozen=True):
         return self.name
 
 
-class NodeDrivers(Fact, frozen=True):
+class NodeDrivers(ClusterObject, frozen=True):
     node: str
     limits: FrozenMap[int | None] = EMPTY
     """For each driver that has registered there, how many volumes it can attach, if it says."""
@@ -139,7 +139,7 @@ class NodeDrivers(Fact, frozen=True):
         return self.node
 
 
-class StoragePool(Fact, frozen=True):
+class StoragePool(ClusterObject, frozen=True):
     """A CSIStorageCapacity: the room that a driver has left for new volumes."""
 
     namespace: str
@@ -153,15 +153,15 @@ class StoragePool(Fact, frozen=True):
     def key(self) -> tuple[str, str]:
         return self.namespace, self.name
 
-    def covers(self, sizes: list[int], promised: int) -> bool:
+    def covers(self, sizes: list[int], assumed: int) -> bool:
         largest = (self.free or 0) if self.largest is None else self.largest
         if max(sizes) > largest:
             return False
         # A thin pool may allow one volume that is larger than its free space.
-        return self.free is None or promised + sum(sizes) <= max(self.free, largest)
+        return self.free is None or assumed + sum(sizes) <= max(self.free, largest)
 
 
-class Attachment(Fact, frozen=True):
+class Attachment(ClusterObject, frozen=True):
     name: str
     node: str
     driver: str
@@ -177,7 +177,7 @@ class PodVolume(Value, frozen=True):
     """The claim's, if it is `named`; otherwise the volume's, as replicas share this value."""
     kind: Literal["named", "ephemeral", "member"] = "named"
     """A `member` of a StatefulSet has a claim from each of the set's templates."""
-    template: Ask | None = None
+    template: VolumeRequest | None = None
     """In a plan, what the claim will ask once a controller has made it."""
 
     def claim_name(self, pod: str) -> str:
@@ -212,7 +212,7 @@ class Use(Value, frozen=True):
 
     key: ClaimKey
     uid: str = ""
-    ask: Ask | None = None
+    ask: VolumeRequest | None = None
     """With its class resolved. None if the claim is not known."""
     volume: str = ""
     node: str = ""

@@ -36,14 +36,17 @@ def _cpus(pinning: Pinning) -> Fields:
     return {"cpus": {container: format_set(cpus) for container, cpus in pinning.cpus.items()}}
 
 
-def _shares(seating: ShareGrant) -> Fields:
+def _shares(share_grant: ShareGrant) -> Fields:
     devices = []
-    for seat in seating.seats:
+    for allocation in share_grant.allocations:
         entry = CardShare(
-            container=seat.container.name, device=seat.card, memoryMiB=seat.memory, cores=seat.cores
+            container=allocation.container.name,
+            device=allocation.card,
+            memoryMiB=allocation.memory,
+            cores=allocation.cores,
         )
-        if span := seat.span:
-            entry["mig"] = MigInstance(profile=seat.profile, start=span.start, size=span.size)
+        if span := allocation.span:
+            entry["mig"] = MigInstance(profile=allocation.profile, start=span.start, size=span.size)
         devices.append(entry)
     return {"devices": tuple(devices)}
 

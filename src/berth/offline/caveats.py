@@ -8,7 +8,7 @@ from typing import Protocol
 from berth.formats.gangs.conventions import pod_group_of
 from berth.model.gangs import SYSTEM_CLASSES, Budget, Gang, PriorityClass
 from berth.model.node import Node
-from berth.model.objects import Fact
+from berth.model.objects import ClusterObject
 from berth.model.pod import Pod
 
 NO_NODES = "the input has no nodes; add the output of `kubectl get nodes -o json`"
@@ -19,7 +19,7 @@ class Inputs(Protocol):
 
     nodes: list[Node]
     pods: list[Pod]
-    facts: list[Fact]
+    cluster_objects: list[ClusterObject]
     drained_from: dict[str, str]
 
     @property
@@ -36,7 +36,7 @@ def _stalled_drains(scenario: Inputs) -> Iterator[str]:
     for pod in scenario.unbound:
         if pod.uid in scenario.drained_from:
             leaving[pod.namespace].append(pod)
-    for budget in scenario.facts:
+    for budget in scenario.cluster_objects:
         if isinstance(budget, Budget) and not budget.allowed:
             kept = (
                 p for p in leaving[budget.namespace] if budget.selector.matches(p.demand.labels)
@@ -76,9 +76,15 @@ def _unknown_nodes(scenario: Inputs) -> Iterator[str]:
 
 
 def _unknown_classes(scenario: Inputs) -> Iterator[str]:
-    known = {fact.name for fact in scenario.facts if isinstance(fact, PriorityClass)}
+    known = {
+        cluster_object.name
+        for cluster_object in scenario.cluster_objects
+        if isinstance(cluster_object, PriorityClass)
+    }
     named = {
-        it.priority_class for it in scenario.facts if isinstance(it, Gang) and it.priority is None
+        it.priority_class
+        for it in scenario.cluster_objects
+        if isinstance(it, Gang) and it.priority is None
     }
     effect = "keep their own priority" if known else "keep their own priority, and are not evicted"
     for name in sorted(named - known - {"", *SYSTEM_CLASSES}):
@@ -86,7 +92,11 @@ def _unknown_classes(scenario: Inputs) -> Iterator[str]:
 
 
 def _unknown_groups(scenario: Inputs) -> Iterator[str]:
-    known = {fact.key for fact in scenario.facts if isinstance(fact, Gang)}
+    known = {
+        cluster_object.key
+        for cluster_object in scenario.cluster_objects
+        if isinstance(cluster_object, Gang)
+    }
     for pod in scenario.pods if scenario.unbound else ():
         member = pod.membership
         if (

@@ -10,7 +10,7 @@ from berth.fit.claims.matching import selects
 from berth.fit.claims.survey import Surveyed, survey
 from berth.model.claims import Claim, ClaimTemplate, quota_name
 from berth.model.devices import DeviceId
-from berth.model.objects import Fact
+from berth.model.objects import ClusterObject
 from berth.model.pod import Pod
 from berth.model.resources import Resources
 from berth.offline import results
@@ -19,8 +19,8 @@ from berth.offline.scenario import Scenario
 
 def claimed_devices(engine: Engine, pod: Pod) -> Resources:
     """What it takes beyond its own requests, which have its extended resources already."""
-    ledger, booking = engine.cluster.claims, engine.books.bookings.get(pod.uid)
-    if (grant := booking.grant(ledger) if booking else None) is None:
+    ledger, assignment = engine.cluster.claims, engine.cache.assignments.get(pod.uid)
+    if (grant := assignment.grant(ledger) if assignment else None) is None:
         return ledger.least_charge(pod)
     return replace(grant, claims=tuple(each for each in grant.claims if not each.extended)).charge
 
@@ -31,7 +31,7 @@ def with_devices(
     """Adds a row for each class that some claim asks for, and to an extended resource's row the
     devices that serve it. A partition counts as a device."""
     ledger, extended = engine.cluster.claims, engine.cluster.extended
-    classes = _classes_asked(scenario.dumped_facts) & ledger.catalog.classes.keys()
+    classes = _classes_asked(scenario.dumped_objects) & ledger.catalog.classes.keys()
     asked = {pod.demand.resources for pod in scenario.pods} if extended.classes else ()
     resources = {name for each in asked for name in each if name in extended.classes}
     by_name = {row.resource: row for row in rows}
@@ -57,7 +57,7 @@ def with_devices(
 def _row(
     name: str, device_class: str, devices: list[Surveyed], scenario: Scenario, engine: Engine
 ) -> results.Capacity:
-    table, held_before = engine.cluster.table, _held(scenario.dumped_facts)
+    table, held_before = engine.cluster.table, _held(scenario.dumped_objects)
     selectors = engine.cluster.claims.catalog.classes[device_class].selectors
     own = [each for each in devices if selects(selectors, each.offer) is True]
     staying = [each for each in own if _node_of(each) not in scenario.drained_nodes]
@@ -79,7 +79,7 @@ def _requested_on(
     dumped, staying = nodes - scenario.added_nodes, nodes - scenario.drained_nodes
     pods = (*scenario.pods, *scenario.replaced)
     before = (pod for pod in pods if (pod.node or scenario.drained_from.get(pod.uid)) in dumped)
-    after = (held.pod for node in staying for held in engine.books.on(node))
+    after = (held.pod for node in staying for held in engine.cache.on(node))
     return _total(before, resource), _total(after, resource)
 
 
@@ -91,15 +91,23 @@ def _node_of(surveyed: Surveyed) -> str | None:
     return reach if isinstance(reach := surveyed.offer.device.reach, str) else None
 
 
-def _classes_asked(facts: Iterable[Fact]) -> set[str]:
+def _classes_asked(cluster_objects: Iterable[ClusterObject]) -> set[str]:
     specs = {
-        fact.spec
-        for fact in facts
-        if isinstance(fact, ClaimTemplate) or (isinstance(fact, Claim) and not fact.extended)
+        cluster_object.spec
+        for cluster_object in cluster_objects
+        if isinstance(cluster_object, ClaimTemplate)
+        or (isinstance(cluster_object, Claim) and not cluster_object.extended)
     }
     return {option.device_class for spec in specs for each in spec.requests for option in each}
 
 
-def _held(facts: Iterable[Fact]) -> set[DeviceId]:
-    allocations = filter(None, (fact.allocation for fact in facts if isinstance(fact, Claim)))
+def _held(cluster_objects: Iterable[ClusterObject]) -> set[DeviceId]:
+    allocations = filter(
+        None,
+        (
+            cluster_object.allocation
+            for cluster_object in cluster_objects
+            if isinstance(cluster_object, Claim)
+        ),
+    )
     return {result.device for each in allocations for result in each.results if not result.admin}

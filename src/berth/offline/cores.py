@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from berth.engine.core import Engine
-from berth.engine.messages import FactSeen
+from berth.engine.messages import ObjectSeen
 from berth.fit.cpus.admission import Kubelet, Usage
 from berth.formats.errors import InputError
 from berth.formats.kubelet.annotations import TOPOLOGY
@@ -58,13 +58,13 @@ def occupancy(sources: list[Sources], name: str, progress: Progress | None = Non
 def mark_stale_agents(engine: Engine, scenario: Scenario, now: float) -> None:
     """A pod's time runs from when kubelet saw it; if kubelet has not, from its creation."""
     overdue = (
-        (pod.node, engine.books.bookings.get(pod.uid))
+        (pod.node, engine.cache.assignments.get(pod.uid))
         for pod in scenario.pods
         if pod.node and (pod.started or pod.created) + STALE_AFTER <= now
     )
     pinnings = ((node, held.grant(engine.cluster.cpus)) for node, held in overdue if held)
     for node in sorted({node for node, pinning in pinnings if pinning and not pinning.reported}):
-        engine.handle(FactSeen(StaleAgent(node)), scenario.now)
+        engine.handle(ObjectSeen(StaleAgent(node)), scenario.now)
 
 
 def core_warnings(engine: Engine) -> list[str]:
@@ -86,7 +86,7 @@ def _findings(engine: Engine) -> Iterator[tuple[str, str]]:
         if warning := kubelet.split_reservation():
             yield name, warning
         has_report = of_type(Report, table.node(table.columns[name]).details) is not None
-        for held in engine.books.on(name):
+        for held in engine.cache.on(name):
             if (pinning := held.grant(ledger)) is None or pinning.reported:
                 continue
             if held.pod.node and has_report:

@@ -107,7 +107,9 @@ def _published(engine: Engine, select: str | None, warnings: list[str]) -> Itera
 
 def _holder(engine: Engine, claim: ClaimKey) -> Holder:
     uids = engine.cluster.claims.allocated.holders(claim)
-    return Holder(str(claim), tuple(sorted(engine.books.bookings[u].pod.full_name for u in uids)))
+    return Holder(
+        str(claim), tuple(sorted(engine.cache.assignments[u].pod.full_name for u in uids))
+    )
 
 
 def _in_words(reach: Reach) -> str:

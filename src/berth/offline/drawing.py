@@ -6,8 +6,8 @@ from itertools import starmap
 
 from berth.engine.backfill.lookahead import Estimate
 from berth.engine.core import Engine
-from berth.engine.queries.advice import Adviser
-from berth.engine.queries.estimates import each_alone, promised
+from berth.engine.queries.advice import JobExplainer
+from berth.engine.queries.estimates import each_alone, reserved_start
 from berth.engine.state import Task
 from berth.model.refusal import Reason
 from berth.offline.locks import judged
@@ -22,15 +22,15 @@ from berth.queues.states import Stage
 class RestingDrawing(Drawing):
     def reasons_of(self, task: Task) -> tuple[Reason, ...]:
         """A pod's first refusal may be out of date."""
-        return self._adviser.explain(task).reasons
+        return self._explainer.explain(task).reasons
 
     def advise(self, task: Task) -> Advice:
-        estimate = promised(self.engine, task) or self._estimates.get(task.pod.uid)
-        return wording.advice(self._adviser.explain(task), estimate, self.engine.state.now)
+        estimate = reserved_start(self.engine, task) or self._estimates.get(task.pod.uid)
+        return wording.advice(self._explainer.explain(task), estimate, self.engine.state.now)
 
     @cached_property
-    def _adviser(self) -> Adviser:
-        return Adviser(self.engine)
+    def _explainer(self) -> JobExplainer:
+        return JobExplainer(self.engine)
 
     @cached_property
     def _estimates(self) -> dict[str, Estimate]:

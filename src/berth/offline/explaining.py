@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from msgspec.structs import replace
 
 from berth.engine.preemption.evictions import WOULD_PREEMPT
-from berth.engine.queries.advice import Adviser
+from berth.engine.queries.advice import JobExplainer
 from berth.engine.queries.estimates import each_alone
 from berth.formats.errors import InputError
 from berth.formats.kubernetes.names import suggestion
@@ -40,13 +40,13 @@ def explain(
         engine = scenario.engine(scheduler_names=scheduler_names)
         if now is not None:
             mark_stale_agents(engine, scenario, now)
-        adviser = Adviser(engine)
+        explainer = JobExplainer(engine)
         explained = []
         for done, each in enumerate(pods):
             if progress and done % 256 == 0:
                 progress("Explaining", done, len(pods))
             task = engine.tasks[each.uid]
-            answer = adviser.explain(task)
+            answer = explainer.explain(task)
             explained.append(
                 results.ExplainedPod(
                     each.namespace,

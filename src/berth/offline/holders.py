@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from berth.engine.cache import Books
+from berth.engine.cache import Cache
 from berth.engine.search import Search
 from berth.fit.cluster import Cluster
 from berth.model.claims import EXTENDED_ENTRY, Claim, PodClaim, PodClaims
@@ -12,7 +12,7 @@ from berth.model.demand import Demand
 from berth.model.devices import DeviceClass, Slice
 from berth.model.frozen import FrozenMap, of_type
 from berth.model.node import Node
-from berth.model.objects import Fact
+from berth.model.objects import ClusterObject
 from berth.model.pod import Pod
 from berth.model.words import counted
 
@@ -23,15 +23,15 @@ class Holders:
     """Such a pod is given the first devices that suit it. If what it asked for is not known
     either, no device of its node can be judged."""
 
-    def __init__(self, nodes: Sequence[Node], facts: Sequence[Fact]) -> None:
-        self._nodes, self._facts = {node.name: node for node in nodes}, facts
-        claims = (each for each in facts if isinstance(each, Claim))
+    def __init__(self, nodes: Sequence[Node], cluster_objects: Sequence[ClusterObject]) -> None:
+        self._nodes, self._cluster_objects = {node.name: node for node in nodes}, cluster_objects
+        claims = (each for each in cluster_objects if isinstance(each, Claim))
         self._allocated = {each.key for each in claims if each.allocation}
-        classes = (each for each in facts if isinstance(each, DeviceClass))
+        classes = (each for each in cluster_objects if isinstance(each, DeviceClass))
         self._served = {name for each in classes for name in each.resources}
         self._guessed: dict[object, Claim] = {}
         self._unknown: dict[str, Pod] = {}
-        self._books: Books | None = None
+        self._cache: Cache | None = None
 
     def completed(self, pod: Pod) -> Pod:
         """The pod, naming the claims that were guessed for it."""
@@ -61,13 +61,13 @@ class Holders:
         whole = PodClaims(own, names.get(EXTENDED_ENTRY, named.extended))
         return replace(pod, details=(*others, whole))
 
-    def facts(self) -> Iterator[Fact]:
+    def cluster_objects(self) -> Iterator[ClusterObject]:
         """After all pods have been `completed`."""
-        for fact in self._facts:
-            if isinstance(fact, Slice) and self._unknown:
-                yield _unjudged(fact, self._unknown)
-            elif not (isinstance(fact, Claim) and fact.key in self._guessed):
-                yield fact
+        for cluster_object in self._cluster_objects:
+            if isinstance(cluster_object, Slice) and self._unknown:
+                yield _unjudged(cluster_object, self._unknown)
+            elif not (isinstance(cluster_object, Claim) and cluster_object.key in self._guessed):
+                yield cluster_object
         yield from self._guessed.values()
 
     def warnings(self) -> Iterable[str]:
@@ -80,13 +80,13 @@ class Holders:
 
     def _guess(self, probe: Pod, node: str) -> dict[str, str] | None:
         """The names of its claims, by entry."""
-        books = self._books = self._books or self._devices_alone()
-        ledger, column = books.cluster.claims, books.cluster.table.columns[node]
+        cache = self._cache = self._cache or self._devices_alone()
+        ledger, column = cache.cluster.claims, cache.cluster.table.columns[node]
         specs = {each.claim.key: each.claim.spec for each in ledger.grants.on(probe, column)}
-        booking = Search(books, probe).on(column)
-        if booking is None or (grant := booking.grant(ledger)) is None:
-            return None if booking is None else {}
-        books.take(booking)
+        assignment = Search(cache, probe).on(column)
+        if assignment is None or (grant := assignment.grant(ledger)) is None:
+            return None if assignment is None else {}
+        cache.take(assignment)
         for each in grant.claims:
             before = self._guessed.get(each.key)
             users = (*(before.reserved_for if before else ()), probe.uid)
@@ -94,13 +94,13 @@ class Holders:
             self._guessed[each.key] = claim
         return {each.entry: each.key.name for each in grant.claims}
 
-    def _devices_alone(self) -> Books:
-        books = Books(Cluster())
+    def _devices_alone(self) -> Cache:
+        cache = Cache(Cluster())
         for node in self._nodes.values():
-            books.put_node(replace(node, taints=(), cordoned=False))
-        for fact in self._facts:
-            books.learn(type(fact), fact.key, fact)
-        return books
+            cache.put_node(replace(node, taints=(), cordoned=False))
+        for cluster_object in self._cluster_objects:
+            cache.learn(type(cluster_object), cluster_object.key, cluster_object)
+        return cache
 
 
 def _unjudged(listed: Slice, nodes: Collection[str]) -> Slice:

@@ -8,8 +8,8 @@ from typing import NamedTuple, get_args
 
 from berth.engine.core import Engine
 from berth.engine.messages import Event, Evict, PodGone, PreemptionMode
-from berth.engine.queries.advice import Adviser
-from berth.engine.queries.estimates import promised
+from berth.engine.queries.advice import JobExplainer
+from berth.engine.queries.estimates import reserved_start
 from berth.engine.queries.explain import Explanation
 from berth.engine.state import Task, codes
 from berth.fit.solver_jobs import UNDECIDED
@@ -154,7 +154,7 @@ def _evict(run: _Run, eviction: Evict, now: float) -> None:
     """In a plan, a victim is gone at once."""
     engine, victim, preemptor = run.engine, eviction.pod, eviction.preemptor
     if preemptor and preemptor.membership and preemptor.uid not in engine.tasks:
-        preemptor = engine.gangs.rosters[preemptor.namespace, preemptor.membership.gang].oldest
+        preemptor = engine.gangs.pod_groups[preemptor.namespace, preemptor.membership.gang].oldest
     run.evicted[victim.uid] = victim, engine.state.applications.of_pod[victim.uid].path
     run.evicts.setdefault(preemptor.uid if preemptor else "", []).append(victim.full_name)
     releases: list[Event] = [
@@ -173,11 +173,11 @@ def _unclaimed_evictions(run: _Run) -> list[str]:
 
 def _pods(scenario: Scenario, run: _Run) -> list[results.PlannedPod]:
     # A pod is explained against the finished plan, as its first refusal may be out of date.
-    engine, adviser = run.engine, Adviser(run.engine)
+    engine, explainer = run.engine, JobExplainer(run.engine)
     planned = []
     for pod in scenario.unbound:
-        task, held = engine.tasks[pod.uid], engine.books.bookings.get(pod.uid)
-        answer = _PLACED if held else adviser.explain(task)
+        task, held = engine.tasks[pod.uid], engine.cache.assignments.get(pod.uid)
+        answer = _PLACED if held else explainer.explain(task)
         planned.append(
             results.PlannedPod(
                 pod.namespace,
@@ -190,7 +190,7 @@ def _pods(scenario: Scenario, run: _Run) -> list[results.PlannedPod]:
                 reasons=public_reasons(answer.reasons),
                 nearest_miss=answer.nearest,
                 drained_from=scenario.drained_from.get(pod.uid),
-                start=None if held else public_start(promised(engine, task), scenario.now),
+                start=None if held else public_start(reserved_start(engine, task), scenario.now),
                 **(result_fields(held.allotments) if held and pod.details else {}),
             )
         )
@@ -198,7 +198,7 @@ def _pods(scenario: Scenario, run: _Run) -> list[results.PlannedPod]:
 
 
 def _state(task: Task, reasons: tuple[Reason, ...]) -> results.State:
-    if task.stage is Stage.PROMISED:
+    if task.stage is Stage.ASSUMED:
         return "placed"
     if any(reason.refusal.final for reason in reasons):
         return "rejected"

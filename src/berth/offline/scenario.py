@@ -10,9 +10,9 @@ from msgspec.structs import replace
 from berth.engine.core import Engine
 from berth.engine.messages import (
     Event,
-    FactSeen,
     NamespaceSeen,
     NodeSeen,
+    ObjectSeen,
     PodSeen,
     PreemptionMode,
     QueuesSeen,
@@ -23,7 +23,7 @@ from berth.formats.kubernetes.admission.quotas import Quotas
 from berth.model.answers import Skipped
 from berth.model.devices import Slice
 from berth.model.node import CORDON, Namespace, Node
-from berth.model.objects import Fact
+from berth.model.objects import ClusterObject
 from berth.model.pod import Pod
 from berth.model.queues import QueueConfig
 from berth.model.shares import has_record
@@ -48,8 +48,8 @@ class Scenario:
     added_nodes: set[str]
     drained_nodes: set[str]
     drained_from: dict[str, str]
-    facts: list[Fact]
-    dumped_facts: Sequence[Fact]
+    cluster_objects: list[ClusterObject]
+    dumped_objects: Sequence[ClusterObject]
     """Before any what-if change."""
     vendors: Sequence[Vendor]
     queues: QueueConfig | None
@@ -89,7 +89,7 @@ class Scenario:
         yield from map(NamespaceSeen, self.namespaces)
         yield QueuesSeen(self.queues)
         yield from map(NodeSeen, sorted(self.nodes, key=lambda node: node.name))
-        yield from map(FactSeen, self.facts)
+        yield from map(ObjectSeen, self.cluster_objects)
         # A pod's cards are guessed from what the pods that name theirs have left.
         bound = (pod for pod in self.pods if pod.node is not None)
         yield from map(PodSeen, sorted(bound, key=has_record, reverse=True))
@@ -112,10 +112,10 @@ def read_scenario(
         node = named_node(nodes, name, "--drain")
         nodes[name] = replace(node, cordoned=True, taints=(*dict.fromkeys((*node.taints, CORDON)),))
     all_nodes = [*nodes.values(), *added]
-    pods, facts = loaded.pods(all_nodes), loaded.facts
-    if any(isinstance(fact, Slice) for fact in facts):
-        holders = Holders(all_nodes, facts)
-        pods, facts = list(map(holders.completed, pods)), list(holders.facts())
+    pods, cluster_objects = loaded.pods(all_nodes), loaded.cluster_objects
+    if any(isinstance(cluster_object, Slice) for cluster_object in cluster_objects):
+        holders = Holders(all_nodes, cluster_objects)
+        pods, cluster_objects = list(map(holders.completed, pods)), list(holders.cluster_objects())
         warnings = [*warnings, *holders.warnings()]
     scenario = Scenario(
         nodes=all_nodes,
@@ -127,8 +127,8 @@ def read_scenario(
         added_nodes={node.name for node in added},
         drained_nodes=set(drain),
         drained_from={},
-        facts=list(facts),
-        dumped_facts=facts,
+        cluster_objects=list(cluster_objects),
+        dumped_objects=cluster_objects,
         vendors=loaded.vendors,
         queues=given or loaded.queues,
         quotas=loaded.quotas,
@@ -137,12 +137,18 @@ def read_scenario(
     )
     _evacuate(scenario)
     if leaving := {*scenario.drained_from, *(pod.uid for pod in scenario.replaced)}:
-        scenario.facts = claims.after_leaving(scenario.facts, leaving)
-        scenario.facts = volumes.after_leaving(scenario.facts, leaving, scenario.replaced)
+        scenario.cluster_objects = claims.after_leaving(scenario.cluster_objects, leaving)
+        scenario.cluster_objects = volumes.after_leaving(
+            scenario.cluster_objects, leaving, scenario.replaced
+        )
     if added and like:
         start_daemons(scenario.pods, added, like)
-        scenario.facts += list(claims.cloned_slices(scenario.facts, like, [n.name for n in added]))
-        scenario.facts += list(volumes.cloned(scenario.facts, like, [n.name for n in added]))
+        scenario.cluster_objects += list(
+            claims.cloned_slices(scenario.cluster_objects, like, [n.name for n in added])
+        )
+        scenario.cluster_objects += list(
+            volumes.cloned(scenario.cluster_objects, like, [n.name for n in added])
+        )
     scenario.warnings += caveats(scenario)
     return scenario
 

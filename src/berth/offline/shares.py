@@ -49,9 +49,9 @@ class CardUse(NamedTuple):
 def card_uses(engine: Engine) -> Iterator[CardUse]:
     for column, node_cards in engine.cluster.shares.inventory.at.items():
         pods = defaultdict(set)
-        for uid, seating in node_cards.grants.items():
-            for seat in seating.held:
-                pods[seat.card].add(engine.books.bookings[uid].pod.full_name)
+        for uid, share_grant in node_cards.grants.items():
+            for allocation in share_grant.held:
+                pods[allocation.card].add(engine.cache.assignments[uid].pod.full_name)
         for each, (word, _, card) in node_cards.rows.items():
             node, load = engine.cluster.table.node(column).name, node_cards.loads.get(each, IDLE)
             yield CardUse(node, word, card, load, tuple(sorted(pods[each])))
@@ -70,9 +70,9 @@ def card_capacity(scenario: Scenario, engine: Engine) -> list[results.Capacity]:
             if use.state in ("free", "shared") and node and not node.cordoned:
                 most_free |= Counter(amounts([(vendor, use.free)]))
     for pod in (*scenario.pods, *scenario.replaced) if offered else ():
-        held = engine.books.bookings.get(pod.uid) if pod.node else None
-        if seating := of_type(ShareGrant, held.allotments if held else pod.details):
-            before.update(seating.total)
+        held = engine.cache.assignments.get(pod.uid) if pod.node else None
+        if share_grant := of_type(ShareGrant, held.allotments if held else pod.details):
+            before.update(share_grant.total)
     advertised = {name for vendor in scenario.vendors for name in vendor.advertised}
     return [
         results.Capacity(name, offered[name], before[name], after[name], most_free[name])
@@ -85,7 +85,7 @@ def guess_warnings(engine: Engine) -> list[str]:
         held.pod.full_name
         for node_cards in engine.cluster.shares.inventory.at.values()
         for uid in node_cards.grants
-        if (held := engine.books.bookings[uid]).pod.node and not has_record(held.pod)
+        if (held := engine.cache.assignments[uid]).pod.node and not has_record(held.pod)
     ]
     others = f" and {len(guessed) - 1:,} more" if len(guessed) > 1 else ""
     warning = "no annotation says which cards it runs on, so that is a guess"

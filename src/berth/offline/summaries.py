@@ -42,7 +42,7 @@ def workloads(
     for done, (key, pods) in enumerate(listed.items()):
         if progress and headroom:
             progress("Counting headroom", done, len(listed))
-        placed = sum(pod.uid in engine.books.bookings for pod in pods)
+        placed = sum(pod.uid in engine.cache.assignments for pod in pods)
         room = _headroom(engine, scenario.quotas, whole[key]) if headroom else None
         requests = Counter(_requested(pods))
         for pod in pods if engine.cluster.shares.inventory.listing_nodes else ():

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from berth.operations.table import Key, Operation, OperationTable
 
 
-class Turns:
+class OperationGate:
     def __init__(self) -> None:
         self.table = OperationTable()
         self._waiting: dict[Operation, asyncio.Event] = {}

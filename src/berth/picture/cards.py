@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 
-from berth.engine.cache import Booking
+from berth.engine.cache import Assignment
 from berth.fit.claims.ledger import ClaimLedger
 from berth.fit.claims.matching import taints_on
 from berth.fit.claims.pools import ListedDevice, Pool, in_order
@@ -15,7 +15,7 @@ from berth.model.node import Node
 from berth.model.resources import Resources, is_accelerator
 from berth.model.shares import Load, ShareGrant, card_loads
 from berth.model.vendors import VENDORS
-from berth.picture.stranding import Appetites
+from berth.picture.stranding import MinRequests
 from berth.picture.values import Bank, Card, Holder
 
 MOST_DRAWN = 64
@@ -29,7 +29,7 @@ _ACCELERATING = re.compile(r"\b(gpu|[tn]pu|gaudi|neuron)\b")
 _MODEL_ATTRIBUTES = ("/productName", "/model")
 
 
-def counted(node: Node, held: Sequence[Booking], places: Places) -> Iterator[Bank]:
+def counted(node: Node, held: Sequence[Assignment], places: Places) -> Iterator[Bank]:
     """Nobody knows which card is whose, so they are dealt out in order."""
     cards = of_type(Cards, node.details)
     shared = {_COUNTS.get(word) for word in cards.by_vendor} if cards else ()
@@ -56,7 +56,7 @@ def _accelerators(offered: Resources) -> list[tuple[str, int]]:
 
 
 def shared(
-    node: Node, held: Sequence[Booking], places: Places, appetites: Appetites
+    node: Node, held: Sequence[Assignment], places: Places, min_requests: MinRequests
 ) -> Iterator[Bank]:
     """A share is as large as the larger of its parts of the card's memory and cores."""
     if (cards := of_type(Cards, node.details)) is None:
@@ -66,10 +66,10 @@ def shared(
         for _, grant in grants:
             if type(grant) is not ShareGrant:
                 continue
-            if len(seats := grant.held) == 1:  # The usual case, and much quicker.
-                loads[seats[0].card].append((places[pod.uid], Load.of(seats[0])))
+            if len(allocations := grant.held) == 1:  # The usual case, and much quicker.
+                loads[allocations[0].card].append((places[pod.uid], Load.of(allocations[0])))
             else:
-                for _, card_id, load in card_loads(seats):
+                for _, card_id, load in card_loads(allocations):
                     loads[card_id].append((places[pod.uid], load))
     for word, present in cards.by_vendor.items():
         drawn = []
@@ -80,7 +80,7 @@ def shared(
                 slots, memory = slots + load.slots, memory + load.memory
                 size = max(load.memory / (card.memory or 1), load.cores / (card.cores or 100))
                 parts.append((holder, int(size * 1000 + 0.5) / 1000))
-            drawn.append(Card(card.id, parts, 1, appetites.strands_rest(card, slots, memory)))
+            drawn.append(Card(card.id, parts, 1, min_requests.strands_rest(card, slots, memory)))
         if drawn:
             yield Bank(_COUNTS.get(word, word), present[0].model, True, drawn)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from berth.engine.cache import Booking
+from berth.engine.cache import Assignment
 from berth.fit.cluster import Cluster
 from berth.model.cpus import Pinning, Report, Topology
 from berth.model.cpusets import CpuSet, members, union
@@ -20,7 +20,7 @@ class Pinned(NamedTuple):
     """By UID."""
 
 
-def by_kubelet(cluster: Cluster, node: Node, held: Sequence[Booking]) -> Pinned | None:
+def by_kubelet(cluster: Cluster, node: Node, held: Sequence[Assignment]) -> Pinned | None:
     column = cluster.table.columns.get(node.name)
     kubelet = None if column is None else cluster.cpus.kubelet(column)
     if kubelet is None or kubelet.static is None:

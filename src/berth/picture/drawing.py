@@ -1,4 +1,4 @@
-"""One picture of an engine, and the dossiers of its jobs.
+"""One picture of an engine, and the details of its jobs.
 
 The pods and nodes are listed in the first step, so they agree however long a picture takes; totals
 and claims are read later. A driver overrides the methods for which it knows more than the engine.
@@ -9,10 +9,10 @@ from collections.abc import Generator, Hashable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import TypeVar
 
-from berth.engine.cache import Booking
+from berth.engine.cache import Assignment
 from berth.engine.core import Engine
-from berth.engine.queries.advice import Adviser
-from berth.engine.queries.estimates import each_alone, promised
+from berth.engine.queries.advice import JobExplainer
+from berth.engine.queries.estimates import each_alone, reserved_start
 from berth.engine.queries.views import Demands, add_demands, queue_tree
 from berth.engine.state import Task
 from berth.fit.cpus.ledger import STALE_AGENT
@@ -27,7 +27,7 @@ from berth.model.resources import CPU, MEMORY, PODS, Resources
 from berth.model.times import format_duration
 from berth.picture import cards, cores, operations, values, wording
 from berth.picture.journal import Journal
-from berth.picture.stranding import Appetites
+from berth.picture.stranding import MinRequests
 from berth.picture.values import Picture
 from berth.queues.states import Stage
 
@@ -77,15 +77,15 @@ class Drawing:
         self.amounts, self.reasons = Table[Resources](), Table[values.Reasons]()
         self.job_table, self._layouts = Table[values.Job](), Table[values.Layout]()
         self._places: dict[str, int] = {}
-        self.appetites = Appetites()
+        self.min_requests = MinRequests()
 
     def draw(self) -> Steps[Picture]:
         engine, picture = self.engine, self.picture
-        held = engine.books.bookings.copy()
+        held = engine.cache.assignments.copy()
         tasks = [task for uid, task in engine.tasks.items() if uid not in held]
         nodes = list(filter(None, engine.cluster.table.nodes))
         picture.operations += operations.holds(engine)
-        on_node = yield from self._draw_bookings(held.values())
+        on_node = yield from self._draw_assignments(held.values())
         yield from self.draw_roomless(tasks)
         yield from self._draw_queues(tasks)
         yield from self._draw_nodes(nodes, on_node)
@@ -95,7 +95,7 @@ class Drawing:
         return picture
 
     def jobs(self) -> Steps[dict[JobKey, list[Pod]]]:
-        """After `draw`. Most pictures are never asked for a dossier, so this waits until then."""
+        """After `draw`. Most pictures are never asked for a details, so this waits until then."""
         if self._jobs is None:
             jobs = defaultdict(list)
             for batch in batches(self._pods):
@@ -105,7 +105,7 @@ class Drawing:
             self._jobs = jobs
         return self._jobs
 
-    def dossier(self, job: JobKey) -> Steps[values.Dossier | None]:
+    def job_details(self, job: JobKey) -> Steps[values.JobDetails | None]:
         """For the pods that the job had when it was drawn, as they are now."""
         if not (pods := (yield from self.jobs()).get(job)):
             return None
@@ -113,9 +113,9 @@ class Drawing:
         for batch in batches(pods[:MOST_PODS_TOLD]):
             for pod in batch:
                 story = self.journal.stories.get(pod.uid, ())
-                before += () if pod.imagined else wording.past(pod, story)
+                before += () if pod.is_placeholder else wording.past(pod, story)
                 notes += [(note.serial, wording.event(pod, note)) for note in story]
-                if pod.details and (held := self.engine.books.bookings.get(pod.uid)):
+                if pod.details and (held := self.engine.cache.assignments.get(pod.uid)):
                     grants[pod.name] = list(wording.grants(held.allotments))
             yield
         before.sort(key=lambda event: (event.time or 0, event.kind))
@@ -125,7 +125,7 @@ class Drawing:
         task = self._first_waiting(pods)
         events = [*before, *(event for _, event in notes)]
         advice = self.advise(task) if task else None
-        return values.Dossier(self._facts(pods[0]), events, grants, advice)
+        return values.JobDetails(self._cluster_objects(pods[0]), events, grants, advice)
 
     def job_of(self, pod: Pod) -> str:
         if pod.membership:
@@ -139,14 +139,14 @@ class Drawing:
         """The tasks that have room, and yet wait."""
         return ()
 
-    def pinned(self, node: Node, held: Sequence[Booking]) -> cores.Pinned | None:
+    def pinned(self, node: Node, held: Sequence[Assignment]) -> cores.Pinned | None:
         return cores.by_kubelet(self.engine.cluster, node, held) if node.details else None
 
     def advise(self, task: Task) -> values.Advice:
         engine = self.engine
-        engine.cluster.puzzles.begin_attempt()
-        estimate = promised(engine, task) or each_alone(engine, [task]).get(task.pod.uid)
-        return wording.advice(Adviser(engine).explain(task), estimate, engine.state.now)
+        engine.cluster.solver_jobs.begin_attempt()
+        estimate = reserved_start(engine, task) or each_alone(engine, [task]).get(task.pod.uid)
+        return wording.advice(JobExplainer(engine).explain(task), estimate, engine.state.now)
 
     def draw_operations(self) -> Steps[None]:
         yield
@@ -193,7 +193,7 @@ class Drawing:
         # Pods that ask alike share their amounts, and an identity is quicker to find than a value.
         place = None if pod.details else self._plain_amounts.get(id(amounts))
         if place is None:
-            self.appetites.learn(pod)
+            self.min_requests.learn(pod)
             place = self.amounts[amounts]
             if amounts is pod.demand.resources and not (pod.details or pod.is_node_bound):
                 self._plain_amounts[id(amounts)] = place
@@ -207,23 +207,23 @@ class Drawing:
         job = self.job_table[pod.demand.namespace, self.job_of(pod), queue]
         self.picture.pods.append(values.Pod(pod.name, job, state, node, amounts))
 
-    def _draw_bookings(self, held: Iterable[Booking]) -> Steps[dict[str, list[Booking]]]:
-        """The result has, by node, the bookings that may hold cards or cores."""
+    def _draw_assignments(self, held: Iterable[Assignment]) -> Steps[dict[str, list[Assignment]]]:
+        """The result has, by node, the assignments that may hold cards or cores."""
         equipped, add = defaultdict(list), self._add_pod
-        for bookings in batches(held):
-            for booking in bookings:
-                pod, node, _, charge = booking
+        for assignments in batches(held):
+            for assignment in assignments:
+                pod, node, _, charge = assignment
                 if pod.node:
                     state = "stopping" if pod.terminating else "running"
                 else:
-                    state = "kept" if pod.imagined else "placed"
-                    self.picture.operations += operations.volume_bindings(self.engine, booking)
+                    state = "kept" if pod.is_placeholder else "placed"
+                    self.picture.operations += operations.volume_bindings(self.engine, assignment)
                 if charge:
                     add(pod, charge.application.path, state, node, charge.amounts)
                 else:
                     add(pod, None, state, node, pod.demand.resources)
                 if pod.details or not _ORDINARY.issuperset(pod.demand.resources):
-                    equipped[node].append(booking)
+                    equipped[node].append(assignment)
             yield
         return equipped
 
@@ -254,7 +254,9 @@ class Drawing:
             for view in queue_tree(self.engine.state, demands).walk()
         ]
 
-    def _draw_nodes(self, nodes: Iterable[Node], on_node: dict[str, list[Booking]]) -> Steps[None]:
+    def _draw_nodes(
+        self, nodes: Iterable[Node], on_node: dict[str, list[Assignment]]
+    ) -> Steps[None]:
         ledger = self.engine.cluster.claims
         pools, devices = ledger.answers.device_sets.pools, defaultdict(list)
         for each in pools.ids():
@@ -272,15 +274,17 @@ class Drawing:
             self.picture.nodes.append(self._node(node, held, devices.get(node.name, [])))
             yield
 
-    def _node(self, node: Node, held: Sequence[Booking], banks: list[values.Bank]) -> values.Node:
-        places, appetites = self._places, self.appetites
+    def _node(
+        self, node: Node, held: Sequence[Assignment], banks: list[values.Bank]
+    ) -> values.Node:
+        places, min_requests = self._places, self.min_requests
         cluster = self.engine.cluster
         column = cluster.table.columns.get(node.name)
         used = {} if column is None else cluster.resources.usage(column)
         banks += cards.counted(node, held, places)
         if node.details:
-            banks += cards.shared(node, held, places, appetites)
-        if banks and (why := appetites.strands_cards(node, used)):
+            banks += cards.shared(node, held, places, min_requests)
+        if banks and (why := min_requests.strands_cards(node, used)):
             for card in (card for bank in banks for card in bank.cards):
                 card.stranded = card.stranded or why
         return values.Node(
@@ -288,13 +292,13 @@ class Drawing:
             self.amounts[node.allocatable],
             banks,
             self._cores(node, held),
-            appetites.strands_cores(node, used),
+            min_requests.strands_cores(node, used),
             node.labels.get(_ZONE, ""),
             tuple(map(str, node.taints)),
             tuple(self._notes(node)),
         )
 
-    def _cores(self, node: Node, held: Sequence[Booking]) -> values.Cores | None:
+    def _cores(self, node: Node, held: Sequence[Assignment]) -> values.Cores | None:
         if (pinned := self.pinned(node, held)) is None:
             return None
         return values.Cores(
@@ -306,19 +310,25 @@ class Drawing:
     def _notes(self, node: Node) -> Iterator[str]:
         if node.cordoned:
             yield "cordoned"
-        if (StaleAgent, node.name) in self.engine.books.facts:
+        if (StaleAgent, node.name) in self.engine.cache.cluster_objects:
             yield STALE_AGENT.message
         if unreadable := of_type(Unreadable, node.details):
             yield str(unreadable)
 
-    def _facts(self, pod: Pod) -> dict[str, str]:
+    def _cluster_objects(self, pod: Pod) -> dict[str, str]:
         application = self.engine.state.applications.of_pod.get(pod.uid)
-        roster = self.engine.gangs.of_pod.get(pod.uid)
-        facts = {
+        pod_group = self.engine.gangs.of_pod.get(pod.uid)
+        cluster_objects = {
             "Application": application and application.id,
             "User": pod.submission.user != NOBODY and pod.submission.user.name,
             "Priority": pod.priority and f"{pod.priority:,}",
             "Time limit": pod.time_limit and format_duration(pod.time_limit),
-            "Gang": roster and roster.spec and f"at least {roster.spec.minimum:,} together",
+            "Gang": pod_group
+            and pod_group.spec
+            and f"at least {pod_group.spec.minimum:,} together",
         }
-        return {title: str(fact) for title, fact in facts.items() if fact}
+        return {
+            title: str(cluster_object)
+            for title, cluster_object in cluster_objects.items()
+            if cluster_object
+        }

@@ -71,7 +71,7 @@ class Journal:
         return self._noted(self._engine.decide(now, steps), now)
 
     def _notice(self, event: messages.Event, now: float) -> None:
-        tasks, bookings = self._engine.tasks, self._engine.books.bookings
+        tasks, assignments = self._engine.tasks, self._engine.cache.assignments
         match event:
             case messages.PodSeen(pod) if pod.uid in tasks:
                 if pod.node:
@@ -79,14 +79,14 @@ class Journal:
                 elif pod.terminating:  # The engine is about to forget it.
                     self._end(pod.uid, now, "ended")
             case messages.PodSeen(pod):
-                if not (pod.node or pod.terminating or pod.uid in bookings):
+                if not (pod.node or pod.terminating or pod.uid in assignments):
                     self.ended.pop(pod.uid, None)
                     self._note(pod.uid, now, "arrived")
             case messages.PodGone(uid, succeeded):
                 self._end(uid, now, "succeeded" if succeeded else "ended")
             case messages.BindFailed(uid, refusal) if uid in tasks:
                 self._note(uid, now, "bind failed", text=refusal.message)
-            case messages.EvictionFailed(uid) if uid in bookings:
+            case messages.EvictionFailed(uid) if uid in assignments:
                 self._note(uid, now, "spared")
 
     def _noted(self, decisions: list[messages.Decision], now: float) -> list[messages.Decision]:
@@ -110,9 +110,9 @@ class Journal:
 
     def _evicted(self, eviction: messages.Evict, now: float) -> None:
         victim, by = eviction.pod, eviction.preemptor
-        if by and by.imagined and by.membership:
-            roster = self._engine.gangs.rosters.get((by.namespace, by.membership.gang))
-            by = roster.oldest if roster else None
+        if by and by.is_placeholder and by.membership:
+            pod_group = self._engine.gangs.pod_groups.get((by.namespace, by.membership.gang))
+            by = pod_group.oldest if pod_group else None
         why, other = eviction.why.message, by.full_name if by else None
         self._note(victim.uid, now, "evicted", victim.node, text=why, other=other)
         if by:
@@ -126,7 +126,7 @@ class Journal:
     def _end(self, uid: str, now: float, kind: Kind) -> None:
         state = self._engine.state
         if uid in self.ended or not (
-            known := state.tasks.get(uid) or state.books.bookings.get(uid)
+            known := state.tasks.get(uid) or state.cache.assignments.get(uid)
         ):
             return
         application = state.applications.of_pod.get(uid)

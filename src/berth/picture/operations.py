@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from berth.engine.cache import Booking
+from berth.engine.cache import Assignment
 from berth.engine.core import Engine
 from berth.engine.room.reservation import Kind
 from berth.formats.hami.locks import Lock, Verdict, Who
@@ -18,7 +18,7 @@ def lock(node: str, held: Lock, owner: Who | None, verdict: Verdict) -> Operatio
     return Operation("lock", held.kind.key, state, node, pod, held.since, is_stuck)
 
 
-def volume_bindings(engine: Engine, placed: Booking) -> Iterator[Operation]:
+def volume_bindings(engine: Engine, placed: Assignment) -> Iterator[Operation]:
     """What must be done to a pod's claims before it can be bound."""
     ledger = engine.cluster.volumes
     grant: VolumeGrant | None = placed.grant(ledger)
@@ -37,6 +37,6 @@ def holds(engine: Engine) -> Iterator[Operation]:
             yield from _held("backfill", each.places.values(), len(each.waits_on), "end")
 
 
-def _held(cause: str, places: Iterable[Booking], awaited: int, verb: str) -> Iterator[Operation]:
+def _held(cause: str, places: Iterable[Assignment], awaited: int, verb: str) -> Iterator[Operation]:
     state = f"waits for {counted(awaited, 'pod')} to {verb}"
     return (Operation("hold", cause, state, each.node, each.pod.full_name) for each in places)

@@ -28,7 +28,7 @@ class _Placement(NamedTuple):
         )
 
 
-class Appetites:
+class MinRequests:
     """The least that pods ask for. Daemons do not count, as they are on their nodes already."""
 
     def __init__(self) -> None:

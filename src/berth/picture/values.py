@@ -190,10 +190,10 @@ class Advice(Record):
     start: str = ""
 
 
-class Dossier(Row):
+class JobDetails(Row):
     """What is worked out for one job, on request."""
 
-    facts: dict[str, str]
+    summary: dict[str, str]
     events: list[Event]
     grants: dict[str, list[str]]
     """By pod name: its devices, cores and volumes, in words."""

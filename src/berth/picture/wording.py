@@ -59,9 +59,11 @@ def grants(allotments: Iterable[Allotment]) -> Iterator[str]:
     for allotment in allotments:
         match allotment:
             case ShareGrant():
-                for seat in allotment.seats:
-                    size = seat.profile or f"{seat.memory:,} MiB"
-                    yield f"Card {seat.card}: {size}" + f", cores {seat.cores}" * bool(seat.cores)
+                for allocation in allotment.allocations:
+                    size = allocation.profile or f"{allocation.memory:,} MiB"
+                    yield f"Card {allocation.card}: {size}" + f", cores {allocation.cores}" * bool(
+                        allocation.cores
+                    )
             case ClaimGrant():
                 for claimed in allotment.claims:
                     for result in claimed.allocation.results if claimed.allocation else ():

@@ -12,7 +12,7 @@ from berth.fit.shares.choice import Rank
 from berth.model.cards import Card
 from berth.model.pod import Pod
 from berth.model.resources import CPU, MEMORY
-from berth.model.shares import Ask, Load, Shares
+from berth.model.shares import Load, ShareRequest, Shares
 from berth.policies.mix import Kind, Mix, Seen
 from berth.policies.waste import Waste
 
@@ -62,7 +62,7 @@ class Forecast:
                 return None
             tables[ask] = waste.choices[ask].rank.item, table.state_of
 
-        def rank(ask: Ask, card: Card, load: Load) -> tuple[float, ...]:
+        def rank(ask: ShareRequest, card: Card, load: Load) -> tuple[float, ...]:
             rank_of, state_of = tables[ask]
             return (-rank_of(state_of(card, load)),)
 

@@ -10,7 +10,7 @@ from berth.model.demand import NodeAffinity
 from berth.model.frozen import of_type
 from berth.model.pod import Pod
 from berth.model.resources import CPU, MEMORY, Resources, is_accelerator, is_accelerator_class
-from berth.model.shares import Ask, Container, Shares
+from berth.model.shares import Container, ShareRequest, Shares
 
 REMEMBERED = 20_000
 """At this many pods all weights are halved, so that the mix follows a changing cluster."""
@@ -25,7 +25,7 @@ class Kind(NamedTuple):
 
     resource: str
     cards: int
-    ask: Ask | None = None
+    ask: ShareRequest | None = None
     """How much of each card. None for a resource that nodes only count."""
     affinity: NodeAffinity | None = None
     is_class: bool = False

@@ -43,9 +43,9 @@ def even_spread(cluster: Cluster, pod: Pod) -> Floats | None:
 
 def near_its_gang(cluster: Cluster, pod: Pod) -> Floats | None:
     member = pod.membership
-    if member is None or member.together is None or member.together.required:
+    if member is None or member.topology is None or member.topology.required:
         return None
-    home = cluster.gangs.home(TopologyGroup((pod.namespace, member.gang), member.together))
+    home = cluster.gangs.home(TopologyGroup((pod.namespace, member.gang), member.topology))
     return None if home is None else home.astype(np.float64)
 
 

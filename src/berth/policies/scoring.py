@@ -93,8 +93,8 @@ def _by_waste(
         scores *= _TIE_BREAK
         scores -= waste
         return scores, 0
-    together = shares.cohesion(cluster, asked) if asked else None
-    return -waste if together is None else together * shares.SPAN - waste, 0
+    topology = shares.cohesion(cluster, asked) if asked else None
+    return -waste if topology is None else topology * shares.SPAN - waste, 0
 
 
 def _otherwise(policy: Frugal, pod: Pod) -> Direction | Weighted:
@@ -104,7 +104,7 @@ def _otherwise(policy: Frugal, pod: Pod) -> Direction | Weighted:
 
 def _by_fullness(policy: Direction | Weighted, cluster: Cluster, pod: Pod) -> tuple[Floats, float]:
     """The scores, and how far apart two of them can be."""
-    if cluster.shares.inventory.listing_nodes and (asked := _seats_asked(cluster, pod)):
+    if cluster.shares.inventory.listing_nodes and (asked := _shares_asked(cluster, pod)):
         order = asked.node_policy or ("spread" if policy == "spread" else "binpack")
         return shares.card_scores(cluster, asked, order), shares.SPAN
     if isinstance(policy, Weighted):
@@ -116,7 +116,7 @@ def _by_fullness(policy: Direction | Weighted, cluster: Cluster, pod: Pod) -> tu
     return scores, span
 
 
-def _seats_asked(cluster: Cluster, pod: Pod) -> Shares | None:
+def _shares_asked(cluster: Cluster, pod: Pod) -> Shares | None:
     asked, tables = of_type(Shares, pod.details), cluster.shares.inventory.tables
     return asked if asked and any(tables[ask.vendor.word].sizes for ask in asked.asks) else None
 

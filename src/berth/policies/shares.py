@@ -1,10 +1,10 @@
-"""HAMi's node score, for the pods that take seats on cards: how full a node's cards are now."""
+"""HAMi's node score, for the pods that take allocations on cards: how full a node's cards are now."""
 
 import numpy as np
 
 from berth.fit.cluster import Cluster
 from berth.fit.columns import Floats
-from berth.model.shares import Ask, NodeOrder, Shares
+from berth.model.shares import NodeOrder, ShareRequest, Shares
 
 SPAN = 3
 """The fractions of slots, cores and memory, summed."""
@@ -19,8 +19,8 @@ def card_scores(cluster: Cluster, shares: Shares, order: NodeOrder) -> Floats:
         counted = SPAN * (1 - cluster.resources.supplies[vendor.count].spare)
         fullness = np.where(inventory.tables[vendor.word].managed, fullness, counted)
     scores = fullness * (1 if order == "binpack" else -1)
-    together = cohesion(cluster, shares)
-    return scores if together is None else scores + together
+    topology = cohesion(cluster, shares)
+    return scores if topology is None else scores + topology
 
 
 def cohesion(cluster: Cluster, shares: Shares) -> Floats | None:
@@ -33,7 +33,7 @@ def cohesion(cluster: Cluster, shares: Shares) -> Floats | None:
     return np.sum(parts, axis=0) if parts else None
 
 
-def _cohesion(cluster: Cluster, ask: Ask, idle_only: bool) -> Floats:
+def _cohesion(cluster: Cluster, ask: ShareRequest, idle_only: bool) -> Floats:
     """The fraction of the cards that could come from one network."""
     table = cluster.shares.inventory.tables[ask.vendor.word]
     fitting = table.fitting(ask, idle_only)

@@ -7,7 +7,7 @@ from berth.fit.columns import Floats, Integers
 from berth.fit.resources import ResourceLedger
 from berth.model.resources import CPU, MEMORY
 
-HUNGER = 0.35
+STRANDED = 0.35
 THRIFT = 1.15
 """A hungry node still gets the leaner pods, so it feeds more cards than the mean suggests."""
 SOFTNESS = 0.125
@@ -20,7 +20,7 @@ _PLENTY = 1e15
 """Cards. The square of much more would overflow a single."""
 
 
-class Hunger:
+class StrandedGpus:
     def __init__(self, resources: ResourceLedger, cards: float, cpu: float, memory: float) -> None:
         """The figures are what the pods that want cards have asked for, in all."""
         self._resources = resources
@@ -51,11 +51,11 @@ class Hunger:
         root = short * short
         root += free
         short += np.sqrt(root, out=root)
-        added: Singles = (short[1:] - short[0]) * (HUNGER / 2)
+        added: Singles = (short[1:] - short[0]) * (STRANDED / 2)
         return added
 
 
-class Bystanders:
+class CpuPodCosts:
     """The hunger that pods without cards would add, for the shapes of pod seen lately.
 
     Such pods are many, and seldom land on a node with cards. So when one of those nodes changes,
@@ -64,16 +64,16 @@ class Bystanders:
 
     _MOST = 256
 
-    def __init__(self, hunger: Hunger, nodes: Integers, width: int) -> None:
+    def __init__(self, stranded: StrandedGpus, nodes: Integers, width: int) -> None:
         """`nodes` are the columns of those with cards."""
-        self._hunger, self._nodes = hunger, nodes
+        self._stranded, self._nodes = stranded, nodes
         self._rows: dict[tuple[int, int], int] = {}
         self._added = np.zeros((self._MOST, width))
-        self._taken = np.zeros((self._MOST + 1, len(hunger.taken_by(0, 0))), dtype=np.float32)
+        self._taken = np.zeros((self._MOST + 1, len(stranded.taken_by(0, 0))), dtype=np.float32)
 
     def mend(self, columns: Integers, free: Integers) -> None:
         count = len(self._rows)
-        self._added[:count, columns] = self._hunger.added(
+        self._added[:count, columns] = self._stranded.added(
             columns, free[columns].astype(np.float32), self._taken[: count + 1]
         )
 
@@ -82,9 +82,9 @@ class Bystanders:
             is_full = len(self._rows) == self._MOST
             row = self._rows.pop(next(iter(self._rows))) if is_full else len(self._rows)
             self._rows[cpu, memory] = row
-            self._taken[row + 1] = self._hunger.taken_by(cpu, memory)
+            self._taken[row + 1] = self._stranded.taken_by(cpu, memory)
             nodes, taken = self._nodes, self._taken[[0, row + 1]]
-            self._added[row, nodes] = self._hunger.added(
+            self._added[row, nodes] = self._stranded.added(
                 nodes, free[nodes].astype(np.float32), taken
             )[0]
         added: Floats = self._added[row]

@@ -18,12 +18,12 @@ from numpy.typing import NDArray
 from berth.fit.claims.counts import DeviceCounts
 from berth.fit.cluster import Cluster
 from berth.fit.columns import Floats, Integers, Mask, Memo, NodeStamps
-from berth.fit.labels import LabelLedger
+from berth.fit.labels import LabelFilter
 from berth.fit.shares.table import FULL, LEVELS
 from berth.model.cards import Card
-from berth.model.shares import Ask
+from berth.model.shares import ShareRequest
 from berth.policies.mix import Kind, Seen
-from berth.policies.stranded import Bystanders, Columns, Hunger
+from berth.policies.stranded import Columns, CpuPodCosts, StrandedGpus
 
 OFFERS = 12
 """How many cards' worth of pods a card can expect to be offered before the cluster is full."""
@@ -74,8 +74,8 @@ class Waste:
 
         demand = [(kind, pods * kind.cards * self._size(kind)) for kind, pods in seen.kinds]
         cards = sum(amount for _, amount in demand)
-        self._hunger = Hunger(cluster.resources, cards, seen.cpu, seen.memory)
-        self._bystanders = Bystanders(self._hunger, np.flatnonzero(offered), len(offered))
+        self._stranded = StrandedGpus(cluster.resources, cards, seen.cpu, seen.memory)
+        self._cpu_pod_costs = CpuPodCosts(self._stranded, np.flatnonzero(offered), len(offered))
         self._mended = self._now()
         demand = [(kind, amount / cards) for kind, amount in demand]
         self._splinters = _splinters(demand)
@@ -84,7 +84,7 @@ class Waste:
         sizes = self.table.sizes if self.table else ()
         self._slivers = [_slivers(card, seen.kinds) for card in sizes]
         by_levels: Memo[tuple[int, ...], Choices] = Memo(self._rank_states)
-        self.choices: Memo[Ask, Choices] = Memo(
+        self.choices: Memo[ShareRequest, Choices] = Memo(
             lambda ask: by_levels[tuple([min(_levels(ask, card), FULL) for card in sizes])]
         )
 
@@ -96,7 +96,7 @@ class Waste:
         if self.table:
             return self._on(slice(None), kind, cpu, memory)
         if kind is None:
-            return self._of_bystander(cpu, memory)
+            return self._of_cpu_pod(cpu, memory)
         kept = self._kept[kind, cpu, memory]
         changed = None if kept.as_of is None else self._changed_since(kept.as_of)
         columns = slice(None) if changed is None or 4 * len(changed) > len(kept.added) else changed
@@ -104,12 +104,12 @@ class Waste:
         kept.as_of = self._now()
         return kept.added
 
-    def _of_bystander(self, cpu: int, memory: int) -> Floats:
+    def _of_cpu_pod(self, cpu: int, memory: int) -> Floats:
         free, changed = self._count_free(), self._changed_since(self._mended)
         self._mended = self._now()
         if len(changed := changed[self.has_cards[changed]]):
-            self._bystanders.mend(changed, free)
-        return self._bystanders.of(cpu, memory, free)
+            self._cpu_pod_costs.mend(changed, free)
+        return self._cpu_pod_costs.of(cpu, memory, free)
 
     def _now(self) -> list[int]:
         return [each.now for each in self._stamps]
@@ -127,11 +127,11 @@ class Waste:
         # Row 0 is each node as it is, row 1 as it would be. Fewer, larger steps are quicker.
         frees = np.empty((2, len(free)), dtype=np.float32)
         frees[:] = free
-        food = self._hunger.taken_by(cpu, memory)
+        food = self._stranded.taken_by(cpu, memory)
         eaten = np.array([[0.0] * len(food), food], dtype=np.float32)
         if kind is None:
-            hunger = self._hunger.added(columns, frees, eaten)[0] * self.has_cards[columns]
-            return np.asarray(hunger, dtype=np.float64)
+            stranded = self._stranded.added(columns, frees, eaten)[0] * self.has_cards[columns]
+            return np.asarray(stranded, dtype=np.float64)
         if table and kind.ask:
             choices = self.choices[kind.ask]
             ranks = choices.rank.take(table.state)
@@ -144,7 +144,7 @@ class Waste:
         if kind.cards > 1:
             cost, taken, broken = cost * kind.cards, taken * kind.cards, broken * kind.cards
         frees[1] -= taken
-        cost += self._hunger.added(columns, frees, eaten)[0]
+        cost += self._stranded.added(columns, frees, eaten)[0]
         cost += self._splinters.take(idle - broken, mode="clip")
         cost -= self._splinters.take(idle, mode="clip")
         cost += self._price[columns] * taken
@@ -169,7 +169,7 @@ class Waste:
         levels = [min(_levels(kind.ask, card), FULL) for card in self.table.sizes]
         return float(np.average(levels, weights=self.table.cards_by_size)) / FULL
 
-    def _prices(self, demand: list[tuple[Kind, float]], labels: LabelLedger) -> Floats:
+    def _prices(self, demand: list[tuple[Kind, float]], labels: LabelFilter) -> Floats:
         """On each node, how many times over the cards are spoken for by choosy pods."""
         table = self.table
         everywhere = self._counted + (table.present.sum(axis=0) if table else 0)
@@ -210,8 +210,8 @@ class Waste:
         )
 
 
-def _levels(ask: Ask, card: Card) -> int:
-    """How much of the card a seat takes, by whichever of memory and cores it uses more of."""
+def _levels(ask: ShareRequest, card: Card) -> int:
+    """How much of the card an allocation takes, by whichever of memory and cores it uses more of."""
     part = max(ask.memory_on(card) / (card.memory or 1), ask.cores_on(card) / (card.cores or FULL))
     return max(round(part * FULL), 1)
 

@@ -17,10 +17,10 @@ def rank(pod: Pod) -> Position:
     return -pod.priority, pod.created, pod.position, pod.demand.namespace, pod.name, pod.uid
 
 
-class Line(Protocol):
+class ActiveQueue(Protocol):
     def position(self, pod: Pod) -> Position: ...
 
-    def lane(self, pod: Pod) -> Hashable:
+    def subqueue(self, pod: Pod) -> Hashable:
         """Pods of one lane always go in the order of their positions."""
 
     def add(self, position: Position) -> None: ...
@@ -28,7 +28,7 @@ class Line(Protocol):
     def first(self) -> Position | None: ...
 
 
-class PriorityLine:
+class PriorityActiveQueue:
     """Without a queue file: priority, then age, as in kube-scheduler."""
 
     position = staticmethod(rank)
@@ -38,7 +38,7 @@ class PriorityLine:
         self._first: Position | None = None
         """Kept apart, since it is asked for at every turn."""
 
-    def lane(self, pod: Pod) -> None:
+    def subqueue(self, pod: Pod) -> None:
         return None
 
     def add(self, position: Position) -> None:

@@ -12,7 +12,7 @@ from berth.model.refusal import Refusal
 from berth.model.resources import Resources
 from berth.queues.applications import Applications
 from berth.queues.charges import QuotaNeed
-from berth.queues.order import Line, PriorityLine
+from berth.queues.order import ActiveQueue, PriorityActiveQueue
 from berth.queues.preemption import ByPriority, VictimRule
 from berth.queues.tree import Account, Application, Queue
 
@@ -26,11 +26,11 @@ class QueuePolicy:
     def __init__(self, applications: Applications, capacity: Mapping[str, int]) -> None:
         """`capacity` is the cluster's total, and is kept up to date."""
         self.applications, self.capacity = applications, capacity
-        self.line = self.order()
+        self.active = self.order()
 
-    def order(self) -> Line:
+    def order(self) -> ActiveQueue:
         """Who is next: an empty container that keeps waiting pods in this policy's order."""
-        return PriorityLine()
+        return PriorityActiveQueue()
 
     def usage_changed(self, application: Application) -> None:
         """For an order that depends on usage, such as fair share."""

@@ -14,7 +14,7 @@ import numpy as np
 from berth.fit.capacity import Capacity, cluster_wide
 from berth.fit.cluster import Cluster
 from berth.fit.columns import Mask
-from berth.fit.hints import Level, Topic, Touched
+from berth.fit.hints import Level, QueueingHint, QueueingHints
 from berth.fit.ledger import Chargeable, Grants
 from berth.fit.predicates import Miss, Predicate
 from berth.model.frozen import EMPTY, of_type
@@ -63,7 +63,7 @@ class Quota:
             return application
         return self.need_of(application, self.least_for(pod), self._varies(pod))
 
-    def needs_together(self, pods: Sequence[Pod]) -> list[QuotaNeed | None]:
+    def needs_of_job(self, pods: Sequence[Pod]) -> list[QuotaNeed | None]:
         return [
             self.need_of(application, least, self._varies(pod))
             if (application := self._applications.of(pod)) and application.bounded
@@ -74,7 +74,7 @@ class Quota:
     def needs_in_all(self, pods: Sequence[Pod]) -> list[QuotaNeed]:
         """The same, added up for the pods that have the same accounts."""
         needs: dict[tuple[Account, ...], list[QuotaNeed]] = {}
-        for need in filter(None, self.needs_together(pods)):
+        for need in filter(None, self.needs_of_job(pods)):
             needs.setdefault(need.accounts, []).append(need)
         return [each[0]._replace(least=summed(it.least for it in each)) for each in needs.values()]
 
@@ -128,10 +128,10 @@ class Quota:
         wanted = need.least[resource] if resource else 1
         return Predicate(
             passes=np.zeros(self._table.width, dtype=np.bool_),
-            topics=(Level(QuotaLeft(account, resource), wanted), (need.starts, None)),
+            hints=(Level(QuotaLeft(account, resource), wanted), (need.starts, None)),
             refusal=partial(_refusal, need, account, resource),
             miss=partial(_miss, need, account, resource),
-            bars=True,
+            is_rejection=True,
         )
 
     def propose(self, need: Admission, pod: Pod, grants: Grants) -> Charge | Refusal | None:
@@ -155,7 +155,7 @@ class Quota:
             return None
         return Charge(application, self.policy.charge(pod, amounts_of(pod, grants)))
 
-    def take(self, grant: Charge) -> Touched:
+    def take(self, grant: Charge) -> QueueingHints:
         application = grant.application
         self._add(grant, 1)
         if application.grants - application.grants_on_hold > 1:
@@ -164,10 +164,10 @@ class Quota:
             account.holders[application] = None
         return ((application, None),)
 
-    def release(self, grant: Charge) -> Touched:
+    def release(self, grant: Charge) -> QueueingHints:
         application = grant.application
         self._add(grant, -1)
-        touched: list[Topic] = [self]
+        touched: list[QueueingHint] = [self]
         for account in application.bounded:
             touched += [
                 QuotaLeft(account, name) for name in account.maximum if name in grant.amounts
@@ -182,7 +182,7 @@ class Quota:
         grant.application.grants_on_hold += 1
         self.take(grant)
 
-    def unhold(self, grant: Charge) -> Touched:
+    def unhold(self, grant: Charge) -> QueueingHints:
         grant.application.grants_on_hold -= 1
         return self.release(grant)
 

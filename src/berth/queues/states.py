@@ -25,7 +25,7 @@ class Stage(StrEnum):
     BLOCKED = "Blocked"
     """No node could help: it has a gate, or was rejected."""
     WAITING = "Waiting"
-    PROMISED = "Promised"
+    ASSUMED = "Promised"
     """It holds room, but nothing was sent, so the decision can be taken back."""
     BINDING = "Binding"
     BOUND = "Bound"
@@ -51,8 +51,8 @@ APPLICATION_MOVES: Mapping[ApplicationState, set[ApplicationState]] = {
 TASK_MOVES: Mapping[Stage, set[Stage]] = {
     _T.NEW: {_T.BLOCKED, _T.WAITING, _T.BOUND, _T.ENDED},
     _T.BLOCKED: {_T.NEW},
-    _T.WAITING: {_T.PROMISED, _T.NEW},
-    _T.PROMISED: {_T.BINDING, _T.BOUND, _T.NEW},
+    _T.WAITING: {_T.ASSUMED, _T.NEW},
+    _T.ASSUMED: {_T.BINDING, _T.BOUND, _T.NEW},
     _T.BINDING: {_T.BOUND, _T.NEW},
     _T.BOUND: set(),
     _T.ENDED: set(),

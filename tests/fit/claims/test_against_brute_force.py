@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from berth.engine.core import Engine
-from berth.engine.messages import FactSeen, NodeSeen, Placed, PodSeen
+from berth.engine.messages import NodeSeen, ObjectSeen, Placed, PodSeen
 from berth.fit.claims import answers
 from berth.fit.solver_jobs import UNDECIDED
 from berth.formats.files.manifests import load
@@ -16,7 +16,11 @@ from tests.support.random_claims import RandomClaims
 def decide(objects):
     loaded, engine = load(objects), Engine()
     [pod] = loaded.pods(loaded.nodes)
-    for event in (*map(NodeSeen, loaded.nodes), *map(FactSeen, loaded.facts), PodSeen(pod)):
+    for event in (
+        *map(NodeSeen, loaded.nodes),
+        *map(ObjectSeen, loaded.cluster_objects),
+        PodSeen(pod),
+    ):
         engine.handle(event, 0)
     [decision] = engine.decide(0)
     return decision

@@ -9,7 +9,7 @@ import pytest
 from msgspec.structs import astuple
 
 import berth
-from berth.engine.messages import FactGone
+from berth.engine.messages import ObjectGone
 from berth.model.devices import DeviceClass
 from tests.support import claims as c
 from tests.support import shares
@@ -110,9 +110,9 @@ def test_a_pod_wakes_when_a_class_comes_and_loses_its_place_when_that_goes():
     bench = c.ClaimBench(*sliced(1))
     assert bench.given(asking("p")) == {}
     assert bench.given(CLASS) == {"p": ["gpu-0"]}
-    assert bench.engine.state.still_fits(bench.engine.books.bookings["p"])
-    bench.send(FactGone(DeviceClass, "gpu"))
-    assert not bench.engine.state.still_fits(bench.engine.books.bookings["p"])
+    assert bench.engine.state.still_fits(bench.engine.cache.assignments["p"])
+    bench.send(ObjectGone(DeviceClass, "gpu"))
+    assert not bench.engine.state.still_fits(bench.engine.cache.assignments["p"])
 
 
 def test_a_dumped_holder_is_counted_once_and_can_be_a_victim():

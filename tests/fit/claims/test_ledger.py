@@ -1,4 +1,4 @@
-"""Claims as pods and facts come and go. The bench checks the books after every event."""
+"""Claims as pods and objects come and go. The bench checks the cache after every event."""
 
 import random
 
@@ -9,9 +9,9 @@ from berth.engine.messages import (
     BindFailed,
     BindStarting,
     Evict,
-    FactGone,
     NodeGone,
     NodeSeen,
+    ObjectGone,
     Placed,
     PodGone,
     PodSeen,
@@ -179,7 +179,7 @@ class TestAHardSearch:
         assert (refused.pod.name, refused.reasons[0].refusal.code) == ("p", "Undecided")
         assert (type(placed), placed.pod.name) == (Placed, "other")
         assert not engine.busy
-        engine.handle(Solved(solve.puzzle, solve.puzzle.solve(solve.effort)), 1)
+        engine.handle(Solved(solve.solver_job, solve.solver_job.solve(solve.effort)), 1)
         [placed] = engine.decide(1)
         assert len(c.results_of(placed)) == 15
 
@@ -187,8 +187,8 @@ class TestAHardSearch:
         *_, solve = engine.decide(0)
         now = 0
         for attempt in range(3):
-            assert solve == Solve(solve.puzzle, 2**attempt)
-            engine.handle(Solved(solve.puzzle, Outcome(None, 7)), now)
+            assert solve == Solve(solve.solver_job, 2**attempt)
+            engine.handle(Solved(solve.solver_job, Outcome(None, 7)), now)
             assert engine.decide(now) == []
             assert engine.next_wake == now + FIRST_RETRY * 2**attempt
             [solve] = engine.decide(now := engine.next_wake)
@@ -216,21 +216,21 @@ def random_event(chance):
         PodGone(name),
         BindStarting(name),
         BindFailed(name, FAILED),
-        FactGone(Claim, ClaimKey("default", name)),
-        FactGone(Slice, f"{node}-{c.DRIVER}"),
+        ObjectGone(Claim, ClaimKey("default", name)),
+        ObjectGone(Slice, f"{node}-{c.DRIVER}"),
     ]
     return c.events(chance.choice(objects)) if chance.random() < 0.75 else [chance.choice(events)]
 
 
-def test_the_books_survive_any_order_of_events():
+def test_the_cache_survive_any_order_of_events():
     decided = set()
     for seed in range(25):
         chance, bench = random.Random(seed), c.ClaimBench(c.device_class())
         for _ in range(50):
             bench.now += 1
             decided.update(map(type, bench.settle(*random_event(chance))))
-        facts = [FactGone(*key) for key in bench.engine.books.facts]
-        bench.send(*facts, *(PodGone(f"x{n}") for n in range(6)))
+        cluster_objects = [ObjectGone(*key) for key in bench.engine.cache.cluster_objects]
+        bench.send(*cluster_objects, *(PodGone(f"x{n}") for n in range(6)))
         allocated = bench.engine.cluster.claims.allocated
         assert not any(vars(allocated).values()), f"seed {seed}"
     assert {Placed, Refused, Withdrawn} <= decided

@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from berth.fit.claims import solver
-from berth.fit.claims.problem import Ask, Choice, Layout, Problem, Rule, Solution, Supply
+from berth.fit.claims.problem import Choice, DeviceRequest, Layout, Problem, Rule, Solution, Supply
 from berth.fit.claims.search import Search
 
 
@@ -44,7 +44,7 @@ def tiled(seed):
                 costs = ((cost,),) * count if shared else ()
                 name = f"r{len(requests)}"
                 requests.append((Choice(name, 0, wanted, candidates, False, costs, under),))
-    return Problem(layout, supply, Ask(tuple(requests), tuple(rules)))
+    return Problem(layout, supply, DeviceRequest(tuple(requests), tuple(rules)))
 
 
 def test_the_search_agrees_with_the_solver_wherever_it_had_to_go_back():
@@ -76,6 +76,6 @@ def test_the_solver_keeps_whole_what_is_whole(kind, broken):
         topology=(groups,) if kind == "topology" else (),
     )
     supply = Supply(groups[broken] if is_shared else 1 << 3 * broken, 0, ((),) * 12, (2,) * 4)
-    ask = Ask(((Choice("a", 0, 1, 0xFFF),), (Choice("b", 0, 1, 0xFFF),)), ())
+    ask = DeviceRequest(((Choice("a", 0, 1, 0xFFF),), (Choice("b", 0, 1, 0xFFF),)), ())
     solution, _ = solver.solve(Problem(layout, supply, ask), 1)
     assert [devices & ~groups[broken] for _, devices in solution.picks] == [0, 0]

@@ -56,7 +56,7 @@ def test_victims_are_chosen_once_the_answer_is_in(metadata, others, victims):
     assert not only(Evict, first)
     assert "Undecided" in [each.refusal.code for each in only(Refused, first)[0].reasons]
     [solve] = only(Solve, first)
-    engine.handle(Solved(solve.puzzle, solve.puzzle.solve(solve.effort)), 1)
+    engine.handle(Solved(solve.solver_job, solve.solver_job.solve(solve.effort)), 1)
     second = engine.decide(1)
     assert [each.pod.name for each in only(Evict, second)] == victims
     assert bool(only(Placed, second)) == (not victims)

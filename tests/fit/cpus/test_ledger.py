@@ -1,8 +1,8 @@
-"""Predictions and reports in the engine's books, and what a refused pod is told."""
+"""Predictions and reports in the engine's cache, and what a refused pod is told."""
 
 import pytest
 
-from berth.engine.messages import FactGone, FactSeen, Placed, PodGone
+from berth.engine.messages import ObjectGone, ObjectSeen, Placed, PodGone
 from berth.model.cpus import StaleAgent
 from berth.model.cpusets import format_set
 from tests.support import machines, model
@@ -191,7 +191,7 @@ def test_a_node_without_a_trusted_agent_is_scheduled_by_quantity_and_explain_say
     bench = Bench(node("stale", static(FULL)), node("known", static(FULL)), model.node("bare"))
     odd = pod("p", "3")
     assert bench.fits(odd) == ["bare"]
-    bench.send(FactSeen(StaleAgent("stale")))
+    bench.send(ObjectSeen(StaleAgent("stale")))
     answer = bench.explain(odd)
     assert answer.fits == ("bare", "stale")
     assert list(map(str, answer.notes)) == [
@@ -199,7 +199,7 @@ def test_a_node_without_a_trusted_agent_is_scheduled_by_quantity_and_explain_say
         "1 node: scheduled by quantity, as the agent is stale",
     ]
     assert bench.explain(pod("shared", "500m")).notes == ()
-    bench.send(FactGone(StaleAgent, "stale"))
+    bench.send(ObjectGone(StaleAgent, "stale"))
     assert bench.fits(odd) == ["bare"]
 
 

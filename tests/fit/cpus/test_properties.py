@@ -1,4 +1,4 @@
-"""Random clusters and events: the books stay whole, and no shortcut changes an answer."""
+"""Random clusters and events: the cache stay whole, and no shortcut changes an answer."""
 
 import functools
 import itertools
@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from berth.engine.messages import FactGone, FactSeen, NodeGone, Placed, PodGone
+from berth.engine.messages import NodeGone, ObjectGone, ObjectSeen, Placed, PodGone
 from berth.fit.cpus.hints import _intersections
 from berth.fit.cpus.picker import Picker
 from berth.model.cpus import Machine, Report, StaleAgent
@@ -60,23 +60,23 @@ def reported(node, placed):
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_any_events_leave_the_books_whole_and_the_screen_sound(seed):
+def test_any_events_leave_the_cache_whole_and_the_screen_sound(seed):
     chance = random.Random(seed)
     bench = Bench(*(random_node(chance, name) for name in "abc"))
-    engine, table, promised = bench.engine, bench.engine.cluster.table, []
+    engine, table, assumed = bench.engine, bench.engine.cluster.table, []
     for number in range(40):
         roll, name = chance.random(), chance.choice("abcd")
         if roll < 0.5:
             events = [random_pod(chance, f"p-{number}")]
-        elif roll < 0.7 and promised and (node := table.get((placed := promised.pop()).node)):
+        elif roll < 0.7 and assumed and (node := table.get((placed := assumed.pop()).node)):
             events = [replace(placed.pod, node=node.name), reported(node, placed)]
             events = chance.sample(events, chance.randint(1, 2))
         elif roll < 0.85:
             events = [PodGone(f"p-{chance.randint(0, number)}")]
         else:
-            stale = [FactSeen(StaleAgent(name)), FactGone(StaleAgent, name)]
+            stale = [ObjectSeen(StaleAgent(name)), ObjectGone(StaleAgent, name)]
             events = [chance.choice([random_node(chance, name), NodeGone(name), *stale])]
-        promised += [each for each in bench.settle(*events) if isinstance(each, Placed)]
+        assumed += [each for each in bench.settle(*events) if isinstance(each, Placed)]
         if need := engine.cluster.cpus.need(random_pod(chance, "probe")):
             screened, exact = table.occupied.copy(), table.occupied.copy()
             engine.cluster.cpus.screen(need, screened)

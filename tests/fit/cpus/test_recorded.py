@@ -120,7 +120,7 @@ def test_devices_memory_and_odd_machines(path):
 def predicted_numa(given, uid):
     engine = read_scenario([given], None).engine()
     engine.decide(0)
-    held = engine.books.bookings.get(uid)
+    held = engine.cache.assignments.get(uid)
     pinning = (held and held.grant(engine.cluster.cpus)) or Pinning()
     return {r: {format_set(n): amount for n, amount in each} for r, each in pinning.numa.items()}
 

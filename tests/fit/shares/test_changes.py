@@ -1,4 +1,4 @@
-"""What becomes of seats when cards, nodes and other pods change around them."""
+"""What becomes of allocations when cards, nodes and other pods change around them."""
 
 import json
 
@@ -54,7 +54,7 @@ def test_whole_card_pods_keep_their_cards_when_hami_comes_to_their_node():
     assert (bench.cards("old"), bench.cards("promised")) == (["a"], ["b"])
 
 
-def test_a_pod_that_is_bound_without_a_record_keeps_what_it_was_promised():
+def test_a_pod_that_is_bound_without_a_record_keeps_what_it_was_assumed():
     bench = ShareBench(NODE, running("old", "a", 8000), share_pod("p", gpu(9000)))
     bench.settle(PodGone(bench.pods["old"].uid), replace(bench.pods["p"], node="n1"))
     assert bench.cards("p") == ["b"]
@@ -68,7 +68,7 @@ def test_an_init_container_gives_its_room_to_a_waiting_pod():
     assert (bench.placed, bench.place(pod_of(old("Running")))) == ({}, {"p": "n1"})
 
 
-def test_members_that_come_later_take_over_the_seats_held_for_them():
+def test_members_that_come_later_take_over_the_places_held_for_them():
     groups = json.dumps([{"name": "all", "minMember": 4, "minResource": gpu(8000)}])
     gang = {"yunikorn.apache.org/task-groups": groups, "yunikorn.apache.org/task-group-name": "all"}
     first, *later = (

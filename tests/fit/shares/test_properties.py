@@ -89,12 +89,20 @@ def random_pod(name, chance):
 
 
 def moments(grant):
-    """The seats in use while each init container runs, and afterwards."""
-    lasting = [seat for seat in grant.seats if seat.container.lasting or seat.span]
+    """The allocations in use while each init container runs, and afterwards."""
+    lasting = [
+        allocation
+        for allocation in grant.allocations
+        if allocation.container.lasting or allocation.span
+    ]
     yield lasting
-    for first in {seat.container for seat in grant.seats if seat not in lasting}:
-        running = [seat for seat in lasting if seat.container.position < first.position]
-        yield running + [s for s in grant.seats if s.container == first and s not in lasting]
+    for first in {
+        allocation.container for allocation in grant.allocations if allocation not in lasting
+    }:
+        running = [
+            allocation for allocation in lasting if allocation.container.position < first.position
+        ]
+        yield running + [s for s in grant.allocations if s.container == first and s not in lasting]
 
 
 def recount(bench):
@@ -102,16 +110,22 @@ def recount(bench):
     capped = 0
     for name, column in bench.engine.cluster.table.columns.items():
         cards = of_type(Cards, bench.engine.cluster.table.node(column).details)
-        grants = [s for held in bench.engine.books.on(name) for s in held.allotments]
+        grants = [s for held in bench.engine.cache.on(name) for s in held.allotments]
         for each in (c for its in cards.by_vendor.values() for c in its) if cards else ():
             total, spans = Counter(), []
             for grant in grants:
-                here = [[s for s in seats if s.card == each.id] for seats in moments(grant)]
-                memory = max(sum(seat.memory for seat in seats) for seats in here)
+                here = [
+                    [s for s in allocations if s.card == each.id] for allocations in moments(grant)
+                ]
+                memory = max(
+                    sum(allocation.memory for allocation in allocations) for allocations in here
+                )
                 total["memory"] += memory
-                total["cores"] += max(sum(s.cores for s in seats if not s.span) for seats in here)
+                total["cores"] += max(
+                    sum(s.cores for s in allocations if not s.span) for allocations in here
+                )
                 total["slots"] += max(map(len, here))
-                spans += [seat.span for seat in here[0] if seat.span]
+                spans += [allocation.span for allocation in here[0] if allocation.span]
                 if grant.namespace == "capped" and each.model.startswith("NVIDIA"):
                     capped += memory
             assert all(used <= getattr(each, what) for what, used in total.items()), each
@@ -139,9 +153,9 @@ def test_no_card_is_ever_oversubscribed(seed):
     nodes = [random_node(f"n{n}", chance) for n in range(3)]
     bench = ShareBench(*nodes, quota("capped", gpumem=QUOTA))
     _, arriving = loaded_from(*(random_pod(f"p{n}", chance) for n in range(30)))
-    books, placed = bench.engine.books, 0
+    cache, placed = bench.engine.cache, 0
     while arriving:
-        held = chance.choice(list(books.bookings.values())) if books.bookings else None
+        held = chance.choice(list(cache.assignments.values())) if cache.assignments else None
         roll = chance.random()
         if held is None or roll < 0.55:
             screen_equals_choice(bench, arriving[-1])
@@ -168,11 +182,19 @@ def test_every_ask_gets_its_count_of_distinct_cards(seed):
     chance = random.Random(seed)
     bench = ShareBench(*(random_node(f"n{n}", chance) for n in range(4)))
     _, pods = loaded_from(*(random_pod(f"p{n}", chance) for n in range(60)))
-    found = [held for pod in pods if (held := Search(bench.engine.books, pod).best("spread"))]
-    seated = [(held.pod, s) for held in found if (s := of_type(ShareGrant, held.allotments))]
-    assert seated
-    for pod, grant in seated:
+    found = [held for pod in pods if (held := Search(bench.engine.cache, pod).best("spread"))]
+    with_room = [(held.pod, s) for held in found if (s := of_type(ShareGrant, held.allotments))]
+    assert with_room
+    for pod, grant in with_room:
         for ask in of_type(Shares, pod.details).asks:
-            own = [s for s in grant.seats if (s.container, s.vendor) == (ask.container, ask.vendor)]
-            assert len({(seat.card, seat.span) for seat in own}) == len(own) == ask.count
-            assert all(seat.memory >= ask.memory for seat in own)
+            own = [
+                s
+                for s in grant.allocations
+                if (s.container, s.vendor) == (ask.container, ask.vendor)
+            ]
+            assert (
+                len({(allocation.card, allocation.span) for allocation in own})
+                == len(own)
+                == ask.count
+            )
+            assert all(allocation.memory >= ask.memory for allocation in own)

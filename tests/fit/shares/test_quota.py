@@ -2,7 +2,7 @@
 
 import pytest
 
-from berth.engine.messages import FactGone, PodGone
+from berth.engine.messages import ObjectGone, PodGone
 from berth.model.shares import ShareQuota
 from tests.support import objects
 from tests.support.shares import (
@@ -46,7 +46,7 @@ def test_the_lowest_quota_of_the_pods_own_namespace_applies():
     assert list(map(str, bench.explain(bench.pods["p"]).reasons)) == [
         "needs 2,000 nvidia.com/gpumem, and its namespace's ResourceQuota has 1,000 of 4,000 left"
     ]
-    assert bench.place(FactGone(ShareQuota, ("default", "low"))) == {"p": "n1"}
+    assert bench.place(ObjectGone(ShareQuota, ("default", "low"))) == {"p": "n1"}
 
 
 def of_class(operator, *values):
@@ -111,7 +111,7 @@ def test_whole_cards_on_a_node_without_hami_are_outside_the_quota():
 )
 def test_requests_and_charge_together_count_each_amount_once(limits, counted):
     bench = ShareBench(NODE, share_pod("p", limits))
-    pod, charge = bench.pods["p"], bench.seating("p").charge
+    pod, charge = bench.pods["p"], bench.share_grant("p").charge
     assert charge.keys().isdisjoint(pod.demand.resources)
     assert pod.demand.resources | charge == counted | {"pods": 1}
     assert bench.engine.cluster.shares.least_charge(pod) == charge

@@ -42,9 +42,9 @@ SOFT = {"huawei.com/vnpu-mode": "hami-core"}
         (gpu(1000, count=2), [("a", 1000, 0), ("b", 1000, 0)]),
     ],
 )
-def test_amounts(limits, seats):
+def test_amounts(limits, allocations):
     node = card_node("n1", card("a", 16001), card("b", 16001))
-    assert ShareBench(node, share_pod("p", limits)).seats("p") == seats
+    assert ShareBench(node, share_pod("p", limits)).allocations("p") == allocations
 
 
 @pytest.mark.parametrize(
@@ -211,13 +211,15 @@ def test_containers_that_fit_only_one_at_a_time_are_refused():
 def test_mig_takes_the_smallest_profile_with_a_free_place(asks, instances):
     pods = [share_pod(f"p{n}", limits) for n, limits in enumerate(asks)]
     bench = ShareBench(card_node("n1", mig_card("a")), *pods)
-    seats = [seat for name in bench.placed for seat in bench.seating(name).seats]
-    assert [(seat.profile, seat.span.start) for seat in seats] == instances
+    allocations = [
+        allocation for name in bench.placed for allocation in bench.share_grant(name).allocations
+    ]
+    assert [(allocation.profile, allocation.span.start) for allocation in allocations] == instances
 
 
 def test_mig_charges_the_profile():
     bench = ShareBench(card_node("n1", mig_card("a")), share_pod("p", gpu(5000, 1)))
-    assert bench.seats("p") == [("a", 9984, 28)]
+    assert bench.allocations("p") == [("a", 9984, 28)]
 
 
 def test_a_mig_instance_of_an_older_hami_blocks_its_card_as_its_place_is_unknown():
@@ -273,9 +275,9 @@ VENDORS = card_node(
         ({BIREN: 1}, {}, ("br", 0, 0)),
     ],
 )
-def test_each_vendors_units_and_defaults(limits, annotations, seat):
+def test_each_vendors_units_and_defaults(limits, annotations, allocation):
     pod = share_pod("p", limits, annotations=annotations)
-    assert ShareBench(VENDORS, pod).seats("p") == [seat]
+    assert ShareBench(VENDORS, pod).allocations("p") == [allocation]
 
 
 def test_sharing_an_npu_in_software_needs_a_node_that_can():

@@ -1,11 +1,11 @@
-"""Books kept through any order of events equal books written afresh, and hand nothing out twice."""
+"""Books kept through any order of events equal cache written afresh, and hand nothing out twice."""
 
 import random
 from collections import Counter
 
 import pytest
 
-from berth.engine.messages import FactGone, NodeGone, PodGone
+from berth.engine.messages import NodeGone, ObjectGone, PodGone
 from berth.model import volumes as v
 from berth.model.demand import NodeTerm
 from berth.model.frozen import FrozenMap
@@ -19,7 +19,7 @@ def rack(rng):
     return rng.choice([EVERYTHING, Selector.of({"rack": "x"}), Selector.of({"rack": "y"})])
 
 
-def random_fact(rng):
+def random_object(rng):
     pick, of = rng.choice, rng.choice(["local", "fast"])
     ask = v.Ask(pick([of, None]), rng.randint(1, 3), pick([(), (), (v.ONE_POD,)]))
     name, held = pick(VOLUMES), pick(["", "", "", *VOLUMES])
@@ -46,9 +46,11 @@ def random_fact(rng):
 
 
 def random_event(rng, serial):
-    fact, name, roll = random_fact(rng), rng.choice(NODES), rng.random()
+    cluster_object, name, roll = random_object(rng), rng.choice(NODES), rng.random()
     if roll < 0.6:
-        return fact if roll > 0.06 else FactGone(type(fact), fact.key)
+        return (
+            cluster_object if roll > 0.06 else ObjectGone(type(cluster_object), cluster_object.key)
+        )
     if roll < 0.7:
         return node(name, rack=rng.choice("xy")) if roll < 0.67 else NodeGone(name)
     if roll < 0.8:

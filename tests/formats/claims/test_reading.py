@@ -8,8 +8,8 @@ from tests.support import claims as c
 from tests.support.manifests import loaded_from, manifest
 
 
-def facts(*objects):
-    return loaded_from(*objects)[0].facts
+def cluster_objects(*objects):
+    return loaded_from(*objects)[0].cluster_objects
 
 
 def test_the_betas_read_as_v1_does():
@@ -23,7 +23,7 @@ def test_the_betas_read_as_v1_does():
         c.claim("a", {"name": "r", **wanted}),
     ]
     first = [each | {"apiVersion": "resource.k8s.io/v1beta1"} for each in first]
-    assert facts(*first) == facts(*second) == facts(*current)
+    assert cluster_objects(*first) == cluster_objects(*second) == cluster_objects(*current)
     assert not load(first).warnings
 
 
@@ -57,7 +57,7 @@ LIMITS = [
 
 @pytest.mark.parametrize(("limit", "make"), LIMITS)
 def test_kubernetes_limits_hold_exactly(limit, make):
-    assert len(facts(make(limit))) == 1
+    assert len(cluster_objects(make(limit))) == 1
     with pytest.raises(berth.InputError, match=f"Kubernetes allows {limit:,}"):
         load([make(limit + 1)])
 

@@ -2,7 +2,7 @@ import pytest
 
 from berth.formats.gangs.conventions import pod_group_of
 from berth.formats.gangs.reservations import RESERVATION, write_reservation
-from berth.model.gangs import ReservationNote, Role, Together
+from berth.model.gangs import ReservationNote, Role, TopologyConstraint
 from tests.support.manifests import loaded_from, marked_pod, read_stored, workload
 
 VOLCANO = "scheduling.volcano.sh/v1beta1"
@@ -18,7 +18,7 @@ def group(api_version=VOLCANO, status=None, **spec):
 
 
 def gang_of(*objects):
-    [gang] = loaded_from(*objects)[0].facts
+    [gang] = loaded_from(*objects)[0].cluster_objects
     return gang
 
 
@@ -32,7 +32,7 @@ CONVENTIONS = [
 @pytest.mark.parametrize(("written", "link"), CONVENTIONS)
 def test_a_pod_finds_its_own_conventions_group_among_namesakes(written, link):
     loaded, [pod] = loaded_from(*(each for each, _ in CONVENTIONS), marked_pod(**link))
-    [gang] = [each for each in loaded.facts if each.name == pod.membership.gang]
+    [gang] = [each for each in loaded.cluster_objects if each.name == pod.membership.gang]
     assert (gang.minimum, pod.unmodelled, loaded.warnings) == (3, (), [])
     assert pod_group_of(gang.name) == (written["apiVersion"].split("/")[0], "g")
 
@@ -66,7 +66,7 @@ def test_each_replica_of_a_workloads_group_is_a_gang():
     references = [{"name": "w", "podGroup": "a", "podGroupReplicaKey": k} for k in (None, "0", "1")]
     written = (marked_pod(f"p{n}", workloadRef=each) for n, each in enumerate(references))
     loaded, pods = loaded_from(described, *written)
-    assert [(gang.name, gang.minimum) for gang in loaded.facts] == [
+    assert [(gang.name, gang.minimum) for gang in loaded.cluster_objects] == [
         (pod.membership.gang, 3) for pod in pods
     ]
 
@@ -92,20 +92,24 @@ NEAR = {KUEUE + "podset-preferred-topology": "rack"}
     ("annotations", "affinity", "together"),
     [
         ({}, None, None),
-        (RACK, None, Together("rack", True)),
-        (NEAR | {"volcano.sh/task-spec": "ps"}, None, Together("rack", False, "ps")),
-        (RACK | {KUEUE + "podset-group-name": "both"}, None, Together("rack", True, "both")),
+        (RACK, None, TopologyConstraint("rack", True)),
+        (NEAR | {"volcano.sh/task-spec": "ps"}, None, TopologyConstraint("rack", False, "ps")),
+        (
+            RACK | {KUEUE + "podset-group-name": "both"},
+            None,
+            TopologyConstraint("rack", True, "both"),
+        ),
         (RACK | {KUEUE + "workload": "admitted"}, None, None),
-        ({}, attraction(), Together("zone", True, "app=web")),
-        ({}, attraction(required=False), Together("zone", False, "app=web")),
+        ({}, attraction(), TopologyConstraint("zone", True, "app=web")),
+        ({}, attraction(required=False), TopologyConstraint("zone", False, "app=web")),
         ({}, attraction("db"), None),
-        (NEAR, attraction(), Together("zone", True, "app=web")),
-        (RACK, attraction(), Together("rack", True)),
+        (NEAR, attraction(), TopologyConstraint("zone", True, "app=web")),
+        (RACK, attraction(), TopologyConstraint("rack", True)),
     ],
 )
-def test_what_members_share(annotations, affinity, together):
+def test_what_members_share(annotations, affinity, topology):
     pod = read_stored(marked_pod("p", {"app": "web"}, IN_GROUP | annotations, affinity=affinity))
-    assert (pod.membership.together, pod.unmodelled) == (together, ())
+    assert (pod.membership.topology, pod.unmodelled) == (topology, ())
 
 
 def test_a_topology_needs_a_group_of_known_size():

@@ -49,8 +49,8 @@ def test_a_template_is_the_demand_of_the_pod_that_it_describes():
     pod = read_stored(written)
     [role] = pod.membership.declared.roles
     assert role.template is pod.demand
-    assert role.together == pod.membership.together
-    assert role.together.key == "zone"
+    assert role.topology == pod.membership.topology
+    assert role.topology.key == "zone"
 
 
 @pytest.mark.parametrize(
@@ -112,10 +112,10 @@ def test_a_snapshot_keeps_the_gang_and_drops_its_other_annotations():
     assert read_stored(short) == read_stored(written)
 
 
-def test_a_note_of_more_than_20000_seats_is_ignored():
-    def note(seats):
-        listed = [["a", "n1", seats - 1], ["b", "n2", 1]]
+def test_a_note_of_more_than_20000_places_is_ignored():
+    def note(allocations):
+        listed = [["a", "n1", allocations - 1], ["b", "n2", 1]]
         return read_reservation(json.dumps({"version": 1, "deadline": 0, "seats": listed}))
 
-    assert note(20_000).seats == (("a", "n1", 19_999), ("b", "n2", 1))
+    assert note(20_000).allocations == (("a", "n1", 19_999), ("b", "n2", 1))
     assert note(20_001) is None

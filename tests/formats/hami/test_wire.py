@@ -193,14 +193,14 @@ def both(stem, value):
 )
 def test_annotations_byte_for_byte_and_back(node, pod, written):
     bench = ShareBench(node, pod)
-    seating, shares = bench.seating("p"), of_type(Shares, bench.pods["p"].details)
+    share_grant, shares = bench.share_grant("p"), of_type(Shares, bench.pods["p"].details)
     cards = of_type(Cards, bench.nodes["n1"].details)
-    annotations = annotate(shares, seating.seats, "n1", cards, 1700000000.9)
+    annotations = annotate(shares, share_grant.allocations, "n1", cards, 1700000000.9)
     assert {k: v for k, v in annotations.items() if v is not None} == COMMON | written
 
     metadata = pod["metadata"] | {"annotations": pod["metadata"]["annotations"] | COMMON | written}
     bound = pod | {"metadata": metadata, "spec": pod["spec"] | {"nodeName": "n1"}}
-    assert of_type(ShareGrant, pod_of(bound).details) == seating
+    assert of_type(ShareGrant, pod_of(bound).details) == share_grant
 
     def abridged(document, shape):
         return document | abridge(msgspec.convert(document, shape))
@@ -275,8 +275,10 @@ CHIP = (
         (f"vnpus: [{CHIP}]", {"a.b/npu": 1, f"{NPU}-memory": 1}, [("npu", 100, 0)]),
     ],
 )
-def test_the_device_configuration(text, limits, seats):
-    assert ShareBench(NODE, configured(text), share_pod("p", limits)).seats("p") == seats
+def test_the_device_configuration(text, limits, allocations):
+    assert (
+        ShareBench(NODE, configured(text), share_pod("p", limits)).allocations("p") == allocations
+    )
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import pytest
 
-from berth.model.gangs import Together
+from berth.model.gangs import TopologyConstraint
 from tests.support.manifests import dumped, loaded_from, marked_pod, template, workload
 
 POD = {"template": template()}
@@ -46,7 +46,7 @@ def deployment(annotations):
 def gangs_of(*objects):
     loaded, pods = loaded_from(*objects)
     declared = {pod.membership.declared for pod in pods if pod.membership} - {None}
-    return [*loaded.facts, *declared], pods
+    return [*loaded.cluster_objects, *declared], pods
 
 
 @pytest.mark.parametrize(
@@ -97,9 +97,9 @@ def test_sparks_templates_are_as_large_as_its_pods():
 
 def test_each_pod_set_takes_a_domain_of_its_own():
     _, pods = gangs_of(pytorch(pod=IN_RACK))
-    assert {pod.membership.together for pod in pods} == {
-        Together("rack", True, "master"),
-        Together("rack", True, "worker"),
+    assert {pod.membership.topology for pod in pods} == {
+        TopologyConstraint("rack", True, "master"),
+        TopologyConstraint("rack", True, "worker"),
     }
 
 

@@ -11,7 +11,7 @@ from berth.kube.bind.pipeline import LOOK_AHEAD, Phases, Pipeline
 from berth.kube.bind.stage import Stage
 from berth.model.gangs import Membership
 from berth.model.refusal import Refusal
-from berth.operations.gate import Turns
+from berth.operations.gate import OperationGate
 from tests.support.model import pod
 
 
@@ -40,7 +40,9 @@ class Harness:
         self.binding, self.uids = Recorded(), []
         view = MagicMock(catch_up=AsyncMock())
         phases = Phases(**{name: [stage] for name, stage in phases.items()}, bind=[self.binding])
-        self.pipeline = Pipeline(phases, Turns(), view, asyncio.get_running_loop(), self._tell)
+        self.pipeline = Pipeline(
+            phases, OperationGate(), view, asyncio.get_running_loop(), self._tell
+        )
 
     def _tell(self, event):
         if isinstance(event, BindFailed):  # As the engine does for a gang that has not started.

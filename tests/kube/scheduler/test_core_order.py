@@ -8,8 +8,8 @@ from berth.engine.core import Engine
 from berth.engine.messages import (
     BindFailed,
     BindStarting,
-    FactSeen,
     NodeSeen,
+    ObjectSeen,
     Placed,
     PodGone,
     PodSeen,
@@ -145,7 +145,7 @@ def test_an_agent_turns_stale_on_the_real_clock_with_no_event_to_prompt_it(monke
             running.cancel()
         return event
 
-    assert asyncio.run(first_told()) == FactSeen(StaleAgent("n"))
+    assert asyncio.run(first_told()) == ObjectSeen(StaleAgent("n"))
 
 
 def test_a_live_scheduler_keeps_the_order_however_many_pods_wait_on_one_node(cluster):
@@ -171,7 +171,12 @@ def test_a_pod_whose_cpus_have_moved_while_it_waited_gets_a_card_near_the_new_on
     assert harness.see(pod("a", "6"), pod("b", {"cpu": "2", shares.GPU: 1})) == ["a"]
 
     def card():
-        return harness.engine.books.bookings["b"].grant(harness.engine.cluster.shares).seats[0].card
+        return (
+            harness.engine.cache.assignments["b"]
+            .grant(harness.engine.cluster.shares)
+            .allocations[0]
+            .card
+        )
 
     assert card() == "one"
     assert harness.see(PodGone("a")) == []

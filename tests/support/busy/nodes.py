@@ -4,9 +4,9 @@ import json
 
 from tests.support.busy.draft import Room
 from tests.support.busy.pools import (
+    CARD_ALLOCATIONS,
     CARD_CORES,
     CARD_MIB,
-    CARD_SEATS,
     DRIVER,
     EXTENDED,
     GPU,
@@ -40,7 +40,7 @@ def _add_node(draft, pool, number):
     if pool in WHOLE_CARD_POOLS:
         amounts[GPU] = str(cards)
     elif pool == "l4":
-        amounts[GPU] = str(CARD_SEATS * cards)
+        amounts[GPU] = str(CARD_ALLOCATIONS * cards)
         register = [_shared_card(name, index) for index in range(cards)]
         annotations["hami.io/node-nvidia-register"] = json.dumps(register)
     elif pool == "dra":
@@ -62,7 +62,7 @@ def _shared_card(node, index):
     return {
         "id": card_id(node, index),
         "index": index,
-        "count": CARD_SEATS,
+        "count": CARD_ALLOCATIONS,
         "devmem": CARD_MIB,
         "devcore": CARD_CORES,
         "type": "NVIDIA L4",

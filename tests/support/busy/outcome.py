@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tests.support.busy.pools import (
+    CARD_ALLOCATIONS,
     CARD_CORES,
     CARD_MIB,
-    CARD_SEATS,
     DEVICES,
     EXTENDED,
     EXTENDED_STATUS,
@@ -78,7 +78,7 @@ class Pod:
             del taken[EXTENDED]
         taken.update(self.devices)
         for share in self.shares:
-            taken.update(_on_card(*share, seats=1))
+            taken.update(_on_card(*share, allocations=1))
         return taken
 
 
@@ -184,8 +184,8 @@ def _amounts(quantities):
     return amounts
 
 
-def _on_card(card, mib, cores, seats):
-    return {(card, "MiB"): mib, (card, "cores"): cores, (card, "seats"): seats}
+def _on_card(card, mib, cores, allocations):
+    return {(card, "MiB"): mib, (card, "cores"): cores, (card, "seats"): allocations}
 
 
 def _node(node, resource_slice):
@@ -194,7 +194,7 @@ def _node(node, resource_slice):
         devices = [(metadata["name"], it["name"]) for it in resource_slice["spec"]["devices"]]
         limits |= {DEVICES: len(devices), **dict.fromkeys(devices, 1)}
     for card in json.loads(metadata["annotations"].get("hami.io/node-nvidia-register", "[]")):
-        limits |= _on_card(card["id"], CARD_MIB, CARD_CORES, CARD_SEATS)
+        limits |= _on_card(card["id"], CARD_MIB, CARD_CORES, CARD_ALLOCATIONS)
     return Node(metadata["labels"], limits)
 
 

@@ -13,7 +13,7 @@ TOPOLOGY = "kueue.x-k8s.io/podset-required-topology"
 EXTENDED_STATUS = "extendedResourceClaimStatus"
 SHARES_HELD = "hami.io/vgpu-devices-allocated"
 
-CARD_MIB, CARD_CORES, CARD_SEATS = 23034, 100, 10
+CARD_MIB, CARD_CORES, CARD_ALLOCATIONS = 23034, 100, 10
 """Of a shared card."""
 
 

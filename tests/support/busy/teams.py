@@ -13,7 +13,7 @@ SYSTEM = "kube-system"
 _GUARANTEED = 0.8
 _MOST = 2.2
 """A team's maximum, in equal parts of its organisation's."""
-_APPETITES = (3, 0.4, 1.5, 0.3)
+_MIN_REQUESTS = (3, 0.4, 1.5, 0.3)
 
 
 def queue_of(team):
@@ -41,7 +41,7 @@ class Teams:
     def charge(self, org, amount):
         """Charges a team that has that much quota left, and returns it; or None."""
         able = {
-            team: _APPETITES[k % len(_APPETITES)]
+            team: _MIN_REQUESTS[k % len(_MIN_REQUESTS)]
             for k, team in enumerate(self._names[org])
             if self._used[team] + amount <= self._most(org)
         }

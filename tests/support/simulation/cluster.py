@@ -6,17 +6,17 @@ from itertools import count
 from msgspec.structs import replace
 
 from berth.engine.messages import (
-    FactGone,
-    FactSeen,
     NodeGone,
     NodeSeen,
+    ObjectGone,
+    ObjectSeen,
     PodGone,
     PodSeen,
     QueuesSeen,
 )
 from berth.model.claims import Claim, ClaimKey
 from berth.model.gangs import Budget, Gang
-from berth.model.volumes import Ask, Attachment, Disk, Volume, VolumeClaim
+from berth.model.volumes import Attachment, Disk, Volume, VolumeClaim, VolumeRequest
 from tests.support.simulation.chores import Chores
 from tests.support.simulation.things import NUMA_CPUS, ZONE, reach
 
@@ -25,7 +25,7 @@ class Objects:
     """What some events add up to: all that were written, or all that a watch has shown."""
 
     def __init__(self):
-        self.nodes, self.pods, self.facts = {}, {}, defaultdict(dict)
+        self.nodes, self.pods, self.cluster_objects = {}, {}, defaultdict(dict)
 
     def apply(self, event):
         match event:
@@ -37,10 +37,10 @@ class Objects:
                 self.pods[pod.uid] = pod
             case PodGone(uid):
                 self.pods.pop(uid, None)
-            case FactSeen(fact):
-                self.facts[type(fact)][fact.key] = fact
-            case FactGone(kind, key):
-                self.facts[kind].pop(key, None)
+            case ObjectSeen(cluster_object):
+                self.cluster_objects[type(cluster_object)][cluster_object.key] = cluster_object
+            case ObjectGone(kind, key):
+                self.cluster_objects[kind].pop(key, None)
 
 
 class Cluster(Objects):
@@ -68,11 +68,11 @@ class Cluster(Objects):
         self.apply(event)
         self._publish(event)
 
-    def put(self, fact):
-        self.write(FactSeen(fact))
+    def put(self, cluster_object):
+        self.write(ObjectSeen(cluster_object))
 
-    def delete(self, fact):
-        self.write(FactGone(type(fact), fact.key))
+    def delete(self, cluster_object):
+        self.write(ObjectGone(type(cluster_object), cluster_object.key))
 
     def change(self, uid, **fields):
         if pod := self.pods.get(uid):
@@ -81,8 +81,12 @@ class Cluster(Objects):
     def relist(self):
         """What a scheduler is told that starts now, in no useful order."""
         self.watches.clear()
-        facts = [fact for kind in self.facts.values() for fact in kind.values()]
-        events = [*map(NodeSeen, self.nodes.values()), *map(FactSeen, facts)]
+        cluster_objects = [
+            cluster_object
+            for kind in self.cluster_objects.values()
+            for cluster_object in kind.values()
+        ]
+        events = [*map(NodeSeen, self.nodes.values()), *map(ObjectSeen, cluster_objects)]
         events += [*map(PodSeen, self.pods.values()), self.queues_seen()]
         for event in self.chance.sample(events, len(events)):
             self._publish(event)
@@ -97,13 +101,13 @@ class Cluster(Objects):
         is_new = machine.name not in self.nodes
         self.machines[machine.name] = machine
         self.write(NodeSeen(machine.node(self.cores[machine.name])))
-        for fact in machine.facts() if is_new else ():
-            self.put(fact)
+        for cluster_object in machine.cluster_objects() if is_new else ():
+            self.put(cluster_object)
 
     def lose_machine(self, name):
         self.write(NodeGone(name))
-        for fact in self.machines[name].facts():
-            self.delete(fact)
+        for cluster_object in self.machines[name].cluster_objects():
+            self.delete(cluster_object)
         self.chores.add(self._collect_orphans(name))
 
     def submit(self, job):
@@ -118,7 +122,7 @@ class Cluster(Objects):
         self.succeeded = {u: p for u, p in self.succeeded.items() if self.job_of[u] != job}
         for uid in [uid for uid in self.pods if self.job_of[uid] == job]:
             self.terminate(uid)
-        if group := self.facts[Gang].get(job.pod_group().key):
+        if group := self.cluster_objects[Gang].get(job.pod_group().key):
             self.delete(group)
         self.chores.add(self._delete_kept_claims(job))
 
@@ -163,7 +167,7 @@ class Cluster(Objects):
 
     def evict(self, uid):
         """False if a disruption budget forbids it."""
-        for budget in list(self.facts[Budget].values()) if uid in self.pods else ():
+        for budget in list(self.cluster_objects[Budget].values()) if uid in self.pods else ():
             if budget.allowed <= 0:
                 return False
             self.put(replace(budget, allowed=budget.allowed - 1, version=str(next(self._serial))))
@@ -185,9 +189,9 @@ class Cluster(Objects):
 
     def _publish(self, event):
         match event:
-            case FactSeen(fact):
-                kind = type(fact).__name__
-            case FactGone(kind):
+            case ObjectSeen(cluster_object):
+                kind = type(cluster_object).__name__
+            case ObjectGone(kind):
                 kind = kind.__name__
             case _:
                 kind = type(event).__name__.removesuffix("Seen").removesuffix("Gone")
@@ -214,9 +218,17 @@ class Cluster(Objects):
             yield
             self.change(uid, details=job.pod(uid, member, claim_made=True).details)
         name = job.disk_claim(uid)
-        if job.disk and uid in self.pods and ("default", name) not in self.facts[VolumeClaim]:
+        if (
+            job.disk
+            and uid in self.pods
+            and ("default", name) not in self.cluster_objects[VolumeClaim]
+        ):
             owner = None if job.keeps_disk else uid
-            self.put(VolumeClaim("default", name, uid, Ask(job.disk, job.disk_size), owner=owner))
+            self.put(
+                VolumeClaim(
+                    "default", name, uid, VolumeRequest(job.disk, job.disk_size), owner=owner
+                )
+            )
 
     def _shut_down(self, uid):
         for _ in range(self.chance.randint(0, 4)):
@@ -231,7 +243,7 @@ class Cluster(Objects):
                 self.remove(pod.uid)
 
     def _unreserve(self, key, uid):
-        if (claim := self.facts[Claim].get(key)) and uid in claim.reserved_for:
+        if (claim := self.cluster_objects[Claim].get(key)) and uid in claim.reserved_for:
             self.put(claim.without({uid}))
             yield
 
@@ -239,21 +251,21 @@ class Cluster(Objects):
         """Kubernetes' claim controller, and its garbage collector."""
         for name in (f"{pod.uid}-gpus", job.nic):
             yield from self._unreserve(ClaimKey("default", name), pod.uid)
-        if claim := self.facts[Claim].get(("default", f"{pod.uid}-gpus")):
+        if claim := self.cluster_objects[Claim].get(("default", f"{pod.uid}-gpus")):
             self.delete(claim)
-        if claim := self.facts[VolumeClaim].get(("default", f"{pod.uid}-data")):
+        if claim := self.cluster_objects[VolumeClaim].get(("default", f"{pod.uid}-data")):
             yield from self._delete_claim(claim)
 
     def _delete_kept_claims(self, job):
         yield lambda: all(self.job_of[uid] != job for uid in self.pods)
         for member in range(job.size):
-            if claim := self.facts[VolumeClaim].get(("default", f"{job.name}-{member}")):
+            if claim := self.cluster_objects[VolumeClaim].get(("default", f"{job.name}-{member}")):
                 yield from self._delete_claim(claim)
 
     def _delete_claim(self, claim):
         self.delete(claim)
         yield
-        for volume in [it for it in self.facts[Volume].values() if it.claim == claim.key]:
+        for volume in [it for it in self.cluster_objects[Volume].values() if it.claim == claim.key]:
             self._reclaim(volume)
 
     def _reclaim(self, volume):
@@ -264,9 +276,9 @@ class Cluster(Objects):
 
     def _bind_volume(self, name):
         yield
-        if (volume := self.facts[Volume].get(name)) is None or volume.claim is None:
+        if (volume := self.cluster_objects[Volume].get(name)) is None or volume.claim is None:
             return
-        claim = self.facts[VolumeClaim].get(volume.claim)
+        claim = self.cluster_objects[VolumeClaim].get(volume.claim)
         if claim is None or claim.volume not in ("", name):
             self._reclaim(volume)
         else:
@@ -274,7 +286,7 @@ class Cluster(Objects):
 
     def _provision(self, key):
         yield
-        if (claim := self.facts[VolumeClaim].get(key)) is None:
+        if (claim := self.cluster_objects[VolumeClaim].get(key)) is None:
             return
         if self.fails():
             self.put(replace(claim, selected_node=""))
@@ -285,7 +297,7 @@ class Cluster(Objects):
 
     def _attach(self, job, uid, node):
         if uid in self.pods:
-            volume = self.facts[VolumeClaim]["default", job.disk_claim(uid)].volume
+            volume = self.cluster_objects[VolumeClaim]["default", job.disk_claim(uid)].volume
             self.put(attachment := Attachment(uid, node, "csi", volume))
             yield lambda: uid not in self.pods
             self.delete(attachment)

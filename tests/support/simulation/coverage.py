@@ -57,7 +57,7 @@ def describe(happening):
             return f"{kind} {pod.uid} {pod.node or '-'} {'terminating' * pod.terminating}"
         case messages.NodeSeen(node):
             return f"{kind} {node.name} {node.details[1:2]}"
-        case messages.FactSeen(Claim() | Assumption() as claim):
+        case messages.ObjectSeen(Claim() | Assumption() as claim):
             devices = (
                 [str(it.device) for it in claim.allocation.results] if claim.allocation else []
             )

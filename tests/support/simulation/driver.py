@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from berth.engine import messages
 from berth.engine.core import Engine
-from berth.engine.messages import BindFailed, BindStarting, FactGone, FactSeen, Placed, PodGone
+from berth.engine.messages import BindFailed, BindStarting, ObjectGone, ObjectSeen, Placed, PodGone
 from berth.fit.solver_jobs import Outcome
 from berth.kube.bind.cores import CoreOrder
 from berth.model.claims import Assumption, Claim, ClaimGrant
@@ -53,7 +53,7 @@ class Driver:
         """By UID, the codes in each waiting pod's condition."""
         self.ordering = CoreOrder(self.engine, self._let_through, self.tell)
         self._cluster, self._witness = cluster, witness
-        self._turns = set()
+        self._cycle = set()
 
     def hear(self, kind):
         event = self._cluster.watches[kind].popleft()
@@ -108,8 +108,8 @@ class Driver:
                     self.chores.add(self._fail_pod(pod.uid))
                 case messages.Evict(pod):
                     self.chores.add(self._evict(pod.uid))
-                case messages.Solve(puzzle, effort):
-                    self.chores.add(self._solve(puzzle, effort))
+                case messages.Solve(solver_job, effort):
+                    self.chores.add(self._solve(solver_job, effort))
 
     def _drop(self, uid):
         if placement := self.placements.pop(uid, None):
@@ -119,10 +119,10 @@ class Driver:
         self.placements[placed.pod.uid].step = "claims"
 
     def _turn(self, key, work):
-        yield lambda: key not in self._turns
-        self._turns.add(key)
+        yield lambda: key not in self._cycle
+        self._cycle.add(key)
         result = yield from work
-        self._turns.remove(key)
+        self._cycle.remove(key)
         return result
 
     def _gang_is_past(self, placement, step):
@@ -182,13 +182,15 @@ class Driver:
 
     def _is_current(self, kind, key):
         """Whether a write that names the version last seen would be accepted."""
-        return self.seen.facts[kind].get(key) is self._cluster.facts[kind].get(key)
+        return self.seen.cluster_objects[kind].get(key) is self._cluster.cluster_objects[kind].get(
+            key
+        )
 
     def _bind_volume(self, placement, use):
         cluster, asked = self._cluster, False
         while not placement.dropped:
-            claim = self.seen.facts[VolumeClaim].get(use.key)
-            volume = self.seen.facts[Volume].get(use.volume)
+            claim = self.seen.cluster_objects[VolumeClaim].get(use.key)
+            volume = self.seen.cluster_objects[Volume].get(use.volume)
             if claim is None or claim.bound:
                 return claim is not None
             shown = (volume and volume.claim == use.key) or claim.selected_node == use.node != ""
@@ -208,30 +210,30 @@ class Driver:
     def _allocate(self, placement, claimed):
         cluster, key, uid = self._cluster, claimed.key, placement.placed.pod.uid
         written = False
-        while not placement.dropped and (claim := cluster.facts[Claim].get(key)):
+        while not placement.dropped and (claim := cluster.cluster_objects[Claim].get(key)):
             if claim.allocation and claim.allocation.results != claimed.allocation.results:
                 break
             if written := uid in claim.reserved_for:
                 break
-            if not claim.allocation and key not in self.seen.facts[Assumption]:
+            if not claim.allocation and key not in self.seen.cluster_objects[Assumption]:
                 yield lambda: self._is_current(Claim, key)
-                held = self.engine.books.bookings.get(uid)
+                held = self.engine.cache.assignments.get(uid)
                 if placement.dropped or not self.engine.state.still_fits(held):
                     break
-                self.tell(FactSeen(Assumption(key, claimed.allocation)))
+                self.tell(ObjectSeen(Assumption(key, claimed.allocation)))
             yield
             if cluster.fails():
                 break
-            if claim is cluster.facts[Claim].get(key):
+            if claim is cluster.cluster_objects[Claim].get(key):
                 cluster.reserve_claim(claim, claimed.allocation, uid)
                 self._witness.allocated()
         yield lambda: self._is_current(Claim, key)
-        if key in self.seen.facts[Assumption]:
-            self.tell(FactGone(Assumption, key))
+        if key in self.seen.cluster_objects[Assumption]:
+            self.tell(ObjectGone(Assumption, key))
         return written
 
     def _release(self, key, uid):
-        claim = self._cluster.facts[Claim].get(key)
+        claim = self._cluster.cluster_objects[Claim].get(key)
         if claim and uid in claim.reserved_for:
             self._cluster.put(claim.without({uid}))
             yield lambda: self._is_current(Claim, key)
@@ -243,12 +245,14 @@ class Driver:
             if uid in self.engine.tasks and uid not in self.placements:
                 yield from self._release(key, uid)
 
-        for key in [k for k, it in self.seen.facts[Claim].items() if uid in it.reserved_for]:
+        for key in [
+            k for k, it in self.seen.cluster_objects[Claim].items() if uid in it.reserved_for
+        ]:
             yield from self._turn(key, if_it_still_waits(key))
 
     def _once_released(self, gone):
         """A preemptor that found its victim gone, and the devices held, would evict again."""
-        claims = self.seen.facts[Claim].values()
+        claims = self.seen.cluster_objects[Claim].values()
         yield lambda: all(gone.uid not in claim.reserved_for for claim in claims)
         self.tell(gone)
 
@@ -270,10 +274,10 @@ class Driver:
         if self._cluster.fails() or not self._cluster.evict(uid):
             self.tell(messages.EvictionFailed(uid))
 
-    def _solve(self, puzzle, effort):
+    def _solve(self, solver_job, effort):
         yield
-        outcome = Outcome(None, 1) if self._cluster.fails() else puzzle.solve(effort)
-        self.tell(messages.Solved(puzzle, outcome))
+        outcome = Outcome(None, 1) if self._cluster.fails() else solver_job.solve(effort)
+        self.tell(messages.Solved(solver_job, outcome))
 
 
 def _noting(reservation):

@@ -8,7 +8,7 @@ from unittest import mock
 from msgspec.structs import replace
 
 from berth.engine import messages
-from berth.engine.queries.advice import Adviser
+from berth.engine.queries.advice import JobExplainer
 from berth.engine.queries.compaction import proposals
 from berth.engine.queries.estimates import each_alone, in_turn
 from berth.fit import solver_jobs
@@ -59,7 +59,7 @@ class History:
         # With no steps to spend on the spot, every search makes the round trip to the solver.
         allowance = self._chance.choice([0, solver_jobs.STEPS_PER_ATTEMPT])
         try:
-            with mock.patch.object(puzzles, "STEPS_PER_ATTEMPT", allowance):
+            with mock.patch.object(solver_jobs, "STEPS_PER_ATTEMPT", allowance):
                 self._set_up()
                 self._suffer()
                 self._come_to_rest()
@@ -79,8 +79,8 @@ class History:
     def event(self, event):
         self.counts.update(["events", f"event {type(event).__name__}"])
         self._record(event)
-        if isinstance(event, messages.FactSeen) and isinstance(event.fact, StaleAgent):
-            self._judge.unwatched.add(event.fact.node)
+        if isinstance(event, messages.ObjectSeen) and isinstance(event.cluster_object, StaleAgent):
+            self._judge.unwatched.add(event.cluster_object.node)
         self._check()
 
     def slice(self):
@@ -131,8 +131,8 @@ class History:
             self._record(machine)
             for volume in machine.volumes():
                 cluster.put(volume)
-        for fact in things.fixtures():
-            cluster.put(fact)
+        for cluster_object in things.fixtures():
+            cluster.put(cluster_object)
         if chance.random() < 0.6 or self._focus == "quota":
             cluster.queue_file = things.random_queue_file(chance)
         self._start()
@@ -163,7 +163,7 @@ class History:
         cluster, quiet = self._cluster, 0
         self._record("coming to rest")
         cluster.trouble = 0
-        for budget in list(cluster.facts[Budget].values()):
+        for budget in list(cluster.cluster_objects[Budget].values()):
             cluster.delete(budget)
         for _ in range(10 * QUIET_TICKS):
             before = dict(cluster.pods)
@@ -187,11 +187,11 @@ class History:
         left = {
             "chores": len(cluster.chores) + len(self._driver.chores),
             "tasks": state.tasks,
-            "bookings": state.books.bookings,
+            "bookings": state.cache.assignments,
             "holds": list(state.reservations),
             "applications": state.applications.active,
             "usage": any(state.applications.tree.root.account.used.values()),
-            "gangs": state.rosters,
+            "gangs": state.pod_groups,
             "timers": state.timers.next,
         }
         assert not any(left.values()), f"left behind: {[name for name in left if left[name]]}"
@@ -319,9 +319,9 @@ class History:
         cluster, pick = self._cluster, self._chance.choice
         limits = FrozenMap({things.QUOTA_NAMES["share"]: pick([8000, 20000, 40000])})
         budget = Budget("default", "all", EVERYTHING, pick([0, 1, 3]), str(cluster.now))
-        fact = pick([budget, ShareQuota("default", "cards", limits)])
-        is_there = fact.key in cluster.facts[type(fact)]
-        pick([cluster.put, cluster.delete] if is_there else [cluster.put])(fact)
+        cluster_object = pick([budget, ShareQuota("default", "cards", limits)])
+        is_there = cluster_object.key in cluster.cluster_objects[type(cluster_object)]
+        pick([cluster.put, cluster.delete] if is_there else [cluster.put])(cluster_object)
 
     def _time_passes(self):
         if self._chance.random() < 0.8:
@@ -332,14 +332,14 @@ class History:
         """Every question has an answer, and leaves no trace."""
         engine = self._driver.engine
         engine.settle_arrivals(self._cluster.now)
-        before, adviser = dict(engine.books.bookings), Adviser(engine)
+        before, explainer = dict(engine.cache.assignments), JobExplainer(engine)
         for task in engine.tasks.values():
             if task.stage in (Stage.WAITING, Stage.BLOCKED):
-                answer = adviser.explain(task)
+                answer = explainer.explain(task)
                 assert answer.fits or answer.reasons, f"{task.pod.uid} is not explained"
         for ask in (each_alone, in_turn, proposals):
             ask(engine, engine.tasks.values())
-        assert engine.books.bookings == before, "a question has changed the books"
+        assert engine.cache.assignments == before, "a question has changed the books"
         self._driver.decide(0)
 
     def _scheduler_restarts(self):

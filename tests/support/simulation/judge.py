@@ -1,4 +1,4 @@
-"""What must hold, judged from the cluster's objects and the engine's decisions, never its books."""
+"""What must hold, judged from the cluster's objects and the engine's decisions, never its cache."""
 
 from collections import Counter
 
@@ -7,7 +7,7 @@ from berth.model.cpus import Pinning, Report
 from berth.model.frozen import of_type
 from berth.model.volumes import Volume, VolumeClaim
 from tests.support.simulation.coverage import LEDGERS
-from tests.support.simulation.room import Room, reaches, seats_of
+from tests.support.simulation.room import Room, allocations_of, reaches
 from tests.support.simulation.things import ATTACH_LIMIT, CARD_MEMORY, CARD_SLOTS
 
 KEPT_FOR_OTHERS = "RoomIsReserved"
@@ -30,9 +30,12 @@ class Judge:
     def holdings(self):
         """Nothing is overcommitted or given out twice, and every pod can reach what it has."""
         cluster = self._cluster
-        allocations = (claim.allocation for claim in cluster.facts[Claim].values())
+        allocations = (claim.allocation for claim in cluster.cluster_objects[Claim].values())
         _once((result.device for it in allocations if it for result in it.results), "a device")
-        _once((it.volume for it in cluster.facts[VolumeClaim].values() if it.bound), "a volume")
+        _once(
+            (it.volume for it in cluster.cluster_objects[VolumeClaim].values() if it.bound),
+            "a volume",
+        )
         bound = [(pod, cluster.job_of[pod.uid]) for pod in cluster.pods.values() if pod.node]
         there = [job for pod, job in bound if pod.node in cluster.nodes]
         _once((job.disk for job in there if job.disk == "solo"), "a volume for one pod")
@@ -43,10 +46,19 @@ class Judge:
             assert sum(job.cpu for job in jobs) <= machine.cpu, f"{name} is overcommitted"
             assert sum(job.disk == "fast" for job in jobs) <= ATTACH_LIMIT, f"{name}'s disks"
             for card in machine.card_names:
-                seats = [seat for pod, _ in bound for seat in seats_of(pod) if seat.card == card]
-                assert len(seats) <= CARD_SLOTS, f"{card} is overcommitted"
-                assert sum(seat.memory for seat in seats) <= CARD_MEMORY, f"{card} is overcommitted"
-                assert sum(seat.cores for seat in seats) <= 100, f"{card} is overcommitted"
+                allocations = [
+                    allocation
+                    for pod, _ in bound
+                    for allocation in allocations_of(pod)
+                    if allocation.card == card
+                ]
+                assert len(allocations) <= CARD_SLOTS, f"{card} is overcommitted"
+                assert sum(allocation.memory for allocation in allocations) <= CARD_MEMORY, (
+                    f"{card} is overcommitted"
+                )
+                assert sum(allocation.cores for allocation in allocations) <= 100, (
+                    f"{card} is overcommitted"
+                )
         for pod, job in bound:
             self._has_its_things(pod, job)
         while cluster.rejections:
@@ -90,7 +102,7 @@ class Judge:
         victim, pod = job_of[uid], driver.seen.pods[uid]
         assert pod.node, f"{uid} is evicted, but is not bound"
         assert not victim.foreign, f"{uid} is evicted, but is another scheduler's"
-        if eviction.preemptor is None or eviction.preemptor.imagined:
+        if eviction.preemptor is None or eviction.preemptor.is_placeholder:
             return set()
         job = job_of[eviction.preemptor.uid]
         assert job != victim, f"{uid} is evicted for its own job"
@@ -106,7 +118,7 @@ class Judge:
         """No gang is half bound, no claim is left over, and whoever waits must, and knows why."""
         cluster = self._cluster
         bound = {uid: pod for uid, pod in cluster.pods.items() if pod.node}
-        for claim in cluster.facts[Claim].values():
+        for claim in cluster.cluster_objects[Claim].values():
             assert {*claim.reserved_for} <= bound.keys(), f"{claim.name} is reserved in vain"
         room = Room(cluster, cluster, bound.values())
         for job in cluster.jobs.values():
@@ -136,14 +148,16 @@ class Judge:
             return  # Its members are tied to places, and counting does not settle that.
         rooms = Counter()
         for name in cluster.nodes:
-            domain = cluster.machines[name].zone if job.together == "required" else ""
+            domain = cluster.machines[name].zone if job.topology == "required" else ""
             rooms[domain] += max(min(room.on(name, uids[0]).values()), 0)
         fitting = min(max(rooms.values(), default=0), room.in_quota(job, cluster.queue_file))
         assert fitting < needed, f"{uids[0]} fits, but is left asleep with {driver.told[uids[0]]}"
 
     def _has_volume(self, uid):
         cluster = self._cluster
-        claim = cluster.facts[VolumeClaim].get(("default", cluster.job_of[uid].disk_claim(uid)))
+        claim = cluster.cluster_objects[VolumeClaim].get(
+            ("default", cluster.job_of[uid].disk_claim(uid))
+        )
         return claim is not None and claim.bound
 
     def _lacking(self, driver, uid, node, placements, admitted=False):
@@ -156,16 +170,23 @@ class Judge:
         return {ledger for ledger, count in rooms.items() if count < 1}
 
     def _has_its_things(self, pod, job):
-        facts, machine = self._cluster.facts, self._cluster.machines[pod.node]
+        cluster_objects, machine = self._cluster.cluster_objects, self._cluster.machines[pod.node]
         for name, count in ((f"{pod.uid}-gpus", job.gpus), (job.nic, 1 if job.nic else 0)):
             if count:
-                claim = facts[Claim]["default", name]
+                claim = cluster_objects[Claim]["default", name]
                 assert pod.uid in claim.reserved_for, f"{pod.uid} runs without {name}"
                 pools = [result.device.pool for result in claim.allocation.results]
                 assert pools == [pod.node] * count, f"{pod.uid} has devices on {pools}"
-        seats = [(seat.card in machine.card_names, seat.memory) for seat in seats_of(pod)]
-        assert seats == [(True, job.share)] * bool(job.share), f"{pod.uid} has the wrong share"
+        allocations = [
+            (allocation.card in machine.card_names, allocation.memory)
+            for allocation in allocations_of(pod)
+        ]
+        assert allocations == [(True, job.share)] * bool(job.share), (
+            f"{pod.uid} has the wrong share"
+        )
         if job.disk:
-            claim = facts[VolumeClaim]["default", job.disk_claim(pod.uid)]
+            claim = cluster_objects[VolumeClaim]["default", job.disk_claim(pod.uid)]
             assert claim.bound, f"{pod.uid} runs without its volume"
-            assert reaches(machine, facts[Volume][claim.volume]), f"{pod.uid} is far from its data"
+            assert reaches(machine, cluster_objects[Volume][claim.volume]), (
+                f"{pod.uid} is far from its data"
+            )

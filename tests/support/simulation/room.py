@@ -22,9 +22,9 @@ from tests.support.simulation.things import (
 ANY = math.inf
 
 
-def seats_of(pod):
-    seating = of_type(ShareGrant, pod.details)
-    return seating.seats if seating else ()
+def allocations_of(pod):
+    share_grant = of_type(ShareGrant, pod.details)
+    return share_grant.allocations if share_grant else ()
 
 
 def reaches(machine, volume):
@@ -35,7 +35,11 @@ class Room:
     """`objects` are the cluster's or a view of them, and `pods` all that have a node."""
 
     def __init__(self, cluster, objects, pods):
-        self._cluster, self._nodes, self._facts = cluster, objects.nodes, objects.facts
+        self._cluster, self._nodes, self._cluster_objects = (
+            cluster,
+            objects.nodes,
+            objects.cluster_objects,
+        )
         self._pods = [(pod, cluster.job_of[pod.uid]) for pod in pods if pod.node in objects.nodes]
         self._charged = [cluster.job_of[pod.uid] for pod in pods if pod.node]
 
@@ -71,7 +75,7 @@ class Room:
                 others = {other.name for other in inside}
                 if path == "c" and job.name not in others:
                     rooms += [0] if 0 < file.most_applications <= len(others) else []
-        for quota in self._facts[ShareQuota].values() if job.share else ():
+        for quota in self._cluster_objects[ShareQuota].values() if job.share else ():
             used = sum(other.share for _, other in self._pods)
             rooms.append((quota.limits[QUOTA_NAMES["share"]] - used) // job.share)
         return min(rooms)
@@ -101,14 +105,14 @@ class Room:
         return int(counts[node.labels[ZONE]] == min(counts.values(), default=0))
 
     def _free_devices(self, driver, node):
-        allocations = (claim.allocation for claim in self._facts[Claim].values())
+        allocations = (claim.allocation for claim in self._cluster_objects[Claim].values())
         held = {result.device for each in allocations if each for result in each.results}
-        listed = self._facts[Slice].get(f"{node}-{driver}")
+        listed = self._cluster_objects[Slice].get(f"{node}-{driver}")
         names = [device.name for device in listed.devices] if listed else []
         return [n for n, name in enumerate(names) if (driver, node, name) not in held]
 
     def _claimed(self, name, node, otherwise):
-        if (claim := self._facts[Claim].get(("default", name))) is None:
+        if (claim := self._cluster_objects[Claim].get(("default", name))) is None:
             return 0
         if claim.allocation is None:
             return otherwise
@@ -128,11 +132,16 @@ class Room:
 
     def _shares(self, job, node):
         def copies(card):
-            seats = [seat for pod, _ in self._pods for seat in seats_of(pod) if seat.card == card]
-            memory = CARD_MEMORY - sum(seat.memory for seat in seats)
-            cores = 100 - sum(seat.cores for seat in seats)
+            allocations = [
+                allocation
+                for pod, _ in self._pods
+                for allocation in allocations_of(pod)
+                if allocation.card == card
+            ]
+            memory = CARD_MEMORY - sum(allocation.memory for allocation in allocations)
+            cores = 100 - sum(allocation.cores for allocation in allocations)
             by_cores = cores // job.share_cores if job.share_cores else ANY
-            return min(CARD_SLOTS - len(seats), memory // job.share, by_cores)
+            return min(CARD_SLOTS - len(allocations), memory // job.share, by_cores)
 
         return sum(map(copies, self._cluster.machines[node].card_names))
 
@@ -143,8 +152,10 @@ class Room:
         return 0 if job.cpu % 2 else sum(len({*numa} - taken) // job.cpu for numa in NUMA_CPUS)
 
     def _volumes(self, job, node, uid):
-        machine, volumes = self._cluster.machines[node], self._facts[Volume]
-        if (claim := self._facts[VolumeClaim].get(("default", job.disk_claim(uid)))) is None:
+        machine, volumes = self._cluster.machines[node], self._cluster_objects[Volume]
+        if (
+            claim := self._cluster_objects[VolumeClaim].get(("default", job.disk_claim(uid)))
+        ) is None:
             return 0
         own = [it for it in volumes.values() if it.name == claim.volume or it.claim == claim.key]
         if own and not any(reaches(machine, volume) for volume in own):
@@ -154,6 +165,8 @@ class Room:
         if job.disk == "local":
             free = (it for it in volumes.values() if it.claim is None and it.size >= job.disk_size)
             return ANY if own else sum(reaches(machine, volume) for volume in free)
-        attached = {it.volume for it in self._facts[Attachment].values() if it.node == node}
-        limit = ATTACH_LIMIT if node in self._facts[NodeDrivers] else ANY
+        attached = {
+            it.volume for it in self._cluster_objects[Attachment].values() if it.node == node
+        }
+        limit = ATTACH_LIMIT if node in self._cluster_objects[NodeDrivers] else ANY
         return limit - len(attached - {claim.volume})

@@ -65,7 +65,7 @@ class Machine(NamedTuple):
     def card_names(self):
         return [f"{self.name}-card{number}" for number in range(self.cards)]
 
-    def facts(self):
+    def cluster_objects(self):
         """Those that come and go with the node."""
         yield volumes.NodeDrivers(self.name, FrozenMap({"csi": ATTACH_LIMIT}))
         for driver, count in {"gpu": self.gpus, "nic": 1}.items() if self.gpus else ():
@@ -88,7 +88,7 @@ class Job(NamedTuple):
     gang: str = ""
     """`Strict` for a pod group, and `Soft` or `Hard` for task groups."""
     minimum: int = 0
-    together: str = ""
+    topology: str = ""
     """`required` or `preferred`, of one zone."""
     time_limit: int = 0
     foreign: bool = False
@@ -194,8 +194,8 @@ class Job(NamedTuple):
 
     def _notes(self, member, size, placing):
         notes = {"berth/time-limit": f"{self.time_limit}s"} if self.time_limit else {}
-        if self.together:
-            notes[f"kueue.x-k8s.io/podset-{self.together}-topology"] = ZONE
+        if self.topology:
+            notes[f"kueue.x-k8s.io/podset-{self.topology}-topology"] = ZONE
         if self.gang in ("Soft", "Hard"):
             roles = {"lead": 1, "work": self.minimum - 1}.items()
             groups = [{"name": r, "minMember": n, "minResource": size, **placing} for r, n in roles]
@@ -252,7 +252,9 @@ def fixtures():
     yield volumes.StorageClass("fast", "csi", waits=True)
     only_one, key = (volumes.ONE_POD,), ("default", "solo")
     yield volumes.Volume("solo", "", 1, only_one, reach=reach(ZONE, "1"), claim=key)
-    yield volumes.VolumeClaim(*key, "solo", volumes.Ask("", 1, only_one), "solo", bound=True)
+    yield volumes.VolumeClaim(
+        *key, "solo", volumes.VolumeRequest("", 1, only_one), "solo", bound=True
+    )
 
 
 def random_machine(chance, name):

@@ -155,7 +155,7 @@ def _queues_allow(case, gone, wanted):
 def _fits(case, start, pods, allowed):
     @cache
     def extend(state, left):
-        homes = {ask.role: node.zone for ask, node, _ in state - start} if case.together else {}
+        homes = {ask.role: node.zone for ask, node, _ in state - start} if case.topology else {}
         return not left or any(
             extend(state.plus(pods[at], node, choice), left - {at})
             for at in left

@@ -28,8 +28,8 @@ def draw(seed):
         minimum = size - (size > 2 and chance.random() < 0.2)
         leads = min(sum(each.role == "lead" for each in members), 1)
         gang = Gang(minimum, {"lead": leads})
-    together = size > 1 and "spread" not in features and chance.random() < 0.3
-    case = Case(nodes, tuple(members), gang, together)
+    topology = size > 1 and "spread" not in features and chance.random() < 0.3
+    case = Case(nodes, tuple(members), gang, topology)
     case = _filled(chance, case._replace(quota={} if chance.random() < 0.35 else None), features)
     return case._replace(budget=chance.choice([0, 1, 1, 2]), quota=_quota(chance, case))
 

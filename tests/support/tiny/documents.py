@@ -25,7 +25,7 @@ def documents(case):
         yield from _running(each)
     for number, ask in enumerate(case.members):
         pod, *others = _pod(f"m{number}", ask, "new", "p.a", PRIORITY)
-        if case.together:
+        if case.topology:
             pod["metadata"]["annotations"]["kueue.x-k8s.io/podset-required-topology"] = ZONE
         if ask.claim:
             count, model, one_numa = ask.claim

@@ -73,7 +73,7 @@ class Case(NamedTuple):
     nodes: tuple[Node, ...]
     members: tuple[Ask, ...]
     gang: Gang | None
-    together: bool
+    topology: bool
     """The members of each role are in one zone."""
     running: tuple[Running, ...] = ()
     old_gang: Gang | None = None

@@ -156,7 +156,7 @@ def command(**given: Any) -> None:
     if options.webhook_cards and not options.webhook_tls:
         raise click.UsageError("--webhook-cards needs --webhook-tls")
     start_logging(options.log_level)
-    # Requests make many short-lived objects, and at Python's default each burst rescans the books.
+    # Requests make many short-lived objects, and at Python's default each burst rescans the cache.
     gc.set_threshold(20_000)
     with cluster_errors_exit():
         uvloop.run(serve(options))

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from datetime import UTC, tzinfo
 from typing import NamedTuple
 
-from berth.engine.cache import Booking
+from berth.engine.cache import Assignment
 from berth.engine.cluster_state import ClusterState
 from berth.engine.diagnosis import Diagnosis
 from berth.engine.room.timeline import ENDLESS, UNKNOWN
@@ -46,7 +46,7 @@ class Estimate(NamedTuple):
 
 class FutureStart(NamedTuple):
     estimate: Estimate
-    places: list[Booking]
+    places: list[Assignment]
     waits_on: set[str]
 
 
@@ -56,7 +56,7 @@ class Lookahead:
     def __init__(self, state: ClusterState, trial: Trial, only: Mask | None = None) -> None:
         self._state, self._trial = state, trial
         self._only = state.cluster.table.occupied if only is None else only
-        self._ended: list[tuple[float, Booking]] = []
+        self._ended: list[tuple[float, Assignment]] = []
         self._staying: set[str] = set()
         self._starts: dict[int, dict[Needs, float]] = {}
         """What `_clear` found, for the nodes that no member has changed since."""
@@ -66,20 +66,20 @@ class Lookahead:
             return None
         start, last = max(self._ended, key=lambda each: each[0], default=(self._state.now, None))
         free_of_quota = [place._replace(charge=None) for place in places]
-        waits_on = {booking.pod.uid for _, booking in self._ended}
+        waits_on = {assignment.pod.uid for _, assignment in self._ended}
         return FutureStart(Estimate(start, last.pod if last else None), free_of_quota, waits_on)
 
     def _search(self, pod: Pod, only: Mask | None = None) -> Search:
-        return Search(self._state.books, pod, only).without_quota()
+        return Search(self._state.cache, pod, only).without_quota()
 
-    def _place(self, pod: Pod, only: Mask | None) -> Booking | None:
+    def _place(self, pod: Pod, only: Mask | None) -> Assignment | None:
         state = self._state
         self._staying.add(pod.uid)
         only = self._only if only is None else only & self._only
         search = self._search(pod, only)
-        if booking := search.best(state.policy):
-            self._forget(state.cluster.table.columns[booking.node])
-            return booking
+        if assignment := search.best(state.policy):
+            self._forget(state.cluster.table.columns[assignment.node])
+            return assignment
         hopeful = only & Diagnosis(state.cluster, search).curable()
         bounds = state.timeline.bounds(state.quota.least_for(pod), state.now, hopeful)
         by_name = state.cluster.table.by_name
@@ -117,10 +117,10 @@ class Lookahead:
         state, trial = self._state, self._trial
         leaving = state.timeline.in_order(state.cluster.table.node(column).name, state.now)
         ended = []
-        for end, booking in leaving:
-            if booking.pod.uid not in self._staying:
-                trial.release(booking.pod.uid)
-                ended.append((end, booking))
+        for end, assignment in leaving:
+            if assignment.pod.uid not in self._staying:
+                trial.release(assignment.pod.uid)
+                ended.append((end, assignment))
                 if self._search(pod).on(column):
                     break
         else:
@@ -132,17 +132,17 @@ class Lookahead:
         return ended[-1][0] + sum(end >= UNKNOWN for end, _ in ended)
 
     def _needed(
-        self, pod: Pod, column: int, ended: list[tuple[float, Booking]]
-    ) -> Iterable[tuple[float, Booking]]:
+        self, pod: Pod, column: int, ended: list[tuple[float, Assignment]]
+    ) -> Iterable[tuple[float, Assignment]]:
         """A pod of unknown end is waited on only if it is in the way."""
-        for end, booking in reversed(ended):
+        for end, assignment in reversed(ended):
             if end >= UNKNOWN:
                 mark = self._trial.mark()
-                self._trial.take(booking)
+                self._trial.take(assignment)
                 if self._search(pod).on(column):
                     continue
                 self._trial.roll_back(mark)
-            yield end, booking
+            yield end, assignment
 
 
 def can_be_held(estimate: Estimate) -> bool:

@@ -17,7 +17,7 @@ from berth.engine.search import needs_of
 from berth.engine.state import EngineState, Task
 from berth.engine.trial import Arrangement, Trial
 from berth.fit.columns import Mask
-from berth.fit.hints import Level, Topic
+from berth.fit.hints import Level, QueueingHint
 from berth.model.pod import Pod
 from berth.queues.charges import QuotaNeed
 
@@ -32,13 +32,13 @@ REVIEW_DELAY = 5.0
 
 
 class Ended(NamedTuple):
-    """A topic: the pod has gone, or has another time limit."""
+    """A hint: the pod has gone, or has another time limit."""
 
     uid: str
 
 
 class NextChance(NamedTuple):
-    topics: set[Topic]
+    hints: set[QueueingHint]
     alarm: float | None
     """After those changes, and at this time, the job may get a reservation, or a better one."""
     start: str
@@ -87,7 +87,7 @@ class Backfill:
         if old and not state.timeline.since:  # nothing better can be known
             return self._keep(task, old)
         rivals = [each for each in self._rivals(task, old) or () if each is not old]
-        with Trial(state.books) as trial:
+        with Trial(state.cache) as trial:
             found = Lookahead(state, trial, self._beside(rivals)).future_start(arrangement)
         if found and not self._within_cap(found, rivals):
             found = None
@@ -121,8 +121,8 @@ class Backfill:
         if estimate is None or estimate.after is None or estimate.is_known:
             return NextChance({vacancy}, due if due > state.now else None, "")
         again = due if due > state.now else state.now + max(self._patience, DENIAL_STANDS)
-        topics: set[Topic] = {vacancy, Ended(estimate.after.uid)}
-        return NextChance(topics, again, estimate.describe(state.now, namespace))
+        hints: set[QueueingHint] = {vacancy, Ended(estimate.after.uid)}
+        return NextChance(hints, again, estimate.describe(state.now, namespace))
 
     def pod_changed(self, uid: str) -> None:
         """It has gone, or its time limit has changed."""
@@ -144,12 +144,12 @@ class Backfill:
             if not all(map(state.quota.admits, self._quotas[each])):
                 state.backlog.wake([(each,)])
         self._version = version
-        before, self._changes = self._changes, (state.outside_changes, len(state.books.bookings))
+        before, self._changes = self._changes, (state.outside_changes, len(state.cache.assignments))
         if before != self._changes and Backfill not in state.timers and self._exposed():
             state.timers.set(Backfill, state.now + REVIEW_DELAY, self._wake_exposed)
 
     def _exposed(self) -> list[Reservation]:
-        """The reservations that facts, or pods on other nodes, can break."""
+        """The reservations that objects, or pods on other nodes, can break."""
         cluster = self._state.cluster
 
         def is_local(pod: Pod) -> bool:
@@ -170,11 +170,11 @@ class Backfill:
 
     def _ends(self, node: str) -> dict[str, float]:
         state = self._state
-        return {it.pod.uid: state.timeline.end(it.pod, state.now) for it in state.books.on(node)}
+        return {it.pod.uid: state.timeline.end(it.pod, state.now) for it in state.cache.on(node)}
 
     def _keep(self, task: Task, reservation: Reservation) -> Reservation:
-        state, bookings = self._state, self._state.books.bookings
-        awaited = {uid for uid in reservation.waits_on if uid in bookings}
+        state, assignments = self._state, self._state.cache.assignments
+        awaited = {uid for uid in reservation.waits_on if uid in assignments}
         if reservation.start < UNKNOWN:
             ends = (end for node in reservation.nodes for end in self._ends(node).values())
             deadline = min([reservation.start, *ends]) + OVERRUN
@@ -184,7 +184,7 @@ class Backfill:
             state.timers.set(reservation, deadline, partial(self._lapse, task, reservation))
         reservation.waits_on = awaited
         if awaited and not (reservation.after and reservation.after.uid in awaited):
-            pods = (bookings[uid].pod for uid in sorted(awaited))
+            pods = (assignments[uid].pod for uid in sorted(awaited))
             reservation.after = max(pods, key=lambda pod: state.timeline.end(pod, state.now))
         backfills = state.reservations.backfills.values()
         self._quotas = {each: self._quotas.get(each, []) for each in backfills}

@@ -1,4 +1,4 @@
-"""A gang's turn: all its lacking members get room in one trial, or it is told why not."""
+"""A gang's cycle: all its lacking members get room in one trial, or it is told why not."""
 
 from collections import Counter
 from itertools import islice
@@ -7,10 +7,10 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from berth.engine.backfill.reservations import NO_CHANCE, Backfill, NextChance
-from berth.engine.cache import Booking
+from berth.engine.cache import Assignment
 from berth.engine.placement.job import Job
 from berth.engine.placement.search import JobSearch, review_progress
-from berth.engine.pod_group import LOST_MEMBER_HOLD, Roster, Selection
+from berth.engine.pod_group import LOST_MEMBER_GRACE, PodGroupState, Selection
 from berth.engine.preemption.attempt import Outcome
 from berth.engine.preemption.evictions import WOULD_PREEMPT, Evictions, waiting_for
 from berth.engine.progress import Progress
@@ -39,25 +39,30 @@ class _Attempt(NamedTuple):
     selection: Selection
     search: JobSearch | None
     """None if too few members exist to try."""
-    bar: Predicate | None = None
+    rejection: Predicate | None = None
     """Quota's refusal of the gang as a whole."""
-    placed: list[Booking] | None = None
+    placed: list[Assignment] | None = None
     reasons: tuple[Reason, ...] = ()
     may_preempt: bool = True
     """False while it may yet turn out to need no victim."""
 
 
-class GangTurn:
+class GangCycle:
     def __init__(
-        self, state: EngineState, evictions: Evictions, roster: Roster, task: Task
+        self, state: EngineState, evictions: Evictions, pod_group: PodGroupState, task: Task
     ) -> None:
-        self._state, self._evictions, self._roster, self._task = state, evictions, roster, task
-        tasks = (state.tasks.get(uid) for uid in roster.members)
+        self._state, self._evictions, self._pod_group, self._task = (
+            state,
+            evictions,
+            pod_group,
+            task,
+        )
+        tasks = (state.tasks.get(uid) for uid in pod_group.members)
         self._waiting = [task for task in tasks if task and task.stage is Stage.WAITING]
         nominations = (state.reservations.nomination_of.get(it.pod.uid) for it in self._waiting)
         self._nomination = next(filter(None, nominations), None)
-        self._spent: list[Booking] = []
-        self._progress = Progress.of_turn(None, state.cluster.puzzles.deferring)
+        self._spent: list[Assignment] = []
+        self._progress = Progress.of_cycle(None, state.cluster.solver_jobs.deferring)
 
     def end_own_reservations(self) -> None:
         """Those that members got while each could start alone."""
@@ -67,21 +72,21 @@ class GangTurn:
                 self._state.end_reservation(own)
 
     def run(self, backfill: Backfill) -> None:
-        state, roster, nomination = self._state, self._roster, self._nomination
-        self._progress = Progress.of_turn(roster.progress, state.cluster.puzzles.deferring)
-        with state.reservations.lifted(nomination), Trial(state.books) as trial:
+        state, pod_group, nomination = self._state, self._pod_group, self._nomination
+        self._progress = Progress.of_cycle(pod_group.progress, state.cluster.solver_jobs.deferring)
+        with state.reservations.lifted(nomination), Trial(state.cache) as trial:
             attempt = self._try(trial, nomination, recall=True)
             touched = trial.commit() if attempt.placed else []
             proof = self._proof(attempt)
-        if attempt.search and not attempt.bar and roster.admitted is None:
-            roster.admitted = state.now
+        if attempt.search and not attempt.rejection and pod_group.admitted is None:
+            pod_group.admitted = state.now
         if nomination and (attempt.placed or not nomination.waits_on):
             state.end_nomination(nomination, used=bool(attempt.placed))
             nomination = None
-        roster.progress = None
+        pod_group.progress = None
         if attempt.placed:
-            self._seat(attempt.placed)
-            state.backlog.wake([*touched, (roster,)])
+            self._place(attempt.placed)
+            state.backlog.wake([*touched, (pod_group,)])
         elif attempt.search is None:
             self.refuse(attempt.reasons)
         elif nomination:
@@ -93,9 +98,9 @@ class GangTurn:
         """Why the gang could not gather now; nothing, if it could. No trace is left."""
         if self._nomination:
             return waiting_for(self._nomination)
-        if self._roster.progress:
-            return self._roster.reasons
-        with Trial(self._state.books) as trial:
+        if self._pod_group.progress:
+            return self._pod_group.reasons
+        with Trial(self._state.cache) as trial:
             attempt = self._try(trial, None, recall=False)
         return _joined(attempt, Outcome() if attempt.placed else self._preempt(attempt, dry=True))
 
@@ -103,10 +108,12 @@ class GangTurn:
         """None if it waits for more than room."""
         if self._nomination:
             return None
-        with Trial(self._state.books) as trial:
+        with Trial(self._state.cache) as trial:
             attempt = self._prepare(trial)
             return (
-                attempt.search.greedy.by_making_room if attempt.search and not attempt.bar else None
+                attempt.search.greedy.by_making_room
+                if attempt.search and not attempt.rejection
+                else None
             )
 
     def refuse(
@@ -116,85 +123,89 @@ class GangTurn:
         alarm: Alarm = None,
         next_chance: NextChance = NO_CHANCE,
     ) -> None:
-        roster = self._roster
+        pod_group = self._pod_group
         if next_chance is NO_CHANCE:
             self._state.give_up_backfill(self._task)
         for task in self._waiting:
             self._state.tell_start(task, next_chance.start)
-        roster.reasons, roster.missing = reasons, ()
-        proof = (proof or Proof(set())).also(roster, *next_chance.topics)
-        self._state.park(self._waiting, roster, proof, reasons, None, alarm, next_chance.alarm)
+        pod_group.reasons, pod_group.missing = reasons, ()
+        proof = (proof or Proof(set())).also(pod_group, *next_chance.hints)
+        self._state.park(self._waiting, pod_group, proof, reasons, None, alarm, next_chance.alarm)
 
     def _wait(self, attempt: _Attempt, proof: Proof, backfill: Backfill) -> None:
         """For a gang that does not fit the free room: it preempts, reserves, or just waits."""
-        state, roster, search = self._state, self._roster, attempt.search
+        state, pod_group, search = self._state, self._pod_group, attempt.search
         assert search is not None
         outcome = self._preempt(attempt, dry=False)
         if nomination := outcome.nomination:
             return self.refuse(waiting_for(nomination), proof.with_standing(None).also(nomination))
         next_chance, reasons, alarm = NO_CHANCE, _joined(attempt, outcome), outcome.alarm
-        if not attempt.bar:
-            backfill.attempt(self._task, roster, roster.key, search.greedy.by_making_room)
-            next_chance = backfill.next_chance(self._task, roster)
+        if not attempt.rejection:
+            backfill.attempt(self._task, pod_group, pod_group.key, search.greedy.by_making_room)
+            next_chance = backfill.next_chance(self._task, pod_group)
             if state.reservations.backfill_of(self._task.pod):
                 proof = proof.with_standing(state.reservations.standing(self._task.pod))
         if UNDECIDED.code in codes(reasons):
-            roster.progress, alarm = self._progress, state.now + self._progress.pause
-            if state.cluster.puzzles.deferring:  # Each turn is long, so only time brings the next.
+            pod_group.progress, alarm = self._progress, state.now + self._progress.pause
+            if (
+                state.cluster.solver_jobs.deferring
+            ):  # Each cycle is long, so only time brings the next.
                 proof = Proof({Changed.NODE_ADDED})
-            proof = proof.also(state.cluster.puzzles)
-            self._progress.conclude_turn()
+            proof = proof.also(state.cluster.solver_jobs)
+            self._progress.conclude_cycle()
         self.refuse(reasons, proof, alarm, next_chance)
-        if not attempt.bar:
-            imagined = (pod for pod in attempt.selection.chosen if pod.uid not in state.tasks)
-            roster.missing = tuple(sorted(Counter(map(role_of, imagined)).items()))
+        if not attempt.rejection:
+            is_placeholder = (pod for pod in attempt.selection.chosen if pod.uid not in state.tasks)
+            pod_group.missing = tuple(sorted(Counter(map(role_of, is_placeholder)).items()))
         return None
 
     def _proof(self, attempt: _Attempt) -> Proof:
-        if attempt.bar:
-            return Proof(set(attempt.bar.topics))
+        if attempt.rejection:
+            return Proof(set(attempt.rejection.hints))
         if attempt.search is None or attempt.placed:
             return Proof(set())
         return attempt.search.proof(counts_hold=not (self._spent or self._nomination))
 
     def _prepare(self, trial: Trial) -> _Attempt:
         """All but the search."""
-        state, roster = self._state, self._roster
+        state, pod_group = self._state, self._pod_group
         self._give_up_placeholders(trial)
         pods = sorted((task.pod for task in self._waiting), key=rank)
-        selection = roster.select(pods, state.cluster.gangs.seated.get(roster.key, Counter()))
-        if not selection.chosen or (selection.absent and not roster.running):
+        selection = pod_group.select(
+            pods, state.cluster.gangs.with_room.get(pod_group.key, Counter())
+        )
+        if not selection.chosen or (selection.absent and not pod_group.running):
             return _Attempt(selection, None, reasons=self._incomplete(selection))
         search = JobSearch(state, Job(state, selection), self._progress)
         least = self._least_charge(selection)
-        if bar := state.quota.rejection(state.quota.need_of(self._task.application, least)):
-            return _Attempt(selection, search, bar, reasons=self._over_quota(bar))
+        if rejection := state.quota.rejection(state.quota.need_of(self._task.application, least)):
+            return _Attempt(selection, search, rejection, reasons=self._over_quota(rejection))
         return _Attempt(selection, search)
 
     def _try(self, trial: Trial, nomination: Reservation | None, recall: bool) -> _Attempt:
-        state, roster, attempt = self._state, self._roster, self._prepare(trial)
-        if (search := attempt.search) is None or attempt.bar:
+        state, pod_group, attempt = self._state, self._pod_group, self._prepare(trial)
+        if (search := attempt.search) is None or attempt.rejection:
             return attempt
         review_progress(state, search.job, self._progress)
         kept = nomination or state.reservations.backfill_of(self._task.pod)
-        hints = self._hints(
+        preferred = self._preferred_nodes(
             attempt.selection, [*self._spent, *(kept.places.values() if kept else ())]
         )
-        unanswered = state.cluster.puzzles.unanswered
-        if placed := search.place(trial, hints):
+        unanswered = state.cluster.solver_jobs.unanswered
+        if placed := search.place(trial, preferred):
             return attempt._replace(placed=placed)
-        if state.cluster.puzzles.unanswered != unanswered:
+        if state.cluster.solver_jobs.unanswered != unanswered:
             self._progress.start_over()
             return attempt._replace(reasons=(Reason(UNDECIDED),), may_preempt=False)
         if search.is_undecided:
             search.greedy.explain(trial)
             reasons = Reason(UNDECIDED), *search.greedy.refusals
             return attempt._replace(reasons=reasons, may_preempt=not self._progress.may_go_on)
-        told = codes(roster.reasons)
+        told = codes(pod_group.reasons)
         is_news = state.reservations.backfills and RESERVED.code not in told
         if recall and NO_ROOM in told and not is_news:  # The last trial's findings will do.
             notes = WOULD_PREEMPT, UNDECIDED.code
-            known = tuple(each for each in roster.reasons if each.refusal.code not in notes)
+            known = tuple(each for each in pod_group.reasons if each.refusal.code not in notes)
             return attempt._replace(reasons=known)
         return attempt._replace(reasons=self._no_room(trial, search))
 
@@ -214,54 +225,54 @@ class GangTurn:
 
     def _give_up_placeholders(self, trial: Trial) -> None:
         """Each waiting member may have the room that was kept for its role."""
-        bookings = self._state.books.bookings
+        assignments = self._state.cache.assignments
         for role, count in Counter(role_of(task.pod) for task in self._waiting).items():
-            for uid in islice(self._roster.placeholders.roles.get(role, ()), count):
-                if uid in bookings:  # A trial of the future may have ended it already.
-                    self._spent.append(bookings[uid])
+            for uid in islice(self._pod_group.placeholders.roles.get(role, ()), count):
+                if uid in assignments:  # A trial of the future may have ended it already.
+                    self._spent.append(assignments[uid])
                     trial.release(uid)
 
-    def _hints(self, selection: Selection, kept: list[Booking]) -> dict[str, str]:
+    def _preferred_nodes(self, selection: Selection, kept: list[Assignment]) -> dict[str, str]:
         """A member goes back to its own node, or else to one that was kept for its role."""
         chosen = {pod.uid for pod in selection.chosen}
-        hints = {pod.uid: pod.nominated for pod in selection.chosen if pod.nominated}
-        hints |= {place.pod.uid: place.node for place in kept if place.pod.uid in chosen}
+        preferred = {pod.uid: pod.nominated for pod in selection.chosen if pod.nominated}
+        preferred |= {place.pod.uid: place.node for place in kept if place.pod.uid in chosen}
         for_role: dict[str, list[str]] = {}
         for place in reversed(kept):
             if place.pod.uid not in chosen:
                 for_role.setdefault(role_of(place.pod), []).append(place.node)
         for pod in selection.chosen:
-            if pod.uid not in hints and (nodes := for_role.get(role_of(pod))):
-                hints[pod.uid] = nodes.pop()
-        return hints
+            if pod.uid not in preferred and (nodes := for_role.get(role_of(pod))):
+                preferred[pod.uid] = nodes.pop()
+        return preferred
 
-    def _seat(self, placed: list[Booking]) -> None:
-        state, roster = self._state, self._roster
-        assert roster.spec is not None
-        assert roster.admitted is not None
-        for booking in self._spent:
-            roster.placeholders.discard(booking.pod.uid)
-        for booking in placed:
-            pod = booking.pod
+    def _place(self, placed: list[Assignment]) -> None:
+        state, pod_group = self._state, self._pod_group
+        assert pod_group.spec is not None
+        assert pod_group.admitted is not None
+        for assignment in self._spent:
+            pod_group.placeholders.discard(assignment.pod.uid)
+        for assignment in placed:
+            pod = assignment.pod
             if task := state.tasks.get(pod.uid):
-                state.promise(task, booking)
+                state.assume(task, assignment)
             else:
-                state.reservations.add(roster.placeholders.add([booking]))
-        if not roster.reserved and roster.has_templates:
+                state.reservations.add(pod_group.placeholders.add([assignment]))
+        if not pod_group.reserved and pod_group.has_templates:
             # A gang that gathered at the last moment still needs time to start its members.
-            roster.holds_until = max(
-                roster.admitted + roster.spec.timeout, state.now + LOST_MEMBER_HOLD
+            pod_group.holds_until = max(
+                pod_group.admitted + pod_group.spec.timeout, state.now + LOST_MEMBER_GRACE
             )
-        roster.reserved, roster.reasons, roster.missing = True, (), ()
+        pod_group.reserved, pod_group.reasons, pod_group.missing = True, (), ()
 
     def _incomplete(self, selection: Selection) -> tuple[Reason, ...]:
-        have, name = len(selection.chosen), self._roster.key[1]
+        have, name = len(selection.chosen), self._pod_group.key[1]
         message = f'the gang "{name}" has {have:,} of the {have + selection.absent:,} pods it needs'
         return (Reason(Refusal(INCOMPLETE, message)),)
 
-    def _over_quota(self, bar: Predicate) -> tuple[Reason, ...]:
-        refusal = bar.refusal(self._state.cluster.table.occupied)
-        message = f'for the gang "{self._roster.key[1]}" as a whole: {refusal.message}'
+    def _over_quota(self, rejection: Predicate) -> tuple[Reason, ...]:
+        refusal = rejection.refusal(self._state.cluster.table.occupied)
+        message = f'for the gang "{self._pod_group.key[1]}" as a whole: {refusal.message}'
         return (Reason(replace(refusal, message=message, final=not refusal.curable)),)
 
     def _no_room(self, trial: Trial, job_search: JobSearch) -> tuple[Reason, ...]:
@@ -269,7 +280,7 @@ class GangTurn:
         search.explain(trial)
         where = f" within one {search.crowded_out}" if search.crowded_out else ""
         message = (
-            f'the gang "{self._roster.key[1]}" needs room for {len(selection.chosen):,} at once'
+            f'the gang "{self._pod_group.key[1]}" needs room for {len(selection.chosen):,} at once'
             f"{where}, and found it for {search.most_placed:,}"
         )
         short_of_nodes = all(reason.nodes for reason in search.refusals)

@@ -5,7 +5,7 @@ from collections import Counter
 from functools import partial
 
 from berth.engine.gangs.members import Members
-from berth.engine.pod_group import Roster
+from berth.engine.pod_group import PodGroupState
 from berth.engine.preemption.evictions import Evictions
 from berth.engine.state import EngineState
 from berth.model.gangs import Gang
@@ -23,67 +23,71 @@ class Deadlines:
     def __init__(self, state: EngineState, evictions: Evictions, members: Members) -> None:
         self._state, self._evictions, self._members = state, evictions, members
 
-    def review(self, roster: Roster) -> None:
+    def review(self, pod_group: PodGroupState) -> None:
         """Act on the deadlines that have passed, and set a timer for the next."""
-        state, spec = self._state, roster.spec
-        deadlines = [roster.not_before]
-        if roster.placeholders.places:
-            deadlines.append(roster.holds_until)
-            if roster.holds_until <= state.now or spec is None:
-                self._members.drop_placeholders(roster)
-                self._members.unsettle(roster)
-        if not roster.members:
-            roster.admitted, roster.reasons, roster.missing = None, (), ()
-            roster.dissolved = False
-            forgotten = roster.not_before + LONGEST_BACKOFF if roster.timeouts else state.now
-            if roster.key not in self._members.declared:
-                roster.spec, roster.succeeded = None, 0
+        state, spec = self._state, pod_group.spec
+        deadlines = [pod_group.not_before]
+        if pod_group.placeholders.places:
+            deadlines.append(pod_group.holds_until)
+            if pod_group.holds_until <= state.now or spec is None:
+                self._members.drop_placeholders(pod_group)
+                self._members.unsettle(pod_group)
+        if not pod_group.members:
+            pod_group.admitted, pod_group.reasons, pod_group.missing = None, (), ()
+            pod_group.dissolved = False
+            forgotten = pod_group.not_before + LONGEST_BACKOFF if pod_group.timeouts else state.now
+            if pod_group.key not in self._members.declared:
+                pod_group.spec, pod_group.succeeded = None, 0
                 if forgotten <= state.now:
-                    self._members.drop_placeholders(roster)
-                    del state.rosters[roster.key]
+                    self._members.drop_placeholders(pod_group)
+                    del state.pod_groups[pod_group.key]
             deadlines.append(forgotten)
-        elif spec and not roster.dissolved:
-            if (deadline := self._deadline(roster, spec)) <= state.now:
-                self._time_out(roster, spec)
-            deadlines += [deadline, roster.not_before]
+        elif spec and not pod_group.dissolved:
+            if (deadline := self._deadline(pod_group, spec)) <= state.now:
+                self._time_out(pod_group, spec)
+            deadlines += [deadline, pod_group.not_before]
         if upcoming := [deadline for deadline in deadlines if state.now < deadline < math.inf]:
-            state.timers.set(roster, min(upcoming), partial(self._members.stir, roster))
+            state.timers.set(pod_group, min(upcoming), partial(self._members.stir, pod_group))
         else:
-            state.timers.cancel(roster)
+            state.timers.cancel(pod_group)
 
-    def _deadline(self, roster: Roster, spec: Gang) -> float:
+    def _deadline(self, pod_group: PodGroupState, spec: Gang) -> float:
         """When a gang must have gathered, or be whole again."""
         state = self._state
-        if not roster.running:
-            gathering = not roster.reserved and spec.style != "Strict"
+        if not pod_group.running:
+            gathering = not pod_group.reserved and spec.style != "Strict"
             return (
-                roster.admitted + spec.timeout
-                if gathering and roster.admitted is not None
+                pod_group.admitted + spec.timeout
+                if gathering and pod_group.admitted is not None
                 else math.inf
             )
         # A member that is absent may have been meant to go; only one that waits shows a break.
-        everyone = Counter(map(role_of, roster.members.values()))
-        if roster.shortfall(everyone)[1] == roster.shortfall(roster.bound)[1]:
-            roster.broken_since = None
+        everyone = Counter(map(role_of, pod_group.members.values()))
+        if pod_group.shortfall(everyone)[1] == pod_group.shortfall(pod_group.bound)[1]:
+            pod_group.broken_since = None
             return math.inf
-        roster.broken_since = state.now if roster.broken_since is None else roster.broken_since
-        return roster.broken_since + spec.timeout
+        pod_group.broken_since = (
+            state.now if pod_group.broken_since is None else pod_group.broken_since
+        )
+        return pod_group.broken_since + spec.timeout
 
-    def _time_out(self, roster: Roster, spec: Gang) -> None:
-        state, name = self._state, roster.key[1]
-        self._members.drop_placeholders(roster)
-        roster.admitted = roster.broken_since = None
-        roster.missing = ()
-        applications = dict.fromkeys(state.applications.of_pod.get(uid) for uid in roster.members)
+    def _time_out(self, pod_group: PodGroupState, spec: Gang) -> None:
+        state, name = self._state, pod_group.key[1]
+        self._members.drop_placeholders(pod_group)
+        pod_group.admitted = pod_group.broken_since = None
+        pod_group.missing = ()
+        applications = dict.fromkeys(
+            state.applications.of_pod.get(uid) for uid in pod_group.members
+        )
         if spec.style == "Soft":
-            roster.dissolved = True
+            pod_group.dissolved = True
             for application in filter(None, applications):
                 if application.state is ApplicationState.ACCEPTED:
                     application.move(ApplicationState.RESUMING, state.now)
                     application.move(ApplicationState.ACCEPTED, state.now)
-        elif roster.running:
+        elif pod_group.running:
             why = Refusal("GangBroken", f'the gang "{name}" was short for {spec.timeout:g} s')
-            for uid, pod in roster.members.items() if self._evictions.mode == "on" else ():
+            for uid, pod in pod_group.members.items() if self._evictions.mode == "on" else ():
                 ours = pod.node and uid in state.applications.of_pod
                 if ours and uid not in self._evictions.leaving:
                     self._evictions.evict(pod, why)
@@ -93,13 +97,13 @@ class Deadlines:
             for application in filter(None, applications):
                 if application.state in (ApplicationState.ACCEPTED, ApplicationState.RUNNING):
                     state.applications.fail(application, why, state.now)
-            for uid in list(roster.members):
+            for uid in list(pod_group.members):
                 self._members.leave(uid)
                 state.tasks[uid].verdict = why
                 state.requeue(state.tasks[uid])
-            pause = backoff(roster.timeouts, FIRST_BACKOFF, LONGEST_BACKOFF)
-            roster.not_before, roster.timeouts = state.now + pause, roster.timeouts + 1
-        for uid in roster.members:
+            pause = backoff(pod_group.timeouts, FIRST_BACKOFF, LONGEST_BACKOFF)
+            pod_group.not_before, pod_group.timeouts = state.now + pause, pod_group.timeouts + 1
+        for uid in pod_group.members:
             if nomination := state.reservations.nomination_of.get(uid):
                 state.end_nomination(nomination)
-        self._members.stir(roster)
+        self._members.stir(pod_group)

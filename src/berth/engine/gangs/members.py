@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from berth.engine.cache import Booking
-from berth.engine.pod_group import LOST_MEMBER_HOLD, Roster
+from berth.engine.cache import Assignment
+from berth.engine.pod_group import LOST_MEMBER_GRACE, PodGroupState
 from berth.engine.preemption.evictions import Evictions
 from berth.engine.state import EngineState
 from berth.model.gangs import Gang, GangKey
@@ -14,146 +14,148 @@ from berth.queues.states import Stage
 class Members:
     def __init__(self, state: EngineState, evictions: Evictions) -> None:
         self._state, self._evictions = state, evictions
-        self.rosters, self.of_pod = state.rosters, state.roster_of
+        self.pod_groups, self.of_pod = state.pod_groups, state.pod_group_of
         self.changed = state.changed_gangs
         self.declared: set[GangKey] = set()
-        """Those that exist as facts, and so outlive their members."""
+        """Those that exist as objects, and so outlive their members."""
 
     def declare(self, key: GangKey, spec: Gang | None) -> None:
-        roster = self._roster(key)
-        before, roster.spec = roster.spec, spec
+        pod_group = self._pod_group(key)
+        before, pod_group.spec = pod_group.spec, spec
         if before and before != spec:  # Members that waited alone may need the others now.
-            self.line_up_again(roster)
+            self.requeue_members(pod_group)
         if spec:
             self.declared.add(key)
         else:
             self.declared.discard(key)
-        self.unsettle(roster)
+        self.unsettle(pod_group)
 
     def see(self, pod: Pod) -> None:
         """A pod is new or has changed."""
-        member, roster = pod.membership, self.of_pod.get(pod.uid)
+        member, pod_group = pod.membership, self.of_pod.get(pod.uid)
         key = None if member is None or pod.terminating else (pod.namespace, member.gang)
-        if roster and roster.key != key:
+        if pod_group and pod_group.key != key:
             self.leave(pod.uid)
         if member is None or key is None:
             return
-        roster = self.of_pod[pod.uid] = self._roster(key)
-        if member.declared and not roster.spec:
-            roster.spec = member.declared
-        roster.members[pod.uid] = pod
+        pod_group = self.of_pod[pod.uid] = self._pod_group(key)
+        if member.declared and not pod_group.spec:
+            pod_group.spec = member.declared
+        pod_group.members[pod.uid] = pod
         if pod.node:
-            roster.running.add(pod.uid)
-        self.unsettle(roster)
+            pod_group.running.add(pod.uid)
+        self.unsettle(pod_group)
 
     def leave(self, uid: str, *, succeeded: bool = False) -> None:
-        if roster := self.of_pod.pop(uid, None):
-            del roster.members[uid]
-            roster.running.discard(uid)
-            roster.succeeded += succeeded
-            self.unsettle(roster)
+        if pod_group := self.of_pod.pop(uid, None):
+            del pod_group.members[uid]
+            pod_group.running.discard(uid)
+            pod_group.succeeded += succeeded
+            self.unsettle(pod_group)
 
-    def unsettle(self, roster: Roster) -> None:
+    def unsettle(self, pod_group: PodGroupState) -> None:
         """After any change. A gang that is short, and has not started, goes back as a whole."""
-        self.stir(roster)
-        if roster.running:
+        self.stir(pod_group)
+        if pod_group.running:
             return
-        if roster.members and self._may_start(roster):
+        if pod_group.members and self._may_start(pod_group):
             return
-        self.drop_placeholders(roster)
-        roster.reserved = False
-        for uid in roster.members if self.seated(roster) else ():
-            if (task := self._state.tasks.get(uid)) and task.stage is Stage.PROMISED:
+        self.drop_placeholders(pod_group)
+        pod_group.reserved = False
+        for uid in pod_group.members if self.with_room(pod_group) else ():
+            if (task := self._state.tasks.get(uid)) and task.stage is Stage.ASSUMED:
                 self._state.requeue(task)
 
-    def line_up_again(self, roster: Roster) -> None:
-        for uid in roster.members:
+    def requeue_members(self, pod_group: PodGroupState) -> None:
+        for uid in pod_group.members:
             task = self._state.tasks.get(uid)
             if task and task.stage is Stage.WAITING:
                 self._state.dequeue(task, keep_reservation=True)
                 self._state.enqueue(task)
 
-    def keep_room(self, lost: Booking) -> None:
+    def keep_room(self, lost: Assignment) -> None:
         """Hold a lost member's room a while, lest another pod take it before its replacement."""
         state, member = self._state, lost.pod.membership
-        roster = member and self.rosters.get((lost.pod.namespace, member.gang))
+        pod_group = member and self.pod_groups.get((lost.pod.namespace, member.gang))
         column = state.cluster.table.columns.get(lost.node)
-        if not roster or column is None or not self.is_broken(roster):
+        if not pod_group or column is None or not self.is_broken(pod_group):
             return
-        if roster.running - self._evictions.evicted:
-            self._hold(roster, state.search(roster.placeholder(lost.pod)).on(column))
-            roster.holds_until = max(roster.holds_until, state.now + LOST_MEMBER_HOLD)
+        if pod_group.running - self._evictions.evicted:
+            self._hold(pod_group, state.search(pod_group.placeholder(lost.pod)).on(column))
+            pod_group.holds_until = max(pod_group.holds_until, state.now + LOST_MEMBER_GRACE)
 
     def review_placeholders(self, node: str) -> None:
         """After a change on a node, move the placeholders that no longer fit there."""
         state = self._state
-        for booking in list(state.books.on(node)) if state.reservations.placeholders else ():
-            pod = booking.pod
-            roster = self._holding_roster(pod)
-            if roster and not state.still_fits(booking):
-                roster.placeholders.discard(pod.uid)
-                state.changed(state.books.release(pod.uid))
-                self._hold(roster, state.find(pod, None))
-                self.unsettle(roster)
+        for assignment in list(state.cache.on(node)) if state.reservations.placeholders else ():
+            pod = assignment.pod
+            pod_group = self._holding_pod_group(pod)
+            if pod_group and not state.still_fits(assignment):
+                pod_group.placeholders.discard(pod.uid)
+                state.changed(state.cache.release(pod.uid))
+                self._hold(pod_group, state.find(pod, None))
+                self.unsettle(pod_group)
 
-    def restore(self, roster: Roster) -> None:
+    def restore(self, pod_group: PodGroupState) -> None:
         """A gang that started before this engine did. Its note is a hint, and is proved again."""
-        state, spec = self._state, roster.spec
-        if roster.reserved or not roster.running or spec is None:
+        state, spec = self._state, pod_group.spec
+        if pod_group.reserved or not pod_group.running or spec is None:
             return
-        roster.reserved = True
-        if (oldest := roster.oldest) is None or not roster.has_templates:
+        pod_group.reserved = True
+        if (oldest := pod_group.oldest) is None or not pod_group.has_templates:
             return
-        notes = [pod.membership.noted for pod in roster.members.values() if pod.membership]
+        notes = [pod.membership.noted for pod in pod_group.members.values() if pod.membership]
         note = next(filter(None, notes), None)
-        roster.admitted = min(oldest.created, state.now)
-        roster.holds_until = (
-            min(note.deadline, state.now + spec.timeout) if note else roster.admitted + spec.timeout
+        pod_group.admitted = min(oldest.created, state.now)
+        pod_group.holds_until = (
+            min(note.deadline, state.now + spec.timeout)
+            if note
+            else pod_group.admitted + spec.timeout
         )
-        if roster.holds_until <= state.now or (note and not note.seats):
+        if pod_group.holds_until <= state.now or (note and not note.places):
             return
-        lacking, _ = roster.shortfall(self.seated(roster))
+        lacking, _ = pod_group.shortfall(self.with_room(pod_group))
         for role in (role for role in spec.roles if role.template):
-            seats = (seat for seat in (note.seats if note else ()) if seat[0] == role.name)
-            nodes = (node for _, node, count in seats for _ in range(count))
-            for pod in roster.imagined(role, lacking[role.name], oldest):
-                if not (booking := state.find(pod, next(nodes, None))):
+            places = (place for place in (note.places if note else ()) if place[0] == role.name)
+            nodes = (node for _, node, count in places for _ in range(count))
+            for pod in pod_group.placeholders_for(role, lacking[role.name], oldest):
+                if not (assignment := state.find(pod, next(nodes, None))):
                     break
-                self._hold(roster, booking)
+                self._hold(pod_group, assignment)
 
-    def drop_placeholders(self, roster: Roster) -> None:
-        if roster.key in self._state.reservations.placeholders:
-            self._state.changed(self._state.reservations.remove(roster.placeholders))
+    def drop_placeholders(self, pod_group: PodGroupState) -> None:
+        if pod_group.key in self._state.reservations.placeholders:
+            self._state.changed(self._state.reservations.remove(pod_group.placeholders))
 
-    def stir(self, roster: Roster) -> None:
-        self.changed[roster] = None
-        self._state.backlog.wake([(roster,)])
+    def stir(self, pod_group: PodGroupState) -> None:
+        self.changed[pod_group] = None
+        self._state.backlog.wake([(pod_group,)])
 
-    def seated(self, roster: Roster) -> Counter[str]:
-        return self._state.cluster.gangs.seated.get(roster.key) or Counter()
+    def with_room(self, pod_group: PodGroupState) -> Counter[str]:
+        return self._state.cluster.gangs.with_room.get(pod_group.key) or Counter()
 
-    def is_broken(self, roster: Roster) -> bool:
-        started = roster.spec is not None and bool(roster.running) and not roster.dissolved
-        return started and not self._is_whole(roster)
+    def is_broken(self, pod_group: PodGroupState) -> bool:
+        started = pod_group.spec is not None and bool(pod_group.running) and not pod_group.dissolved
+        return started and not self._is_whole(pod_group)
 
-    def _may_start(self, roster: Roster) -> bool:
-        if roster.spec is None:  # Its members go alone, unless they wait for a pod group.
-            first = next(iter(roster.members.values())).membership
+    def _may_start(self, pod_group: PodGroupState) -> bool:
+        if pod_group.spec is None:  # Its members go alone, unless they wait for a pod group.
+            first = next(iter(pod_group.members.values())).membership
             return first is None or first.optional
-        return roster.dissolved or self._is_whole(roster)
+        return pod_group.dissolved or self._is_whole(pod_group)
 
-    def _is_whole(self, roster: Roster) -> bool:
-        return not roster.shortfall(self.seated(roster))[1]
+    def _is_whole(self, pod_group: PodGroupState) -> bool:
+        return not pod_group.shortfall(self.with_room(pod_group))[1]
 
-    def _roster(self, key: GangKey) -> Roster:
-        return self.rosters.get(key) or self.rosters.setdefault(key, Roster(key))
+    def _pod_group(self, key: GangKey) -> PodGroupState:
+        return self.pod_groups.get(key) or self.pod_groups.setdefault(key, PodGroupState(key))
 
-    def _holding_roster(self, pod: Pod) -> Roster | None:
-        roster = pod.membership and self.rosters.get((pod.namespace, pod.membership.gang))
-        return roster if roster and pod.uid in roster.placeholders.places else None
+    def _holding_pod_group(self, pod: Pod) -> PodGroupState | None:
+        pod_group = pod.membership and self.pod_groups.get((pod.namespace, pod.membership.gang))
+        return pod_group if pod_group and pod.uid in pod_group.placeholders.places else None
 
-    def _hold(self, roster: Roster, booking: Booking | None) -> None:
-        if booking:
-            self._state.backlog.wake([*self._state.books.take(booking), (roster,)])
-            self._state.reservations.add(roster.placeholders.add([booking]))
-            self.changed[roster] = None
+    def _hold(self, pod_group: PodGroupState, assignment: Assignment | None) -> None:
+        if assignment:
+            self._state.backlog.wake([*self._state.cache.take(assignment), (pod_group,)])
+            self._state.reservations.add(pod_group.placeholders.add([assignment]))
+            self.changed[pod_group] = None

@@ -152,14 +152,14 @@ class Bounds:
                     takers.setdefault(key, []).append((amount, least * needed, usable))
         for each in (each for each in takers.values() if len(each) > 1):
             each.sort(key=lambda taker: -taker[0])
-            seats, wanted, usable = 0, 0.0, each[0][2]
+            slots, wanted, usable = 0, 0.0, each[0][2]
             for amount, more, free in each:  # The largest alone, then the two largest, and so on.
-                seats, wanted, usable = (
-                    seats + more,
+                slots, wanted, usable = (
+                    slots + more,
                     wanted + more * amount,
                     np.maximum(usable, free),
                 )
-                hopeful &= np.bincount(domains, (usable // amount).sum(axis=0), count) >= seats
+                hopeful &= np.bincount(domains, (usable // amount).sum(axis=0), count) >= slots
                 hopeful &= np.bincount(domains, usable.sum(axis=0), count) >= wanted
         return hopeful
 

@@ -1,10 +1,10 @@
-"""Trying every node, device and order on the real books. It settles what counting leaves open."""
+"""Trying every node, device and order on the real cache. It settles what counting leaves open."""
 
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import partial
 
-from berth.engine.cache import Booking
+from berth.engine.cache import Assignment
 from berth.engine.cluster_state import ClusterState
 from berth.engine.placement.job import Job, MemberKind
 from berth.engine.progress import Progress
@@ -14,7 +14,7 @@ from berth.fit.capacity import Order
 
 Layout = Mapping[MemberKind, Mapping[int, int]]
 """How many members of each kind go on each column."""
-Move = tuple[MemberKind, int, Booking]
+Move = tuple[MemberKind, int, Assignment]
 
 
 class Exhaustive:
@@ -23,7 +23,7 @@ class Exhaustive:
     def __init__(
         self, state: ClusterState, trial: Trial, job: Job, progress: Progress, context: Hashable
     ) -> None:
-        """`context` tells these books from the others that the job is tried on."""
+        """`context` tells these cache from the others that the job is tried on."""
         self._state, self._trial, self._job = state, trial, job
         self._progress, self._context = progress, context
         self._order = max(capacity.order for capacity in job.capacities)
@@ -31,11 +31,11 @@ class Exhaustive:
         self._used: Counter[MemberKind] = Counter()
         self.is_cut_short = False
 
-    def within(self, most: Layout) -> list[Booking] | None:
+    def within(self, most: Layout) -> list[Assignment] | None:
         """Enough members for the job, with no more on a node than `most` says."""
         return self._search(most, self._job.size, self._job.minima)
 
-    def exactly(self, layout: Layout) -> list[Booking] | None:
+    def exactly(self, layout: Layout) -> list[Assignment] | None:
         """All that `layout` says. Where nodes cannot sway each other, each is searched alone."""
         parts: dict[int, dict[MemberKind, dict[int, int]]] = {}
         for kind, counts in layout.items():
@@ -51,7 +51,7 @@ class Exhaustive:
             placed += more
         return placed
 
-    def _search(self, most: Layout, size: int, minima: Counter[str]) -> list[Booking] | None:
+    def _search(self, most: Layout, size: int, minima: Counter[str]) -> list[Assignment] | None:
         trial, refuted, start = self._trial, self._progress.refuted, self._trial.mark()
         numbers = {kind: number for number, kind in enumerate(self._job.kinds)}
         limits = frozenset((numbers[k], *each) for k in most for each in most[k].items())
@@ -60,7 +60,9 @@ class Exhaustive:
 
         def state() -> Hashable:
             """Members of a kind trade places, unless the order of the moves is fixed by them."""
-            moves = Counter((numbers[kind], at, booking.allotments) for kind, at, booking in path)
+            moves = Counter(
+                (numbers[kind], at, assignment.allotments) for kind, at, assignment in path
+            )
             return question, frozenset(moves.items())
 
         stack = [] if state() in refuted else [(self._moves(most, path, size, minima), start)]
@@ -84,7 +86,7 @@ class Exhaustive:
             trial.on_rollback(partial(self._used.subtract, [move[0]]))
             stack.append((self._moves(most, path, size, minima), mark))
         if len(path) == size:
-            return [booking for _, _, booking in path]
+            return [assignment for _, _, assignment in path]
         self.is_cut_short |= bool(stack)
         trial.roll_back(start)
         return None
@@ -111,8 +113,8 @@ class Exhaustive:
             search = self._state.search(kind.pods[self._used[kind]])
             for column, count in most[kind].items():
                 if placed[kind, column] < count and not (follows and column < last_column):
-                    for booking in search.each_on(column, self._peers):
-                        yield kind, column, booking
+                    for assignment in search.each_on(column, self._peers):
+                        yield kind, column, assignment
 
     def _may_complete(
         self,

@@ -5,7 +5,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from berth.engine.cache import Booking
+from berth.engine.cache import Assignment
 from berth.engine.cluster_state import ClusterState
 from berth.engine.diagnosis import Diagnosis
 from berth.engine.placement.bounds import Bounds
@@ -25,7 +25,7 @@ class Greedy:
     def __init__(self, state: ClusterState, bounds: Bounds) -> None:
         self._state, self._job, self._bounds = state, bounds.job, bounds
         self._copies = dict(zip(self._job.kinds, bounds.copies(), strict=True))
-        self._placed: list[Booking] = []
+        self._placed: list[Assignment] = []
         self._explains = False
         self.most_placed = 0
         self.refusals: tuple[Reason, ...] = ()
@@ -33,15 +33,17 @@ class Greedy:
         self.crowded_out: str | None = None
         """The label of which no one value had room, if that was the trouble."""
 
-    def place(self, trial: Trial, hints: Mapping[str, str]) -> list[Booking] | None:
+    def place(self, trial: Trial, preferred: Mapping[str, str]) -> list[Assignment] | None:
         state = self._state
-        if hints and (placed := self._run(trial, partial(self._as_hinted, hints), by_domain=False)):
+        if preferred and (
+            placed := self._run(trial, partial(self._as_hinted, preferred), by_domain=False)
+        ):
             return placed
         policies: list[Policy] = [state.policy]
         if len(self._job.kinds) > 1:
             policies += [policy for policy in reversed(DIRECTIONS) if policy != state.policy]
         policies = policies[: max(_MOST_PLACEMENTS // self._job.size, 2)]
-        prefers = any(kind.group and not kind.group.together.required for kind in self._job.kinds)
+        prefers = any(kind.group and not kind.group.topology.required for kind in self._job.kinds)
         for may_span in (False, True) if prefers and len(policies) > 1 else (True,):
             for policy in policies:
                 if placed := self._run(trial, partial(self._best, policy), may_span=may_span):
@@ -55,7 +57,7 @@ class Greedy:
         trial.roll_back(mark)
         self._explains = False
 
-    def by_making_room(self, trial: Trial, place: Placer) -> list[Booking] | None:
+    def by_making_room(self, trial: Trial, place: Placer) -> list[Assignment] | None:
         """For a `place` that may clear any node."""
         resources, columns = self._state.cluster.resources, self._bounds.columns
         at_best = {}
@@ -78,11 +80,13 @@ class Greedy:
 
         return sorted(self._job.kinds, key=ease)
 
-    def _best(self, policy: Policy, pod: Pod, only: Mask | None) -> Booking | None:
+    def _best(self, policy: Policy, pod: Pod, only: Mask | None) -> Assignment | None:
         return self._state.search(pod, only).best(policy)
 
-    def _as_hinted(self, hints: Mapping[str, str], pod: Pod, only: Mask | None) -> Booking | None:
-        return self._state.find(pod, hints.get(pod.uid), only)
+    def _as_hinted(
+        self, preferred: Mapping[str, str], pod: Pod, only: Mask | None
+    ) -> Assignment | None:
+        return self._state.find(pod, preferred.get(pod.uid), only)
 
     def _run(
         self,
@@ -92,7 +96,7 @@ class Greedy:
         by_domain: bool = True,
         may_span: bool = True,
         at_best: Mapping[MemberKind, Floats] | None = None,
-    ) -> list[Booking] | None:
+    ) -> list[Assignment] | None:
         groups: dict[TopologyGroup | None, list[MemberKind]] = {}
         for kind in self.hardest_first:
             groups.setdefault(kind.group if by_domain else None, []).append(kind)
@@ -105,7 +109,7 @@ class Greedy:
                     break
                 trial.roll_back(mark)
             else:
-                self.crowded_out = group.together.key if group and group.together.required else None
+                self.crowded_out = group.topology.key if group and group.topology.required else None
                 trial.roll_back(start)
                 return None
         return list(self._placed)
@@ -124,7 +128,7 @@ class Greedy:
         if group and (home := cluster.gangs.home(group)) is not None:
             yield home
         elif group:
-            domains = cluster.table.domains[group.together.key]
+            domains = cluster.table.domains[group.topology.key]
             total = partial(np.bincount, domains.of_node[self._bounds.columns])
             size = len(domains.values)
             room = total(self._copies[kinds[0]], size)
@@ -145,22 +149,22 @@ class Greedy:
                 tried = np.array([min(tried.tolist(), key=lambda d: domains.values[d] or "")])
             for domain in sorted(tried.tolist(), key=lambda d: (sign * room[d], domains.values[d])):
                 yield domains.of_node == domain
-            if size == 1 and group.together.required:
+            if size == 1 and group.topology.required:
                 yield None
-        if group is None or not group.together.required:
+        if group is None or not group.topology.required:
             yield None
 
     def _fill(self, trial: Trial, place: Placer, pods: list[Pod], only: Mask | None) -> bool:
-        """A refused member gets another turn after the others, as it may need one of them."""
+        """A refused member gets another cycle after the others, as it may need one of them."""
         full: set[MemberKind] = set()
 
         def take(pod: Pod) -> bool:
             kind = self._job.kind_of[pod.uid]
-            if kind in full or (booking := place(pod, only)) is None:
+            if kind in full or (assignment := place(pod, only)) is None:
                 full.add(kind)
                 return False
-            trial.take(booking)
-            self._placed.append(booking)
+            trial.take(assignment)
+            self._placed.append(assignment)
             trial.on_rollback(self._placed.pop)
             return True
 
@@ -177,7 +181,7 @@ class Greedy:
         own, any_role = self._job.kind_of[pod.uid], pod.uid not in self._job.selection.bound_to_role
         for spare in self._job.selection.spares:
             kind = self._job.kind_of[spare.uid]
-            unused = kind not in full and spare.uid not in self._state.books.bookings
+            unused = kind not in full and spare.uid not in self._state.cache.assignments
             if unused and kind.group == own.group and (any_role or kind.role == own.role):
                 yield spare
 

@@ -8,16 +8,16 @@ from operator import or_
 
 from msgspec.structs import replace
 
-from berth.engine.cache import Booking
+from berth.engine.cache import Assignment
 from berth.engine.cluster_state import ClusterState
 from berth.engine.diagnosis import Diagnosis
 from berth.engine.pod_group import Selection
-from berth.engine.room.reservations import Standing
-from berth.engine.search import Search, needs_of, needs_together
+from berth.engine.room.reservations import ReservationRank
+from berth.engine.search import Search, needs_of, needs_of_job
 from berth.fit.capacity import Capacity, Order, SharedLimit
 from berth.fit.columns import Mask
 from berth.fit.gangs import TopologyGroup, gang_grant
-from berth.fit.hints import Changed, Topic
+from berth.fit.hints import Changed, QueueingHint
 from berth.fit.ledger import Needs
 from berth.model.pod import Pod, role_of
 from berth.queues.charges import QuotaNeed
@@ -29,7 +29,7 @@ class MemberKind:
 
     needs: Needs
     quota: QuotaNeed | None
-    standing: Standing
+    standing: ReservationRank
     role: str
     group: TopologyGroup | None
     pods: list[Pod] = field(default_factory=list)
@@ -41,7 +41,7 @@ class MemberKind:
 
 
 class Job:
-    """Any `size` of its pods will do, if they meet `minima`. It is good until the books change."""
+    """Any `size` of its pods will do, if they meet `minima`. It is good until the cache changes."""
 
     def __init__(
         self,
@@ -64,8 +64,8 @@ class Job:
         self.kind_of: dict[str, MemberKind] = {}
         kinds: dict[Hashable, MemberKind] = {}
         pods = chosen + spares
-        each_needs, standing = needs_together(state.cluster, pods), state.reservations.standing
-        quotas = state.quota.needs_together(pods) if with_quota else [None] * len(pods)
+        each_needs, standing = needs_of_job(state.cluster, pods), state.reservations.standing
+        quotas = state.quota.needs_of_job(pods) if with_quota else [None] * len(pods)
         for at, (pod, needs, quota) in enumerate(zip(pods, each_needs, quotas, strict=True)):
             key = needs, quota, standing(pod), role_of(pod), _group(pod)
             kind = self.kind_of[pod.uid] = kinds.get(key) or kinds.setdefault(key, MemberKind(*key))
@@ -85,7 +85,7 @@ class Job:
         return cls(state, Selection.of(pods))
 
     def afresh(self) -> "Job":
-        """For the books as they are now."""
+        """For the cache as it is now."""
         return Job(self._state, self.selection, stays_together=self._stays_together)
 
     def relaxed(self) -> "Job":
@@ -94,23 +94,23 @@ class Job:
         return Job(self._state, self.selection._replace(chosen=chosen, spares=spares))
 
     def part(self, pods: Sequence[Pod]) -> "Job":
-        """Some of its pods, for the books as they are now, to be given victims node by node."""
-        selection, together = Selection.of(pods), self._stays_together
-        return Job(self._state, selection, stays_together=together, evicts_nearby=True)
+        """Some of its pods, for the cache as it is now, to be given victims node by node."""
+        selection, topology = Selection.of(pods), self._stays_together
+        return Job(self._state, selection, stays_together=topology, evicts_nearby=True)
 
     @property
-    def is_swayed(self) -> bool:
+    def depends_on_others(self) -> bool:
         """Whether a pod's leaving may undo the place of a member that has one."""
         return not self.is_one_pod and any(
             it.order is not Order.NONE or not it.monotone for it in self.capacities
         )
 
-    def spread_of(self, places: Sequence[Booking]) -> int:
+    def spread_of(self, places: Sequence[Assignment]) -> int:
         """How many more domains these take than its preferred topologies ask for."""
         cluster, used = self._state.cluster, dict[TopologyGroup, set[int]]()
         for place in places:
             if group := self.kind_of[place.pod.uid].group:
-                domains = cluster.table.domains[group.together.key].of_node
+                domains = cluster.table.domains[group.topology.key].of_node
                 if group not in used:
                     home = cluster.gangs.home(group)
                     used[group] = set(() if home is None else domains[home].tolist())
@@ -144,7 +144,7 @@ class Job:
                 ledger.capacity(need, capacity)
             if kind.quota:
                 self._state.quota.capacity(kind.quota, capacity)
-            if self._stays_together and kind.group and not kind.group.together.required:
+            if self._stays_together and kind.group and not kind.group.topology.required:
                 cluster.gangs.capacity(kind.group, capacity)
             capacities.append(capacity)
         return capacities
@@ -166,19 +166,19 @@ class Job:
                     scarce[limit.key] = limit
         return scarce
 
-    def topics(self, kinds: Sequence[MemberKind]) -> set[Topic]:
+    def hints(self, kinds: Sequence[MemberKind]) -> set[QueueingHint]:
         """The changes, but for freed room and quota, after which these kinds might fit better."""
-        cluster, books = self._state.cluster, self._state.books
-        topics: set[Topic] = {Changed.NODE_ADDED, Changed.NODE_LABELS}
+        cluster, cache = self._state.cluster, self._state.cache
+        hints: set[QueueingHint] = {Changed.NODE_ADDED, Changed.NODE_LABELS}
         for kind in kinds:
             for pod in kind.pods if kind.pods[0].details else kind.pods[:1]:
                 for ledger, need in needs_of(cluster, pod):
-                    topics.update(ledger.topics(need))
+                    hints.update(ledger.hints(need))
             for predicate in Diagnosis(
-                cluster, Search(books, kind.pods[0]).without_quota()
+                cluster, Search(cache, kind.pods[0]).without_quota()
             ).predicates:
-                topics.update(predicate.topics)
-        return topics - {Changed.ROOM}
+                hints.update(predicate.hints)
+        return hints - {Changed.ROOM}
 
 
 def _relaxed(pod: Pod) -> Pod:
@@ -188,5 +188,5 @@ def _relaxed(pod: Pod) -> Pod:
 
 
 def _group(pod: Pod) -> TopologyGroup | None:
-    seat = gang_grant(pod)
-    return TopologyGroup(seat.gang, seat.together) if seat and seat.together else None
+    member = gang_grant(pod)
+    return TopologyGroup(member.gang, member.topology) if member and member.topology else None

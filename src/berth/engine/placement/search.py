@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from berth.engine.cache import Booking
+from berth.engine.cache import Assignment
 from berth.engine.cluster_state import ClusterState
 from berth.engine.placement.bounds import Bounds
 from berth.engine.placement.exhaustive import Exhaustive
@@ -27,7 +27,7 @@ _STEPS_ON_A_NODE = 64
 
 
 class JobSearch:
-    """It is good only until the books next change."""
+    """It is good only until the cache next changes."""
 
     def __init__(
         self,
@@ -37,7 +37,7 @@ class JobSearch:
         context: Hashable = None,
         may_wait: bool = True,
     ) -> None:
-        """`context` names the victims that are gone from these books, if any are.
+        """`context` names the victims that are gone from these cache, if any are.
 
         Unless it `may_wait`, no program is solved that takes longer than milliseconds.
         """
@@ -53,17 +53,17 @@ class JobSearch:
     def greedy(self) -> Greedy:
         return Greedy(self._state, self.bounds)
 
-    def place(self, trial: Trial, hints: Mapping[str, str]) -> list[Booking] | None:
-        """Takes the room in the trial. `hints` gives nodes to try first, by UID."""
+    def place(self, trial: Trial, preferred: Mapping[str, str]) -> list[Assignment] | None:
+        """Takes the room in the trial. `preferred` gives nodes to try first, by UID."""
         job = self.job
         if job.is_one_pod:
             pod = job.kinds[0].pods[0]
-            if booking := self._state.find(pod, hints.get(pod.uid)):
-                trial.take(booking)
-            return booking and [booking]
+            if assignment := self._state.find(pod, preferred.get(pod.uid)):
+                trial.take(assignment)
+            return assignment and [assignment]
         if not self.bounds.suffice():
             return None
-        if placed := self.greedy.place(trial, hints):
+        if placed := self.greedy.place(trial, preferred):
             return placed
         self._measure(trial)
         if not self.bounds.suffice():
@@ -73,11 +73,11 @@ class JobSearch:
             return placed
         return self._by_trying_all(trial)
 
-    def follow(self, trial: Trial, layout: Sequence[Mapping[int, int]]) -> list[Booking] | None:
+    def follow(self, trial: Trial, layout: Sequence[Mapping[int, int]]) -> list[Assignment] | None:
         """`layout` says how many of each kind go on each column."""
         table = self._state.cluster.table
         exist = (at < table.width and table.nodes[at] for counts in layout for at in counts)
-        # A layout for other books may have other kinds, or more of one.
+        # A layout for other cache may have other kinds, or more of one.
         sizes = zip(self.job.kinds, layout, strict=False)
         suits = len(layout) == len(self.job.kinds) and all(
             sum(it.values()) <= len(kind.pods) for kind, it in sizes
@@ -87,7 +87,7 @@ class JobSearch:
         return None
 
     def proof(self, counts_hold: bool) -> Proof:
-        """After a failure. Only if `counts_hold` were these the books as they will stay."""
+        """After a failure. Only if `counts_hold` were these the cache as they will stay."""
         job, bounds = self.job, self.bounds
         copies, shortages = bounds.copies(), []
         for number, (kind, capacity) in enumerate(zip(job.kinds, job.capacities, strict=True)):
@@ -100,7 +100,7 @@ class JobSearch:
                 all(type(limit.key) is QuotaLeft for limit in capacity.shared)
                 and (lacking := kind.least - bounds.on_nodes(number, copies)) > 0
             ):
-                return Proof(job.topics([kind]), [shortage._replace(lacking=lacking)])
+                return Proof(job.hints([kind]), [shortage._replace(lacking=lacking)])
         # A quota may have refused a pod's real charge, which can be more than the least.
         shared = [limit for capacity in job.capacities for limit in capacity.shared]
         varies = any(kind.pods[0].details for kind in job.kinds)
@@ -110,7 +110,7 @@ class JobSearch:
             if type(it.key) is QuotaLeft and (varies or it.key in job.scarce)
         }
         levels: list[Hashable] = [Level(gauge, max(gauge.free(), 0) + 1) for gauge in gauges]
-        return Proof(job.topics(job.kinds).union(levels), shortages)
+        return Proof(job.hints(job.kinds).union(levels), shortages)
 
     def _exhaustive(self, trial: Trial) -> Exhaustive:
         return Exhaustive(self._state, trial, self.job, self._progress, self._context)
@@ -133,9 +133,9 @@ class JobSearch:
         """`most` is the count's answer."""
         column, mark, count = int(at), trial.mark(), 0
         for pod in kind.pods[: int(most)]:
-            if (booking := self._state.search(pod).on(column)) is None:
+            if (assignment := self._state.search(pod).on(column)) is None:
                 break
-            trial.take(booking)
+            trial.take(assignment)
             count += 1
         trial.roll_back(mark)
         # Other devices, or another order, may hold more.
@@ -145,11 +145,11 @@ class JobSearch:
             count += 1
         return most if search.is_cut_short else count
 
-    def _by_solver(self, trial: Trial) -> tuple[bool, list[Booking] | None]:
-        """Whether it may fit, and its bookings if the solver's layout was confirmed."""
-        puzzles, progress = self._state.cluster.puzzles, self._progress
+    def _by_solver(self, trial: Trial) -> tuple[bool, list[Assignment] | None]:
+        """Whether it may fit, and its assignments if the solver's layout was confirmed."""
+        solver_jobs, progress = self._state.cluster.solver_jobs, self._progress
         if isinstance(earlier := progress.asked.get(self._context), Model):
-            answer = earlier.answer(puzzles, progress)
+            answer = earlier.answer(solver_jobs, progress)
             if progress.awaits_solver:
                 return True, None
             del progress.asked[self._context]
@@ -162,8 +162,8 @@ class JobSearch:
         model, may_wait = Model(self.bounds), self._may_wait and progress.solves < MOST_SOLVES
         if not ((may_wait or model.size <= SMALL) and progress.step(STEPS_OF_A_PROGRAM)):
             return True, None
-        model.build(puzzles.deferring)
-        if (answer := model.solve(puzzles, progress, may_wait)) is None:
+        model.build(solver_jobs.deferring)
+        if (answer := model.solve(solver_jobs, progress, may_wait)) is None:
             if progress.awaits_solver:
                 progress.asked[self._context] = model
             return True, None
@@ -171,7 +171,7 @@ class JobSearch:
             return not model.is_whole, None
         return True, self.follow(trial, model.layout(answer.values))
 
-    def _by_trying_all(self, trial: Trial) -> list[Booking] | None:
+    def _by_trying_all(self, trial: Trial) -> list[Assignment] | None:
         bounds, search, most = self.bounds, self._exhaustive(trial), {}
         copies = dict(zip(self.job.kinds, bounds.copies(), strict=True))
         for kind in self.greedy.hardest_first:

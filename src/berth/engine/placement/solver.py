@@ -15,7 +15,7 @@ from berth.engine.progress import Progress
 from berth.fit.columns import Floats, Integers, Mask
 from berth.fit.program import Minimizing, Minimum, ProgramBuilder, Terms, ones
 from berth.fit.room import Room
-from berth.fit.solver_jobs import Puzzles
+from berth.fit.solver_jobs import SolverJobs
 
 MOST_VARIABLES = 40_000
 MOST_VARIABLES_IN_A_SLICE = 4_000
@@ -47,7 +47,7 @@ class Model:
             hopeful = bounds.domains(key, self._gone)[colocation.domains[bounds.columns]]
             for number in numbers:
                 self._copies[number] = self._copies[number] * hopeful
-        self._puzzle: Minimizing | None = None
+        self._solver_job: Minimizing | None = None
         self.is_whole = True
         """False if it leaves out nodes, so that it proves nothing."""
         self.objectives: list[Terms] = []
@@ -83,20 +83,24 @@ class Model:
         self._add_counts()
         self._add_colocations()
 
-    def solve(self, puzzles: Puzzles, progress: Progress, may_wait: bool = True) -> Minimum | None:
+    def solve(
+        self, solver_jobs: SolverJobs, progress: Progress, may_wait: bool = True
+    ) -> Minimum | None:
         """None if the effort did not suffice, or the driver has yet to answer."""
-        self._puzzle = Minimizing(self.program.build(), tuple(map(tuple, self.objectives)))
-        if (answer := puzzles.quick_answer(self._puzzle)) or not (may_wait and progress.may_wait):
+        self._solver_job = Minimizing(self.program.build(), tuple(map(tuple, self.objectives)))
+        if (answer := solver_jobs.quick_answer(self._solver_job)) or not (
+            may_wait and progress.may_wait
+        ):
             assert isinstance(answer, Minimum | None)
             return answer
-        progress.solves += not puzzles.deferring
-        return self.answer(puzzles, progress)
+        progress.solves += not solver_jobs.deferring
+        return self.answer(solver_jobs, progress)
 
-    def answer(self, puzzles: Puzzles, progress: Progress) -> Minimum | None:
-        """Also what the driver has made of it since an earlier turn."""
-        assert self._puzzle is not None
-        answer = puzzles.optional_answer(self._puzzle)
-        progress.awaits_solver |= answer is None and puzzles.is_pending(self._puzzle)
+    def answer(self, solver_jobs: SolverJobs, progress: Progress) -> Minimum | None:
+        """Also what the driver has made of it since an earlier cycle."""
+        assert self._solver_job is not None
+        answer = solver_jobs.optional_answer(self._solver_job)
+        progress.awaits_solver |= answer is None and solver_jobs.is_pending(self._solver_job)
         assert isinstance(answer, Minimum | None)
         return answer
 
@@ -155,19 +159,19 @@ class Model:
         for rows, keys, devices, needed, waived in room.blocks:
             if waived is not None and waived[node]:
                 continue
-            seats = {0: members}
+            slots = {0: members}
             if devices > 1 or needed > 1:
                 fits = (at_best[rows] >= amounts[rows]).reshape(len(keys), devices).all(axis=0)
                 most = self.program.limits[members]
-                seats = {at: self.program.variable(most) for at in np.flatnonzero(fits).tolist()}
-                self.program.exactly([*ones(seats.values()), (members, -needed)], 0)
-                for seat in seats.values() if needed > 1 else ():
-                    self.program.at_most([(seat, 1), (members, -1)], 0)
+                slots = {at: self.program.variable(most) for at in np.flatnonzero(fits).tolist()}
+                self.program.exactly([*ones(slots.values()), (members, -needed)], 0)
+                for slot in slots.values() if needed > 1 else ():
+                    self.program.at_most([(slot, 1), (members, -1)], 0)
             for number, key in enumerate(keys):
-                for device, seat in seats.items():
+                for device, slot in slots.items():
                     at, row = rows.start + number * devices + device, self._rows[node, key, device]
                     row.free = max(row.free, room.free[at, node])
-                    row.takes.append((seat, int(amounts[at])))
+                    row.takes.append((slot, int(amounts[at])))
                     row.freed = row.freed or self._freed(holders, room.held[at, holders])
 
     def _add_shared_limits(self) -> None:

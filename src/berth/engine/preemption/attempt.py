@@ -9,13 +9,13 @@ import numpy as np
 from berth.engine.cluster_state import ClusterState
 from berth.engine.placement.job import Job
 from berth.engine.placement.search import review_progress
-from berth.engine.pod_group import Roster, Selection
+from berth.engine.pod_group import PodGroupState, Selection
 from berth.engine.preemption.candidates import Candidates
 from berth.engine.preemption.choices import Choice
 from berth.engine.preemption.departures import Departures
-from berth.engine.preemption.no_victims import Grounds, NoVictims, Prover, Usage
+from berth.engine.preemption.no_victims import NoVictims, ProofBasis, Prover, Usage
 from berth.engine.preemption.victims import VictimSearch
-from berth.engine.progress import STEPS_PER_TURN, Progress
+from berth.engine.progress import STEPS_PER_CYCLE, Progress
 from berth.engine.room.reservation import Reservation
 from berth.engine.waiting.backlog import Alarm, SharedAlarm
 from berth.fit.columns import Mask
@@ -32,7 +32,7 @@ class Rights(NamedTuple):
     rule: VictimRule
     priority: int
     accounts: tuple[Account, ...]
-    own: tuple[Application | Roster, ...]
+    own: tuple[Application | PodGroupState, ...]
     """Its application and its gang, if they have pods that it could otherwise evict."""
 
 
@@ -78,16 +78,16 @@ class Attempt:
         """Whether its queue has all that it is owed. Unlike a search, this needs no trial."""
         return self.rights.rule.is_satisfied(self._charge, self._departures.charges())
 
-    def search(self, progress: Progress, books_changed: bool) -> VictimSearch | None:
+    def search(self, progress: Progress, cache_changed: bool) -> VictimSearch | None:
         """None if its queue may evict nobody for so large a job."""
         if not (reach := self._reach(self._charge)):
             return None
-        if self._job is None or books_changed:
+        if self._job is None or cache_changed:
             self._job = Job(self._state, self._selection)
         review_progress(self._state, self._job, progress)
         rules = self._departures.rules(reach, self.rights.own)
         return VictimSearch(
-            self._state, self._candidates, rules, self._job, progress, self._is_lawful
+            self._state, self._candidates, rules, self._job, progress, self._is_permitted
         )
 
     def closer_together(self, choice: Choice) -> Choice:
@@ -96,24 +96,24 @@ class Attempt:
             return choice
         job = Job(self._state, self._selection, stays_together=True)
         rules = self._departures.rules(self._reach(self._charge), self.rights.own)
-        progress = Progress(left=STEPS_PER_TURN, may_wait=False)
+        progress = Progress(left=STEPS_PER_CYCLE, may_wait=False)
         other = VictimSearch(
-            self._state, self._candidates, rules, job, progress, self._is_lawful
+            self._state, self._candidates, rules, job, progress, self._is_permitted
         ).run()
         if other and other.cost[:2] <= choice.cost[:2] and job.spread_of(other.places) < spread:
             return other
         return choice
 
-    def proof(self, search: VictimSearch | None) -> tuple[Hashable, Grounds, Prover]:
+    def proof(self, search: VictimSearch | None) -> tuple[Hashable, ProofBasis, Prover]:
         """After a search in vain. If counting rules out every queue's job of this shape, say so."""
         if search is None or self._job is None:
-            return self._claim, Grounds(None, self._own_usage(), set()), self._without_reach
+            return self._claim, ProofBasis(None, self._own_usage(), set()), self._without_reach
         own, common = self._keys(shape := self._job.shape)
         if not search.may_succeed and (widest := self._in_vain(shape, for_any_queue=True)):
             return common, widest, partial(self._still_in_vain, shape, for_any_queue=True)
         reach = self._reach(self._charge)
-        grounds = self._grounds(self._job, search.nodes, reach, self._own_usage())
-        return own, grounds, partial(self._still_in_vain, shape, for_any_queue=False)
+        basis = self._basis(self._job, search.nodes, reach, self._own_usage())
+        return own, basis, partial(self._still_in_vain, shape, for_any_queue=False)
 
     @cached_property
     def _claim(self) -> Hashable:
@@ -131,18 +131,18 @@ class Attempt:
             return {}
         return rule.victim_queues(priority, charge)
 
-    def _without_reach(self) -> Grounds | None:
+    def _without_reach(self) -> ProofBasis | None:
         if not self.is_satisfied:
             with self._departures.gone():
                 if self._reach(self._charge):
                     return None
-        return Grounds(None, self._own_usage(), set())
+        return ProofBasis(None, self._own_usage(), set())
 
-    def _still_in_vain(self, shape: Hashable, for_any_queue: bool) -> Grounds | None:
+    def _still_in_vain(self, shape: Hashable, for_any_queue: bool) -> ProofBasis | None:
         with self._departures.gone():
             return self._in_vain(shape, for_any_queue)
 
-    def _in_vain(self, shape: Hashable, for_any_queue: bool) -> Grounds | None:
+    def _in_vain(self, shape: Hashable, for_any_queue: bool) -> ProofBasis | None:
         """If counting shows that no victims would do for a job that still has this shape."""
         state, (rule, priority, _, own) = self._state, self.rights
         job = Job(state, self._selection, with_quota=not for_any_queue)
@@ -155,9 +155,9 @@ class Attempt:
         search = VictimSearch(
             state, self._candidates, self._departures.rules(reach, own), job, Progress()
         )
-        return None if search.may_succeed else self._grounds(job, search.nodes, reach, usage)
+        return None if search.may_succeed else self._basis(job, search.nodes, reach, usage)
 
-    def _grounds(self, job: Job, nodes: Mask, reach: VictimQueues, own: Usage) -> Grounds:
+    def _basis(self, job: Job, nodes: Mask, reach: VictimQueues, own: Usage) -> ProofBasis:
         candidates = self._candidates
         near = candidates.queue.compress(nodes.take(candidates.column))
         has_pods = set(np.flatnonzero(np.bincount(near)).tolist())
@@ -168,7 +168,7 @@ class Attempt:
             for queue in it.guarded
         )
         usage = [(queue.account, name) for queue in guarded for name in queue.spec.guaranteed]
-        return Grounds(nodes, usage + own, job.topics(job.kinds))
+        return ProofBasis(nodes, usage + own, job.hints(job.kinds))
 
     def _bounds(self) -> Usage:
         """The guarantees and maxima that bear on its own queue."""
@@ -181,7 +181,7 @@ class Attempt:
         varies = any(pod.details for pod in self._selection.chosen) or self._selection.spares
         return [each for each in dict.fromkeys(self._bounds()) if varies or each[1] in self._charge]
 
-    def _is_lawful(self, choice: Choice) -> bool:
+    def _is_permitted(self, choice: Choice) -> bool:
         """A spare member, or a larger card, may take its queue past the guarantee."""
         charge = summed(it.amounts for place in choice.places if (it := place.charge))
         if charge == self._charge or self.rights.rule.by_priority:

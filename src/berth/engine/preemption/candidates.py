@@ -8,7 +8,7 @@ from functools import reduce
 
 import numpy as np
 
-from berth.engine.cache import Booking
+from berth.engine.cache import Assignment
 from berth.fit.capacity import Limit, SharedLimit
 from berth.fit.columns import Floats, Integers, Mask
 from berth.fit.pod_index import SelectorIndex
@@ -41,7 +41,7 @@ class Candidates:
 
     def __init__(self) -> None:
         self.slots: dict[str, int] = {}
-        self.bookings: list[Booking | None] = []
+        self.assignments: list[Assignment | None] = []
         self.priorities: Counter[int] = Counter()
         self.column: Integers = np.zeros(0, dtype=np.int64)
         self.queue: Integers = np.zeros(0, dtype=np.int64)
@@ -66,13 +66,13 @@ class Candidates:
         self._index: SelectorIndex[BudgetKey] = SelectorIndex()
         self._in_namespace: dict[str, set[int]] = {}
 
-    def put(self, booking: Booking, column: int, queue: int, charge: Resources) -> None:
-        pod = booking.pod
+    def put(self, assignment: Assignment, column: int, queue: int, charge: Resources) -> None:
+        pod = assignment.pod
         self.discard(pod.uid)
         if not self._vacant:
             self._grow()
         slot = self.slots[pod.uid] = self._vacant.pop()
-        self.bookings[slot] = booking
+        self.assignments[slot] = assignment
         self.priorities[pod.priority] += 1
         self.column[slot], self.queue[slot], self.priority[slot] = column, queue + 1, pod.priority
         self.worth[slot] = pod.priority + SPARED * pod.spared
@@ -88,8 +88,8 @@ class Candidates:
     def discard(self, uid: str) -> None:
         if (slot := self.slots.pop(uid, None)) is None:
             return
-        pod = self.booking(slot).pod
-        self.bookings[slot], self.queue[slot] = None, 0
+        pod = self.assignment(slot).pod
+        self.assignments[slot], self.queue[slot] = None, 0
         self.gang[slot], self.is_needed[slot] = 0, False
         self.priorities[pod.priority] -= 1
         if not self.priorities[pod.priority]:
@@ -105,10 +105,10 @@ class Candidates:
             self.covered[key].remove(slot)
         self._vacant.append(slot)
 
-    def booking(self, slot: int) -> Booking:
-        booking = self.bookings[slot]
-        assert booking is not None
-        return booking
+    def assignment(self, slot: int) -> Assignment:
+        assignment = self.assignments[slot]
+        assert assignment is not None
+        return assignment
 
     def slots_of(self, uids: Iterable[str]) -> list[int]:
         return [slot for uid in uids if (slot := self.slots.get(uid)) is not None]
@@ -123,16 +123,19 @@ class Candidates:
             return np.zeros((1, len(slots))) if requests is None else requests.take(slots)[None]
         holdings = self._holdings.pop(key := (limit.key, isinstance(limit, Limit), devices), None)
         if holdings is None or holdings.version != limit.version:
-            size = len(self.bookings)
+            size = len(self.assignments)
             holdings = _Holdings(limit.version, np.zeros((devices, size)), np.zeros(size, np.bool_))
         if len(self._holdings) >= _MOST_LIMITS:
             del self._holdings[next(iter(self._holdings))]
         self._holdings[key] = holdings
         if not (known := holdings.known.take(slots)).all():
             unknown = slots[~known]
-            bookings = map(self.booking, unknown.tolist())
-            where = zip(bookings, self.column[unknown].tolist(), strict=True)
-            held = [limit.held(booking.pod, booking.granted, column) for booking, column in where]
+            assignments = map(self.assignment, unknown.tolist())
+            where = zip(assignments, self.column[unknown].tolist(), strict=True)
+            held = [
+                limit.held(assignment.pod, assignment.granted, column)
+                for assignment, column in where
+            ]
             holdings.amounts[:, unknown] = np.reshape(held, (len(unknown), devices)).T
             holdings.known[unknown] = True
         return (
@@ -155,7 +158,7 @@ class Candidates:
             self.covered[key] = {
                 slot
                 for slot in self._in_namespace.get(budget.namespace, ())
-                if budget.selector.matches(self.booking(slot).pod.demand.labels)
+                if budget.selector.matches(self.assignment(slot).pod.demand.labels)
             }
         self._budgets[key], self.allowances[key] = budget, budget.allowed
 
@@ -167,13 +170,13 @@ class Candidates:
     def _write(self, arrays: dict[str, Floats], slot: int, amounts: Resources) -> None:
         for name, amount in amounts.items():
             if name not in arrays:
-                arrays[name] = np.zeros(len(self.bookings))
+                arrays[name] = np.zeros(len(self.assignments))
             arrays[name][slot] = amount
 
     def _grow(self) -> None:
-        size = len(self.bookings)
+        size = len(self.assignments)
         more = max(size // 2, 16)
-        self.bookings += [None] * more
+        self.assignments += [None] * more
         self._vacant += range(size + more - 1, size - 1, -1)
         for name in (
             "column",

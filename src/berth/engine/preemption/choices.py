@@ -1,9 +1,9 @@
-"""A set of victims becomes a choice once the job has been placed on the real books without them."""
+"""A set of victims becomes a choice once the job has been placed on the real cache without them."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from berth.engine.cache import Booking
+from berth.engine.cache import Assignment
 from berth.engine.cluster_state import ClusterState
 from berth.engine.placement.job import Job
 from berth.engine.placement.search import JobSearch
@@ -15,8 +15,8 @@ from berth.engine.trial import Trial
 class Choice(NamedTuple):
     cost: Cost
     units: list[int]
-    victims: list[Booking]
-    places: list[Booking]
+    victims: list[Assignment]
+    places: list[Assignment]
 
 
 class Finding(NamedTuple):
@@ -31,27 +31,27 @@ class Choices:
         state: ClusterState,
         job: Job,
         units: Units,
-        is_lawful: Callable[[Choice], bool] = bool,
+        is_permitted: Callable[[Choice], bool] = bool,
     ) -> None:
-        """`is_lawful` has the last word on a choice, given which members and devices it takes."""
-        self._state, self._job, self._units, self._is_lawful = state, job, units, is_lawful
+        """`is_permitted` has the last word on a choice, given which members and devices it takes."""
+        self._state, self._job, self._units, self._is_permitted = state, job, units, is_permitted
 
-    def of(self, units: list[int], places: list[Booking]) -> Choice | None:
+    def of(self, units: list[int], places: list[Assignment]) -> Choice | None:
         """For places that a trial has given. None if the laws forbid it."""
-        choice = Choice(self._units.cost(units), units, self._units.bookings(units), places)
-        return choice if self._is_lawful(choice) else None
+        choice = Choice(self._units.cost(units), units, self._units.assignments(units), places)
+        return choice if self._is_permitted(choice) else None
 
     def confirm(
         self,
         units: list[int],
         progress: Progress,
-        hints: Sequence[Booking] = (),
+        preferred: Sequence[Assignment] = (),
         layout: Sequence[dict[int, int]] = (),
     ) -> Finding:
         """The job placed with these victims gone, if they may go."""
         if not self._units.allow(units):
             return Finding(None, True)
-        places, is_proved = self.place(units, progress, hints, layout)
+        places, is_proved = self.place(units, progress, preferred, layout)
         choice = self.of(units, places) if places else None
         return Finding(choice, is_proved and not choice)
 
@@ -59,16 +59,16 @@ class Choices:
         self,
         units: list[int],
         progress: Progress,
-        hints: Sequence[Booking] = (),
+        preferred: Sequence[Assignment] = (),
         layout: Sequence[dict[int, int]] = (),
-    ) -> tuple[list[Booking] | None, bool]:
+    ) -> tuple[list[Assignment] | None, bool]:
         """Its places with these gone, whatever the laws; and whether the search came to an end."""
-        state, gone = self._state, {each.pod.uid: None for each in self._units.bookings(units)}
-        with Trial(state.books) as trial:
+        state, gone = self._state, {each.pod.uid: None for each in self._units.assignments(units)}
+        with Trial(state.cache) as trial:
             for uid in gone:
                 trial.release(uid)
             job = self._job.afresh()
             search = JobSearch(state, job, progress, frozenset(gone), may_wait=bool(layout))
-            nodes = {place.pod.uid: place.node for place in hints} or job.nominated
+            nodes = {place.pod.uid: place.node for place in preferred} or job.nominated
             places = search.follow(trial, layout) or search.place(trial, nodes)
         return places, not search.is_undecided

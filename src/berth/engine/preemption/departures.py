@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from berth.engine.pod_group import Roster
+from berth.engine.pod_group import PodGroupState
 from berth.engine.preemption.units import VictimRules
 from berth.engine.state import EngineState
 from berth.engine.trial import Trial
@@ -24,39 +24,43 @@ class Departures:
         self.leaving[uid] = until
         if application := state.applications.of_pod.get(uid):
             application.revise()
-        if (column := state.cluster.table.columns.get(state.books.bookings[uid].node)) is not None:
+        if (
+            column := state.cluster.table.columns.get(state.cache.assignments[uid].node)
+        ) is not None:
             state.node_changes.touch(column)
-        if roster := state.roster_of.get(uid):
-            state.changed_gangs[roster] = None
+        if pod_group := state.pod_group_of.get(uid):
+            state.changed_gangs[pod_group] = None
 
     @contextmanager
     def gone(self) -> Iterator[dict[str, str]]:
         """Meanwhile they have left, so nobody is evicted in their stead. Yields their nodes."""
         state = self._state
         counted_on = [uid for uid, until in self.leaving.items() if until > state.now]
-        going = {uid: state.books.bookings[uid].node for uid in counted_on}
-        with Trial(state.books) as trial, state.reservations.without_backfill():
+        going = {uid: state.cache.assignments[uid].node for uid in counted_on}
+        with Trial(state.cache) as trial, state.reservations.without_backfill():
             for uid in going:
                 trial.release(uid)
             yield going
 
     def charges(self) -> Iterator[tuple[Queue, Resources]]:
-        bookings = self._state.books.bookings
-        for charge in filter(None, (bookings[uid].charge for uid in self.leaving)):
+        assignments = self._state.cache.assignments
+        for charge in filter(None, (assignments[uid].charge for uid in self.leaving)):
             if charge.application.queue:
                 yield charge.application.queue, charge.amounts
 
-    def rules(self, reach: VictimQueues, own: Iterable[Application | Roster] = ()) -> VictimRules:
+    def rules(
+        self, reach: VictimQueues, own: Iterable[Application | PodGroupState] = ()
+    ) -> VictimRules:
         state, reservations = self._state, self._state.reservations
         # Only pods that run and stay can keep a queue at its guarantee.
-        unsure = [held for uid in self.leaving if (held := state.books.bookings.get(uid))]
+        unsure = [held for uid in self.leaving if (held := state.cache.assignments.get(uid))]
         for each in (*reservations.nominations.values(), *reservations.placeholders.values()):
             unsure += each.places.values()
         discount: dict[Queue, dict[str, int]] = {}
-        for charge in filter(None, (booking.charge for booking in unsure)):
+        for charge in filter(None, (assignment.charge for assignment in unsure)):
             for queue in charge.application.queue.lineage if charge.application.queue else ():
                 add_usage(discount.setdefault(queue, {}), charge.amounts, 1)
         protected = [*self.leaving, *self.refused]
         for owner in own:
-            protected += owner.members if isinstance(owner, Roster) else owner.pods
+            protected += owner.members if isinstance(owner, PodGroupState) else owner.pods
         return VictimRules(reach, discount, protected)

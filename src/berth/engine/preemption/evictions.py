@@ -4,7 +4,7 @@ import math
 from functools import partial
 
 from berth.engine.messages import Evict, PreemptionMode
-from berth.engine.pod_group import Roster, Selection
+from berth.engine.pod_group import PodGroupState, Selection
 from berth.engine.preemption.attempt import Attempt, Outcome, Rights
 from berth.engine.preemption.candidates import BudgetKey, Candidates
 from berth.engine.preemption.choices import Choice
@@ -50,28 +50,30 @@ class Evictions:
         if self.mode == "off" or pod.is_node_bound or pod.protected or column is None:
             self.candidates.discard(pod.uid)
         elif application and application.queue:
-            booking = state.books.bookings[pod.uid]
-            if charge := booking.charge:
-                self.candidates.put(booking, column, application.queue.number, charge.amounts)
-            if roster := state.roster_of.get(pod.uid):
-                state.changed_gangs[roster] = None
+            assignment = state.cache.assignments[pod.uid]
+            if charge := assignment.charge:
+                self.candidates.put(assignment, column, application.queue.number, charge.amounts)
+            if pod_group := state.pod_group_of.get(pod.uid):
+                state.changed_gangs[pod_group] = None
             for priority in [each for each in self._without_lower if each > pod.priority]:
                 state.backlog.ring(self._without_lower.pop(priority))
         if column is not None and self.no_victims:
             state.node_changes.touch(column)
 
-    def track_gang(self, roster: Roster) -> None:
+    def track_gang(self, pod_group: PodGroupState) -> None:
         """Its members or its minima have changed, and so which of them could go alone."""
         state, candidates = self._state, self.candidates
         staying = [
-            uid for uid in roster.members if uid in state.books.bookings and uid not in self.leaving
+            uid
+            for uid in pod_group.members
+            if uid in state.cache.assignments and uid not in self.leaving
         ]
-        kept = (place.pod for place in roster.placeholders.places.values())
-        roster.count_spare(map(role_of, [*map(roster.members.__getitem__, staying), *kept]))
-        candidates.gang[candidates.slots_of(roster.members)] = 0
-        slots, spare = candidates.slots_of(staying), roster.spare
+        kept = (place.pod for place in pod_group.placeholders.places.values())
+        pod_group.count_spare(map(role_of, [*map(pod_group.members.__getitem__, staying), *kept]))
+        candidates.gang[candidates.slots_of(pod_group.members)] = 0
+        slots, spare = candidates.slots_of(staying), pod_group.spare
         for slot in slots:
-            role = role_of(candidates.booking(slot).pod)
+            role = role_of(candidates.assignment(slot).pod)
             candidates.is_needed[slot] = spare is not None and not (spare[None] and spare[role])
         if slots and spare is not None:
             candidates.gang[slots], candidates.gang_size[slots] = slots[0] + 1, len(staying)
@@ -102,19 +104,19 @@ class Evictions:
 
     def failed(self, uid: str) -> None:
         state = self._state
-        if uid not in self.evicted or state.books.bookings[uid].pod.terminating:
+        if uid not in self.evicted or state.cache.assignments[uid].pod.terminating:
             return
         self.evicted.remove(uid)
         del self.leaving[uid]
-        for key in self.candidates.budgets_of(state.books.bookings[uid].pod):
+        for key in self.candidates.budgets_of(state.cache.assignments[uid].pod):
             self.candidates.allowances[key] = min(self.candidates.allowances[key], 0)
         self._departures.refused.add(uid)
         state.timers.set(
             (Evict, uid), state.now + SPARED_AFTER_FAILURE, partial(self._forgive, uid)
         )
         state.backlog.wake([(self.no_victims,)])
-        if roster := state.roster_of.get(uid):
-            self.track_gang(roster)
+        if pod_group := state.pod_group_of.get(uid):
+            self.track_gang(pod_group)
         for nomination in list(state.reservations.nominations.values()):
             if uid in nomination.waits_on:
                 state.end_nomination(nomination)
@@ -125,8 +127,10 @@ class Evictions:
         rule = self.mode != "off" and pod.preempts and policy.victim_rule(pod, application.queue)
         if not rule:
             return None
-        roster = self._state.roster_of.get(pod.uid)
-        own: tuple[Application | Roster, ...] = (roster,) if roster and roster.running else ()
+        pod_group = self._state.pod_group_of.get(pod.uid)
+        own: tuple[Application | PodGroupState, ...] = (
+            (pod_group,) if pod_group and pod_group.running else ()
+        )
         is_named = pod.membership or pod.submission.application
         if rule.by_priority and application.grants and is_named:
             own += (application,)
@@ -145,12 +149,12 @@ class Evictions:
             return attempt
         if attempt.is_satisfied:
             return Outcome(alarm=None if dry else self.no_victims.add(*attempt.proof(None)))
-        state, unanswered = self._state, self._state.cluster.puzzles.unanswered
+        state, unanswered = self._state, self._state.cluster.solver_jobs.unanswered
         with self._departures.gone() as going:
-            search = attempt.search(progress, books_changed=bool(going))
+            search = attempt.search(progress, cache_changed=bool(going))
             if choice := search and search.run():
                 choice = attempt.closer_together(choice)
-            if state.cluster.puzzles.unanswered != unanswered:  # fewer victims may do
+            if state.cluster.solver_jobs.unanswered != unanswered:  # fewer victims may do
                 progress.start_over()
                 return Outcome(reasons=(Reason(UNDECIDED),), alarm=state.now + RETRY_INTERVAL)
             if search and search.is_undecided:
@@ -223,7 +227,7 @@ class Evictions:
             rules = self._departures.rules(within(queue))
             units = Units(state, self.candidates, rules, state.cluster.table.occupied)
             chosen = units.shed(_excess(queue))
-        for victim in units.bookings(chosen):
+        for victim in units.assignments(chosen):
             self.evict(victim.pod, Refusal("QueueQuotaLowered", why))
         if not self.instant:  # a budget may allow more later
             self.watch_maximum(queue)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from berth.engine.cache import Booking
+from berth.engine.cache import Assignment
 from berth.engine.cluster_state import ClusterState
 from berth.engine.placement.bounds import Bounds
 from berth.engine.placement.job import Job, MemberKind
@@ -37,7 +37,7 @@ class GreedyVictims:
         self._state, self._trial, self._units, self._usable = state, trial, units, usable
         self._job, self._progress = job, progress
         self.chosen: list[int] = []
-        self.placed: list[Booking] = []
+        self.placed: list[Assignment] = []
         self.is_exact = False
         """It has found the cheapest set, or shown that there is none. Only ever for one pod."""
         self._has_skipped = self._no_node_would_do = False
@@ -47,9 +47,9 @@ class GreedyVictims:
         """If it succeeds, the victims are gone from the trial, and the job is in it."""
         job = self._job
         if job.is_one_pod:
-            is_seated = self._seat_one(job.kinds[0].pods[0], bounds)
+            is_placed = self._place_one(job.kinds[0].pods[0], bounds)
             self.is_exact = not self._has_skipped or self._no_node_would_do
-            return is_seated
+            return is_placed
         at_best = bounds.copies(self._units.gone(self._usable))
 
         def ease(number: int) -> tuple[bool, int]:
@@ -58,7 +58,7 @@ class GreedyVictims:
             return capacity.order is Order.ANYWHERE, int(np.count_nonzero(at_best[number]))
 
         for number in sorted(range(len(job.kinds)), key=ease):
-            if (kind := job.kinds[number]).chosen and not self._seat_kind(kind, number, bounds):
+            if (kind := job.kinds[number]).chosen and not self._place_kind(kind, number, bounds):
                 return False
         return True
 
@@ -69,7 +69,7 @@ class GreedyVictims:
     def _bounds_for(self, pods: list[Pod], only: Mask | None) -> Bounds:
         return Bounds(self._state, self._job.part(pods), self._units.holders, only)
 
-    def _seat_kind(self, kind: MemberKind, number: int, whole: Bounds) -> bool:
+    def _place_kind(self, kind: MemberKind, number: int, whole: Bounds) -> bool:
         """Victims are chosen for all its members at once, and then for each that is left over."""
         pods, table = kind.pods[: kind.chosen], self._state.cluster.table
         is_same = len(whole.job.kinds) == 1 and whole.rooms[0].capacity.exact
@@ -87,8 +87,8 @@ class GreedyVictims:
             if not self._earlier_ones_fit():
                 self._trial.roll_back(mark)
                 victims = []
-            left = self._seat_as_counted(pods, bounds, only, victims)
-            if all(self._seat_one(pod, self._bounds_for([pod], only)) for pod in left):
+            left = self._place_as_counted(pods, bounds, only, victims)
+            if all(self._place_one(pod, self._bounds_for([pod], only)) for pod in left):
                 return True
             self._trial.roll_back(mark)
         return False
@@ -151,7 +151,7 @@ class GreedyVictims:
         # If the sets ran out, members may yet find victims one by one, beside those chosen.
         return min(endings, key=units.cost) if endings else chosen or None
 
-    def _seat_as_counted(
+    def _place_as_counted(
         self, pods: list[Pod], bounds: Bounds, only: Mask, victims: list[int]
     ) -> list[Pod]:
         """Returns those that are left over."""
@@ -169,7 +169,7 @@ class GreedyVictims:
                 break
         return left[::-1]
 
-    def _seat_one(self, pod: Pod, bounds: Bounds) -> bool:
+    def _place_one(self, pod: Pod, bounds: Bounds) -> bool:
         trial, room = self._trial, bounds.rooms[0]
         options, mark = Options(room, self._units, self._remaining), trial.mark()
         if options.now.any():
@@ -195,9 +195,9 @@ class GreedyVictims:
                 hopeful[node] = self._may_fit(pod, bounds, options, node)
             left -= _SETS_READ_PER_TRIAL
         self._has_skipped |= not options.is_complete or left < 0
-        return self._has_skipped and self._seat_after_each(pod, bounds, options, hopeful)
+        return self._has_skipped and self._place_after_each(pod, bounds, options, hopeful)
 
-    def _seat_after_each(
+    def _place_after_each(
         self, pod: Pod, bounds: Bounds, options: Options, hopeful: dict[int, bool]
     ) -> bool:
         """Where counting has not found the set, try each node with more and more pods gone."""
@@ -209,7 +209,9 @@ class GreedyVictims:
             if (key := (question, int(bounds.columns[node]))) not in progress.nodes_tried:
                 units = options.on(node)
                 # In a plan nobody waits, and the nodes are soon all tried.
-                if self._state.cluster.puzzles.deferring and not progress.step(1 + len(units) // 4):
+                if self._state.cluster.solver_jobs.deferring and not progress.step(
+                    1 + len(units) // 4
+                ):
                     return False
                 may_fit = self._may_fit(pod, bounds, options, node)
                 if may_fit and self._try_in_order(pod, bounds, node, units):
@@ -234,8 +236,8 @@ class GreedyVictims:
         if not bounds.rooms[0].capacity.monotone:
             return True
         state, column = self._state, int(bounds.columns[node])
-        with Trial(state.books) as trial:
-            for uid in {each.pod.uid: None for each in self._units.bookings(options.on(node))}:
+        with Trial(state.cache) as trial:
+            for uid in {each.pod.uid: None for each in self._units.assignments(options.on(node))}:
                 trial.release(uid)
             return state.search(pod).without_quota().on(column) is not None
 
@@ -290,14 +292,14 @@ class GreedyVictims:
 
     def _evict(self, victims: Iterable[int]) -> None:
         for unit in victims:
-            for each in self._units.bookings([unit]):
+            for each in self._units.assignments([unit]):
                 self._trial.release(each.pod.uid)
             self.chosen.append(unit)
             self._trial.on_rollback(self.chosen.pop)
 
-    def _take(self, booking: Booking | None) -> bool:
-        if booking:
-            self._trial.take(booking)
-            self.placed.append(booking)
+    def _take(self, assignment: Assignment | None) -> bool:
+        if assignment:
+            self._trial.take(assignment)
+            self.placed.append(assignment)
             self._trial.on_rollback(self.placed.pop)
-        return booking is not None
+        return assignment is not None

@@ -1,7 +1,7 @@
 """The proofs that a job has no victims. Jobs that wait on one are not tried again while it stands.
 
 A proof rests on some nodes and some queues. It is looked at again only after one of those has
-changed, and then by counting; its jobs get their turns once the count no longer rules them out.
+changed, and then by counting; its jobs get their cycles once the count no longer rules them out.
 """
 
 from collections.abc import Callable, Hashable, Iterator
@@ -14,7 +14,7 @@ from berth.engine.state import EngineState
 from berth.engine.waiting.backlog import SharedAlarm
 from berth.engine.waiting.sleepers import Sleeper
 from berth.fit.columns import Mask
-from berth.fit.hints import Topic
+from berth.fit.hints import QueueingHint
 from berth.queues.tree import Account
 
 RETRY_INTERVAL = 15.0
@@ -26,17 +26,17 @@ Usage = list[tuple[Account, str]]
 """Accounts, each with a resource."""
 
 
-class Grounds(NamedTuple):
+class ProofBasis(NamedTuple):
     """All that could overturn a proof."""
 
     nodes: Mask | None
     """More room there, or another pod that could be evicted."""
     usage: Usage
     """A change in what these use."""
-    topics: set[Topic]
+    hints: set[QueueingHint]
 
 
-Prover = Callable[[], Grounds | None]
+Prover = Callable[[], ProofBasis | None]
 """Proves the same again by counting, if it can."""
 
 
@@ -52,7 +52,7 @@ class _Proof:
 
 
 class NoVictims:
-    """As a topic, it is touched when the rules change: a budget, or the queue file."""
+    """As a hint, it is touched when the rules change: a budget, or the queue file."""
 
     def __init__(self, state: EngineState, instant: bool) -> None:
         self._state, self._instant = state, instant
@@ -66,12 +66,12 @@ class NoVictims:
         proof = self._proofs.get(key)
         return proof.alarm if proof and (is_patient or self._stands(proof)) else None
 
-    def add(self, key: Hashable, grounds: Grounds, prove: Prover) -> SharedAlarm:
+    def add(self, key: Hashable, basis: ProofBasis, prove: Prover) -> SharedAlarm:
         if (proof := self._proofs.get(key)) is None:
             self._review_later(key, len(self._proofs) * _STAGGER % RETRY_INTERVAL)
             proof = self._proofs[key] = _Proof(prove)
         proof.prove = prove
-        self._rest_on(proof, grounds)
+        self._rest_on(proof, basis)
         return proof.alarm
 
     def review_all(self) -> None:
@@ -91,7 +91,7 @@ class NoVictims:
 
     def _stands(self, proof: _Proof) -> bool:
         changes = self._state.node_changes
-        if not proof.watch.topics or proof.used != _used(proof.usage):
+        if not proof.watch.hints or proof.used != _used(proof.usage):
             return False
         if proof.nodes is not None and proof.as_of != changes.now:
             if proof.nodes[changes.since(proof.as_of)].any():
@@ -99,18 +99,18 @@ class NoVictims:
             proof.as_of = changes.now
         return True
 
-    def _rest_on(self, proof: _Proof, grounds: Grounds) -> None:
-        proof.nodes, proof.as_of = grounds.nodes, self._state.node_changes.now
-        proof.usage, proof.used = grounds.usage, _used(grounds.usage)
-        self._state.backlog.watch(proof.watch, {self, *grounds.topics})
+    def _rest_on(self, proof: _Proof, basis: ProofBasis) -> None:
+        proof.nodes, proof.as_of = basis.nodes, self._state.node_changes.now
+        proof.usage, proof.used = basis.usage, _used(basis.usage)
+        self._state.backlog.watch(proof.watch, {self, *basis.hints})
 
     def _holds(self, key: Hashable) -> bool:
         state, proof = self._state, self._proofs[key]
         if proof.alarm.listeners():
             if self._stands(proof):
                 return True
-            if grounds := proof.prove():
-                self._rest_on(proof, grounds)
+            if basis := proof.prove():
+                self._rest_on(proof, basis)
                 return True
         del self._proofs[key]
         state.timers.cancel((NoVictims, key))

@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from berth.engine.cache import Booking
+from berth.engine.cache import Assignment
 from berth.engine.cluster_state import ClusterState
 from berth.engine.placement.bounds import Bounds
 from berth.engine.preemption.choices import Choice, Choices, Finding
@@ -29,18 +29,18 @@ class Sparing:
         """Put each back, and move only the members on its nodes. That is quick."""
         if not (doubtful := self._doubtful(choice)):
             return choice
-        state, chosen, bookings = self._state, list(choice.units), self._state.books.bookings
+        state, chosen, assignments = self._state, list(choice.units), self._state.cache.assignments
         uids = [place.pod.uid for place in choice.places]
         samples = {self._bounds.job.kind_of[uid]: uid for uid in uids}.values()
-        with Trial(state.books) as trial:
+        with Trial(state.cache) as trial:
             for each in choice.victims:
                 trial.release(each.pod.uid)
             for place in choice.places:
                 trial.take(place)
             for unit in doubtful:
-                mark, staying = trial.mark(), self._units.bookings([unit])
+                mark, staying = trial.mark(), self._units.assignments([unit])
                 nodes = {each.node for each in staying}
-                movers = [bookings[uid] for uid in uids if bookings[uid].node in nodes]
+                movers = [assignments[uid] for uid in uids if assignments[uid].node in nodes]
                 for each in movers:
                     trial.release(each.pod.uid)
                 for each in staying:
@@ -49,11 +49,11 @@ class Sparing:
                     single(each.pod)(trial, partial(_near, state, each.node)) for each in movers
                 )
                 # Quota and affinity reach beyond these nodes.
-                if all(moved) and all(state.still_fits(bookings[uid]) for uid in samples):
+                if all(moved) and all(state.still_fits(assignments[uid]) for uid in samples):
                     chosen.remove(unit)
                 else:
                     trial.roll_back(mark)
-            places = [bookings[uid] for uid in uids]
+            places = [assignments[uid] for uid in uids]
         return (chosen != choice.units and self._confirm(chosen, places)) or choice
 
     def by_solver(self, choice: Choice, progress: Progress) -> Finding:
@@ -63,10 +63,10 @@ class Sparing:
         if progress.sparing_solves >= MOST_SOLVES:
             return Finding(choice, False)
         progress.sparing_solves += 1
-        units, puzzles = self._units, self._state.cluster.puzzles
+        units, solver_jobs = self._units, self._state.cluster.solver_jobs
         model = VictimModel(self._bounds, units, units.within(choice.units))
-        model.build_without((), puzzles.deferring)
-        if (answer := model.solve(puzzles, progress)) is None and progress.awaits_solver:
+        model.build_without((), solver_jobs.deferring)
+        if (answer := model.solve(solver_jobs, progress)) is None and progress.awaits_solver:
             progress.asked[VictimModel] = model
             return Finding(None, False)
         if answer is None or answer.values is None:
@@ -83,7 +83,7 @@ class Sparing:
 
     def by_trial(self, choice: Choice) -> Choice:
         """Put each back, and place the whole job anew. It is for what counts cannot tell."""
-        in_slices = self._state.cluster.puzzles.deferring
+        in_slices = self._state.cluster.solver_jobs.deferring
         left = _MOST_MOVES_IN_A_SLICE if in_slices else _MOST_MOVES
         doubtful = self._doubtful(choice)
         while doubtful and left > 0:
@@ -106,10 +106,10 @@ class Sparing:
         doubtful = (unit for unit in chosen if bounds.suffice(unit_of != unit))
         return sorted(doubtful, key=lambda unit: units.cost([unit]), reverse=True)
 
-    def _confirm(self, units: list[int], hints: list[Booking]) -> Choice | None:
+    def _confirm(self, units: list[int], preferred: list[Assignment]) -> Choice | None:
         own = Progress(left=_STEPS_OF_A_TRIAL, may_wait=False)
-        return self._choices.confirm(units, own, hints).choice
+        return self._choices.confirm(units, own, preferred).choice
 
 
-def _near(state: ClusterState, node: str, pod: Pod, only: Mask | None) -> Booking | None:
+def _near(state: ClusterState, node: str, pod: Pod, only: Mask | None) -> Assignment | None:
     return state.find(pod, node, only)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from berth.engine.cache import Booking
+from berth.engine.cache import Assignment
 from berth.engine.cluster_state import ClusterState
 from berth.engine.preemption.allowances import Allowance
 from berth.engine.preemption.candidates import Candidates
@@ -34,7 +34,7 @@ class VictimRules:
 class Cost(NamedTuple):
     """Of a set of victims. The least is the cheapest."""
 
-    dearest: float
+    highest_priority: float
     victims: float
     sizes: tuple[float, ...]
     age: float
@@ -92,12 +92,12 @@ class Units:
     def __len__(self) -> int:
         return len(self.size)
 
-    def bookings(self, units: Iterable[int]) -> list[Booking]:
+    def assignments(self, units: Iterable[int]) -> list[Assignment]:
         slots = (self.holders.slots[self._starts[it] :][: self.size[it]].tolist() for it in units)
-        return [self._candidates.booking(slot) for each in slots for slot in each]
+        return [self._candidates.assignment(slot) for each in slots for slot in each]
 
     def uids(self, unit: int) -> frozenset[str]:
-        return frozenset(each.pod.uid for each in self.bookings([unit]))
+        return frozenset(each.pod.uid for each in self.assignments([unit]))
 
     def named(self, wanted: Collection[frozenset[str]]) -> list[int]:
         """The units that have just these pods, as far as there are any."""
@@ -142,7 +142,10 @@ class Units:
 
     def precedence(self, units: Iterable[int]) -> tuple[object, ...]:
         """Among sets of equal cost. A gang's member goes last, as does an application's first."""
-        pods, applications = [each.pod for each in self.bookings(units)], self._state.applications
+        pods, applications = (
+            [each.pod for each in self.assignments(units)],
+            self._state.applications,
+        )
         leaders = (pod for pod in pods if pod.submission.application)
         return (
             sum(pod.membership is not None for pod in pods),
@@ -156,14 +159,14 @@ class Units:
         for unit in np.lexsort((-self.born, self.size, self.worth)).tolist():
             if not (excess := {name: over for name, over in excess.items() if over > 0}):
                 break
-            charges = filter(None, (each.charge for each in self.bookings([unit])))
+            charges = filter(None, (each.charge for each in self.assignments([unit])))
             lost = summed(charge.amounts for charge in charges)
             if not excess.keys() & lost.keys():
                 continue
             # A gang that goes whole takes the place of its members that were to go alone.
             own = [it for it in chosen if it < self._lone and self._whole[it] == unit]
             if self.allow(others := [*(it for it in chosen if it not in own), unit]):
-                counted = filter(None, (each.charge for each in self.bookings(own)))
+                counted = filter(None, (each.charge for each in self.assignments(own)))
                 add_usage(excess, summed(charge.amounts for charge in counted), 1)
                 add_usage(excess, lost, -1)
                 chosen = others
@@ -182,7 +185,7 @@ class Units:
     def spends(self, unit: int) -> dict[Hashable, int] | None:
         """What it uses up of what is `allowed`; None if it may not go at all."""
         if unit not in self._spends:
-            spends = self._work_out(self.bookings([unit]), is_whole=unit >= self._lone)
+            spends = self._work_out(self.assignments([unit]), is_whole=unit >= self._lone)
             fits = spends is not None and all(n <= self.allowed[k] for k, n in spends.items())
             self._spends[unit] = spends if fits else None
         return self._spends[unit]
@@ -192,7 +195,7 @@ class Units:
         """The budgets, and each resource's surpluses."""
         candidates, slots, pooled = self._candidates, self.holders.slots, []
         if candidates.allowances:
-            budget_of = np.full(len(candidates.bookings), -1)
+            budget_of = np.full(len(candidates.assignments), -1)
             for number, key in enumerate(candidates.allowances):
                 budget_of[list(candidates.covered[key])] = number
             used = np.unique(own := budget_of[slots])
@@ -205,7 +208,7 @@ class Units:
             pooled.append(Allowance(most[is_guarded].sum(), spent))
         return pooled
 
-    def _work_out(self, pods: list[Booking], is_whole: bool) -> dict[Hashable, int] | None:
+    def _work_out(self, pods: list[Assignment], is_whole: bool) -> dict[Hashable, int] | None:
         state, rules = self._state, self._rules
         spends: Counter[Hashable] = Counter()
         for key in (key for each in pods for key in self._candidates.budgets_of(each.pod)):
@@ -221,12 +224,12 @@ class Units:
                 return None
             for name in (name for name in lost if surplus.get(name, -1) >= 0):
                 self.allowed[queue, name], spends[queue, name] = surplus[name], lost[name]
-        roster = state.roster_of.get(pods[0].pod.uid)
-        if roster and roster.spare:
+        pod_group = state.pod_group_of.get(pods[0].pod.uid)
+        if pod_group and pod_group.spare:
             for role in (None, role_of(pods[0].pod)):
-                self.allowed[roster, role] = most = roster.spare[role]
+                self.allowed[pod_group, role] = most = pod_group.spare[role]
                 if not is_whole or role is None:  # Going whole leaves no member to go alone.
-                    spends[roster, role] = most if is_whole else 1
+                    spends[pod_group, role] = most if is_whole else 1
         return spends
 
     def _by_queue(self) -> tuple[Floats, dict[str, Floats]]:
@@ -262,7 +265,7 @@ class Units:
     @cached_property
     def _barred(self) -> Mask:
         candidates = self._candidates
-        barred = np.zeros(len(candidates.bookings), dtype=np.bool_)
+        barred = np.zeros(len(candidates.assignments), dtype=np.bool_)
         barred[candidates.slots_of(self._rules.protected)] = True
         for key, allowed in candidates.allowances.items():
             if allowed <= 0:
@@ -275,7 +278,7 @@ class Units:
         gangs = candidates.gang[near]
         if not len(gangs := gangs[gangs > 0]):
             return gangs, gangs
-        is_near = np.zeros(len(candidates.bookings) + 1, dtype=np.bool_)
+        is_near = np.zeros(len(candidates.assignments) + 1, dtype=np.bool_)
         is_near[gangs] = True
         members = self._each_allowed(np.flatnonzero(is_near.take(candidates.gang)))
         members = members[np.argsort(candidates.gang[members], kind="stable")]

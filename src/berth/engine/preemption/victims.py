@@ -21,7 +21,7 @@ from berth.engine.preemption.greedy import GreedyVictims
 from berth.engine.preemption.solver import VictimModel
 from berth.engine.preemption.sparing import Sparing
 from berth.engine.preemption.units import Units, VictimRules
-from berth.engine.progress import MOST_SOLVES, STEPS_OF_A_PROGRAM, STEPS_PER_TURN, Progress
+from berth.engine.progress import MOST_SOLVES, STEPS_OF_A_PROGRAM, STEPS_PER_CYCLE, Progress
 from berth.engine.trial import Trial
 from berth.fit.columns import Mask
 
@@ -29,7 +29,7 @@ _MOST_GONE_AT_ONCE = 2_000
 
 
 class VictimSearch:
-    """It leaves the books as they were, and is good only until they next change."""
+    """It leaves the cache as they were, and is good only until they next change."""
 
     def __init__(
         self,
@@ -38,7 +38,7 @@ class VictimSearch:
         rules: VictimRules,
         job: Job,
         progress: Progress,
-        is_lawful: Callable[[Choice], bool] = bool,
+        is_permitted: Callable[[Choice], bool] = bool,
     ) -> None:
         self._state, self._job, self._progress = state, job, progress
         anywhere = any(limit.held for limit in job.scarce.values())
@@ -46,7 +46,7 @@ class VictimSearch:
         """Where victims may be."""
         self._units = Units(state, candidates, rules, self.nodes)
         self._bounds = Bounds(state, job, self._units.holders)
-        self._choices = Choices(state, job, self._units, is_lawful)
+        self._choices = Choices(state, job, self._units, is_permitted)
         self._sparing = Sparing(state, self._bounds, self._units, self._choices)
         self.is_undecided = False
 
@@ -56,7 +56,7 @@ class VictimSearch:
         return self._is_hopeful(np.inf)
 
     def run(self) -> Choice | None:
-        """It has no victims if the job fits these books as they are."""
+        """It has no victims if the job fits these cache as it is."""
         progress = self._progress
         if self._bounds.suffice() and (free := self._choices.confirm([], progress).choice):
             return free
@@ -95,7 +95,7 @@ class VictimSearch:
         best = self._at(levels[-1], is_last=True)
         low, tried = 1, len(levels) - 1
         while best.choice and low <= (
-            high := min(bisect_left(levels, best.choice.cost.dearest), tried - 1)
+            high := min(bisect_left(levels, best.choice.cost.highest_priority), tried - 1)
         ):
             found = self._at(levels[middle := (low + high) // 2], is_last=False)
             if found.choice:
@@ -107,14 +107,16 @@ class VictimSearch:
     def _at(self, level: float, is_last: bool) -> Finding:
         """With no victim above `level`. Only for the last may the solver take long."""
         usable, progress = self._units.worth <= level, self._progress
-        with Trial(self._state.books) as trial:
+        with Trial(self._state.cache) as trial:
             greedy = GreedyVictims(self._state, self._job, trial, self._units, usable, progress)
-            is_seated = greedy.run(self._bounds)
+            is_placed = greedy.run(self._bounds)
             chosen, places = list(greedy.chosen), list(greedy.placed)
-        best = self._choices.of(chosen, places) if is_seated else None
-        if greedy.is_exact and is_seated == bool(best):
+        best = self._choices.of(chosen, places) if is_placed else None
+        if greedy.is_exact and is_placed == bool(best):
             return Finding(best, True)
-        if best and self._job.is_swayed:  # Its first members were seated beside later victims.
+        if (
+            best and self._job.depends_on_others
+        ):  # Its first members were placed beside later victims.
             best = self._choices.confirm(chosen, progress, places).choice
         if not best and self._fails_with_all_gone(usable):
             return Finding(None, True)
@@ -127,20 +129,20 @@ class VictimSearch:
             return False
         if self._units.size[units].sum() > _MOST_GONE_AT_ONCE:
             return False
-        own = Progress(left=STEPS_PER_TURN, may_wait=False)
+        own = Progress(left=STEPS_PER_CYCLE, may_wait=False)
         return Choices(self._state, job, self._units).place(units, own) == (None, True)
 
     def _solve(self, usable: Mask, best: Choice | None, is_last: bool) -> Finding:
-        progress, units, puzzles = self._progress, self._units, self._state.cluster.puzzles
-        usable = usable & (units.worth <= best.cost.dearest) if best else usable
+        progress, units, solver_jobs = self._progress, self._units, self._state.cluster.solver_jobs
+        usable = usable & (units.worth <= best.cost.highest_priority) if best else usable
         while not progress.awaits_solver:
             model = VictimModel(self._bounds, units, usable)
             may_wait = is_last and best is None and progress.solves < MOST_SOLVES
             steps = STEPS_OF_A_PROGRAM + 2 * len(progress.rejected)  # each makes it harder
             if not ((model.is_small or may_wait) and progress.step(steps)):
                 break
-            model.build_without(progress.rejected, puzzles.deferring)
-            if (answer := model.solve(puzzles, progress, may_wait)) is None:
+            model.build_without(progress.rejected, solver_jobs.deferring)
+            if (answer := model.solve(solver_jobs, progress, may_wait)) is None:
                 if progress.awaits_solver:
                     progress.asked[VictimModel] = model
                 break
@@ -161,11 +163,11 @@ class VictimSearch:
         return Finding(best, False)
 
     def _late_answer(self) -> Choice | None:
-        """The driver's, to an earlier turn's program. Its victims that remain are tried."""
+        """The driver's, to an earlier cycle's program. Its victims that remain are tried."""
         progress, model = self._progress, self._progress.asked.get(VictimModel)
         if not isinstance(model, VictimModel):
             return None
-        answer = model.answer(self._state.cluster.puzzles, progress)
+        answer = model.answer(self._state.cluster.solver_jobs, progress)
         if not progress.awaits_solver:
             del progress.asked[VictimModel]
         if not (answer and answer.values):

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from msgspec.structs import replace
 
 from berth.engine.core import Engine
-from berth.engine.pod_group import Roster, Selection
+from berth.engine.pod_group import PodGroupState, Selection
 from berth.engine.preemption.evictions import waiting_for
 from berth.engine.progress import Progress
 from berth.engine.queries.explain import Explainer, Explanation
@@ -16,13 +16,13 @@ from berth.model.refusal import Reason
 from berth.queues.states import Stage
 
 
-class Adviser:
+class JobExplainer:
     """It changes nothing, and is good only until the engine next does."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._explainer = Explainer(engine.books, engine.state.search)
-        self._gangs: dict[Roster, tuple[Reason, ...]] = {}
+        self._explainer = Explainer(engine.cache, engine.state.search)
+        self._gangs: dict[PodGroupState, tuple[Reason, ...]] = {}
         self._preemptions: dict[Hashable, tuple[Reason, ...]] = {}
         self._beside_placeholders: dict[Hashable, Explanation] = {}
 
@@ -34,30 +34,32 @@ class Adviser:
             return Explanation((), tuple(map(Reason, (refusal,) if refusal else pod.blockers)))
         if nomination := engine.state.reservations.nomination_of.get(pod.uid):
             return Explanation((), waiting_for(nomination))
-        roster = engine.gangs.of_pod.get(pod.uid)
+        pod_group = engine.gangs.of_pod.get(pod.uid)
         answer = (
-            self._in_placeholders_room(task, roster) if roster else self._explainer.explain(pod)
+            self._in_placeholders_room(task, pod_group)
+            if pod_group
+            else self._explainer.explain(pod)
         )
-        if roster and engine.gangs.needs_gang_turn(roster, pod):
-            if roster not in self._gangs:
-                self._gangs[roster] = engine.gangs.judge(roster, task)
-            return replace(answer, reasons=self._gangs[roster] or answer.reasons)
+        if pod_group and engine.gangs.needs_gang_cycle(pod_group, pod):
+            if pod_group not in self._gangs:
+                self._gangs[pod_group] = engine.gangs.judge(pod_group, task)
+            return replace(answer, reasons=self._gangs[pod_group] or answer.reasons)
         if answer.fits or (rights := engine.evictions.rights(task)) is None:
             return answer
         key = engine.state.search(pod).key, rights
         if key not in self._preemptions:
-            progress = Progress.of_turn(None, engine.cluster.puzzles.deferring)
+            progress = Progress.of_cycle(None, engine.cluster.solver_jobs.deferring)
             outcome = engine.evictions.attempt(task, Selection.of([pod]), progress, dry=True)
             self._preemptions[key] = outcome.reasons
         return replace(answer, reasons=answer.reasons + self._preemptions[key])
 
-    def _in_placeholders_room(self, task: Task, roster: Roster) -> Explanation:
+    def _in_placeholders_room(self, task: Task, pod_group: PodGroupState) -> Explanation:
         state, pod = self._engine.state, task.pod
-        if not (kept := roster.placeholders.roles.get(role_of(pod))):
+        if not (kept := pod_group.placeholders.roles.get(role_of(pod))):
             return self._explainer.explain(pod)
-        key = roster, role_of(pod), state.search(pod).key
+        key = pod_group, role_of(pod), state.search(pod).key
         if key not in self._beside_placeholders:
-            with Trial(state.books) as trial:
+            with Trial(state.cache) as trial:
                 trial.release(next(iter(kept)))
-                self._beside_placeholders[key] = Explainer(state.books, state.search).explain(pod)
+                self._beside_placeholders[key] = Explainer(state.cache, state.search).explain(pod)
         return self._beside_placeholders[key]

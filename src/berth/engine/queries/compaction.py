@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from berth.engine.cache import Booking
+from berth.engine.cache import Assignment
 from berth.engine.core import Engine
 from berth.engine.diagnosis import Diagnosis
 from berth.engine.queries.estimates import arrangement_of
@@ -33,7 +33,7 @@ class Move(NamedTuple):
 
 
 class Proposal(NamedTuple):
-    places: list[Booking]
+    places: list[Assignment]
     moves: list[Move]
 
 
@@ -42,7 +42,7 @@ class _Target(NamedTuple):
 
     column: int
     gaps: dict[str, int]
-    movable: list[tuple[Booking, dict[str, int]]]
+    movable: list[tuple[Assignment, dict[str, int]]]
     """With what each would free; the most useful first."""
     fewest: int
 
@@ -51,10 +51,12 @@ def proposals(engine: Engine, tasks: Iterable[Task]) -> list[Proposal]:
     """For the jobs in this order. Each counts on those before it, and no pod moves twice."""
     found: list[Proposal] = []
     hopeless, tried = set(), 0
-    with Trial(engine.books) as trial, engine.state.reservations.without_backfill():
+    with Trial(engine.cache) as trial, engine.state.reservations.without_backfill():
         mover = _Mover(engine, trial)
         for task in tasks:
-            if task.pod.uid in engine.books.bookings or not (job := arrangement_of(engine, task)):
+            if task.pod.uid in engine.cache.assignments or not (
+                job := arrangement_of(engine, task)
+            ):
                 continue
             kind, arrangement = job
             if kind in hopeless:
@@ -79,18 +81,18 @@ class _Mover:
         self._candidates = engine.evictions.candidates
         self.moves: list[Move] = []
 
-    def place(self, pod: Pod, only: Mask | None) -> Booking | None:
+    def place(self, pod: Pod, only: Mask | None) -> Assignment | None:
         """Sets of one pod are tried on every node, then sets of two, and so on."""
         state = self._state
         search = state.search(pod, only)
-        if booking := search.best(state.policy):
-            return booking
+        if assignment := search.best(state.policy):
+            return assignment
         nodes = Diagnosis(state.cluster, search).curable()
         targets = self._targets(pod, nodes if only is None else nodes & only)
         for column, leaving in islice(self._sets(targets), MOST_TRIALS):
             mark = self._trial.mark()
-            if booking := self._try(pod, column, leaving):
-                return booking
+            if assignment := self._try(pod, column, leaving):
+                return assignment
             self._trial.roll_back(mark)
         return None
 
@@ -99,7 +101,7 @@ class _Mover:
         need, table = state.quota.least_for(pod), state.cluster.table
         for name in table.named(nodes):
             offered = capacity_of(table.node(table.columns[name]))
-            held = [(each, amounts_of(each.pod, each.grants)) for each in state.books.on(name)]
+            held = [(each, amounts_of(each.pod, each.grants)) for each in state.cache.on(name)]
             gaps = {
                 resource: gap
                 for resource, asked in need.items()
@@ -131,8 +133,8 @@ class _Mover:
         spent = Counter(key for pod in every for key in candidates.budgets_of(pod))
         return all(number <= candidates.allowances[key] for key, number in spent.items())
 
-    def _sets(self, targets: list[_Target]) -> Iterator[tuple[int, list[Booking]]]:
-        """The nodes take turns, so that one with many pods does not use up the trials."""
+    def _sets(self, targets: list[_Target]) -> Iterator[tuple[int, list[Assignment]]]:
+        """The nodes take cycles, so that one with many pods does not use up the trials."""
         for size in count(1):
             if not (targets := [target for target in targets if size <= len(target.movable)]):
                 return
@@ -142,22 +144,22 @@ class _Mover:
                 turns = [each for each, _ in tried]
                 yield from (found for _, found in tried)
 
-    def _sets_on(self, target: _Target, size: int) -> Iterator[tuple[int, list[Booking]]]:
+    def _sets_on(self, target: _Target, size: int) -> Iterator[tuple[int, list[Assignment]]]:
         for chosen in islice(combinations(target.movable, size), MOST_SETS):
             enough = all(
                 sum(amounts.get(name, 0) for _, amounts in chosen) >= gap
                 for name, gap in target.gaps.items()
             )
-            if enough and self._within_budgets([booking.pod for booking, _ in chosen]):
-                yield target.column, [booking for booking, _ in chosen]
+            if enough and self._within_budgets([assignment.pod for assignment, _ in chosen]):
+                yield target.column, [assignment for assignment, _ in chosen]
 
-    def _try(self, pod: Pod, column: int, leaving: list[Booking]) -> Booking | None:
+    def _try(self, pod: Pod, column: int, leaving: list[Assignment]) -> Assignment | None:
         state, trial = self._state, self._trial
         for each in leaving:
             trial.release(each.pod.uid)
-        if (booking := state.search(pod).on(column)) is None:
+        if (assignment := state.search(pod).on(column)) is None:
             return None
-        trial.take(booking)
+        trial.take(assignment)
         for each in leaving:
             details = tuple(d for d in each.pod.details if not isinstance(d, Allotment))
             remade = replace(each.pod, node=None, details=details)
@@ -167,7 +169,7 @@ class _Mover:
             self.moves.append(Move(each.pod, elsewhere.node))
             trial.on_rollback(self.moves.pop)
         trial.release(pod.uid)
-        return booking
+        return assignment
 
 
 def _usefulness(pod: Pod, frees: dict[str, int], gaps: dict[str, int]) -> tuple[object, ...]:
@@ -176,6 +178,6 @@ def _usefulness(pod: Pod, frees: dict[str, int], gaps: dict[str, int]) -> tuple[
     return -closes, pod.owner is None, pod.priority, sum(frees.values()), pod.full_name
 
 
-def _fewest(movable: list[tuple[Booking, dict[str, int]]], resource: str, gap: int) -> int:
+def _fewest(movable: list[tuple[Assignment, dict[str, int]]], resource: str, gap: int) -> int:
     largest_first = sorted((amounts.get(resource, 0) for _, amounts in movable), reverse=True)
     return int(np.searchsorted(np.cumsum(largest_first, dtype=np.float64), gap)) + 1

@@ -9,7 +9,7 @@ from itertools import islice
 
 from berth.engine.backfill.lookahead import Estimate, FutureStart, Lookahead
 from berth.engine.core import Engine
-from berth.engine.pod_group import Roster
+from berth.engine.pod_group import PodGroupState
 from berth.engine.search import Search
 from berth.engine.state import Task
 from berth.engine.trial import Arrangement, Trial, single
@@ -25,15 +25,15 @@ def arrangement_of(engine: Engine, task: Task) -> tuple[Hashable, Arrangement] |
     state, pod = engine.state, task.pod
     if task.stage is not Stage.WAITING or pod.uid in state.reservations.nomination_of:
         return None
-    roster = engine.gangs.of_pod.get(pod.uid)
-    if roster and engine.gangs.needs_gang_turn(roster, pod):
-        arrangement = engine.gangs.arrangement(roster, task)
-        return (roster, arrangement) if arrangement else None
-    search = Search(state.books, pod)
+    pod_group = engine.gangs.of_pod.get(pod.uid)
+    if pod_group and engine.gangs.needs_gang_cycle(pod_group, pod):
+        arrangement = engine.gangs.arrangement(pod_group, task)
+        return (pod_group, arrangement) if arrangement else None
+    search = Search(state.cache, pod)
     return (search.key, single(pod)) if search.is_admitted else None
 
 
-def promised(engine: Engine, task: Task) -> Estimate | None:
+def reserved_start(engine: Engine, task: Task) -> Estimate | None:
     hold = engine.state.reservations.backfill_of(task.pod)
     return Estimate(hold.start, hold.after) if hold else None
 
@@ -43,11 +43,11 @@ def each_alone(engine: Engine, tasks: Iterable[Task]) -> dict[str, Estimate]:
     state, estimates = engine.state, {}
     found: dict[Hashable, FutureStart | None] = {}
     for task in tasks:
-        key = _gang(engine, task) or Search(state.books, task.pod).key
+        key = _gang(engine, task) or Search(state.cache, task.pod).key
         if key not in found and len(found) < MOST_ESTIMATES:
             if (job := arrangement_of(engine, task)) is None:
                 continue
-            with Trial(state.books) as trial:
+            with Trial(state.cache) as trial:
                 found[key] = Lookahead(state, trial).future_start(job[1])
         if task.stage is Stage.WAITING and (future_start := found.get(key)):
             estimates[task.pod.uid] = future_start.estimate
@@ -57,23 +57,23 @@ def each_alone(engine: Engine, tasks: Iterable[Task]) -> dict[str, Estimate]:
 def in_turn(engine: Engine, tasks: Iterable[Task]) -> dict[str, Estimate]:
     """By UID, if the holders start first and then `tasks` in their order, each for its limit."""
     state = engine.state
-    with Trial(state.books) as trial:
+    with Trial(state.cache) as trial:
         future = _Future(engine, trial)
         for hold in state.reservations.backfills.values():
             places = list(hold.places.values())
             future.start(FutureStart(Estimate(hold.start, hold.after), places, hold.waits_on))
         for task in islice(tasks, MOST_ESTIMATES):
-            # A gang is started once, even if it has ended again by its spare member's turn.
-            roster = _gang(engine, task)
-            uids = roster.members if roster else (task.pod.uid,)
+            # A gang is started once, even if it has ended again by its spare member's cycle.
+            pod_group = _gang(engine, task)
+            uids = pod_group.members if pod_group else (task.pod.uid,)
             if future.starts.keys().isdisjoint(uids) and (job := arrangement_of(engine, task)):
                 future.add(job[1])
     return {uid: estimate for uid, estimate in future.starts.items() if uid in state.tasks}
 
 
-def _gang(engine: Engine, task: Task) -> Roster | None:
-    roster = engine.gangs.of_pod.get(task.pod.uid)
-    return roster if roster and engine.gangs.needs_gang_turn(roster, task.pod) else None
+def _gang(engine: Engine, task: Task) -> PodGroupState | None:
+    pod_group = engine.gangs.of_pod.get(task.pod.uid)
+    return pod_group if pod_group and engine.gangs.needs_gang_cycle(pod_group, task.pod) else None
 
 
 class _Future:
@@ -93,7 +93,7 @@ class _Future:
 
     def start(self, future_start: FutureStart) -> None:
         state, trial, estimate = self._state, self._trial, future_start.estimate
-        for uid in sorted(future_start.waits_on & state.books.bookings.keys()):
+        for uid in sorted(future_start.waits_on & state.cache.assignments.keys()):
             trial.release(uid)
         for place in future_start.places:
             uid = place.pod.uid

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from msgspec.structs import replace
 
-from berth.engine.cache import Books
+from berth.engine.cache import Cache
 from berth.engine.diagnosis import Diagnosis
 from berth.engine.search import Search
 from berth.fit.columns import Mask, Memo
@@ -28,12 +28,12 @@ class Explanation(Value, frozen=True):
 
 
 class Explainer:
-    """Pods with equal needs share an answer, so it is good only until the books next change."""
+    """Pods with equal needs share an answer, so it is good only until the cache next changes."""
 
-    def __init__(self, books: Books, search: Callable[[Pod], Search] | None = None) -> None:
-        self._search = search or partial(Search, books)
-        self._books = books
-        self._cluster = books.cluster
+    def __init__(self, cache: Cache, search: Callable[[Pod], Search] | None = None) -> None:
+        self._search = search or partial(Search, cache)
+        self._cache = cache
+        self._cluster = cache.cluster
         self._answers: dict[Hashable, tuple[Explanation, Mask]] = {}
         self._node_lists: Memo[bytes, tuple[str, ...]] = Memo(self._name_nodes)
 
@@ -58,8 +58,10 @@ class Explainer:
 
     def _nearest(self, search: Search, predicates: list[Predicate]) -> NearestMiss | None:
         table = self._cluster.table
-        if bar := next((predicate for predicate in predicates if predicate.bars), None):
-            code, miss = bar.refusal(table.occupied).code, bar.miss(0)
+        if rejection := next(
+            (predicate for predicate in predicates if predicate.is_rejection), None
+        ):
+            code, miss = rejection.refusal(table.occupied).code, rejection.miss(0)
             return NearestMiss(None, (self._shortfall("", code, miss),)) if miss.problem else None
         if not table.columns:
             return None
@@ -100,8 +102,8 @@ class Explainer:
         if miss.blame is None:
             return ()
         nodes = [node] if miss.around is None else self._cluster.table.named(miss.around)
-        pods = [booking.pod for name in nodes for booking in self._books.on(name)]
-        pods += [held.pod for uid in miss.suspects if (held := self._books.bookings.get(uid))]
+        pods = [assignment.pod for name in nodes for assignment in self._cache.on(name)]
+        pods += [held.pod for uid in miss.suspects if (held := self._cache.assignments.get(uid))]
         blamed = sorted((-share, pod.full_name) for pod in pods if (share := miss.blame(pod)))
         chosen: list[str] = []
         gap = miss.gap

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from berth.engine.cache import Books
+from berth.engine.cache import Cache
 from berth.engine.cluster_state import ClusterState
 from berth.engine.placement.job import Job
 from berth.engine.search import Search
@@ -25,16 +25,16 @@ class Headroom(NamedTuple):
 
 
 def headroom(state: ClusterState, pods: Sequence[Pod]) -> Headroom:
-    books, policy = state.books, state.policy
+    cache, policy = state.cache, state.policy
     if any(pod.blockers for pod in pods):
         return Headroom(0)
     if (singles := _by_counting(state, pods)) is not None:
         return Headroom(singles // len(pods))
     copies = 0
-    with Trial(books) as trial:
+    with Trial(cache) as trial:
         while copies * len(pods) < MOST_TRIAL_PODS:
             copy = [replace(pod, uid=f"{pod.uid} copy {copies}", node=None) for pod in pods]
-            if not _place_all(books, trial, copy, policy):
+            if not _place_all(cache, trial, copy, policy):
                 return Headroom(copies)
             copies += 1
     return Headroom(copies, exact=False)
@@ -43,7 +43,7 @@ def headroom(state: ClusterState, pods: Sequence[Pod]) -> Headroom:
 def _by_counting(state: ClusterState, pods: Sequence[Pod]) -> int | None:
     """Where the pods are alike and the ledgers count exactly, nothing needs to be placed."""
     cluster = state.cluster
-    searches = [Search(state.books, pod) for pod in pods]
+    searches = [Search(state.cache, pod) for pod in pods]
     if len({each.key for each in searches}) > 1 or not searches[0].is_exact:
         return None
     [capacity] = Job.of(state, pods[:1]).capacities
@@ -59,13 +59,13 @@ def _by_counting(state: ClusterState, pods: Sequence[Pod]) -> int | None:
     return int(min([copies, *allowed]))
 
 
-def _place_all(books: Books, trial: Trial, pods: list[Pod], policy: Policy) -> bool:
-    """A pod that is refused gets another turn after the others, as it may need one of them."""
+def _place_all(cache: Cache, trial: Trial, pods: list[Pod], policy: Policy) -> bool:
+    """A pod that is refused gets another cycle after the others, as it may need one of them."""
     while pods:
         refused = []
         for pod in pods:
-            if booking := Search(books, pod).best(policy):
-                trial.take(booking)
+            if assignment := Search(cache, pod).best(policy):
+                trial.take(assignment)
             else:
                 refused.append(pod)
         if len(refused) == len(pods):

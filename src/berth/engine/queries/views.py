@@ -21,7 +21,7 @@ class QueueView(Value, frozen=True):
     spec: QueueSpec
     draining: bool
     used: Resources
-    """With what is promised, and what is held for gangs and preemptors."""
+    """With what is assumed, and what is held for gangs and preemptors."""
     demand: Resources
     """What its waiting pods ask for."""
     running: int
@@ -96,8 +96,8 @@ def queue_tree(state: EngineState, demands: Demands | None = None) -> QueueView:
 
 def application_view(gangs: Gangs, application: Application) -> ApplicationView:
     first = application.first
-    roster = first.membership and gangs.rosters.get((first.namespace, first.membership.gang))
-    kept = roster.placeholders.places if roster and application.pods else ()
+    pod_group = first.membership and gangs.pod_groups.get((first.namespace, first.membership.gang))
+    kept = pod_group.placeholders.places if pod_group and application.pods else ()
     return ApplicationView(
         application.id,
         application.path,
@@ -113,12 +113,14 @@ def application_view(gangs: Gangs, application: Application) -> ApplicationView:
 
 def pod_view(state: EngineState, uid: str) -> PodView | None:
     """None if it has gone."""
-    if held := state.books.bookings.get(uid):
+    if held := state.cache.assignments.get(uid):
         if (charge := held.charge) is None:
             return PodView(held.pod, None, held.node, held.pod.demand.resources)
-        application, imagined = charge.application, uid not in state.applications.of_pod
+        application, is_placeholder = charge.application, uid not in state.applications.of_pod
         is_first = application.first.uid == uid
-        return PodView(held.pod, application.id, held.node, charge.amounts, (), imagined, is_first)
+        return PodView(
+            held.pod, application.id, held.node, charge.amounts, (), is_placeholder, is_first
+        )
     if task := state.tasks.get(uid):
         application, least = task.application, state.quota.least_for(task.pod)
         is_first = application.first.uid == uid

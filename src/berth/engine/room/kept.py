@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from berth.engine.cache import Booking
+from berth.engine.cache import Assignment
 from berth.fit.capacity import Limit
 from berth.fit.cluster import Cluster
 from berth.fit.columns import Floats, Integers, Mask
@@ -17,7 +17,7 @@ class Claim(NamedTuple):
 
     limits: list[Limit]
     """Of all their places there."""
-    gone: list[Booking]
+    gone: list[Assignment]
     """The pods that will have left by then."""
     is_counted: bool
     """The limits tell whether the places still fit."""

@@ -4,7 +4,7 @@ import enum
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 
-from berth.engine.cache import Booking
+from berth.engine.cache import Assignment
 from berth.engine.room.timeline import UNKNOWN
 from berth.model.pod import Pod, role_of
 
@@ -26,19 +26,19 @@ class Reservation:
     owner: Hashable
     """A pod's UID, or a gang's key."""
     leader: Pod | None = None
-    """The pod whose turn it was, and whose priority counts."""
+    """The pod whose cycle it was, and whose priority counts."""
     waits_on: set[str] = field(default_factory=set)
     yields: bool = False
     """Whether a pod of higher priority may take the room."""
     start: float = UNKNOWN
     after: Pod | None = None
     """The last of the pods that must end."""
-    places: dict[str, Booking] = field(default_factory=dict)
+    places: dict[str, Assignment] = field(default_factory=dict)
     """By UID. `nodes` and `roles` have the same, by node and by role."""
-    nodes: dict[str, dict[str, Booking]] = field(default_factory=dict)
-    roles: dict[str, dict[str, Booking]] = field(default_factory=dict)
+    nodes: dict[str, dict[str, Assignment]] = field(default_factory=dict)
+    roles: dict[str, dict[str, Assignment]] = field(default_factory=dict)
 
-    def add(self, places: Iterable[Booking]) -> "Reservation":
+    def add(self, places: Iterable[Assignment]) -> "Reservation":
         for place in places:
             self.places[place.pod.uid] = place
             self.nodes.setdefault(place.node, {})[place.pod.uid] = place

@@ -14,15 +14,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from berth.engine.cache import Booking, Books
+from berth.engine.cache import Assignment, Cache
 from berth.engine.room.kept import Claim, KeptRoom
 from berth.engine.room.reservation import Kind, Reservation
 from berth.engine.room.timeline import OVERRUN, UNKNOWN, Timeline
-from berth.engine.search import Search, Veto, limits_of, needs_together
+from berth.engine.search import Search, Veto, limits_of, needs_of_job
 from berth.engine.trial import Trial
 from berth.fit.capacity import Limit
 from berth.fit.columns import Floats, Integers, Mask, Memo
-from berth.fit.hints import Changed, Freed, Topic, Touched
+from berth.fit.hints import Changed, Freed, QueueingHint, QueueingHints
 from berth.fit.ledger import Allocator, Needs
 from berth.model.pod import Pod
 from berth.model.refusal import Refusal
@@ -38,7 +38,7 @@ RESERVED = Refusal(
 MOST_BACKFILLS = 4
 
 
-class Standing(NamedTuple):
+class ReservationRank(NamedTuple):
     """All that decides which reservations keep a pod out."""
 
     priority: int
@@ -63,13 +63,13 @@ class Vacancies:
 class Reservations:
     def __init__(
         self,
-        books: Books,
+        cache: Cache,
         applications: Applications,
         timeline: Timeline,
         clock: Callable[[], float],
     ) -> None:
-        self._books, self._quota, self._timeline, self._clock = books, books.quota, timeline, clock
-        self._applications, self._table = applications, books.cluster.table
+        self._cache, self._quota, self._timeline, self._clock = cache, cache.quota, timeline, clock
+        self._applications, self._table = applications, cache.cluster.table
         self.nominations: dict[Hashable, Reservation] = {}
         self.backfills: dict[Hashable, Reservation] = {}
         self.placeholders: dict[Hashable, Reservation] = {}
@@ -93,7 +93,7 @@ class Reservations:
         return bool(self._on_node)
 
     def add(self, new: Reservation) -> None:
-        """The places of placeholders are in the books already, and may change afterwards."""
+        """The places of placeholders are in the cache already, and may change afterwards."""
         self._of_kind(new.kind)[new.owner] = new
         if new.kind is Kind.PLACEHOLDERS:
             return
@@ -101,17 +101,17 @@ class Reservations:
             self._on_node.setdefault(node, {})[new] = None
         if new.kind is Kind.BACKFILL:
             claim_on = partial(self._backfill_claim, new)
-            self._backfill_room[new] = KeptRoom(self._books.cluster, claim_on, new.nodes)
+            self._backfill_room[new] = KeptRoom(self._cache.cluster, claim_on, new.nodes)
         else:
             self.nomination_of.update(dict.fromkeys(new.places, new))
             for charge in self.charges(new):
                 self._quota.hold(charge)
         self.touch(new.nodes)
 
-    def remove(self, old: Reservation) -> list[Touched]:
+    def remove(self, old: Reservation) -> list[QueueingHints]:
         del self._of_kind(old.kind)[old.owner]
         if old.kind is Kind.PLACEHOLDERS:
-            released = [each for uid in old.places for each in self._books.release(uid)]
+            released = [each for uid in old.places for each in self._cache.release(uid)]
             for uid in list(old.places):
                 old.discard(uid)
             return released
@@ -120,7 +120,7 @@ class Reservations:
             if not self._on_node[node]:
                 del self._on_node[node]
         self._limits.pop(old, None)
-        touched: list[Touched] = [(old,), self.touch(old.nodes)]
+        touched: list[QueueingHints] = [(old,), self.touch(old.nodes)]
         if old.kind is Kind.BACKFILL:
             del self._backfill_room[old]
             self.vacancies.count += 1
@@ -129,7 +129,7 @@ class Reservations:
             del self.nomination_of[uid]
         return [*touched, *map(self._quota.unhold, self.charges(old))]
 
-    def touch(self, nodes: Iterable[str]) -> list[Topic]:
+    def touch(self, nodes: Iterable[str]) -> list[QueueingHint]:
         """What is kept on these nodes may have changed, though no pod came or went."""
         nodes, (version, reserved) = list(nodes), self._reserved
         for room in (*self._backfill_room.values(), *self._nominated_room.values()):
@@ -149,8 +149,8 @@ class Reservations:
     def outranks(self, pod: Pod, backfill: Reservation) -> bool:
         return self._outranks(pod.priority, self._queue_of(pod), backfill)
 
-    def standing(self, pod: Pod) -> Standing:
-        standing = Standing(pod.priority, self._queue_of(pod))
+    def standing(self, pod: Pod) -> ReservationRank:
+        standing = ReservationRank(pod.priority, self._queue_of(pod))
         if pod.is_node_bound:  # it has no other node, and the holder may need it
             return standing._replace(bound_by=())
         own = self.backfill_of(pod) if self.backfills else None
@@ -162,7 +162,7 @@ class Reservations:
             bound_by=tuple(it for it in others if not end <= it.start < UNKNOWN)
         )
 
-    def kept_from(self, standing: Standing) -> dict[Hashable, Floats]:
+    def kept_from(self, standing: ReservationRank) -> dict[Hashable, Floats]:
         """By limit, what such a pod may not use of each node."""
         kept: dict[Hashable, Floats] = {}
         for _, room in self._rooms(standing):
@@ -185,7 +185,7 @@ class Reservations:
             yield columns[refused], Veto((Changed.ROOM,), refusal, is_by_amounts=True)
             columns = columns[~refused]
 
-    def confirm(self, newcomer: Booking) -> Veto | None:
+    def confirm(self, newcomer: Assignment) -> Veto | None:
         pod, node = newcomer.pod, newcomer.node
         standing, column = self.standing(pod), self._table.columns[node]
         for refusal, room in self._rooms(standing):
@@ -198,8 +198,10 @@ class Reservations:
             if ahead and not self._fit(ahead, node, newcomer):
                 pods = pod, *(place.pod for each in ahead for place in each.nodes[node].values())
                 # Pods on other nodes may leave room for both, and then any change must wake it.
-                is_swayed = any(each.demand.pod_affinity or each.demand.spread for each in pods)
-                return Veto((Changed.ROOM, *ahead, *[refusal] * is_swayed), refusal)
+                depends_on_others = any(
+                    each.demand.pod_affinity or each.demand.spread for each in pods
+                )
+                return Veto((Changed.ROOM, *ahead, *[refusal] * depends_on_others), refusal)
         return None
 
     def still_stands(self, backfill: Reservation) -> bool:
@@ -243,13 +245,13 @@ class Reservations:
             return priority > backfill.leader.priority
         return priority_gap((queue, priority), (other, backfill.leader.priority)) > 0
 
-    def _binding(self, standing: Standing) -> list[Reservation]:
+    def _binding(self, standing: ReservationRank) -> list[Reservation]:
         priority, queue, bound_by = standing
         if bound_by is not None:
             return [each for each in bound_by if each in self._backfill_room]
         return [it for it in self.backfills.values() if not self._outranks(priority, queue, it)]
 
-    def _rooms(self, standing: Standing) -> list[tuple[Refusal, KeptRoom]]:
+    def _rooms(self, standing: ReservationRank) -> list[tuple[Refusal, KeptRoom]]:
         binding = [] if self._waived else self._binding(standing)
         rooms = [(RESERVED, self._backfill_room[each]) for each in binding]
         if self.nominations:
@@ -260,7 +262,7 @@ class Reservations:
         def claim_on(node: str) -> Claim | None:
             return self._claim(self._nominated(node, priority), node)
 
-        return KeptRoom(self._books.cluster, claim_on, self._on_node)
+        return KeptRoom(self._cache.cluster, claim_on, self._on_node)
 
     def _nominated(self, node: str, priority: float) -> list[Reservation]:
         return [
@@ -296,28 +298,28 @@ class Reservations:
             of_needs: Memo[Needs, tuple[Needs, list[Limit]]] = Memo(
                 lambda needs: (needs, limits_of(needs))
             )
-            each = map(of_needs.__getitem__, needs_together(self._books.cluster, pods))
+            each = map(of_needs.__getitem__, needs_of_job(self._cache.cluster, pods))
             self._limits[reservation] = dict(zip(reservation.places, each, strict=True))
         return self._limits[reservation]
 
-    def _gone(self, ahead: list[Reservation], node: str) -> list[Booking]:
-        here, start, now = self._books.on(node), ahead[0].start, self._clock()
+    def _gone(self, ahead: list[Reservation], node: str) -> list[Assignment]:
+        here, start, now = self._cache.on(node), ahead[0].start, self._clock()
         if start < UNKNOWN:
             return [each for each in here if self._timeline.end(each.pod, now) <= start]
         return [each for each in here if any(each.pod.uid in it.waits_on for it in ahead)]
 
-    def _fit(self, ahead: list[Reservation], node: str, newcomer: Booking | None) -> bool:
-        cluster, gone = self._books.cluster, self._gone(ahead, node)
-        with Trial(self._books) as trial:
+    def _fit(self, ahead: list[Reservation], node: str, newcomer: Assignment | None) -> bool:
+        cluster, gone = self._cache.cluster, self._gone(ahead, node)
+        with Trial(self._cache) as trial:
             if newcomer:
                 trial.take(newcomer)
             for each in gone:
                 trial.release(each.pod.uid)
             for place in (place for each in ahead for place in each.nodes[node].values()):
-                if place.pod.uid in self._books.bookings:  # an outer trial has placed it
+                if place.pod.uid in self._cache.assignments:  # an outer trial has placed it
                     continue
-                search = Search(self._books, place.pod).without_quota()
-                if not (booking := search.on(cluster.table.columns[node])):
+                search = Search(self._cache, place.pod).without_quota()
+                if not (assignment := search.on(cluster.table.columns[node])):
                     return False
-                trial.take(booking)
+                trial.take(assignment)
         return True

@@ -5,7 +5,7 @@ from itertools import accumulate, islice, zip_longest
 
 import numpy as np
 
-from berth.engine.cache import Booking, Books
+from berth.engine.cache import Assignment, Cache
 from berth.fit.columns import Floats, Mask
 from berth.model.cards import capacity_of
 from berth.model.node import Node
@@ -23,8 +23,8 @@ _SERVICES = ("Deployment", "ReplicaSet", "ReplicationController", "StatefulSet")
 
 
 class Timeline:
-    def __init__(self, books: Books) -> None:
-        self._books = books
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache
         self.since: dict[str, float] = {}
         """For the pods with room and a time limit: when they were first known to have both."""
         self._stale: set[str] = set()
@@ -46,9 +46,9 @@ class Timeline:
         is_service = pod.owner is not None and pod.owner.kind in _SERVICES
         return ENDLESS if is_service and not pod.terminating else UNKNOWN
 
-    def in_order(self, node: str, now: float) -> list[tuple[float, Booking]]:
+    def in_order(self, node: str, now: float) -> list[tuple[float, Assignment]]:
         """The pods that may end, soonest first. Where that is not known, the oldest first."""
-        ends = ((self.end(booking.pod, now), booking) for booking in self._books.on(node))
+        ends = ((self.end(assignment.pod, now), assignment) for assignment in self._cache.on(node))
         return sorted((each for each in ends if each[0] < math.inf), key=_soonest)
 
     def take_moves(self) -> set[str]:
@@ -64,21 +64,21 @@ class Timeline:
         enough = np.ones(ends.shape, dtype=np.bool_)
         for name, amount in need.items():
             if name in self._rooms:
-                uncounted = self._books.cluster.extended.from_slices(name)[columns, None]
+                uncounted = self._cache.cluster.extended.from_slices(name)[columns, None]
                 enough &= (self._rooms[name][columns] >= amount) | uncounted
         soonest = np.full(len(nodes), math.inf)
         soonest[columns] = np.where(enough, ends, math.inf).min(axis=1)
         return soonest
 
     def _note_moves(self) -> None:
-        self._stale |= self._books.moved
-        self._untold |= self._books.moved
-        self._books.moved.clear()
+        self._stale |= self._cache.moved
+        self._untold |= self._cache.moved
+        self._cache.moved.clear()
 
     def refresh(self, now: float, most: int | None = None, among: Mask | None = None) -> bool:
         """Lay out the changed nodes: `most` of them, or those `among` some. True if all are."""
         self._note_moves()
-        books, table = self._books, self._books.cluster.table
+        cache, table = self._cache, self._cache.cluster.table
         if table.version != self._version:
             pairs = zip_longest(table.nodes, self._nodes)
             self._stale.update(node.name for node, was in pairs if node and node is not was)
@@ -86,12 +86,12 @@ class Timeline:
         self._stale = {name for name in self._stale if name in table.columns}
         wanted = (name for name in self._stale if among is None or among[table.columns[name]])
         stale, (width, depth) = list(islice(wanted, most)), self._ends.shape
-        deepest = max([1, *(len(books.on(node)) for node in stale)])
+        deepest = max([1, *(len(cache.on(node)) for node in stale)])
         if table.width > width or deepest > depth:
             more = (0, table.width - width), (0, deepest * 3 // 2 - depth if deepest > depth else 0)
             self._ends = np.pad(self._ends, more, constant_values=math.inf)
             self._rooms = {name: np.pad(rooms, more) for name, rooms in self._rooms.items()}
-        for name in books.cluster.resources.total.keys() - self._rooms.keys():
+        for name in cache.cluster.resources.total.keys() - self._rooms.keys():
             self._rooms[name] = np.zeros_like(self._ends)  # the nodes that offer it are stale
         for node in stale:
             self._lay_out(node, now)
@@ -99,10 +99,10 @@ class Timeline:
         return not self._stale
 
     def _lay_out(self, name: str, now: float) -> None:
-        table = self._books.cluster.table
+        table = self._cache.cluster.table
         column, leaving = table.columns[name], self.in_order(name, now)
         capacity = capacity_of(table.node(column))
-        held = {each.pod.uid: amounts_of(each.pod, each.grants) for each in self._books.on(name)}
+        held = {each.pod.uid: amounts_of(each.pod, each.grants) for each in self._cache.on(name)}
         ends, unknown = [], 0
         for end, _ in leaving:
             # The fewer pods of unknown end a job waits on, the sooner it is likely to start.
@@ -119,6 +119,6 @@ class Timeline:
             rooms[column, : len(ends)] = list(accumulate(freed, initial=free))[1:]
 
 
-def _soonest(entry: tuple[float, Booking]) -> tuple[object, ...]:
+def _soonest(entry: tuple[float, Assignment]) -> tuple[object, ...]:
     end, pod = entry[0], entry[1].pod
     return end, not pod.terminating, pod.created, pod.position, pod.uid

@@ -3,9 +3,9 @@
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from berth.engine.pod_group import Roster
+from berth.engine.pod_group import PodGroupState
 from berth.engine.room.reservation import Reservation
-from berth.engine.room.reservations import Standing
+from berth.engine.room.reservations import ReservationRank
 from berth.fit.ledger import Needs
 from berth.queues.charges import QuotaNeed
 from berth.queues.quota import Admission
@@ -15,7 +15,7 @@ class NoRoom(NamedTuple):
     """Admitted pods that the same nodes refuse."""
 
     needs: Needs
-    standing: Standing
+    standing: ReservationRank
     quota: Admission
     """Only where it refused a pod's real charge."""
 
@@ -27,5 +27,5 @@ class WithVictims(NamedTuple):
     rights: Hashable
 
 
-WaitKey = NoRoom | QuotaNeed | WithVictims | Reservation | Roster
+WaitKey = NoRoom | QuotaNeed | WithVictims | Reservation | PodGroupState
 """The others: pods that quota does not admit, the owner of kept room, and a gang's members."""

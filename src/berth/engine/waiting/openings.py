@@ -10,10 +10,10 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from berth.engine.room.reservations import RESERVED, Reservations, Standing
+from berth.engine.room.reservations import RESERVED, ReservationRank, Reservations
 from berth.fit.capacity import Limit
 from berth.fit.columns import Floats, Integers, Mask
-from berth.fit.hints import Topic
+from berth.fit.hints import QueueingHint
 from berth.fit.room import times
 from berth.model.refusal import Reason
 
@@ -27,19 +27,19 @@ class Shortage(NamedTuple):
 
     nodes: Mask
     limits: Sequence[Limit]
-    standing: Standing | None
+    standing: ReservationRank | None
     """None if reservations are not to count against it."""
     lacking: int = 1
 
 
 class Proof(NamedTuple):
-    """A job stays blocked until a topic is touched, or enough room is freed to end a shortage."""
+    """A job stays blocked until a hint is touched, or enough room is freed to end a shortage."""
 
-    topics: set[Topic]
+    hints: set[QueueingHint]
     shortages: Sequence[Shortage] = ()
 
-    def also(self, *topics: Topic) -> "Proof":
-        return Proof({*self.topics, *topics}, self.shortages)
+    def also(self, *hints: QueueingHint) -> "Proof":
+        return Proof({*self.hints, *hints}, self.shortages)
 
     def until_told(self, reasons: Iterable[Reason]) -> "Proof":
         """Reserved room may stand idle for long, so it wakes a job once, to tell it so."""
@@ -49,12 +49,12 @@ class Proof(NamedTuple):
             each._replace(standing=each.standing and each.standing._replace(bound_by=()))
             for each in self.shortages
         ]
-        return Proof(self.topics, shortages)
+        return Proof(self.hints, shortages)
 
-    def with_standing(self, standing: Standing | None) -> "Proof":
+    def with_standing(self, standing: ReservationRank | None) -> "Proof":
         """For a job that has got a reservation of its own, which must not count against it."""
         shortages = [each._replace(standing=each.standing and standing) for each in self.shortages]
-        return Proof(self.topics, shortages)
+        return Proof(self.hints, shortages)
 
 
 class Openings(Generic[T]):
@@ -138,7 +138,7 @@ class Openings(Generic[T]):
         return rows, copies
 
     def _deduct_kept(self, columns: Integers, rows: Integers, copies: Floats) -> None:
-        alike: dict[Standing | None, list[int]] = {}
+        alike: dict[ReservationRank | None, list[int]] = {}
         for at in np.flatnonzero(copies[self._reservations.reserved[columns]].any(axis=0)).tolist():
             alike.setdefault(self._entry(rows[at])[1].standing, []).append(at)
         for standing, places in alike.items():

@@ -13,8 +13,8 @@ from berth.fit.claims.problem import Impossible, Problem, Solution
 from berth.fit.claims.revision import Far
 from berth.fit.claims.search import Search
 from berth.fit.columns import Integers, Mask, Memo, widened
-from berth.fit.hints import Topic
-from berth.fit.solver_jobs import UNDECIDED, Outcome, Puzzle, Puzzles
+from berth.fit.hints import QueueingHint
+from berth.fit.solver_jobs import UNDECIDED, Outcome, SolverJob, SolverJobs
 from berth.fit.table import NodeTable
 from berth.model.cpusets import set_of, union
 from berth.model.refusal import Refusal
@@ -22,7 +22,7 @@ from berth.model.refusal import Refusal
 _PASSES = 0
 
 
-class Allocating(Puzzle, frozen=True):
+class Allocating(SolverJob, frozen=True):
     problem: Problem
 
     def solve(self, effort: int) -> Outcome:
@@ -52,12 +52,12 @@ class _Sheet:
 
 class Answers:
     def __init__(
-        self, table: NodeTable, allocated: Allocations, puzzles: Puzzles, topic: Topic
+        self, table: NodeTable, allocated: Allocations, solver_jobs: SolverJobs, hint: QueueingHint
     ) -> None:
         self.device_sets = DeviceSets(table, allocated)
         self._table = table
-        self._puzzles = puzzles
-        self._topic = topic
+        self._solver_jobs = solver_jobs
+        self._hint = hint
         self._sheets: Memo[ClaimShape, _Sheet] = Memo(lambda _: _Sheet(), limit=256)
         self._screened: Memo[Problem, Impossible | None] = Memo(self._screen, limit=8192)
         self._nearest: Memo[tuple[Problem, Solution, Far], Solution] = Memo(self._revise, 8192)
@@ -104,7 +104,7 @@ class Answers:
         return sheet.refusals[column], int(sheet.gaps[column])
 
     def solve(self, matching: Matching) -> Solution | Refusal:
-        ask = partial(self._puzzles.answer, topic=self._topic)
+        ask = partial(self._solver_jobs.answer, hint=self._hint)
         answer = ask(Allocating(matching.problem()))
         if isinstance(answer, Solution):
             return answer
@@ -118,7 +118,7 @@ class Answers:
         self, shape: ClaimShape, matching: Matching, solution: Solution, left: Mapping[str, int]
     ) -> Solution | None:
         def solve(problem: Problem) -> object:
-            return self._puzzles.answer(Allocating(problem), self._topic)
+            return self._solver_jobs.answer(Allocating(problem), self._hint)
 
         return revision.affordable(matching.problem(), solution, shape.requests, left, solve)
 
@@ -141,13 +141,13 @@ class Answers:
 
     def _revise(self, asked: tuple[Problem, Solution, Far]) -> Solution:
         solution, steps = revision.nearest(*asked)
-        self._puzzles.steps += steps
+        self._solver_jobs.steps += steps
         return solution
 
     def _screen(self, problem: Problem) -> Impossible | None:
         search = Search(problem)
         refuted = search.screen()
-        self._puzzles.steps += search.steps
+        self._solver_jobs.steps += search.steps
         return refuted
 
     def _filled(self, shape: ClaimShape) -> _Sheet:

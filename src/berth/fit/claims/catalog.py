@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from berth.fit.claims.allocations import Allocations
 from berth.fit.claims.matching import ClaimShape, quoted
 from berth.fit.columns import Memo
-from berth.fit.pod_index import Census
+from berth.fit.pod_index import PodSelectorIndex
 from berth.model.claims import (
     MAX_DEVICES,
     MAX_RESERVATIONS,
@@ -24,7 +24,7 @@ from berth.model.claims import (
 )
 from berth.model.devices import DeviceClass, TaintRule
 from berth.model.frozen import FrozenMap, of_type
-from berth.model.objects import Fact
+from berth.model.objects import ClusterObject
 from berth.model.pod import Pod
 from berth.model.refusal import Refusal
 from berth.model.resources import Resources
@@ -36,15 +36,15 @@ ADMIN_LABEL = "resource.kubernetes.io/admin-access"
 
 
 class Catalog:
-    def __init__(self, allocated: Allocations, census: Census) -> None:
+    def __init__(self, allocated: Allocations, pod_index: PodSelectorIndex) -> None:
         self.classes: dict[str, DeviceClass] = {}
         self.templates: dict[ClaimKey, ClaimTemplate] = {}
         self.taint_rules: dict[str, TaintRule] = {}
         self.shapes: Memo[Specs, ClaimShape | Refusal] = Memo(self._shape)
         self._allocated = allocated
-        self._census = census
+        self._pod_index = pod_index
 
-    def learn(self, old: Fact | None, new: Fact | None) -> None:
+    def learn(self, old: ClusterObject | None, new: ClusterObject | None) -> None:
         shelves: dict[type, dict[Any, Any]] = {
             DeviceClass: self.classes,
             ClaimTemplate: self.templates,
@@ -81,7 +81,7 @@ class Catalog:
         if len(self._allocated.consumers(claim.key) - {pod.uid}) >= MAX_RESERVATIONS:
             message = f"{subject} is reserved for {MAX_RESERVATIONS} pods, the limit"
             return Refusal("ClaimFull", message)
-        labels = self._census.namespaces.get(pod.namespace)
+        labels = self._pod_index.namespaces.get(pod.namespace)
         if labels is not None and labels.get(ADMIN_LABEL) != "true" and _asks_admin(claim):
             message = f"{subject} asks for admin access; its namespace lacks {ADMIN_LABEL}=true"
             return Refusal("AdminAccessDenied", message)

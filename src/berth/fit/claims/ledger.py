@@ -21,12 +21,12 @@ from berth.fit.claims.revision import Far, count_far
 from berth.fit.claims.rules import ClaimRules, Need
 from berth.fit.columns import Mask, Memo
 from berth.fit.extended import ExtendedResources
-from berth.fit.hints import Freed, Stale, Topic, Touched
-from berth.fit.labels import LabelLedger
+from berth.fit.hints import Freed, QueueingHint, QueueingHints, Stale
+from berth.fit.labels import LabelFilter
 from berth.fit.ledger import Chargeable, Draft, NodeChange
-from berth.fit.pod_index import Census
+from berth.fit.pod_index import PodSelectorIndex
 from berth.fit.predicates import Predicate
-from berth.fit.solver_jobs import Puzzles
+from berth.fit.solver_jobs import SolverJobs
 from berth.fit.table import NodeTable
 from berth.model.claims import (
     EXTENDED_ENTRY,
@@ -45,7 +45,7 @@ from berth.model.demand import NodeAffinity
 from berth.model.devices import DeviceClass, DeviceId, Slice, TaintRule, UnhealthyPlugins
 from berth.model.frozen import EMPTY, of_type
 from berth.model.node import Node
-from berth.model.objects import Fact
+from berth.model.objects import ClusterObject
 from berth.model.pod import Pod
 from berth.model.refusal import Refusal
 from berth.model.resources import Resources
@@ -57,16 +57,16 @@ class ClaimLedger(Chargeable[Need, ClaimGrant]):
     def __init__(
         self,
         table: NodeTable,
-        census: Census,
-        labels: LabelLedger,
-        puzzles: Puzzles,
+        pod_index: PodSelectorIndex,
+        labels: LabelFilter,
+        solver_jobs: SolverJobs,
         resources: ExtendedResources,
     ) -> None:
         self._table = table
         self._labels = labels
         self.allocated = allocated = Allocations()
-        self.catalog = Catalog(allocated, census)
-        self.answers = Answers(table, allocated, puzzles, topic=self)
+        self.catalog = Catalog(allocated, pod_index)
+        self.answers = Answers(table, allocated, solver_jobs, hint=self)
         self.extended = ExtendedClaims(table, resources, self.catalog, allocated)
         self.version = 0
         """Rises when devices are published or withdrawn, or classes or taint rules change."""
@@ -125,7 +125,7 @@ class ClaimLedger(Chargeable[Need, ClaimGrant]):
     def predicates(self, need: Need) -> Iterable[Predicate]:
         return self._rules.predicates(need)
 
-    def needs_together(self, pods: Sequence[Pod]) -> Sequence[Need | None]:
+    def needs_of_job(self, pods: Sequence[Pod]) -> Sequence[Need | None]:
         needs = [self.need(pod) for pod in pods]
         if not any(needs):
             return needs
@@ -159,7 +159,7 @@ class ClaimLedger(Chargeable[Need, ClaimGrant]):
             for solution in solutions(matching, others):
                 yield self.grants.proposed(pod, found, matching.allocations(solution, node))
 
-    def topics(self, need: Need) -> Touched:
+    def hints(self, need: Need) -> QueueingHints:
         return (self, *need.watched)
 
     def propose(self, need: Need, pod: Pod, draft: Draft) -> ClaimGrant | Refusal | None:
@@ -245,15 +245,15 @@ class ClaimLedger(Chargeable[Need, ClaimGrant]):
         claims = (self.catalog.claim(pod, each) for each in claims_of(pod))
         return any(len(options) > 1 for it in claims if it for options in it.spec.requests)
 
-    def take(self, grant: ClaimGrant, column: int) -> Touched:
+    def take(self, grant: ClaimGrant, column: int) -> QueueingHints:
         for each in grant.claims:
             self.answers.device_sets.resupply(
                 self.allocated.hold(each.key, grant.pod, each.allocation)
             )
         return [each.key for each in grant.claims]
 
-    def release(self, grant: ClaimGrant, column: int) -> Touched:
-        touched: list[Topic] = [each.key for each in grant.claims]
+    def release(self, grant: ClaimGrant, column: int) -> QueueingHints:
+        touched: list[QueueingHint] = [each.key for each in grant.claims]
         for each in grant.claims:
             freed = self.allocated.let_go(each.key, grant.pod)
             touched += map(self._freed, self.answers.device_sets.resupply(freed))
@@ -266,7 +266,7 @@ class ClaimLedger(Chargeable[Need, ClaimGrant]):
         for each in grant.claims:
             self.answers.device_sets.resupply(self.allocated.presume_gone(each.key, grant.pod))
 
-    def observe(self, change: NodeChange) -> Touched:
+    def observe(self, change: NodeChange) -> QueueingHints:
         column, old, new = change
         if relisted := _listing(old) != _listing(new):
             self.extended.nodes_changed()
@@ -275,7 +275,7 @@ class ClaimLedger(Chargeable[Need, ClaimGrant]):
         self.answers.device_sets.forget([column])
         return [self] if old and new else ()
 
-    def learn(self, old: Fact | None, new: Fact | None) -> Touched:
+    def learn(self, old: ClusterObject | None, new: ClusterObject | None) -> QueueingHints:
         resources: Iterable[str] = ()
         match old, new:
             case Claim() | None, Claim() | None:
@@ -319,17 +319,19 @@ class ClaimLedger(Chargeable[Need, ClaimGrant]):
         shape = self.extended.shape_on(need.extended, column) if need.extended else need.shape
         return shape if isinstance(shape, ClaimShape) else None
 
-    def _freed(self, device_set: DeviceSet) -> Topic:
+    def _freed(self, device_set: DeviceSet) -> QueueingHint:
         return Freed(*device_set.columns) if len(device_set.columns) == 1 else self
 
-    def _learn_claim(self, old: Claim | None, new: Claim | None) -> Touched:
+    def _learn_claim(self, old: Claim | None, new: Claim | None) -> QueueingHints:
         either = old or new
         assert either is not None
         changed = self.allocated.observe(either.key, new)
         touched = self._after_change(either.key, changed, frees=bool(old and old.allocation))
         return [*touched, Stale(old.owner)] if old and old.owner else touched
 
-    def _after_change(self, key: ClaimKey, changed: list[DeviceId], frees: bool) -> list[Topic]:
+    def _after_change(
+        self, key: ClaimKey, changed: list[DeviceId], frees: bool
+    ) -> list[QueueingHint]:
         device_sets = self.answers.device_sets.resupply(changed)
         claim = self.allocated.claims.get(key)
         pods = [*self.allocated.holders(key), *([claim.owner] if claim and claim.owner else ())]

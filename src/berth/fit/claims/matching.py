@@ -8,7 +8,15 @@ from typing import NamedTuple
 from berth.fit.claims.device_sets import DeviceSet
 from berth.fit.claims.partial import Partial
 from berth.fit.claims.pools import ListedDevice
-from berth.fit.claims.problem import Amounts, Ask, Choice, Problem, Rule, Solution, members
+from berth.fit.claims.problem import (
+    Amounts,
+    Choice,
+    DeviceRequest,
+    Problem,
+    Rule,
+    Solution,
+    members,
+)
 from berth.model.claims import Allocation, ClaimSpec, Option, Result
 from berth.model.demand import NodeTerm
 from berth.model.devices import Device, DeviceClass, DeviceId, TaintRule
@@ -116,7 +124,7 @@ class Matching:
             for number, (prefix, spec) in enumerate(shape.claims)
             for choices in self._requests(number, prefix, spec)
         ]
-        self.ask = interned(Ask(tuple(requests), tuple(self._rules)))
+        self.ask = interned(DeviceRequest(tuple(requests), tuple(self._rules)))
         wanted = reduce(or_, (choice.candidates for each in requests for choice in each), 0)
         self._contested = _widened(wanted, device_set.layout.blocks)
         groups = (group for level in device_set.layout.topology for group in level)

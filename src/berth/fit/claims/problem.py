@@ -66,7 +66,7 @@ class Choice(Value, frozen=True):
     rules: tuple[int, ...] = ()
 
 
-class Ask(Value, frozen=True):
+class DeviceRequest(Value, frozen=True):
     requests: tuple[tuple[Choice, ...], ...]
     rules: tuple[Rule, ...]
 
@@ -74,7 +74,7 @@ class Ask(Value, frozen=True):
 class Problem(Value, frozen=True):
     layout: Layout
     supply: Supply
-    ask: Ask
+    ask: DeviceRequest
 
 
 class Lack(enum.Enum):

@@ -6,7 +6,7 @@ from itertools import islice, product
 
 from msgspec.structs import replace
 
-from berth.fit.claims.problem import Ask, Choice, Problem, Solution
+from berth.fit.claims.problem import Choice, DeviceRequest, Problem, Solution
 from berth.fit.claims.search import Search
 from berth.model.claims import Option, quota_name
 
@@ -68,7 +68,9 @@ def count_far(solution: Solution, far: Far) -> int:
 
 
 def _with(problem: Problem, choices: Sequence[Choice]) -> Problem:
-    return replace(problem, ask=Ask(tuple((choice,) for choice in choices), problem.ask.rules))
+    return replace(
+        problem, ask=DeviceRequest(tuple((choice,) for choice in choices), problem.ask.rules)
+    )
 
 
 def _numbered(solution: Solution, numbers: Sequence[int]) -> Solution:

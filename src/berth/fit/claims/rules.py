@@ -13,9 +13,9 @@ from berth.fit.claims.extended import ALLOCATED_ELSEWHERE, ExtendedClaims, Exten
 from berth.fit.claims.limits import ClaimLimits
 from berth.fit.claims.matching import ClaimShape
 from berth.fit.columns import Mask
-from berth.fit.hints import Changed, Topic
-from berth.fit.labels import LabelLedger
-from berth.fit.predicates import Miss, Predicate, bar
+from berth.fit.hints import Changed, QueueingHint
+from berth.fit.labels import LabelFilter
+from berth.fit.predicates import Miss, Predicate, reject
 from berth.fit.table import NodeTable
 from berth.model.claims import ClaimGrant, ClaimKey
 from berth.model.demand import NodeAffinity
@@ -41,17 +41,17 @@ class ClaimRules:
     def __init__(
         self,
         table: NodeTable,
-        labels: LabelLedger,
+        labels: LabelFilter,
         allocated: Allocations,
         answers: Answers,
         limits: ClaimLimits,
         extended: ExtendedClaims,
-        topics: tuple[Topic, Topic],
+        hints: tuple[QueueingHint, QueueingHint],
     ) -> None:
-        """`topics` are those for a change to the devices, and to classes or templates."""
+        """`hints` are those for a change to the devices, and to classes or templates."""
         self._table, self._labels, self._allocated = table, labels, allocated
         self._answers, self._limits, self._extended = answers, limits, extended
-        self._devices_topic, self._catalog_topic = topics
+        self._devices_hint, self._catalog_hint = hints
 
     def screen(self, need: Need, nodes: Mask) -> None:
         for predicate in self._fixed_predicates(need):
@@ -148,8 +148,8 @@ class ClaimRules:
     def _fixed_predicates(self, need: Need) -> Iterator[Predicate]:
         """Those that no search is needed for."""
         if need.barred:
-            topics = self._catalog_topic, Changed.NAMESPACE_LABELS, *need.watched
-            yield bar(self._table.width, need.barred, topics)
+            hints = self._catalog_hint, Changed.NAMESPACE_LABELS, *need.watched
+            yield reject(self._table.width, need.barred, hints)
         for entry, nodes in need.pins:
             yield self._pin_predicate(entry, nodes, need)
 
@@ -158,7 +158,7 @@ class ClaimRules:
         message = f'the claim "{entry}" is allocated already, with devices that are out of reach'
         return Predicate(
             passes=passes,
-            topics=(Changed.NODE_LABELS, *need.watched),
+            hints=(Changed.NODE_LABELS, *need.watched),
             refusal=lambda _: Refusal(ALLOCATED_ELSEWHERE, message),
             miss=lambda _: Miss(f'cannot reach the devices of "{entry}"', "use a new claim"),
             hopeless=partial(np.invert, passes),
@@ -168,7 +168,7 @@ class ClaimRules:
         problem = f"cannot serve the extended resources: {refusal.message}"
         return Predicate(
             passes=~nodes,
-            topics=(self._devices_topic, *need.watched),
+            hints=(self._devices_hint, *need.watched),
             refusal=lambda _: refusal,
             miss=lambda _: Miss(problem, "use a node with a device plugin, or change the request"),
             hopeless=nodes.copy,
@@ -179,7 +179,7 @@ class ClaimRules:
         for passes, curable in self._answers.refusals(shape):
             yield Predicate(
                 passes=passes,
-                topics=(self._devices_topic, *need.watched, *[Changed.ROOM] * curable),
+                hints=(self._devices_hint, *need.watched, *[Changed.ROOM] * curable),
                 refusal=partial(self._answers.refusal, shape),
                 miss=partial(self._miss, shape),
                 hopeless=None if curable else partial(np.invert, passes),

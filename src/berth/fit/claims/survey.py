@@ -8,7 +8,7 @@ from berth.fit.claims.ledger import ClaimLedger
 from berth.fit.claims.matching import taints_on
 from berth.fit.claims.partial import Partial
 from berth.fit.claims.pools import ListedDevice, Pool, reaches
-from berth.fit.claims.problem import Ask, Problem
+from berth.fit.claims.problem import DeviceRequest, Problem
 from berth.model.claims import ClaimKey
 from berth.model.node import Taint
 
@@ -33,7 +33,7 @@ def survey(ledger: ClaimLedger) -> Iterator[tuple[Pool, list[Surveyed]]]:
 
 def _devices(ledger: ClaimLedger, device_set: DeviceSet) -> Iterator[Surveyed]:
     supply, rules = device_set.supply, ledger.catalog.sound_rules()
-    untouched = Partial.start(Problem(device_set.layout, supply, Ask((), ())), ())
+    untouched = Partial.start(Problem(device_set.layout, supply, DeviceRequest((), ())), ())
     closed = supply.withheld | untouched.overdrawing(sum(device_set.layout.blocks))
     for number, offer in enumerate(device_set.offers):
         device = offer.device

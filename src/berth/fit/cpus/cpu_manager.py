@@ -17,7 +17,7 @@ from berth.fit.cpus.rejection import (
     numa_nodes,
     only,
 )
-from berth.model.cpus import Amounts, Ask, Rules, Topology
+from berth.model.cpus import Amounts, CpuRequest, Rules, Topology
 from berth.model.cpusets import CpuSet, NumaSet, format_set, union
 from berth.model.resources import CPU
 
@@ -68,7 +68,7 @@ def reach(counts: list[int]) -> list[int]:
 
 
 class CpuManager:
-    """The policy's books while one pod is admitted."""
+    """The policy's cache while one pod is admitted."""
 
     def __init__(self, policy: StaticPolicy, held: CpuSet) -> None:
         self._policy = policy
@@ -91,7 +91,7 @@ class CpuManager:
             offer = offer._replace(preferred={*offer.preferred, *aligned})
         return [offer]
 
-    def allocate(self, ask: Ask, hint: Hint) -> CpuSet:
+    def allocate(self, ask: CpuRequest, hint: Hint) -> CpuSet:
         if not (count := ask.amounts.get(CPU)):
             return 0
         policy, usable = self._policy, self._free | self._reusable

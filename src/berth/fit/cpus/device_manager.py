@@ -18,12 +18,12 @@ from berth.fit.cpus.rejection import (
     numa_nodes,
     only,
 )
-from berth.model.cpus import Amounts, Ask, ByNuma, left_of
+from berth.model.cpus import Amounts, ByNuma, CpuRequest, left_of
 from berth.model.cpusets import NumaSet
 
 
 class DeviceManager:
-    """One resource's books while one pod is admitted."""
+    """One resource's cache while one pod is admitted."""
 
     def __init__(self, resource: str, subsets: Subsets, stock: ByNuma, held: ByNuma) -> None:
         self.resource, self._subsets, self._stock = resource, subsets, stock
@@ -41,7 +41,7 @@ class DeviceManager:
         width = subsets.narrowest(subsets.holding(self._stock, count))
         return [ResourceHints.of(self.resource, possible, width)]
 
-    def allocate(self, ask: Ask, hint: Hint) -> None:
+    def allocate(self, ask: CpuRequest, hint: Hint) -> None:
         if not (count := ask.amounts.get(self.resource)):
             return
         if count > (usable := self._free.total() + self._reusable.total()):

@@ -18,14 +18,14 @@ from berth.fit.cpus.answers import Answers
 from berth.fit.cpus.columns import NumaColumns
 from berth.fit.cpus.rejection import Rejection
 from berth.fit.cpus.reports import held_by, news, usage_of
-from berth.fit.hints import Changed, StaleNode, Touched
+from berth.fit.hints import Changed, QueueingHints, StaleNode
 from berth.fit.ledger import Draft, NodeChange, PinsCpus
 from berth.fit.predicates import Miss, Predicate
 from berth.fit.table import NodeTable
 from berth.model.cpus import (
-    Ask,
     Asks,
     Containers,
+    CpuRequest,
     Locality,
     Machine,
     Pinning,
@@ -34,7 +34,7 @@ from berth.model.cpus import (
     peak,
 )
 from berth.model.frozen import EMPTY, FrozenMap, of_type
-from berth.model.objects import Fact
+from berth.model.objects import ClusterObject
 from berth.model.pod import Pod
 from berth.model.refusal import Reason, Refusal
 from berth.model.resources import CPU, MEMORY, is_bytes
@@ -49,7 +49,7 @@ _PLACEHOLDER: Asks = ()
 """The need of every placeholder. It is not screened, as it may be kept by quantity alone."""
 _NO_REPORT = Report()
 _TAKEN = ("cpus", "taken")
-"""A topic for the needs that less room can help."""
+"""A hint for the needs that less room can help."""
 
 
 @dataclass(slots=True)
@@ -116,7 +116,7 @@ class CpuLedger(PinsCpus[Asks, Pinning]):
     def need(self, pod: Pod) -> Asks | None:
         if self._managed and (containers := of_type(Containers, pod.details)):
             need = self._needs[containers.asks]
-            return _PLACEHOLDER if need and pod.imagined else need
+            return _PLACEHOLDER if need and pod.is_placeholder else need
         return None
 
     def admits(self, need: Asks, column: int) -> bool:
@@ -136,13 +136,13 @@ class CpuLedger(PinsCpus[Asks, Pinning]):
             if not (passes := survey.rule_numbers != number).all():
                 yield Predicate(
                     passes=passes,
-                    topics=(self, Changed.ROOM, *[_TAKEN] * rule.fickle),
+                    hints=(self, Changed.ROOM, *[_TAKEN] * rule.fickle),
                     refusal=partial(self._refusal_among, need, survey.available),
                     miss=partial(self._miss, need),
                     hopeless=None if rule.curable else partial(np.logical_not, passes),
                 )
 
-    def topics(self, need: Asks) -> Touched:
+    def hints(self, need: Asks) -> QueueingHints:
         return (self, _TAKEN) if self._is_fickle(need) else (self,)
 
     def capacity(self, need: Asks, capacity: Capacity) -> None:
@@ -195,17 +195,17 @@ class CpuLedger(PinsCpus[Asks, Pinning]):
             return None
         return held_by(pod, kubelet, host.report, host.pinnings, earlier)
 
-    def take(self, grant: Pinning, column: int) -> Touched:
+    def take(self, grant: Pinning, column: int) -> QueueingHints:
         self._hosts[column].pinnings.append(grant)
         self._changed(column)
         return (_TAKEN,)
 
-    def release(self, grant: Pinning, column: int) -> Touched:
+    def release(self, grant: Pinning, column: int) -> QueueingHints:
         self._hosts[column].pinnings.remove(grant)
         self._changed(column)
         return ()
 
-    def observe(self, change: NodeChange) -> Touched:
+    def observe(self, change: NodeChange) -> QueueingHints:
         column, old, new = change
         if column == len(self._hosts):
             self._hosts.append(_Host())
@@ -224,11 +224,11 @@ class CpuLedger(PinsCpus[Asks, Pinning]):
         self._set_stale(column, new is not None and new.name in self._stale)
         return (self, StaleNode(new.name)) if new and (machine or known) else ()
 
-    def learn(self, old: Fact | None, new: Fact | None) -> Touched:
-        fact = new or old
-        assert isinstance(fact, StaleAgent)
-        (self._stale.add if new else self._stale.discard)(fact.node)
-        if (column := self._table.columns.get(fact.node)) is not None:
+    def learn(self, old: ClusterObject | None, new: ClusterObject | None) -> QueueingHints:
+        cluster_object = new or old
+        assert isinstance(cluster_object, StaleAgent)
+        (self._stale.add if new else self._stale.discard)(cluster_object.node)
+        if (column := self._table.columns.get(cluster_object.node)) is not None:
             self._set_stale(column, new is not None)
         return (self,)
 
@@ -301,12 +301,12 @@ class CpuLedger(PinsCpus[Asks, Pinning]):
             self._needs.clear()
 
     def _managed_part(self, asks: Asks) -> Asks | None:
-        def kept(ask: Ask) -> Ask:
+        def kept(ask: CpuRequest) -> CpuRequest:
             amounts = ask.amounts.items()
             managed = [
                 (r, n) for r, n in amounts if (MEMORY if is_bytes(r) else r) in self._managed
             ]
-            return Ask(FrozenMap(managed), ask.role)
+            return CpuRequest(FrozenMap(managed), ask.role)
 
         part = tuple(map(kept, asks))
         return part if any(ask.amounts for ask in part) else None

@@ -16,7 +16,7 @@ from berth.fit.cpus.rejection import (
     Rejection,
     numa_nodes,
 )
-from berth.model.cpus import Amounts, Ask, ByNuma, left_of
+from berth.model.cpus import Amounts, ByNuma, CpuRequest, left_of
 from berth.model.cpusets import NumaSet, members
 from berth.model.resources import MEMORY, describe_amount, is_bytes
 
@@ -24,7 +24,7 @@ Sizes = dict[str, int]
 
 
 class MemoryManager:
-    """The policy's books while one pod is admitted."""
+    """The policy's cache while one pod is admitted."""
 
     def __init__(
         self,
@@ -51,7 +51,7 @@ class MemoryManager:
         offer = self._offer(sizes)
         return [offer._replace(resource=name) for name in sizes if offer.possible]
 
-    def allocate(self, ask: Ask, hint: Hint) -> None:
+    def allocate(self, ask: CpuRequest, hint: Hint) -> None:
         if not (sizes := _sizes(ask.amounts)):
             return
         nodes = hint.nodes

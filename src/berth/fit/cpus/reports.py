@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from berth.fit.cpus.admission import Admitted, Kubelet, Usage
 from berth.fit.cpus.memory_manager import released
-from berth.fit.hints import Stale, StaleNode, Topic
+from berth.fit.hints import QueueingHint, Stale, StaleNode
 from berth.model.cpus import (
     Asks,
     ByNuma,
@@ -66,11 +66,11 @@ def held_by(
     return answer.pinning(containers.names) if isinstance(answer, Admitted) else Pinning()
 
 
-def news(node: str, old: Report, new: Report) -> Iterator[Topic]:
+def news(node: str, old: Report, new: Report) -> Iterator[QueueingHint]:
     """The pods that must be adopted again."""
     for uid in old.pods.keys() | new.pods.keys():
         if old.pods.get(uid) != new.pods.get(uid):
-            # A static pod's UID is a bare hash, and not that of the mirror pod in the books.
+            # A static pod's UID is a bare hash, and not that of the mirror pod in the cache.
             yield Stale(uid) if "-" in uid else StaleNode(node)
 
 

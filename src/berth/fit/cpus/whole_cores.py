@@ -9,7 +9,7 @@ from functools import lru_cache
 
 from berth.fit.capacity import Capacity
 from berth.fit.cpus.picker import Picker
-from berth.fit.hints import Touched
+from berth.fit.hints import QueueingHints
 from berth.fit.ledger import Allocator, Draft, NodeChange
 from berth.fit.predicates import Predicate
 from berth.fit.table import NodeTable
@@ -65,15 +65,15 @@ class WholeCoreLedger(Allocator[int, CoreGrant]):
     def adopt(self, pod: Pod, earlier: CoreGrant | None) -> CoreGrant | None:
         return of_type(CoreGrant, pod.details) or earlier
 
-    def take(self, grant: CoreGrant, column: int) -> Touched:
+    def take(self, grant: CoreGrant, column: int) -> QueueingHints:
         self._grants[column].append(grant)
         return ()
 
-    def release(self, grant: CoreGrant, column: int) -> Touched:
+    def release(self, grant: CoreGrant, column: int) -> QueueingHints:
         self._grants[column].remove(grant)
         return ()
 
-    def observe(self, change: NodeChange) -> Touched:
+    def observe(self, change: NodeChange) -> QueueingHints:
         self._pickers.pop(change.column, None)
         if topology := change.new and of_type(Topology, change.new.details):
             self._pickers[change.column] = Picker(topology)
@@ -86,7 +86,7 @@ class WholeCoreLedger(Allocator[int, CoreGrant]):
         shares = of_type(ShareGrant, (grant for _, grant in draft.grants))
         if not (shares and (cards := of_type(Cards, self._table.node(draft.column).details))):
             return 0
-        ids = {seat.card for seat in shares.seats}
+        ids = {allocation.card for allocation in shares.allocations}
         numa = {card.numa for each in cards.by_vendor.values() for card in each if card.id in ids}
         return union(cpus for number, cpus in topology.numa if number in numa)
 

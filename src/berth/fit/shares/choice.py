@@ -10,10 +10,10 @@ from berth.model.cards import ALL_CORES, ANY_CARD, MIG, WHOLE_CARD, Card, Cards,
 from berth.model.resources import Resources
 from berth.model.shares import (
     IDLE,
-    Ask,
     CardPolicy,
+    DeviceAllocation,
     Load,
-    Seat,
+    ShareRequest,
     Shares,
     Weights,
     amounts,
@@ -22,9 +22,9 @@ from berth.model.shares import (
 
 Loads = Mapping[str, Load]
 """By card id; an idle card is absent."""
-Rank = Callable[[Ask, Card, Load], tuple[float, ...]]
+Rank = Callable[[ShareRequest, Card, Load], tuple[float, ...]]
 """The card with the lowest is taken first."""
-IsFar = Callable[[Ask, Card], bool]
+IsFar = Callable[[ShareRequest, Card], bool]
 """Whether the card is on another NUMA node than the container's CPUs."""
 
 MOST_SETS_COMPARED = 2_000
@@ -37,57 +37,63 @@ def choose(
     loads: Loads,
     budget: Resources | None = None,
     preferred: Rank | None = None,
-) -> list[Seat] | None:
+) -> list[DeviceAllocation] | None:
     """Seats for every ask, whose amounts stay within `budget`; in the `preferred` order, if it can.
 
     The policy's order may give a small container the only card that a large one fits, or pick a
     card of which a percentage is dearer. So before giving up, the tightest fit is tried.
     """
-    for seats in attempts(shares, cards, loads, preferred):
-        if seats is not None and within(seats, budget):
-            return seats
+    for allocations in attempts(shares, cards, loads, preferred):
+        if allocations is not None and within(allocations, budget):
+            return allocations
     return None
 
 
 def attempts(
     shares: Shares, cards: Cards, loads: Loads, preferred: Rank | None, is_far: IsFar | None = None
-) -> Iterator[list[Seat] | None]:
+) -> Iterator[list[DeviceAllocation] | None]:
     """What each order gives: the preferred, the policy's, and the tightest fit."""
     policy = shares.card_policy
     for rank in (preferred, None) if preferred else (None,):
-        seats = _seat_all(shares.asks, cards, loads, policy, rank or _by_policy(policy), is_far)
-        yield seats
-    if seats is not None or len(shares.asks) > 1:
+        allocations = _allocate_all(
+            shares.asks, cards, loads, policy, rank or _by_policy(policy), is_far
+        )
+        yield allocations
+    if allocations is not None or len(shares.asks) > 1:
         largest = sorted(shares.asks, key=lambda ask: (-ask.percent, -ask.memory, -ask.cores))
-        yield _seat_all(largest, cards, loads, policy, _tightest, is_far)
+        yield _allocate_all(largest, cards, loads, policy, _tightest, is_far)
 
 
-def guess(shares: Shares, cards: Cards, loads: Loads) -> list[Seat]:
+def guess(shares: Shares, cards: Cards, loads: Loads) -> list[DeviceAllocation]:
     """Where a pod that runs without a record may be: on cards that it fits, or else the idlest."""
-    if seats := choose(shares, cards, loads):
-        return seats
-    seats, loads = [], dict(loads)
+    if allocations := choose(shares, cards, loads):
+        return allocations
+    allocations, loads = [], dict(loads)
     for ask in shares.asks:
         present = cards.by_vendor.get(ask.vendor.word, ())
         idlest = sorted(present, key=lambda card: fullness(card, loads.get(card.id, IDLE)))
         for card in idlest[: ask.count]:
             portion = ask.memory_on(card), ask.cores_on(card)
             span = WHOLE_CARD if card.mode == MIG else None
-            seats.append(Seat(ask.container, ask.vendor, card.id, *portion, span=span))
-            loads[card.id] = loads.get(card.id, IDLE).plus(Load.of(seats[-1]))
-    return seats
+            allocations.append(
+                DeviceAllocation(ask.container, ask.vendor, card.id, *portion, span=span)
+            )
+            loads[card.id] = loads.get(card.id, IDLE).plus(Load.of(allocations[-1]))
+    return allocations
 
 
-def still_fit(shares: Shares, seats: Sequence[Seat], cards: Cards, loads: Loads) -> bool:
-    """Whether seats that were chosen earlier can be kept.
+def still_fit(
+    shares: Shares, allocations: Sequence[DeviceAllocation], cards: Cards, loads: Loads
+) -> bool:
+    """Whether allocations that were chosen earlier can be kept.
 
     The rules that ask for an idle card, or one with some cores left, held at the time. Pods that
     were placed later, by the same rules, do not undo that.
     """
-    if not seats:
+    if not allocations:
         return shares.plain and all(ask.vendor.word not in cards.by_vendor for ask in shares.asks)
     present = {card.id: card for each in cards.by_vendor.values() for card in each}
-    for _, card_id, own in card_loads(seats):
+    for _, card_id, own in card_loads(allocations):
         card, others = present.get(card_id), loads.get(card_id, IDLE)
         if not (card and card.healthy) or card.cordoned or (card.mode == MIG) != bool(own.spans):
             return False
@@ -101,9 +107,9 @@ def still_fit(shares: Shares, seats: Sequence[Seat], cards: Cards, loads: Loads)
     return True
 
 
-def seatings(
+def share_grants(
     shares: Shares, cards: Cards, loads: Loads, budget: Resources | None, peers: Sequence[Shares]
-) -> Iterator[list[Seat]]:
+) -> Iterator[list[DeviceAllocation]]:
     """Every way to seat the asks, but one for each set of cards that `peers` cannot tell apart."""
     others = [ask for each in peers for ask in each.asks]
     several = len(shares.asks) > 1  # they may share a card or not, so its twins differ
@@ -115,7 +121,7 @@ def seatings(
         size = card.slots, card.memory, card.cores, card.mode, card.profiles
         return several and card.id, module, numa, accepted, size, loads.get(card.id)
 
-    def sets_for(ask: Ask) -> list[set[str]]:
+    def sets_for(ask: ShareRequest) -> list[set[str]]:
         alike: dict[Hashable, list[str]] = {}
         for card in cards.by_vendor.get(ask.vendor.word, ()):
             if _offer(ask, card, loads.get(card.id, IDLE), shares.card_policy.idle_only):
@@ -129,19 +135,21 @@ def seatings(
     policy = CardPolicy(idle_only=shares.card_policy.idle_only)
     for sets in product(*map(sets_for, shares.asks)):
         first = dict(zip(shares.asks, sets, strict=True))
-        seats = _seat_all(shares.asks, cards, loads, policy, partial(_first_of, first))
-        if seats and within(seats, budget):
-            yield seats
+        allocations = _allocate_all(shares.asks, cards, loads, policy, partial(_first_of, first))
+        if allocations and within(allocations, budget):
+            yield allocations
 
 
-def _first_of(first: Mapping[Ask, set[str]], ask: Ask, card: Card, _: Load) -> tuple[float, ...]:
+def _first_of(
+    first: Mapping[ShareRequest, set[str]], ask: ShareRequest, card: Card, _: Load
+) -> tuple[float, ...]:
     return (card.id not in first[ask],)
 
 
-def within(seats: Sequence[Seat], budget: Resources | None) -> bool:
+def within(allocations: Sequence[DeviceAllocation], budget: Resources | None) -> bool:
     if budget is None:
         return True
-    total = amounts((vendor, load) for vendor, _, load in card_loads(seats))
+    total = amounts((vendor, load) for vendor, _, load in card_loads(allocations))
     return all(total.get(name, 0) <= left for name, left in budget.items())
 
 
@@ -162,7 +170,7 @@ def instances(card: Card, load: Load) -> Iterator[tuple[Profile, Span]]:
             yield from ((profile, span) for span in islice(free, 1))
 
 
-def _offer(ask: Ask, card: Card, load: Load, idle_only: bool) -> Seat | None:
+def _offer(ask: ShareRequest, card: Card, load: Load, idle_only: bool) -> DeviceAllocation | None:
     """Every rule for one card. `CardTable.stages` states the same rules for all cards at once."""
     if load.slots >= card.slots or not card.healthy or card.cordoned:
         return None
@@ -174,17 +182,17 @@ def _offer(ask: Ask, card: Card, load: Load, idle_only: bool) -> Seat | None:
     if ask.filter is not ANY_CARD and not ask.filter.accepts(card):
         return None
     if card.mode != MIG:
-        return Seat(ask.container, ask.vendor, card.id, memory, cores)
+        return DeviceAllocation(ask.container, ask.vendor, card.id, memory, cores)
     for size, span in instances(card, load):
         if size.memory >= memory:
-            return Seat(
+            return DeviceAllocation(
                 ask.container, ask.vendor, card.id, size.memory, size.cores, size.name, span
             )
     return None
 
 
 def _by_policy(policy: CardPolicy) -> Rank:
-    def rank(_: Ask, card: Card, load: Load) -> tuple[float, ...]:
+    def rank(_: ShareRequest, card: Card, load: Load) -> tuple[float, ...]:
         score = fullness(card, load, policy.weights)
         keys = {"spread": score, "binpack": -score, "numa": card.numa}
         return tuple([keys[name] for name in policy.order or ("spread",)])
@@ -192,52 +200,58 @@ def _by_policy(policy: CardPolicy) -> Rank:
     return rank
 
 
-def _tightest(ask: Ask, card: Card, load: Load) -> tuple[float, ...]:
+def _tightest(ask: ShareRequest, card: Card, load: Load) -> tuple[float, ...]:
     return card.mode == MIG, ask.memory_on(card), card.memory - load.memory, card.cores - load.cores
 
 
-def _seat_all(
-    asks: Sequence[Ask],
+def _allocate_all(
+    asks: Sequence[ShareRequest],
     cards: Cards,
     loads: Loads,
     policy: CardPolicy,
     rank: Rank,
     is_far: IsFar | None = None,
-) -> list[Seat] | None:
+) -> list[DeviceAllocation] | None:
     """The containers that last come first. An init container then reuses their cards if it can."""
-    seats: list[Seat] = []
+    allocations: list[DeviceAllocation] = []
     for ask in sorted(asks, key=lambda ask: not ask.container.lasting):
         if (present := cards.by_vendor.get(ask.vendor.word)) is None:
             continue  # The node counts this vendor's cards plainly.
-        beside = _loads_beside(ask, seats, loads) if seats else loads
+        beside = _loads_beside(ask, allocations, loads) if allocations else loads
         ranked = sorted(present, key=lambda card: rank(ask, card, beside.get(card.id, IDLE)))
         if not ask.container.lasting:
-            own = {seat.card for seat in seats}
+            own = {allocation.card for allocation in allocations}
             ranked.sort(key=lambda card: card.id not in own)
         chosen = None
         if is_far:  # Links, pairs and networks then choose among the near cards, if they can.
             ranked.sort(key=partial(is_far, ask))
-            chosen = _seat_one(ask, [it for it in ranked if not is_far(ask, it)], beside, policy)
-        if (chosen := chosen or _seat_one(ask, ranked, beside, policy)) is None:
+            chosen = _place_one(ask, [it for it in ranked if not is_far(ask, it)], beside, policy)
+        if (chosen := chosen or _place_one(ask, ranked, beside, policy)) is None:
             return None
-        seats += chosen
-    return sorted(seats, key=lambda seat: (seat.container.position, seat.vendor.word))
+        allocations += chosen
+    return sorted(
+        allocations, key=lambda allocation: (allocation.container.position, allocation.vendor.word)
+    )
 
 
-def _loads_beside(ask: Ask, seats: Iterable[Seat], loads: Loads) -> Loads:
-    """The node's loads while this container runs, with its pod's other seats."""
+def _loads_beside(
+    ask: ShareRequest, allocations: Iterable[DeviceAllocation], loads: Loads
+) -> Loads:
+    """The node's loads while this container runs, with its pod's other allocations."""
     beside, container = dict(loads), ask.container
-    for seat in seats:
-        earlier = seat.container.position < container.position
-        if seat.span or (seat.lasting and (container.lasting or earlier)):
-            beside[seat.card] = beside.get(seat.card, IDLE).plus(Load.of(seat))
+    for allocation in allocations:
+        earlier = allocation.container.position < container.position
+        if allocation.span or (allocation.lasting and (container.lasting or earlier)):
+            beside[allocation.card] = beside.get(allocation.card, IDLE).plus(Load.of(allocation))
     return beside
 
 
-Offer = tuple[Card, Seat]
+Offer = tuple[Card, DeviceAllocation]
 
 
-def _seat_one(ask: Ask, ranked: list[Card], loads: Loads, policy: CardPolicy) -> list[Seat] | None:
+def _place_one(
+    ask: ShareRequest, ranked: list[Card], loads: Loads, policy: CardPolicy
+) -> list[DeviceAllocation] | None:
     offers: Iterable[Offer] = _offers(ask, ranked, loads, policy.idle_only)
     for group in _numa_groups(offers) if ask.filter.one_numa else (offers,):
         if ask.count > 1 and ask.vendor.paired:
@@ -246,20 +260,25 @@ def _seat_one(ask: Ask, ranked: list[Card], loads: Loads, policy: CardPolicy) ->
             group = _best_linked(list(group), ask.count)
         elif ask.count > 1 and all(card.network is not None for card in ranked):
             group = _fewest_networks(group)
-        if len(seats := [seat for _, seat in islice(group, ask.count)]) == ask.count:
-            return seats
+        if (
+            len(allocations := [allocation for _, allocation in islice(group, ask.count)])
+            == ask.count
+        ):
+            return allocations
     return None
 
 
-def _offers(ask: Ask, ranked: list[Card], loads: Loads, idle_only: bool) -> Iterator[Offer]:
+def _offers(
+    ask: ShareRequest, ranked: list[Card], loads: Loads, idle_only: bool
+) -> Iterator[Offer]:
     """One seat on each card that has room; on a MIG card, as many as it has instances for."""
     for card in ranked:
         load = loads.get(card.id, IDLE)
         for _ in range(ask.count if card.mode == MIG else 1):
-            if (seat := _offer(ask, card, load, idle_only)) is None:
+            if (allocation := _offer(ask, card, load, idle_only)) is None:
                 break
-            yield card, seat
-            load = load.plus(Load.of(seat))
+            yield card, allocation
+            load = load.plus(Load.of(allocation))
 
 
 def _grouped(offers: Iterable[Offer], key: Callable[[Card], object]) -> list[list[Offer]]:

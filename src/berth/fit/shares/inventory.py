@@ -57,7 +57,7 @@ class CardInventory:
     def __init__(self, table: NodeTable) -> None:
         self._table = table
         self.at: dict[int, NodeCards] = {}
-        """By column, for the nodes that have or had cards or seats."""
+        """By column, for the nodes that have or had cards or allocations."""
         self.listing_nodes = 0
         """How many nodes list cards."""
         self.version = 0

@@ -9,21 +9,21 @@ from msgspec.structs import replace
 from berth.fit.capacity import Capacity, Limit, Order, cluster_wide
 from berth.fit.columns import Mask, Memo
 from berth.fit.extended import ExtendedResources
-from berth.fit.hints import Changed, StaleNode, Touched
+from berth.fit.hints import Changed, QueueingHints, StaleNode
 from berth.fit.ledger import Chargeable, Draft, NodeChange
-from berth.fit.predicates import Miss, Predicate, bar
+from berth.fit.predicates import Miss, Predicate, reject
 from berth.fit.shares import quota
-from berth.fit.shares.choice import Rank, choose, guess, seatings, still_fit, within
+from berth.fit.shares.choice import Rank, choose, guess, share_grants, still_fit, within
 from berth.fit.shares.inventory import CardInventory, NodeCards
 from berth.fit.shares.limits import card_limits, counted
 from berth.fit.shares.nearness import choose_near, count_far
-from berth.fit.shares.predicates import Topic, ask_predicates, joint_predicate
+from berth.fit.shares.predicates import CardChange, ask_predicates, joint_predicate
 from berth.fit.table import NodeTable
 from berth.model.cards import Cards
 from berth.model.cpus import Locality
 from berth.model.devices import DeviceClass
 from berth.model.frozen import EMPTY, FrozenMap, of_type
-from berth.model.objects import Fact
+from berth.model.objects import ClusterObject
 from berth.model.pod import Pod
 from berth.model.refusal import Refusal
 from berth.model.resources import Resources, beyond
@@ -89,34 +89,34 @@ class ShareLedger(Chargeable[Need, ShareGrant]):
 
     def screen(self, need: Need, nodes: Mask) -> None:
         if not self._is_only_counted(need.shares, nodes):
-            self._keep_seating(need.shares, self._budget(need), nodes)
+            self._keep_grant(need.shares, self._budget(need), nodes)
 
     def predicates(self, need: Need) -> Iterator[Predicate]:
         shares, width = need.shares, self._table.width
         budget = self._budget(need)
-        topics = quota.QuotaOf(need.namespace), *Topic, Changed.NODE_REMOVED, Changed.ROOM
+        hints = quota.QuotaOf(need.namespace), *CardChange, Changed.NODE_REMOVED, Changed.ROOM
         if budget and not shares.plain and self._excess(shares, budget):
-            yield bar(width, self._over_quota(need, budget), topics)
+            yield reject(width, self._over_quota(need, budget), hints)
         possible = np.ones(width, dtype=np.bool_)
         for ask in shares.asks:
             for predicate in ask_predicates(self.inventory, shares, ask):
                 possible &= predicate.passes
                 yield predicate
-        seated = self._keep_seating(shares, None, possible.copy())
-        yield joint_predicate(self.inventory, shares, seated | ~possible)
+        with_room = self._keep_grant(shares, None, possible.copy())
+        yield joint_predicate(self.inventory, shares, with_room | ~possible)
         if budget:
-            affordable = self._keep_seating(shares, budget, seated.copy())
+            affordable = self._keep_grant(shares, budget, with_room.copy())
             refusal = self._over_quota(need, budget)
             miss = Miss("has no cards within the namespace's quota", "raise the quota")
-            yield Predicate(affordable | ~seated, topics, lambda _: refusal, lambda _: miss)
+            yield Predicate(affordable | ~with_room, hints, lambda _: refusal, lambda _: miss)
 
-    def needs_together(self, pods: Sequence[Pod]) -> Sequence[Need | None]:
+    def needs_of_job(self, pods: Sequence[Pod]) -> Sequence[Need | None]:
         needs = [self.need(pod) for pod in pods]
         if len(pods) == 1 or len(set(needs) - {None}) < 2:
             return needs
         return [need and need._replace(among_others=True) for need in needs]
 
-    def topics(self, need: Need) -> Touched:
+    def hints(self, need: Need) -> QueueingHints:
         return (quota.QuotaOf(need.namespace), Changed.NODE_REMOVED) if need.namespace else ()
 
     def limits(self, need: Need) -> Iterable[Limit]:
@@ -131,7 +131,7 @@ class ShareLedger(Chargeable[Need, ShareGrant]):
             return
         for ask in shares.asks:
             table = self.inventory.tables[ask.vendor.word]
-            possible = table.might_seat(table.suiting(ask), ask.count)
+            possible = table.might_fit(table.suiting(ask), ask.count)
             capacity.nodes &= possible | ~table.managed if shares.plain else possible
             if table.sizes:
                 capacity.device_limits.append(card_limits(self.inventory, shares, ask))
@@ -142,8 +142,8 @@ class ShareLedger(Chargeable[Need, ShareGrant]):
             capacity.depends_on_order(Order.ON_NODE)
         if others or first.count > 1 or need.namespace or not capacity.exact:
             capacity.exact = False
-            seated = self._keep_seating(shares, None, capacity.nodes.copy())
-            capacity.needs_leaving(shares, ~seated, ShareGrant)
+            with_room = self._keep_grant(shares, None, capacity.nodes.copy())
+            capacity.needs_leaving(shares, ~with_room, ShareGrant)
         if need.namespace and not shares.plain:
             least = self._bounds[shares].least
             for name, left in self.quotas.budget(need.namespace, need.scopes, shares).items():
@@ -156,8 +156,8 @@ class ShareLedger(Chargeable[Need, ShareGrant]):
         if node_cards := self.inventory.at.get(draft.column):
             node, others = self._table.node(draft.column).name, [each.shares for each in peers]
             cards, loads = node_cards.cards, dict(node_cards.loads)
-            for seats in seatings(need.shares, cards, loads, self._budget(need), others):
-                yield ShareGrant.of(pod, node, seats)
+            for allocations in share_grants(need.shares, cards, loads, self._budget(need), others):
+                yield ShareGrant.of(pod, node, allocations)
 
     def propose(self, need: Need, pod: Pod, draft: Draft) -> ShareGrant | None:
         if (node_cards := self.inventory.at.get(draft.column)) is None:
@@ -169,25 +169,33 @@ class ShareLedger(Chargeable[Need, ShareGrant]):
             limits = sorted([*allowances.items(), *(budget or EMPTY).items()], reverse=True)
             lowest = FrozenMap(dict(limits))
         cards, loads, locality = node_cards.cards, node_cards.loads, draft.locality(pod)
-        seats = choose_near(need.shares, cards, loads, locality, lowest, preferred)
-        if seats is None:  # All are too dear, and it is for the queue to say so.
-            seats = choose(need.shares, cards, loads, budget)
-        assert seats is not None, "the screen is exact"
-        return ShareGrant.of(pod, self._table.node(draft.column).name, seats) if seats else None
+        allocations = choose_near(need.shares, cards, loads, locality, lowest, preferred)
+        if allocations is None:  # All are too dear, and it is for the queue to say so.
+            allocations = choose(need.shares, cards, loads, budget)
+        assert allocations is not None, "the screen is exact"
+        return (
+            ShareGrant.of(pod, self._table.node(draft.column).name, allocations)
+            if allocations
+            else None
+        )
 
     def remoteness(self, need: Need, pod: Pod, column: int, locality: Locality) -> float:
         if (node_cards := self.inventory.at.get(column)) is None:
             return 0
-        seats = choose_near(need.shares, node_cards.cards, node_cards.loads, locality)
-        return count_far(seats, node_cards.cards, locality) / len(seats) if seats else 0
+        allocations = choose_near(need.shares, node_cards.cards, node_cards.loads, locality)
+        return (
+            count_far(allocations, node_cards.cards, locality) / len(allocations)
+            if allocations
+            else 0
+        )
 
     def confirms(self, need: Need, grant: ShareGrant | None, column: int) -> bool:
-        node_cards, seats = (
+        node_cards, allocations = (
             self.inventory.at.get(column) or NodeCards(),
-            grant.seats if grant else (),
+            grant.allocations if grant else (),
         )
-        return within(seats, self._budget(need)) and still_fit(
-            need.shares, seats, node_cards.cards, node_cards.loads
+        return within(allocations, self._budget(need)) and still_fit(
+            need.shares, allocations, node_cards.cards, node_cards.loads
         )
 
     def adopt(self, pod: Pod, earlier: ShareGrant | None) -> ShareGrant | None:
@@ -196,15 +204,17 @@ class ShareLedger(Chargeable[Need, ShareGrant]):
         record = of_type(ShareGrant, pod.details)
         if record and (record.uid, record.node) != (pod.uid, pod.node):
             record = None  # The pod is a copy of the one that the record is about.
-        if record and record.seats:
+        if record and record.allocations:
             return record
         initialised = bool(record and record.initialised)
         if earlier:
             return replace(earlier, initialised=initialised)
         shares = of_type(Shares, pod.details)
         node_cards = self.inventory.at.get(self._table.columns.get(pod.node, -1))
-        seats = guess(shares, node_cards.cards, node_cards.loads) if shares and node_cards else None
-        return ShareGrant.of(pod, pod.node, seats, initialised) if seats else None
+        allocations = (
+            guess(shares, node_cards.cards, node_cards.loads) if shares and node_cards else None
+        )
+        return ShareGrant.of(pod, pod.node, allocations, initialised) if allocations else None
 
     def least_charge(self, pod: Pod) -> Resources:
         if (need := self.need(pod)) is None:
@@ -217,15 +227,15 @@ class ShareLedger(Chargeable[Need, ShareGrant]):
         least, most = self._bounds[need.shares]
         return least != most or self._may_be_counted(need.shares)
 
-    def take(self, grant: ShareGrant, column: int) -> Touched:
+    def take(self, grant: ShareGrant, column: int) -> QueueingHints:
         loads = list(card_loads(grant.held))
         self.inventory.add(column, grant, loads)
         self.quotas.add(
             grant.namespace, amounts((v, load) for v, _, load in loads), 1, grant.scopes
         )
-        return (Topic.TAKEN,)
+        return (CardChange.TAKEN,)
 
-    def release(self, grant: ShareGrant, column: int) -> Touched:
+    def release(self, grant: ShareGrant, column: int) -> QueueingHints:
         loads = list(card_loads(grant.held))
         self.inventory.remove(column, grant, loads)
         self.quotas.add(
@@ -233,7 +243,7 @@ class ShareLedger(Chargeable[Need, ShareGrant]):
         )
         return (quota.QuotaOf(grant.namespace),)
 
-    def observe(self, change: NodeChange) -> Touched:
+    def observe(self, change: NodeChange) -> QueueingHints:
         column, old, new = change
         before, after = (of_type(Cards, node.details if node else ()) for node in (old, new))
         if old and new and before == after and old.allocatable == new.allocatable:
@@ -248,9 +258,9 @@ class ShareLedger(Chargeable[Need, ShareGrant]):
             for name, amount in cards.offered.items() if cards else ():
                 self._capacity[name] = self._capacity.get(name, 0) + sign * amount
         self.inventory.list_cards(column, after)
-        return (Topic.CARDS, StaleNode(new.name)) if new else (Topic.CARDS,)
+        return (CardChange.CARDS, StaleNode(new.name)) if new else (CardChange.CARDS,)
 
-    def learn(self, old: Fact | None, new: Fact | None) -> Touched:
+    def learn(self, old: ClusterObject | None, new: ClusterObject | None) -> QueueingHints:
         if isinstance(new or old, DeviceClass):  # It may serve whole cards, on nodes without HAMi.
             self._least_charges.clear()
             self._counted.clear()
@@ -273,19 +283,19 @@ class ShareLedger(Chargeable[Need, ShareGrant]):
         tables = (self.inventory.tables[ask.vendor.word] for ask in shares.asks)
         return shares.plain and not any((table.managed & nodes).any() for table in tables)
 
-    def _keep_seating(self, shares: Shares, budget: Resources | None, nodes: Mask) -> Mask:
+    def _keep_grant(self, shares: Shares, budget: Resources | None, nodes: Mask) -> Mask:
         """Clear the nodes on which `choose` would fail."""
         doubtful = np.zeros_like(nodes)
-        seats = sum(ask.count for ask in shares.asks)
+        allocations = sum(ask.count for ask in shares.asks)
         for ask in shares.asks:
             table = self.inventory.tables[ask.vendor.word]
             cards = table.fitting(ask, shares.card_policy.idle_only)
-            possible = table.might_seat(cards, ask.count)
+            possible = table.might_fit(cards, ask.count)
             nodes &= possible | ~table.managed if shares.plain else possible
             if budget or (ask.count > 1 and (ask.filter.one_numa or ask.vendor.paired)):
                 doubtful |= table.managed
-            elif seats > 1:  # With a card of its own for every seat, nothing can go wrong.
-                doubtful |= table.managed & ~table.at_least(cards, seats)
+            elif allocations > 1:  # With a card of its own for every seat, nothing can go wrong.
+                doubtful |= table.managed & ~table.at_least(cards, allocations)
         doubtful &= nodes
         if doubtful.any():
             self._try_each(shares, budget, np.flatnonzero(doubtful).tolist(), nodes)

@@ -9,7 +9,7 @@ from berth.fit.capacity import Array, DeviceLimits, Limit
 from berth.fit.shares.inventory import CardInventory
 from berth.model.frozen import of_type
 from berth.model.pod import Pod
-from berth.model.shares import Ask, ShareGrant, Shares, card_loads
+from berth.model.shares import ShareGrant, ShareRequest, Shares, card_loads
 
 
 def counted(inventory: CardInventory, shares: Shares) -> Iterator[Limit]:
@@ -19,7 +19,7 @@ def counted(inventory: CardInventory, shares: Shares) -> Iterator[Limit]:
             yield from (it for it in _amounts(inventory, ask) if not np.ndim(it.amount))
 
 
-def card_limits(inventory: CardInventory, shares: Shares, ask: Ask) -> DeviceLimits:
+def card_limits(inventory: CardInventory, shares: Shares, ask: ShareRequest) -> DeviceLimits:
     table = inventory.tables[ask.vendor.word]
     limits, exclusive = _amounts(inventory, ask), table.portions[ask].exclusive
     slots, _, cores = limits
@@ -34,12 +34,12 @@ def card_limits(inventory: CardInventory, shares: Shares, ask: Ask) -> DeviceLim
         some = np.where(table.total_cores > 0, np.maximum(table.cores, 0) - 1, 0)
         limits.append(cores._replace(key=(cores.key, "some"), amount=0, free=lambda: some))
     waived = ~table.managed if shares.plain else np.zeros_like(table.managed)
-    if ask.count > 1:  # one MIG card may hold all its seats
+    if ask.count > 1:  # one MIG card may hold all its allocations
         waived |= table.mig.any(axis=0)
     return DeviceLimits(limits, table.suiting(ask), waived if waived.any() else None)
 
 
-def _amounts(inventory: CardInventory, ask: Ask) -> list[Limit]:
+def _amounts(inventory: CardInventory, ask: ShareRequest) -> list[Limit]:
     word = ask.vendor.word
     table = inventory.tables[word]
     memory, cores, _ = table.portions[ask]

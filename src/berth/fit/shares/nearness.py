@@ -6,7 +6,7 @@ from berth.fit.shares.choice import Loads, Rank, attempts, choose, within
 from berth.model.cards import NO_NUMA, Card, Cards
 from berth.model.cpus import Locality
 from berth.model.resources import Resources
-from berth.model.shares import Container, Seat, Shares
+from berth.model.shares import Container, DeviceAllocation, Shares
 
 
 def choose_near(
@@ -16,28 +16,28 @@ def choose_near(
     locality: Locality,
     budget: Resources | None = None,
     preferred: Rank | None = None,
-) -> list[Seat] | None:
-    """As `choose`, with few seats far from their CPUs. It finds seats wherever `choose` does."""
+) -> list[DeviceAllocation] | None:
+    """As `choose`, with few allocations far from their CPUs. It finds allocations wherever `choose` does."""
     best, fewest = None, 0
     if locality:
-        for seats in attempts(
+        for allocations in attempts(
             shares, cards, loads, preferred, lambda it, card: _is_far(locality, it.container, card)
         ):
-            if seats is None or not within(seats, budget):
+            if allocations is None or not within(allocations, budget):
                 continue
-            if not (far := count_far(seats, cards, locality)):
-                return seats
+            if not (far := count_far(allocations, cards, locality)):
+                return allocations
             if best is None or far < fewest:
-                best, fewest = seats, far
+                best, fewest = allocations, far
     return best or choose(shares, cards, loads, budget, preferred)
 
 
-def count_far(seats: Sequence[Seat], cards: Cards, locality: Locality) -> int:
+def count_far(allocations: Sequence[DeviceAllocation], cards: Cards, locality: Locality) -> int:
     return sum(
-        _is_far(locality, seat.container, card)
-        for seat in seats
-        for card in cards.by_vendor[seat.vendor.word]
-        if card.id == seat.card
+        _is_far(locality, allocation.container, card)
+        for allocation in allocations
+        for card in cards.by_vendor[allocation.vendor.word]
+        if card.id == allocation.card
     )
 
 

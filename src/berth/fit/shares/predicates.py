@@ -14,11 +14,11 @@ from berth.fit.shares.table import CardTable, Rule
 from berth.model.cards import MIG, Card
 from berth.model.pod import Pod
 from berth.model.refusal import Refusal
-from berth.model.shares import IDLE, Ask, Load, Shares, card_loads
+from berth.model.shares import IDLE, Load, ShareRequest, Shares, card_loads
 from berth.model.words import counted
 
 
-class Topic(enum.Enum):
+class CardChange(enum.Enum):
     CARDS = enum.auto()
     TAKEN = enum.auto()
     """Cards are chosen greedily, so a pod of several containers may fit after any change."""
@@ -41,20 +41,22 @@ _WORDS: dict[Rule, tuple[str, str]] = {
 }
 
 
-def ask_predicates(inventory: CardInventory, shares: Shares, ask: Ask) -> Iterator[Predicate]:
+def ask_predicates(
+    inventory: CardInventory, shares: Shares, ask: ShareRequest
+) -> Iterator[Predicate]:
     table = inventory.tables[ask.vendor.word]
     cards = table.present
     standing = table.managed if shares.plain else np.ones_like(table.managed)
     for rule, passing in table.stages(ask, shares.card_policy.idle_only):
         entering, cards = cards, cards & passing
-        failed = standing & ~table.might_seat(cards, ask.count)
+        failed = standing & ~table.might_fit(cards, ask.count)
         if failed.any():
             standing = standing & ~failed
             shortage = _Shortage(inventory, table, ask, rule, entering, cards)
             curable = rule in _CURABLE
             yield Predicate(
                 passes=~failed,
-                topics=(Topic.CARDS, Changed.ROOM) if curable else (Topic.CARDS,),
+                hints=(CardChange.CARDS, Changed.ROOM) if curable else (CardChange.CARDS,),
                 refusal=shortage.refusal,
                 miss=shortage.miss,
                 hopeless=None if curable else failed.copy,
@@ -77,15 +79,15 @@ def joint_predicate(inventory: CardInventory, shares: Shares, passes: Mask) -> P
         grants = inventory.at[column].grants
         return Miss(f"lacks {need}", "free cards there", blame=lambda pod: pod.uid in grants)
 
-    topics = Changed.ROOM, *(Topic if len(shares.asks) > 1 else [Topic.CARDS])
-    return Predicate(passes, topics, lambda _: Refusal(code, f"needs {need}", True), miss)
+    hints = Changed.ROOM, *(CardChange if len(shares.asks) > 1 else [CardChange.CARDS])
+    return Predicate(passes, hints, lambda _: Refusal(code, f"needs {need}", True), miss)
 
 
 @dataclass
 class _Shortage:
     inventory: CardInventory
     table: CardTable
-    ask: Ask
+    ask: ShareRequest
     rule: Rule
     entering: Mask
     """The cards that pass the earlier rules."""
@@ -147,11 +149,11 @@ class _Shortage:
         return "there is none"
 
 
-def _cards(ask: Ask) -> str:
+def _cards(ask: ShareRequest) -> str:
     return counted(ask.count, f"{ask.vendor.word} card")
 
 
-def _memory(ask: Ask) -> str:
+def _memory(ask: ShareRequest) -> str:
     if ask.memory or not ask.percent:
         return f"{ask.memory:,} MiB"
     return f"{'all' if ask.percent == 100 else f'{ask.percent}%'} of its memory"

@@ -9,11 +9,11 @@ from berth.model.cards import MIG, Card
 from berth.model.frozen import EMPTY, FrozenMap
 from berth.model.resources import Resources
 from berth.model.selectors import EVERYTHING, Labels, Selector
-from berth.model.shares import Ask, Load, ShareQuota, Shares, amounts, peak
+from berth.model.shares import Load, ShareQuota, ShareRequest, Shares, amounts, peak
 
 
 class QuotaOf(NamedTuple):
-    """A topic: the namespace's limits changed, or some of its usage ended."""
+    """A hint: the namespace's limits changed, or some of its usage ended."""
 
     namespace: str
 
@@ -106,13 +106,13 @@ def most(shares: Shares, tables: Mapping[str, CardTable]) -> dict[str, int]:
     )
 
 
-def _bound(pick: Callable[[Iterable[int]], int], ask: Ask, sizes: list[Card]) -> Load:
+def _bound(pick: Callable[[Iterable[int]], int], ask: ShareRequest, sizes: list[Card]) -> Load:
     portions = [portion for card in sizes for portion in _portions(ask, card)]
     memory, cores = zip(*portions or [(ask.memory, ask.cores)], strict=True)
     return Load(ask.count, pick(memory) * ask.count, pick(cores) * ask.count)
 
 
-def _portions(ask: Ask, card: Card) -> list[tuple[int, int]]:
+def _portions(ask: ShareRequest, card: Card) -> list[tuple[int, int]]:
     memory = ask.memory_on(card)
     if card.mode == MIG:
         return [(size.memory, size.cores) for size in card.profiles if size.memory >= memory]

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from berth.fit.columns import Floats, Integers, Mask, Memo
 from berth.fit.shares.choice import instances
 from berth.model.cards import ALL_CORES, MIG, Card, Filter
-from berth.model.shares import IDLE, Ask, Load
+from berth.model.shares import IDLE, Load, ShareRequest
 
 Counts = NDArray[np.int32]
 _LARGEST = 2**31 - 1
@@ -90,7 +90,7 @@ class CardTable:
         """A pod's score and its screen ask the same in turn."""
         self._filtered: Memo[Filter, Stages] = Memo(self._filter, limit=64)
         self._usable: Memo[Filter, Mask] = Memo(self._find_usable, limit=64)
-        self.portions: Memo[Ask, Portion] = Memo(self._portion, limit=128)
+        self.portions: Memo[ShareRequest, Portion] = Memo(self._portion, limit=128)
 
     def update(self, row: int, column: int, card: Card, load: Load) -> None:
         cell, self._last = (row, column), None
@@ -116,12 +116,12 @@ class CardTable:
         used = max(load.memory / (card.memory or 1), load.cores / (card.cores or FULL))
         return first + min(max(round(FULL * (1 - used)), 0), FULL - 1)
 
-    def suiting(self, ask: Ask) -> Mask:
+    def suiting(self, ask: ShareRequest) -> Mask:
         """The cards that would do if they were idle."""
         suits: Mask = self._usable[ask.filter] & (self.largest >= self.portions[ask].memory)
         return suits
 
-    def fitting(self, ask: Ask, idle_only: bool) -> Mask:
+    def fitting(self, ask: ShareRequest, idle_only: bool) -> Mask:
         """The cards that pass every rule. Callers must not write to it."""
         question = ask.memory, ask.percent, ask.cores, ask.filter, idle_only
         if self._last is None or self._last[0] != question:
@@ -131,7 +131,7 @@ class CardTable:
             self._last = question, cards
         return self._last[1]
 
-    def stages(self, ask: Ask, idle_only: bool) -> Stages:
+    def stages(self, ask: ShareRequest, idle_only: bool) -> Stages:
         """The cards that pass each rule."""
         memory, cores, _ = self.portions[ask]
         return [
@@ -146,14 +146,14 @@ class CardTable:
     def at_least(self, cards: Mask, count: int) -> Mask:
         return np.asarray(cards.any(axis=0) if count == 1 else cards.sum(axis=0) >= count)
 
-    def might_seat(self, cards: Mask, count: int) -> Mask:
-        """The nodes where these cards may hold `count` seats: one MIG card may hold them all."""
+    def might_fit(self, cards: Mask, count: int) -> Mask:
+        """The nodes where these cards may hold `count` allocations: one MIG card may hold them all."""
         nodes = self.at_least(cards, count)
         if count > 1 and self.has_mig:
             nodes |= (cards & self.mig).any(axis=0)
         return nodes
 
-    def _changing(self, ask: Ask, idle_only: bool) -> Stages:
+    def _changing(self, ask: ShareRequest, idle_only: bool) -> Stages:
         memory, cores, exclusive = self.portions[ask]
         stages = [
             (Rule.SLOTS, self.slots > 0),
@@ -166,7 +166,7 @@ class CardTable:
             stages.append((Rule.IDLE, self.idle | ~exclusive))
         return stages
 
-    def _portion(self, ask: Ask) -> Portion:
+    def _portion(self, ask: ShareRequest) -> Portion:
         memory: Counts | int = ask.memory
         cores: Counts | int = ask.cores
         if not ask.memory and ask.percent:

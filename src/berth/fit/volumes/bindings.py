@@ -1,6 +1,6 @@
 """Where each claim's data is or will be, and what that takes from supply and from attach limits.
 
-All of it is derived, claim by claim, from the facts and the grants. What the cluster says of a
+All of it is derived, claim by claim, from the objects and the grants. What the cluster says of a
 claim outranks what was promised, so a promise ends by itself when the cluster catches up.
 """
 
@@ -11,13 +11,12 @@ from typing import NamedTuple, TypeVar
 from msgspec.structs import replace
 
 from berth.fit.columns import Memo
-from berth.fit.hints import Topic
+from berth.fit.hints import QueueingHint
 from berth.fit.volumes.limits import Limit
 from berth.fit.volumes.reach import Reaches
 from berth.fit.volumes.supply import ClassSupply
-from berth.model.objects import Fact
+from berth.model.objects import ClusterObject
 from berth.model.volumes import (
-    Ask,
     Attachment,
     ClaimKey,
     Disk,
@@ -28,6 +27,7 @@ from berth.model.volumes import (
     Use,
     Volume,
     VolumeClaim,
+    VolumeRequest,
 )
 
 K = TypeVar("K", bound=Hashable)
@@ -39,7 +39,7 @@ class Location(NamedTuple):
 
     volume: str = ""
     node: str = ""
-    ask: Ask | None = None
+    ask: VolumeRequest | None = None
     disk: Disk | None = None
 
 
@@ -76,12 +76,12 @@ class Bindings:
         self._attachments = _Index[str, Attachment]()
         self._free_volumes: dict[str, Volume] = {}
 
-    def resolved(self, ask: Ask) -> Ask:
+    def resolved(self, ask: VolumeRequest) -> VolumeRequest:
         if ask.storage_class is None:
             return replace(ask, storage_class=self._default_class)
         return ask
 
-    def reserved_for(self, key: ClaimKey, uid: str, ask: Ask) -> str:
+    def reserved_for(self, key: ClaimKey, uid: str, ask: VolumeRequest) -> str:
         """The name of the volume whose `claimRef` awaits this claim, if one does."""
         for name in sorted(self._reserved.get(key, ())):
             volume = self.volumes[name]
@@ -92,24 +92,24 @@ class Bindings:
     def is_free(self, volume: str) -> bool:
         return volume in self._free_volumes
 
-    def disk(self, key: ClaimKey, volume: str, ask: Ask | None) -> Disk | None:
+    def disk(self, key: ClaimKey, volume: str, ask: VolumeRequest | None) -> Disk | None:
         if volume:
             return self.volumes[volume].disk if volume in self.volumes else None
         maker = self.classes.get(ask.storage_class or "") if ask else None
         return Disk(maker.provisioner, key) if maker and maker.provisioner else None
 
-    def hold(self, pod: str, node: str, use: Use) -> list[Topic]:
+    def hold(self, pod: str, node: str, use: Use) -> list[QueueingHint]:
         touched = self._count(self.locations.get(use.key, NOWHERE), [node], +1)
         self.holders.setdefault(use.key, {})[pod] = node, use
         return [*touched, *self._settle(use.key)]
 
-    def let_go(self, pod: str, key: ClaimKey) -> list[Topic]:
+    def let_go(self, pod: str, key: ClaimKey) -> list[QueueingHint]:
         node, _ = self.holders[key].pop(pod)
         if not self.holders[key]:
             del self.holders[key]
         return [*self._count(self.locations.get(key, NOWHERE), [node], -1), *self._settle(key)]
 
-    def mount(self, disk: Disk, node: str, change: int) -> list[Topic]:
+    def mount(self, disk: Disk, node: str, change: int) -> list[QueueingHint]:
         """For a disk that has no claim."""
         self.limits[disk.driver].use(disk, node, change)
         return [self.limits[disk.driver]] if change < 0 else []
@@ -128,41 +128,44 @@ class Bindings:
         for limit in self.limits.values():
             limit.forget_nodes()
 
-    def learn(self, old: Fact | None, new: Fact | None) -> list[Topic]:
+    def learn(self, old: ClusterObject | None, new: ClusterObject | None) -> list[QueueingHint]:
         """A change is a going and a coming, after which the claims in question are settled."""
-        touched: list[Topic] = []
+        touched: list[QueueingHint] = []
         unsettled: set[ClaimKey] = set()
-        for fact, present in ((old, False), (new, True)):
-            match fact:
+        for cluster_object, present in ((old, False), (new, True)):
+            match cluster_object:
                 case VolumeClaim():
-                    _put(self.claims, fact.key, fact, present)
-                    unsettled.add(fact.key)
+                    _put(self.claims, cluster_object.key, cluster_object, present)
+                    unsettled.add(cluster_object.key)
                 case Volume():
-                    touched += self._note_volume(fact, present)
-                    unsettled.update(self._tenants.get(fact.name, ()), filter(None, [fact.claim]))
+                    touched += self._note_volume(cluster_object, present)
+                    unsettled.update(
+                        self._tenants.get(cluster_object.name, ()),
+                        filter(None, [cluster_object.claim]),
+                    )
                 case StorageClass():
-                    _put(self.classes, fact.name, fact, present)
-                    touched += self._configure([fact.name])
+                    _put(self.classes, cluster_object.name, cluster_object, present)
+                    touched += self._configure([cluster_object.name])
                     unsettled.update(self.claims, self.holders)
                 case StorageDriver():
-                    _put(self._drivers, fact.name, fact, present)
-                    self.limits[fact.name].declared = present
+                    _put(self._drivers, cluster_object.name, cluster_object, present)
+                    self.limits[cluster_object.name].declared = present
                     touched += [*self._configure(self.classes), *self._relimit()]
                 case NodeDrivers():
-                    _put(self._nodes, fact.node, fact, present)
-                    for driver in fact.limits:
+                    _put(self._nodes, cluster_object.node, cluster_object, present)
+                    for driver in cluster_object.limits:
                         self.limits[driver].registrations += 1 if present else -1
                     touched += self._relimit()
                 case StoragePool():
-                    supply = self.supplies[fact.storage_class]
-                    (supply.add_pool if present else supply.remove_pool)(fact)
+                    supply = self.supplies[cluster_object.storage_class]
+                    (supply.add_pool if present else supply.remove_pool)(cluster_object)
                     touched.append(supply)
                 case Attachment():
-                    self._attachments.note(fact.volume, fact, present)
-                    touched += self._attach([fact], 1 if present else -1)
-        return [*touched, *(topic for key in unsettled for topic in self._settle(key))]
+                    self._attachments.note(cluster_object.volume, cluster_object, present)
+                    touched += self._attach([cluster_object], 1 if present else -1)
+        return [*touched, *(hint for key in unsettled for hint in self._settle(key))]
 
-    def _note_volume(self, volume: Volume, present: bool) -> list[Topic]:
+    def _note_volume(self, volume: Volume, present: bool) -> list[QueueingHint]:
         attachments = self._attachments.get(volume.name, ())
         self._attach(attachments, -1)
         _put(self.volumes, volume.name, volume, present)
@@ -170,8 +173,8 @@ class Bindings:
             self._reserved.note(volume.claim, volume.name, present)
         return [*self._attach(attachments, +1), *self._resupply(volume.name)]
 
-    def _attach(self, attachments: Iterable[Attachment], change: int) -> list[Topic]:
-        touched: list[Topic] = []
+    def _attach(self, attachments: Iterable[Attachment], change: int) -> list[QueueingHint]:
+        touched: list[QueueingHint] = []
         for each in attachments:
             volume = self.volumes.get(each.volume)
             disk = (volume and volume.disk) or Disk(each.driver, each.volume)
@@ -179,7 +182,7 @@ class Bindings:
             touched.append(self.limits[disk.driver])
         return touched
 
-    def _configure(self, names: Iterable[str]) -> list[Topic]:
+    def _configure(self, names: Iterable[str]) -> list[QueueingHint]:
         """Of several default classes, Kubernetes takes the newest."""
         defaults = [(-it.created, it.name) for it in self.classes.values() if it.default]
         self._default_class = min(defaults)[1] if defaults else ""
@@ -189,7 +192,7 @@ class Bindings:
             self.supplies[name].configure(storage_class, bool(driver and driver.reports_capacity))
         return [self]
 
-    def _relimit(self) -> list[Topic]:
+    def _relimit(self) -> list[QueueingHint]:
         for limit in self.limits.values():
             limit.forget_nodes()
         return list(self.limits.values())
@@ -209,11 +212,11 @@ class Bindings:
             volume, node, ask = use.volume, use.node, use.ask
         return Location(volume, node, ask if node else None, self.disk(key, volume, ask))
 
-    def _settle(self, key: ClaimKey) -> list[Topic]:
+    def _settle(self, key: ClaimKey) -> list[QueueingHint]:
         old, new = self.locations.pop(key, NOWHERE), self._location(key)
         if new != NOWHERE:
             self.locations[key] = new
-        touched: list[Topic] = [key]
+        touched: list[QueueingHint] = [key]
         if old == new:
             return touched
         nodes = [node for node, _ in self.holders.get(key, {}).values()]
@@ -224,11 +227,11 @@ class Bindings:
                 touched += self._resupply(location.volume)
             elif location.ask:
                 supply = self.supplies[location.ask.storage_class or ""]
-                supply.promise(location.node, change * location.ask.size)
+                supply.assume(location.node, change * location.ask.size)
                 touched += [supply] if change < 0 else []
         return touched
 
-    def _count(self, location: Location, nodes: list[str], change: int) -> list[Topic]:
+    def _count(self, location: Location, nodes: list[str], change: int) -> list[QueueingHint]:
         if location.disk is None or not nodes:
             return []
         limit = self.limits[location.disk.driver]
@@ -236,7 +239,7 @@ class Bindings:
             limit.use(location.disk, node, change)
         return [limit] if change < 0 else []
 
-    def _resupply(self, name: str) -> list[Topic]:
+    def _resupply(self, name: str) -> list[QueueingHint]:
         if old := self._free_volumes.pop(name, None):
             self.supplies[old.storage_class].remove(old)
         volume = self.volumes.get(name)
@@ -247,8 +250,8 @@ class Bindings:
         return [self.supplies[volume.storage_class]]
 
 
-def _put(known: dict[K, V], key: K, fact: V, present: bool) -> None:
+def _put(known: dict[K, V], key: K, cluster_object: V, present: bool) -> None:
     if present:
-        known[key] = fact
+        known[key] = cluster_object
     else:
         del known[key]

@@ -10,10 +10,10 @@ from msgspec.structs import replace
 
 from berth.fit.capacity import Capacity
 from berth.fit.columns import Mask
-from berth.fit.hints import Changed, Topic, Touched
-from berth.fit.labels import LabelLedger
+from berth.fit.hints import Changed, QueueingHint, QueueingHints
+from berth.fit.labels import LabelFilter
 from berth.fit.ledger import Allocator, Draft, NodeChange
-from berth.fit.predicates import Miss, Predicate, bar
+from berth.fit.predicates import Miss, Predicate, reject
 from berth.fit.table import NodeTable
 from berth.fit.volumes import supply
 from berth.fit.volumes.bindings import NOWHERE, Bindings
@@ -32,7 +32,7 @@ from berth.fit.volumes.needs import (
 )
 from berth.fit.volumes.reach import Reaches, describe
 from berth.model import volumes
-from berth.model.objects import Fact
+from berth.model.objects import ClusterObject
 from berth.model.pod import Pod
 from berth.model.refusal import Reason, Refusal
 from berth.model.resources import MEMORY, format_amount
@@ -55,7 +55,7 @@ class VolumeLedger(Allocator[Need, VolumeGrant]):
         volumes.Attachment,
     )
 
-    def __init__(self, table: NodeTable, labels: LabelLedger) -> None:
+    def __init__(self, table: NodeTable, labels: LabelFilter) -> None:
         self._table, self._reaches = table, Reaches(table, labels)
         self.bindings = Bindings(self._reaches)
 
@@ -65,14 +65,14 @@ class VolumeLedger(Allocator[Need, VolumeGrant]):
     def admits(self, need: Need, column: int) -> bool:
         node, limits = self._table.node(column).name, self.bindings.limits
         return (
-            not (need.bars or need.rivals)
+            not (need.is_rejection or need.rivals)
             and all(self._reaches[pin.reach].item(column) for pin in need.pins)
             and all(limits[disks[0].driver].admits(disks, node) for disks in need.disks)
             and all(self._choose(uses, column)[0] == supply.FITS for uses in need.unbound)
         )
 
     def screen(self, need: Need, nodes: Mask) -> None:
-        if need.bars or need.rivals:
+        if need.is_rejection or need.rivals:
             nodes[:] = False
         for pin in need.pins:
             nodes &= self._reaches[pin.reach]
@@ -83,19 +83,19 @@ class VolumeLedger(Allocator[Need, VolumeGrant]):
             nodes &= tally.attached <= tally.limit
 
     def predicates(self, need: Need) -> Iterable[Predicate]:
-        topics = (self.bindings, Changed.NODE_LABELS, *need.watched)
-        for refusal in need.bars:
-            yield bar(self._table.width, refusal, topics)
+        hints = (self.bindings, Changed.NODE_LABELS, *need.watched)
+        for refusal in need.is_rejection:
+            yield reject(self._table.width, refusal, hints)
         for rival in need.rivals:
-            yield from self._rival_predicates(*rival, topics)
+            yield from self._rival_predicates(*rival, hints)
         for pin in need.pins:
-            yield self._pin_predicate(pin, topics)
+            yield self._pin_predicate(pin, hints)
         for uses in need.unbound:
-            yield from self._supply_predicates(uses, topics)
+            yield from self._supply_predicates(uses, hints)
         for disks in need.disks:
-            yield from self._limit_predicates(disks, topics)
+            yield from self._limit_predicates(disks, hints)
 
-    def needs_together(self, pods: Sequence[Pod]) -> Sequence[Need | None]:
+    def needs_of_job(self, pods: Sequence[Pod]) -> Sequence[Need | None]:
         needs = [self.need(pod) for pod in pods]
         if not any(needs):
             return needs
@@ -106,7 +106,7 @@ class VolumeLedger(Allocator[Need, VolumeGrant]):
     def capacity(self, need: Need, capacity: Capacity) -> None:
         add_limits(self.bindings, self._reaches, need, capacity)
 
-    def topics(self, need: Need) -> Touched:
+    def hints(self, need: Need) -> QueueingHints:
         supplies, limits = map(self._supply, need.unbound), self.bindings.limits
         return self.bindings, *need.watched, *supplies, *(limits[it[0].driver] for it in need.disks)
 
@@ -151,15 +151,15 @@ class VolumeLedger(Allocator[Need, VolumeGrant]):
             pod.uid, tuple([u for *_, u in uses_of(self.bindings, pod)]), inline_of(pod)
         )
 
-    def take(self, grant: VolumeGrant, column: int) -> Touched:
+    def take(self, grant: VolumeGrant, column: int) -> QueueingHints:
         node = self._table.node(column).name
         for disk in grant.inline:
             self.bindings.mount(disk, node, +1)
-        return [topic for use in grant.uses for topic in self.bindings.hold(grant.pod, node, use)]
+        return [hint for use in grant.uses for hint in self.bindings.hold(grant.pod, node, use)]
 
-    def release(self, grant: VolumeGrant, column: int) -> Touched:
+    def release(self, grant: VolumeGrant, column: int) -> QueueingHints:
         node = self._table.node(column).name
-        touched = [topic for disk in grant.inline for topic in self.bindings.mount(disk, node, -1)]
+        touched = [hint for disk in grant.inline for hint in self.bindings.mount(disk, node, -1)]
         return touched + [
             it for use in grant.uses for it in self.bindings.let_go(grant.pod, use.key)
         ]
@@ -168,14 +168,14 @@ class VolumeLedger(Allocator[Need, VolumeGrant]):
         for use in grant.uses:
             self.bindings.presume_gone(grant.pod, use.key)
 
-    def observe(self, change: NodeChange) -> Touched:
+    def observe(self, change: NodeChange) -> QueueingHints:
         _, old, new = change
         if not (old and new and old.labels == new.labels):
             self._reaches.clear()
             self.bindings.forget_nodes()
         return ()
 
-    def learn(self, old: Fact | None, new: Fact | None) -> Touched:
+    def learn(self, old: ClusterObject | None, new: ClusterObject | None) -> QueueingHints:
         return self.bindings.learn(old, new)
 
     def usage(self, column: int) -> object:
@@ -184,7 +184,7 @@ class VolumeLedger(Allocator[Need, VolumeGrant]):
             name: it.on(node) for name, it in self.bindings.limits.items() if any(it.on(node))
         }
         supplies = self.bindings.supplies.items()
-        return limits, {name: it.promised(node) for name, it in supplies if it.promised(node)}
+        return limits, {name: it.assumed(node) for name, it in supplies if it.assumed(node)}
 
     def _grant(
         self, need: Need, pod: Pod, column: int, chosen: Iterable[Sequence[volumes.Volume | None]]
@@ -204,16 +204,16 @@ class VolumeLedger(Allocator[Need, VolumeGrant]):
         return self._supply(uses).choose(asks_of(uses), at)
 
     def _rival_predicates(
-        self, claim: str, uid: str, node: str, topics: Touched
+        self, claim: str, uid: str, node: str, hints: QueueingHints
     ) -> Iterator[Predicate]:
         problem = f'the volume claim "{claim}" is ReadWriteOncePod and in use'
         miss = Miss(problem, "end that pod", lambda pod: int(pod.uid == uid), suspects=(uid,))
-        yield bar(self._table.width, Refusal("VolumeInUse", problem, curable=True), topics, miss)
+        yield reject(self._table.width, Refusal("VolumeInUse", problem, curable=True), hints, miss)
         # The bar is all that is shown. This tells a preemptor which node to look at.
         there = np.arange(self._table.width) == self._table.columns[node]
-        yield Predicate(there, topics, lambda _: Refusal("VolumeInUse", problem), lambda _: miss)
+        yield Predicate(there, hints, lambda _: Refusal("VolumeInUse", problem), lambda _: miss)
 
-    def _pin_predicate(self, pin: Pin, topics: Touched) -> Predicate:
+    def _pin_predicate(self, pin: Pin, hints: QueueingHints) -> Predicate:
         passes, use = self._reaches[pin.reach], pin.use
         code, where = "VolumeNodeAffinity", f"is being provisioned for {use.node}"
         if use.volume:
@@ -222,14 +222,14 @@ class VolumeLedger(Allocator[Need, VolumeGrant]):
         message = f'the volume claim "{use.key[1]}" {where}'
         return Predicate(
             passes=passes,
-            topics=topics,
+            hints=hints,
             refusal=lambda _: Refusal(code, message),
             miss=lambda _: Miss(f"is out of reach: {message}", "make room where the volume is"),
             hopeless=partial(np.invert, passes),
         )
 
     def _supply_predicates(
-        self, uses: tuple[Use, ...], topics: tuple[Topic, ...]
+        self, uses: tuple[Use, ...], hints: tuple[QueueingHint, ...]
     ) -> Iterator[Predicate]:
         of_class, name = self._supply(uses), class_of(uses)
         verdicts, asks = of_class.verdicts(asks_of(uses)), asks_of(uses)
@@ -244,7 +244,7 @@ class VolumeLedger(Allocator[Need, VolumeGrant]):
 
             message = f'{lack} of the class "{name}" for {subject}'
             return Predicate(
-                verdicts != verdict, (of_class, *topics), lambda _: Refusal(code, message), miss
+                verdicts != verdict, (of_class, *hints), lambda _: Refusal(code, message), miss
             )
 
         yield predicate(
@@ -256,7 +256,7 @@ class VolumeLedger(Allocator[Need, VolumeGrant]):
         yield predicate(supply.NO_CAPACITY, "StorageCapacity", "too little storage", "ask for less")
 
     def _limit_predicates(
-        self, disks: tuple[Disk, ...], topics: tuple[Topic, ...]
+        self, disks: tuple[Disk, ...], hints: tuple[QueueingHint, ...]
     ) -> Iterator[Predicate]:
         driver = disks[0].driver
         limit = self.bindings.limits[driver]
@@ -280,12 +280,12 @@ class VolumeLedger(Allocator[Need, VolumeGrant]):
 
         def passing(failing: Mask, code: str, message: str, fix: str) -> Predicate:
             refusal, miss = Refusal(code, message), Miss(f"must wait: {message}", fix)
-            return Predicate(~failing, (limit, *topics), lambda _: refusal, lambda _: miss)
+            return Predicate(~failing, (limit, *hints), lambda _: refusal, lambda _: miss)
 
         unregistered = f"the storage driver {driver} has not registered"
         yield passing(absent, "VolumeDriverMissing", unregistered, "run its node plugin there")
         refusal = Refusal("VolumeLimit", f"too many volumes of {driver} to attach", curable=True)
-        yield Predicate(~full, (limit, *topics), lambda _: refusal, crowded)
+        yield Predicate(~full, (limit, *hints), lambda _: refusal, crowded)
         detaching = f"volumes of {driver} that no pod uses are still attached"
         yield passing(lingering, "VolumesDetaching", detaching, "look at its VolumeAttachments")
 

@@ -14,7 +14,6 @@ from berth.model.selectors import Requirement, Selector
 from berth.model.volumes import (
     MANY_NODES,
     ONE_POD,
-    Ask,
     ClaimKey,
     Disk,
     InlineDisks,
@@ -23,6 +22,7 @@ from berth.model.volumes import (
     Reach,
     Use,
     VolumeClaim,
+    VolumeRequest,
 )
 
 NO_NAME = "", ""
@@ -37,7 +37,7 @@ class Pin(Value, frozen=True):
 
 class Need(Value, frozen=True):
     watched: tuple[ClaimKey, ...]
-    bars: tuple[Refusal, ...] = ()
+    is_rejection: tuple[Refusal, ...] = ()
     rivals: tuple[tuple[str, str, str], ...] = ()
     """Each claim for one pod that another has: its name, and that pod's UID and node."""
     pins: tuple[Pin, ...] = ()
@@ -76,7 +76,7 @@ def uses_of(bindings: Bindings, pod: Pod) -> Iterator[tuple[PodVolume, VolumeCla
 
 
 def need_of(bindings: Bindings, pod: Pod) -> Need:
-    watched, bars, pins, exclusive = [], [], [], False
+    watched, is_rejection, pins, exclusive = [], [], [], False
     rivals: list[tuple[str, str, str]] = []
     unbound: defaultdict[str, list[Use]] = defaultdict(list)
     disks: defaultdict[str, dict[Disk, None]] = defaultdict(dict)
@@ -84,7 +84,7 @@ def need_of(bindings: Bindings, pod: Pod) -> Need:
         name, ask = use.key[1], use.ask
         watched.append((pod.namespace, name))
         if objection := _objection(bindings, pod, volume, claim, use):
-            bars.append(Refusal(objection[0], f'the volume claim "{name}" {objection[1]}'))
+            is_rejection.append(Refusal(objection[0], f'the volume claim "{name}" {objection[1]}'))
             continue
         assert ask is not None
         if ONE_POD in ask.modes:
@@ -101,7 +101,7 @@ def need_of(bindings: Bindings, pod: Pod) -> Need:
         disks[disk.driver][disk] = None
     return Need(
         tuple(watched),
-        tuple(bars),
+        tuple(is_rejection),
         tuple(rivals),
         tuple(pins),
         tuple(tuple(sorted(uses, key=_size)) for uses in unbound.values()),
@@ -111,7 +111,7 @@ def need_of(bindings: Bindings, pod: Pod) -> Need:
     )
 
 
-def asks_of(uses: tuple[Use, ...]) -> tuple[Ask, ...]:
+def asks_of(uses: tuple[Use, ...]) -> tuple[VolumeRequest, ...]:
     return tuple([use.ask for use in uses if use.ask])
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from berth.fit.columns import Mask, Memo
-from berth.fit.labels import LabelLedger
+from berth.fit.labels import LabelFilter
 from berth.fit.table import NodeTable
 from berth.model.demand import NodeAffinity
 from berth.model.selectors import NOTHING, Requirement
@@ -13,7 +13,7 @@ from berth.model.volumes import GA_LABELS, ZONE_LABELS, Reach
 class Reaches(Memo[Reach, Mask]):
     """It must be cleared whenever nodes come, go or change their labels."""
 
-    def __init__(self, table: NodeTable, labels: LabelLedger) -> None:
+    def __init__(self, table: NodeTable, labels: LabelFilter) -> None:
         super().__init__(self._nodes)
         self.table, self._labels = table, labels
 

@@ -19,9 +19,9 @@ from sortedcontainers import SortedKeyList
 from berth.fit.columns import Integers, Mask, Memo
 from berth.fit.volumes.reach import Reaches
 from berth.model.demand import NodeTerm
-from berth.model.volumes import Ask, Disk, Reach, StorageClass, StoragePool, Volume
+from berth.model.volumes import Disk, Reach, StorageClass, StoragePool, Volume, VolumeRequest
 
-Asks = tuple[Ask, ...]
+Asks = tuple[VolumeRequest, ...]
 """One pod's unbound claims of this class, the smallest first."""
 
 FITS, NO_VOLUME, WRONG_TOPOLOGY, NO_CAPACITY = range(4)
@@ -37,12 +37,12 @@ class _Bin:
         default_factory=lambda: SortedKeyList(key=_size_and_name)
     )
     pools: dict[tuple[str, str], StoragePool] = field(default_factory=dict)
-    promised: int = 0
+    assumed: int = 0
     """Bytes that are being provisioned for its nodes, which the pools do not show yet."""
     columns: list[int] | None = None
     groups: list[int] = field(default_factory=list)
 
-    def smallest(self, ask: Ask, taken: list[Volume | None]) -> Volume | None:
+    def smallest(self, ask: VolumeRequest, taken: list[Volume | None]) -> Volume | None:
         large_enough = self.volumes.irange_key((ask.size, ""))
         return next((each for each in large_enough if each.suits(ask) and each not in taken), None)
 
@@ -60,7 +60,7 @@ class ClassSupply:
     def __init__(self, reaches: Reaches) -> None:
         self._reaches = reaches
         self._bins: dict[Reach, _Bin] = {}
-        self._promised: Counter[str] = Counter()
+        self._assumed: Counter[str] = Counter()
         self._provisions: Reach | None = None
         self._counts_capacity = False
         self._layout: _Layout | None = None
@@ -86,16 +86,16 @@ class ClassSupply:
     def remove_pool(self, pool: StoragePool) -> None:
         del self._changing(Reach((NodeTerm(pool.nodes),))).pools[pool.key]
 
-    def promise(self, node: str, size: int) -> None:
+    def assume(self, node: str, size: int) -> None:
         """A negative size takes a promise back."""
-        self._promised[node] += size
-        if not self._promised[node]:
-            del self._promised[node]
+        self._assumed[node] += size
+        if not self._assumed[node]:
+            del self._assumed[node]
         if self._layout:
             self._charge(self._layout, node, size)
 
-    def promised(self, node: str) -> int:
-        return self._promised[node]
+    def assumed(self, node: str) -> int:
+        return self._assumed[node]
 
     def choose(self, asks: Asks, column: int) -> tuple[int, list[Volume | None]]:
         """The verdict, and for each ask its volume, or None if one is to be made."""
@@ -134,7 +134,7 @@ class ClassSupply:
     def has_volumes(self) -> bool:
         return any(each.volumes for each in self._bins.values())
 
-    def in_all(self, ask: Ask) -> float:
+    def in_all(self, ask: VolumeRequest) -> float:
         """At most how many claims like this one all nodes together could serve."""
         if self._provisions is not None and not self._counts_capacity:
             return math.inf
@@ -149,7 +149,7 @@ class ClassSupply:
         layout = self._layout or self._lay_out()
         bins = layout.bins[layout.group_of.item(column)]
         left = (
-            (pool.largest or 0) if pool.free is None else pool.free - each.promised
+            (pool.largest or 0) if pool.free is None else pool.free - each.assumed
             for each in bins
             for pool in each.pools.values()
         )
@@ -167,7 +167,7 @@ class ClassSupply:
             return NO_VOLUME, chosen
         if self._bins[self._provisions] not in bins:
             return WRONG_TOPOLOGY, chosen
-        covers = (pool.covers(sizes, it.promised) for it in bins for pool in it.pools.values())
+        covers = (pool.covers(sizes, it.assumed) for it in bins for pool in it.pools.values())
         return FITS if not self._counts_capacity or any(covers) else NO_CAPACITY, chosen
 
     def _changing(self, reach: Reach) -> _Bin:
@@ -182,7 +182,7 @@ class ClassSupply:
         if (column := self._reaches.table.columns.get(node)) is None:
             return
         for each in layout.bins[layout.group_of.item(column)]:
-            each.promised += size
+            each.assumed += size
             if each.pools:
                 layout.changes[each.groups] += 1
 
@@ -194,7 +194,7 @@ class ClassSupply:
         for reach, each in self._bins.items():
             if each.columns is None:
                 each.columns = np.flatnonzero(self._reaches[reach]).tolist()
-            each.promised, each.groups = 0, []
+            each.assumed, each.groups = 0, []
             for column in each.columns:
                 reached[column].append(each)
         groups: dict[tuple[_Bin, ...], int] = {}
@@ -208,6 +208,6 @@ class ClassSupply:
 
         answers = Memo[Asks, tuple[Integers, Integers]](lambda _: (zeros(), zeros() - 1), limit=256)
         self._layout = _Layout(np.array(group_of, dtype=np.int64), list(groups), zeros(), answers)
-        for node, size in self._promised.items():
+        for node, size in self._assumed.items():
             self._charge(self._layout, node, size)
         return self._layout

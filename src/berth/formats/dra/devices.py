@@ -1,4 +1,4 @@
-"""Slices, classes and taint rules, as the model's facts."""
+"""Slices, classes and taint rules, as the model's objects."""
 
 import math
 import re

@@ -9,7 +9,7 @@ from berth.formats.gangs.conventions import pattern_of
 from berth.formats.kubernetes.names import derived_uid
 from berth.model.claims import Claim, ClaimTemplate
 from berth.model.gangs import Gang, GangKey
-from berth.model.objects import Fact
+from berth.model.objects import ClusterObject
 from berth.model.pod import Pod
 
 
@@ -34,22 +34,24 @@ def complete(
     return list(map(credited, gangs.values())), pods
 
 
-def with_group_claims(facts: list[Fact]) -> list[Fact]:
+def with_group_claims(cluster_objects: list[ClusterObject]) -> list[ClusterObject]:
     """With the claims that a controller would make for pod groups, from their templates."""
-    templates = {(it.namespace, it.name): it for it in facts if isinstance(it, ClaimTemplate)}
-    completed: list[Fact] = []
-    for fact in facts:
-        if isinstance(fact, Gang) and fact.claims:
+    templates = {
+        (it.namespace, it.name): it for it in cluster_objects if isinstance(it, ClaimTemplate)
+    }
+    completed: list[ClusterObject] = []
+    for cluster_object in cluster_objects:
+        if isinstance(cluster_object, Gang) and cluster_object.claims:
             claims = []
-            for each in fact.claims:
+            for each in cluster_object.claims:
                 if not each.claim and (
-                    known := templates.get((fact.namespace, each.template or ""))
+                    known := templates.get((cluster_object.namespace, each.template or ""))
                 ):
-                    name = f"{fact.name.rpartition('/')[2]}-{each.entry}-00001"
-                    uid = derived_uid("ResourceClaim", fact.namespace, name)
-                    completed.append(Claim(fact.namespace, name, uid, known.spec))
+                    name = f"{cluster_object.name.rpartition('/')[2]}-{each.entry}-00001"
+                    uid = derived_uid("ResourceClaim", cluster_object.namespace, name)
+                    completed.append(Claim(cluster_object.namespace, name, uid, known.spec))
                     each = replace(each, claim=name)
                 claims.append(each)
-            fact = replace(fact, claims=tuple(claims))
-        completed.append(fact)
+            cluster_object = replace(cluster_object, claims=tuple(claims))
+        completed.append(cluster_object)
     return completed

@@ -1,4 +1,4 @@
-"""Files of Kubernetes objects, as the nodes, pods, facts and queues that a cluster would hold."""
+"""Files of Kubernetes objects, as the nodes, pods, objects and queues that a cluster would hold."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -24,7 +24,7 @@ from berth.formats.kubernetes.pods.metadata import is_finished
 from berth.formats.kubernetes.pods.owners import Key, ancestors
 from berth.formats.kubernetes.pods.time_limits import within
 from berth.formats.objects import unmodelled
-from berth.formats.objects.kinds import FACT_KINDS
+from berth.formats.objects.kinds import OBJECT_KINDS
 from berth.formats.objects.nodes import namespace_quota, to_namespace, to_node
 from berth.formats.objects.pods import PodReader
 from berth.formats.workloads.roles import Workload
@@ -33,7 +33,7 @@ from berth.model.cards import Cards
 from berth.model.frozen import of_type
 from berth.model.gangs import Gang, GangKey, PriorityClass
 from berth.model.node import Namespace, Node
-from berth.model.objects import Fact
+from berth.model.objects import ClusterObject
 from berth.model.pod import Owner, Pod
 from berth.model.queues import QueueConfig
 
@@ -71,8 +71,8 @@ class Manifests:
         self._inventory, self._queue_warnings = inventory, tuple[str, ...]()
         self.replaced: list[Pod] = []
         """After `pods`: the dump's pods that a manifest has replaced or scaled away."""
-        self.facts: list[Fact] = []
-        """After `pods`: the gangs, the budgets, and whatever else `FACT_KINDS` lists."""
+        self.cluster_objects: list[ClusterObject] = []
+        """After `pods`: the gangs, the budgets, and whatever else `OBJECT_KINDS` lists."""
         self.skipped = list(inventory.unread)
         """Unread files, objects of unknown kinds, and after `pods` the suspended workloads."""
         self._classes: list[PriorityClass] = []
@@ -148,13 +148,21 @@ class Manifests:
             self._warn_of(entry, pods[start:])
             for head in filter(families.__contains__, (key, *owners[key])) if families else ():
                 families[head] += range(start, len(pods))
-        facts = list(self._facts(pods))
-        gangs = {fact.key: fact for fact in facts if isinstance(fact, Gang)}
+        cluster_objects = list(self._cluster_objects(pods))
+        gangs = {
+            cluster_object.key: cluster_object
+            for cluster_object in cluster_objects
+            if isinstance(cluster_object, Gang)
+        }
         for key, positions in families.items():
             self._enlist(expansions[key], self._entries[key], pods, positions, gangs)
         completed, pods = complete(gangs, pods, self._succeeded())
-        facts = [*self._classes, *completed, *(it for it in facts if not isinstance(it, Gang))]
-        self.facts = with_group_claims(facts)
+        cluster_objects = [
+            *self._classes,
+            *completed,
+            *(it for it in cluster_objects if not isinstance(it, Gang)),
+        ]
+        self.cluster_objects = with_group_claims(cluster_objects)
 
         def origin(position: int) -> Origin:
             return self._origin([sources[position], *owners[sources[position]]], expansions)
@@ -181,7 +189,7 @@ class Manifests:
             for key, entry in self._entries.items()
             if key.kind.endswith("Claim") and not (entry.dumped or entry.previous)
         }
-        quotas.count(pods, self.replaced, self.facts, stored, written)
+        quotas.count(pods, self.replaced, self.cluster_objects, stored, written)
         refusals = {
             key: quotas.create_object(key.namespace, count_key(key.group, key.kind))
             for key in filter(is_new.get, is_new)
@@ -231,15 +239,15 @@ class Manifests:
         self._reader.unique_applications = file.settings.admission.generate_unique_app_id
         return file.config if file.present else None
 
-    def _facts(self, pods: list[Pod]) -> Iterator[Fact]:
-        census = None
+    def _cluster_objects(self, pods: list[Pod]) -> Iterator[ClusterObject]:
+        counter = None
         for key, entry in self._entries.items():
-            if (kind := FACT_KINDS.get((key.group, key.kind))) is None:
+            if (kind := OBJECT_KINDS.get((key.group, key.kind))) is None:
                 continue
             value = entry.object
             if isinstance(value, budgets.DisruptionBudget) and not value.is_counted:
-                census = budgets.Census(pods) if census is None else census
-                value = budgets.with_status(value, census)
+                counter = budgets.BudgetCounter(pods) if counter is None else counter
+                value = budgets.with_status(value, counter)
             with entry:
                 yield from kind.convert(value)
 

@@ -33,7 +33,7 @@ def pod_group_of(gang: str) -> tuple[str, str] | None:
 
 
 def pattern_of(gang: str) -> str | None:
-    """For one replica of a Workload's group: the gang whose fact describes every replica."""
+    """For one replica of a Workload's group: the gang whose object describes every replica."""
     convention, *names = gang.split("/")
     if convention == Convention.WORKLOAD and len(names) == 3:
         return Convention.WORKLOAD.gang(*names[:2])

@@ -21,7 +21,7 @@ class _Note(msgspec.Struct):
 
 
 def write_reservation(reservation: ReservationNote) -> str:
-    return msgspec.json.encode(_Note(1, reservation.deadline, reservation.seats)).decode()
+    return msgspec.json.encode(_Note(1, reservation.deadline, reservation.places)).decode()
 
 
 def read_reservation(text: str) -> ReservationNote | None:

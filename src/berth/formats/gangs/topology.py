@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from berth.formats.kubernetes import schema
 from berth.formats.kubernetes.pods.metadata import first_of
 from berth.model.demand import Demand, PodAffinity, PodTerm
-from berth.model.gangs import Together
+from berth.model.gangs import TopologyConstraint
 from berth.model.selectors import EVERYTHING
 
 KUEUE = "kueue.x-k8s.io/"
@@ -28,7 +28,7 @@ _POD_SETS = [
 ]
 
 
-def asked_topology(metadata: schema.Metadata, role: str = "") -> Together | None:
+def asked_topology(metadata: schema.Metadata, role: str = "") -> TopologyConstraint | None:
     """By Kueue's annotations. Once Kueue admits a pod, it has made them a node selector."""
     annotations = metadata.annotations or {}
     required = annotations.get(REQUIRED_TOPOLOGY)
@@ -36,7 +36,7 @@ def asked_topology(metadata: schema.Metadata, role: str = "") -> Together | None
     if not key or ADMITTED in annotations:
         return None
     group = annotations.get(_POD_SET_GROUP) or role or first_of(metadata, _POD_SETS)
-    return Together(key, bool(required), group)
+    return TopologyConstraint(key, bool(required), group)
 
 
 def unmet_topology(key: str) -> str:
@@ -44,20 +44,20 @@ def unmet_topology(key: str) -> str:
     return f'the need to share one "{key}" with a group of unknown size'
 
 
-def together(metadata: schema.Metadata, demand: Demand, role: str) -> Together | None:
+def topology(metadata: schema.Metadata, demand: Demand, role: str) -> TopologyConstraint | None:
     """A requirement comes before a preference, and then Kueue's before pod affinity."""
     wishes = filter(None, (asked_topology(metadata, role), *_attractions(demand)))
     return max(wishes, key=lambda wish: wish.required, default=None)
 
 
-def _attractions(demand: Demand) -> Iterator[Together]:
+def _attractions(demand: Demand) -> Iterator[TopologyConstraint]:
     affinity = demand.pod_affinity or PodAffinity()
     heaviest_first = sorted(affinity.preferred, key=lambda weighted: -weighted[0])
     preferred = [term for weight, term in heaviest_first if weight > 0]
     for terms, required in ((affinity.required, True), (preferred, False)):
         for term in terms:
             if _selects_own_kind(term, demand):
-                yield Together(term.topology_key, required, str(term.pods.selector))
+                yield TopologyConstraint(term.topology_key, required, str(term.pods.selector))
 
 
 def _selects_own_kind(term: PodTerm, demand: Demand) -> bool:

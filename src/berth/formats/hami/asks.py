@@ -11,7 +11,15 @@ from berth.formats.kubernetes.quantities import to_millis
 from berth.model.cards import ALL_CORES, ANY_CARD, SOFT, Filter
 from berth.model.go_text import BOOLEANS
 from berth.model.refusal import Refusal
-from berth.model.shares import Ask, CardOrder, CardPolicy, Container, NodeOrder, Shares, Weights
+from berth.model.shares import (
+    CardOrder,
+    CardPolicy,
+    Container,
+    NodeOrder,
+    ShareRequest,
+    Shares,
+    Weights,
+)
 from berth.model.vendors import VENDORS, Vendor
 
 NODE_POLICY = "hami.io/node-scheduler-policy"
@@ -133,7 +141,7 @@ def refuse_privileged(spec: schema.PodSpec) -> None:
 
 def _ask(
     container: Container, vendor: Vendor, amounts: dict[str, int], annotations: Mapping[str, str]
-) -> Ask | None:
+) -> ShareRequest | None:
     def refused(name: str, fault: str) -> Refused:
         return Refused(f'the container "{container.name}" has {name}: {amounts[name]:,}, {fault}')
 
@@ -173,7 +181,7 @@ def _ask(
         memory, percent = vendor.default_memory, 100
     wanted = _filter(vendor, annotations, SOFT if soft and vendor.slicing else "")
     cores = min(cores, ALL_CORES)
-    return Ask(container, vendor, count, memory, 0 if memory else percent, cores, wanted)
+    return ShareRequest(container, vendor, count, memory, 0 if memory else percent, cores, wanted)
 
 
 def _filter(vendor: Vendor, annotations: Mapping[str, str], mode: str) -> Filter:

@@ -16,7 +16,7 @@ from berth.formats.hami import records
 from berth.formats.kubernetes import schema
 from berth.formats.kubernetes.names import DEFAULT_NAMESPACE
 from berth.formats.kubernetes.pods.metadata import is_finished
-from berth.model.shares import Seat
+from berth.model.shares import DeviceAllocation
 from berth.model.vendors import DSMLU_LOCK, LOCKS, SHARED_LOCK, VENDORS, LockKind
 
 NOTE = "berth/last-bind"
@@ -230,9 +230,9 @@ def _is_namesake(lock: Lock, pod: Claimant) -> bool:
     return not pod.awaits and pod.created > (lock.since or 0.0) + _CLOCK_SKEW
 
 
-def is_unlocked_early(seats: Iterable[Seat]) -> bool:
+def is_unlocked_early(allocations: Iterable[DeviceAllocation]) -> bool:
     """The first of two plugins to finish releases their lock, and Ascend's after any container."""
-    calls = {(s.vendor, s.container.position) for s in seats if s.vendor.lock == SHARED_LOCK}
+    calls = {(s.vendor, s.container.position) for s in allocations if s.vendor.lock == SHARED_LOCK}
     vendors = {vendor for vendor, _ in calls}
     return len(vendors) > 1 or (len(calls) > 1 and vendors.pop().dialect == "vnpu")
 

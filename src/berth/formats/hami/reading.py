@@ -62,18 +62,22 @@ class ShareReader:
         return Asked(shares, kept, tuple(obstacles), tuple(asks.unknown_policies(annotations)))
 
     def record(self, written: schema.Pod, pod: Pod, shares: Shares | None) -> ShareGrant | None:
-        """What a bound pod says of its seats, and of its init containers."""
+        """What a bound pod says of its allocations, and of its init containers."""
         annotations = schema.strings(written.metadata.annotations)
         node = pod.node or ""
-        seats = []
+        allocations = []
         # A record that names another node is left over from a bind that failed.
         if annotations and annotations.get(records.NODE, node) == node:
-            seats = records.read_seats(written.spec, annotations, self.vendors)
+            allocations = records.read_allocations(written.spec, annotations, self.vendors)
         passing = any(
-            not each.container.lasting for each in seats or (shares and shares.asks) or ()
+            not each.container.lasting for each in allocations or (shares and shares.asks) or ()
         )
         initialised = passing and _is_initialised(written.status or schema.PodStatus())
-        return ShareGrant.of(pod, node, seats, initialised) if seats or initialised else None
+        return (
+            ShareGrant.of(pod, node, allocations, initialised)
+            if allocations or initialised
+            else None
+        )
 
     def _concerns(self, requests: Resources) -> bool:
         return any(name in self._names or asks.foreign_refusal(name) for name in requests)

@@ -8,7 +8,7 @@ import msgspec
 from berth.formats.hami.asks import containers, stated
 from berth.formats.kubernetes import schema
 from berth.model.cards import SOFT, WHOLE_CARD, Card, Cards, Span
-from berth.model.shares import Seat, Shares
+from berth.model.shares import DeviceAllocation, Shares
 from berth.model.vendors import Vendor
 
 NODE = "hami.io/vgpu-node"
@@ -56,7 +56,7 @@ def allocated_key(vendor: Vendor) -> str:
 
 
 def annotate(
-    shares: Shares, seats: Sequence[Seat], node: str, cards: Cards, now: float
+    shares: Shares, allocations: Sequence[DeviceAllocation], node: str, cards: Cards, now: float
 ) -> dict[str, str | None]:
     """A merge patch's annotations. None removes what an earlier attempt may have left."""
     seconds = str(int(now))
@@ -67,12 +67,13 @@ def annotate(
         BIND_PHASE: "allocating",
         MIG_INSTANCES: None,
     }
-    for vendor in dict.fromkeys(seat.vendor for seat in seats):
+    for vendor in dict.fromkeys(allocation.vendor for allocation in allocations):
         by_id = {card.id: card for card in cards.by_vendor[vendor.word]}
-        own = [seat for seat in seats if seat.vendor == vendor]
+        own = [allocation for allocation in allocations if allocation.vendor == vendor]
         groups = [[s for s in own if s.container.position == n] for n in range(shares.containers)]
         record = "".join(
-            "".join(_entry(seat, by_id[seat.card]) for seat in group) + ";" for group in groups
+            "".join(_entry(allocation, by_id[allocation.card]) for allocation in group) + ";"
+            for group in groups
         )
         annotations[allocated_key(vendor)] = record
         annotations[f"hami.io/{vendor.stem}-devices-to-allocate"] = record
@@ -85,21 +86,21 @@ def annotate(
             annotations |= dict.fromkeys(DSMLU_FLAGS, "false")
         elif vendor.dialect == "vnpu":
             soft = any(ask.vendor == vendor and ask.filter.modes == SOFT for ask in shares.asks)
-            vnpus = [_vnpu(seat, soft) for seat in own]
+            vnpus = [_vnpu(allocation, soft) for allocation in own]
             annotations[f"huawei.com/{vendor.word}"] = msgspec.json.encode(vnpus).decode()
             annotations["predicate-time"] = seconds
     return annotations
 
 
-def read_seats(
+def read_allocations(
     spec: schema.PodSpec, annotations: Mapping[str, str], vendors: Sequence[Vendor]
-) -> list[Seat]:
+) -> list[DeviceAllocation]:
     """A record that cannot be read counts as none, and the pod's limits then speak for it."""
     if not (recorded := [vendor for vendor in vendors if allocated_key(vendor) in annotations]):
         return []
     every = list(containers(spec))
     instances = mig_instances(annotations.get(MIG_INSTANCES))
-    seats = []
+    allocations = []
     for vendor in recorded:
         groups = [_group(each) for each in annotations[allocated_key(vendor)].split(";")]
         filled = {position: group for position, group in enumerate(groups) if group}
@@ -113,8 +114,12 @@ def read_seats(
                 if (mig := instances.get((position, number))) and mig.card == entry["card"]:
                     profile, span = mig.profile, Span(mig.placement.start, mig.placement.size)
                 sizes = int(entry["memory"]), int(entry["cores"])
-                seats.append(Seat(container, vendor, entry["card"], *sizes, profile, span))
-    return sorted(seats, key=lambda seat: (seat.container.position, seat.vendor.word))
+                allocations.append(
+                    DeviceAllocation(container, vendor, entry["card"], *sizes, profile, span)
+                )
+    return sorted(
+        allocations, key=lambda allocation: (allocation.container.position, allocation.vendor.word)
+    )
 
 
 def mig_instances(text: str | None) -> dict[tuple[int, int], MigInstance]:
@@ -130,26 +135,30 @@ def _group(text: str) -> list[re.Match[str]]:
     return [entry for each in text.split(":") if (entry := _ENTRY.fullmatch(each))]
 
 
-def _entry(seat: Seat, card: Card) -> str:
+def _entry(allocation: DeviceAllocation, card: Card) -> str:
     # Compute units mean nothing without the model, so such a record names it.
-    word = re.sub("[,:;]", " ", card.model) if seat.vendor.compute_units else seat.vendor.word
-    return f"{seat.card},{word},{seat.memory},{seat.cores}:"
+    word = (
+        re.sub("[,:;]", " ", card.model)
+        if allocation.vendor.compute_units
+        else allocation.vendor.word
+    )
+    return f"{allocation.card},{word},{allocation.memory},{allocation.cores}:"
 
 
-def _instances(groups: list[list[Seat]]) -> Iterator[MigInstance]:
+def _instances(groups: list[list[DeviceAllocation]]) -> Iterator[MigInstance]:
     for position, group in enumerate(groups):
-        for number, seat in enumerate(group):
-            if seat.span:
+        for number, allocation in enumerate(group):
+            if allocation.span:
                 yield MigInstance(
                     container_index=position,
                     device_index=number,
-                    card=seat.card,
-                    profile=seat.profile,
-                    placement=Placement(*seat.span),
+                    card=allocation.card,
+                    profile=allocation.profile,
+                    placement=Placement(*allocation.span),
                 )
 
 
-def _vnpu(seat: Seat, soft: bool) -> _Vnpu:
-    slicing = seat.vendor.slicing
-    template = slicing.round_up(seat.memory)[1] if slicing and not soft else ""
-    return _Vnpu(seat.card, template, seat.memory, seat.cores)
+def _vnpu(allocation: DeviceAllocation, soft: bool) -> _Vnpu:
+    slicing = allocation.vendor.slicing
+    template = slicing.round_up(allocation.memory)[1] if slicing and not soft else ""
+    return _Vnpu(allocation.card, template, allocation.memory, allocation.cores)

@@ -12,7 +12,7 @@ from berth.formats.hami.asks import Refused
 from berth.formats.kubernetes import schema
 from berth.formats.kubernetes.schema import Path
 from berth.model.cards import ALL_CORES
-from berth.model.shares import Ask, Load, Shares, amounts, peak
+from berth.model.shares import Load, ShareRequest, Shares, amounts, peak
 from berth.model.vendors import Vendor
 
 IGNORE = "hami.io/webhook"
@@ -82,7 +82,7 @@ def _least(shares: Shares, vendor: Vendor) -> Load:
     )
 
 
-def _limits(ask: Ask, stated: Mapping[str, int], whole: bool) -> dict[str, int]:
+def _limits(ask: ShareRequest, stated: Mapping[str, int], whole: bool) -> dict[str, int]:
     vendor = ask.vendor
     limits = asks.admitted_count(stated, vendor)
     if vendor.whole_is_exclusive and ask.cores == ALL_CORES and not whole:

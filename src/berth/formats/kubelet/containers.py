@@ -2,7 +2,7 @@
 
 from berth.formats.kubernetes import schema
 from berth.formats.kubernetes.pods.requests import HUGE_PAGES, is_pod_level, limits_of, requests_of
-from berth.model.cpus import Amounts, Ask, Containers
+from berth.model.cpus import Amounts, Containers, CpuRequest
 from berth.model.frozen import FrozenMap, of_type
 from berth.model.pod import Pod
 from berth.model.resources import CPU, MEMORY
@@ -17,8 +17,11 @@ def to_containers(spec: schema.PodSpec) -> Containers | None:
     pod_level = any(map(is_pod_level, requests_of(spec) | limits_of(spec)))
     pinned = not pod_level and all(map(_requests_its_limits, init + main))
     asks = (
-        *[Ask(_amounts(each, pinned), "sidecar" if each.is_sidecar else "init") for each in init],
-        *[Ask(_amounts(each, pinned)) for each in main],
+        *[
+            CpuRequest(_amounts(each, pinned), "sidecar" if each.is_sidecar else "init")
+            for each in init
+        ],
+        *[CpuRequest(_amounts(each, pinned)) for each in main],
     )
     if not any(ask.amounts for ask in asks):
         return None

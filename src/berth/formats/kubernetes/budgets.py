@@ -41,7 +41,7 @@ class DisruptionBudget(schema.Object, frozen=True):
         return status.disruptions_allowed is not None and not blank
 
 
-class Census:
+class BudgetCounter:
     """Pods by their labels, so that a budget looks only at those that it could select."""
 
     def __init__(self, pods: Iterable[Pod]) -> None:
@@ -75,10 +75,10 @@ def budgets(budget: DisruptionBudget) -> Iterator[Budget]:
     )
 
 
-def with_status(budget: DisruptionBudget, census: Census) -> DisruptionBudget:
+def with_status(budget: DisruptionBudget, counter: BudgetCounter) -> DisruptionBudget:
     """As its controller would count it, taking every bound pod to be healthy."""
     spec, namespace = budget.spec or BudgetSpec(), budget.metadata.namespace or DEFAULT_NAMESPACE
-    expected, healthy = census.count(namespace, _selector(budget))
+    expected, healthy = counter.count(namespace, _selector(budget))
     if spec.max_unavailable is not None:
         needed = max(expected - _scaled(spec.max_unavailable, expected), 0)
     else:

@@ -1,4 +1,4 @@
-"""The kinds that become facts. `plan`, `snapshot` and the live scheduler all follow this table."""
+"""The kinds that become objects. `plan`, `snapshot` and the live scheduler all follow this table."""
 
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -12,38 +12,40 @@ from berth.formats.kubernetes.admission.quotas import ResourceQuota
 from berth.formats.kubernetes.volumes import shapes as stored
 from berth.formats.kubernetes.volumes import storage
 from berth.formats.objects import pod_groups
-from berth.model.objects import Fact
+from berth.model.objects import ClusterObject
 
 
-class FactKind(NamedTuple):
+class ObjectKind(NamedTuple):
     shape: type[schema.Object]
-    convert: Callable[[Any], Iterable[Fact]]
+    convert: Callable[[Any], Iterable[ClusterObject]]
     """From one object of that shape. A bad amount in it raises `QuantityError`."""
     live: bool = True
     """False if it only stands in for a controller, so that a live scheduler must not follow it."""
 
 
-FACT_KINDS: dict[tuple[str, str], FactKind] = {
+OBJECT_KINDS: dict[tuple[str, str], ObjectKind] = {
     **{
-        (api, "PodGroup"): FactKind(pod_groups.PodGroup, partial(pod_groups.pod_group_gangs, each))
+        (api, "PodGroup"): ObjectKind(
+            pod_groups.PodGroup, partial(pod_groups.pod_group_gangs, each)
+        )
         for each, api in POD_GROUP_APIS.items()
     },
-    ("scheduling.k8s.io", "Workload"): FactKind(pod_groups.Workload, pod_groups.workload_gangs),
-    ("policy", "PodDisruptionBudget"): FactKind(budgets.DisruptionBudget, budgets.budgets),
-    ("", "ResourceQuota"): FactKind(ResourceQuota, quotas.share_quotas),
-    (GROUP, "DeviceClass"): FactKind(shapes.DeviceClass, devices.classes),
-    (GROUP, "DeviceTaintRule"): FactKind(shapes.DeviceTaintRule, devices.taint_rules),
-    (GROUP, "ResourceSlice"): FactKind(shapes.ResourceSlice, devices.slices),
-    (GROUP, "ResourceClaim"): FactKind(shapes.ResourceClaim, requests.claims),
-    (GROUP, "ResourceClaimTemplate"): FactKind(
+    ("scheduling.k8s.io", "Workload"): ObjectKind(pod_groups.Workload, pod_groups.workload_gangs),
+    ("policy", "PodDisruptionBudget"): ObjectKind(budgets.DisruptionBudget, budgets.budgets),
+    ("", "ResourceQuota"): ObjectKind(ResourceQuota, quotas.share_quotas),
+    (GROUP, "DeviceClass"): ObjectKind(shapes.DeviceClass, devices.classes),
+    (GROUP, "DeviceTaintRule"): ObjectKind(shapes.DeviceTaintRule, devices.taint_rules),
+    (GROUP, "ResourceSlice"): ObjectKind(shapes.ResourceSlice, devices.slices),
+    (GROUP, "ResourceClaim"): ObjectKind(shapes.ResourceClaim, requests.claims),
+    (GROUP, "ResourceClaimTemplate"): ObjectKind(
         shapes.ResourceClaimTemplate, requests.templates, live=False
     ),
-    ("", "PersistentVolume"): FactKind(stored.PersistentVolume, storage.volumes),
-    ("", "PersistentVolumeClaim"): FactKind(stored.PersistentVolumeClaim, storage.claims),
-    (volumes.GROUP, "StorageClass"): FactKind(stored.StorageClass, storage.classes),
-    (volumes.GROUP, "CSIDriver"): FactKind(stored.CsiDriver, storage.drivers),
-    (volumes.GROUP, "CSINode"): FactKind(stored.CsiNode, storage.node_drivers),
-    (volumes.GROUP, "CSIStorageCapacity"): FactKind(stored.StorageCapacity, storage.pools),
-    (volumes.GROUP, "VolumeAttachment"): FactKind(stored.VolumeAttachment, storage.attachments),
+    ("", "PersistentVolume"): ObjectKind(stored.PersistentVolume, storage.volumes),
+    ("", "PersistentVolumeClaim"): ObjectKind(stored.PersistentVolumeClaim, storage.claims),
+    (volumes.GROUP, "StorageClass"): ObjectKind(stored.StorageClass, storage.classes),
+    (volumes.GROUP, "CSIDriver"): ObjectKind(stored.CsiDriver, storage.drivers),
+    (volumes.GROUP, "CSINode"): ObjectKind(stored.CsiNode, storage.node_drivers),
+    (volumes.GROUP, "CSIStorageCapacity"): ObjectKind(stored.StorageCapacity, storage.pools),
+    (volumes.GROUP, "VolumeAttachment"): ObjectKind(stored.VolumeAttachment, storage.attachments),
 }
 """By API group and kind, in whichever version a cluster serves."""

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from berth.formats.dra.requests import pod_claims
 from berth.formats.gangs.conventions import Convention
 from berth.formats.gangs.reservations import RESERVATION, read_reservation
-from berth.formats.gangs.topology import asked_topology, together, unmet_topology
+from berth.formats.gangs.topology import asked_topology, topology, unmet_topology
 from berth.formats.hami.reading import ShareReader
 from berth.formats.kubelet.containers import MIRROR, is_guaranteed, to_containers
 from berth.formats.kubernetes import schema
@@ -200,10 +200,10 @@ class PodReader:
         unknown = declaration.unmodelled
         if membership:
             note = (metadata.annotations or {}).get(RESERVATION)
-            wish = together(metadata, pod.demand, membership.role)
+            wish = topology(metadata, pod.demand, membership.role)
             noted = self._part(read_reservation, note) if note else None
             pod = replace(
-                pod, membership=self._intern(replace(membership, together=wish, noted=noted))
+                pod, membership=self._intern(replace(membership, topology=wish, noted=noted))
             )
         elif (wish := asked_topology(metadata)) and wish.required:
             unknown = (unmet_topology(wish.key),)

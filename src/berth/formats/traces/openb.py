@@ -12,7 +12,7 @@ from berth.model.node import Node
 from berth.model.pod import Pod
 from berth.model.resources import CPU, MEMORY, PODS
 from berth.model.selectors import Requirement, Selector
-from berth.model.shares import Ask, Container, Shares
+from berth.model.shares import Container, ShareRequest, Shares
 from berth.model.vendors import NVIDIA
 
 WHOLE = 1000
@@ -95,7 +95,9 @@ def _shape(
         FrozenMap({name: amount for name, amount in amounts.items() if amount}),
         node_affinity=NodeAffinity(selector) if allowed else None,
     )
-    return demand, (Shares((Ask(Container("main"), NVIDIA, count, share),)),) if count else ()
+    return demand, (
+        Shares((ShareRequest(Container("main"), NVIDIA, count, share),)),
+    ) if count else ()
 
 
 def _times(row: Row) -> tuple[float, float | None]:

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from berth.formats.gangs.conventions import Convention
-from berth.formats.gangs.topology import asked_topology, together, unmet_topology
+from berth.formats.gangs.topology import asked_topology, topology, unmet_topology
 from berth.formats.kubernetes import schema
 from berth.formats.objects.members import MIN_MEMBER, stated_size
 from berth.formats.workloads.roles import Role, Workload
@@ -57,11 +57,11 @@ def enlist(
 
 def _enlisted(pod: Pod, role: Role, like: Membership) -> Pod:
     metadata = replace(role.template.metadata or schema.NO_METADATA, labels=pod.demand.labels)
-    wish = together(metadata, pod.demand, role.task)
+    wish = topology(metadata, pod.demand, role.task)
     met = unmet_topology(wish.key) if wish else None
     return replace(
         pod,
-        membership=replace(like, role=role.task, together=wish, noted=None),
+        membership=replace(like, role=role.task, topology=wish, noted=None),
         unmodelled=tuple(each for each in pod.unmodelled if each != met),
     )
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import msgspec
 
 from berth.formats.gangs.conventions import Convention
-from berth.formats.gangs.topology import together
+from berth.formats.gangs.topology import topology
 from berth.formats.kubelet.containers import pinned_details
 from berth.formats.kubernetes import schema
 from berth.formats.kubernetes.pods.breadth import too_broad
@@ -107,7 +107,7 @@ def declare(
         template = convert(written)
         if refusals := too_broad(written.spec, template.demand):
             return Declaration(obstacles=refusals)
-        wish = together(written.metadata, template.demand, group.name)
+        wish = topology(written.metadata, template.demand, group.name)
         details: tuple[Value, ...] = pinned_details(group.min_resource) if pinned else ()
         if shares := of_type(Shares, template.details):
             details += (shares,)

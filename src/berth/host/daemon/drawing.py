@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from berth.engine.cache import Booking
+from berth.engine.cache import Assignment
 from berth.engine.state import Task
 from berth.host.daemon.reports import Reporter
 from berth.host.ipc.protocol import JobRow, VolumeRow
@@ -52,14 +52,14 @@ class WorkstationDrawing(Drawing):
     def job_of(self, pod: Pod) -> str:
         return self._titles.get(pod.uid, f"Process/{pod.name}")
 
-    def pinned(self, node: Node, held: Sequence[Booking]) -> Pinned:
+    def pinned(self, node: Node, held: Sequence[Assignment]) -> Pinned:
         grants = ((each.pod.uid, of_type(CoreGrant, each.granted)) for each in held)
         holders = [(uid, grant.held) for uid, grant in grants if grant]
         return Pinned(self._scheduler.machine.topology, 0, holders)
 
     def draw_roomless(self, tasks: Sequence[Task]) -> Steps[None]:
         for task in tasks:
-            self.appetites.learn(task.pod)
+            self.min_requests.learn(task.pod)
         for row in self._rows:
             job = row.user, _title(row)
             if row.state == "waiting":
@@ -77,7 +77,7 @@ class WorkstationDrawing(Drawing):
         self.picture.operations += (each for row in self._volumes for each in _operations(row))
         yield
 
-    def dossier(self, job: JobKey) -> Steps[values.Dossier | None]:
+    def job_details(self, job: JobKey) -> Steps[values.JobDetails | None]:
         yield
         scheduler, number = self._scheduler, self._numbers.get(job)
         if number is None or (header := scheduler.store.header(number)) is None:
@@ -91,10 +91,10 @@ class WorkstationDrawing(Drawing):
             events += self._noted_events(uid)
         events.sort(key=lambda event: event.time or 0)
         grants = {row.id: list(_grants(row)) for row in rows if row.cpus}
-        facts = {"User": header.owner.name, "Asks": _asks(rows[0])} if rows else {}
+        summary = {"User": header.owner.name, "Asks": _asks(rows[0])} if rows else {}
         waiting = next((row for row in rows if row.state == "waiting"), None)
-        return values.Dossier(
-            facts, events, grants, self._advice(waiting, uids) if waiting else None
+        return values.JobDetails(
+            summary, events, grants, self._advice(waiting, uids) if waiting else None
         )
 
     def _advice(self, row: JobRow, uids: list[str]) -> values.Advice:

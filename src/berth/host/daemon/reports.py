@@ -11,7 +11,7 @@ from itertools import chain, islice
 from msgspec.structs import replace
 
 from berth.engine.backfill.lookahead import Estimate
-from berth.engine.queries.advice import Adviser
+from berth.engine.queries.advice import JobExplainer
 from berth.engine.queries.estimates import MOST_ESTIMATES, in_turn
 from berth.engine.state import Task
 from berth.host.ipc import protocol
@@ -41,7 +41,7 @@ class Reporter:
         """Unless `thorough`, it gives the engine's last reasons, and a listing has no estimates."""
         self._scheduler, self._thorough = scheduler, thorough
         scheduler.engine.settle_arrivals(scheduler.now())
-        self._adviser = Adviser(scheduler.engine)
+        self._explainer = JobExplainer(scheduler.engine)
         self._reasons: dict[Hashable, tuple[Reasons, str | None]] = {}
         self._busy = Counter(ref.job for ref in scheduler.running)
         self._mounting = scheduler.runs.volumes.jobs()
@@ -65,7 +65,7 @@ class Reporter:
         job = scheduler.job_table.jobs.get(ref.job)
         if job is not None and job.has(ref.task) and ref not in scheduler.running:
             rows += self._waiting([job], self._estimates(up_to=ref.job))
-            answer = self._adviser.explain(first) if (first := self._first_task(job)) else None
+            answer = self._explainer.explain(first) if (first := self._first_task(job)) else None
             for shortfall in answer.nearest.shortfalls if answer and answer.nearest else ():
                 details.append(shortfall.message)
         ended = [task for task in scheduler.store.tasks(ref) if task.ended is not None]
@@ -110,16 +110,18 @@ class Reporter:
 
     def devices(self) -> list[protocol.Device]:
         scheduler, devices = self._scheduler, []
-        seats = [
-            (held.pod, seat)
-            for held in scheduler.engine.books.on(NODE)
-            for seating in held.allotments
-            if isinstance(seating, ShareGrant)
-            for seat in seating.seats
+        allocations = [
+            (held.pod, allocation)
+            for held in scheduler.engine.cache.on(NODE)
+            for share_grant in held.allotments
+            if isinstance(share_grant, ShareGrant)
+            for allocation in share_grant.allocations
         ]
         for gpu in scheduler.machine.gpus:
-            own = [(pod, seat) for pod, seat in seats if seat.card == gpu.uuid]
-            free = max(gpu.memory - sum(seat.memory for _, seat in own), 0)
+            own = [
+                (pod, allocation) for pod, allocation in allocations if allocation.card == gpu.uuid
+            ]
+            free = max(gpu.memory - sum(allocation.memory for _, allocation in own), 0)
             state = "held" if not free else "shared" if own else "free"
             if any(not pod.demand.resources for pod, _ in own):
                 state = "busy"
@@ -138,7 +140,7 @@ class Reporter:
     def _refusals(self, job: Job) -> Reasons:
         if (task := self._first_task(job)) is None:
             return ()
-        found = self._adviser.explain(task).reasons if self._thorough else task.reasons
+        found = self._explainer.explain(task).reasons if self._thorough else task.reasons
         return tuple(Reason(each.refusal.code, reason_text(each), each.nodes) for each in found)
 
     def _running(self, run: Run) -> JobRow:
@@ -209,7 +211,7 @@ def _text(data: bytes) -> str:
     return data.decode(errors="backslashreplace")
 
 
-def facts(scheduler: Scheduler, driver: str, has_mps: bool) -> dict[str, str]:
+def cluster_objects(scheduler: Scheduler, driver: str, has_mps: bool) -> dict[str, str]:
     machine, parents = scheduler.machine, scheduler.runs.cgroups
     kernel = f"enforced by cgroup v{parents.version}, under"
     shares = "bookkeeping only, as no MPS server runs; a job that exceeds its share is reported"

@@ -101,7 +101,11 @@ def read_jobs(
     for pod in manifests.pods([]):
         if not any(each.code == "NotAdmitted" for each in pod.obstacles):  # Kueue suspended it.
             first.setdefault((pod.namespace, pod.owner or Owner("Pod", pod.name)), pod)
-    gangs = {fact.key: fact for fact in manifests.facts if isinstance(fact, Gang)}
+    gangs = {
+        cluster_object.key: cluster_object
+        for cluster_object in manifests.cluster_objects
+        if isinstance(cluster_object, Gang)
+    }
     named = {(each.kind, each.namespace, each.name) for each in manifests.skipped}
     new_jobs = []
     for key, entry in inventory.entries.items():
@@ -191,9 +195,9 @@ def _memory_limit(spec: _PodSpec) -> int:
         amounts = (resources.requests or {}) | (resources.limits or {}) if resources else {}
         return to_millis(amounts.get(MEMORY)) // 1000
 
-    together = sum(most(each.resources) for each in spec.containers)
+    topology = sum(most(each.resources) for each in spec.containers)
     alone = (most(each.resources) for each in spec.init_containers or ())
-    return max(most(spec.resources), together, *alone)
+    return max(most(spec.resources), topology, *alone)
 
 
 def _resources(entry: Entry, pod: Pod) -> ResourceRequest:

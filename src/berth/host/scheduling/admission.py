@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from berth.engine.core import Engine
 from berth.engine.messages import NodeSeen, PodSeen, QueuesSeen
-from berth.engine.queries.advice import Adviser
+from berth.engine.queries.advice import JobExplainer
 from berth.host.jobs.values import (
     MOST_GRACE_SECONDS,
     MOST_PROGRAM_MIB,
@@ -136,9 +136,9 @@ class Admission:
             engine.handle(PodSeen(pod), 0)
         while engine.busy:
             engine.decide(0)
-        waiting = [task for task in engine.tasks.values() if task.stage is not Stage.PROMISED]
+        waiting = [task for task in engine.tasks.values() if task.stage is not Stage.ASSUMED]
         if len(pods) - len(waiting) < needed:
-            why = "; ".join(map(reason_text, Adviser(engine).explain(waiting[0]).reasons))
+            why = "; ".join(map(reason_text, JobExplainer(engine).explain(waiting[0]).reasons))
             raise HostError(f"{subject} can never run: {why}. This machine has {machine}")
 
     def _pods(self, owner: Identity, group: list[NewJob]) -> Iterator[Pod]:

@@ -139,8 +139,13 @@ class RunManager:
         assert cores is not None
         resources = spec.resources
         places = {gpu.uuid: gpu.position for gpu in machine.gpus}
-        seats = sorted(cards.seats if cards else (), key=lambda seat: places[seat.card])
-        gpus = tuple(GrantedGpu(seat.card, places[seat.card], seat.memory) for seat in seats)
+        allocations = sorted(
+            cards.allocations if cards else (), key=lambda allocation: places[allocation.card]
+        )
+        gpus = tuple(
+            GrantedGpu(allocation.card, places[allocation.card], allocation.memory)
+            for allocation in allocations
+        )
         token = new_token()
         member = next((run for run in others if spec.gang and run.job.spec.gang == spec.gang), None)
         ports = {run.grant.port for run in others}

@@ -169,7 +169,7 @@ class Scheduler:
     def _enter(self, header: JobHeader, indices: list[Index]) -> Job:
         if (user := header.owner.name) not in self._protected:
             self._protected.add(user)
-            self.loop.send(messages.FactSeen(workstation.no_eviction_budget(user)))
+            self.loop.send(messages.ObjectSeen(workstation.no_eviction_budget(user)))
         job = self.job_table.add(header, indices)
         self._dependencies.watch(job)
         if header.spec.policy:

@@ -185,16 +185,19 @@ def running(pod: Pod, grant: Grant) -> Pod:
     cores = 0 if grant.shared else model_cards.ALL_CORES
     demand = _demand(pod.namespace, pinned.held.bit_count(), grant.memory, not pod.demand.labels)
     bound = replace(pod, node=NODE, demand=demand)
-    seats = [shares.Seat(_CONTAINER, NVIDIA, gpu.uuid, gpu.memory, cores) for gpu in grant.gpus]
-    record = (shares.ShareGrant.of(bound, NODE, seats),) if seats else ()
+    allocations = [
+        shares.DeviceAllocation(_CONTAINER, NVIDIA, gpu.uuid, gpu.memory, cores)
+        for gpu in grant.gpus
+    ]
+    record = (shares.ShareGrant.of(bound, NODE, allocations),) if allocations else ()
     return replace(bound, details=(*pod.details, pinned, *record))
 
 
 def foreign_process(uuid: str, user: str, name: str, pid: int, memory: int) -> Pod:
     """A process that Berth did not start. It rules out the whole card, but not a share of it."""
     pod = Pod(f"{uuid} {pid}", f"{name} (pid {pid}, outside Berth)", Demand(EMPTY, user), NODE)
-    seat = shares.Seat(_CONTAINER, NVIDIA, uuid, memory, 0)
-    return replace(pod, details=(shares.ShareGrant.of(pod, NODE, [seat]),))
+    allocation = shares.DeviceAllocation(_CONTAINER, NVIDIA, uuid, memory, 0)
+    return replace(pod, details=(shares.ShareGrant.of(pod, NODE, [allocation]),))
 
 
 @lru_cache(maxsize=1024)
@@ -206,6 +209,6 @@ def _demand(user: str, threads: int, memory: int, preemptible: bool) -> Demand:
 @lru_cache(maxsize=1024)
 def _details(threads: int, gpus: int, memory: int) -> tuple[CoreRequest | shares.Shares, ...]:
     whole = 0 if memory else 100
-    each = shares.Ask(_CONTAINER, NVIDIA, gpus, memory, percent=whole, cores=whole)
+    each = shares.ShareRequest(_CONTAINER, NVIDIA, gpus, memory, percent=whole, cores=whole)
     cards = [shares.Shares((each,), card_policy=_PACKED)] if gpus else []
     return CoreRequest(threads), *cards

@@ -26,7 +26,7 @@ from berth.host.waiting import wait_at_most
 from berth.machine import mounts
 from berth.machine.csi import CsiError, Driver
 from berth.operations.backoff import Backoff
-from berth.operations.gate import Turns
+from berth.operations.gate import OperationGate
 from berth.operations.table import Key, Operation
 
 log = logging.getLogger(__name__)
@@ -95,7 +95,7 @@ class Reconciler:
 
     def __init__(self, store: VolumeStore, root: Path, tasks: asyncio.TaskGroup) -> None:
         self.volumes: dict[str, Volume] = {}
-        self.turns = Turns()
+        self.gate = OperationGate()
         self._store, self._root, self._tasks = store, root, tasks
         self._backoff = Backoff()
         self._drivers: dict[tuple[str, float], Driver] = {}
@@ -166,7 +166,7 @@ class Reconciler:
 
     def row(self, volume: Volume) -> VolumeRow:
         record, claim = volume.record, volume.record.claim
-        own = [each for each in self.turns.table if each.key.subject == record.id]
+        own = [each for each in self.gate.table if each.key.subject == record.id]
         full = f"its turn: the driver attaches {self._attach_queue(volume).limit} at most"
         return VolumeRow(
             claim.name,
@@ -261,11 +261,11 @@ class Reconciler:
             if not self._may_attach(use, able.most_attached):
                 return
             if not volume.record.handle:
-                async with self.turns.take(whole, f"create for job {use.job}"):
+                async with self.gate.take(whole, f"create for job {use.job}"):
                     if use.wanted:
                         await steps.create()
             key = whole if able.attaches or able.stages else whole._replace(pod=use.job)
-            async with self.turns.take(key, name):
+            async with self.gate.take(key, name):
                 if not (use.wanted and volume.record.handle):
                     return
                 if ahead := _job_ahead(use):
@@ -283,7 +283,7 @@ class Reconciler:
         use.settled.set()
 
     async def _unmount(self, use: VolumeUse, name: str) -> None:
-        async with self.turns.take(Key(use.volume.record.id, use.job), name):
+        async with self.gate.take(Key(use.volume.record.id, use.job), name):
             if not use.wanted or use.queued:
                 await use.volume.steps.unmount(use.job)
 
@@ -291,7 +291,7 @@ class Reconciler:
         record = volume.record
 
         async def tear_down(name: str) -> None:
-            async with self.turns.take(Key(record.id), name):
+            async with self.gate.take(Key(record.id), name):
                 if _is_idle(volume):
                     await volume.steps.tear_down()
                     if record.deleting and not record.steps:

@@ -11,16 +11,16 @@ import time
 from collections.abc import Awaitable, Callable, Iterator
 from itertools import combinations
 
-from berth.engine.cache import Booking
+from berth.engine.cache import Assignment
 from berth.engine.core import Engine
 from berth.engine.messages import (
     BindFailed,
     BindStarting,
     Event,
-    FactGone,
-    FactSeen,
     NodeGone,
     NodeSeen,
+    ObjectGone,
+    ObjectSeen,
     Placed,
     PodGone,
     PodSeen,
@@ -101,7 +101,7 @@ class CoreOrder:
             self._notify(node)
 
     def notice(self, event: Event) -> None:
-        """Call it before the engine is told, while the books still show where a pod was."""
+        """Call it before the engine is told, while the cache still show where a pod was."""
         match event:
             case NodeSeen(node) if node.details or node.name in self._unreported:
                 self._notify(node.name)
@@ -112,7 +112,9 @@ class CoreOrder:
                 self._notify(pod.node)
             case PodGone(uid) | BindFailed(uid):
                 self.withdraw(uid)
-                if (held := self._engine.books.bookings.get(uid)) and held.node in self._unreported:
+                if (
+                    held := self._engine.cache.assignments.get(uid)
+                ) and held.node in self._unreported:
                     self._notify(held.node)
 
     def stop(self) -> None:
@@ -151,11 +153,11 @@ class CoreOrder:
             if node not in self.stale:
                 yield node, min(since.values()) + STALE_AFTER
 
-    def _pinned(self, node: str) -> list[tuple[Booking, Pinning]]:
+    def _pinned(self, node: str) -> list[tuple[Assignment, Pinning]]:
         if node not in self._engine.cluster.table.columns:
             return []
         ledger = self._engine.cluster.cpus
-        return [(held, p) for held in self._engine.books.on(node) if (p := held.grant(ledger))]
+        return [(held, p) for held in self._engine.cache.on(node) if (p := held.grant(ledger))]
 
     def _judge_agent(self, node: str, now: float) -> None:
         known = self._unreported.pop(node, {})
@@ -172,14 +174,14 @@ class CoreOrder:
                 "an agent is stale; its node is scheduled by quantity", extra={"node": node}
             )
             self.stale.add(node)
-            self._tell(FactSeen(StaleAgent(node)))
+            self._tell(ObjectSeen(StaleAgent(node)))
         elif node in self.stale and not overdue:
             log.info("an agent is no longer stale", extra={"node": node})
             self.stale.remove(node)
-            self._tell(FactGone(StaleAgent, node))
+            self._tell(ObjectGone(StaleAgent, node))
 
     def _is_clear(self, node: str) -> bool:
-        passing = any(held.pod.uid in self._passed for held in self._engine.books.on(node))
+        passing = any(held.pod.uid in self._passed for held in self._engine.cache.on(node))
         return node in self.stale or not (passing or node in self._unreported)
 
     def _leave(self, uid: str) -> None:

@@ -17,7 +17,7 @@ from berth.kube.watch.view import ClusterView
 from berth.kube.write.writer import pod_key
 from berth.model.gangs import GangKey
 from berth.model.refusal import Refusal
-from berth.operations.gate import Turns
+from berth.operations.gate import OperationGate
 from berth.operations.table import Key
 
 log = logging.getLogger(__name__)
@@ -59,12 +59,12 @@ class Pipeline:
     def __init__(
         self,
         phases: Phases,
-        turns: Turns,
+        gate: OperationGate,
         view: ClusterView,
         tasks: asyncio.TaskGroup,
         tell: Callable[[Event], object],
     ) -> None:
-        self._phases, self._turns, self._view = phases, turns, view
+        self._phases, self._gate, self._view = phases, gate, view
         self._tasks, self._tell = tasks, tell
         self._barrier, self._serials = GangBarrier(), itertools.count()
         self._slots = asyncio.Semaphore(IN_FLIGHT)
@@ -127,7 +127,7 @@ class Pipeline:
             self._barrier.join((gang, "reserve"), uid)
         if stages := _concerned(self._phases.reserve, placement):
             attempt.to_unreserve += stages
-            async with self._turns.take(_reserving(placement), "reserve"):
+            async with self._gate.take(_reserving(placement), "reserve"):
                 if refusal := await _run_each(stages, placement):
                     return refusal
         if gang:
@@ -139,7 +139,7 @@ class Pipeline:
         for write in self._phases.bind:
             if not write.concerns(placement):
                 continue
-            async with self._turns.take(pod_key(placement.pod), write.name):
+            async with self._gate.take(pod_key(placement.pod), write.name):
                 try:
                     async with self._slots:
                         if not placement.version and not await self._begin(attempt):
@@ -175,7 +175,7 @@ class Pipeline:
             self._wait_on_stop(self._tasks.create_task(self._unreserve(attempt)))
 
     async def _unreserve(self, attempt: _Attempt) -> None:
-        async with self._turns.take(_reserving(attempt.placement), "unreserve"):
+        async with self._gate.take(_reserving(attempt.placement), "unreserve"):
             for stage in reversed(attempt.to_unreserve):
                 await stage.unreserve(attempt.placement)
 

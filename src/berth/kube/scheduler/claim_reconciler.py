@@ -59,7 +59,7 @@ class ClaimReconciler:
     def postpones(self, gone: PodGone) -> bool:
         """Whether the engine will be told later. A preemptor that found its victim gone, and the
         devices still held, would look for another victim."""
-        held = self._engine.books.bookings.get(gone.uid)
+        held = self._engine.cache.assignments.get(gone.uid)
         grant = held.grant(self._ledger) if held else None
         if grant is None or gone.uid not in self._engine.evictions.leaving:
             return False
@@ -95,11 +95,11 @@ class ClaimReconciler:
     async def _release_leftovers(self, uid: str) -> bool:
         """A pod that cannot be placed gives up what an interrupted placement reserved for it, and
         any allocation that nobody uses and that keeps it off other nodes."""
-        task, bookings = self._engine.tasks.get(uid), self._engine.books.bookings
+        task, assignments = self._engine.tasks.get(uid), self._engine.cache.assignments
         pinned = task and any(each.refusal.code == ALLOCATED_ELSEWHERE for each in task.reasons)
 
         def still_waits() -> bool:
-            return uid in self._engine.tasks and uid not in bookings
+            return uid in self._engine.tasks and uid not in assignments
 
         wrote, extended = False, self._ledger.allocated.extended_claims.get(uid)
         if task and extended and still_waits():

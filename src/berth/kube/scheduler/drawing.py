@@ -38,7 +38,7 @@ class ClusterDrawing(Drawing):
 
     def held_up(self) -> Iterable[Task]:
         tasks = filter(None, map(self.engine.tasks.get, self._driver.delays))
-        return [task for task in tasks if task.pod.uid in self.engine.books.bookings]
+        return [task for task in tasks if task.pod.uid in self.engine.cache.assignments]
 
     def draw_operations(self) -> Steps[None]:
         shares, found = self._driver.shares, self.picture.operations
@@ -46,8 +46,8 @@ class ClusterDrawing(Drawing):
             for node in states:
                 found += (operations.lock(node.name, *each) for each in shares.locks(node))
             yield
-        for turns in batches(list(self._driver.operations)):
-            found += map(self._write, turns)
+        for gate in batches(list(self._driver.operations)):
+            found += map(self._write, gate)
             yield
 
     def _write(self, turn: Turn) -> Operation:
@@ -55,7 +55,7 @@ class ClusterDrawing(Drawing):
         kind, *parts = map(str, subject if isinstance(subject, tuple) else (subject,))
         state = f"{turn.name} waits for {turn.blocker.name}" if turn.blocker else turn.name
         name = "/".join(filter(None, parts))
-        if held := self.engine.books.bookings.get(name):
+        if held := self.engine.cache.assignments.get(name):
             return Operation("write", kind, state, held.node, held.pod.full_name)
         if kind in _VOLUME_KINDS:
             return Operation("volume", name, state)

@@ -54,7 +54,7 @@ class Driver:
             defer_solving=True,
             reserve_after=options.reserve_after,
         )
-        self.journal, self.operations = Journal(self.engine), writer.turns.table
+        self.journal, self.operations = Journal(self.engine), writer.gate.table
         self.view = ClusterView(writer.client, scope, self._observe)
         self.counters = QueueCounters(self.engine.state)
         self._scope, self._writer, self._tasks = scope, writer, asyncio.TaskGroup()
@@ -63,7 +63,7 @@ class Driver:
         self.delays = self._conditions.delays
         self._binding = Binding(writer, self.view, self._conditions, self._events)
         self.shares = ShareController(
-            writer, self.view, self._conditions, self._events, self.engine.books, scope.nodes
+            writer, self.view, self._conditions, self._events, self.engine.cache, scope.nodes
         )
         self._evictor = Evictor(writer, self.view, self._events, self._tell)
         self._gang_status = GangStatusWriter(writer, self.view, scope, options, self.engine.gangs)
@@ -88,14 +88,14 @@ class Driver:
             permit=[self.shares.queue],
             bind=writes,
         )
-        self._pipeline = Pipeline(phases, writer.turns, self.view, self._tasks, self._tell)
+        self._pipeline = Pipeline(phases, writer.gate, self.view, self._tasks, self._tell)
         self._wakeup, self._idle = asyncio.Event(), asyncio.Event()
         self.has_synced = self._stopping = False
         self._steps_counted = 0
 
     async def run(self) -> None:
         """Run until cancelled."""
-        metrics.OPERATIONS.set_function(lambda: len(self._writer.turns.table))
+        metrics.OPERATIONS.set_function(lambda: len(self._writer.gate.table))
         try:
             async with self._tasks:
                 for work in (
@@ -137,8 +137,8 @@ class Driver:
         ]
 
     def _is_in_started_gang(self, uid: str) -> bool:
-        roster = self.engine.gangs.of_pod.get(uid)
-        return roster is not None and bool(roster.running)
+        pod_group = self.engine.gangs.of_pod.get(uid)
+        return pod_group is not None and bool(pod_group.running)
 
     def _dispatch(self, decisions: list[Decision]) -> None:
         self.counters.count_finished()

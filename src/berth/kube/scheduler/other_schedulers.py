@@ -20,7 +20,7 @@ def warn_of_other_scheduler(engine: Engine, scope: Scope, pod: Pod, sent_to: str
         if pod.node != sent_to:
             metrics.OTHER_SCHEDULERS.labels("name").inc()
             log.warning("another scheduler binds pods under Berth's name", extra=where)
-    elif pod.node and pod.uid not in engine.books.bookings and not scope.owns(pod):
+    elif pod.node and pod.uid not in engine.cache.assignments and not scope.owns(pod):
         devices = [name for name in pod.demand.resources if _is_device(name)]
         node = engine.cluster.table.get(pod.node)
         if devices and node and scope.nodes.matches(node.labels):

@@ -1,6 +1,6 @@
 """Following the scheduler in charge without writing, and noting where Berth would differ.
 
-The engine takes no turn, so its books are always the real cluster's. Each binding is judged against
+The engine takes no turn, so its cache is always the real cluster's. Each binding is judged against
 them as they stood just before, and one difference never leads to another. Pods are judged singly.
 """
 
@@ -105,7 +105,7 @@ class Shadow:
     def _catch_up(self) -> None:
         """Admit new applications, and hand hard searches to the solver."""
         self._submit(self.engine.decide(clock.now(), steps=0))
-        self.engine.cluster.puzzles.begin_attempt()
+        self.engine.cluster.solver_jobs.begin_attempt()
 
     def _submit(self, decisions: list[Decision]) -> None:
         for each in decisions:
@@ -122,7 +122,7 @@ class Shadow:
         if (column := cluster.table.columns.get(node)) is None:
             return  # The watch on nodes is a moment behind.
         self._catch_up()
-        search, obstacles = Search(self.engine.books, pod), self._obstacles(pod)
+        search, obstacles = Search(self.engine.cache, pod), self._obstacles(pod)
         fits = not obstacles and search.on(column)
         best = None if obstacles else search.best(self.engine.policy)
         if search.is_undecided:
@@ -144,7 +144,7 @@ class Shadow:
             if predicate.passes[column]:
                 continue
             refusal = predicate.refusal(~predicate.passes)
-            if predicate.bars:
+            if predicate.is_rejection:
                 yield Reason(refusal.code, refusal.message, 0)
             else:
                 yield Reason(refusal.code, f"the node {predicate.miss(column).problem}", 1)
@@ -184,12 +184,12 @@ class Shadow:
         def kind(pod: Pod) -> Hashable:
             return pod.demand, pod.details, applications.of(pod)
 
-        with Trial(self.engine.books) as trial:
+        with Trial(self.engine.cache) as trial:
             pods = (pod for pod in sorted(refused, key=rank) if kind(pod) not in hopeless)
             for pod in islice(pods, MOST_KEPT):
-                if booking := Search(self.engine.books, pod).best(self.engine.policy):
-                    trial.take(booking)
-                    found[pod.uid] = booking.node
+                if assignment := Search(self.engine.cache, pod).best(self.engine.policy):
+                    trial.take(assignment)
+                    found[pod.uid] = assignment.node
                 else:
                     hopeless.add(kind(pod))
         self._catch_up()

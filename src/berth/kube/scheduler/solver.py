@@ -1,4 +1,4 @@
-"""Solving the engine's puzzles off the event loop, one at a time, so that a core is left to it."""
+"""Solving the engine's solver jobs off the event loop, one at a time, so that a core is left to it."""
 
 import asyncio
 from collections.abc import Callable
@@ -19,5 +19,5 @@ class Solver:
     async def run(self) -> None:
         while True:
             decision = await self._decisions.get()
-            outcome = await asyncio.to_thread(decision.puzzle.solve, decision.effort)
-            self._tell(Solved(decision.puzzle, outcome))
+            outcome = await asyncio.to_thread(decision.solver_job.solve, decision.effort)
+            self._tell(Solved(decision.solver_job, outcome))

@@ -1,4 +1,4 @@
-"""Following every kind in `FACT_KINDS`, in whichever version the cluster serves.
+"""Following every kind in `OBJECT_KINDS`, in whichever version the cluster serves.
 
 A cluster may lack any of them, gain one with a CRD, or forbid Berth to read it. Pods that do not
 depend on such a kind are scheduled all the same.
@@ -11,14 +11,14 @@ from functools import partial
 from http import HTTPStatus
 from typing import Any, Protocol
 
-from berth.engine.messages import Event, FactGone, FactSeen
+from berth.engine.messages import Event, ObjectGone, ObjectSeen
 from berth.formats import dra
 from berth.formats.kubernetes import schema
 from berth.formats.kubernetes.quantities import QuantityError
-from berth.formats.objects.kinds import FACT_KINDS
+from berth.formats.objects.kinds import OBJECT_KINDS
 from berth.kube.api import ApiError, Client, Ref, Reflector, Resource
 from berth.kube.api.discovery import discover
-from berth.model.objects import Fact
+from berth.model.objects import ClusterObject
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ KindKey = tuple[str, str]
 BUDGETS = "policy", "PodDisruptionBudget"
 _LOOK_AGAIN = 5.0
 _AFTER_FAILURE = 0.5
-_LIVE = [key for key, kind in FACT_KINDS.items() if kind.live]
+_LIVE = [key for key, kind in OBJECT_KINDS.items() if kind.live]
 
 
 class ObjectHandler(Protocol):
@@ -48,10 +48,10 @@ class ObjectWatches:
         self._reflectors: dict[KindKey, Reflector[Any]] = {}
         self._watches: dict[KindKey, asyncio.Task[None]] = {}
         self._undiscovered: dict[str, ApiError | None] = {group: None for group, _ in _LIVE}
-        self._known: dict[KindKey, dict[str, set[tuple[type[Fact], Hashable]]]] = {
+        self._known: dict[KindKey, dict[str, set[tuple[type[ClusterObject], Hashable]]]] = {
             key: {} for key in _LIVE
         }
-        """The facts that each object gave, by its UID."""
+        """The objects that each object gave, by its UID."""
 
     def resource(self, kind: KindKey) -> Resource | None:
         """Where the cluster serves it, if it does."""
@@ -114,7 +114,7 @@ class ObjectWatches:
             reflector = self._reflectors[key] = Reflector(
                 self._client,
                 resource,
-                FACT_KINDS[key].shape,
+                OBJECT_KINDS[key].shape,
                 on_update=partial(self._seen, key),
                 on_delete=partial(self._gone, key),
                 optional=key != BUDGETS,  # Every cluster has them, so a 404 is a fault.
@@ -124,24 +124,27 @@ class ObjectWatches:
     def _seen(self, key: KindKey, stored: schema.Object) -> None:
         metadata = stored.metadata
         try:
-            facts = list(FACT_KINDS[key].convert(stored))
+            cluster_objects = list(OBJECT_KINDS[key].convert(stored))
         except QuantityError as error:
             log.warning("cannot read %s %s: %s", key[1], metadata.name, error)
-            facts = []
+            cluster_objects = []
         for handler in self.handlers[key]:
             handler.seen(key, stored)
         known, uid = self._known[key], metadata.uid or ""
-        before, known[uid] = known.get(uid, set()), {(type(fact), fact.key) for fact in facts}
+        before, known[uid] = (
+            known.get(uid, set()),
+            {(type(cluster_object), cluster_object.key) for cluster_object in cluster_objects},
+        )
         for lost in before - known[uid]:
-            self._deliver(FactGone(*lost))
-        for fact in facts:
-            self._deliver(FactSeen(fact))
+            self._deliver(ObjectGone(*lost))
+        for cluster_object in cluster_objects:
+            self._deliver(ObjectSeen(cluster_object))
 
     def _gone(self, key: KindKey, ref: Ref) -> None:
         for handler in self.handlers[key]:
             handler.gone(key, ref)
         for lost in self._known[key].pop(ref.uid, ()):
-            self._deliver(FactGone(*lost))
+            self._deliver(ObjectGone(*lost))
 
 
 def _is_awaited(group: str, error: ApiError | None) -> bool:

@@ -11,12 +11,12 @@ from msgspec.structs import replace
 
 from berth.engine.messages import (
     Event,
-    FactGone,
-    FactSeen,
     NamespaceGone,
     NamespaceSeen,
     NodeGone,
     NodeSeen,
+    ObjectGone,
+    ObjectSeen,
     PodGone,
     PodSeen,
     QueuesSeen,
@@ -245,11 +245,11 @@ class ClusterView:
         self._deliver(gone)
 
     def _class_seen(self, stored: schema.PriorityClass) -> None:
-        self._deliver(FactSeen(self._reader.class_seen(stored)))
+        self._deliver(ObjectSeen(self._reader.class_seen(stored)))
 
     def _class_gone(self, ref: Ref) -> None:
         self._reader.class_gone(ref.name)
-        self._deliver(FactGone(PriorityClass, ref.name))
+        self._deliver(ObjectGone(PriorityClass, ref.name))
 
     def _node_gone(self, ref: Ref) -> None:
         self._out_of_scope.discard(ref.name)

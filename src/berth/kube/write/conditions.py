@@ -149,7 +149,7 @@ class ConditionWriter:
         while True:
             uid = await self._queue.get()
             if stale := self._stale(uid):
-                async with self._writer.turns.take(pod_key(stale.pod), _NAME):
+                async with self._writer.gate.take(pod_key(stale.pod), _NAME):
                     await self._update(uid)
             self._due.remove(uid)
             self.review(uid)

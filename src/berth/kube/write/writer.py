@@ -11,7 +11,7 @@ from berth.kube.api.client import JSON, decode_reply
 from berth.kube.lease import Lease
 from berth.model.pod import Pod
 from berth.operations.backoff import Backoff
-from berth.operations.gate import Turns
+from berth.operations.gate import OperationGate
 from berth.operations.table import Key
 
 T = TypeVar("T")
@@ -27,7 +27,7 @@ class Writer:
 
     def __init__(self, client: Client, lease: Lease) -> None:
         self.client, self.lease = client, lease
-        self.turns, self.backoff = Turns(), Backoff()
+        self.gate, self.backoff = OperationGate(), Backoff()
         self._few = asyncio.Semaphore(WHILE_STRAINED)
 
     async def write(

@@ -63,7 +63,7 @@ def filled(
         while engine.busy:
             engine.decide(0)
         asked += job.size
-        allocated += job.size * (job.pod.uid in engine.books.bookings)
+        allocated += job.size * (job.pod.uid in engine.cache.assignments)
         if at_capacity is None and asked >= trace.capacity:
             at_capacity = allocated / trace.capacity
     stats = results.Stats(time.perf_counter() - started, engine.search_steps, len(trace.nodes))
@@ -81,15 +81,17 @@ def filled(
 
 
 def _outcome(engine: Engine, job: Job) -> FilledPod:
-    pod, held = job.pod, engine.books.bookings.get(job.pod.uid)
-    seating = of_type(ShareGrant, held.allotments) if held else None
-    seats = seating.seats if seating else ()
+    pod, held = job.pod, engine.cache.assignments.get(job.pod.uid)
+    share_grant = of_type(ShareGrant, held.allotments) if held else None
+    allocations = share_grant.allocations if share_grant else ()
     return FilledPod(
         pod.namespace,
         pod.name,
         "placed" if held else "waiting",
         held.node if held else None,
         f"Pod/{pod.name}",
-        devices=tuple({"device": seat.card, "milli": seat.memory} for seat in seats),
+        devices=tuple(
+            {"device": allocation.card, "milli": allocation.memory} for allocation in allocations
+        ),
         reasons=public_reasons(engine.tasks[pod.uid].reasons),
     )

@@ -67,7 +67,7 @@ class Simulation:
         return self._runs
 
     def _could_ever_fit(self, job: Job) -> bool:
-        return bool(Search(self._engine.books, job.pod).candidates().any())
+        return bool(Search(self._engine.cache, job.pod).candidates().any())
 
     def _next_moment(self) -> float:
         wake, lull = self._engine.next_wake, self._now - self._last_event

@@ -6,28 +6,37 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from msgspec.structs import replace
 
 from berth.engine.core import Engine
-from berth.engine.messages import FactSeen
+from berth.engine.messages import ObjectSeen
 from berth.model.claims import Claim
 from berth.model.devices import Slice
-from berth.model.objects import Fact
+from berth.model.objects import ClusterObject
 
 
-def after_leaving(facts: Iterable[Fact], pods: Collection[str]) -> list[Fact]:
-    """The facts once these pods have left their nodes."""
-    return [fact.without(pods) if isinstance(fact, Claim) else fact for fact in facts]
+def after_leaving(
+    cluster_objects: Iterable[ClusterObject], pods: Collection[str]
+) -> list[ClusterObject]:
+    """The objects once these pods have left their nodes."""
+    return [
+        cluster_object.without(pods) if isinstance(cluster_object, Claim) else cluster_object
+        for cluster_object in cluster_objects
+    ]
 
 
-def releases(engine: Engine, pod: str) -> list[FactSeen]:
+def releases(engine: Engine, pod: str) -> list[ObjectSeen]:
     """The changes to its claims that would follow a bound pod's deletion."""
     ledger = engine.cluster.claims
-    grant = engine.books.bookings[pod].grant(ledger)
+    grant = engine.cache.assignments[pod].grant(ledger)
     claims = (ledger.allocated.claims.get(each.key) for each in (grant.claims if grant else ()))
-    return [FactSeen(claim.without({pod})) for claim in claims if claim]
+    return [ObjectSeen(claim.without({pod})) for claim in claims if claim]
 
 
-def cloned_slices(facts: Iterable[Fact], like: str, nodes: Sequence[str]) -> Iterator[Slice]:
+def cloned_slices(
+    cluster_objects: Iterable[ClusterObject], like: str, nodes: Sequence[str]
+) -> Iterator[Slice]:
     """For each new node, pools of its own with the devices that are local to `like`."""
-    slices = [fact for fact in facts if isinstance(fact, Slice)]
+    slices = [
+        cluster_object for cluster_object in cluster_objects if isinstance(cluster_object, Slice)
+    ]
     newest: dict[tuple[str, str], int] = {}
     for each in sorted(slices, key=lambda each: each.generation):
         newest[each.driver, each.pool] = each.generation

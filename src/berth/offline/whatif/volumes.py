@@ -5,51 +5,68 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from msgspec.structs import replace
 
 from berth.engine.core import Engine
-from berth.engine.messages import FactGone
+from berth.engine.messages import ObjectGone
 from berth.fit.volumes.needs import volumes_of
-from berth.model.objects import Fact
+from berth.model.objects import ClusterObject
 from berth.model.pod import Pod
 from berth.model.selectors import Selector
 from berth.model.volumes import Attachment, NodeDrivers, StoragePool, VolumeClaim
 
 
-def after_leaving(facts: Iterable[Fact], pods: Collection[str], gone: Iterable[Pod]) -> list[Fact]:
+def after_leaving(
+    cluster_objects: Iterable[ClusterObject], pods: Collection[str], gone: Iterable[Pod]
+) -> list[ClusterObject]:
     """The claims that `pods` own go with them, and the volumes of those `gone` are detached."""
-    facts = list(facts)
-    volumes = {fact.key: fact.volume for fact in facts if isinstance(fact, VolumeClaim)}
+    cluster_objects = list(cluster_objects)
+    volumes = {
+        cluster_object.key: cluster_object.volume
+        for cluster_object in cluster_objects
+        if isinstance(cluster_object, VolumeClaim)
+    }
     detached = {
         (pod.node, volumes.get((pod.namespace, each.claim_name(pod.name))))
         for pod in gone
         for each in volumes_of(pod)
     }
     return [
-        fact
-        for fact in facts
-        if not (isinstance(fact, VolumeClaim) and fact.owner in pods)
-        and not (isinstance(fact, Attachment) and (fact.node, fact.volume) in detached)
+        cluster_object
+        for cluster_object in cluster_objects
+        if not (isinstance(cluster_object, VolumeClaim) and cluster_object.owner in pods)
+        and not (
+            isinstance(cluster_object, Attachment)
+            and (cluster_object.node, cluster_object.volume) in detached
+        )
     ]
 
 
-def releases(engine: Engine, pod: str) -> list[FactGone]:
+def releases(engine: Engine, pod: str) -> list[ObjectGone]:
     """The attachments that would go after a bound pod's deletion."""
-    ledger, held = engine.cluster.volumes, engine.books.bookings[pod]
+    ledger, held = engine.cluster.volumes, engine.cache.assignments[pod]
     grant = held.grant(ledger)
     return [
-        FactGone(Attachment, attachment.key)
+        ObjectGone(Attachment, attachment.key)
         for use in (grant.uses if grant else ())
         for attachment in ledger.bindings.attachments_of(use.key, held.node)
     ]
 
 
-def cloned(facts: Iterable[Fact], like: str, nodes: Sequence[str]) -> Iterator[Fact]:
+def cloned(
+    cluster_objects: Iterable[ClusterObject], like: str, nodes: Sequence[str]
+) -> Iterator[ClusterObject]:
     """Each new node has the drivers of `like`, and pools of its own like those local to that."""
-    for fact in facts:
-        if isinstance(fact, NodeDrivers) and fact.node == like:
-            yield from (replace(fact, node=node) for node in nodes)
-        elif isinstance(fact, StoragePool) and _renamed(fact.nodes, like, "") != fact.nodes:
+    for cluster_object in cluster_objects:
+        if isinstance(cluster_object, NodeDrivers) and cluster_object.node == like:
+            yield from (replace(cluster_object, node=node) for node in nodes)
+        elif (
+            isinstance(cluster_object, StoragePool)
+            and _renamed(cluster_object.nodes, like, "") != cluster_object.nodes
+        ):
             for node in nodes:
-                name, selector = f"{fact.name} {node}", _renamed(fact.nodes, like, node)
-                yield replace(fact, name=name, nodes=selector)
+                name, selector = (
+                    f"{cluster_object.name} {node}",
+                    _renamed(cluster_object.nodes, like, node),
+                )
+                yield replace(cluster_object, name=name, nodes=selector)
 
 
 def _renamed(selector: Selector, old: str, new: str) -> Selector:

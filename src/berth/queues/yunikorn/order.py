@@ -27,7 +27,7 @@ class _Branch:
         self.priority = 0
 
 
-class QueueLine:
+class TreeActiveQueue:
     """YuniKorn's order. Usage moves it, so a branch is sorted in again only when a turn is due."""
 
     def __init__(self, applications: Applications, capacity: Mapping[str, int]) -> None:
@@ -43,7 +43,7 @@ class QueueLine:
         priority, *rest = rank(pod)
         return priority, first.created, first.position, first.namespace, first.name, *rest
 
-    def lane(self, pod: Pod) -> Hashable:
+    def subqueue(self, pod: Pod) -> Hashable:
         application = self._applications.of_pod[pod.uid]
         assert application.queue is not None
         settings = application.queue.spec.settings

@@ -6,20 +6,20 @@ from berth.model.refusal import Refusal
 from berth.queues.policy import QueuePolicy
 from berth.queues.preemption import VictimRule
 from berth.queues.tree import Application, Queue
-from berth.queues.yunikorn.order import QueueLine
+from berth.queues.yunikorn.order import TreeActiveQueue
 from berth.queues.yunikorn.preemption import ByGuarantee
 
 
 class YuniKornPolicy(QueuePolicy):
     """Fair share down the tree, and preemption only for a queue below its guarantee."""
 
-    line: QueueLine
+    active: TreeActiveQueue
 
-    def order(self) -> QueueLine:
-        return QueueLine(self.applications, self.capacity)
+    def order(self) -> TreeActiveQueue:
+        return TreeActiveQueue(self.applications, self.capacity)
 
     def usage_changed(self, application: Application) -> None:
-        self.line.usage_moved(application)
+        self.active.usage_moved(application)
 
     def gang_refusal(self, gang: Gang, queue: Queue) -> Refusal | None:
         if queue.spec.settings.sort_policy != "fair" or not any(it.template for it in gang.roles):

@@ -94,15 +94,15 @@ def is_page(blocks: Iterator[bytes]) -> bool:
 
 
 def standalone(subject: Drawing | Picture) -> bytes:
-    """The dossiers are many and alike, and are unpacked only once one is opened."""
-    drawn, dossiers = subject, {}
+    """The details are many and alike, and are unpacked only once one is opened."""
+    drawn, details_by_job = subject, {}
     if isinstance(subject, Drawing):
         drawn, jobs = finish(subject.draw()), finish(subject.jobs())
-        dossiers = {"/".join(job): finish(subject.dossier(job)) for job in jobs}
+        details_by_job = {"/".join(job): finish(subject.job_details(job)) for job in jobs}
     picture = encode(drawn).decode().replace("<", "\\u003c")
-    packed = base64.b64encode(gzip.compress(encode(dossiers), 4, mtime=0)).decode()
+    packed = base64.b64encode(gzip.compress(encode(details_by_job), 4, mtime=0)).decode()
     return _document(
         f'<script type="application/json" id="picture">{picture}</script>\n'
-        f'<script type="text/plain" id="dossiers">{packed}</script>',
+        f'<script type="text/plain" id="job-details">{packed}</script>',
         live=False,
     )

@@ -9,7 +9,7 @@ from aiohttp import web
 from berth.picture.drawing import Drawing
 from berth.picture.values import Picture
 from berth.web.page import document
-from berth.web.page.snapshots import Studio, Viewer
+from berth.web.page.snapshots import SnapshotCache, Viewer
 
 _HEADERS = {
     "Cache-Control": "no-store",
@@ -24,7 +24,7 @@ def routes(
     begin: Callable[[Viewer], Drawing | Picture], admit: Callable[[web.Request], Viewer]
 ) -> list[web.RouteDef]:
     """`admit` says who asks, or raises the HTTP error that turns them away."""
-    studio = Studio(begin)
+    snapshots = SnapshotCache(begin)
 
     async def page(request: web.Request) -> web.Response:
         policy = f"{document.policy(live=True)}; frame-ancestors 'none'"
@@ -39,7 +39,7 @@ def routes(
         )
 
     async def picture(request: web.Request) -> web.Response:
-        latest = await studio.picture(admit(request))
+        latest = await snapshots.picture(admit(request))
         headers, body = _HEADERS | {"ETag": f'"{latest.tag}"'}, latest.packed
         if request.headers.get("If-None-Match") == headers["ETag"]:
             return web.Response(status=HTTPStatus.NOT_MODIFIED, headers=headers)
@@ -49,9 +49,13 @@ def routes(
             body = gzip.decompress(body)
         return web.Response(body=body, content_type=_JSON, headers=headers)
 
-    async def dossier(request: web.Request) -> web.Response:
+    async def job_details(request: web.Request) -> web.Response:
         job = request.query.get("namespace", ""), request.query.get("job", "")
-        body = await studio.dossier(admit(request), job)
+        body = await snapshots.job_details(admit(request), job)
         return web.Response(body=body, content_type=_JSON, headers=_HEADERS)
 
-    return [web.get("/", page), web.get("/page/picture", picture), web.get("/page/job", dossier)]
+    return [
+        web.get("/", page),
+        web.get("/page/picture", picture),
+        web.get("/page/job", job_details),
+    ]

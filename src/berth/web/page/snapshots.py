@@ -29,7 +29,7 @@ DOSSIER_REST = 4
 _KEPT_FOR = 60.0
 
 
-class Print(NamedTuple):
+class Snapshot(NamedTuple):
     drawing: Drawing | None
     packed: bytes
     """JSON, in gzip."""
@@ -37,43 +37,43 @@ class Print(NamedTuple):
     stale_at: float
 
 
-class Studio(Generic[Viewer]):
+class SnapshotCache(Generic[Viewer]):
     """`begin` gives a drawing of what a viewer may see or, where there is no engine, a picture."""
 
     def __init__(self, begin: Callable[[Viewer], Drawing | Picture]) -> None:
         self._begin = begin
-        self._prints: dict[Viewer, Print] = {}
+        self._prints: dict[Viewer, Snapshot] = {}
         self._drawing, self._advising = asyncio.Lock(), asyncio.Lock()
         self._advise_at = 0.0
 
-    async def picture(self, viewer: Viewer) -> Print:
+    async def picture(self, viewer: Viewer) -> Snapshot:
         async with self._drawing:
             last = self._prints.get(viewer)
             if last is None or last.stale_at <= time.monotonic():
-                self._prints[viewer] = await self._print(viewer)
+                self._prints[viewer] = await self._snapshot(viewer)
                 stale_at = self._prints[viewer].stale_at
                 kept_for = stale_at - time.monotonic() + _KEPT_FOR
                 asyncio.get_running_loop().call_later(kept_for, self._forget, viewer, stale_at)
             return self._prints[viewer]
 
-    async def dossier(self, viewer: Viewer, job: JobKey) -> bytes:
+    async def job_details(self, viewer: Viewer, job: JobKey) -> bytes:
         if (drawing := (await self.picture(viewer)).drawing) is None:
             return encode(None)
         async with self._advising:
             await asyncio.sleep(max(self._advise_at - time.monotonic(), 0))
-            dossier, cost = await _paced(drawing.dossier(job))
+            job_details, cost = await _paced(drawing.job_details(job))
             self._advise_at = time.monotonic() + DOSSIER_REST * cost
-        return encode(dossier)
+        return encode(job_details)
 
     def _forget(self, viewer: Viewer, stale_at: float) -> None:
         if viewer in self._prints and self._prints[viewer].stale_at == stale_at:
             del self._prints[viewer]
 
-    async def _print(self, viewer: Viewer) -> Print:
+    async def _snapshot(self, viewer: Viewer) -> Snapshot:
         (subject, text), cost = await _paced(self._drawn(viewer))
         packed, tag = await asyncio.to_thread(_packed, text)
         stale_at = time.monotonic() + max(FRESH_FOR, PICTURE_REST * cost)
-        return Print(subject if isinstance(subject, Drawing) else None, packed, tag, stale_at)
+        return Snapshot(subject if isinstance(subject, Drawing) else None, packed, tag, stale_at)
 
     def _drawn(self, viewer: Viewer) -> Steps[tuple[Drawing | Picture, bytes]]:
         subject = self._begin(viewer)

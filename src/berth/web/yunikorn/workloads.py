@@ -56,7 +56,7 @@ def reserved_nodes(engine: Engine) -> set[str]:
 
 
 def node(engine: Engine, subject: Node, reserved: set[str]) -> msgspec.Raw:
-    views = (pod_view(engine.state, held.pod.uid) for held in engine.books.on(subject.name))
+    views = (pod_view(engine.state, held.pod.uid) for held in engine.cache.on(subject.name))
     pods = [view for view in views if view]
     ours = [view for view in pods if view.application is not None]
     others = [view for view in pods if view.application is None]

@@ -105,7 +105,7 @@ def test_a_shadow_knows_the_file_and_writes_nothing(cluster, berth, proxy):
     (difference,) = wait_for("a difference", lambda: shadow.get("/shadow").json()["differences"])
     assert difference["outcome"] == "wouldRefuse"
     assert "queue root.a allows 1" in difference["reasons"][0]["message"]
-    assert all(line.startswith("GET ") for line in proxy.requests)
+    assert all(active.startswith("GET ") for active in proxy.requests)
 
 
 def test_the_routes(cluster, berth):

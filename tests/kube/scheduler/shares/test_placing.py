@@ -277,7 +277,9 @@ def test_metrics_have_hamis_names_and_name_pods_only_to_a_token(cluster, start, 
 
     headers = {"Authorization": "Bearer secret"}
     guarded = urllib3.request("GET", f"{scheduler.url}/metrics", headers=headers).data.decode()
-    seat = 'container_index="0",device_uuid="a",namespace="default",node="n1",pod="old",zone="vGPU"'
-    assert f"hami_vgpu_core_allocated_ratio{{{seat}}} 25.0" in guarded
+    allocation = (
+        'container_index="0",device_uuid="a",namespace="default",node="n1",pod="old",zone="vGPU"'
+    )
+    assert f"hami_vgpu_core_allocated_ratio{{{allocation}}} 25.0" in guarded
     used = 'limit="0",namespace="default",quota_name="nvidia.com/gpumem",zone="vGPU"'
     assert f"hami_resource_quota_used{{{used}}} 8864.0" in guarded

@@ -2,7 +2,7 @@
 
 from berth.formats import other_queues, workloads
 from berth.formats.kubernetes import schema
-from berth.formats.objects.kinds import FACT_KINDS
+from berth.formats.objects.kinds import OBJECT_KINDS
 from berth.formats.workloads.apps import Autoscaler
 
 TYPES: dict[tuple[str, str], type[schema.Object]] = {
@@ -15,7 +15,7 @@ TYPES: dict[tuple[str, str], type[schema.Object]] = {
     ("autoscaling", "HorizontalPodAutoscaler"): Autoscaler,
     **workloads.KINDS,
     **other_queues.KINDS,
-    **{key: kind.shape for key, kind in FACT_KINDS.items()},
+    **{key: kind.shape for key, kind in OBJECT_KINDS.items()},
 }
 CLUSTER_WIDE = (
     "Node",

@@ -14,7 +14,7 @@ from berth.formats.kubernetes.admission.quota_usage import ONE, PodUsage
 from berth.formats.kubernetes.quantities import Millis, read_list
 from berth.model.claims import Claim, ClaimTemplate, PodClaims
 from berth.model.frozen import of_type
-from berth.model.objects import Fact
+from berth.model.objects import ClusterObject
 from berth.model.pod import Pod
 from berth.model.refusal import Refusal
 from berth.model.resources import CPU, MEMORY, format_amount
@@ -89,18 +89,18 @@ class Quotas:
         self,
         pods: Iterable[Pod],
         leaving: Sequence[Pod],
-        facts: Iterable[Fact],
+        cluster_objects: Iterable[ClusterObject],
         objects: Iterable[tuple[str, str]],
         new_claims: Collection[tuple[str, ...]],
     ) -> None:
         """What exists already. `objects` are namespaces, each with the key that counts one object.
 
         A quota's status also knows what the input lacks, so the larger figure counts. Then the
-        `new_claims` among the facts are created.
+        `new_claims` among the objects are created.
         """
         for namespace, key in objects:
             self._charge(namespace, None, {key: ONE})
-        noted = ((fact, self._note(fact)) for fact in facts)
+        noted = ((cluster_object, self._note(cluster_object)) for cluster_object in cluster_objects)
         claims = [(it.key, amounts) for it, amounts in noted if isinstance(it, VolumeClaim | Claim)]
         for claim, amounts in claims:
             if claim not in new_claims:
@@ -147,16 +147,22 @@ class Quotas:
         )
         return min((max(free, 0) // amount for free, amount in left if amount), default=math.inf)
 
-    def _note(self, fact: Fact) -> Millis:
+    def _note(self, cluster_object: ClusterObject) -> Millis:
         """What it counts, if it is a claim."""
-        if isinstance(fact, VolumeClaim):
-            self._claims.add(fact.key)
-            return quota_usage.of_volume_claim(fact.ask.size, fact.ask.storage_class)
-        if isinstance(fact, ClaimTemplate):
-            self._templates[fact.namespace, fact.name] = fact
-        elif isinstance(fact, StorageClass) and fact.default:
-            self._default_class = fact.name
-        return quota_usage.of_device_claim(fact.spec) if isinstance(fact, Claim) else {}
+        if isinstance(cluster_object, VolumeClaim):
+            self._claims.add(cluster_object.key)
+            return quota_usage.of_volume_claim(
+                cluster_object.ask.size, cluster_object.ask.storage_class
+            )
+        if isinstance(cluster_object, ClaimTemplate):
+            self._templates[cluster_object.namespace, cluster_object.name] = cluster_object
+        elif isinstance(cluster_object, StorageClass) and cluster_object.default:
+            self._default_class = cluster_object.name
+        return (
+            quota_usage.of_device_claim(cluster_object.spec)
+            if isinstance(cluster_object, Claim)
+            else {}
+        )
 
     def _refused_claims(self, pod: Pod) -> Iterator[Refusal | None]:
         volumes, claims = of_type(PodVolumes, pod.details), of_type(PodClaims, pod.details)

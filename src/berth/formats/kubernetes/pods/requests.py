@@ -40,11 +40,11 @@ def peak(spec: schema.PodSpec, amounts: Callable[[schema.Container], Millis]) ->
     running: Millis = {}
     starting: Millis = {}
     for container in spec.init_containers or ():
-        together = _sum(running, amounts(container))
+        topology = _sum(running, amounts(container))
         if container.is_sidecar:
-            running = together
+            running = topology
         else:
-            starting = _max(starting, together)
+            starting = _max(starting, topology)
     for container in spec.containers or ():
         running = _sum(running, amounts(container))
     return _max(running, starting)

@@ -20,7 +20,6 @@ from berth.model.frozen import FrozenMap
 from berth.model.selectors import EVERYTHING, NOTHING, Requirement, Selector
 from berth.model.volumes import (
     ZONE_LABELS,
-    Ask,
     Attachment,
     Disk,
     NodeDrivers,
@@ -32,6 +31,7 @@ from berth.model.volumes import (
     StoragePool,
     Volume,
     VolumeClaim,
+    VolumeRequest,
 )
 
 _NO_PROVISIONER = "kubernetes.io/no-provisioner"
@@ -138,10 +138,10 @@ def pod_volumes(written: tuple[schema.Volume, ...], planned: bool) -> PodVolumes
     return PodVolumes(tuple(dict.fromkeys(found))) if found else None
 
 
-def ask_of(template: schema.VolumeClaimTemplate) -> Ask:
+def ask_of(template: schema.VolumeClaimTemplate) -> VolumeRequest:
     spec = template.spec or schema.VolumeClaimSpec()
     requests = (spec.resources and spec.resources.requests) or {}
-    return Ask(
+    return VolumeRequest(
         storage_class=_class_name(template.metadata, spec.storage_class_name),
         size=_bytes(requests.get("storage")) or 0,
         modes=tuple(sorted(set(spec.access_modes or ()))),

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from berth.engine.messages import Event, FactGone, FactSeen
+from berth.engine.messages import Event, ObjectGone, ObjectSeen
 from berth.engine.state import EngineState
 from berth.formats.dra import requests, writing
 from berth.formats.dra.writing import Patch, StoredClaim
@@ -52,10 +52,10 @@ class ClaimAllocation(Stage):
         return None
 
     async def unreserve(self, placement: Placement) -> None:
-        uid, bookings = placement.pod.uid, self._state.books.bookings
+        uid, assignments = placement.pod.uid, self._state.cache.assignments
 
         def is_unbound() -> bool:  # someone else may have bound it
-            return uid not in bookings or bookings[uid].pod.node is None
+            return uid not in assignments or assignments[uid].pod.node is None
 
         for claimed in _claims(placement):
             try:
@@ -110,7 +110,7 @@ class ClaimAllocation(Stage):
             if not outcome.cancelled():
                 outcome.set_result(trouble)
             await self._store.shown(uid)
-            self._tell(FactGone(Assumption, claimed.key))
+            self._tell(ObjectGone(Assumption, claimed.key))
 
     async def _reserve(self, placement: Placement, claimed: Claimed) -> None:
         pod, given = placement.pod, claimed.allocation
@@ -138,14 +138,14 @@ class ClaimAllocation(Stage):
 
     async def _assume(self, placement: Placement, claimed: Claimed, given: Allocation) -> None:
         """The last look at the devices. The engine must know by then that the claim has none."""
-        books = self._state.books
-        if (Assumption, claimed.key) in books.facts:  # this is the same write, sent again
+        cache = self._state.cache
+        if (Assumption, claimed.key) in cache.cluster_objects:  # this is the same write, sent again
             return
         await self._store.shown(claimed.uid)
-        held = books.bookings.get(placement.pod.uid)
+        held = cache.assignments.get(placement.pod.uid)
         if not (held and held.allotments == placement.allotments and self._state.still_fits(held)):
             raise Declined("has lost its devices")
-        self._tell(FactSeen(Assumption(claimed.key, given)))
+        self._tell(ObjectSeen(Assumption(claimed.key, given)))
 
 
 def _claims(placement: Placement) -> tuple[Claimed, ...]:

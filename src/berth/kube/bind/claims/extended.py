@@ -73,7 +73,7 @@ class ExtendedClaims:
             await self._store.delete(key, uid)
 
     async def _patch(self, pod: Pod, status: Patch) -> schema.Pod:
-        async with self._writer.turns.take(pod_key(pod), "extended resources"):
+        async with self._writer.gate.take(pod_key(pod), "extended resources"):
             before = self._view.waiting.get(pod.uid)
             stored = await self._writer.patch_pod_status(
                 pod.namespace, pod.name, status, {"uid": pod.uid}

@@ -67,7 +67,7 @@ class ClaimStore:
 
     def turn(self, key: ClaimKey, purpose: str) -> AbstractAsyncContextManager[None]:
         """Hold it from before `change` until after `shown`."""
-        return self._writer.turns.take(_key(key), purpose)
+        return self._writer.gate.take(_key(key), purpose)
 
     async def next_change(self, uid: str) -> None:
         """Return once the engine has been told of the claim's next change."""

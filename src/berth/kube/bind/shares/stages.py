@@ -50,7 +50,7 @@ def _grant(placement: Placement) -> ShareGrant | None:
 def _kinds(placement: Placement) -> set[LockKind]:
     """Two vendors may share a key, which is then taken once."""
     grant = _grant(placement)
-    return {seat.vendor.lock for seat in grant.seats} if grant else set()
+    return {allocation.vendor.lock for allocation in grant.allocations} if grant else set()
 
 
 def _locks(placement: Placement) -> dict[str, str | None]:
@@ -123,7 +123,7 @@ class NodeLock(Write):
             raise _Taken(f"{placement.node}: another pod has it")
         state.placing = True
         await self._give_up_on_overdue(state)
-        if (grant := _grant(placement)) and locks.is_unlocked_early(grant.seats):
+        if (grant := _grant(placement)) and locks.is_unlocked_early(grant.allocations):
             await self._hide_served(state)
         await self._lock_cache.patch(state, node, _locks(placement))
 
@@ -198,9 +198,9 @@ class Annotations(Write):
         shares, cards = of_type(Shares, pod.details), of_type(Cards, node.details if node else ())
         assert shares is not None
         assert grant is not None
-        if cards is None or not cards.has(seat.card for seat in grant.seats):
+        if cards is None or not cards.has(allocation.card for allocation in grant.allocations):
             raise ApiError(f"{placement.node}: it no longer lists the chosen cards")
-        return records.annotate(shares, grant.seats, placement.node, cards, time.time())
+        return records.annotate(shares, grant.allocations, placement.node, cards, time.time())
 
     async def recover(self, placement: Placement, error: ApiError) -> Refusal | None:
         """Each write names a version, so of those that were not answered, at most one lands."""
@@ -226,7 +226,7 @@ class Annotations(Write):
         pod, annotations = placement.pod, placement.annotations
         if not annotations:
             return
-        async with self._writer.turns.take(pod_key(pod), self.name):
+        async with self._writer.gate.take(pod_key(pod), self.name):
             with contextlib.suppress(ApiError):
                 stored = await self._writer.fetch_pod(pod)
                 if stored and not stored.spec.node_name:
@@ -271,7 +271,7 @@ class NodeQueue(Stage):
         try:
             async with contextlib.AsyncExitStack() as held:
                 with self._conditions.delay(pod, _REPORT_AFTER, lambda: reasons):
-                    turn = self._writer.turns.take(Key(("node", state.name)), "bind")
+                    turn = self._writer.gate.take(Key(("node", state.name)), "bind")
                     await held.enter_async_context(turn)
                     while not state.is_free(kinds, state.node):
                         await until_set(state.changed, _LOOK_AGAIN)

@@ -77,7 +77,7 @@ class VolumeBinder:
                 elif subject not in self._written:
                     if asked:
                         raise NotBound(use, "could not be bound there, and needs another place")
-                    async with self._writer.turns.take(key, _NAME), self._slots:
+                    async with self._writer.gate.take(key, _NAME), self._slots:
                         if changed.is_set():
                             continue
                         asked = await self._write(use, subject)

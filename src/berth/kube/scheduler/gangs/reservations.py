@@ -35,7 +35,7 @@ class ReservationWriter(Stage):
     def changed(self, status: GangChanged) -> None:
         key, oldest, reservation = status.gang.key, status.oldest, status.reservation
         if oldest and oldest.membership and reservation:
-            reservation = replace(reservation, seats=reservation.seats[:MOST_NOTED])
+            reservation = replace(reservation, places=reservation.places[:MOST_NOTED])
             if reservation != oldest.membership.noted:
                 self._wanted[key] = oldest, reservation
                 if not status.bound:
@@ -68,7 +68,7 @@ class ReservationWriter(Stage):
     async def _write(self, pod: Pod, reservation: ReservationNote) -> None:
         note = {RESERVATION: write_reservation(reservation)}
         metadata = {"uid": pod.uid, "annotations": note}
-        async with self._writer.turns.take(pod_key(pod), "reservation"):
+        async with self._writer.gate.take(pod_key(pod), "reservation"):
             before = self._view.waiting.get(pod.uid)
             try:
                 stored = await self._writer.patch_pod(pod.namespace, pod.name, metadata)

@@ -35,8 +35,8 @@ class GangStatusWriter:
             is_ours = scope.owns(status.oldest)
         else:
             is_ours = not scope.namespaces or gang.namespace in scope.namespaces
-        roster = self._gangs.rosters.get(gang.key)
-        succeeded = max(roster.succeeded if roster else 0, gang.succeeded)
+        pod_group = self._gangs.pod_groups.get(gang.key)
+        succeeded = max(pod_group.succeeded if pod_group else 0, gang.succeeded)
         self._pod_groups.changed(Progress(status, succeeded), foreign=not is_ours)
         if is_ours:
             self.reservations.changed(status)

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from berth.engine.cache import Books
+from berth.engine.cache import Cache
 from berth.kube.bind.shares.node_locks import NodeLockCache
 from berth.kube.bind.shares.stages import Annotations, NodeLock, NodeQueue
 from berth.kube.scheduler.shares.handshake import HandshakeRequester
@@ -24,14 +24,14 @@ class ShareController:
         view: ClusterView,
         conditions: ConditionWriter,
         events: EventRecorder,
-        books: Books,
+        cache: Cache,
         nodes: Selector,
     ) -> None:
         self.lock_cache = lock_cache = NodeLockCache(writer, nodes)
         self.queue = NodeQueue(writer, view, conditions, lock_cache)
-        self.stages = NodeLock(writer, lock_cache), Annotations(writer, view, books.cluster.table)
+        self.stages = NodeLock(writer, lock_cache), Annotations(writer, view, cache.cluster.table)
         """They come just before the Binding."""
-        self._view, self._metrics = view, ShareMetrics(books)
+        self._view, self._metrics = view, ShareMetrics(cache)
         self._reconciler = LockReconciler(writer, view, lock_cache, events)
         self.locks = self._reconciler.judged
         self._handshakes = HandshakeRequester(writer, view, lock_cache)

@@ -1,6 +1,6 @@
 """Cards and shares under HAMi's metric names, so that its dashboards and alerts go on working.
 
-A large cluster has 100,000 of these series. So the books are only copied on the event loop, and
+A large cluster has 100,000 of these series. So the cache is only copied on the event loop, and
 the text is made in a thread.
 """
 
@@ -12,7 +12,7 @@ from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from berth.engine.cache import Books
+from berth.engine.cache import Cache
 from berth.formats.hami import records
 from berth.formats.kubernetes import schema
 from berth.model.cards import Card
@@ -74,8 +74,8 @@ class _Samples(Collector):
 class ShareMetrics:
     """Renders the use of cards as Prometheus text."""
 
-    def __init__(self, books: Books) -> None:
-        self._books = books
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache
         self._instances: dict[str, str] = {}
         """By pod UID, its MIG annotation, to which the plugin adds what it has made."""
 
@@ -88,17 +88,17 @@ class ShareMetrics:
 
     async def text(self, vendors: Iterable[Vendor], workloads: bool) -> bytes:
         """`workloads` adds the series whose labels name pods and namespaces."""
-        cluster, by_word = self._books.cluster, {vendor.word: vendor for vendor in vendors}
-        bookings = self._books.bookings
+        cluster, by_word = self._cache.cluster, {vendor.word: vendor for vendor in vendors}
+        assignments = self._cache.assignments
         nodes = [
             _Node(
                 cluster.table.node(column).name,
                 {each: (by_word[word], card) for each, (word, _, card) in node_cards.rows.items()},
                 node_cards.loads.copy(),
                 [
-                    (bookings[uid].pod.name, s)
+                    (assignments[uid].pod.name, s)
                     for uid, s in node_cards.grants.items()
-                    if uid in bookings
+                    if uid in assignments
                 ],
             )
             for column, node_cards in cluster.shares.inventory.at.items()
@@ -117,7 +117,7 @@ class ShareMetrics:
         return await asyncio.to_thread(generate_latest, _Samples(samples()))
 
     def _quota_samples(self, vendors: Iterable[Vendor]) -> Iterator[Sample]:
-        quotas = self._books.cluster.shares.quotas
+        quotas = self._cache.cluster.shares.quotas
         names = [name for vendor in vendors for name in (vendor.memory, vendor.cores)]
         for namespace in quotas.used.keys() | quotas.quotas.keys():
             used = quotas.used_in(namespace)
@@ -160,9 +160,9 @@ def _container_samples(node: _Node) -> Iterator[Sample]:
     for pod, grant in node.grants:
         # One container may have several MIG instances on a card, and they are one series.
         totals: dict[tuple[int, str], Load] = {}
-        for seat in grant.held:
-            key = seat.container.position, seat.card
-            totals[key] = totals.get(key, IDLE).plus(Load.of(seat))
+        for allocation in grant.held:
+            key = allocation.container.position, allocation.card
+            totals[key] = totals.get(key, IDLE).plus(Load.of(allocation))
         for (position, card), load in totals.items():
             labels = grant.namespace, node.name, pod, position, card
             yield "vgpu_memory_allocated_bytes", labels, load.memory * _MIB

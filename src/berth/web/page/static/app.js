@@ -105,7 +105,7 @@ function renderScene(scene) {
   byId("details").hidden = !here.kind && !hasDigest;
   byId("details").classList.toggle("digest", !here.kind);
   show(byId("details"), here.kind ? detailsOf(scene) : hasDigest && waitingDigest(scene));
-  // A large map takes long to draw, and does not change with the time or a dossier.
+  // A large map takes long to draw, and does not change with the time or a job's details.
   const map = view.id === "nodes" && [finds, location.hash, rowsShown.get("nodes")];
   if (map && mapShown?.every?.((part, at) => part === map[at])) return;
   mapShown = map;

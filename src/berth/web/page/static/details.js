@@ -68,18 +68,18 @@ function queueDetails(scene, queue) {
 }
 
 function jobDetails(scene, job) {
-  const dossier = scene.source.dossier(job);
+  const jobDetails = scene.source.jobDetails(job);
   const keys = new Set(job.pods.map(podKey));
   const describe = (pod) => [
     pod.node && scene.model.kind !== "workstation" && [link("node", pod.node), " · "],
     amounts(pod.amounts),
-    (dossier?.grants.get(pod.name) ?? []).slice(0, 10).map((grant) => h("p", grant)),
+    (jobDetails?.grants.get(pod.name) ?? []).slice(0, 10).map((grant) => h("p", grant)),
   ];
   return [
     heading(`${job.title.split("/")[0]} in ${job.namespace}`, jobName(job), badges(job)),
-    facts([["Queue", queueLink(scene, job.queue)], ["Holds", amounts(heldBy(job.pods))], ...(dossier?.facts ?? [])]),
-    job.waiting && whySection(scene, job, dossier?.advice),
-    dossier && storySection(scene, job, dossier.events),
+    facts([["Queue", queueLink(scene, job.queue)], ["Holds", amounts(heldBy(job.pods))], ...(jobDetails?.facts ?? [])]),
+    job.waiting && whySection(scene, job, jobDetails?.advice),
+    jobDetails && storySection(scene, job, jobDetails.events),
     operationsOn(scene, (each) => keys.has(each.pod)),
     podsSection(scene, `pods of ${job.key}`, job.pods, describe),
   ];
@@ -87,8 +87,8 @@ function jobDetails(scene, job) {
 
 function podDetails(scene, pod) {
   const { job } = pod;
-  const dossier = scene.source.dossier(job);
-  const grants = dossier?.grants.get(pod.name) ?? [];
+  const jobDetails = scene.source.jobDetails(job);
+  const grants = jobDetails?.grants.get(pod.name) ?? [];
   return [
     heading(`${podNoun(scene.model)} in ${pod.namespace}`, pod.name, badge(pod.state)),
     facts([
@@ -96,10 +96,10 @@ function podDetails(scene, pod) {
       ["Queue", queueLink(scene, pod.queue)],
       ["Node", pod.node && link("node", pod.node)],
       [HAS_ROOM.has(pod.state) ? "Holds" : "Asks", [amounts(pod.amounts), grants.map((grant) => h("p", grant))]],
-      ...(dossier?.facts ?? []),
+      ...(jobDetails?.facts ?? []),
     ]),
-    job.waiting && !pod.node && whySection(scene, job, dossier?.advice),
+    job.waiting && !pod.node && whySection(scene, job, jobDetails?.advice),
     operationsOn(scene, (each) => each.pod === podKey(pod)),
-    dossier && storySection(scene, job, dossier.events.filter((event) => [pod.name, ""].includes(event.pod))),
+    jobDetails && storySection(scene, job, jobDetails.events.filter((event) => [pod.name, ""].includes(event.pod))),
   ];
 }

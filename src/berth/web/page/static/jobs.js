@@ -9,9 +9,9 @@ function waitingView(scene) {
 
 function waitingCells(scene, job) {
   const { application, pods, since, start } = job.waiting;
-  const dossier = scene.source.dossier(job);
-  const advice = dossier?.advice;
-  const pending = muted(dossier === undefined ? "…" : "–");
+  const jobDetails = scene.source.jobDetails(job);
+  const advice = jobDetails?.advice;
+  const pending = muted(jobDetails === undefined ? "…" : "–");
   const blockers = [...new Set(advice?.shortfalls.flatMap((each) => each.blockers))];
   return [
     [jobLink(job), h("p.muted", application && application !== jobName(job) && `in ${application}`)],

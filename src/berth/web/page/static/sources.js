@@ -1,10 +1,10 @@
-// Where pictures and dossiers come from: the document itself, or the server that sent it.
+// Where pictures and job details come from: the document itself, or the server that sent it.
 
 const POLL_MS = 2000;
 const PATIENCE_MS = 30000;
-const DOSSIER_MS = 10000;
+const DETAILS_MS = 10000;
 
-function readDossier(row) {
+function readJobDetails(row) {
   if (!row) return null;
   const [known, events, grants, advice] = row;
   return {
@@ -15,10 +15,10 @@ function readDossier(row) {
   };
 }
 
-/** A source's `dossier` is undefined until it has one, and then it calls `onChange`. */
+/** A source's `jobDetails` is undefined until it has one, and then it calls `onChange`. */
 class FileSource {
   state = "file";
-  #dossiers;
+  #detailsByJob;
   #unpacking;
 
   constructor(onChange) {
@@ -30,16 +30,16 @@ class FileSource {
     this.onChange();
   }
 
-  dossier(job) {
+  jobDetails(job) {
     this.#unpacking ??= this.#unpack();
-    return this.#dossiers && readDossier(this.#dossiers[job.key]);
+    return this.#detailsByJob && readJobDetails(this.#detailsByJob[job.key]);
   }
 
   async #unpack() {
-    const text = atob(byId("dossiers").textContent);
+    const text = atob(byId("job-details").textContent);
     const bytes = new Uint8Array(text.length).map((_, at) => text.charCodeAt(at));
     const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"));
-    this.#dossiers = await new Response(stream).json();
+    this.#detailsByJob = await new Response(stream).json();
     this.onChange();
   }
 }
@@ -52,7 +52,7 @@ class LiveSource {
   #timer;
   #isPolling = false;
   #skew = 0;
-  #dossiers = new Map();
+  #detailsByJob = new Map();
   #wanted = new Map();
   #isAsking = false;
 
@@ -80,14 +80,14 @@ class LiveSource {
   }
 
   /** Asked for one at a time, and anew when it is old or its job's pods have changed. */
-  dossier(job) {
-    const known = this.#dossiers.get(job.key);
+  jobDetails(job) {
+    const known = this.#detailsByJob.get(job.key);
     const version = JSON.stringify([[...statesOf(job)], job.waiting?.reasons]);
-    if (known?.version !== version || Date.now() - known.at > DOSSIER_MS) {
+    if (known?.version !== version || Date.now() - known.at > DETAILS_MS) {
       this.#wanted.set(job.key, { job, version });
       queueMicrotask(() => this.#ask());
     }
-    return known?.dossier;
+    return known?.jobDetails;
   }
 
   /** Before each rendering, so that only what is on the screen is asked for. */
@@ -100,9 +100,9 @@ class LiveSource {
     this.#isAsking = true;
     const [{ job, version }] = this.#wanted.values();
     const query = new URLSearchParams({ namespace: job.namespace, job: job.title });
-    const dossier = await this.#get(`page/job?${query}`).then((reply) => reply.json()).catch(() => null);
-    if (this.#dossiers.size > 1000) this.#dossiers.clear();
-    this.#dossiers.set(job.key, { dossier: readDossier(dossier), version, at: Date.now() });
+    const jobDetails = await this.#get(`page/job?${query}`).then((reply) => reply.json()).catch(() => null);
+    if (this.#detailsByJob.size > 1000) this.#detailsByJob.clear();
+    this.#detailsByJob.set(job.key, { jobDetails: readJobDetails(jobDetails), version, at: Date.now() });
     this.#isAsking = false;
     this.onChange();
   }
