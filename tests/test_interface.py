@@ -202,7 +202,7 @@ def test_only_sources_are_positional():
 
 
 def test_the_list_of_reason_codes_matches_the_source():
-    rows = re.findall(r"(?m)^\| (`.+?) \|", (ROOT / "docs/reasons.md").read_text())
+    rows = re.findall(r"(?m)^\| (`.+?) \|", (ROOT / "docs/reference/reasons.md").read_text())
     listed = {code for row in rows for code in re.findall(r"`(\w+)`", row)}
     source = "\n".join(path.read_text() for path in (ROOT / "src").rglob("*.py"))
     made = set(re.findall(r'Refusal\(\s*"(\w+)"', source))

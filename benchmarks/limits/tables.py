@@ -1,4 +1,4 @@
-"""All the cases, in the order of docs/limits.md."""
+"""All the cases, in the order of docs/reference/limits.md."""
 
 from benchmarks.limits import claims, files, machine, plans, pods, queue_files, traces, webhook
 

@@ -103,5 +103,5 @@ def test_the_nearest_miss_names_the_gap_its_holders_and_a_fix(cluster, candidate
 )
 def test_headroom_counts_whole_copies_and_changes_nothing(pods, copies):
     bench = Bench(node("a"), node("b"), pod("x", cpu=2, on="a"))
-    assert headroom(bench.engine.state, pods) == (copies, True)
+    assert headroom(bench.engine, pods) == (copies, True)
     assert list(bench.engine.cache.assignments) == ["x"]

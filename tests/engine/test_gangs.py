@@ -20,7 +20,7 @@ def nodes(count, cpu=1):
 
 
 def used(world):
-    return queue_tree(world.engine.state).used.get("cpu", 0) / 1000
+    return queue_tree(world.engine).used.get("cpu", 0) / 1000
 
 
 def test_of_two_gangs_for_one_cluster_one_binds_whole_and_the_other_holds_nothing():

@@ -17,7 +17,7 @@ BIG = node("n", cpu=100, memory=1000, gpu=100)
 
 
 def views(bench):
-    return {view.spec.path: view for view in queue_tree(bench.engine.state).walk()}
+    return {view.spec.path: view for view in queue_tree(bench.engine).walk()}
 
 
 def test_without_a_file_each_namespace_has_a_queue():
@@ -150,7 +150,7 @@ def test_explain_names_the_pods_that_hold_a_quota_and_headroom_stops_at_it():
     world = World(BIG, tree).run(job("x", "a", cpu=2), job("y", "a", cpu=4))
     (shortfall,) = world.advice("y").nearest.shortfalls
     assert shortfall.message == "queue root.a lacks 1 cpu, held by default/x"
-    assert headroom(world.engine.state, [job("z", "a", "x")]).copies == 3
+    assert headroom(world.engine, [job("z", "a", "x")]).copies == 3
 
 
 TWO = "{name: a, %s}, {name: b, %s}"

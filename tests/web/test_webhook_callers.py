@@ -17,7 +17,7 @@ AUTHORITY, CLIENTS = trustme.CA(), trustme.CA()
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
-    """It is configured as docs/webhook.md says."""
+    """It is configured as docs/guides/webhook.md says."""
     folder = tmp_path_factory.mktemp("callers")
     pem = folder / "client.pem"
     CLIENTS.issue_cert("api.invalid").private_key_and_cert_chain_pem.write_to_path(pem)

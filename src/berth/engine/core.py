@@ -7,6 +7,7 @@ from typing import assert_never
 from berth.engine import messages
 from berth.engine.backfill import RESERVE_AFTER
 from berth.engine.backfill.reservations import Backfill
+from berth.engine.cache import Assignment
 from berth.engine.check import check
 from berth.engine.cycle import SchedulingCycle
 from berth.engine.gangs.lifecycle import Gangs
@@ -47,6 +48,9 @@ class Engine:
         reserve_after: float | None = RESERVE_AFTER,
     ) -> None:
         self.state = state = EngineState(policy)
+        """For the engine's own queries. A driver reads only the other attributes."""
+        self.applications, self.quota = state.applications, state.quota
+        self.reservations, self.timeline = state.reservations, state.timeline
         self.cluster, self.cache, self.tasks = state.cluster, state.cache, state.tasks
         self.cluster.solver_jobs.deferring = defer_solving
         self.evictions = Evictions(state, preemption, instant)
@@ -56,6 +60,10 @@ class Engine:
         self._cycle = SchedulingCycle(state, self.gangs, self.evictions, self._backfill)
         self.steps = 0
         """Attempts to place a pod or a gang, so far."""
+
+    @property
+    def now(self) -> float:
+        return self.state.now
 
     @property
     def policy(self) -> Policy:
@@ -139,6 +147,10 @@ class Engine:
             self.steps += 1
         self.gangs.refresh()
         return self._sent()
+
+    def still_fits(self, assignment: Assignment) -> bool:
+        """Whether a pod could be given the same room and devices again."""
+        return self.state.still_fits(assignment)
 
     def review_proofs(self) -> bool:
         """For `instant`, where no timer does it: look at each proof of no victims. True if busy."""

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from berth.engine.core import Engine
+from berth.engine.api import Engine
 from berth.fit.claims.matching import selects
 from berth.fit.claims.survey import Surveyed, survey
 from berth.model.claims import Claim, ClaimTemplate, quota_name

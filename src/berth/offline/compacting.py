@@ -1,7 +1,6 @@
 """`plan --compact`, as results."""
 
-from berth.engine.core import Engine
-from berth.engine.queries.compaction import proposals
+from berth.engine.api import Engine, proposals
 from berth.offline import results
 from berth.offline.wording import workload_name
 from berth.queues.order import rank

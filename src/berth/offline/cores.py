@@ -4,8 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from berth.engine.core import Engine
-from berth.engine.messages import ObjectSeen
+from berth.engine.api import Engine, ObjectSeen
 from berth.fit.cpus.admission import Kubelet, Usage
 from berth.formats.errors import InputError
 from berth.formats.kubelet.annotations import TOPOLOGY

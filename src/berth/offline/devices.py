@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
-from berth.engine.core import Engine
+from berth.engine.api import Engine
 from berth.fit.claims.matching import selects
 from berth.fit.claims.survey import State, survey
 from berth.formats.errors import InputError

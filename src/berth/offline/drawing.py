@@ -4,11 +4,7 @@ import time
 from functools import cached_property
 from itertools import starmap
 
-from berth.engine.backfill.lookahead import Estimate
-from berth.engine.core import Engine
-from berth.engine.queries.advice import JobExplainer
-from berth.engine.queries.estimates import each_alone, reserved_start
-from berth.engine.state import Task
+from berth.engine.api import Engine, Estimate, JobExplainer, Task, each_alone, reserved_start
 from berth.model.refusal import Reason
 from berth.offline.locks import judged
 from berth.offline.scenario import Scenario
@@ -26,7 +22,7 @@ class RestingDrawing(Drawing):
 
     def advise(self, task: Task) -> Advice:
         estimate = reserved_start(self.engine, task) or self._estimates.get(task.pod.uid)
-        return wording.advice(self._explainer.explain(task), estimate, self.engine.state.now)
+        return wording.advice(self._explainer.explain(task), estimate, self.engine.now)
 
     @cached_property
     def _explainer(self) -> JobExplainer:

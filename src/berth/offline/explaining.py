@@ -4,9 +4,7 @@ from collections.abc import Callable, Collection
 
 from msgspec.structs import replace
 
-from berth.engine.preemption.evictions import WOULD_PREEMPT
-from berth.engine.queries.advice import JobExplainer
-from berth.engine.queries.estimates import each_alone
+from berth.engine.api import WOULD_PREEMPT, JobExplainer, each_alone
 from berth.formats.errors import InputError
 from berth.formats.kubernetes.names import suggestion
 from berth.model.answers import public_reasons

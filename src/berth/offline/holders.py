@@ -4,8 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from berth.engine.cache import Cache
-from berth.engine.search import Search
+from berth.engine.api import Cache, Search
 from berth.fit.cluster import Cluster
 from berth.model.claims import EXTENDED_ENTRY, Claim, PodClaim, PodClaims
 from berth.model.demand import Demand

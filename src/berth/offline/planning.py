@@ -6,12 +6,18 @@ from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple, get_args
 
-from berth.engine.core import Engine
-from berth.engine.messages import Event, Evict, PodGone, PreemptionMode
-from berth.engine.queries.advice import JobExplainer
-from berth.engine.queries.estimates import reserved_start
-from berth.engine.queries.explain import Explanation
-from berth.engine.state import Task, codes
+from berth.engine.api import (
+    Engine,
+    Event,
+    Evict,
+    Explanation,
+    JobExplainer,
+    PodGone,
+    PreemptionMode,
+    Task,
+    codes,
+    reserved_start,
+)
 from berth.fit.solver_jobs import UNDECIDED
 from berth.formats.errors import InputError
 from berth.model.answers import public_reasons
@@ -112,7 +118,7 @@ def plan_and_draw(
         stats = results.Stats(
             time.perf_counter() - started, engine.search_steps, len(scenario.nodes)
         )
-        has_quotas = scenario.queues or engine.state.applications.tree.namespace_quotas
+        has_quotas = scenario.queues or engine.applications.tree.namespace_quotas
         result = results.Plan(
             pods=_pods(scenario, outcome),
             workloads=summaries.workloads(scenario, unbound, engine, headroom, progress),
@@ -155,7 +161,7 @@ def _evict(run: _Run, eviction: Evict, now: float) -> None:
     engine, victim, preemptor = run.engine, eviction.pod, eviction.preemptor
     if preemptor and preemptor.membership and preemptor.uid not in engine.tasks:
         preemptor = engine.gangs.pod_groups[preemptor.namespace, preemptor.membership.gang].oldest
-    run.evicted[victim.uid] = victim, engine.state.applications.of_pod[victim.uid].path
+    run.evicted[victim.uid] = victim, engine.applications.of_pod[victim.uid].path
     run.evicts.setdefault(preemptor.uid if preemptor else "", []).append(victim.full_name)
     releases: list[Event] = [
         *claims.releases(engine, victim.uid),
@@ -219,7 +225,7 @@ def _changes(
             return _state(task, task.reasons), queue_name(task.application)
         if pod.uid in run.evicted:
             return "evicted", run.evicted[pod.uid][1]
-        application = run.engine.state.applications.of_pod.get(pod.uid)
+        application = run.engine.applications.of_pod.get(pod.uid)
         return "running", application.path if application else None
 
     fates = Counter(

@@ -2,8 +2,7 @@
 
 from collections.abc import Collection
 
-from berth.engine.core import Engine
-from berth.engine.queries.views import queue_tree
+from berth.engine.api import Engine, queue_tree
 from berth.offline import results
 from berth.offline.arguments import Progress, Sources, StrPath
 from berth.offline.caveats import NO_NODES
@@ -37,5 +36,5 @@ def queue_results(engine: Engine) -> list[results.Queue]:
             view.spec.max_applications or None,
             view.spec.managed,
         )
-        for view in queue_tree(engine.state).walk()
+        for view in queue_tree(engine).walk()
     ]

@@ -7,8 +7,8 @@ from functools import cached_property, partial
 
 from msgspec.structs import replace
 
-from berth.engine.core import Engine
-from berth.engine.messages import (
+from berth.engine.api import (
+    Engine,
     Event,
     NamespaceSeen,
     NodeSeen,

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from berth.engine.core import Engine
+from berth.engine.api import Engine
 from berth.fit.claims.survey import State
 from berth.fit.shares.choice import instances
 from berth.model.cards import MIG, Card

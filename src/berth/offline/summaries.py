@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from berth.engine.core import Engine
-from berth.engine.queries.headroom import headroom as count_headroom
+from berth.engine.api import Engine
+from berth.engine.api import headroom as count_headroom
 from berth.formats.kubernetes.admission.quotas import Quotas
 from berth.model.frozen import EMPTY, of_type
 from berth.model.pod import Pod
@@ -55,7 +55,7 @@ def workloads(
 
 def _headroom(engine: Engine, quotas: Quotas, pods: list[Pod]) -> results.Headroom:
     def count(copy: list[Pod]) -> tuple[int, bool]:
-        (fitting, exact), allowed = count_headroom(engine.state, copy), quotas.copies(copy)
+        (fitting, exact), allowed = count_headroom(engine, copy), quotas.copies(copy)
         return (int(allowed), True) if allowed <= fitting else (fitting, exact)
 
     if len({(replace(pod.demand, labels=EMPTY), of_type(Shares, pod.details)) for pod in pods}) > 1:

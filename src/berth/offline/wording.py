@@ -1,6 +1,6 @@
 """The engine's values, as results name them."""
 
-from berth.engine.backfill.lookahead import Estimate
+from berth.engine.api import Estimate
 from berth.model.answers import Start
 from berth.model.pod import Pod
 from berth.queues.tree import Application

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 
-from berth.engine.cache import Assignment
+from berth.engine.api import Assignment
 from berth.fit.claims.ledger import ClaimLedger
 from berth.fit.claims.matching import taints_on
 from berth.fit.claims.pools import ListedDevice, Pool, in_order

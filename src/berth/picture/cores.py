@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from berth.engine.cache import Assignment
+from berth.engine.api import Assignment
 from berth.fit.cluster import Cluster
 from berth.model.cpus import Pinning, Report, Topology
 from berth.model.cpusets import CpuSet, members, union

@@ -9,12 +9,17 @@ from collections.abc import Generator, Hashable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import TypeVar
 
-from berth.engine.cache import Assignment
-from berth.engine.core import Engine
-from berth.engine.queries.advice import JobExplainer
-from berth.engine.queries.estimates import each_alone, reserved_start
-from berth.engine.queries.views import Demands, add_demands, queue_tree
-from berth.engine.state import Task
+from berth.engine.api import (
+    Assignment,
+    Demands,
+    Engine,
+    JobExplainer,
+    Task,
+    add_demands,
+    each_alone,
+    queue_tree,
+    reserved_start,
+)
 from berth.fit.cpus.ledger import STALE_AGENT
 from berth.model.cpus import StaleAgent, Unreadable
 from berth.model.cpusets import format_set
@@ -146,7 +151,7 @@ class Drawing:
         engine = self.engine
         engine.cluster.solver_jobs.begin_attempt()
         estimate = reserved_start(engine, task) or each_alone(engine, [task]).get(task.pod.uid)
-        return wording.advice(JobExplainer(engine).explain(task), estimate, engine.state.now)
+        return wording.advice(JobExplainer(engine).explain(task), estimate, engine.now)
 
     def draw_operations(self) -> Steps[None]:
         yield
@@ -159,7 +164,7 @@ class Drawing:
             for task in batch:
                 pod, is_rejected = task.pod, any(each.refusal.final for each in task.reasons)
                 state = "rejected" if is_rejected else "waiting"
-                least = self.engine.state.quota.least_for(pod)
+                least = self.engine.quota.least_for(pod)
                 self._add_pod(pod, task.application.path, state, None, least)
                 firsts.setdefault(job := (pod.namespace, self.job_of(pod)), task)
                 counts[job] += 1
@@ -181,9 +186,9 @@ class Drawing:
 
     def _prepare_estimates(self) -> Steps[None]:
         """The first estimate would else lay out every node's future in one step."""
-        state = self.engine.state
-        for _ in range(0, state.cluster.table.width, _NODES_LAID_OUT):
-            if state.timeline.refresh(state.now, _NODES_LAID_OUT):
+        engine = self.engine
+        for _ in range(0, engine.cluster.table.width, _NODES_LAID_OUT):
+            if engine.timeline.refresh(engine.now, _NODES_LAID_OUT):
                 return
             yield
 
@@ -238,7 +243,7 @@ class Drawing:
     def _draw_queues(self, tasks: Iterable[Task]) -> Steps[None]:
         demands: Demands = defaultdict(Counter)
         for batch in batches(tasks):
-            add_demands(demands, self.engine.state, batch)
+            add_demands(demands, self.engine, batch)
             yield
         self.picture.queues = [
             values.Queue(
@@ -251,7 +256,7 @@ class Drawing:
                 view.spec.max_applications or None,
                 view.draining,
             )
-            for view in queue_tree(self.engine.state, demands).walk()
+            for view in queue_tree(self.engine, demands).walk()
         ]
 
     def _draw_nodes(
@@ -316,7 +321,7 @@ class Drawing:
             yield str(unreadable)
 
     def _cluster_objects(self, pod: Pod) -> dict[str, str]:
-        application = self.engine.state.applications.of_pod.get(pod.uid)
+        application = self.engine.applications.of_pod.get(pod.uid)
         pod_group = self.engine.gangs.of_pod.get(pod.uid)
         cluster_objects = {
             "Application": application and application.id,

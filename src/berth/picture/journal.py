@@ -8,8 +8,8 @@ from collections import OrderedDict
 from collections.abc import Iterable
 from typing import Literal
 
-from berth.engine import messages
-from berth.engine.core import Engine
+from berth.engine import api
+from berth.engine.api import Engine
 from berth.model.frozen import Value
 from berth.model.pod import Pod
 from berth.model.refusal import Reason
@@ -61,54 +61,54 @@ class Journal:
         self.ended: OrderedDict[str, Ended] = OrderedDict()
         self._serial = 0
 
-    def handle(self, event: messages.Event, now: float) -> list[messages.Decision]:
+    def handle(self, event: api.Event, now: float) -> list[api.Decision]:
         """As `Engine.handle`."""
         self._notice(event, now)
         return self._noted(self._engine.handle(event, now), now)
 
-    def decide(self, now: float, steps: int = 256) -> list[messages.Decision]:
+    def decide(self, now: float, steps: int = 256) -> list[api.Decision]:
         """As `Engine.decide`."""
         return self._noted(self._engine.decide(now, steps), now)
 
-    def _notice(self, event: messages.Event, now: float) -> None:
+    def _notice(self, event: api.Event, now: float) -> None:
         tasks, assignments = self._engine.tasks, self._engine.cache.assignments
         match event:
-            case messages.PodSeen(pod) if pod.uid in tasks:
+            case api.PodSeen(pod) if pod.uid in tasks:
                 if pod.node:
                     self._note(pod.uid, now, "bound", pod.node)
                 elif pod.terminating:  # The engine is about to forget it.
                     self._end(pod.uid, now, "ended")
-            case messages.PodSeen(pod):
+            case api.PodSeen(pod):
                 if not (pod.node or pod.terminating or pod.uid in assignments):
                     self.ended.pop(pod.uid, None)
                     self._note(pod.uid, now, "arrived")
-            case messages.PodGone(uid, succeeded):
+            case api.PodGone(uid, succeeded):
                 self._end(uid, now, "succeeded" if succeeded else "ended")
-            case messages.BindFailed(uid, refusal) if uid in tasks:
+            case api.BindFailed(uid, refusal) if uid in tasks:
                 self._note(uid, now, "bind failed", text=refusal.message)
-            case messages.EvictionFailed(uid) if uid in assignments:
+            case api.EvictionFailed(uid) if uid in assignments:
                 self._note(uid, now, "spared")
 
-    def _noted(self, decisions: list[messages.Decision], now: float) -> list[messages.Decision]:
+    def _noted(self, decisions: list[api.Decision], now: float) -> list[api.Decision]:
         for decision in decisions:
             match decision:
-                case messages.Placed(pod, node):
+                case api.Placed(pod, node):
                     self._note(pod.uid, now, "placed", node)
-                case messages.Refused(pod, reasons, start):
+                case api.Refused(pod, reasons, start):
                     self._note(pod.uid, now, "waits", reasons=reasons, text=start)
-                case messages.Withdrawn(pod) if pod.uid in self._engine.tasks:
+                case api.Withdrawn(pod) if pod.uid in self._engine.tasks:
                     self._note(pod.uid, now, "withdrawn")
-                case messages.Nominated(pod, node) if node:
+                case api.Nominated(pod, node) if node:
                     self._note(pod.uid, now, "nominated", node)
-                case messages.Terminate(pod, why):
+                case api.Terminate(pod, why):
                     self._note(pod.uid, now, "rejected", text=why.message)
-                case messages.Evict():
+                case api.Evict():
                     self._evicted(decision, now)
-                case messages.GangChanged(oldest=Pod() as oldest):
+                case api.GangChanged(oldest=Pod() as oldest):
                     self._gang_changed(oldest, decision.phase, now)
         return decisions
 
-    def _evicted(self, eviction: messages.Evict, now: float) -> None:
+    def _evicted(self, eviction: api.Evict, now: float) -> None:
         victim, by = eviction.pod, eviction.preemptor
         if by and by.is_placeholder and by.membership:
             pod_group = self._engine.gangs.pod_groups.get((by.namespace, by.membership.gang))
@@ -124,12 +124,12 @@ class Journal:
             self._note(oldest.uid, now, "gang", text=phase)
 
     def _end(self, uid: str, now: float, kind: Kind) -> None:
-        state = self._engine.state
+        engine = self._engine
         if uid in self.ended or not (
-            known := state.tasks.get(uid) or state.cache.assignments.get(uid)
+            known := engine.tasks.get(uid) or engine.cache.assignments.get(uid)
         ):
             return
-        application = state.applications.of_pod.get(uid)
+        application = engine.applications.of_pod.get(uid)
         word = _last_word(self.stories.get(uid, ())) or kind
         self._note(uid, now, kind)
         self.ended[uid] = Ended(known.pod, application.path if application else None, word)

@@ -2,9 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from berth.engine.cache import Assignment
-from berth.engine.core import Engine
-from berth.engine.room.reservation import Kind
+from berth.engine.api import Assignment, Engine, Kind
 from berth.formats.hami.locks import Lock, Verdict, Who
 from berth.model.volumes import VolumeGrant
 from berth.model.words import counted
@@ -30,7 +28,7 @@ def volume_bindings(engine: Engine, placed: Assignment) -> Iterator[Operation]:
 
 
 def holds(engine: Engine) -> Iterator[Operation]:
-    for each in engine.state.reservations:
+    for each in engine.reservations:
         if each.kind is Kind.NOMINATION:
             yield from _held("preemption", each.places.values(), len(each.waits_on), "leave")
         elif each.kind is Kind.BACKFILL:

@@ -3,8 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator
 
-from berth.engine.backfill.lookahead import Estimate
-from berth.engine.queries.explain import Explanation
+from berth.engine.api import Estimate, Explanation
 from berth.model.claims import ClaimGrant
 from berth.model.cpus import Pinning
 from berth.model.cpusets import format_set

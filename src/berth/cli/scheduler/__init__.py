@@ -20,7 +20,7 @@ from berth.cli.scheduler.options import (
     token_file,
 )
 from berth.cli.scheduler.serving import serve
-from berth.engine.backfill import RESERVE_AFTER
+from berth.engine.api import RESERVE_AFTER
 from berth.kube.selectors import parse_selector
 from berth.model import times
 

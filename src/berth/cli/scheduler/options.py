@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from yarl import URL
 
-from berth.engine.messages import PreemptionMode
+from berth.engine.api import PreemptionMode
 from berth.formats.kubernetes.names import is_domain
 from berth.formats.webhook.policy import Reach
 from berth.model.selectors import Selector

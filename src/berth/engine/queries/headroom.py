@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from berth.engine.cache import Cache
 from berth.engine.cluster_state import ClusterState
+from berth.engine.core import Engine
 from berth.engine.placement.job import Job
 from berth.engine.search import Search
 from berth.engine.trial import Trial
@@ -24,7 +25,8 @@ class Headroom(NamedTuple):
     """False if the trial stopped at its limit, with room to spare."""
 
 
-def headroom(state: ClusterState, pods: Sequence[Pod]) -> Headroom:
+def headroom(engine: Engine, pods: Sequence[Pod]) -> Headroom:
+    state = engine.state
     cache, policy = state.cache, state.policy
     if any(pod.blockers for pod in pods):
         return Headroom(0)

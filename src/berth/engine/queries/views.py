@@ -6,8 +6,8 @@ None walks the pods unless it is told to, so that a server can take large pictur
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 
-from berth.engine.gangs.lifecycle import Gangs
-from berth.engine.state import EngineState, Task
+from berth.engine.core import Engine
+from berth.engine.state import Task
 from berth.model.frozen import FrozenMap, Value
 from berth.model.pod import Pod
 from berth.model.queues import QueueSpec, User
@@ -67,9 +67,9 @@ def nonzero(amounts: Mapping[str, int]) -> Resources:
     return FrozenMap({name: amount for name, amount in amounts.items() if amount})
 
 
-def add_demands(demands: Demands, state: EngineState, tasks: Iterable[Task]) -> None:
+def add_demands(demands: Demands, engine: Engine, tasks: Iterable[Task]) -> None:
     waiting = Counter(
-        (task.application.path, state.quota.least_for(task.pod))
+        (task.application.path, engine.quota.least_for(task.pod))
         for task in tasks
         if task.stage in (Stage.WAITING, Stage.NEW)
     )
@@ -78,10 +78,10 @@ def add_demands(demands: Demands, state: EngineState, tasks: Iterable[Task]) -> 
             demands[path].update({name: amount * count for name, amount in least.items()})
 
 
-def queue_tree(state: EngineState, demands: Demands | None = None) -> QueueView:
+def queue_tree(engine: Engine, demands: Demands | None = None) -> QueueView:
     if demands is None:
         demands = defaultdict(Counter)
-        add_demands(demands, state, state.tasks.values())
+        add_demands(demands, engine, engine.tasks.values())
 
     def view(queue: Queue) -> QueueView:
         children = tuple(view(queue.children[name]) for name in sorted(queue.children))
@@ -91,12 +91,14 @@ def queue_tree(state: EngineState, demands: Demands | None = None) -> QueueView:
         used, running = nonzero(queue.account.used), len(queue.account.holders)
         return QueueView(queue.spec, queue.draining, used, nonzero(demand), running, children)
 
-    return view(state.applications.tree.root)
+    return view(engine.applications.tree.root)
 
 
-def application_view(gangs: Gangs, application: Application) -> ApplicationView:
+def application_view(engine: Engine, application: Application) -> ApplicationView:
     first = application.first
-    pod_group = first.membership and gangs.pod_groups.get((first.namespace, first.membership.gang))
+    pod_group = first.membership and engine.gangs.pod_groups.get(
+        (first.namespace, first.membership.gang)
+    )
     kept = pod_group.placeholders.places if pod_group and application.pods else ()
     return ApplicationView(
         application.id,
@@ -111,18 +113,18 @@ def application_view(gangs: Gangs, application: Application) -> ApplicationView:
     )
 
 
-def pod_view(state: EngineState, uid: str) -> PodView | None:
+def pod_view(engine: Engine, uid: str) -> PodView | None:
     """None if it has gone."""
-    if held := state.cache.assignments.get(uid):
+    if held := engine.cache.assignments.get(uid):
         if (charge := held.charge) is None:
             return PodView(held.pod, None, held.node, held.pod.demand.resources)
-        application, is_placeholder = charge.application, uid not in state.applications.of_pod
+        application, is_placeholder = charge.application, uid not in engine.applications.of_pod
         is_first = application.first.uid == uid
         return PodView(
             held.pod, application.id, held.node, charge.amounts, (), is_placeholder, is_first
         )
-    if task := state.tasks.get(uid):
-        application, least = task.application, state.quota.least_for(task.pod)
+    if task := engine.tasks.get(uid):
+        application, least = task.application, engine.quota.least_for(task.pod)
         is_first = application.first.uid == uid
         return PodView(task.pod, application.id, None, least, task.reasons, is_first=is_first)
     return None

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from berth.engine.cache import Assignment
-from berth.engine.state import Task
+from berth.engine.api import Assignment, Task
 from berth.host.daemon.reports import Reporter
 from berth.host.ipc.protocol import JobRow, VolumeRow
 from berth.host.jobs.values import JobRef

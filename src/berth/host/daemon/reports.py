@@ -10,10 +10,7 @@ from itertools import chain, islice
 
 from msgspec.structs import replace
 
-from berth.engine.backfill.lookahead import Estimate
-from berth.engine.queries.advice import JobExplainer
-from berth.engine.queries.estimates import MOST_ESTIMATES, in_turn
-from berth.engine.state import Task
+from berth.engine.api import MOST_ESTIMATES, Estimate, JobExplainer, Task, in_turn
 from berth.host.ipc import protocol
 from berth.host.ipc.protocol import JobRow
 from berth.host.jobs.values import Grant, JobHeader, JobRef

@@ -8,9 +8,7 @@ from itertools import islice
 from msgspec.msgpack import encode
 from msgspec.structs import replace
 
-from berth.engine.core import Engine
-from berth.engine.messages import NodeSeen, PodSeen, QueuesSeen
-from berth.engine.queries.advice import JobExplainer
+from berth.engine.api import Engine, JobExplainer, NodeSeen, PodSeen, QueuesSeen
 from berth.host.jobs.values import (
     MOST_GRACE_SECONDS,
     MOST_PROGRAM_MIB,

@@ -3,8 +3,7 @@
 import asyncio
 from collections.abc import Callable
 
-from berth.engine.core import Engine
-from berth.engine.messages import Decision, Event, PodGone, PodSeen
+from berth.engine.api import Decision, Engine, Event, PodGone, PodSeen
 from berth.host.waiting import wait_at_most
 from berth.model.pod import Pod
 from berth.picture.journal import Journal

@@ -12,9 +12,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from berth.engine import messages
-from berth.engine.core import Engine
-from berth.engine.messages import Decision
+from berth.engine import api
+from berth.engine.api import Decision, Engine
 from berth.host.jobs.values import (
     CANCELLED_STATUS,
     Identity,
@@ -74,7 +73,7 @@ class Scheduler:
             self._fail_gang,
         )
         self._deadlines: dict[Job, asyncio.Task[None]] = {}
-        self.loop.send(messages.QueuesSeen(queues or machine.default_queues()))
+        self.loop.send(api.QueuesSeen(queues or machine.default_queues()))
         self.update_node()
 
     def now(self) -> float:
@@ -119,14 +118,14 @@ class Scheduler:
         known = [(job, i) for job, i in offered if job.offered[i].uid in self.loop.pods]
         for job, index in known:
             self.loop.remove_pod(job.offered[index].uid)
-        self.loop.send(messages.QueuesSeen(queues or self.machine.default_queues()))
+        self.loop.send(api.QueuesSeen(queues or self.machine.default_queues()))
         for job, index in offered:
             job.offered[index] = self._pod(job, index)
         for job, index in known:
             self._put_pod(job, index)
 
     def update_node(self) -> None:
-        self.loop.send(messages.NodeSeen(self.machine.node(self.cordons)))
+        self.loop.send(api.NodeSeen(self.machine.node(self.cordons)))
 
     def submit(
         self, token: str, owner: Identity, new_jobs: Sequence[NewJob], original: int | None
@@ -153,7 +152,7 @@ class Scheduler:
 
     def queue_of(self, ref: JobRef) -> str | None:
         """Known only while the engine sees the task."""
-        application = self.engine.state.applications.of_pod.get(str(ref))
+        application = self.engine.applications.of_pod.get(str(ref))
         return application.path if application else None
 
     def awaits_gang(self, job: Job) -> bool:
@@ -169,7 +168,7 @@ class Scheduler:
     def _enter(self, header: JobHeader, indices: list[Index]) -> Job:
         if (user := header.owner.name) not in self._protected:
             self._protected.add(user)
-            self.loop.send(messages.ObjectSeen(workstation.no_eviction_budget(user)))
+            self.loop.send(api.ObjectSeen(workstation.no_eviction_budget(user)))
         job = self.job_table.add(header, indices)
         self._dependencies.watch(job)
         if header.spec.policy:
@@ -334,15 +333,15 @@ class Scheduler:
 
     def _act(self, decision: Decision) -> None:
         match decision:
-            case messages.Placed(pod, _, allotments):
+            case api.Placed(pod, _, allotments):
                 self._start(pod, allotments)
-            case messages.Evict(pod, why):
+            case api.Evict(pod, why):
                 run = self.running[ref_of(pod)]
                 if run.job.spec.resources.preemptible:
                     run.end(run.stop or Stop("evicted", why.message))
                 else:  # A budget keeps preemptors off, but not a broken gang's timeout.
-                    self.loop.send(messages.EvictionFailed(pod.uid))
-            case messages.Terminate(pod, why):
+                    self.loop.send(api.EvictionFailed(pod.uid))
+            case api.Terminate(pod, why):
                 self._tasks.create_task(self._refuse(ref_of(pod), why))
 
     async def _refuse(self, ref: JobRef, why: Refusal) -> None:

@@ -11,11 +11,11 @@ import time
 from collections.abc import Awaitable, Callable, Iterator
 from itertools import combinations
 
-from berth.engine.cache import Assignment
-from berth.engine.core import Engine
-from berth.engine.messages import (
+from berth.engine.api import (
+    Assignment,
     BindFailed,
     BindStarting,
+    Engine,
     Event,
     NodeGone,
     NodeSeen,

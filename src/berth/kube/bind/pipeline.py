@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from berth.engine.messages import BindFailed, BindStarting, Event, Placed
+from berth.engine.api import BindFailed, BindStarting, Event, Placed
 from berth.kube import metrics
 from berth.kube.api import ApiError
 from berth.kube.bind.barrier import GangBarrier

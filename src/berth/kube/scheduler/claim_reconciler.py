@@ -5,8 +5,7 @@ import contextlib
 import logging
 from collections.abc import Callable
 
-from berth.engine.core import Engine
-from berth.engine.messages import Event, PodGone, Refused
+from berth.engine.api import Engine, Event, PodGone, Refused
 from berth.fit.claims.catalog import claims_of
 from berth.fit.claims.extended import ALLOCATED_ELSEWHERE
 from berth.formats.dra import requests, shapes
@@ -46,7 +45,7 @@ class ClaimReconciler:
         self._ledger = engine.cluster.claims
         self._store = ClaimStore(writer, view.objects)
         extended = ExtendedClaims(self._store, writer, view)
-        self.allocations = ClaimAllocation(self._store, extended, engine.state, tasks, tell)
+        self.allocations = ClaimAllocation(self._store, extended, engine, tasks, tell)
         self.leftovers: WorkQueue[str] = WorkQueue("claim release", self._release_leftovers)
         view.objects.handlers[CLAIMS].append(self)
 

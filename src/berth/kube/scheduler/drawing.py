@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from berth.engine.state import Task
+from berth.engine.api import Task
 from berth.kube.scheduler.driver import Driver
 from berth.kube.scheduler.service import Service
 from berth.model.refusal import Reason

@@ -5,9 +5,8 @@ import contextlib
 import logging
 from typing import assert_never
 
-from berth.engine import messages
-from berth.engine.core import Engine
-from berth.engine.messages import BindFailed, Decision, Event, PodGone, PodSeen
+from berth.engine import api
+from berth.engine.api import BindFailed, Decision, Engine, Event, PodGone, PodSeen
 from berth.kube import metrics
 from berth.kube.bind.binding import Binding
 from berth.kube.bind.cores import CoreOrderStage
@@ -56,7 +55,7 @@ class Driver:
         )
         self.journal, self.operations = Journal(self.engine), writer.gate.table
         self.view = ClusterView(writer.client, scope, self._observe)
-        self.counters = QueueCounters(self.engine.state)
+        self.counters = QueueCounters(self.engine)
         self._scope, self._writer, self._tasks = scope, writer, asyncio.TaskGroup()
         self._events = EventRecorder(writer)
         self._conditions = ConditionWriter(writer, self.view, self._events)
@@ -145,24 +144,24 @@ class Driver:
         for decision in decisions:
             metrics.DECISIONS.labels(type(decision).__name__.lower()).inc()
             match decision:
-                case messages.Placed(pod):
+                case api.Placed(pod):
                     self._conditions.drop(pod.uid)
                     self._pipeline.submit(decision)
-                case messages.Withdrawn(pod):
+                case api.Withdrawn(pod):
                     self._core_order.withdraw(pod.uid)
                     self._pipeline.withdraw(pod.uid)
-                case messages.Refused(pod, reasons, start):
+                case api.Refused(pod, reasons, start):
                     self._conditions.want(pod, reasons, start)
                     self._claims.refused(decision)
-                case messages.Nominated(pod, node):
+                case api.Nominated(pod, node):
                     self._conditions.nominate(pod, node)
-                case messages.Terminate(pod, why):
+                case api.Terminate(pod, why):
                     self._conditions.fail(pod, why)
-                case messages.Evict():
+                case api.Evict():
                     self._evictor.evict(decision)
-                case messages.GangChanged():
+                case api.GangChanged():
                     self._gang_status.changed(decision)
-                case messages.Solve():
+                case api.Solve():
                     self._solver.submit(decision)
                 case _:
                     assert_never(decision)

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from http import HTTPStatus
 
-from berth.engine.messages import Event, Evict, EvictionFailed
+from berth.engine.api import Event, Evict, EvictionFailed
 from berth.kube import metrics
 from berth.kube.api import PODS, ApiError
 from berth.kube.watch.view import ClusterView

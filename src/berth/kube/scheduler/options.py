@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 
-from berth.engine.backfill import RESERVE_AFTER
-from berth.engine.messages import PreemptionMode
+from berth.engine.api import RESERVE_AFTER, PreemptionMode
 from berth.policies import PolicyName
 
 

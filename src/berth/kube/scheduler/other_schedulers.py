@@ -5,7 +5,7 @@ Its pods are counted like any others, but two schedulers can give away the same 
 
 import logging
 
-from berth.engine.core import Engine
+from berth.engine.api import Engine
 from berth.kube import metrics
 from berth.kube.watch.scope import Scope
 from berth.model.pod import Pod

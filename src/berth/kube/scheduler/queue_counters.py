@@ -3,16 +3,15 @@
 from collections import Counter
 from itertools import takewhile
 
-from berth.engine.messages import Event, PodGone, PodSeen
-from berth.engine.state import EngineState
+from berth.engine.api import Engine, Event, PodGone, PodSeen
 from berth.queues.tree import Application
 
 
 class QueueCounters:
     """Counts each queue's pods and finished applications, for YuniKorn's metrics."""
 
-    def __init__(self, state: EngineState) -> None:
-        self._state = state
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
         self.pods: Counter[tuple[str, str]] = Counter()
         """By leaf, and `allocated` or `released`."""
         self.applications: Counter[tuple[str, str]] = Counter()
@@ -21,16 +20,16 @@ class QueueCounters:
 
     def notice(self, event: Event) -> None:
         """Call it before the engine is told."""
-        state = self._state
+        engine = self._engine
         match event:
-            case PodSeen(pod) if pod.node and pod.uid in state.tasks:
+            case PodSeen(pod) if pod.node and pod.uid in engine.tasks:
                 self._count_pod(pod.uid, "allocated")
-            case PodGone(uid) if uid not in state.tasks:
+            case PodGone(uid) if uid not in engine.tasks:
                 self._count_pod(uid, "released")
 
     def count_finished(self) -> None:
         """Call it often, as the engine remembers only so many."""
-        finished = self._state.applications.finished
+        finished = self._engine.applications.finished
         if finished and finished[-1] is not self._last_counted:
             for each in takewhile(lambda it: it is not self._last_counted, reversed(finished)):
                 if each.path:
@@ -38,5 +37,5 @@ class QueueCounters:
             self._last_counted = finished[-1]
 
     def _count_pod(self, uid: str, change: str) -> None:
-        if (application := self._state.applications.of_pod.get(uid)) and application.path:
+        if (application := self._engine.applications.of_pod.get(uid)) and application.path:
             self.pods[application.path, change] += 1

@@ -13,11 +13,17 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from berth.engine.core import Engine
-from berth.engine.diagnosis import Diagnosis
-from berth.engine.messages import Decision, Event, PodGone, PodSeen, Solve
-from berth.engine.search import Search
-from berth.engine.trial import Trial
+from berth.engine.api import (
+    Decision,
+    Diagnosis,
+    Engine,
+    Event,
+    PodGone,
+    PodSeen,
+    Search,
+    Solve,
+    Trial,
+)
 from berth.kube import metrics
 from berth.kube.api import Client
 from berth.kube.scheduler import clock
@@ -113,7 +119,7 @@ class Shadow:
                 self._solver.submit(each)
 
     def _obstacles(self, pod: Pod) -> tuple[Refusal, ...]:
-        application = self.engine.state.applications.of_pod.get(pod.uid)
+        application = self.engine.applications.of_pod.get(pod.uid)
         rejection = application.refusal if application else None
         return (*pod.blockers, rejection) if rejection else pod.blockers
 
@@ -178,7 +184,7 @@ class Shadow:
             if seen.condition and not self._obstacles(seen.pod) and not seen.pod.terminating
         ]
         found: dict[str, str] = {}
-        applications = self.engine.state.applications
+        applications = self.engine.applications
         hopeless: set[Hashable] = set()
 
         def kind(pod: Pod) -> Hashable:

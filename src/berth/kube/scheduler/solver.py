@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 
-from berth.engine.messages import Event, Solve, Solved
+from berth.engine.api import Event, Solve, Solved
 
 
 class Solver:

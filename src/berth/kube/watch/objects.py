@@ -11,7 +11,7 @@ from functools import partial
 from http import HTTPStatus
 from typing import Any, Protocol
 
-from berth.engine.messages import Event, ObjectGone, ObjectSeen
+from berth.engine.api import Event, ObjectGone, ObjectSeen
 from berth.formats import dra
 from berth.formats.kubernetes import schema
 from berth.formats.kubernetes.quantities import QuantityError

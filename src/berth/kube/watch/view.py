@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 from msgspec.structs import replace
 
-from berth.engine.messages import (
+from berth.engine.api import (
     Event,
     NamespaceGone,
     NamespaceSeen,

@@ -4,7 +4,7 @@ Whether a condition is still true is told from its estimate and codes alone. So 
 old, and a new leader, which remembers nothing, repeats nothing.
 """
 
-from berth.engine.diagnosis import NO_NODES
+from berth.engine.api import NO_NODES
 from berth.formats.kubernetes import schema
 from berth.model.refusal import Reason
 

@@ -3,8 +3,7 @@
 import time
 from typing import TypedDict
 
-from berth.engine.core import Engine
-from berth.engine.messages import NodeSeen, PodSeen
+from berth.engine.api import Engine, NodeSeen, PodSeen
 from berth.formats.traces.trace import Job, Trace
 from berth.model.answers import Result, public_reasons
 from berth.model.frozen import of_type

@@ -7,10 +7,8 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from berth.engine import messages
-from berth.engine.backfill import RESERVE_AFTER
-from berth.engine.core import Engine
-from berth.engine.search import Search
+from berth.engine import api
+from berth.engine.api import RESERVE_AFTER, Engine, Search
 from berth.formats.traces.trace import Job, Trace
 from berth.model.pod import Submission
 from berth.model.queues import QueueConfig
@@ -40,7 +38,7 @@ class Simulation:
     ) -> None:
         reserve_after = RESERVE_AFTER if order == "backfill" else None
         self._engine = with_nodes(Engine(policy, reserve_after=reserve_after), trace)
-        self._engine.handle(messages.QueuesSeen(queues), 0)
+        self._engine.handle(api.QueuesSeen(queues), 0)
         self._in_turn, self._has_queues = order == "fifo", queues is not None
         self._jobs = {job.pod.uid: job for job in trace.jobs if self._could_ever_fit(job)}
         self._to_come = deque(sorted(self._jobs.values(), key=lambda job: job.submitted))
@@ -58,7 +56,7 @@ class Simulation:
                 _, uid = heapq.heappop(self._ends)
                 if uid in self._running and self._running[uid].end <= self._now:
                     self._runs.append(self._running.pop(uid))
-                    self._send(messages.PodGone(uid, succeeded=True))
+                    self._send(api.PodGone(uid, succeeded=True))
             while self._to_come and self._to_come[0].submitted <= self._now:
                 self._arrived.append(self._to_come.popleft())
             self._settle()
@@ -93,26 +91,26 @@ class Simulation:
         if self._has_queues:
             queue = f"root.{job.queue.lower() or 'default'}"
             pod = replace(pod, submission=Submission(pod.uid, queue))
-        self._send(messages.PodSeen(pod))
+        self._send(api.PodSeen(pod))
 
-    def _send(self, event: messages.Event) -> None:
+    def _send(self, event: api.Event) -> None:
         self._last_event = self._now
         for decision in self._engine.handle(event, self._now):
             self._carry_out(decision)
 
-    def _carry_out(self, decision: messages.Decision) -> None:
+    def _carry_out(self, decision: api.Decision) -> None:
         match decision:
-            case messages.Placed(pod, node):
+            case api.Placed(pod, node):
                 job, path = self._jobs[pod.uid], self._engine.tasks[pod.uid].application.path
                 queue = (path if self._has_queues else job.queue) or "default"
                 end = self._now + (job.runs_for or 0)
                 self._running[pod.uid] = Run(job, queue, self._now, end)
                 heapq.heappush(self._ends, (end, pod.uid))
-                self._send(messages.PodSeen(replace(pod, node=node, started=self._now)))
-            case messages.Evict(pod):  # it starts again from the beginning
+                self._send(api.PodSeen(replace(pod, node=node, started=self._now)))
+            case api.Evict(pod):  # it starts again from the beginning
                 run = self._running.pop(pod.uid)
                 self._runs.append(run._replace(end=self._now, evicted=True))
-                self._send(messages.PodGone(pod.uid))
+                self._send(api.PodGone(pod.uid))
                 self._submit(run.job)
-            case messages.Terminate(pod):
-                self._send(messages.PodGone(pod.uid))
+            case api.Terminate(pod):
+                self._send(api.PodGone(pod.uid))

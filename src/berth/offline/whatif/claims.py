@@ -5,8 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from berth.engine.core import Engine
-from berth.engine.messages import ObjectSeen
+from berth.engine.api import Engine, ObjectSeen
 from berth.model.claims import Claim
 from berth.model.devices import Slice
 from berth.model.objects import ClusterObject

@@ -4,8 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from berth.engine.core import Engine
-from berth.engine.messages import ObjectGone
+from berth.engine.api import Engine, ObjectGone
 from berth.fit.volumes.needs import volumes_of
 from berth.model.objects import ClusterObject
 from berth.model.pod import Pod

@@ -4,8 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
-from berth.engine.queries.views import QueueView
-from berth.engine.state import EngineState
+from berth.engine.api import Engine, QueueView
 from berth.kube.scheduler.queue_counters import QueueCounters
 from berth.queues.states import ApplicationState
 from berth.web.yunikorn.queues import maximum_of, paced_tree
@@ -16,14 +15,14 @@ _ACTIVE = (_State.NEW, _State.ACCEPTED, _State.RUNNING, _State.COMPLETING, _Stat
 _ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 
 
-async def text(state: EngineState, counters: QueueCounters, pacer: Pacer) -> str:
+async def text(engine: Engine, counters: QueueCounters, pacer: Pacer) -> str:
     """In Prometheus's format, written here as its client cannot pause between queues."""
-    views = (await paced_tree(state, pacer)).walk()
+    views = (await paced_tree(engine, pacer)).walk()
     lines = ["# TYPE yunikorn_queue_resource gauge"]
     async for view in pacer.over(views):
-        lines += _resources(state, view)
+        lines += _resources(engine, view)
     lines.append("# TYPE yunikorn_queue_app gauge")
-    async for queue in pacer.over(state.applications.tree.queues.values()):
+    async for queue in pacer.over(engine.applications.tree.queues.values()):
         states = Counter(application.state for application in queue.applications)
         for each in () if queue.spec.is_parent else _ACTIVE:
             labels = {"queue": queue.spec.path, "state": each.lower()}
@@ -42,9 +41,9 @@ async def text(state: EngineState, counters: QueueCounters, pacer: Pacer) -> str
     return "\n".join([*lines, ""])
 
 
-def _resources(state: EngineState, view: QueueView) -> Iterator[str]:
+def _resources(engine: Engine, view: QueueView) -> Iterator[str]:
     spec = view.spec
-    maximum = maximum_of(state, spec)
+    maximum = maximum_of(engine, spec)
     # A series that vanished when it fell to zero would leave a gap in a graph.
     zeros = dict.fromkeys([*maximum, *spec.guaranteed, *view.used, *view.demand], 0)
     states: dict[str, Mapping[str, int]] = {

@@ -3,8 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 
-from berth.engine.queries.views import Demands, QueueView, add_demands, nonzero, queue_tree
-from berth.engine.state import EngineState
+from berth.engine.api import Demands, Engine, QueueView, add_demands, nonzero, queue_tree
 from berth.model.queues import WILDCARD, Limit, QueueSpec
 from berth.queues.tree import Application, Queue
 from berth.web.yunikorn.wire import PARTITION, Json, Pacer, amounts, duration, percentages, present
@@ -12,25 +11,25 @@ from berth.web.yunikorn.wire import PARTITION, Json, Pacer, amounts, duration, p
 _TASKS_AT_ONCE = 1000
 
 
-async def paced_tree(state: EngineState, pacer: Pacer) -> QueueView:
-    tasks = list(state.tasks.values())
+async def paced_tree(engine: Engine, pacer: Pacer) -> QueueView:
+    tasks = list(engine.tasks.values())
     demands: Demands = defaultdict(Counter)
     async for start in pacer.over(range(0, len(tasks), _TASKS_AT_ONCE)):
-        add_demands(demands, state, tasks[start : start + _TASKS_AT_ONCE])
-    return queue_tree(state, demands)
+        add_demands(demands, engine, tasks[start : start + _TASKS_AT_ONCE])
+    return queue_tree(engine, demands)
 
 
-def maximum_of(state: EngineState, spec: QueueSpec) -> Mapping[str, int]:
-    is_root = spec.path == state.applications.tree.root.spec.path
-    return nonzero(state.cluster.resources.total) if is_root else spec.maximum
+def maximum_of(engine: Engine, spec: QueueSpec) -> Mapping[str, int]:
+    is_root = spec.path == engine.applications.tree.root.spec.path
+    return nonzero(engine.cluster.resources.total) if is_root else spec.maximum
 
 
-async def queues_by_path(state: EngineState, pacer: Pacer) -> dict[str, Json]:
+async def queues_by_path(engine: Engine, pacer: Pacer) -> dict[str, Json]:
     """Each is linked to its children."""
     found: dict[str, Json] = {}
     headrooms: dict[str, dict[str, int]] = {}
-    async for view in pacer.over((await paced_tree(state, pacer)).walk()):
-        path, maximum = view.spec.path, maximum_of(state, view.spec)
+    async for view in pacer.over((await paced_tree(engine, pacer)).walk()):
+        path, maximum = view.spec.path, maximum_of(engine, view.spec)
         parent = path.rpartition(".")[0]
         headroom = headrooms[path] = dict(headrooms.get(parent, {}))
         for name, most in maximum.items():
@@ -80,9 +79,9 @@ def _queue(view: QueueView, maximum: Mapping[str, int], headroom: Mapping[str, i
     )
 
 
-def partition(state: EngineState, cluster_id: str) -> Json:
-    applications, config = state.applications, state.applications.tree.config
-    capacity = nonzero(state.cluster.resources.total)
+def partition(engine: Engine, cluster_id: str) -> Json:
+    applications, config = engine.applications, engine.applications.tree.config
+    capacity = nonzero(engine.cluster.resources.total)
     used = nonzero(applications.tree.root.account.used)
     states = Counter(each.state.value for each in (*applications.active, *applications.finished))
     return {
@@ -102,16 +101,16 @@ def partition(state: EngineState, cluster_id: str) -> Json:
         "quotaPreemptionEnabled": config.quota_preemption,
         "applications": {**states, "total": states.total()},
     } | present(
-        totalNodes=len(state.cluster.table.columns),
+        totalNodes=len(engine.cluster.table.columns),
         totalContainers=sum(each.grants for each in applications.active),
     )
 
 
-async def usage(state: EngineState, pacer: Pacer, of_groups: bool, only: str | None) -> list[Json]:
+async def usage(engine: Engine, pacer: Pacer, of_groups: bool, only: str | None) -> list[Json]:
     """One entry for each user, or each group, that is charged for a running application."""
     found: dict[str, Json] = {}
     trees: defaultdict[str, dict[str, Json]] = defaultdict(dict)
-    async for application in pacer.over(state.applications.active):
+    async for application in pacer.over(engine.applications.active):
         queue, user = application.queue, application.first.submission.user
         if queue is None or not application.grants:
             continue

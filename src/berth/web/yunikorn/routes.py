@@ -8,7 +8,7 @@ from http import HTTPStatus
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST
 
-from berth.engine.core import Engine
+from berth.engine.api import Engine
 from berth.formats.yunikorn import judge, read_text
 from berth.formats.yunikorn.nodes import MAX_BYTES, TOO_LARGE
 from berth.kube.configuration import Configuration
@@ -95,7 +95,7 @@ class _Api:
         return [{"partition": PARTITION, "clusterName": "kubernetes"}]
 
     async def partitions(self, _: web.Request) -> object:
-        return [queues.partition(self._engine.state, self._configuration.settings.cluster_id)]
+        return [queues.partition(self._engine, self._configuration.settings.cluster_id)]
 
     async def config(self, request: web.Request) -> object:
         if unusable := self._configuration.unusable:
@@ -121,7 +121,7 @@ class _Api:
         """A standby has none, yet is no failed scrape."""
         term, text = self._service.leading(), ""
         if isinstance(term, Driver) and not term.view.lag:
-            text = await metrics.text(term.engine.state, term.counters, Pacer())
+            text = await metrics.text(term.engine, term.counters, Pacer())
         return web.Response(body=text.encode(), headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     async def health(self, _: web.Request) -> object:
@@ -135,11 +135,11 @@ class _Api:
         return {"Healthy": all(each["Succeeded"] for each in checks), "HealthChecks": checks}
 
     async def queues(self, _: web.Request) -> object:
-        return next(iter((await queues.queues_by_path(self._engine.state, Pacer())).values()))
+        return next(iter((await queues.queues_by_path(self._engine, Pacer())).values()))
 
     async def queue(self, request: web.Request) -> object:
         path = self._named_queue(request).spec.path
-        found = (await queues.queues_by_path(self._engine.state, Pacer())).get(path)
+        found = (await queues.queues_by_path(self._engine, Pacer())).get(path)
         if found is None:
             raise _not_found("Queue")
         if "subtree" not in request.query:
@@ -179,7 +179,7 @@ class _Api:
 
     async def usage(self, request: web.Request) -> object:
         kind, name = request.match_info["kind"], request.match_info.get("name")
-        found = await queues.usage(self._engine.state, Pacer(), kind == "group", name)
+        found = await queues.usage(self._engine, Pacer(), kind == "group", name)
         if name and not found:
             raise _not_found(kind.capitalize())
         return found[0] if name else found
@@ -188,14 +188,14 @@ class _Api:
         path = request.match_info["queue"]
         if not all(map(QUEUE_NAME.fullmatch, path.split("."))):
             raise Failure(HTTPStatus.BAD_REQUEST, f"invalid queue name: {QUEUE_NAME_RULE}")
-        if (queue := self._engine.state.applications.tree.queues.get(path.lower())) is None:
+        if (queue := self._engine.applications.tree.queues.get(path.lower())) is None:
             raise _not_found("Queue")
         return queue
 
     def _applications(self, request: web.Request) -> Iterable[Application]:
         if "queue" in request.match_info:
             return self._named_queue(request).applications
-        applications = self._engine.state.applications
+        applications = self._engine.applications
         return (*applications.active, *reversed(applications.finished))
 
 

@@ -5,8 +5,7 @@ from collections import Counter
 
 import msgspec
 
-from berth.engine.core import Engine
-from berth.engine.queries.views import PodView, application_view, nonzero, pod_view
+from berth.engine.api import Engine, PodView, application_view, nonzero, pod_view
 from berth.model.node import HOSTNAME_LABEL, Node
 from berth.model.resources import Resources
 from berth.queues.states import ApplicationState
@@ -18,12 +17,12 @@ ENDED = (ApplicationState.COMPLETED, ApplicationState.FAILED, ApplicationState.R
 
 
 async def application(engine: Engine, pacer: Pacer, subject: Application) -> msgspec.Raw:
-    view = application_view(engine.gangs, subject)
+    view = application_view(engine, subject)
     requests, allocations = [], []
     pending: Counter[Resources] = Counter()
     held: Counter[Resources] = Counter()
     async for uid in pacer.over(view.pods):
-        if (pod := pod_view(engine.state, uid)) is None:
+        if (pod := pod_view(engine, uid)) is None:
             continue
         if pod.node:
             allocations.append(_allocation(engine, pod))
@@ -52,11 +51,11 @@ async def application(engine: Engine, pacer: Pacer, subject: Application) -> msg
 
 
 def reserved_nodes(engine: Engine) -> set[str]:
-    return {node for each in engine.state.reservations.nominations.values() for node in each.nodes}
+    return {node for each in engine.reservations.nominations.values() for node in each.nodes}
 
 
 def node(engine: Engine, subject: Node, reserved: set[str]) -> msgspec.Raw:
-    views = (pod_view(engine.state, held.pod.uid) for held in engine.cache.on(subject.name))
+    views = (pod_view(engine, held.pod.uid) for held in engine.cache.on(subject.name))
     pods = [view for view in views if view]
     ours = [view for view in pods if view.application is not None]
     others = [view for view in pods if view.application is None]

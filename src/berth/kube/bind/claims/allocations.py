@@ -6,8 +6,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from berth.engine.messages import Event, ObjectGone, ObjectSeen
-from berth.engine.state import EngineState
+from berth.engine.api import Engine, Event, ObjectGone, ObjectSeen
 from berth.formats.dra import requests, writing
 from berth.formats.dra.writing import Patch, StoredClaim
 from berth.kube.api import ApiError
@@ -33,11 +32,11 @@ class ClaimAllocation(Stage):
         self,
         store: ClaimStore,
         extended: ExtendedClaims,
-        state: EngineState,
+        engine: Engine,
         tasks: asyncio.TaskGroup,
         tell: Callable[[Event], object],
     ) -> None:
-        self._store, self._state, self._tasks, self._tell = store, state, tasks, tell
+        self._store, self._engine, self._tasks, self._tell = store, engine, tasks, tell
         self._extended = extended
 
     def concerns(self, placement: Placement) -> bool:
@@ -52,7 +51,7 @@ class ClaimAllocation(Stage):
         return None
 
     async def unreserve(self, placement: Placement) -> None:
-        uid, assignments = placement.pod.uid, self._state.cache.assignments
+        uid, assignments = placement.pod.uid, self._engine.cache.assignments
 
         def is_unbound() -> bool:  # someone else may have bound it
             return uid not in assignments or assignments[uid].pod.node is None
@@ -138,12 +137,12 @@ class ClaimAllocation(Stage):
 
     async def _assume(self, placement: Placement, claimed: Claimed, given: Allocation) -> None:
         """The last look at the devices. The engine must know by then that the claim has none."""
-        cache = self._state.cache
+        cache = self._engine.cache
         if (Assumption, claimed.key) in cache.cluster_objects:  # this is the same write, sent again
             return
         await self._store.shown(claimed.uid)
         held = cache.assignments.get(placement.pod.uid)
-        if not (held and held.allotments == placement.allotments and self._state.still_fits(held)):
+        if not (held and held.allotments == placement.allotments and self._engine.still_fits(held)):
             raise Declined("has lost its devices")
         self._tell(ObjectSeen(Assumption(claimed.key, given)))
 

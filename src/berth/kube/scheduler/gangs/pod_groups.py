@@ -7,7 +7,7 @@ What to write is decided against the group as it stands, so a new leader repeats
 from http import HTTPStatus
 from typing import Any, NamedTuple
 
-from berth.engine.messages import GangChanged
+from berth.engine.api import GangChanged
 from berth.formats.gangs.conventions import POD_GROUP_APIS, Convention, pod_group_of
 from berth.formats.objects.pod_groups import PodGroup, PodGroupStatus
 from berth.kube.api import MERGE_PATCH, STRATEGIC_PATCH, ApiError, Ref, timestamp

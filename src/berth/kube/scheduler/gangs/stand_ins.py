@@ -10,7 +10,7 @@ from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
-from berth.engine.messages import GangChanged
+from berth.engine.api import GangChanged
 from berth.formats.kubernetes import schema
 from berth.formats.yunikorn import stand_ins
 from berth.kube.api import PODS, ApiError, timestamp

@@ -2,8 +2,7 @@
 
 import asyncio
 
-from berth.engine.gangs.lifecycle import Gangs
-from berth.engine.messages import GangChanged
+from berth.engine.api import GangChanged, Gangs
 from berth.kube.scheduler.gangs.pod_groups import PodGroupWriter, Progress
 from berth.kube.scheduler.gangs.reservations import ReservationWriter
 from berth.kube.scheduler.gangs.stand_ins import StandInWriter

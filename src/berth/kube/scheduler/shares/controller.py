@@ -2,7 +2,7 @@
 
 import asyncio
 
-from berth.engine.cache import Cache
+from berth.engine.api import Cache
 from berth.kube.bind.shares.node_locks import NodeLockCache
 from berth.kube.bind.shares.stages import Annotations, NodeLock, NodeQueue
 from berth.kube.scheduler.shares.handshake import HandshakeRequester

@@ -12,7 +12,7 @@ from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from berth.engine.cache import Cache
+from berth.engine.api import Cache
 from berth.formats.hami import records
 from berth.formats.kubernetes import schema
 from berth.model.cards import Card

@@ -1,0 +1,111 @@
+"""All that the rest of Berth may import of the engine: events, decisions and read-only queries."""
+
+from berth.engine.backfill import RESERVE_AFTER
+from berth.engine.backfill.lookahead import Estimate
+from berth.engine.cache import Assignment, Cache
+from berth.engine.core import Engine
+from berth.engine.diagnosis import NO_NODES, Diagnosis
+from berth.engine.gangs.lifecycle import Gangs
+from berth.engine.messages import (
+    BindFailed,
+    BindStarting,
+    Decision,
+    Event,
+    Evict,
+    EvictionFailed,
+    GangChanged,
+    NamespaceGone,
+    NamespaceSeen,
+    NodeGone,
+    NodeSeen,
+    Nominated,
+    ObjectGone,
+    ObjectSeen,
+    Placed,
+    PodGone,
+    PodSeen,
+    PreemptionMode,
+    QueuesSeen,
+    Refused,
+    Solve,
+    Solved,
+    Terminate,
+    Withdrawn,
+)
+from berth.engine.preemption.evictions import WOULD_PREEMPT
+from berth.engine.queries.advice import JobExplainer
+from berth.engine.queries.compaction import proposals
+from berth.engine.queries.estimates import MOST_ESTIMATES, each_alone, in_turn, reserved_start
+from berth.engine.queries.explain import Explanation
+from berth.engine.queries.headroom import headroom
+from berth.engine.queries.views import (
+    Demands,
+    PodView,
+    QueueView,
+    add_demands,
+    application_view,
+    nonzero,
+    pod_view,
+    queue_tree,
+)
+from berth.engine.room.reservation import Kind
+from berth.engine.search import Search
+from berth.engine.state import Task, codes
+from berth.engine.trial import Trial
+
+__all__ = [
+    "MOST_ESTIMATES",
+    "NO_NODES",
+    "RESERVE_AFTER",
+    "WOULD_PREEMPT",
+    "Assignment",
+    "BindFailed",
+    "BindStarting",
+    "Cache",
+    "Decision",
+    "Demands",
+    "Diagnosis",
+    "Engine",
+    "Estimate",
+    "Event",
+    "Evict",
+    "EvictionFailed",
+    "Explanation",
+    "GangChanged",
+    "Gangs",
+    "JobExplainer",
+    "Kind",
+    "NamespaceGone",
+    "NamespaceSeen",
+    "NodeGone",
+    "NodeSeen",
+    "Nominated",
+    "ObjectGone",
+    "ObjectSeen",
+    "Placed",
+    "PodGone",
+    "PodSeen",
+    "PodView",
+    "PreemptionMode",
+    "QueueView",
+    "QueuesSeen",
+    "Refused",
+    "Search",
+    "Solve",
+    "Solved",
+    "Task",
+    "Terminate",
+    "Trial",
+    "Withdrawn",
+    "add_demands",
+    "application_view",
+    "codes",
+    "each_alone",
+    "headroom",
+    "in_turn",
+    "nonzero",
+    "pod_view",
+    "proposals",
+    "queue_tree",
+    "reserved_start",
+]
