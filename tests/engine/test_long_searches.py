@@ -57,7 +57,7 @@ def test_a_late_answer_is_not_used_on_room_that_was_taken_meanwhile():
 
 def test_without_the_solver_the_search_goes_on_from_turn_to_turn(monkeypatch):
     monkeypatch.setattr(Model, "solve", lambda *_: None)
-    monkeypatch.setattr(progress, "STEPS_PER_TURN", progress.STEPS_OF_A_PROGRAM + 3)
+    monkeypatch.setattr(progress, "STEPS_PER_CYCLE", progress.STEPS_OF_A_PROGRAM + 3)
     world, turns = tight([15] * 3, [7, 4, 4, 5, 5, 5, 9, 3, 3]), 1
     assert world.why("g-0")[0] == "Undecided"
     assert "other" in world.run(OTHER).running

@@ -22,6 +22,7 @@ from berth.engine.messages import (
 from berth.engine.queries.explain import Explainer
 from berth.engine.search import Search
 from berth.engine.trial import Trial
+from berth.fit import pod_index
 from berth.model.demand import PodAffinity
 from berth.model.refusal import Refusal
 from tests.support import strategies
@@ -181,7 +182,7 @@ def test_check_notices_a_stale_cache():
         bench.engine.check()
 
 
-def test_answers_stay_right_when_there_are_more_selectors_than_the_census_keeps(monkeypatch):
+def test_answers_stay_right_when_there_are_more_selectors_than_the_index_keeps(monkeypatch):
     monkeypatch.setattr(pod_index, "_MOST_QUERIES", 2)
     pods = [
         pod(

@@ -17,12 +17,16 @@ from berth.model.words import counted
 
 
 class Fault(Result, frozen=True):
+    """The place and cause of an error in a queue file."""
+
     file: str
     line: int | None
     message: str
 
 
 class Check(Result, frozen=True):
+    """What `berth queues check` reports."""
+
     valid: bool
     loadable: bool
     """YuniKorn accepts some files that it then cannot load."""

@@ -16,6 +16,8 @@ from berth.queues.quota import Quota
 
 
 class Assignment(NamedTuple):
+    """A pod with its node and all that it holds there, whether it is bound or only assumed."""
+
     pod: Pod
     node: str
     grants: Grants

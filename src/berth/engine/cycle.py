@@ -23,6 +23,8 @@ from berth.queues.charges import QuotaNeed
 
 
 class SchedulingCycle:
+    """Takes the next pod of the active queue through one scheduling attempt."""
+
     def __init__(
         self, state: EngineState, gangs: Gangs, evictions: Evictions, backfill: Backfill
     ) -> None:

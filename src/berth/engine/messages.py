@@ -22,22 +22,32 @@ class NodeSeen(Value, frozen=True):
 
 
 class NodeGone(Value, frozen=True):
+    """A node was deleted. Its pods count toward quota until they are gone too."""
+
     name: str
 
 
 class NamespaceSeen(Value, frozen=True):
+    """A namespace is new, or its labels or quota may have changed."""
+
     namespace: Namespace
 
 
 class NamespaceGone(Value, frozen=True):
+    """A namespace was deleted."""
+
     name: str
 
 
 class ObjectSeen(Value, frozen=True):
+    """An object other than a pod, node or namespace is new, or may have changed."""
+
     cluster_object: ClusterObject
 
 
 class ObjectGone(Value, frozen=True):
+    """Such an object was deleted."""
+
     kind: type[ClusterObject]
     key: Hashable
 
@@ -56,6 +66,8 @@ class PodGone(Value, frozen=True):
 
 
 class QueuesSeen(Value, frozen=True):
+    """The queues' configuration is new, or may have changed."""
+
     config: QueueConfig | None
     """None if there is no queue file."""
 
@@ -130,6 +142,8 @@ class Refused(Value, frozen=True):
 
 
 class Evict(Value, frozen=True):
+    """The driver is to evict this bound pod, and send `EvictionFailed` if it cannot."""
+
     pod: Pod
     why: Refusal
     preemptor: Pod | None = None
@@ -151,6 +165,8 @@ class Terminate(Value, frozen=True):
 
 
 class GangChanged(Value, frozen=True):
+    """A gang's status, for the driver to write to its pod group."""
+
     gang: Gang
     phase: Literal["Pending", "Admitted", "Running"]
     """Pending while quota holds it back. A gang without pods is admitted, so that it gets some."""

@@ -19,6 +19,8 @@ LOST_MEMBER_GRACE = 60.0
 
 
 class Selection(NamedTuple):
+    """The pods that one attempt must place together."""
+
     chosen: list[Pod]
     spares: list[Pod]
     """Further members, which may stand in for a chosen one that does not fit."""
@@ -34,6 +36,8 @@ class Selection(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class PodGroupState:
+    """One gang's declaration, members, placeholders and deadlines."""
+
     key: GangKey
     spec: Gang | None = None
     members: dict[str, Pod] = field(default_factory=dict)

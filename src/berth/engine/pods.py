@@ -22,6 +22,8 @@ IDLE_BEFORE_COMPLETED = 30.0
 
 
 class Pods:
+    """Handles every event that is about one pod."""
+
     def __init__(
         self,
         state: EngineState,

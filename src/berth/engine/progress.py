@@ -17,6 +17,8 @@ LONG_PAUSE = 15.0
 
 @dataclass(slots=True, eq=False)
 class Progress:
+    """The findings and the remaining budget of one job's searches."""
+
     refuted: set[Hashable] = field(default_factory=set)
     """The partial answers that lead nowhere."""
     nodes_tried: dict[Hashable, bool] = field(default_factory=dict)

@@ -6,6 +6,8 @@ from sortedcontainers import SortedList
 
 
 class Timers:
+    """Callbacks by due time, at most one for each key."""
+
     def __init__(self) -> None:
         self._due: SortedList[tuple[float, int, Hashable]] = SortedList()
         self._set: dict[Hashable, tuple[tuple[float, int, Hashable], Callable[[], object]]] = {}

@@ -31,6 +31,8 @@ class RunningTerm(NamedTuple):
 
 
 class AffinityNeed(NamedTuple):
+    """A pod's own affinity terms, and those of other pods that select it."""
+
     own: PodAffinity
     namespace: str
     labels_match_required: bool
@@ -50,6 +52,8 @@ def _stances(affinity: PodAffinity) -> Iterator[RunningTerm]:
 
 
 class AffinityLedger(Allocator[AffinityNeed, PodAffinity]):
+    """Judges inter-pod affinity, and counts the terms of running pods by domain."""
+
     def __init__(self, table: NodeTable, pod_index: PodSelectorIndex) -> None:
         self._table = table
         self._pod_index = pod_index

@@ -90,6 +90,8 @@ class Order(enum.IntEnum):
 
 @dataclass(slots=True)
 class Capacity:
+    """The limits of one need, to which each ledger adds its own."""
+
     nodes: Mask
     """Where the need could fit if pods left."""
     evicts_nearby: bool = True

@@ -27,6 +27,8 @@ from berth.model.objects import ClusterObject
 
 
 class Cluster:
+    """Lists the ledgers in the order in which they are asked, and passes changes to each."""
+
     def __init__(self) -> None:
         self.table = NodeTable()
         self.pod_index = PodSelectorIndex()

@@ -16,6 +16,8 @@ from berth.model.refusal import Refusal
 
 
 class GangGrant(NamedTuple):
+    """A member's place in its gang's counts."""
+
     gang: GangKey
     role: str
     topology: TopologyConstraint | None
@@ -36,6 +38,8 @@ def gang_grant(pod: Pod) -> GangGrant | None:
 
 
 class GangLedger(Allocator[TopologyGroup | tuple[()], GangGrant]):
+    """Counts the members that have room, and enforces a required topology."""
+
     def __init__(self, table: NodeTable) -> None:
         self._table = table
         self.with_room: dict[GangKey, Counter[str]] = {}

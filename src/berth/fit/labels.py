@@ -17,6 +17,8 @@ from berth.model.selectors import NOTHING, Requirement
 
 
 class LabelFilter(Filter[NodeAffinity]):
+    """Passes the nodes that match a pod's selector and required node affinity."""
+
     def __init__(self, table: NodeTable) -> None:
         self._table = table
         self.allowed: Memo[NodeAffinity, Mask] = Memo(self._allowed)

@@ -21,6 +21,8 @@ Grant = TypeVar("Grant")
 
 
 class NodeChange(NamedTuple):
+    """A node that came (no `old`), changed, or went (no `new`)."""
+
     column: int
     old: Node | None
     new: Node | None

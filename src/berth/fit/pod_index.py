@@ -78,6 +78,8 @@ def _unfile(shelves: dict[Feature, dict[T, None]], item: T, features: Iterable[F
 
 
 class Query(NamedTuple):
+    """Some sets of pods, whose common members are to be counted on each node."""
+
     sets: tuple[PodSet, ...]
     """A pod counts if it is in all of these."""
     counts_terminating: bool
@@ -97,6 +99,8 @@ class _Cohort:
 
 
 class PodSelectorIndex:
+    """Counts the pods that a selector matches on each node, and keeps that up to date."""
+
     def __init__(self) -> None:
         self.namespaces: dict[str, Labels] = {}
         self._cohorts: dict[tuple[str, Labels, bool], _Cohort] = {}

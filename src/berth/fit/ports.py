@@ -6,6 +6,8 @@ from berth.model.pod import Pod
 
 
 class PortLedger(ConflictLedger[HostPort]):
+    """Keeps two pods from one host port."""
+
     code, noun = "NodePorts", "host port"
 
     def need(self, pod: Pod) -> tuple[HostPort, ...] | None:

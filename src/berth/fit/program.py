@@ -52,6 +52,8 @@ class Program(Value, frozen=True):
 
 
 class Minimum(Value, frozen=True):
+    """The best values that the solver found, and whether they are proved best."""
+
     values: tuple[int, ...] | None
     """None if the program has no answer."""
     is_least: bool = True
@@ -100,6 +102,8 @@ class Minimizing(SolverJob, frozen=True):
 
 
 class ProgramBuilder:
+    """Collects the variables and the rows of a program."""
+
     def __init__(self) -> None:
         self.limits: list[int] = []
         self._rows: list[Row] = []

@@ -38,6 +38,8 @@ class Offer:
 
 
 class Supply(NamedTuple):
+    """One resource on all nodes: what each offers, and what is free."""
+
     offer: Offer
     free: Integers
 
@@ -48,6 +50,8 @@ class Supply(NamedTuple):
 
 
 class ResourceLedger(Allocator[Resources, Resources]):
+    """Counts pods' requests against what nodes can allocate."""
+
     def __init__(self, table: NodeTable, extended: ExtendedResources) -> None:
         self._table, self._extended = table, extended
         # Python integers are the truth: on an overcommitted node they go below zero, without bound.

@@ -26,12 +26,16 @@ _MOST_KEPT = 8192
 
 
 class Outcome(NamedTuple):
+    """A search's answer, if it found one, and the steps that it took."""
+
     answer: Value | None
     """None if the effort did not suffice."""
     steps: int
 
 
 class SolverJob(Value, frozen=True):
+    """A search that reads no engine state, and so can run off the event loop."""
+
     def solve(self, effort: int) -> Outcome:
         """Effort 0 takes milliseconds. It reads only the solver job, so any thread may call it."""
         raise TypeError(f"{type(self).__name__} cannot be solved")
@@ -51,6 +55,8 @@ class _Case:
 
 
 class Retry(NamedTuple):
+    """When an unanswered search may run again, with more effort."""
+
     delay: float
     allow: Callable[[], QueueingHint]
     """Lets the solver job be tried again, with more effort, and returns the hint to touch."""

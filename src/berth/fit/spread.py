@@ -37,6 +37,8 @@ class Scope(NamedTuple):
 
 
 class Rule(NamedTuple):
+    """One spread constraint, resolved for one pod."""
+
     spread: Spread
     scope: Scope
     counted: PodSet
@@ -53,6 +55,8 @@ class _Layout(NamedTuple):
 
 
 class SpreadFilter(Filter[tuple[Rule, ...]]):
+    """Passes the nodes on which a pod keeps its skews within bounds."""
+
     def __init__(
         self,
         table: NodeTable,

@@ -27,6 +27,8 @@ def _tolerates(tolerations: Tolerations, taint: Taint) -> bool:
 
 
 class TaintFilter(Filter[Tolerations]):
+    """Passes the nodes whose taints and cordon a pod tolerates."""
+
     def __init__(self, table: NodeTable) -> None:
         self._table = table
         self._allowed: Memo[Tolerations, Mask] = Memo(self._allow)

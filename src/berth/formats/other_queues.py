@@ -8,6 +8,8 @@ QUOTA_NAMESPACES = "quota.scheduling.koordinator.sh/namespaces"
 
 
 class FlavorSpec(Fields, frozen=True):
+    """The nodes, taints and topology of a Kueue flavor."""
+
     node_labels: schema.StringMap | None = None
     node_taints: tuple[schema.Taint, ...] | None = None
     tolerations: tuple[schema.Toleration, ...] | None = None
@@ -15,23 +17,33 @@ class FlavorSpec(Fields, frozen=True):
 
 
 class ResourceFlavor(schema.Object, frozen=True):
+    """Kueue's name for one kind of node."""
+
     spec: FlavorSpec | None = None
 
 
 class FlavorAmount(Named, frozen=True):
+    """One resource's quota, or its reserved total, in one flavor."""
+
     nominal_quota: Quantity = None
     total: Quantity = None
 
 
 class FlavorAmounts(Named, frozen=True):
+    """The amounts of one flavor."""
+
     resources: tuple[FlavorAmount, ...] | None = None
 
 
 class ResourceGroup(Fields, frozen=True):
+    """Flavors that can stand in for each other."""
+
     flavors: tuple[FlavorAmounts, ...] | None = None
 
 
 class ClusterQueueSpec(Fields, frozen=True):
+    """A ClusterQueue's quotas, cohort and conditions for admission."""
+
     resource_groups: tuple[ResourceGroup, ...] | None = None
     namespace_selector: schema.LabelSelector | None = None
     stop_policy: str | None = None
@@ -42,56 +54,78 @@ class ClusterQueueSpec(Fields, frozen=True):
 
 
 class ClusterQueueStatus(Fields, frozen=True):
+    """The quota that a ClusterQueue's workloads have reserved."""
+
     flavors_reservation: tuple[FlavorAmounts, ...] | None = None
 
 
 class ClusterQueue(schema.Object, frozen=True):
+    """Kueue's pool of quota."""
+
     spec: ClusterQueueSpec = ClusterQueueSpec()
     status: ClusterQueueStatus | None = None
 
 
 class LocalQueueSpec(Fields, frozen=True):
+    """The ClusterQueue behind a LocalQueue, and whether it is stopped."""
+
     cluster_queue: str | None = None
     stop_policy: str | None = None
 
 
 class LocalQueue(schema.Object, frozen=True):
+    """Kueue's way from a namespace into a ClusterQueue."""
+
     spec: LocalQueueSpec = LocalQueueSpec()
 
 
 class WorkloadStatus(Fields, frozen=True):
+    """Whether Kueue has admitted a workload."""
+
     conditions: tuple[schema.Condition, ...] | None = None
 
 
 class KueueWorkload(schema.Object, frozen=True):
+    """Kueue's unit of admission."""
+
     status: WorkloadStatus | None = None
 
 
 class VolcanoQueueSpec(Fields, frozen=True):
+    """A Volcano queue's parent, ceiling and node groups."""
+
     parent: str | None = None
     capability: schema.ResourceList | None = None
     affinity: Fields | None = None
 
 
 class VolcanoQueueStatus(Fields, frozen=True):
+    """Whether a Volcano queue is open."""
+
     state: str | None = None
 
 
 class VolcanoQueue(schema.Object, frozen=True):
+    """A Queue of `scheduling.volcano.sh`."""
+
     spec: VolcanoQueueSpec | None = None
     status: VolcanoQueueStatus | None = None
 
 
 class KaiQueue(schema.Object, frozen=True):
-    pass
+    """A Queue of KAI, of which only its presence is read."""
 
 
 class ElasticQuotaSpec(Fields, frozen=True):
+    """A namespace's guarantee and ceiling."""
+
     min: schema.ResourceList | None = None
     max: schema.ResourceList | None = None
 
 
 class ElasticQuota(schema.Object, frozen=True):
+    """A quota of the scheduler plugins or of Koordinator."""
+
     spec: ElasticQuotaSpec = ElasticQuotaSpec()
 
 

@@ -8,11 +8,15 @@ from berth.model import refusal
 
 
 class Result(msgspec.Struct, frozen=True, rename="camel", gc=False):
+    """The base of all that `-o json` prints."""
+
     def to_json(self) -> str:
         return msgspec.json.encode(self).decode()
 
 
 class Reason(Result, frozen=True):
+    """One cause of waiting, and the number of nodes that it applies to."""
+
     code: str
     message: str
     nodes: int
@@ -20,6 +24,8 @@ class Reason(Result, frozen=True):
 
 
 class Start(Result, frozen=True):
+    """When a waiting job is expected to start."""
+
     time: float | None
     """Unix time, or seconds from now for input without timestamps; None if nobody knows."""
     after: str

@@ -44,6 +44,8 @@ class Profile(Value, frozen=True):
 
 
 class Card(Value, frozen=True):
+    """One accelerator, as its device plugin registered it."""
+
     id: str
     index: int
     slots: int

@@ -26,6 +26,8 @@ def quota_name(device_class: str) -> str:
 
 
 class ClaimKey(NamedTuple):
+    """Names a ResourceClaim."""
+
     namespace: str
     name: str
 
@@ -48,6 +50,8 @@ class Option(Value, frozen=True):
 
 
 class Constraint(Value, frozen=True):
+    """An attribute that the devices of some requests must share, or must differ in."""
+
     attribute: str
     distinct: bool = False
     requests: tuple[str, ...] = ()
@@ -62,6 +66,8 @@ def names_option(requests: Collection[str], option: str) -> bool:
 
 
 class ClaimSpec(Value, frozen=True):
+    """The devices that a claim asks for."""
+
     requests: tuple[tuple[Option, ...], ...] = ()
     """For each request, its options in order of preference."""
     constraints: tuple[Constraint, ...] = ()
@@ -70,6 +76,8 @@ class ClaimSpec(Value, frozen=True):
 
 
 class Result(Value, frozen=True):
+    """One device that was given to one request."""
+
     request: str
     device: DeviceId
     admin: bool = False
@@ -78,12 +86,16 @@ class Result(Value, frozen=True):
 
 
 class Allocation(Value, frozen=True):
+    """All the devices of a claim, and the nodes from which they can be used."""
+
     results: tuple[Result, ...] = ()
     nodes: tuple[NodeTerm, ...] | None = None
     """One term must match. None allows every node."""
 
 
 class Claim(ClusterObject, frozen=True):
+    """A ResourceClaim."""
+
     namespace: str
     name: str
     uid: str
@@ -132,6 +144,8 @@ class ClaimTemplate(ClusterObject, frozen=True):
 
 
 class PodClaim(Value, frozen=True):
+    """An entry of a pod's `resourceClaims`."""
+
     entry: str
     """The pod's own name for it."""
     claim: str | None = None
@@ -145,6 +159,8 @@ class PodClaim(Value, frozen=True):
 
 
 class PodClaims(Value, frozen=True):
+    """A pod's detail: all its claims, and the extended resources that may become one."""
+
     claims: tuple[PodClaim, ...]
     extended: str | None = None
     """The claim that serves a bound pod's extended resources."""
@@ -159,6 +175,8 @@ class ExtendedRequest(Value, frozen=True):
 
 
 class Claimed(Value, frozen=True):
+    """One claim within a grant."""
+
     entry: str
     key: ClaimKey
     uid: str
@@ -171,6 +189,8 @@ class Claimed(Value, frozen=True):
 
 
 class ClaimGrant(Allotment, frozen=True):
+    """The claims that a pod holds, with their allocations."""
+
     pod: str
     claims: tuple[Claimed, ...]
 

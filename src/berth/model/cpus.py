@@ -28,6 +28,8 @@ TopologyPolicy = Literal["none", "best-effort", "restricted", "single-numa-node"
 
 
 class Topology(Value, frozen=True):
+    """Which CPUs share a core, a socket, a NUMA node or a cache."""
+
     cores: tuple[CpuSet, ...]
     """In order of their lowest CPU, which is also their number."""
     sockets: Groups

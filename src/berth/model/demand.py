@@ -11,12 +11,16 @@ ANY_ADDRESS = "0.0.0.0"
 
 
 class NodeTerm(Value, frozen=True):
+    """Requirements on a node's labels and fields, all of which must hold."""
+
     labels: Selector = EVERYTHING
     fields: Selector = EVERYTHING
     """Reads `metadata.name`, the one field that Kubernetes allows here."""
 
 
 class NodeAffinity(Value, frozen=True):
+    """A pod's node selector, with its required and preferred node affinity."""
+
     selector: Selector = EVERYTHING
     required: tuple[NodeTerm, ...] | None = None
     """One term must match, besides the selector. An empty tuple matches no node."""
@@ -49,6 +53,8 @@ class Toleration(Value, frozen=True):
 
 
 class HostPort(Value, frozen=True):
+    """A port that a pod takes on its node."""
+
     port: int
     protocol: str = "TCP"
     address: str = ANY_ADDRESS
@@ -69,11 +75,15 @@ class PodSet(Value, frozen=True):
 
 
 class PodTerm(Value, frozen=True):
+    """Some pods, and the label that says what is near them."""
+
     pods: PodSet
     topology_key: str
 
 
 class PodAffinity(Value, frozen=True):
+    """The pods that a pod must, must not, or would like to be near."""
+
     required: tuple[PodTerm, ...] = ()
     forbidden: tuple[PodTerm, ...] = ()
     preferred: tuple[tuple[int, PodTerm], ...] = ()
@@ -81,6 +91,8 @@ class PodAffinity(Value, frozen=True):
 
 
 class Spread(Value, frozen=True):
+    """A topology spread constraint."""
+
     topology_key: str
     max_skew: int
     selector: Selector
@@ -92,6 +104,8 @@ class Spread(Value, frozen=True):
 
 
 class Demand(Value, frozen=True):
+    """The parts of a pod's spec that most ledgers read."""
+
     resources: Resources
     """The whole pod's effective requests, with `pods: 1`, and without zeros."""
     namespace: str = "default"

@@ -15,6 +15,8 @@ EVERYWHERE = NodeTerm()
 
 
 class DeviceId(NamedTuple):
+    """Names a device in the whole cluster."""
+
     driver: str
     pool: str
     name: str
@@ -53,6 +55,8 @@ class Capacity(Value, frozen=True):
 
 
 class Device(Value, frozen=True):
+    """One device of a ResourceSlice."""
+
     name: str
     reach: Reach
     attributes: FrozenMap[Attribute] = EMPTY
@@ -72,6 +76,8 @@ class Device(Value, frozen=True):
 
 
 class Slice(ClusterObject, frozen=True):
+    """A ResourceSlice: a part of one driver's pool of devices."""
+
     name: str
     driver: str
     pool: str
@@ -88,6 +94,8 @@ class Slice(ClusterObject, frozen=True):
 
 
 class DeviceClass(ClusterObject, frozen=True):
+    """A name for the devices that match some selectors."""
+
     name: str
     selectors: tuple[str, ...] = ()
     extended_resource: str | None = None

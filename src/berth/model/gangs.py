@@ -28,6 +28,8 @@ class TopologyConstraint(Value, frozen=True):
 
 
 class Role(Value, frozen=True):
+    """One kind of member of a gang, and how many of it are needed."""
+
     name: str
     minimum: int
     template: Demand | None = None
@@ -39,6 +41,8 @@ class Role(Value, frozen=True):
 
 
 class Gang(ClusterObject, frozen=True):
+    """Pods of which a minimum must start together."""
+
     namespace: str
     name: str
     minimum: int
@@ -78,6 +82,8 @@ class ReservationNote(Value, frozen=True):
 
 
 class Membership(Value, frozen=True):
+    """A pod's gang, and its role in that."""
+
     gang: str
     role: str = ""
     topology: TopologyConstraint | None = None
@@ -89,6 +95,8 @@ class Membership(Value, frozen=True):
 
 
 class PriorityClass(ClusterObject, frozen=True):
+    """A named priority, and whether its pods evict or are spared."""
+
     name: str
     value: int
     preempts: bool = True

@@ -14,6 +14,8 @@ NAMESPACE_NAME_LABEL = "kubernetes.io/metadata.name"
 
 
 class Taint(Value, frozen=True):
+    """Keeps off a node the pods that do not tolerate it."""
+
     key: str
     value: str
     effect: Effect
@@ -26,6 +28,8 @@ CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
 
 
 class Node(Value, frozen=True):
+    """A machine that pods can be placed on."""
+
     name: str
     allocatable: Resources
     labels: Labels = EMPTY
@@ -36,6 +40,8 @@ class Node(Value, frozen=True):
 
 
 class Namespace(Value, frozen=True):
+    """A namespace's labels, and the quota that its annotations set."""
+
     name: str
     labels: Labels = EMPTY
     quota: NamespaceQuota | None = None

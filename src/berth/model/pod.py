@@ -28,6 +28,8 @@ class Submission(Value, frozen=True):
 
 
 class Pod(Value, frozen=True):
+    """A pod that waits for a node, or holds room on one."""
+
     uid: str
     name: str
     demand: Demand

@@ -32,6 +32,8 @@ RuleKind = Literal["provided", "user", "tag", "fixed"]
 
 
 class User(Value, frozen=True):
+    """Who submitted a pod."""
+
     name: str
     groups: tuple[str, ...] = ()
 
@@ -40,6 +42,8 @@ NOBODY = User("nobody", ("nobody",))
 
 
 class Acl(Value, frozen=True):
+    """The users and groups that may use a queue."""
+
     users: frozenset[str] = frozenset()
     groups: frozenset[str] = frozenset()
     everyone: bool = False
@@ -86,6 +90,8 @@ class Template(Value, frozen=True):
 
 
 class QueueSpec(Value, frozen=True):
+    """One queue's guarantee, limits, access rules and settings."""
+
     name: str
     """In lower case."""
     path: str
@@ -141,6 +147,8 @@ class Filter(Value, frozen=True):
 
 
 class PlacementRule(Value, frozen=True):
+    """One way of finding an application's queue."""
+
     kind: RuleKind
     value: str = ""
     """In lower case: the queue of a `fixed` rule, or the tag of a `tag` rule."""

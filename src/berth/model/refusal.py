@@ -5,6 +5,8 @@ from berth.model.words import counted
 
 
 class Refusal(Value, frozen=True):
+    """One cause for which a pod cannot be placed, with its reason code."""
+
     code: str
     """Stable, and kubelet's own where it has one."""
     message: str
@@ -28,6 +30,8 @@ class Reason(Value, frozen=True):
 
 
 class Shortfall(Value, frozen=True):
+    """What one node lacks under one rule, and what would mend that."""
+
     code: str
     message: str
     fix: str
@@ -36,6 +40,8 @@ class Shortfall(Value, frozen=True):
 
 
 class NearestMiss(Value, frozen=True):
+    """The node that comes closest to fitting, and all that it lacks."""
+
     node: str | None
     """None if it is not the nodes that refuse, but a quota."""
     shortfalls: tuple[Shortfall, ...]

@@ -11,6 +11,8 @@ Operator = Literal["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"]
 
 
 class Requirement(Value, frozen=True):
+    """A condition on the value of one label."""
+
     key: str
     operator: Operator
     values: tuple[str, ...] = ()

@@ -13,6 +13,8 @@ from berth.model.vendors import Vendor
 
 
 class Container(Value, frozen=True):
+    """The container that a share is for."""
+
     name: str
     position: int = 0
     """Among all of its pod's containers, init containers first."""
@@ -46,12 +48,16 @@ NodeOrder = Literal["spread", "binpack"]
 
 
 class Weights(NamedTuple):
+    """How much slots, cores and memory each count in a card's score."""
+
     slot: int = 1
     core: int = 1
     memory: int = 1
 
 
 class CardPolicy(Value, frozen=True):
+    """How a pod wants its cards to be chosen within a node."""
+
     order: tuple[CardOrder, ...] = ()
     """Each breaks the ties of the one before. Empty if the pod leaves it to the scheduler."""
     idle_only: bool = False

@@ -47,6 +47,8 @@ class Slicing(Value, frozen=True):
 
 
 class Vendor(Value, frozen=True):
+    """One maker's resource names, annotations and rules."""
+
     word: str
     """Its name in pod annotations' values, and in messages."""
     stem: str

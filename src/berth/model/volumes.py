@@ -53,6 +53,8 @@ class VolumeRequest(Value, frozen=True):
 
 
 class VolumeClaim(ClusterObject, frozen=True):
+    """A PersistentVolumeClaim."""
+
     namespace: str
     name: str
     uid: str
@@ -72,6 +74,8 @@ class VolumeClaim(ClusterObject, frozen=True):
 
 
 class Volume(ClusterObject, frozen=True):
+    """A PersistentVolume."""
+
     name: str
     storage_class: str
     size: int
@@ -106,6 +110,8 @@ class Volume(ClusterObject, frozen=True):
 
 
 class StorageClass(ClusterObject, frozen=True):
+    """Who provisions a class's volumes, when, and where."""
+
     name: str
     provisioner: str = ""
     """Empty if its volumes are all made by hand."""
@@ -121,6 +127,8 @@ class StorageClass(ClusterObject, frozen=True):
 
 
 class StorageDriver(ClusterObject, frozen=True):
+    """A CSIDriver, and whether it reports its capacity."""
+
     name: str
     reports_capacity: bool = False
 
@@ -130,6 +138,8 @@ class StorageDriver(ClusterObject, frozen=True):
 
 
 class NodeDrivers(ClusterObject, frozen=True):
+    """A CSINode: the drivers on a node, and their attach limits."""
+
     node: str
     limits: FrozenMap[int | None] = EMPTY
     """For each driver that has registered there, how many volumes it can attach, if it says."""
@@ -162,6 +172,8 @@ class StoragePool(ClusterObject, frozen=True):
 
 
 class Attachment(ClusterObject, frozen=True):
+    """A VolumeAttachment, which counts against a limit even after its pod has gone."""
+
     name: str
     node: str
     driver: str
@@ -173,6 +185,8 @@ class Attachment(ClusterObject, frozen=True):
 
 
 class PodVolume(Value, frozen=True):
+    """A pod's reference to a volume claim, or its template for one."""
+
     name: str
     """The claim's, if it is `named`; otherwise the volume's, as replicas share this value."""
     kind: Literal["named", "ephemeral", "member"] = "named"
@@ -187,10 +201,14 @@ class PodVolume(Value, frozen=True):
 
 
 class PodVolumes(Value, frozen=True):
+    """A pod's detail: its volumes that need a claim."""
+
     volumes: tuple[PodVolume, ...]
 
 
 class DiskMount(Value, frozen=True):
+    """A disk that is named in a pod itself."""
+
     kind: str
     name: str
     shared: bool = False
@@ -220,6 +238,8 @@ class Use(Value, frozen=True):
 
 
 class VolumeGrant(Allotment, frozen=True):
+    """The volumes that a pod uses on its node."""
+
     pod: str
     uses: tuple[Use, ...]
     inline: tuple[Disk, ...] = ()

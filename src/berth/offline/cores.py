@@ -25,6 +25,8 @@ from berth.offline.scenario import Scenario, read_scenario
 
 
 class Occupancy(NamedTuple):
+    """One node's cores, and who holds each."""
+
     machine: Machine
     reserved: CpuSet
     holders: dict[str, Pinning]

@@ -18,12 +18,16 @@ from berth.offline.shares import card_uses, guess_warnings
 
 
 class Holder(Result, frozen=True):
+    """A claim that holds a device, and the pods that use the claim."""
+
     claim: str | None
     """As `namespace/name`, like the pods."""
     pods: tuple[str, ...]
 
 
 class ListedDevice(Result, frozen=True):
+    """One row of `berth devices`."""
+
     source: str
     """What publishes it, such as `ResourceSlice`."""
     node: str | None
@@ -42,6 +46,8 @@ class ListedDevice(Result, frozen=True):
 
 
 class Devices(Result, frozen=True):
+    """What `berth devices` reports."""
+
     devices: list[ListedDevice]
     warnings: list[str]
 

@@ -16,6 +16,8 @@ from berth.queues.states import Stage
 
 
 class RestingDrawing(Drawing):
+    """A drawing of an engine that no longer changes."""
+
     def reasons_of(self, task: Task) -> tuple[Reason, ...]:
         """A pod's first refusal may be out of date."""
         return self._explainer.explain(task).reasons
@@ -35,6 +37,8 @@ class RestingDrawing(Drawing):
 
 
 class PlanDrawing(RestingDrawing):
+    """A drawing that also shows what the plan has decided."""
+
     def __init__(
         self, engine: Engine, journal: Journal, scenario: Scenario, warnings: list[str]
     ) -> None:

@@ -12,6 +12,8 @@ from berth.offline.collector import collector_paused
 
 
 class ListedLock(Result, frozen=True):
+    """One row of `berth locks`."""
+
     node: str
     key: str
     value: str
@@ -25,6 +27,8 @@ class ListedLock(Result, frozen=True):
 
 
 class Locks(Result, frozen=True):
+    """What `berth locks` reports."""
+
     locks: list[ListedLock]
     warnings: tuple[str, ...] = ()
 

@@ -15,6 +15,8 @@ State = Literal["placed", "waiting", "rejected", "undecided"]
 
 
 class ExplainedPod(Result, frozen=True):
+    """Where one pod fits, or why it does not."""
+
     namespace: str
     name: str
     fits: tuple[str, ...]
@@ -31,6 +33,8 @@ class ExplainedPod(Result, frozen=True):
 
 
 class Explanation(Result, frozen=True):
+    """What `explain` returns."""
+
     pods: list[ExplainedPod]
     warnings: list[str]
     nodes: int
@@ -50,6 +54,8 @@ class ClaimedDevice(TypedDict):
 
 
 class MigInstance(TypedDict):
+    """The MIG profile and the slices that a share gets."""
+
     profile: str
     start: int
     size: int
@@ -67,12 +73,16 @@ class CardShare(TypedDict):
 
 
 class Volume(TypedDict):
+    """A pod's volume claim, and the volume that it gets."""
+
     claim: str
     volume: str | None
     """None if one is yet to be provisioned."""
 
 
 class PlannedPod(Result, frozen=True):
+    """One pod's outcome: its node and devices, or its reasons."""
+
     namespace: str
     name: str
     state: State
@@ -93,6 +103,8 @@ class PlannedPod(Result, frozen=True):
 
 
 class Headroom(Result, frozen=True):
+    """How many more copies of a workload would fit."""
+
     copies: int
     """How many more whole copies of the workload fit beside the plan."""
     pods: int | None
@@ -102,6 +114,8 @@ class Headroom(Result, frozen=True):
 
 
 class PlannedWorkload(Result, frozen=True):
+    """One workload's outcome, summed over its pods."""
+
     namespace: str
     name: str
     """As `Kind/name`."""
@@ -141,6 +155,8 @@ class Queue(Result, frozen=True):
 
 
 class Queues(Result, frozen=True):
+    """What `berth queues show` reports."""
+
     queues: list[Queue]
     warnings: list[str]
 
@@ -159,6 +175,8 @@ class Change(Result, frozen=True):
 
 
 class Move(Result, frozen=True):
+    """A running pod that compaction would move."""
+
     namespace: str
     name: str
     from_node: str
@@ -178,12 +196,16 @@ class Compaction(Result, frozen=True):
 
 
 class Stats(Result, frozen=True):
+    """How long a plan took to decide, and how much it searched."""
+
     decide_seconds: float
     search_steps: int
     nodes: int
 
 
 class Plan(Result, frozen=True):
+    """What `plan` returns."""
+
     pods: list[PlannedPod]
     """The pods that were unbound, in input order."""
     workloads: list[PlannedWorkload]

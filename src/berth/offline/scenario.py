@@ -38,6 +38,8 @@ from berth.policies import PolicyName
 
 @dataclass
 class Scenario:
+    """The input of a plan, from which engines are made."""
+
     nodes: list[Node]
     namespaces: list[Namespace]
     pods: list[Pod]

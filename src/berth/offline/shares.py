@@ -15,6 +15,8 @@ from berth.offline.scenario import Scenario
 
 
 class CardUse(NamedTuple):
+    """One shared card, its load, and the pods on it."""
+
     node: str
     vendor: str
     card: Card

@@ -7,6 +7,8 @@ LONGEST_PAUSE = 122.0
 
 
 class Backoff:
+    """Pauses that grow with each failure, by key."""
+
     def __init__(self) -> None:
         self._pauses: dict[tuple[Key, str], float] = {}
 

@@ -8,6 +8,8 @@ from berth.operations.table import Key, Operation, OperationTable
 
 
 class OperationGate:
+    """Has a task wait until the operation table lets its operation run."""
+
     def __init__(self) -> None:
         self.table = OperationTable()
         self._waiting: dict[Operation, asyncio.Event] = {}

@@ -26,6 +26,8 @@ class Key(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class Operation:
+    """One request to act on an object, running or waiting."""
+
     key: Key
     name: str
     serial: int
@@ -52,6 +54,8 @@ def _shelves_against(key: Key) -> list[_Shelf]:
 
 
 class OperationTable:
+    """Admits operations whose keys do not conflict, and queues the others."""
+
     def __init__(self) -> None:
         # A plain dict would be slow to find its first entry after many have left from the front.
         self._shelves: dict[_Shelf, OrderedDict[Operation, None]] = {}

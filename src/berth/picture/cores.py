@@ -14,6 +14,8 @@ from berth.picture.values import Layout
 
 
 class Pinned(NamedTuple):
+    """A node's topology, and the holder of each exclusive CPU."""
+
     topology: Topology
     reserved: CpuSet
     holders: Iterable[tuple[str, CpuSet]]

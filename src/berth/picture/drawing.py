@@ -74,6 +74,8 @@ class Table(dict[H, int]):
 
 
 class Drawing:
+    """Draws an engine in steps, between which the engine may go on. Drivers extend it."""
+
     def __init__(self, engine: Engine, journal: Journal, picture: Picture) -> None:
         self.engine, self.journal, self.picture = engine, journal, picture
         self._pods: list[Pod] = []

@@ -38,6 +38,8 @@ Kind = Literal[
 
 
 class Note(Value, frozen=True):
+    """One thing that happened to a pod."""
+
     serial: int
     time: float
     kind: Kind
@@ -48,12 +50,16 @@ class Note(Value, frozen=True):
 
 
 class Ended(Value, frozen=True):
+    """A pod that has gone, and how it ended."""
+
     pod: Pod
     queue: str | None
     state: str
 
 
 class Journal:
+    """Stands between a driver and its engine, and keeps recent notes."""
+
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self.stories: dict[str, tuple[Note, ...]] = {}

@@ -12,11 +12,11 @@ from berth.model.resources import Resources
 
 
 class Record(msgspec.Struct, rename="camel", gc=False):
-    pass
+    """The base of values that are sent as JSON objects."""
 
 
 class Row(msgspec.Struct, array_like=True, gc=False):
-    pass
+    """The base of values that are sent as JSON arrays, since there are many."""
 
 
 Holder = int | None
@@ -28,6 +28,8 @@ Job = tuple[str, str, str | None]
 
 
 class Pod(Row):
+    """A pod's state, node and amounts."""
+
     name: str
     job: int
     """A place in `Picture.jobs`."""
@@ -38,6 +40,8 @@ class Pod(Row):
 
 
 class Card(Row):
+    """A card, and the parts of it that pods hold."""
+
     name: str
     parts: list[tuple[Holder, float]]
     """What each holder has, in cards."""
@@ -71,6 +75,8 @@ Layout = tuple[tuple[tuple[int, ...], ...], ...]
 
 
 class Node(Record, omit_defaults=True):
+    """A node with its cards and cores."""
+
     name: str
     amounts: int
     """What it offers, as a place in `Picture.amounts`."""
@@ -87,6 +93,8 @@ class Node(Record, omit_defaults=True):
 
 
 class Queue(Record):
+    """A queue's bounds, usage and demand."""
+
     path: str
     guaranteed: Resources
     max: Resources
@@ -98,6 +106,8 @@ class Queue(Record):
 
 
 class Reason(NamedTuple):
+    """One cause of waiting. Jobs refer to it by number."""
+
     code: str
     message: str
     nodes: int = 0
@@ -107,6 +117,8 @@ Reasons = tuple[Reason, ...]
 
 
 class Waiting(Row):
+    """A job that has pods without room."""
+
     namespace: str
     job: str
     application: str
@@ -121,6 +133,8 @@ class Waiting(Row):
 
 
 class Operation(Record):
+    """Something under way, such as a bind or a reservation."""
+
     group: Literal["lock", "volume", "hold", "write"]
     subject: str
     state: str
@@ -132,6 +146,8 @@ class Operation(Record):
 
 
 class Plot(Record):
+    """A chart of lines."""
+
     title: str
     x: Literal["time", "share"]
     y: Literal["time", "share", "count"]
@@ -141,6 +157,8 @@ class Plot(Record):
 
 
 class Comparison(Record):
+    """The runs of a replay, side by side."""
+
     runs: list[str]
     figures: list[dict[str, str]]
     """For each run, by title."""
@@ -148,6 +166,8 @@ class Comparison(Record):
 
 
 class Picture(Record):
+    """All that the page shows before a job is opened."""
+
     kind: Literal["plan", "replay", "cluster", "workstation"]
     time: float | None = None
     """None for input without timestamps, and for a live picture, which is of now."""
@@ -168,6 +188,8 @@ class Picture(Record):
 
 
 class Event(Row):
+    """One line of a job's history."""
+
     time: float | None
     pod: str
     """Its name; empty if the event is the whole job's."""

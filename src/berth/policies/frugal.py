@@ -21,6 +21,8 @@ _Tables = tuple[dict[str, Seen], tuple[int, int], dict[str, Waste]]
 
 
 class Forecast:
+    """What a placement would waste, if pods go on arriving as they have."""
+
     def __init__(self, mix: Mix) -> None:
         self.mix = mix
         self._tables: WeakKeyDictionary[Cluster, _Tables] = WeakKeyDictionary()

@@ -43,6 +43,8 @@ class Seen(NamedTuple):
 
 
 class Mix:
+    """Counts the kinds of accelerator pod that have been seen."""
+
     def __init__(self, claimed: Callable[[Pod], Mapping[str, int]]) -> None:
         """`claimed` gives the whole devices that a pod's claims ask for, by class."""
         self._claimed = claimed

@@ -21,6 +21,8 @@ _PLENTY = 1e15
 
 
 class StrandedGpus:
+    """How many more cards a placement would leave without CPU or memory, on each node."""
+
     def __init__(self, resources: ResourceLedger, cards: float, cpu: float, memory: float) -> None:
         """The figures are what the pods that want cards have asked for, in all."""
         self._resources = resources

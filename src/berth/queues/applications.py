@@ -38,6 +38,8 @@ def _age(pod: Pod) -> tuple[float, int, str]:
 
 
 class Applications:
+    """Groups pods into applications, and takes each through its states."""
+
     def __init__(self) -> None:
         self.tree = Tree()
         self.active: dict[Application, None] = {}

@@ -18,6 +18,8 @@ def rank(pod: Pod) -> Position:
 
 
 class ActiveQueue(Protocol):
+    """The pods that are ready to be tried, in a queue policy's order."""
+
     def position(self, pod: Pod) -> Position: ...
 
     def subqueue(self, pod: Pod) -> Hashable:

@@ -40,6 +40,8 @@ class Request(Value, frozen=True):
 
 
 class Existing(Protocol):
+    """What a placement rule reads of a queue that exists."""
+
     @property
     def spec(self) -> QueueSpec: ...
     @property
@@ -47,6 +49,8 @@ class Existing(Protocol):
 
 
 class Lookup(Protocol):
+    """Finds an existing queue by its path."""
+
     def __call__(self, path: str, /) -> Existing | None:
         """The queue with this full, lower-case path. Root always exists."""
 

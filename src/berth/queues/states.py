@@ -6,6 +6,8 @@ from typing import TypeVar
 
 
 class ApplicationState(StrEnum):
+    """Where an application is in its life."""
+
     NEW = "New"
     ACCEPTED = "Accepted"
     REJECTED = "Rejected"
@@ -20,6 +22,8 @@ class ApplicationState(StrEnum):
 
 
 class Stage(StrEnum):
+    """Where a pod is on its way to being bound."""
+
     NEW = "New"
     """It has neither room nor a place in line, as while its application is not accepted yet."""
     BLOCKED = "Blocked"

@@ -67,6 +67,8 @@ class Accounts(NamedTuple):
 
 
 class Queue:
+    """One queue of the tree, with its account, children and applications."""
+
     def __init__(self, spec: QueueSpec, parent: "Queue | None", number: int) -> None:
         self.parent = parent
         self.lineage: tuple[Queue, ...] = (self, *(parent.lineage if parent else ()))
@@ -134,6 +136,8 @@ def add_usage(used: dict[str, int], charge: Mapping[str, int], sign: int) -> Non
 
 
 class Application:
+    """Pods that enter a queue together, and are charged together."""
+
     def __init__(self, first: Pod, serial: int, now: float) -> None:
         self.first = first
         """Its oldest pod, which speaks for it."""
@@ -186,6 +190,8 @@ class Application:
 
 
 class Tree:
+    """All queues by path. It makes and removes those that placement rules call for."""
+
     def __init__(self) -> None:
         self.config = DEFAULT_QUEUES
         self.has_file = False

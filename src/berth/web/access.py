@@ -34,6 +34,8 @@ def unauthorized() -> web.HTTPUnauthorized:
 
 
 class Guard:
+    """Checks a request's credentials."""
+
     def __init__(self, host: str, token_file: Path | None) -> None:
         self._on_loopback, self._token_file = is_loopback(host), token_file
 

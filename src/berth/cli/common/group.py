@@ -13,6 +13,8 @@ from berth.formats.errors import InputError
 
 
 class Commands(click.Group):
+    """Lists the commands in sections, and imports one only when it is run."""
+
     def __init__(self, sections: Mapping[str, Mapping[str, str]], **settings: Any) -> None:
         """A section has its commands' summaries, so that help and completion import none."""
         super().__init__(**settings)

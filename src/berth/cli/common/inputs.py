@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 
 class Input(NamedTuple):
+    """The files and flags by which a command was told where its cluster is."""
+
     paths: tuple[str, ...]
     cluster: bool
     kubeconfig: str | None

@@ -10,6 +10,8 @@ from berth.cli.common.options import bundle
 
 
 class Result(Protocol):
+    """What a command can print: JSON, with warnings beside it."""
+
     @property
     def warnings(self) -> Sequence[str]: ...
 
@@ -20,6 +22,8 @@ R = TypeVar("R", bound=Result)
 
 
 class Output(NamedTuple):
+    """The values of `-o` and `--all`, and the printing that follows them."""
+
     format: str
     show_all: bool = True
 

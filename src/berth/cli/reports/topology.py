@@ -17,6 +17,8 @@ _COLOURS = ("green", "cyan", "yellow", "magenta", "blue", "red")
 
 
 class Picture(NamedTuple):
+    """All that the drawing of one machine's cores shows."""
+
     name: str
     topology: Topology
     barred: CpuSet

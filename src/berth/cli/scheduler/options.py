@@ -17,6 +17,8 @@ from berth.web.tls import Certificate
 
 
 class Address(NamedTuple):
+    """Where a server listens."""
+
     host: str
     port: int
 
@@ -26,6 +28,8 @@ USUAL_ADDRESS = Address("127.0.0.1", 9080)
 
 @dataclass(frozen=True)
 class Options:
+    """The flags of `berth scheduler`, checked."""
+
     kubeconfig: str | None
     context: str | None
     scheduler_name: tuple[str, ...]

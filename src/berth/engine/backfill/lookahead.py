@@ -21,6 +21,8 @@ MOST_NODES_TRIED = 24
 
 
 class Estimate(NamedTuple):
+    """When a job could start, and which pod's end it waits for."""
+
     start: float
     """`UNKNOWN` or later if nobody knows."""
     after: Pod | None
@@ -45,6 +47,8 @@ class Estimate(NamedTuple):
 
 
 class FutureStart(NamedTuple):
+    """An estimate, with the room that the job would then take."""
+
     estimate: Estimate
     places: list[Assignment]
     waits_on: set[str]

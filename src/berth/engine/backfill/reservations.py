@@ -38,6 +38,8 @@ class Ended(NamedTuple):
 
 
 class NextChance(NamedTuple):
+    """When a blocked job should ask for a reservation again, and its estimate meanwhile."""
+
     hints: set[QueueingHint]
     alarm: float | None
     """After those changes, and at this time, the job may get a reservation, or a better one."""
@@ -48,6 +50,8 @@ NO_CHANCE = NextChance(set(), None, "")
 
 
 class Backfill:
+    """Makes, reviews and ends the reservations of blocked jobs."""
+
     def __init__(self, state: EngineState, reserve_after: float | None) -> None:
         self._state, self._patience = state, reserve_after
         self._denied: dict[Hashable, Estimate | None] = {}

@@ -48,6 +48,8 @@ class _Attempt(NamedTuple):
 
 
 class GangCycle:
+    """One scheduling attempt for all the waiting members of a gang."""
+
     def __init__(
         self, state: EngineState, evictions: Evictions, pod_group: PodGroupState, task: Task
     ) -> None:

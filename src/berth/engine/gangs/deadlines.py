@@ -20,6 +20,8 @@ LONGEST_BACKOFF = 600.0
 
 
 class Deadlines:
+    """Sets each gang's timers, and acts when they run out."""
+
     def __init__(self, state: EngineState, evictions: Evictions, members: Members) -> None:
         self._state, self._evictions, self._members = state, evictions, members
 

@@ -22,6 +22,8 @@ MOST_SWAPS_TRIED = 8
 
 
 class Gangs:
+    """All that the rest of the engine asks about gangs."""
+
     def __init__(self, state: EngineState, evictions: Evictions, backfill: Backfill) -> None:
         self._state, self._evictions, self._backfill = state, evictions, backfill
         self.pod_groups, self.of_pod = state.pod_groups, state.pod_group_of

@@ -12,6 +12,8 @@ from berth.queues.states import Stage
 
 
 class Members:
+    """Keeps each `PodGroupState` in step with its pods and its declaration."""
+
     def __init__(self, state: EngineState, evictions: Evictions) -> None:
         self._state, self._evictions = state, evictions
         self.pod_groups, self.of_pod = state.pod_groups, state.pod_group_of

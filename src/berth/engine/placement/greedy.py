@@ -22,6 +22,8 @@ _MOST_PLACEMENTS = 2500
 
 
 class Greedy:
+    """The quick way to place a job. Its failure proves nothing."""
+
     def __init__(self, state: ClusterState, bounds: Bounds) -> None:
         self._state, self._job, self._bounds = state, bounds.job, bounds
         self._copies = dict(zip(self._job.kinds, bounds.copies(), strict=True))

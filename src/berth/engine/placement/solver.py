@@ -32,6 +32,8 @@ class _Row:
 
 
 class Model:
+    """Builds the integer program for one job, and reads a layout from its answer."""
+
     def __init__(self, bounds: Bounds, unit_of: Integers | None = None) -> None:
         """Holders leave in units. `unit_of` gives each one's, or -1 if it must stay."""
         self.program = ProgramBuilder()

@@ -13,6 +13,8 @@ from berth.engine.trial import Trial
 
 
 class Choice(NamedTuple):
+    """Victims that are known to make room, and the places that the job would then have."""
+
     cost: Cost
     units: list[int]
     victims: list[Assignment]
@@ -20,12 +22,16 @@ class Choice(NamedTuple):
 
 
 class Finding(NamedTuple):
+    """The best choice of a search, if any, and whether no other could be better."""
+
     choice: Choice | None
     is_proved: bool
     """There is no better choice or, without one, none at all."""
 
 
 class Choices:
+    """Turns sets of victims into choices, by trials."""
+
     def __init__(
         self,
         state: ClusterState,

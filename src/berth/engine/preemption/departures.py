@@ -13,6 +13,8 @@ from berth.queues.tree import Application, Queue, add_usage
 
 
 class Departures:
+    """Lets a search for victims count on the room of pods that are leaving already."""
+
     def __init__(self, state: EngineState) -> None:
         self._state = state
         self.leaving: dict[str, float] = {}

@@ -30,6 +30,8 @@ SPARED_AFTER_FAILURE = 60.0
 
 
 class Evictions:
+    """All that the rest of the engine asks about preemption."""
+
     def __init__(self, state: EngineState, mode: PreemptionMode, instant: bool) -> None:
         self._state, self.mode, self.instant = state, mode, instant
         self.candidates = Candidates()

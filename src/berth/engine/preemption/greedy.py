@@ -25,6 +25,8 @@ _ONE_VICTIM = 1e9
 
 
 class GreedyVictims:
+    """Places a job's pods one by one, evicting for each what costs least at that point."""
+
     def __init__(
         self,
         state: ClusterState,

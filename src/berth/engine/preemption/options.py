@@ -37,6 +37,8 @@ class _Items(NamedTuple):
 
 
 class Sets(NamedTuple):
+    """Many sets of victims as arrays, with an entry for each set."""
+
     node: Integers
     units: Integers
     """A row for each unit of a set; -1 where it has fewer."""
@@ -71,6 +73,8 @@ class _Growing(NamedTuple):
 
 
 class Options:
+    """Lists the sets of victims that would let one need fit."""
+
     def __init__(self, room: Room, units: Units, usable: Mask) -> None:
         self._room, self._units, self._usable = room, units, usable
         self.is_complete = True

@@ -12,6 +12,8 @@ from berth.fit.program import SMALL, Terms
 
 
 class VictimModel(Model):
+    """A job's program, with a variable for each unit that could be evicted."""
+
     def __init__(self, bounds: Bounds, units: Units, usable: Mask) -> None:
         super().__init__(bounds, np.where(usable[units.unit_of], units.unit_of, -1))
         self._units = units

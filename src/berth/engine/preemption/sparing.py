@@ -22,6 +22,8 @@ _STEPS_OF_A_TRIAL = 2 * STEPS_OF_A_PROGRAM
 
 
 class Sparing:
+    """Takes needless victims out of a choice."""
+
     def __init__(self, state: ClusterState, bounds: Bounds, units: Units, choices: Choices) -> None:
         self._state, self._bounds, self._units, self._choices = state, bounds, units, choices
 

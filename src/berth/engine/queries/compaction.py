@@ -28,11 +28,15 @@ MOST_SETS = 2_000
 
 
 class Move(NamedTuple):
+    """A running pod, and the node that it would go to."""
+
     pod: Pod
     to: str
 
 
 class Proposal(NamedTuple):
+    """The moves that make room for a job, and the places that the job then gets."""
+
     places: list[Assignment]
     moves: list[Move]
 

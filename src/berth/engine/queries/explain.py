@@ -19,6 +19,8 @@ _MOST_BLOCKERS_NAMED = 3
 
 
 class Explanation(Value, frozen=True):
+    """The nodes that a pod fits, and the reasons against the others."""
+
     fits: tuple[str, ...]
     reasons: tuple[Reason, ...]
     nearest: NearestMiss | None = None

@@ -20,6 +20,8 @@ _ANY_NUMBER = 10**8
 
 
 class Headroom(NamedTuple):
+    """A count of further copies that fit."""
+
     copies: int
     exact: bool = True
     """False if the trial stopped at its limit, with room to spare."""

@@ -18,6 +18,8 @@ from berth.queues.tree import Application, Queue
 
 
 class QueueView(Value, frozen=True):
+    """A queue and its subtree, with their usage and demand at one moment."""
+
     spec: QueueSpec
     draining: bool
     used: Resources
@@ -33,6 +35,8 @@ class QueueView(Value, frozen=True):
 
 
 class ApplicationView(Value, frozen=True):
+    """An application's state and usage at one moment."""
+
     id: str
     queue: str | None
     state: ApplicationState
@@ -46,6 +50,8 @@ class ApplicationView(Value, frozen=True):
 
 
 class PodView(Value, frozen=True):
+    """A pod's place and charge, or its reasons for waiting, at one moment."""
+
     pod: Pod
     application: str | None
     """None for another scheduler's pod."""

@@ -10,6 +10,8 @@ from berth.model.pod import Pod, role_of
 
 
 class Kind(enum.Enum):
+    """What room is kept for: a preemptor, a job that backfill protects, or absent members."""
+
     NOMINATION = enum.auto()
     """For a preemptor, while its victims leave. It counts toward quota."""
     BACKFILL = enum.auto()

@@ -61,6 +61,8 @@ class Vacancies:
 
 
 class Reservations:
+    """Keeps every reservation, and is the `Guard` of searches on reserved nodes."""
+
     def __init__(
         self,
         cache: Cache,

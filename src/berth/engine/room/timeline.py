@@ -23,6 +23,8 @@ _SERVICES = ("Deployment", "ReplicaSet", "ReplicationController", "StatefulSet")
 
 
 class Timeline:
+    """The expected ends of the placed pods, node by node."""
+
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
         self.since: dict[str, float] = {}

@@ -37,6 +37,8 @@ _EFFORT_OF_A_ROUND = 16
 
 
 class SubqueueKey(NamedTuple):
+    """Equal for the pods of a parked group that can be tried in one fixed order."""
+
     is_urgent: bool
     order: Hashable
     """Pods with the same always go in the order of their positions."""
@@ -45,6 +47,8 @@ class SubqueueKey(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class ParkedGroup(Sleeper):
+    """Pods that were refused alike, like kube-scheduler's unschedulable pods."""
+
     key: WaitKey
     subqueues: dict[SubqueueKey, "_Subqueue"] = field(default_factory=dict)
     sending: dict["_Subqueue", None] = field(default_factory=dict)
@@ -83,6 +87,8 @@ Alarm = float | SharedAlarm | None
 
 
 class Backlog:
+    """Every waiting pod: in the active queue, or in a parked group."""
+
     def __init__(
         self, active: ActiveQueue, timers: Timers, reservations: Reservations, changes: NodeStamps
     ) -> None:

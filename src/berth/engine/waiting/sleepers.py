@@ -12,6 +12,8 @@ from berth.fit.hints import Level, QueueingHint
 
 @dataclass(slots=True, eq=False, kw_only=True)
 class Sleeper:
+    """Something that waits for one of a set of queueing hints."""
+
     serial: int = 0
     """Those that one change wakes go in this order."""
     hints: set[QueueingHint] = field(default_factory=set)

@@ -15,6 +15,8 @@ from berth.model.devices import DeviceId
 
 
 class Use(NamedTuple):
+    """One claim's hold on one device."""
+
     claim: ClaimKey
     result: Result
 

@@ -23,6 +23,8 @@ _PASSES = 0
 
 
 class Allocating(SolverJob, frozen=True):
+    """An allocation that is too hard for the quick search."""
+
     problem: Problem
 
     def solve(self, effort: int) -> Outcome:
@@ -51,6 +53,8 @@ class _Sheet:
 
 
 class Answers:
+    """Tells whether, and how, a claim shape can be allocated on a node."""
+
     def __init__(
         self, table: NodeTable, allocated: Allocations, solver_jobs: SolverJobs, hint: QueueingHint
     ) -> None:

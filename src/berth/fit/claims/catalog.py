@@ -36,6 +36,8 @@ ADMIN_LABEL = "resource.kubernetes.io/admin-access"
 
 
 class Catalog:
+    """Resolves a pod's claims against the device classes, templates and taint rules."""
+
     def __init__(self, allocated: Allocations, pod_index: PodSelectorIndex) -> None:
         self.classes: dict[str, DeviceClass] = {}
         self.templates: dict[ClaimKey, ClaimTemplate] = {}

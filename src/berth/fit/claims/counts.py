@@ -11,6 +11,8 @@ from berth.fit.table import NodeTable
 
 
 class DeviceCounts:
+    """Whole devices by class, as columns."""
+
     def __init__(self, table: NodeTable, answers: Answers, any_one: ClaimShape) -> None:
         """`any_one` asks for one device of the class."""
         self.stamps = answers.device_sets.stamps

@@ -40,6 +40,8 @@ class _Likeness(Value, frozen=True):
 
 
 class DeviceSet:
+    """The devices that some nodes can use, and which of them are taken."""
+
     def __init__(self, view: View, pools: Pools, allocated: Allocations) -> None:
         self.view = view
         self.columns: set[int] = set()

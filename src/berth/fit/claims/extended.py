@@ -41,6 +41,8 @@ Served = tuple[str, ...]
 
 
 class ExtendedNeed(Value, frozen=True):
+    """The extended resources of a pod that device classes may serve."""
+
     resources: tuple[str, ...]
     options: tuple[tuple[str, Option], ...]
     """Each with its resource."""
@@ -59,6 +61,8 @@ class Region(NamedTuple):
 
 
 class ExtendedClaims:
+    """Turns extended resources into a claim, on the nodes where no device plugin offers them."""
+
     def __init__(
         self,
         table: NodeTable,

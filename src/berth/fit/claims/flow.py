@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 
 class Bottleneck(NamedTuple):
+    """Demands that together want more than their bins supply."""
+
     demands: list[int]
     """Together they need more than the bins within their reach can give."""
     supplied: int

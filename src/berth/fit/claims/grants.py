@@ -24,6 +24,8 @@ from berth.model.pod import Pod
 
 
 class Resolved(NamedTuple):
+    """One of a pod's claims, with the allocation and the consumers that it has now."""
+
     entry: str
     claim: Claim
     allocation: Allocation | None
@@ -33,6 +35,8 @@ class Resolved(NamedTuple):
 
 
 class ClaimGrants:
+    """Builds a pod's grant from its claims, for a proposal or for a bound pod."""
+
     def __init__(self, catalog: Catalog, allocated: Allocations, extended: ExtendedClaims) -> None:
         self._catalog, self._allocated, self._extended = catalog, allocated, extended
 

@@ -52,6 +52,8 @@ from berth.model.resources import Resources
 
 
 class ClaimLedger(Chargeable[Need, ClaimGrant]):
+    """Allocates devices to ResourceClaims, as the DRA allocator does."""
+
     reads = (Slice, DeviceClass, TaintRule, Claim, ClaimTemplate, Assumption)
 
     def __init__(

@@ -10,6 +10,8 @@ from berth.fit.claims.problem import Amounts, Choice, Problem, members
 
 @dataclass(slots=True)
 class Want:
+    """What one request still lacks, and the devices that could yet serve it."""
+
     choice: Choice
     left: int
     open: int
@@ -19,6 +21,8 @@ class Want:
 
 @dataclass(slots=True)
 class Partial:
+    """One state of the search for an allocation."""
+
     problem: Problem
     wants: list[Want]
     in_use: int

@@ -14,12 +14,16 @@ PoolId = tuple[str, str]
 
 
 class CounterId(NamedTuple):
+    """Names a counter that the partitions of a device share."""
+
     slice: str
     counter_set: str
     name: str
 
 
 class ListedDevice(NamedTuple):
+    """A device as its slice lists it, with what it draws from shared counters."""
+
     id: DeviceId
     device: Device
     slice: str

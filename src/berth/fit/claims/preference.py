@@ -12,6 +12,8 @@ _NO_LOSS = 0.0, 0.0
 
 
 class Preference:
+    """Ranks the devices that a request could take next."""
+
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
         self._sizes = [

@@ -67,11 +67,15 @@ class Choice(Value, frozen=True):
 
 
 class DeviceRequest(Value, frozen=True):
+    """The requests of all of a pod's claims, and the constraints among them."""
+
     requests: tuple[tuple[Choice, ...], ...]
     rules: tuple[Rule, ...]
 
 
 class Problem(Value, frozen=True):
+    """Requests, and the devices to serve them from. Equal ones have equal answers."""
+
     layout: Layout
     supply: Supply
     ask: DeviceRequest
@@ -92,6 +96,8 @@ class Lack(enum.Enum):
 
 
 class Conflict(NamedTuple):
+    """One cause for which no allocation exists."""
+
     lack: Lack
     requests: tuple[str, ...]
     need: int = 0
@@ -108,10 +114,14 @@ class Conflict(NamedTuple):
 
 
 class Solution(Value, frozen=True):
+    """The devices that each request gets."""
+
     picks: tuple[tuple[int, int], ...]
     """For each request, the number of its choice and the devices for it."""
 
 
 class Impossible(Value, frozen=True):
+    """The proof that a problem has no solution."""
+
     conflicts: tuple[Conflict, ...]
     """One for each alternative that was tried."""

@@ -24,6 +24,8 @@ from berth.model.refusal import Refusal
 
 
 class Need(Value, frozen=True):
+    """What a pod's claims ask of a node: a shape to allocate, and allocations to reach."""
+
     shape: ClaimShape | None = None
     pins: tuple[tuple[str, NodeAffinity], ...] = ()
     """The claims that are allocated already, and where they can be used."""
@@ -38,6 +40,8 @@ class Need(Value, frozen=True):
 
 
 class ClaimRules:
+    """Judges all nodes for one need of claims."""
+
     def __init__(
         self,
         table: NodeTable,

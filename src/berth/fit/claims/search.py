@@ -25,6 +25,8 @@ class _Spent(Exception):
 
 
 class Search:
+    """Backtracks over the devices of one allocation problem."""
+
     def __init__(self, problem: Problem, far: Sequence[int] = ()) -> None:
         """`far` has, for each request, the devices that it would rather not get."""
         self.steps = 0

@@ -17,6 +17,8 @@ State = Literal["free", "shared", "held", "blocked"]
 
 
 class Surveyed(NamedTuple):
+    """One device, with its state and the claims that hold it."""
+
     offer: ListedDevice
     state: State
     room: dict[str, int]

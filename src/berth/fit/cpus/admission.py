@@ -56,6 +56,8 @@ class Usage(NamedTuple):
 
 
 class Admitted(NamedTuple):
+    """What kubelet would give a pod that it admits."""
+
     cpus: tuple[CpuSet, ...]
     """For each container, in order."""
     numa: FrozenMap[ByNuma]
@@ -66,6 +68,8 @@ class Admitted(NamedTuple):
 
 
 class Kubelet:
+    """The resource managers of one machine and configuration."""
+
     def __init__(self, machine: Machine) -> None:
         self.machine, self.rules = machine, machine.rules
         self.static = static_policy(machine.topology, self.rules) if self.rules.static else None

@@ -17,6 +17,8 @@ from berth.model.resources import CPU
 
 
 class Answers(Memo[tuple[Kubelet, Asks, Usage], Admitted | Rejection]):
+    """Kubelet's verdicts, by its configuration, the pod's requests and the node's usage."""
+
     def __init__(self) -> None:
         super().__init__(lambda key: key[0].admit(key[1], key[2]), limit=16_384)
 

@@ -11,6 +11,8 @@ from berth.model.cpusets import NumaSet, members, set_of
 
 
 class Hint(NamedTuple):
+    """Kubelet's topology hint: a set of NUMA nodes that could serve a resource."""
+
     nodes: NumaSet
     """Empty where kubelet has no wish."""
     preferred: bool
@@ -66,6 +68,8 @@ class Subsets:
 
 
 class Merger:
+    """Chooses the best of the resources' hints, under one topology policy."""
+
     def __init__(self, topology: Topology, rules: Rules) -> None:
         self._numbers = [number for number, _ in topology.numa]
         self._everything = set_of(self._numbers)

@@ -95,6 +95,8 @@ class _Survey:
 
 
 class CpuLedger(PinsCpus[Asks, Pinning]):
+    """Refuses a node whose kubelet would not admit the pod, and predicts its CPUs."""
+
     reads = (StaleAgent,)
 
     def __init__(self, table: NodeTable) -> None:

@@ -42,6 +42,8 @@ def _fullest_first(groups: Iterable[CpuSet], free: CpuSet, within: CpuSet = -1) 
 
 
 class Picker:
+    """Takes CPUs of one machine in the order in which kubelet does."""
+
     def __init__(self, topology: Topology) -> None:
         self.topology, self.cpus = topology, topology.cpus
         self.threads = self.cpus.bit_count() // len(topology.cores)

@@ -12,6 +12,8 @@ FREE_SOME = "free some, or ask for less"
 
 
 class Rejection(Value, frozen=True):
+    """Why kubelet would not admit a pod."""
+
     code: str
     rule: str
     """Nodes that break the same rule are counted together."""
@@ -25,6 +27,8 @@ class Rejection(Value, frozen=True):
 
 
 class Rejected(Exception):
+    """Carries a rejection out of a manager."""
+
     def __init__(self, rejection: Rejection) -> None:
         self.rejection = rejection
 

@@ -54,6 +54,8 @@ class NodeCards:
 
 
 class CardInventory:
+    """Each node's cards, and the shares that are granted on them."""
+
     def __init__(self, table: NodeTable) -> None:
         self._table = table
         self.at: dict[int, NodeCards] = {}

@@ -34,6 +34,8 @@ _QUOTA = "ResourceQuotaNotFit"
 
 
 class Need(NamedTuple):
+    """A pod's shares, and what decides which ResourceQuotas bound them."""
+
     shares: Shares
     namespace: str
     """Empty unless it has a quota."""
@@ -44,11 +46,15 @@ class Need(NamedTuple):
 
 
 class Bounds(NamedTuple):
+    """The least and the most that a pod's shares could be charged."""
+
     least: dict[str, int]
     most: dict[str, int]
 
 
 class ShareLedger(Chargeable[Need, ShareGrant]):
+    """Hands out parts of cards, as HAMi's scheduler does."""
+
     reads = (ShareQuota, DeviceClass)
     confirms_alone = True
 

@@ -19,6 +19,8 @@ from berth.model.words import counted
 
 
 class CardChange(enum.Enum):
+    """The queueing hints of the ledger of shares."""
+
     CARDS = enum.auto()
     TAKEN = enum.auto()
     """Cards are chosen greedily, so a pod of several containers may fit after any change."""

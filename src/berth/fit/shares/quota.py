@@ -19,11 +19,15 @@ class QuotaOf(NamedTuple):
 
 
 class Headroom(NamedTuple):
+    """What a ResourceQuota leaves of one resource."""
+
     left: int
     limit: int
 
 
 class Quotas:
+    """Each namespace's limits on shares, and its usage."""
+
     def __init__(self) -> None:
         self.used: dict[str, dict[Labels, Counter[str]]] = {}
         """By namespace, and the scopes of the pods."""

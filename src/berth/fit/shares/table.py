@@ -49,6 +49,8 @@ class Portion(NamedTuple):
 
 
 class CardTable:
+    """Answers questions about one vendor's cards for all nodes at once."""
+
     def __init__(self, by_column: Sequence[Sequence[Card] | None]) -> None:
         """`by_column` has each column's cards; None where the node, if any, only counts them."""
         self.managed: Mask = np.array([cards is not None for cards in by_column], dtype=np.bool_)

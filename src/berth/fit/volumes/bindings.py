@@ -57,6 +57,8 @@ class _Index(dict[K, set[V]]):
 
 
 class Bindings:
+    """The volume or the selected node of every claim, observed or assumed."""
+
     def __init__(self, reaches: Reaches) -> None:
         self.claims: dict[ClaimKey, VolumeClaim] = {}
         self.volumes: dict[str, Volume] = {}

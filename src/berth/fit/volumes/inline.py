@@ -7,6 +7,8 @@ from berth.model.volumes import DiskMount, InlineDisks
 
 
 class InlineDiskLedger(ConflictLedger[DiskMount]):
+    """Keeps a writer of an inline disk apart from its other users."""
+
     code, noun = "DiskConflict", "the disk"
 
     def need(self, pod: Pod) -> tuple[DiskMount, ...] | None:

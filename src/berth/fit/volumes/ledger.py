@@ -45,6 +45,8 @@ _size = partial(format_amount, MEMORY)
 
 
 class VolumeLedger(Allocator[Need, VolumeGrant]):
+    """Binds and provisions volume claims, within reach, capacity and attach limits."""
+
     reads = (
         volumes.VolumeClaim,
         volumes.Volume,

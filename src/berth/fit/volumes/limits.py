@@ -50,6 +50,8 @@ class _Presence:
 
 
 class Limit:
+    """Counts one CSI driver's attachments on each node."""
+
     def __init__(self, driver: str, table: NodeTable, nodes: Mapping[str, NodeDrivers]) -> None:
         self.declared = False
         """There is a CSIDriver object."""

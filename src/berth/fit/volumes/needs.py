@@ -36,6 +36,8 @@ class Pin(Value, frozen=True):
 
 
 class Need(Value, frozen=True):
+    """A pod's volume claims: those that tie it to some nodes, and those still unbound."""
+
     watched: tuple[ClaimKey, ...]
     is_rejection: tuple[Refusal, ...] = ()
     rivals: tuple[tuple[str, str, str], ...] = ()

@@ -57,6 +57,8 @@ class _Layout(NamedTuple):
 
 
 class ClassSupply:
+    """What one storage class could give to an unbound claim on each node."""
+
     def __init__(self, reaches: Reaches) -> None:
         self._reaches = reaches
         self._bins: dict[Reach, _Bin] = {}

@@ -22,6 +22,8 @@ class Part(Fields, frozen=True):
 
 
 class AttributeValue(Part, frozen=True):
+    """A device attribute. Exactly one field is set."""
+
     string: str | None = None
     int: Number = None
     bool: Flag = None
@@ -37,48 +39,66 @@ class AttributeValue(Part, frozen=True):
 
 
 class Range(Part, frozen=True):
+    """The amounts of a capacity that a request may be rounded to."""
+
     min: Quantity = None
     max: Quantity = None
     step: Quantity = None
 
 
 class RequestPolicy(Part, frozen=True):
+    """How requests for a shared device's capacity are defaulted and rounded."""
+
     default: Quantity = None
     valid_values: tuple[Quantity, ...] | None = None
     valid_range: Range | None = None
 
 
 class Counter(Part, frozen=True):
+    """An amount in a counter set."""
+
     value: Quantity = None
 
 
 class Capacity(Counter, frozen=True):
+    """One capacity of a device."""
+
     request_policy: RequestPolicy | None = None
 
 
 class CounterSet(Part, frozen=True):
+    """Counters that the partitions of a device draw from."""
+
     name: str | None = None
     counters: dict[str, Counter] | None = None
 
 
 class Consumption(Part, frozen=True):
+    """What a device draws from one counter set."""
+
     counter_set: str | None = None
     counters: dict[str, Counter] | None = None
 
 
 class DeviceTaint(Part, frozen=True):
+    """Keeps a device from the requests that do not tolerate it."""
+
     key: str | None = None
     value: str | None = None
     effect: str | None = None
 
 
 class Reachable(Part, frozen=True):
+    """The three ways of saying which nodes can use a device."""
+
     node_name: str | None = None
     node_selector: schema.NodeSelector | None = None
     all_nodes: Flag = None
 
 
 class BasicDevice(Reachable, frozen=True):
+    """A device's fields, which `v1beta1` nests under `basic`."""
+
     attributes: dict[str, AttributeValue] | None = None
     capacity: dict[str, Capacity] | None = None
     consumes_counters: tuple[Consumption, ...] | None = None
@@ -91,17 +111,23 @@ class BasicDevice(Reachable, frozen=True):
 
 
 class Device(BasicDevice, frozen=True):
+    """An entry of a slice's `devices`."""
+
     name: str | None = None
     basic: BasicDevice | None = None
 
 
 class Pool(Part, frozen=True):
+    """The pool that a slice belongs to, and how many slices complete it."""
+
     name: str | None = None
     generation: Number = None
     resource_slice_count: Number = None
 
 
 class SliceSpec(Reachable, frozen=True):
+    """The devices or the counters that one slice publishes."""
+
     driver: str | None = None
     pool: Pool | None = None
     per_device_node_selection: Flag = None
@@ -110,27 +136,39 @@ class SliceSpec(Reachable, frozen=True):
 
 
 class ResourceSlice(schema.Object, frozen=True):
+    """A driver's list of devices."""
+
     spec: SliceSpec | None = None
 
 
 class Cel(Part, frozen=True):
+    """A CEL expression over a device."""
+
     expression: str | None = None
 
 
 class Selector(Part, frozen=True):
+    """A condition that a device must meet."""
+
     cel: Cel | None = None
 
 
 class ClassSpec(Part, frozen=True):
+    """Which devices a class has, and its extended resource name."""
+
     selectors: tuple[Selector, ...] | None = None
     extended_resource_name: str | None = None
 
 
 class DeviceClass(schema.Object, frozen=True):
+    """A named set of devices, which requests refer to."""
+
     spec: ClassSpec | None = None
 
 
 class TaintSelector(Part, frozen=True):
+    """The devices that a taint rule applies to."""
+
     device_class_name: str | None = None
     driver: str | None = None
     pool: str | None = None
@@ -139,19 +177,27 @@ class TaintSelector(Part, frozen=True):
 
 
 class TaintRuleSpec(Part, frozen=True):
+    """A taint, and the devices that get it."""
+
     device_selector: TaintSelector | None = None
     taint: DeviceTaint | None = None
 
 
 class DeviceTaintRule(schema.Object, frozen=True):
+    """An administrator's taint on some devices."""
+
     spec: TaintRuleSpec | None = None
 
 
 class CapacityRequests(Part, frozen=True):
+    """How much of each capacity a request wants of a device."""
+
     requests: schema.ResourceList | None = None
 
 
 class Wanted(Part, frozen=True):
+    """The fields that a request and a subrequest share."""
+
     device_class_name: str | None = None
     selectors: tuple[Selector, ...] | None = None
     allocation_mode: str | None = None
@@ -161,35 +207,49 @@ class Wanted(Part, frozen=True):
 
 
 class Exactly(Wanted, frozen=True):
+    """A request without alternatives."""
+
     admin_access: Flag = None
 
 
 class Subrequest(Wanted, frozen=True):
+    """One alternative of `firstAvailable`."""
+
     name: str | None = None
 
 
 class Request(Exactly, frozen=True):
+    """An entry of a claim's `requests`. `v1beta1` has the fields of `exactly` inline."""
+
     name: str | None = None
     exactly: Exactly | None = None
     first_available: tuple[Subrequest, ...] | None = None
 
 
 class Constraint(Part, frozen=True):
+    """An attribute that allocated devices must match or differ in."""
+
     requests: tuple[str, ...] | None = None
     match_attribute: str | None = None
     distinct_attribute: str | None = None
 
 
 class DeviceClaim(Part, frozen=True):
+    """A claim's requests and constraints."""
+
     requests: tuple[Request, ...] | None = None
     constraints: tuple[Constraint, ...] | None = None
 
 
 class ClaimSpec(Part, frozen=True):
+    """What a claim, or a template's claims, ask for."""
+
     devices: DeviceClaim | None = None
 
 
 class Result(Fields, frozen=True):
+    """One allocated device."""
+
     request: str | None = None
     driver: str | None = None
     pool: str | None = None
@@ -200,15 +260,21 @@ class Result(Fields, frozen=True):
 
 
 class Results(Fields, frozen=True):
+    """The devices of an allocation."""
+
     results: tuple[Result, ...] | None = None
 
 
 class Allocation(Fields, frozen=True):
+    """A claim's devices, and the nodes that can use them."""
+
     devices: Results | None = None
     node_selector: schema.NodeSelector | None = None
 
 
 class Consumer(Fields, frozen=True):
+    """An entry of `reservedFor`: a pod or a pod group."""
+
     api_group: str | None = None
     resource: str | None = None
     name: str | None = None
@@ -216,20 +282,28 @@ class Consumer(Fields, frozen=True):
 
 
 class ClaimStatus(Fields, frozen=True):
+    """A claim's allocation, and who uses it."""
+
     allocation: Allocation | None = None
     reserved_for: tuple[Consumer, ...] | None = None
 
 
 class ResourceClaim(schema.Object, frozen=True):
+    """A request for devices, which pods can share."""
+
     spec: ClaimSpec | None = None
     status: ClaimStatus | None = None
 
 
 class TemplateSpec(Part, frozen=True):
+    """The spec that each claim made from a template gets."""
+
     spec: ClaimSpec | None = None
 
 
 class ResourceClaimTemplate(schema.Object, frozen=True):
+    """A pattern from which each pod gets a claim of its own."""
+
     spec: TemplateSpec | None = None
 
 

@@ -40,6 +40,8 @@ class _Spec(schema.Fields, frozen=True):
 
 
 class StoredClaim(schema.Fields, frozen=True):
+    """A claim as the server has it, with the fields that a patch must keep or copy."""
+
     metadata: _Metadata
     spec: _Spec = _Spec()
     status: shapes.ClaimStatus = shapes.ClaimStatus()
@@ -65,6 +67,8 @@ class _ClassSpec(schema.Fields, frozen=True):
 
 
 class StoredClass(schema.Fields, frozen=True):
+    """A class as the server has it, for the configuration that an allocation copies."""
+
     spec: _ClassSpec = _ClassSpec()
 
 

@@ -14,6 +14,8 @@ from berth.model.node import Node
 
 
 class CoreInputs:
+    """Completes and checks what the input's nodes say of their cores."""
+
     def __init__(self, inventory: Inventory) -> None:
         self._inventory = inventory
 

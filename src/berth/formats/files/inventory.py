@@ -51,6 +51,8 @@ class Entry:
 
 
 class Inventory:
+    """The input's objects by kind, and the warnings about them."""
+
     def __init__(
         self, documents: Iterable[Document], missing: Sequence[tuple[str, str]] = ()
     ) -> None:

@@ -65,6 +65,8 @@ def load(
 
 
 class Manifests:
+    """What `load` found: nodes, pods, other objects, queues and warnings."""
+
     def __init__(self, inventory: Inventory) -> None:
         self.nodes: list[Node] = []
         self.namespaces: list[Namespace] = []

@@ -16,6 +16,8 @@ Verdict = tuple[schema.PodSpec, tuple[Refusal, ...]]
 
 
 class NewPods:
+    """Makes the model's pod from a manifest, as a cluster would on its creation."""
+
     def __init__(self, admission: Admission, reader: PodReader, quotas: Quotas) -> None:
         self._admission = admission
         self._reader, self._quotas = reader, quotas

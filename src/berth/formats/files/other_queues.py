@@ -56,6 +56,8 @@ class _Quota(NamedTuple):
 
 
 class OtherQueues:
+    """Marks the pods that Kueue, Volcano, KAI or an ElasticQuota might hold back."""
+
     def __init__(self, entries: Mapping[Key, Entry]) -> None:
         self._entries: dict[tuple[type, str, str], Entry] = {
             (type(entry.object), key.namespace, key.name): entry

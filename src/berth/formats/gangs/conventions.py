@@ -4,6 +4,8 @@ from enum import StrEnum
 
 
 class Convention(StrEnum):
+    """The systems whose labels or objects can declare a gang."""
+
     VOLCANO = "volcano"
     COSCHEDULING = "coscheduling"
     KUBERNETES = "podgroup"

@@ -22,6 +22,8 @@ _Word = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9][-A-Za-z0-9_.]{0,39}\Z
 
 
 class ConfigMap(schema.Object, frozen=True):
+    """The ConfigMap that holds HAMi's device configuration."""
+
     data: schema.StringMap | None = None
 
 

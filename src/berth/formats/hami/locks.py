@@ -32,6 +32,8 @@ Annotations = Mapping[str, str | None]
 
 
 class Who(NamedTuple):
+    """The pod that a lock names."""
+
     namespace: str
     name: str
 
@@ -40,6 +42,8 @@ class Who(NamedTuple):
 
 
 class Lock(NamedTuple):
+    """One node lock, parsed."""
+
     kind: LockKind
     value: str
     since: float | None

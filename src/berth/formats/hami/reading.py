@@ -25,6 +25,8 @@ class Asked(NamedTuple):
 
 
 class ShareReader:
+    """Reads the shares that a pod asks for, and those that it was given."""
+
     def __init__(self, vendors: Sequence[Vendor]) -> None:
         self.vendors = vendors
         self._names = {name for vendor in vendors for name in vendor.resources}

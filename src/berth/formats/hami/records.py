@@ -28,11 +28,15 @@ _ENTRY = re.compile(
 
 
 class Placement(msgspec.Struct):
+    """The memory slices of a card that a MIG instance takes."""
+
     start: int
     size: int
 
 
 class MigInstance(msgspec.Struct, rename="camel", omit_defaults=True, kw_only=True):
+    """One MIG instance, as HAMi's annotation lists it."""
+
     container_index: int
     device_index: int
     card: str = msgspec.field(name="gpuUUID")

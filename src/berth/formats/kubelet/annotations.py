@@ -34,6 +34,8 @@ _Amounts = dict[str, dict[str, Annotated[int, msgspec.Meta(ge=0, le=MAX_AMOUNT)]
 
 
 class Layout(schema.Fields, frozen=True):
+    """The JSON of a node's topology annotation."""
+
     cores: list[str]
     sockets: dict[int, str] | None = None
     numa: dict[_Number, str] | None = None

@@ -46,6 +46,8 @@ _USUAL_MOST_NUMA = 8
 
 
 class Configuration(schema.Fields, frozen=True):
+    """Kubelet's settings for its CPU, memory and topology managers."""
+
     cpu_manager_policy: str | None = None
     cpu_manager_policy_options: dict[str, str] | None = None
     topology_manager_policy: str | None = None

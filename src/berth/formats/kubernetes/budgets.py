@@ -18,18 +18,24 @@ Amount = Annotated[int, msgspec.Meta(ge=0)] | Annotated[str, msgspec.Meta(patter
 
 
 class BudgetSpec(schema.Fields, frozen=True):
+    """The pods that a budget covers, and how many must stay."""
+
     selector: schema.LabelSelector | None = None
     min_available: Amount | None = None
     max_unavailable: Amount | None = None
 
 
 class BudgetStatus(schema.Fields, frozen=True):
+    """The disruption controller's count, which may be out of date."""
+
     observed_generation: int | None = None
     disruptions_allowed: schema.Int32 | None = None
     expected_pods: schema.Int32 | None = None
 
 
 class DisruptionBudget(schema.Object, frozen=True):
+    """A PodDisruptionBudget."""
+
     spec: BudgetSpec | None = None
     status: BudgetStatus | None = None
 

@@ -26,6 +26,8 @@ class Fields(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True, gc
 
 
 class OwnerReference(Fields, frozen=True):
+    """An entry of `ownerReferences`."""
+
     api_version: str | None = None
     kind: str | None = None
     name: str | None = None
@@ -34,6 +36,8 @@ class OwnerReference(Fields, frozen=True):
 
 
 class Metadata(Fields, frozen=True):
+    """An object's name, identity, labels and annotations."""
+
     name: str | None = None
     generate_name: str | None = None
     namespace: str | None = None
@@ -51,10 +55,14 @@ NO_METADATA = Metadata()
 
 
 class Object(Fields, frozen=True):
+    """The base of every kind."""
+
     metadata: Metadata = NO_METADATA
 
 
 class Expression(Fields, frozen=True):
+    """An entry of `matchExpressions` or `matchFields`."""
+
     key: str | None = None
     operator: str | None = None
     values: tuple[str | None, ...] | None = None
@@ -65,20 +73,28 @@ class LabelExpression(Expression, frozen=True):
 
 
 class LabelSelector(Fields, frozen=True):
+    """Selects pods or namespaces by their labels."""
+
     match_labels: StringMap | None = None
     match_expressions: tuple[LabelExpression, ...] | None = None
 
 
 class NodeSelectorTerm(Fields, frozen=True):
+    """Expressions that a node must all match."""
+
     match_expressions: tuple[Expression, ...] | None = None
     match_fields: tuple[Expression, ...] | None = None
 
 
 class NodeSelector(Fields, frozen=True):
+    """Terms of which a node must match one."""
+
     node_selector_terms: tuple[NodeSelectorTerm, ...] | None = None
 
 
 class WeightedNodeTerm(Fields, frozen=True):
+    """A preferred node term."""
+
     weight: Int32 | None = None
     preference: NodeSelectorTerm | None = None
 
@@ -89,11 +105,15 @@ PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
 class NodeAffinity(Fields, frozen=True):
+    """The nodes that a pod requires and prefers."""
+
     required: NodeSelector | None = msgspec.field(default=None, name=REQUIRED)
     preferred: tuple[WeightedNodeTerm, ...] | None = msgspec.field(default=None, name=PREFERRED)
 
 
 class PodAffinityTerm(Fields, frozen=True):
+    """Some pods, and the topology key that says what is near them."""
+
     topology_key: str | None = None
     label_selector: LabelSelector | None = None
     namespaces: tuple[str, ...] | None = None
@@ -103,22 +123,30 @@ class PodAffinityTerm(Fields, frozen=True):
 
 
 class WeightedPodTerm(Fields, frozen=True):
+    """A preferred pod affinity term."""
+
     weight: Int32 | None = None
     pod_affinity_term: PodAffinityTerm | None = None
 
 
 class PodAffinity(Fields, frozen=True):
+    """The terms of `podAffinity` or of `podAntiAffinity`."""
+
     required: tuple[PodAffinityTerm, ...] | None = msgspec.field(default=None, name=REQUIRED)
     preferred: tuple[WeightedPodTerm, ...] | None = msgspec.field(default=None, name=PREFERRED)
 
 
 class Affinity(Fields, frozen=True):
+    """A pod's `affinity`."""
+
     node_affinity: NodeAffinity | None = None
     pod_affinity: PodAffinity | None = None
     pod_anti_affinity: PodAffinity | None = None
 
 
 class SpreadConstraint(Fields, frozen=True):
+    """An entry of `topologySpreadConstraints`."""
+
     max_skew: Int32 | None = None
     topology_key: str | None = None
     when_unsatisfiable: str | None = None
@@ -130,6 +158,8 @@ class SpreadConstraint(Fields, frozen=True):
 
 
 class Toleration(Fields, frozen=True):
+    """The taints that a pod or a device request accepts."""
+
     key: str | None = None
     operator: str | None = None
     value: str | None = None
@@ -138,17 +168,23 @@ class Toleration(Fields, frozen=True):
 
 
 class ContainerClaim(Fields, frozen=True):
+    """A container's use of one of its pod's device claims."""
+
     name: str | None = None
     request: str | None = None
 
 
 class Requirements(Fields, frozen=True):
+    """The `resources` of a container, a pod or a volume claim."""
+
     requests: ResourceList | None = None
     limits: ResourceList | None = None
     claims: tuple[ContainerClaim, ...] | None = None
 
 
 class Port(Fields, frozen=True):
+    """A container's port, which matters if it is also the host's."""
+
     container_port: Int32 | None = None
     host_port: Int32 | None = None
     protocol: str | None = None
@@ -156,14 +192,20 @@ class Port(Fields, frozen=True):
 
 
 class SecurityContext(Fields, frozen=True):
+    """Whether a container is privileged, and so sees every card."""
+
     privileged: bool | None = None
 
 
 class RestartRule(Fields, frozen=True):
+    """An entry of a container's `restartPolicyRules`."""
+
     action: str | None = None
 
 
 class Container(Fields, frozen=True):
+    """A container or an init container."""
+
     name: str | None = None
     image: str | None = None
     resources: Requirements | None = None
@@ -179,23 +221,33 @@ class Container(Fields, frozen=True):
 
 
 class Named(Fields, frozen=True):
+    """The base of list entries that have a `name`."""
+
     name: str | None = None
 
 
 class PodClaim(Named, frozen=True):
+    """An entry of a pod's `resourceClaims`."""
+
     resource_claim_name: str | None = None
     resource_claim_template_name: str | None = None
 
 
 class PodClaimStatus(Named, frozen=True):
+    """The claim that was made for a pod from a template."""
+
     resource_claim_name: str | None = None
 
 
 class ClaimSource(Fields, frozen=True):
+    """The PersistentVolumeClaim that a volume mounts."""
+
     claim_name: str | None = None
 
 
 class VolumeClaimSpec(Fields, frozen=True):
+    """The size, class and modes that a volume claim asks for."""
+
     access_modes: tuple[str, ...] | None = None
     resources: Requirements | None = None
     selector: LabelSelector | None = None
@@ -206,11 +258,15 @@ class VolumeClaimSpec(Fields, frozen=True):
 
 
 class VolumeClaimTemplate(Fields, frozen=True):
+    """A pattern for volume claims."""
+
     metadata: Metadata = NO_METADATA
     spec: VolumeClaimSpec | None = None
 
 
 class EphemeralSource(Fields, frozen=True):
+    """A volume whose claim is made for the pod, and goes with it."""
+
     volume_claim_template: VolumeClaimTemplate | None = None
 
 
@@ -251,6 +307,8 @@ class InTreeDisks(Fields, frozen=True):
 
 
 class Volume(InTreeDisks, frozen=True):
+    """An entry of a pod's `volumes`."""
+
     name: str | None = None
     persistent_volume_claim: ClaimSource | None = None
     ephemeral: EphemeralSource | None = None
@@ -263,15 +321,21 @@ class MemberVolume(Volume, frozen=True):
 
 
 class SchedulingGroup(Fields, frozen=True):
+    """A pod's reference to Kubernetes' own PodGroup."""
+
     pod_group_name: str | None = None
 
 
 class WorkloadReference(Named, frozen=True):
+    """A pod's reference to a group of Kubernetes 1.35's Workload."""
+
     pod_group: str | None = None
     pod_group_replica_key: str | None = None
 
 
 class PodSpec(Fields, frozen=True):
+    """What a pod asks for, and where it may run."""
+
     containers: tuple[Container, ...] | None = None
     init_containers: tuple[Container, ...] | None = None
     resources: Requirements | None = None
@@ -298,6 +362,8 @@ class PodSpec(Fields, frozen=True):
 
 
 class Condition(Fields, frozen=True):
+    """An entry of a status's `conditions`."""
+
     type: str | None = None
     status: str | None = None
     reason: str | None = None
@@ -305,23 +371,31 @@ class Condition(Fields, frozen=True):
 
 
 class ContainerStatus(Fields, frozen=True):
+    """The resources that a container really has, which differ during a resize."""
+
     name: str | None = None
     resources: Requirements | None = None
     allocated_resources: ResourceList | None = None
 
 
 class RequestMapping(Fields, frozen=True):
+    """Which request of a claim serves a container's extended resource."""
+
     container_name: str | None = None
     resource_name: str | None = None
     request_name: str | None = None
 
 
 class ExtendedResourceClaimStatus(Fields, frozen=True):
+    """The claim that a scheduler made for a pod's extended resources."""
+
     resource_claim_name: str | None = None
     request_mappings: tuple[RequestMapping, ...] | None = None
 
 
 class ClaimedAmount(Named, frozen=True):
+    """How much of a node's own resource a claim takes for a pod."""
+
     quantity: Quantity = None
     per_pod: Quantity = None
     per_container: Quantity = None
@@ -337,6 +411,8 @@ class NodeAllocatableClaimStatus(Fields, frozen=True):
 
 
 class PodStatus(Fields, frozen=True):
+    """How far a pod has come, and what it holds."""
+
     phase: str | None = None
     conditions: tuple[Condition, ...] | None = None
     nominated_node_name: str | None = None
@@ -353,66 +429,90 @@ class PodStatus(Fields, frozen=True):
 
 
 class Pod(Object, frozen=True):
+    """A pod as it is written or stored."""
+
     spec: PodSpec = PodSpec()
     status: PodStatus | None = None
 
 
 class PodTemplate(Fields, frozen=True):
+    """The pod that a controller makes copies of."""
+
     metadata: Metadata | None = None
     spec: PodSpec = PodSpec()
 
 
 class Taint(Fields, frozen=True):
+    """An entry of a node's `taints`."""
+
     key: str | None = None
     value: str | None = None
     effect: str | None = None
 
 
 class NodeSpec(Fields, frozen=True):
+    """A node's taints and cordon."""
+
     taints: tuple[Taint, ...] | None = None
     unschedulable: bool | None = None
 
 
 class NodeInfo(Fields, frozen=True):
+    """The version of a node's kubelet."""
+
     kubelet_version: str | None = None
 
 
 class NodeStatus(Fields, frozen=True):
+    """What a node has, and what of that pods may use."""
+
     capacity: ResourceList | None = None
     allocatable: ResourceList | None = None
     node_info: NodeInfo | None = None
 
 
 class Node(Object, frozen=True):
+    """A node as it is written or stored."""
+
     spec: NodeSpec | None = None
     status: NodeStatus | None = None
 
 
 class Namespace(Object, frozen=True):
-    pass
+    """A namespace, of which only labels and annotations are read."""
 
 
 class PriorityClass(Object, frozen=True):
+    """A named priority, and its preemption policy."""
+
     value: Int32 | None = None
     global_default: bool | None = None
     preemption_policy: str | None = None
 
 
 class Overhead(Fields, frozen=True):
+    """What a runtime adds to the requests of each pod."""
+
     pod_fixed: ResourceList | None = None
 
 
 class Scheduling(Fields, frozen=True):
+    """The node selector and tolerations that a runtime adds to each pod."""
+
     node_selector: StringMap | None = None
     tolerations: tuple[Toleration, ...] | None = None
 
 
 class RuntimeClass(Object, frozen=True):
+    """A container runtime, with its overhead and its nodes."""
+
     overhead: Overhead | None = None
     scheduling: Scheduling | None = None
 
 
 class LimitRangeItem(Fields, frozen=True):
+    """Defaults and bounds for containers, or for pods."""
+
     type: str | None = None
     min: ResourceList | None = None
     max: ResourceList | None = None
@@ -422,10 +522,14 @@ class LimitRangeItem(Fields, frozen=True):
 
 
 class LimitRangeSpec(Fields, frozen=True):
+    """The items of a LimitRange."""
+
     limits: tuple[LimitRangeItem, ...] | None = None
 
 
 class LimitRange(Object, frozen=True):
+    """A namespace's defaults and bounds for requests and limits."""
+
     spec: LimitRangeSpec | None = None
 
 

@@ -16,6 +16,8 @@ from berth.model.objects import ClusterObject
 
 
 class ObjectKind(NamedTuple):
+    """How one kind is decoded and converted, and where a live scheduler watches it."""
+
     shape: type[schema.Object]
     convert: Callable[[Any], Iterable[ClusterObject]]
     """From one object of that shape. A bad amount in it raises `QuantityError`."""

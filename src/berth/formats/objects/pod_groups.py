@@ -11,6 +11,8 @@ from berth.model.gangs import Disruption, Gang, Role
 
 
 class GangPolicy(schema.Fields, frozen=True):
+    """The minimum of Kubernetes' own gang policy."""
+
     min_count: schema.Int32 | None = None
 
 
@@ -21,6 +23,8 @@ class Policy(schema.Fields, frozen=True):
 
 
 class NetworkTopology(schema.Fields, frozen=True):
+    """Volcano's `networkTopology`, hard or soft."""
+
     mode: str | None = None
 
 
@@ -29,11 +33,15 @@ def is_hard(topology: NetworkTopology | None) -> bool:
 
 
 class DisruptionMode(schema.Fields, frozen=True):
+    """Whether a group's pods are evicted singly or all together."""
+
     single: schema.Fields | None = None
     all: schema.Fields | None = None
 
 
 class Constraints(schema.Fields, frozen=True):
+    """The topology that Kubernetes' own PodGroup requires."""
+
     topology: tuple[schema.Fields, ...] | None = None
 
 
@@ -77,6 +85,8 @@ class PodGroupSpec(schema.Fields, frozen=True):
 
 
 class PodGroupStatus(schema.Fields, frozen=True):
+    """What controllers and schedulers have noted on a PodGroup."""
+
     phase: str | None = None
     running: schema.Int32 | None = None
     succeeded: schema.Int32 | None = None
@@ -85,21 +95,29 @@ class PodGroupStatus(schema.Fields, frozen=True):
 
 
 class PodGroup(schema.Object, frozen=True):
+    """A PodGroup of Volcano, of the scheduler plugins, or of Kubernetes."""
+
     spec: PodGroupSpec | None = None
     status: PodGroupStatus | None = None
 
 
 class WorkloadGroup(schema.Fields, frozen=True):
+    """One pod group of a Workload."""
+
     name: str | None = None
     policy: Policy | None = None
 
 
 class WorkloadSpec(schema.Fields, frozen=True):
+    """The pod groups of a Workload."""
+
     pod_groups: tuple[WorkloadGroup, ...] | None = None
     """Later versions hold only templates, from which controllers make PodGroups."""
 
 
 class Workload(schema.Object, frozen=True):
+    """Kubernetes 1.35's Workload, not Kueue's."""
+
     spec: WorkloadSpec | None = None
 
 

@@ -49,6 +49,8 @@ _TELLING_ANNOTATIONS = submissions.ANNOTATIONS | members.ANNOTATIONS
 
 
 class PodReader:
+    """Converts pods, and lets those with equal specs share their values."""
+
     def __init__(self, *, movable: bool = False, vendors: Sequence[Vendor] = VENDORS) -> None:
         """`movable` keeps `unmodelled` on bound pods, for a caller that may place them again."""
         self.trusts: Callable[[schema.Pod], bool] = lambda pod: True

@@ -26,6 +26,8 @@ Marks = Mapping[str, str]
 
 
 class Constraint(NamedTuple):
+    """A label or annotation that may forbid a placement, and how to tell that it does."""
+
     phrase: str
     """For the message. `{}` stands for the value."""
     is_hard: Callable[[str, Marks], bool] = lambda value, marks: True

@@ -25,6 +25,8 @@ _EITHER = re.compile(r"[1-9][0-9]{0,2}([.,])000")
 
 
 class Row:
+    """One line of a table. Its errors name the line and the column."""
+
     def __init__(self, sheet: "Sheet", line: int, cells: list[str]) -> None:
         self._sheet, self._line, self._cells = sheet, line, cells
 
@@ -62,6 +64,8 @@ class Row:
 
 
 class Sheet:
+    """The rows of one CSV file, by the names in its header."""
+
     def __init__(self, text: Lines, required: Collection[str]) -> None:
         self.file, self._lines = text
         self._start, self._separator, self._header = self._find_header(required)

@@ -17,6 +17,8 @@ LARGEST_NUMBER = 10**12
 
 
 class Job(NamedTuple):
+    """One recorded job: its pods, and when and how long it ran."""
+
     pod: Pod
     size: int
     """In thousandths of the trace's unit."""
@@ -26,6 +28,8 @@ class Job(NamedTuple):
 
 
 class Trace(NamedTuple):
+    """The nodes and jobs of a recording."""
+
     file: str
     nodes: list[Node]
     jobs: list[Job]
@@ -37,6 +41,8 @@ class Trace(NamedTuple):
 
 
 class Lines(NamedTuple):
+    """The numbered lines of a trace's file."""
+
     file: str
     lines: list[str]
 

@@ -41,6 +41,8 @@ class _UserInfo(schema.Fields, frozen=True):
 
 
 class Request(schema.Fields, frozen=True):
+    """The `request` of an AdmissionReview."""
+
     uid: str
     kind: _Kind
     user_info: _UserInfo

@@ -29,6 +29,8 @@ class Refused(Exception):
 
 
 class Change(NamedTuple):
+    """One field that the webhook sets."""
+
     path: Path
     """From the pod or the template. Missing mappings on the way are made."""
     value: object
@@ -36,6 +38,8 @@ class Change(NamedTuple):
 
 @dataclass(frozen=True)
 class Case:
+    """One pod or template under review, with all that the rules read."""
+
     kind: str
     pod: schema.Pod
     """A pod, or a workload's template."""

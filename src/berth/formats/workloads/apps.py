@@ -38,11 +38,15 @@ _DAEMON_TAINTS = ("disk-pressure", "memory-pressure", "pid-pressure", "unschedul
 
 
 class ReplicaSetSpec(schema.Fields, frozen=True):
+    """A template, and how many copies of it should run."""
+
     template: schema.PodTemplate
     replicas: Count | None = None
 
 
 class ReplicaSet(Workload, frozen=True, kw_only=True):
+    """A number of equal pods."""
+
     spec: ReplicaSetSpec
 
     def roles(self, nodes: Sequence[Node]) -> Iterator[Role]:
@@ -51,6 +55,8 @@ class ReplicaSet(Workload, frozen=True, kw_only=True):
 
 
 class Deployment(Workload, frozen=True, kw_only=True):
+    """A number of equal pods, owned through ReplicaSets."""
+
     spec: ReplicaSetSpec
 
     def roles(self, nodes: Sequence[Node]) -> Iterator[Role]:
@@ -65,15 +71,21 @@ class Deployment(Workload, frozen=True, kw_only=True):
 
 
 class Ordinals(schema.Fields, frozen=True):
+    """The number of a StatefulSet's first pod."""
+
     start: Count | None = None
 
 
 class StatefulSetSpec(ReplicaSetSpec, frozen=True):
+    """Replicas that are numbered, and have volume claims of their own."""
+
     ordinals: Ordinals | None = None
     volume_claim_templates: tuple[schema.VolumeClaimTemplate, ...] | None = None
 
 
 class StatefulSet(Workload, frozen=True, kw_only=True):
+    """Numbered pods with lasting names and volumes."""
+
     spec: StatefulSetSpec
 
     def roles(self, nodes: Sequence[Node]) -> Iterator[Role]:
@@ -90,10 +102,14 @@ class StatefulSet(Workload, frozen=True, kw_only=True):
 
 
 class DaemonSetSpec(schema.Fields, frozen=True):
+    """The pod that each suitable node runs."""
+
     template: schema.PodTemplate
 
 
 class DaemonSet(Workload, frozen=True, kw_only=True):
+    """One pod on each suitable node."""
+
     spec: DaemonSetSpec
 
     def roles(self, nodes: Sequence[Node]) -> Iterator[Role]:
@@ -152,6 +168,8 @@ def _daemon_node(pod: schema.Pod) -> str | None:
 
 
 class LeaderWorkerTemplate(schema.Fields, frozen=True):
+    """One group: a leader and its workers."""
+
     worker_template: schema.PodTemplate
     leader_template: schema.PodTemplate | None = None
     size: Count | None = None
@@ -159,11 +177,15 @@ class LeaderWorkerTemplate(schema.Fields, frozen=True):
 
 
 class LeaderWorkerSetSpec(schema.Fields, frozen=True):
+    """A group, and how many copies of it should run."""
+
     leader_worker_template: LeaderWorkerTemplate
     replicas: Count | None = None
 
 
 class LeaderWorkerSet(Workload, frozen=True, kw_only=True):
+    """Groups of a leader and workers, as for serving a model on several nodes."""
+
     spec: LeaderWorkerSetSpec
 
     def stated_size(self) -> int:
@@ -206,13 +228,19 @@ class LeaderWorkerSet(Workload, frozen=True, kw_only=True):
 
 
 class ScaleTarget(schema.Named, frozen=True):
+    """The workload that an autoscaler resizes."""
+
     kind: str | None = None
 
 
 class AutoscalerSpec(schema.Fields, frozen=True):
+    """An autoscaler's target, and its least number of replicas."""
+
     scale_target_ref: ScaleTarget = ScaleTarget()
     min_replicas: Annotated[int, msgspec.Meta(ge=0, le=MAX_REPLICAS)] | None = None
 
 
 class Autoscaler(schema.Object, frozen=True):
+    """A HorizontalPodAutoscaler."""
+
     spec: AutoscalerSpec = AutoscalerSpec()

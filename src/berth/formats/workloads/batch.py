@@ -33,6 +33,8 @@ _INTERVAL = re.compile(r"([0-9]{1,10})(?:-([0-9]{1,10}))?")
 
 
 class JobSpec(SuspendableSpec, frozen=True):
+    """A Job's template, and how many pods run at once and in all."""
+
     template: schema.PodTemplate
     parallelism: Count | None = None
     completions: Count | None = None
@@ -50,6 +52,8 @@ class JobSpec(SuspendableSpec, frozen=True):
 
 
 class JobStatus(Status, frozen=True):
+    """When a Job started, and which of its pods have ended."""
+
     start_time: schema.Time | None = None
     succeeded: Count | None = None
     completed_indexes: str | None = None
@@ -111,6 +115,8 @@ def _completion_index(pod: schema.Pod) -> str | None:
 
 
 class Job(Finite, frozen=True, kw_only=True):
+    """Pods that run until enough have succeeded."""
+
     spec: JobSpec
     status: JobStatus | None = None
 
@@ -123,6 +129,8 @@ class Job(Finite, frozen=True, kw_only=True):
 
 
 class JobTemplate(schema.Fields, frozen=True):
+    """The Job that a CronJob or a JobSet makes."""
+
     spec: JobSpec
     metadata: schema.Metadata | None = None
 
@@ -133,10 +141,14 @@ class JobTemplate(schema.Fields, frozen=True):
 
 
 class CronJobSpec(SuspendableSpec, frozen=True):
+    """The Job that each run of a CronJob makes."""
+
     job_template: JobTemplate
 
 
 class CronJob(Suspendable, frozen=True, kw_only=True):
+    """A Job on a schedule. A plan has one run of it."""
+
     spec: CronJobSpec
 
     @property
@@ -153,6 +165,8 @@ class CronJob(Suspendable, frozen=True, kw_only=True):
 
 
 class ReplicatedJob(schema.Fields, frozen=True):
+    """A JobSet's Job template, and its number of copies."""
+
     name: str
     template: JobTemplate
     replicas: Count | None = None
@@ -164,12 +178,16 @@ class ReplicatedJob(schema.Fields, frozen=True):
 
 
 class JobSetSpec(SuspendableSpec, frozen=True):
+    """The Jobs of a JobSet."""
+
     replicated_jobs: tuple[ReplicatedJob, ...] | None = None
     managed_by: str | None = None
     volume_claim_policies: tuple[schema.Fields, ...] | None = None
 
 
 class JobSet(Finite, frozen=True, kw_only=True):
+    """Jobs that run as one workload."""
+
     spec: JobSetSpec
 
     @property

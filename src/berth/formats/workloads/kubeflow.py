@@ -25,23 +25,31 @@ _LEADING_TYPES = ("master", "chief")
 
 
 class ReplicaSpec(schema.Fields, frozen=True):
+    """The pods of one role, such as the workers."""
+
     template: schema.PodTemplate
     replicas: Count | None = None
 
 
 class SchedulingPolicy(schema.Fields, frozen=True):
+    """What a training job passes on to its PodGroup."""
+
     min_available: Count | None = None
     queue: str | None = None
     priority_class: str | None = None
 
 
 class RunPolicy(schema.Fields, frozen=True):
+    """Whether a training job runs, who manages it, and how it is scheduled."""
+
     suspend: bool | None = None
     managed_by: str | None = None
     scheduling_policy: SchedulingPolicy | None = None
 
 
 class TrainingJobSpec(schema.Fields, frozen=True):
+    """The replica specs, under the field of whichever framework."""
+
     run_policy: RunPolicy | None = None
     jax_replica_specs: dict[str, ReplicaSpec] | None = None
     mpi_replica_specs: dict[str, ReplicaSpec] | None = None
@@ -53,6 +61,8 @@ class TrainingJobSpec(schema.Fields, frozen=True):
 
 
 class TrainingJob(Workload, frozen=True, kw_only=True):
+    """A PyTorchJob, TFJob, MPIJob or one of their like."""
+
     api_version: str
     spec: TrainingJobSpec
     status: Status | None = None

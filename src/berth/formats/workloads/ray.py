@@ -34,11 +34,15 @@ _DEFAULT_SUBMITTER = schema.PodTemplate(
 
 
 class HeadGroup(schema.Fields, frozen=True):
+    """The head pod of a Ray cluster."""
+
     template: schema.PodTemplate
     labels: schema.StringMap | None = None
 
 
 class WorkerGroup(schema.Fields, frozen=True):
+    """Equal workers, with one or more hosts for each replica."""
+
     group_name: str
     template: schema.PodTemplate
     replicas: Count | None = None
@@ -61,18 +65,26 @@ class WorkerGroup(schema.Fields, frozen=True):
 
 
 class AutoscalerOptions(schema.Fields, frozen=True):
+    """The resources of the head's autoscaler sidecar."""
+
     resources: schema.Requirements | None = None
 
 
 class HistoryServer(schema.Fields, frozen=True):
+    """The options of the collector sidecar that each pod gets."""
+
     collector_options: schema.Fields | None = None
 
 
 class FaultTolerance(schema.Fields, frozen=True):
+    """Where the head keeps its state."""
+
     backend: str | None = None
 
 
 class ManagedSpec(SuspendableSpec, frozen=True, kw_only=True):
+    """The base of specs that another controller may be told to manage."""
+
     managed_by: str | None = None
 
     @property
@@ -81,6 +93,8 @@ class ManagedSpec(SuspendableSpec, frozen=True, kw_only=True):
 
 
 class RayClusterSpec(ManagedSpec, frozen=True):
+    """A head, its worker groups, and the sidecars that KubeRay adds."""
+
     head_group_spec: HeadGroup
     worker_group_specs: tuple[WorkerGroup, ...] | None = None
     enable_in_tree_autoscaling: bool | None = None
@@ -161,6 +175,8 @@ def _pod_group(owner: Workload, cluster: RayClusterSpec | None) -> Gang | None:
 
 
 class RayCluster(Suspendable, frozen=True, kw_only=True):
+    """A head pod and its workers."""
+
     spec: RayClusterSpec
 
     def roles(self, nodes: Sequence[Node]) -> Iterator[Role]:
@@ -171,16 +187,22 @@ class RayCluster(Suspendable, frozen=True, kw_only=True):
 
 
 class RayJobSpec(ManagedSpec, frozen=True):
+    """A cluster, and how the job is submitted to it."""
+
     ray_cluster_spec: RayClusterSpec | None = None
     submission_mode: str | None = None
     submitter_pod_template: schema.PodTemplate | None = None
 
 
 class RayJobStatus(schema.Fields, frozen=True):
+    """Whether a RayJob has ended."""
+
     job_deployment_status: str | None = None
 
 
 class RayJob(Suspendable, frozen=True, kw_only=True):
+    """A Ray cluster for one job, and perhaps a submitter pod."""
+
     spec: RayJobSpec
     status: RayJobStatus | None = None
 
@@ -211,10 +233,14 @@ class RayJob(Suspendable, frozen=True, kw_only=True):
 
 
 class RayServiceSpec(ManagedSpec, frozen=True):
+    """The cluster behind a RayService."""
+
     ray_cluster_config: RayClusterSpec
 
 
 class RayService(Suspendable, frozen=True, kw_only=True):
+    """A Ray cluster that serves until it is deleted."""
+
     spec: RayServiceSpec
 
     @property

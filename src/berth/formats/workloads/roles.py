@@ -80,6 +80,8 @@ class _Abstract(msgspec.StructMeta, ABCMeta):
 
 
 class Workload(schema.Object, frozen=True, metaclass=_Abstract):
+    """The base of every kind whose controller makes pods."""
+
     @property
     def name(self) -> str:
         return self.metadata.name or ""
@@ -129,10 +131,14 @@ class Workload(schema.Object, frozen=True, metaclass=_Abstract):
 
 
 class SuspendableSpec(schema.Fields, frozen=True, kw_only=True):
+    """The base of specs that have `suspend`."""
+
     suspend: bool | None = None
 
 
 class Suspendable(Workload, frozen=True, kw_only=True):
+    """A workload that has no pods while `spec.suspend` is set."""
+
     spec: SuspendableSpec
 
     @property
@@ -141,6 +147,8 @@ class Suspendable(Workload, frozen=True, kw_only=True):
 
 
 class Status(schema.Fields, frozen=True):
+    """The conditions by which a workload says that it has ended."""
+
     conditions: tuple[schema.Condition, ...] | None = None
 
     @property

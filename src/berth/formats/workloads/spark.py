@@ -34,11 +34,15 @@ _POD_FIELDS = ("affinity", "host_network", "priority_class_name", "scheduler_nam
 
 
 class Gpu(schema.Fields, frozen=True):
+    """The resource name and count of a Spark pod's GPUs."""
+
     name: str | None = None
     quantity: Count | None = None
 
 
 class SparkPod(schema.Fields, frozen=True):
+    """The settings of the driver, or of the executors."""
+
     template: schema.PodTemplate | None = None
     pod_name: str | None = None
     instances: Count | None = None
@@ -63,17 +67,23 @@ class SparkPod(schema.Fields, frozen=True):
 
 
 class DynamicAllocation(schema.Fields, frozen=True):
+    """How many executors an application starts with, if their number varies."""
+
     enabled: bool | None = None
     initial_executors: Count | None = None
     min_executors: Count | None = None
 
 
 class SchedulerOptions(schema.Fields, frozen=True):
+    """The queue and priority for a batch scheduler."""
+
     queue: str | None = None
     priority_class_name: str | None = None
 
 
 class SparkSpec(SuspendableSpec, frozen=True):
+    """A driver, its executors, and the configuration that sizes them."""
+
     driver: SparkPod
     executor: SparkPod
     type: str | None = None
@@ -87,14 +97,20 @@ class SparkSpec(SuspendableSpec, frozen=True):
 
 
 class SparkState(schema.Fields, frozen=True):
+    """The operator's word for how far an application has come."""
+
     state: str | None = None
 
 
 class SparkStatus(schema.Fields, frozen=True):
+    """The status of a SparkApplication."""
+
     application_state: SparkState | None = None
 
 
 class SparkApplication(Suspendable, frozen=True, kw_only=True):
+    """A driver pod and its executors."""
+
     spec: SparkSpec
     status: SparkStatus | None = None
 

@@ -19,11 +19,15 @@ class PartitionPolicy(schema.Fields, frozen=True):
 
 
 class VolcanoVolume(schema.Fields, frozen=True):
+    """A volume claim that all the job's pods mount."""
+
     volume_claim_name: str | None = None
     volume_claim: schema.Fields | None = None
 
 
 class VolcanoTask(schema.Fields, frozen=True):
+    """The pods of one role, and their minimum."""
+
     template: schema.PodTemplate
     name: str | None = None
     replicas: Count | None = None
@@ -37,6 +41,8 @@ class VolcanoTask(schema.Fields, frozen=True):
 
 
 class VolcanoJobSpec(schema.Fields, frozen=True):
+    """A job's tasks, minimum, queue and topology."""
+
     tasks: tuple[VolcanoTask, ...] | None = None
     min_available: Count | None = None
     queue: str | None = None
@@ -55,14 +61,20 @@ class VolcanoJobSpec(schema.Fields, frozen=True):
 
 
 class VolcanoState(schema.Fields, frozen=True):
+    """A Volcano job's phase."""
+
     phase: str | None = None
 
 
 class VolcanoStatus(schema.Fields, frozen=True):
+    """The status of a Volcano job."""
+
     state: VolcanoState | None = None
 
 
 class VolcanoJob(Workload, frozen=True, kw_only=True):
+    """A Job of `batch.volcano.sh`."""
+
     spec: VolcanoJobSpec
     status: VolcanoStatus | None = None
 

@@ -38,6 +38,8 @@ class _Body(msgspec.Struct, rename="camel"):
 
 @dataclass(frozen=True)
 class ConfigMap:
+    """One of YuniKorn's ConfigMaps, and the document that it came from."""
+
     name: str
     """What messages call it, where it is in no file."""
     data: Mapping[str, str | None] = field(default_factory=dict)

@@ -34,6 +34,8 @@ _Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 @dataclass(slots=True)
 class Node:
+    """One YAML value as it was spelt, with its line."""
+
     kind: Literal["value", "list", "mapping"]
     line: int
     text: str = ""

@@ -26,6 +26,8 @@ _NO_FILE = "the default queues apply: one for each namespace, open to all"
 
 
 class QueueFile(NamedTuple):
+    """A queue configuration that was read, with its settings and warnings."""
+
     config: QueueConfig
     warnings: tuple[str, ...] = ()
     """Each starts with its file and line."""

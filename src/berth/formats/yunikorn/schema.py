@@ -20,6 +20,8 @@ Words = dict[Word, Word]
 
 @dataclass
 class Section:
+    """The base of the file's mappings. It remembers the line of each key."""
+
     line: int = field(default=0, compare=False, init=False)
     given: dict[str, int] = field(default_factory=dict, compare=False, init=False)
     """The line of each key that is present and not null."""
@@ -30,12 +32,16 @@ class Section:
 
 @dataclass
 class Bounds(Section):
+    """A queue's `resources`."""
+
     guaranteed: Words = field(default_factory=dict)
     max: Words = field(default_factory=dict)
 
 
 @dataclass
 class ChildTemplate(Section):
+    """What a queue's dynamic children get."""
+
     maxapplications: int = 0
     properties: Words = field(default_factory=dict)
     resources: Bounds = field(default_factory=Bounds)
@@ -43,6 +49,8 @@ class ChildTemplate(Section):
 
 @dataclass
 class Limit(Section):
+    """An entry of `limits`, for some users or groups."""
+
     limit: str = ""
     users: list[Word] = field(default_factory=list)
     groups: list[Word] = field(default_factory=list)
@@ -52,6 +60,8 @@ class Limit(Section):
 
 @dataclass
 class Queue(Section):
+    """An entry of `queues`."""
+
     name: str = ""
     parent: bool = False
     resources: Bounds = field(default_factory=Bounds)
@@ -66,6 +76,8 @@ class Queue(Section):
 
 @dataclass
 class Filter(Section):
+    """The users and groups that a placement rule applies to."""
+
     type: str = ""
     users: list[Word] = field(default_factory=list)
     groups: list[Word] = field(default_factory=list)
@@ -73,6 +85,8 @@ class Filter(Section):
 
 @dataclass
 class Rule(Section):
+    """An entry of `placementrules`."""
+
     name: str = ""
     create: bool = False
     filter: Filter = field(default_factory=Filter)
@@ -82,23 +96,31 @@ class Rule(Section):
 
 @dataclass
 class Preemption(Section):
+    """A partition's two switches for preemption."""
+
     enabled: bool = True
     quotapreemptionenabled: bool = False
 
 
 @dataclass
 class NodeSortPolicy(Section):
+    """Whether nodes are packed or spread, and by which resources."""
+
     type: str = ""
     resourceweights: dict[Word, float] = field(default_factory=dict)
 
 
 @dataclass
 class UserGroupResolver(Section):
+    """How YuniKorn would look up a user's groups."""
+
     type: str = ""
 
 
 @dataclass
 class Partition(Section):
+    """One tree of queues, with its rules and policies."""
+
     name: str = ""
     queues: list[Queue] = field(default_factory=list)
     placementrules: list[Rule] = field(default_factory=list)
@@ -114,5 +136,7 @@ class Partition(Section):
 
 @dataclass
 class File(Section):
+    """The top of `queues.yaml`."""
+
     partitions: list[Partition] = field(default_factory=list)
     checksum: str = ""

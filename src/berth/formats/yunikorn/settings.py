@@ -12,6 +12,8 @@ from berth.model.patterns import Pattern
 
 
 class AdmissionSettings(Value, frozen=True):
+    """The `admissionController.*` keys, which steer the webhook."""
+
     process_namespaces: tuple[Pattern, ...] = ()
     """Empty means none, where YuniKorn means all: namespaces opt in to Berth."""
     bypass_namespaces: tuple[Pattern, ...] = (Pattern("^kube-system$"),)
@@ -27,6 +29,8 @@ class AdmissionSettings(Value, frozen=True):
 
 
 class Settings(Value, frozen=True):
+    """The keys that steer the scheduler, and those of the webhook."""
+
     cluster_id: str = "mycluster"
     policy_group: str = "queues"
     """The queue file's key is this, with `.yaml`."""

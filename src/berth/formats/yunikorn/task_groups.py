@@ -30,6 +30,8 @@ _TIMEOUT = re.compile(r"\+?0*([1-9][0-9]{0,8})")
 
 
 class TaskGroup(schema.Fields, frozen=True):
+    """One entry of the annotation: a role, its minimum, and what each member asks for."""
+
     name: Annotated[str, msgspec.Meta(min_length=1)]
     min_member: Annotated[int, msgspec.Meta(gt=0)]
     min_resource: schema.ResourceList

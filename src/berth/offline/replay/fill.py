@@ -14,16 +14,22 @@ from berth.policies import PolicyName
 
 
 class TraceGpu(TypedDict):
+    """A card, and the thousandths of it that a pod got."""
+
     device: str
     milli: int
     """1000 for a whole one."""
 
 
 class FilledPod(results.PlannedPod, frozen=True):
+    """A pod of a fill run, with its cards."""
+
     devices: tuple[TraceGpu, ...] = ()  # type: ignore[assignment]
 
 
 class Filling(results.Plan, frozen=True, kw_only=True):
+    """One policy's run: its placements, and how much was allocated."""
+
     pods: list[FilledPod]  # type: ignore[assignment]
     policy: PolicyName
     allocated: float
@@ -33,6 +39,8 @@ class Filling(results.Plan, frozen=True, kw_only=True):
 
 
 class Fillings(Result, frozen=True):
+    """What `berth replay --fill` reports."""
+
     runs: list[Filling]
     warnings: list[str]
 

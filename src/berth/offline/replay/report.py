@@ -22,6 +22,8 @@ class Waits(Result, frozen=True):
 
 
 class Report(Result, frozen=True):
+    """The figures of one run, under one policy and order."""
+
     policy: str
     order: Order
     duration_seconds: float
@@ -38,6 +40,8 @@ class Report(Result, frozen=True):
 
 
 class Reports(Result, frozen=True):
+    """What `berth replay` reports."""
+
     unit: str
     runs: list[Report]
     warnings: list[str]

@@ -33,6 +33,8 @@ class Run(NamedTuple):
 
 
 class Simulation:
+    """Runs one trace through one engine."""
+
     def __init__(
         self, trace: Trace, policy: PolicyName | None, order: Order, queues: QueueConfig | None
     ) -> None:

@@ -30,6 +30,8 @@ _KEPT_FOR = 60.0
 
 
 class Snapshot(NamedTuple):
+    """A picture that was drawn for one viewer, and when it goes stale."""
+
     drawing: Drawing | None
     packed: bytes
     """JSON, in gzip."""

@@ -22,6 +22,8 @@ _SLICE = 0.003
 
 
 class Failure(Exception):
+    """An error that is answered in YuniKorn's JSON form."""
+
     def __init__(self, status: HTTPStatus, message: str) -> None:
         super().__init__(message)
         self.status = status

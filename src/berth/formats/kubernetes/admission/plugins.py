@@ -20,6 +20,8 @@ NOT_READY_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreacha
 
 
 class Admission:
+    """Applies the input's LimitRanges, priority classes and runtime classes to new pods."""
+
     def __init__(self, objects: Iterable[schema.Object]) -> None:
         self._classes = {
             name: schema.PriorityClass(value=it.value) for name, it in SYSTEM_CLASSES.items()

@@ -15,6 +15,8 @@ _OPERATORS = ("In", "NotIn", "DoesNotExist")
 
 
 class ScopeTerm(schema.Fields, frozen=True):
+    """One expression of a quota's `scopeSelector`."""
+
     scope_name: str | None = None
     operator: str | None = None
     values: tuple[str, ...] | None = None

@@ -25,10 +25,14 @@ EXCEEDED = "ResourceQuotaExceeded"
 
 
 class ScopeSelector(schema.Fields, frozen=True):
+    """The expressions that a pod must match to count in a quota."""
+
     match_expressions: tuple[ScopeTerm, ...] | None = None
 
 
 class QuotaSpec(schema.Fields, frozen=True):
+    """A quota's limits, and the pods that they apply to."""
+
     hard: schema.ResourceList | None = None
     scopes: tuple[str, ...] | None = None
     scope_selector: ScopeSelector | None = None
@@ -40,10 +44,14 @@ class QuotaSpec(schema.Fields, frozen=True):
 
 
 class QuotaStatus(schema.Fields, frozen=True):
+    """The usage that the quota controller has counted."""
+
     used: schema.ResourceList | None = None
 
 
 class ResourceQuota(schema.Object, frozen=True):
+    """A namespace's limits on requests and on counts of objects."""
+
     spec: QuotaSpec | None = None
     status: QuotaStatus | None = None
 
@@ -62,6 +70,8 @@ class _Account:
 
 
 class Quotas:
+    """Counts new pods and objects against the input's ResourceQuotas."""
+
     def __init__(self) -> None:
         self._accounts: defaultdict[str, list[_Account]] = defaultdict(list)
         self._claims: set[tuple[str, str]] = set()
