@@ -4,6 +4,6 @@
 
 Every try is a process of its own, with a cap on memory and on time. It first reads a tiny input, so
 that imports count for neither. Whatever `plan` reads is also planned. It exits with 1 if a limit is
-not where docs/reference/limits.md says, if a refusal is slow, or if ten times the input costs over 20 times
+not where the docs say, if a refusal is slow, or if ten times the input costs over 20 times
 as much. Each module has the `LIMITS` and the `GROWTH` of one part of that page.
 """

@@ -22,7 +22,6 @@ from berth.model.node import Namespace
 from berth.model.objects import ClusterObject
 from berth.model.queues import QueueConfig
 from berth.policies import Policy, PolicyName
-from berth.queues.dialects import policy_for
 from berth.queues.states import Stage
 
 
@@ -240,8 +239,7 @@ class Engine:
             state.dequeue(task, keep_reservation=True)
         state.applications.configure(config, state.now)
         state.choose_policy(config)
-        state.quota.policy = policy_for(state.applications, self.cluster.resources.total)
-        state.backlog.active = state.quota.policy.active
+        state.backlog.active = self.quota.choose_policy().active
         state.changed([(self.evictions.no_victims,)])
         for task in waiting:
             state.enqueue(task)

@@ -180,7 +180,7 @@ class GangChanged(Value, frozen=True):
 
 
 class Solve(Value, frozen=True):
-    """Call `solver_job.solve(effort)` off the event loop, and report what it returns as `Solved`."""
+    """Call `solver_job.solve(effort)` off the event loop, and report its result as `Solved`."""
 
     solver_job: SolverJob
     effort: int

@@ -40,7 +40,7 @@ class Task:
     """The last that were sent."""
     failures: int = 0
     assumed_at: int = 0
-    """The count of outside changes when the promise was last known to hold."""
+    """The count of outside changes when its assumed room was last known to hold."""
     verdict: Refusal | None = None
     """Set once the engine has given up on it."""
     start: str = ""

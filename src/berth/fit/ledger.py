@@ -52,7 +52,7 @@ class Draft(NamedTuple):
 
 # None of these is an ABC, which would slow the `isinstance` of every placement.
 class Filter(Generic[Need]):
-    """Judges nodes, like a kube-scheduler Filter plugin. Only `need` and `predicates` are a must."""
+    """Judges nodes, like a kube-scheduler Filter plugin. It needs `need` and `predicates`."""
 
     reads: tuple[type[ClusterObject], ...] = ()
     """The kinds of object that `learn` is told of."""
@@ -163,7 +163,7 @@ class Allocator(Filter[Need], Generic[Need, Grant]):
     def confirms(self, need: Need, grant: Grant | None, column: int) -> bool:
         """Whether an earlier choice, released just now, could be made again on a node that fits.
 
-        A node may have room for the pod, and yet no longer where the pod was promised it.
+        A node may have room for the pod, and yet no longer where the pod was assumed to have it.
         """
         return True
 

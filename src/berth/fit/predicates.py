@@ -25,7 +25,7 @@ class Miss(NamedTuple):
     around: Mask | None = None
     """Where the blamed pods run, if not on the node itself."""
     suspects: Iterable[str] = ()
-    """For a bar, which is about no node: the UIDs of the pods that may be to blame."""
+    """For a rejection, which is about no node: the UIDs of the pods that may be to blame."""
 
 
 class Predicate(NamedTuple):

@@ -1,13 +1,20 @@
-"""Documents, and their translation into the model. `manifests.load` is the way in for files.
+"""Documents, and their translation into the model. `files.manifests.load` is the way in for files.
 
-    documents ─► inventory ─► workloads ─► admission ─► pods ─► Pod
-    (bytes)      + checks     (their pods) (defaults)   nodes ─► Node
-                                                        objects ─► Fact
+A live scheduler's objects have been through an API server, and go straight to `objects`.
 
-A live scheduler's objects have been through an API server, and go straight to the last column.
+    files        a set of files as a cluster: checks, workloads' pods, admission
+    workloads    Kubernetes' controllers, JobSet, LeaderWorkerSet, Kubeflow, KubeRay, Spark, Volcano
+    objects      one pod, node or other object, with every system's part of it
 
-    claims, cpus, gangs, hami, volumes   what each subject adds to pods, nodes and objects
-    yunikorn, traces, webhook            queue files, recorded workloads, admission reviews
-    schema, quantities, names            the vocabulary that they all share
-    abridge                              an object without its secrets, for a snapshot
+    kubernetes   core and storage kinds, and the API server's admission
+    dra          `resource.k8s.io`
+    kubelet      its configuration, and what its CPU and topology managers read
+    hami         its annotations, locks and device configuration
+    yunikorn     its queue files, labels and task groups
+    other_queues Kueue, Volcano, KAI and ElasticQuota
+
+    gangs        names and topology keys that several systems share
+    documents    JSON and YAML as people save them
+    traces       recorded workloads
+    webhook      admission reviews
 """

@@ -51,7 +51,7 @@ class Gang(ClusterObject, frozen=True):
     style: Literal["Strict", "Soft", "Hard"] = "Strict"
     """At its timeout a Soft gang dissolves and a Hard one fails. A Strict one waits for ever."""
     timeout: float = 900.0
-    """Seconds to gather, from its admission by quota; also, to be whole again once started."""
+    """Seconds to get room for its minimum, from admission; also to be whole again later."""
     queue: str = ""
     """Stands in for the provided queue of members that name none."""
     succeeded: int = 0

@@ -67,7 +67,7 @@ class Pod(Value, frozen=True):
     started: float | None = None
     """Unix time, from which a bound pod's limit counts. Without one: since the engine saw it."""
     is_placeholder: bool = False
-    """It only keeps a seat for a gang's member, so no kubelet will see it."""
+    """It only keeps room for a gang's member, so no kubelet will see it."""
     written: "Pod | None" = None
     """The pod as the driver gave it, where its pod group has changed it."""
 

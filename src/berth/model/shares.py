@@ -180,7 +180,7 @@ def scopes_of(pod: Pod) -> Labels:
 
 
 class ShareGrant(Allotment, frozen=True):
-    """All of a pod's allocations on one node. A bound pod's own record of them is one of its details."""
+    """All of a pod's allocations on one node. A bound pod has its record as a detail."""
 
     uid: str
     namespace: str

@@ -1,4 +1,4 @@
-"""HAMi's node score, for the pods that take allocations on cards: how full a node's cards are now."""
+"""HAMi's node score, for the pods that take shares: how full a node's cards are now."""
 
 import numpy as np
 

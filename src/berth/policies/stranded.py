@@ -1,4 +1,4 @@
-"""Hunger: the free cards that a node's remaining CPU or memory cannot feed."""
+"""Stranded cards: those that are free, but for which a node has no CPU or memory left."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,9 +9,9 @@ from berth.model.resources import CPU, MEMORY
 
 STRANDED = 0.35
 THRIFT = 1.15
-"""A hungry node still gets the leaner pods, so it feeds more cards than the mean suggests."""
+"""Such a node still gets the smaller pods, so it uses more cards than the mean suggests."""
 SOFTNESS = 0.125
-"""Pods differ, so hunger sets in gradually."""
+"""Pods differ, so cards are stranded gradually."""
 
 Singles = NDArray[np.float32]
 """Single precision is ample for cards, and twice as fast."""
@@ -37,7 +37,7 @@ class StrandedGpus:
         """A row for each pod, and a column for each node. It uses up `free`.
 
         `free` has the nodes' free cards, and `taken` has `taken_by`: in the first row for no pod,
-        and then for each. Hunger is a smooth max(free - fed, 0).
+        and then for each. The stranded are a smooth max(free - usable, 0).
         """
         short = None
         for at, (name, rate) in enumerate(self._rates):
@@ -58,7 +58,7 @@ class StrandedGpus:
 
 
 class CpuPodCosts:
-    """The hunger that pods without cards would add, for the shapes of pod seen lately.
+    """The cards that pods without any would strand, for the shapes of pod seen lately.
 
     Such pods are many, and seldom land on a node with cards. So when one of those nodes changes,
     every shape's figure for it is mended in one step, and most pods find theirs ready.

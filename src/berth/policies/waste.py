@@ -3,7 +3,7 @@
 All figures are in cards. A placement costs what it adds to the sum of four terms:
 
     slivers    W(r), the part of a card that will stay unused when r of it is free
-    hunger     the free cards that a node's remaining CPU or memory cannot feed
+    stranded   the free cards for which a node has no CPU or memory left
     splinters  a node's idle cards that make up no whole multi-card job
     scarcity   what is taken of cards that pods with no other choice compete for
 """
@@ -163,7 +163,7 @@ class Waste:
         return free, np.where(table.managed, table.idle_cards, counted)
 
     def _size(self, kind: Kind) -> float:
-        """The part of a card that one seat takes, on the mean card."""
+        """The part of a card that one share takes, on the mean card."""
         if not (self.table and kind.ask):
             return 1.0
         levels = [min(_levels(kind.ask, card), FULL) for card in self.table.sizes]
@@ -211,7 +211,7 @@ class Waste:
 
 
 def _levels(ask: ShareRequest, card: Card) -> int:
-    """How much of the card an allocation takes, by whichever of memory and cores it uses more of."""
+    """How much of the card a share takes, by whichever of memory and cores it uses more of."""
     part = max(ask.memory_on(card) / (card.memory or 1), ask.cores_on(card) / (card.cores or FULL))
     return max(round(part * FULL), 1)
 

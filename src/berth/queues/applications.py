@@ -52,7 +52,7 @@ class Applications:
         self._serial = 0
 
     def of(self, pod: Pod) -> Application | None:
-        """For a pod that is only imagined, the application that it would join."""
+        """For a placeholder, the application that it would join."""
         known = self.of_pod.get(pod.uid)
         return known if known or pod.node else self._open.get(_key(pod))
 

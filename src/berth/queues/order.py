@@ -33,12 +33,13 @@ class ActiveQueue(Protocol):
 class PriorityActiveQueue:
     """Without a queue file: priority, then age, as in kube-scheduler."""
 
-    position = staticmethod(rank)
-
     def __init__(self) -> None:
         self._positions: SortedList[Position] = SortedList()
         self._first: Position | None = None
         """Kept apart, since it is asked for at every turn."""
+
+    def position(self, pod: Pod) -> Position:
+        return rank(pod)
 
     def subqueue(self, pod: Pod) -> None:
         return None

@@ -24,6 +24,7 @@ from berth.model.resources import Resources, describe_amount, format_amount
 from berth.model.words import counted
 from berth.queues.applications import Applications
 from berth.queues.charges import Charge, QuotaNeed, amounts_of, summed, with_extras
+from berth.queues.dialects import policy_for
 from berth.queues.policy import QueuePolicy
 from berth.queues.tree import Account, Application
 
@@ -55,7 +56,13 @@ class Quota:
         self._table = cluster.table
         self._applications = applications
         self._chargeable = [each for each in cluster.ledgers if isinstance(each, Chargeable)]
-        self.policy = QueuePolicy(applications, cluster.resources.total)
+        self._capacity = cluster.resources.total
+        self.choose_policy()
+
+    def choose_policy(self) -> QueuePolicy:
+        """For the queues as they are configured now."""
+        self.policy = policy_for(self._applications, self._capacity)
+        return self.policy
 
     def need(self, pod: Pod) -> Admission:
         application = self._applications.of(pod)

@@ -29,7 +29,7 @@ class Stage(StrEnum):
     BLOCKED = "Blocked"
     """No node could help: it has a gate, or was rejected."""
     WAITING = "Waiting"
-    ASSUMED = "Promised"
+    ASSUMED = "Assumed"
     """It holds room, but nothing was sent, so the decision can be taken back."""
     BINDING = "Binding"
     BOUND = "Bound"

@@ -1,7 +1,7 @@
-"""Time: reservations for the jobs that are blocked, backfill around them, and start estimates.
+"""Reservations for the jobs that are blocked, so that others start only if they do not delay them.
 
-reservations ── lookahead ── timeline    who gets one; a trial of the future; when pods end
-estimates                                the same trial, for `explain` and the queue
+reservations   who gets one, and for how long
+lookahead      a trial of the future, which start estimates also use
 """
 
 RESERVE_AFTER = 900.0

@@ -97,7 +97,7 @@ class GangCycle:
             self._wait(attempt, proof, backfill)
 
     def judge(self) -> tuple[Reason, ...]:
-        """Why the gang could not gather now; nothing, if it could. No trace is left."""
+        """Why the gang could not be placed now; nothing, if it could. No trace is left."""
         if self._nomination:
             return waiting_for(self._nomination)
         if self._pod_group.progress:
@@ -261,7 +261,7 @@ class GangCycle:
             else:
                 state.reservations.add(pod_group.placeholders.add([assignment]))
         if not pod_group.reserved and pod_group.has_templates:
-            # A gang that gathered at the last moment still needs time to start its members.
+            # A gang that got its room at the last moment still needs time to start.
             pod_group.holds_until = max(
                 pod_group.admitted + pod_group.spec.timeout, state.now + LOST_MEMBER_GRACE
             )

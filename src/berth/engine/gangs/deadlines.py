@@ -1,4 +1,4 @@
-"""Placeholders expire, and a gang that does not gather or is not mended in time is given up."""
+"""Placeholders expire, and a gang that is not placed or made whole in time is given up."""
 
 import math
 from collections import Counter
@@ -54,13 +54,13 @@ class Deadlines:
             state.timers.cancel(pod_group)
 
     def _deadline(self, pod_group: PodGroupState, spec: Gang) -> float:
-        """When a gang must have gathered, or be whole again."""
+        """When a gang must have been placed, or be whole again."""
         state = self._state
         if not pod_group.running:
-            gathering = not pod_group.reserved and spec.style != "Strict"
+            is_unplaced = not pod_group.reserved and spec.style != "Strict"
             return (
                 pod_group.admitted + spec.timeout
-                if gathering and pod_group.admitted is not None
+                if is_unplaced and pod_group.admitted is not None
                 else math.inf
             )
         # A member that is absent may have been meant to go; only one that waits shows a break.

@@ -59,7 +59,7 @@ class Gangs:
         return True
 
     def judge(self, pod_group: PodGroupState, task: Task) -> tuple[Reason, ...]:
-        """Why the gang could not gather now; nothing, if it could."""
+        """Why the gang could not be placed now; nothing, if it could."""
         if refusal := self._impediment(pod_group, task):
             return (Reason(refusal),)
         return GangCycle(self._state, self._evictions, pod_group, task).judge()

@@ -4,6 +4,6 @@ job          the pods, as kinds that can trade places
 bounds       counts from every ledger: too little room is a proof
 greedy       places the members in turn, as the policy likes
 solver       the counts as an integer program, with victims if there may be any
-exhaustive   tries every node and device on the real cache, for what counts cannot tell
-search       all of these in order; `progress` carries a long one from cycle to cycle
+exhaustive   tries every node and device in trials, for what counts cannot tell
+search       all of these in order
 """

@@ -1,7 +1,7 @@
 """Evicting pods to make room for a job.
 
 evictions    when a job may preempt, and the evictions and the nomination that follow
-attempt      whom the laws let one job evict, and the proof if that is not enough
+attempt      whom its rule lets one job evict, and the proof if that is not enough
 no_victims   those proofs, kept until something could overturn them
 candidates   every pod that could be evicted, as arrays
 units        those that one job may evict, in the units in which they would go

@@ -1,4 +1,4 @@
-"""One job's attempt to preempt: whom its rule lets it evict, and the proof if that is not enough."""
+"""One job's attempt to preempt: whom it may evict, and the proof if that is not enough."""
 
 from collections.abc import Hashable
 from functools import cached_property, partial

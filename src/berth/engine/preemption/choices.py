@@ -39,11 +39,11 @@ class Choices:
         units: Units,
         is_permitted: Callable[[Choice], bool] = bool,
     ) -> None:
-        """`is_permitted` has the last word on a choice, given which members and devices it takes."""
+        """`is_permitted` has the last word on a choice, given its members and devices."""
         self._state, self._job, self._units, self._is_permitted = state, job, units, is_permitted
 
     def of(self, units: list[int], places: list[Assignment]) -> Choice | None:
-        """For places that a trial has given. None if the laws forbid it."""
+        """For places that a trial has given. None if the rules forbid it."""
         choice = Choice(self._units.cost(units), units, self._units.assignments(units), places)
         return choice if self._is_permitted(choice) else None
 
@@ -68,7 +68,7 @@ class Choices:
         preferred: Sequence[Assignment] = (),
         layout: Sequence[dict[int, int]] = (),
     ) -> tuple[list[Assignment] | None, bool]:
-        """Its places with these gone, whatever the laws; and whether the search came to an end."""
+        """Its places with these gone, whatever the rules; and whether the search came to an end."""
         state, gone = self._state, {each.pod.uid: None for each in self._units.assignments(units)}
         with Trial(state.cache) as trial:
             for uid in gone:

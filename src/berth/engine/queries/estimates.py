@@ -1,6 +1,6 @@
 """When waiting jobs will start. It changes nothing, and is good only until the engine next does.
 
-A job with a reservation has a promise. Others have a forecast, which later arrivals can upset.
+A job with a reservation has a firm start. Others have a forecast, which later arrivals can upset.
 """
 
 from collections.abc import Hashable, Iterable

@@ -3,4 +3,5 @@
 reservation    one record, of three kinds
 reservations   all of them, and whom they keep out
 kept           what they withhold on each node, as arrays
+timeline       when the pods that are in their way will end
 """

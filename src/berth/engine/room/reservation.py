@@ -17,7 +17,7 @@ class Kind(enum.Enum):
     BACKFILL = enum.auto()
     """For a blocked job, until enough pods have ended. It counts toward no quota."""
     PLACEHOLDERS = enum.auto()
-    """For a gang's absent members. The room is free now, so it is simply booked."""
+    """For a gang's absent members. The room is free now, so it is simply taken."""
 
 
 @dataclass(slots=True, eq=False)

@@ -1,4 +1,4 @@
-"""The pods that wait, and whose cycle it is.
+"""The pods that wait, and which is next.
 
 A pod is in line, or parked in a group with the others that were refused for the same needs. A group
 sleeps on the proof of its refusal, until a change touches one of the proof's hints. Then it sends
@@ -8,8 +8,8 @@ attempt per change, not one per pod.
 Freed room and freed quota are wanted by many groups, and used up by few. They wake none. Instead,
 for as long as some is left, the first pod of each queue that it might suffice for is put in line.
 
-Which pod is first may depend on the queues' usage. A group therefore has a subqueue for each queue, and
-sends the first of every subqueue, but only once a probe has shown that its needs can be met at all.
+Which pod is first may depend on the queues' usage. So a group has a subqueue for each queue, and
+sends the first of every subqueue, but only once a probe has shown that its needs can be met.
 """
 
 from collections.abc import Hashable, Iterable, Iterator
@@ -133,7 +133,7 @@ class Backlog:
         self._active_count += 1
 
     def first(self) -> str | None:
-        """The pod whose cycle it is. It stays first until it is parked or removed."""
+        """The pod which is next. It stays first until it is parked or removed."""
         if self._active_count and (urgent := self._urgent.first()):
             return str(urgent[-1])
         while True:

@@ -42,7 +42,7 @@ from berth.model.resources import CPU, MEMORY, is_bytes
 NO_AGENT = Refusal("NoAgent", "scheduled by quantity, as no agent reports the cores")
 STALE_AGENT = Refusal("StaleAgent", "scheduled by quantity, as the agent is stale")
 KEPT_FOR_GANG = Refusal(
-    "RoomIsHeld", "kubelet would then refuse a gang's member whose seat is kept", curable=True
+    "RoomIsHeld", "kubelet would then refuse a gang's member whose room is kept", curable=True
 )
 
 _PLACEHOLDER: Asks = ()

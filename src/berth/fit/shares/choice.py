@@ -38,7 +38,7 @@ def choose(
     budget: Resources | None = None,
     preferred: Rank | None = None,
 ) -> list[DeviceAllocation] | None:
-    """Seats for every ask, whose amounts stay within `budget`; in the `preferred` order, if it can.
+    """Allocations for every ask, within `budget`; in the `preferred` order, if it can.
 
     The policy's order may give a small container the only card that a large one fits, or pick a
     card of which a percentage is dearer. So before giving up, the tightest fit is tried.
@@ -110,7 +110,7 @@ def still_fit(
 def share_grants(
     shares: Shares, cards: Cards, loads: Loads, budget: Resources | None, peers: Sequence[Shares]
 ) -> Iterator[list[DeviceAllocation]]:
-    """Every way to seat the asks, but one for each set of cards that `peers` cannot tell apart."""
+    """Every way to meet the asks, but one for each set of cards that `peers` cannot tell apart."""
     others = [ask for each in peers for ask in each.asks]
     several = len(shares.asks) > 1  # they may share a card or not, so its twins differ
 
@@ -271,7 +271,7 @@ def _place_one(
 def _offers(
     ask: ShareRequest, ranked: list[Card], loads: Loads, idle_only: bool
 ) -> Iterator[Offer]:
-    """One seat on each card that has room; on a MIG card, as many as it has instances for."""
+    """One allocation on each card that has room; on a MIG card, one for each instance."""
     for card in ranked:
         load = loads.get(card.id, IDLE)
         for _ in range(ask.count if card.mode == MIG else 1):

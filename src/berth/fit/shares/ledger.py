@@ -300,7 +300,7 @@ class ShareLedger(Chargeable[Need, ShareGrant]):
             nodes &= possible | ~table.managed if shares.plain else possible
             if budget or (ask.count > 1 and (ask.filter.one_numa or ask.vendor.paired)):
                 doubtful |= table.managed
-            elif allocations > 1:  # With a card of its own for every seat, nothing can go wrong.
+            elif allocations > 1:  # With a card of its own for each, nothing can go wrong.
                 doubtful |= table.managed & ~table.at_least(cards, allocations)
         doubtful &= nodes
         if doubtful.any():

@@ -45,7 +45,7 @@ def _amounts(inventory: CardInventory, ask: ShareRequest) -> list[Limit]:
     memory, cores, _ = table.portions[ask]
     if table.has_mig:  # an instance takes its profile's cores, whatever was asked
         cores = np.where(table.mig, 0, cores)
-    # An init container's seat is used again by its own pod.
+    # An init container's share is used again by its own pod.
     scope: Hashable = word if ask.container.lasting else ask
     return [
         Limit(

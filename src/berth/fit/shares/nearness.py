@@ -17,7 +17,7 @@ def choose_near(
     budget: Resources | None = None,
     preferred: Rank | None = None,
 ) -> list[DeviceAllocation] | None:
-    """As `choose`, with few allocations far from their CPUs. It finds allocations wherever `choose` does."""
+    """As `choose`, with few allocations far from their CPUs. It succeeds wherever `choose` does."""
     best, fewest = None, 0
     if locality:
         for allocations in attempts(

@@ -1,4 +1,4 @@
-"""Why a node's cards cannot seat a pod. A node fails only the first rule that leaves too few."""
+"""Why a node's cards cannot take a pod. A node fails only the first rule that leaves too few."""
 
 import enum
 from collections.abc import Iterator

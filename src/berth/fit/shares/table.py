@@ -149,7 +149,7 @@ class CardTable:
         return np.asarray(cards.any(axis=0) if count == 1 else cards.sum(axis=0) >= count)
 
     def might_fit(self, cards: Mask, count: int) -> Mask:
-        """The nodes where these cards may hold `count` allocations: one MIG card may hold them all."""
+        """The nodes where these cards may hold `count` allocations: one MIG card may hold all."""
         nodes = self.at_least(cards, count)
         if count > 1 and self.has_mig:
             nodes |= (cards & self.mig).any(axis=0)

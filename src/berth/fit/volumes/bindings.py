@@ -1,7 +1,7 @@
 """Where each claim's data is or will be, and what that takes from supply and from attach limits.
 
 All of it is derived, claim by claim, from the objects and the grants. What the cluster says of a
-claim outranks what was promised, so a promise ends by itself when the cluster catches up.
+claim outranks what was assumed, so an assumption ends when the cluster catches up.
 """
 
 import sys

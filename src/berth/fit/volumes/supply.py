@@ -89,7 +89,7 @@ class ClassSupply:
         del self._changing(Reach((NodeTerm(pool.nodes),))).pools[pool.key]
 
     def assume(self, node: str, size: int) -> None:
-        """A negative size takes a promise back."""
+        """A negative size takes an assumption back."""
         self._assumed[node] += size
         if not self._assumed[node]:
             del self._assumed[node]

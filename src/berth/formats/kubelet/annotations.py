@@ -1,4 +1,4 @@
-"""The node annotations that the agent writes and the scheduler reads. docs/guides/cores.md shows them."""
+"""The node annotations that the agent writes and the scheduler reads. See docs/guides/cores.md."""
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache

@@ -1,4 +1,4 @@
-"""The kinds that become objects. `plan`, `snapshot` and the live scheduler all follow this table."""
+"""The kinds of `ClusterObject`. `plan`, `snapshot` and the scheduler all follow this table."""
 
 from collections.abc import Callable, Iterable
 from functools import partial

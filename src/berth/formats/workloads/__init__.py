@@ -1,7 +1,7 @@
 """Workloads, and the pods that their controllers would make.
 
 A kind is a row of `KINDS`: a type that decodes its fields and describes its pods as `Role`s.
-`expansion` does the rest for all kinds alike.
+`formats.files.expansion` does the rest for all kinds alike.
 """
 
 from berth.formats.workloads import apps, batch, kubeflow, ray, spark, volcano

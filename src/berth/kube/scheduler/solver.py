@@ -1,4 +1,4 @@
-"""Solving the engine's solver jobs off the event loop, one at a time, so that a core is left to it."""
+"""Runs the engine's solver jobs off the event loop, one at a time, so that a core is left to it."""
 
 import asyncio
 from collections.abc import Callable

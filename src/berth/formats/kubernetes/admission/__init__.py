@@ -1,1 +1,1 @@
-"""What an API server would do to a new pod: `new_pods` runs its `plugins`, then `validation`."""
+"""What an API server would do to a new pod: its `plugins`, `validation` and `quotas`."""

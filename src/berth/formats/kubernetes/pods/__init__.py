@@ -1,1 +1,1 @@
-"""A stored pod as the model's `Pod`. `reader` asks each of the other files for its part."""
+"""Kubernetes' own fields of a pod. `formats.objects.pods` asks each file here for its part."""

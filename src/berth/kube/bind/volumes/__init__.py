@@ -3,6 +3,6 @@
 stage    holds a placement until its claims are bound
 binder   has one claim bound
 
-Nothing that is written is taken back: the engine reads it as an object, and sends the pod to the same
+Nothing that is written is taken back: the engine reads it back, and sends the pod to the same
 place next time.
 """
