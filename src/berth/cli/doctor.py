@@ -11,7 +11,7 @@ from berth.cli.common.terminal import echo, safe
 @format_option
 def command(output: Output) -> None:
     """Say what the daemon found on this machine, and how it enforces each limit."""
-    findings = host.survey()
+    findings = host.fetch_status()
     if output.is_json:
         host.echo_as_json(findings)
         return
