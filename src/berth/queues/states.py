@@ -22,14 +22,14 @@ class ApplicationState(StrEnum):
 
 
 class Stage(StrEnum):
-    """Where a pod is on its way to being bound."""
+    """Where a pod is on its way to being bound. Scripts read the values at `/waiting`."""
 
     NEW = "New"
     """It has neither room nor a place in line, as while its application is not accepted yet."""
     BLOCKED = "Blocked"
     """No node could help: it has a gate, or was rejected."""
     WAITING = "Waiting"
-    ASSUMED = "Assumed"
+    ASSUMED = "Promised"
     """It holds room, but nothing was sent, so the decision can be taken back."""
     BINDING = "Binding"
     BOUND = "Bound"

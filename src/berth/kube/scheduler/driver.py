@@ -129,7 +129,7 @@ class Driver:
             UnboundPod(
                 task.pod.namespace,
                 task.pod.name,
-                task.stage.name.lower(),
+                task.stage.lower(),
                 public_reasons(task.reasons or self.delays.get(task.pod.uid, ())),
             )
             for task in sorted(self.engine.tasks.values(), key=lambda task: rank(task.pod))
