@@ -161,7 +161,7 @@ def entries(sections):
     }
 
 
-def assumed():
+def promised():
     file = configparser.ConfigParser(interpolation=None, delimiters="=")
     file.optionxform = str
     file.read_string((ROOT / "tests/interface.ini").read_text())
@@ -169,7 +169,7 @@ def assumed():
 
 
 def test_what_exists_is_what_is_assumed():
-    pinned, existing = entries(assumed()), entries(surface())
+    pinned, existing = entries(promised()), entries(surface())
     assert sorted(pinned - existing) == [], "these were promised, and are gone"
     assert sorted(existing - pinned) == [], "these are new: promise them in interface.ini"
 

@@ -39,9 +39,9 @@ def test_flags(flags, status, text):
 def test_json_has_the_assumed_fields_and_stands_alone():
     result = run("plan", "-", "-ojson", given=[node("a"), pod("p", nodeselector={})])
     plan = json.loads(result.stdout)
-    assumed = {"namespace": "default", "name": "p", "state": "placed", "node": "a", "cpus": {}}
-    assumed |= {"queue": "root.default", "devices": [], "volumes": [], "evicts": [], "reasons": []}
-    assert {field: plan["pods"][0][field] for field in assumed} == assumed
+    promised = {"namespace": "default", "name": "p", "state": "placed", "node": "a", "cpus": {}}
+    promised |= {"queue": "root.default", "devices": [], "volumes": [], "evicts": [], "reasons": []}
+    assert {field: plan["pods"][0][field] for field in promised} == promised
     assert {"decideSeconds", "searchSteps"} <= plan["stats"].keys()
     assert ('did you mean "nodeSelector"' in plan["warnings"][0], result.stderr) == (True, "")
 

@@ -12,7 +12,7 @@ import subprocess
 
 import pytest
 
-from berth.cli.common.files import Product, writing
+from berth.cli.common.files import OutputFormat, writing
 from berth.formats.documents.compression import BLOCK, unpacked
 from berth.host.daemon.install import UNIT_PATH
 from berth.kube.snapshot import is_snapshot
@@ -30,7 +30,7 @@ PAGE = b"""<!doctype html>
 <meta name="referrer" content="no-referrer">
 <title>Berth</title>
 """
-NOTES = Product("a note", lambda blocks: next(blocks).startswith(b"note"))
+NOTES = OutputFormat("a note", lambda blocks: next(blocks).startswith(b"note"))
 
 # Their inputs do not exist, so a complaint about the output shows that it comes before any work.
 PLAN = "plan", "absent.yaml", "--html"

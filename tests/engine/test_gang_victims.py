@@ -52,7 +52,7 @@ class TestAPodInTheWayOfAWholeZone:
 
 
 class TestAPreferredTopology:
-    MEMBER = (("cpu", 8), ("together", TopologyConstraint("zone", False)))
+    MEMBER = (("cpu", 8), ("topology", TopologyConstraint("zone", False)))
 
     def zones(self, *running):
         nodes = [node(f"{zone}{n}", zone=zone) for zone in "ab" for n in range(2)]
@@ -71,7 +71,7 @@ class TestAPreferredTopology:
     def test_is_kept_on_free_room_if_any_policy_packs_the_members_into_one_domain(self):
         nodes = [node(f"{zone}{n}", 10, zone=zone) for zone in "ab" for n in range(2)]
         asks = [
-            {"cpu": cpu, "together": TopologyConstraint("zone", False)} for cpu in (5, 5, 4, 3, 3)
+            {"cpu": cpu, "topology": TopologyConstraint("zone", False)} for cpu in (5, 5, 4, 3, 3)
         ]
         assert len({at[0] for at in placed(World(*nodes).run(*gang(*asks))).values()}) == 1
 

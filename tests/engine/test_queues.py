@@ -132,7 +132,7 @@ def test_a_namespaces_annotation_bounds_its_queue_and_may_change():
         (NamespaceQuota(max_applications=2), "MaxApplications"),
     ],
 )
-def test_a_namespaces_annotation_bounds_a_queue_made_for_another(bounds, code, topology):
+def test_a_namespaces_annotation_bounds_a_queue_made_for_another(bounds, code, together):
     loose = NamespaceQuota(maximum=FrozenMap({"cpu": 9000}), max_applications=9)
     world = World(BIG, queues("{name: a}", rules="{name: provided, create: true}")).run(
         NamespaceSeen(Namespace("tight", quota=bounds)),
@@ -140,7 +140,7 @@ def test_a_namespaces_annotation_bounds_a_queue_made_for_another(bounds, code, t
     )
     homes = {"x": "default", "y": "tight", "z": "loose"}
     pods = [job(name, "made", namespace=homes[name], created=at) for at, name in enumerate(homes)]
-    for batch in [pods] if topology else zip(pods):
+    for batch in [pods] if together else zip(pods):
         world.run(*batch)
     assert (list(world.running), world.why("z")) == (["x", "y"], [code])
 

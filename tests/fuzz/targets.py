@@ -478,7 +478,11 @@ TARGETS = {
         _FILE,
     ),
     "checkpoints": Target(
-        read_checkpoints, [CHECKPOINTS], (checkpoints.Unsettled,), one_of_several, quick=60
+        read_checkpoints,
+        [CHECKPOINTS],
+        (checkpoints.CheckpointUnreadable,),
+        one_of_several,
+        quick=60,
     ),
     "mountinfo": Target(lambda text: list(mounts.read_table(text.encode())), [_MOUNTS]),
     "storage-classes": Target(

@@ -97,7 +97,7 @@ def test_a_deeply_nested_request_is_unreadable():
 @pytest.mark.parametrize("number", ["-1", str(2**62)])
 def test_a_checkpoint_with_an_impossible_numa_node_is_unreadable(number):
     cpus, memory, devices = CHECKPOINTS
-    with pytest.raises(checkpoints.Unsettled):
+    with pytest.raises(checkpoints.CheckpointUnreadable):
         read_checkpoints([cpus, memory.replace("[0]", f"[{number}]"), devices])
 
 

@@ -25,7 +25,7 @@ def command() -> None:
 def start() -> None:
     """Start the daemon, as any command would that needs it."""
     findings = host.fetch_status()
-    terminal.echo(f"The daemon runs: {terminal.safe(findings.cluster_objects['daemon'])}.")
+    terminal.echo(f"The daemon runs: {terminal.safe(findings.facts['daemon'])}.")
     terminal.echo("`berth page` prints a link to its page.")
     terminal.echo_warnings(findings.warnings)
 

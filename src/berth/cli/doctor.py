@@ -15,6 +15,6 @@ def command(output: Output) -> None:
     if output.is_json:
         host.echo_as_json(findings)
         return
-    for subject, cluster_object in findings.cluster_objects.items():
-        echo(f"{subject + ':':9} {safe(cluster_object)}")
+    for subject, fact in findings.facts.items():
+        echo(f"{subject + ':':9} {safe(fact)}")
     terminal.echo_warnings(findings.warnings)

@@ -4,7 +4,7 @@ import click
 
 from berth.cli.common import terminal
 from berth.cli.common.cluster import cluster_errors_exit, cluster_options, warn
-from berth.cli.common.files import Product, writing
+from berth.cli.common.files import OutputFormat, writing
 from berth.model.words import counted
 
 
@@ -25,7 +25,7 @@ def command(target: str, kubeconfig: str | None, context: str | None) -> None:
     from berth.kube import snapshot
     from berth.kube.api import find_access
 
-    product = Product("a snapshot", snapshot.is_snapshot, mode=0o600)
+    product = OutputFormat("a snapshot", snapshot.is_snapshot, mode=0o600)
     with writing(target, product) as file, cluster_errors_exit():
         count = snapshot.write(snapshot.read(find_access(kubeconfig, context), warn), file)
     if target != "-":

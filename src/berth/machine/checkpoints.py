@@ -34,7 +34,7 @@ class Files(NamedTuple):
         return cls(root / "cpu_manager_state", root / "memory_manager_state", devices)
 
 
-class Unsettled(Exception):
+class CheckpointUnreadable(Exception):
     """A checkpoint is being written, or cannot be read. Reading it again may help."""
 
 
@@ -103,7 +103,7 @@ def read_checkpoints(files: Files) -> Checkpoints:
     memory = _decode(files.memory, _Memory, absent=_Memory())
     devices = _decode(files.devices, _Devices, absent=_Devices(_DeviceData()))
     if stamp(files) != before:
-        raise Unsettled("kubelet is writing its checkpoints")
+        raise CheckpointUnreadable("kubelet is writing its checkpoints")
     try:
         shared = parse_set(cpus.default_cpu_set)
         held = {
@@ -111,7 +111,7 @@ def read_checkpoints(files: Files) -> Checkpoints:
             for uid, containers in cpus.entries.items()
         }
     except ValueError as error:
-        raise Unsettled(f"{files.cpus}: {error}") from None
+        raise CheckpointUnreadable(f"{files.cpus}: {error}") from None
     accounted = shared | union(each for pod in held.values() for each in pod.values())
     numa = {uid: by_numa(amounts) for uid, amounts in _counted(memory, devices).items()}
     free: defaultdict[str, dict[NumaSet, int]] = defaultdict(dict)
@@ -127,7 +127,7 @@ def _decode(path: Path, shape: type[T], absent: T | None = None) -> T:
     except (OSError, ValueError, RecursionError) as error:
         if absent is not None and isinstance(error, FileNotFoundError):
             return absent
-        raise Unsettled(f"{path}: {getattr(error, 'strerror', error)}") from None
+        raise CheckpointUnreadable(f"{path}: {getattr(error, 'strerror', error)}") from None
 
 
 def _counted(memory: _Memory, devices: _Devices) -> dict[str, dict[str, Counter[NumaSet]]]:

@@ -3,8 +3,6 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from berth.model.os_errors import strerror as strerror
-
 
 class Stamp(NamedTuple):
     """The part of a file's status that shows whether it has changed."""

@@ -136,11 +136,11 @@ def peak(steps: Iterable[tuple[Load, bool]]) -> Load:
     """The most that is held at once by containers that start in turn, and last or do not."""
     running = most = IDLE
     for load, lasting in steps:
-        topology = running.plus(load)
+        together = running.plus(load)
         if lasting:
-            running = topology
+            running = together
         else:
-            most = topology.at_least(most)
+            most = together.at_least(most)
     return running if most is IDLE else running.at_least(most)
 
 

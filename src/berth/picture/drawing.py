@@ -132,7 +132,7 @@ class Drawing:
         task = self._first_waiting(pods)
         events = [*before, *(event for _, event in notes)]
         advice = self.advise(task) if task else None
-        return values.JobDetails(self._cluster_objects(pods[0]), events, grants, advice)
+        return values.JobDetails(self._summary(pods[0]), events, grants, advice)
 
     def job_of(self, pod: Pod) -> str:
         if pod.membership:
@@ -322,10 +322,10 @@ class Drawing:
         if unreadable := of_type(Unreadable, node.details):
             yield str(unreadable)
 
-    def _cluster_objects(self, pod: Pod) -> dict[str, str]:
+    def _summary(self, pod: Pod) -> dict[str, str]:
         application = self.engine.applications.of_pod.get(pod.uid)
         pod_group = self.engine.gangs.of_pod.get(pod.uid)
-        cluster_objects = {
+        summary = {
             "Application": application and application.id,
             "User": pod.submission.user != NOBODY and pod.submission.user.name,
             "Priority": pod.priority and f"{pod.priority:,}",
@@ -334,8 +334,4 @@ class Drawing:
             and pod_group.spec
             and f"at least {pod_group.spec.minimum:,} together",
         }
-        return {
-            title: str(cluster_object)
-            for title, cluster_object in cluster_objects.items()
-            if cluster_object
-        }
+        return {title: str(value) for title, value in summary.items() if value}

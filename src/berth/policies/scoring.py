@@ -93,8 +93,8 @@ def _by_waste(
         scores *= _TIE_BREAK
         scores -= waste
         return scores, 0
-    topology = shares.cohesion(cluster, asked) if asked else None
-    return -waste if topology is None else topology * shares.SPAN - waste, 0
+    together = shares.cohesion(cluster, asked) if asked else None
+    return -waste if together is None else together * shares.SPAN - waste, 0
 
 
 def _otherwise(policy: Frugal, pod: Pod) -> Direction | Weighted:

@@ -19,8 +19,8 @@ def card_scores(cluster: Cluster, shares: Shares, order: NodeOrder) -> Floats:
         counted = SPAN * (1 - cluster.resources.supplies[vendor.count].spare)
         fullness = np.where(inventory.tables[vendor.word].managed, fullness, counted)
     scores = fullness * (1 if order == "binpack" else -1)
-    topology = cohesion(cluster, shares)
-    return scores if topology is None else scores + topology
+    together = cohesion(cluster, shares)
+    return scores if together is None else scores + together
 
 
 def cohesion(cluster: Cluster, shares: Shares) -> Floats | None:

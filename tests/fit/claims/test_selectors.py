@@ -105,6 +105,7 @@ def test_an_error_is_text(expression, error):
         'quantity("1") == semver("1.0.0")',
         "device.driver == 1",
         "device.driver",
+        'google.protobuf.FileDescriptorProto{name: "a"}.name == "a"',
         "(" * 200 + "true" + ")" * 200,
     ],
 )

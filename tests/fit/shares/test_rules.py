@@ -26,7 +26,7 @@ SOFT = {"huawei.com/vnpu-mode": "hami-core"}
 
 
 @pytest.mark.parametrize(
-    ("limits", "seats"),
+    ("limits", "allocations"),
     [
         (gpu(3000, 30), [("a", 3000, 30)]),
         (gpu(3000), [("a", 3000, 0)]),
@@ -260,7 +260,7 @@ VENDORS = card_node(
 
 
 @pytest.mark.parametrize(
-    ("limits", "annotations", "seat"),
+    ("limits", "annotations", "allocation"),
     [
         (mlu(20, 10), {}, ("n1-cambricon-mlu-0", 5120, 10)),
         ({MLU: 1}, {}, ("n1-cambricon-mlu-0", 24576, 100)),

@@ -89,7 +89,7 @@ NEAR = {KUEUE + "podset-preferred-topology": "rack"}
 
 
 @pytest.mark.parametrize(
-    ("annotations", "affinity", "together"),
+    ("annotations", "affinity", "topology"),
     [
         ({}, None, None),
         (RACK, None, TopologyConstraint("rack", True)),

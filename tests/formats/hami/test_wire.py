@@ -264,7 +264,7 @@ CHIP = (
 
 
 @pytest.mark.parametrize(
-    ("text", "limits", "seats"),
+    ("text", "limits", "allocations"),
     [
         ("", gpu(5), [("GPU-aa", 5, 0)]),
         ("nvidia: {defaultMemory: 500, defaultCores: 7}", gpu(percent=0), [("GPU-aa", 500, 7)]),

@@ -101,8 +101,8 @@ def test_users_take_turns_at_one_gpu_whatever_their_priorities(shared):
             jobs += [shared.submit("id -u >> turns", "-g", 1, "-p", priority) for _ in range(3)]
     shared.release(blocker)
     assert shared.wait(*jobs) == 0
-    gate = list(map(int, shared.words("turns")))
-    assert gate in ([ALICE, BOB] * 3, [BOB, ALICE] * 3)
+    turns = list(map(int, shared.words("turns")))
+    assert turns in ([ALICE, BOB] * 3, [BOB, ALICE] * 3)
 
 
 def test_clients_refuse_a_private_daemon(shared):

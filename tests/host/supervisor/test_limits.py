@@ -45,10 +45,8 @@ def test_a_job_is_told_that_it_was_killed_for_memory(limited):
 def test_no_cgroup_is_left(limited):
     job = limited.submit("echo $BERTH_RUN")
     limited.wait(job)
-    cluster_objects, name = limited.json("doctor")["facts"], f"berth-{limited.log(job).strip()}"
-    assert not any(
-        Path(cluster_objects[each].split()[-1], name).exists() for each in ("cpus", "memory")
-    )
+    facts, name = limited.json("doctor")["facts"], f"berth-{limited.log(job).strip()}"
+    assert not any(Path(facts[each].split()[-1], name).exists() for each in ("cpus", "memory"))
 
 
 def test_a_supervisor_keeps_nothing_from_one_job_to_the_next(limited):

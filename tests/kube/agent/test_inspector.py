@@ -5,7 +5,7 @@ import json
 import pytest
 
 from berth.kube.agent.inspector import NodeInspector
-from berth.machine.checkpoints import Unsettled
+from berth.machine.checkpoints import CheckpointUnreadable
 from tests.support.machines import machine, static, write_machine
 from tests.support.rig.peers import field, serving
 
@@ -48,14 +48,14 @@ def test_kubelets_own_word_on_the_reservation_beats_its_file(root):
 )
 def test_a_half_written_checkpoint_is_not_believed(root, name, text):
     (root / name).write_text(text)
-    with pytest.raises(Unsettled):
+    with pytest.raises(CheckpointUnreadable):
         inspect(root)
 
 
 def test_nor_is_a_kubelet_that_is_silent_or_garbled(root):
-    with pytest.raises(Unsettled, match=r"kubelet\.sock"):
+    with pytest.raises(CheckpointUnreadable, match=r"kubelet\.sock"):
         NodeInspector(root, [root / "config"], root / "sys").inspect(thorough=True)
-    with pytest.raises(Unsettled, match="not one that Berth knows"):
+    with pytest.raises(CheckpointUnreadable, match="not one that Berth knows"):
         inspect(root, WITHOUT_CPU_0[:-1])
 
 

@@ -185,7 +185,7 @@ def _amounts(quantities):
 
 
 def _on_card(card, mib, cores, allocations):
-    return {(card, "MiB"): mib, (card, "cores"): cores, (card, "seats"): allocations}
+    return {(card, "MiB"): mib, (card, "cores"): cores, (card, "slots"): allocations}
 
 
 def _node(node, resource_slice):

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from berth.formats.kubelet.annotations import CPUS_HELD, NUMA_HELD, NUMA_STOCK
 from berth.kube.agent.inspector import NodeInspector
-from berth.machine.checkpoints import Unsettled
+from berth.machine.checkpoints import CheckpointUnreadable
 from tests.support import machines
 from tests.support.control_plane import ControlPlane
 from tests.support.machines import GPU, static
@@ -97,7 +97,7 @@ def record(cluster, name, steps, seed):
                 return {
                     k: json.loads(v or "{}") for k, v in inspector.inspect(thorough=False).items()
                 }
-            except Unsettled:
+            except CheckpointUnreadable:
                 return None
 
         room, stock = kubelet.node()["status"]["allocatable"], wait_for("it", inspect)[NUMA_STOCK]

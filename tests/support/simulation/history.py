@@ -187,7 +187,7 @@ class History:
         left = {
             "chores": len(cluster.chores) + len(self._driver.chores),
             "tasks": state.tasks,
-            "bookings": state.cache.assignments,
+            "assignments": state.cache.assignments,
             "holds": list(state.reservations),
             "applications": state.applications.active,
             "usage": any(state.applications.tree.root.account.used.values()),

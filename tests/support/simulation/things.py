@@ -293,7 +293,7 @@ FEATURES = {
     "gangs": lambda pick: {
         "gang": pick(["Strict", "Strict", "Soft", "Hard"]),
         "minimum": pick([2, 2, 3]),
-        "together": pick(["", "", "required", "preferred"]),
+        "topology": pick(["", "", "required", "preferred"]),
     },
 }
 

@@ -14,7 +14,7 @@ from berth.machine.writing import OutputFile, OutputKind
 from berth.model.os_errors import strerror
 
 
-class Product(NamedTuple):
+class OutputFormat(NamedTuple):
     """A kind of output, as `OutputKind`, but `recognises` gets its content unpacked, in blocks."""
 
     name: str
@@ -22,14 +22,14 @@ class Product(NamedTuple):
     mode: int = 0o666
 
 
-def check_writable(name: str, product: Product) -> None:
+def check_writable(name: str, product: OutputFormat) -> None:
     """The command fails now if `writing` would."""
     with _failure_exits(name):
         _output(name, product).check()
 
 
 @contextmanager
-def writing(name: str, product: Product) -> Iterator[IO[bytes]]:
+def writing(name: str, product: OutputFormat) -> Iterator[IO[bytes]]:
     """`-` is standard output, and a name such as `a.gz` is compressed."""
     from berth.formats.documents.compression import packing
 
@@ -40,7 +40,7 @@ def writing(name: str, product: Product) -> Iterator[IO[bytes]]:
         file.flush()
 
 
-def _output(name: str, product: Product) -> OutputFile:
+def _output(name: str, product: OutputFormat) -> OutputFile:
     def recognises(file: IO[bytes]) -> bool:
         from berth.formats.documents.compression import unpacked
         from berth.formats.documents.limits import MAX_FILE_BYTES

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from berth.cli.common import terminal
-from berth.cli.common.files import Product, check_writable, writing
+from berth.cli.common.files import OutputFormat, check_writable, writing
 
 if TYPE_CHECKING:
     from berth.picture.drawing import Drawing
@@ -19,7 +19,7 @@ def _is_page(blocks: Iterator[bytes]) -> bool:
     return is_page(blocks)
 
 
-_PAGE = Product("a page from --html", _is_page)
+_PAGE = OutputFormat("a page from --html", _is_page)
 
 
 def _file(name: str) -> str:

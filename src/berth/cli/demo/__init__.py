@@ -5,13 +5,13 @@ from pathlib import Path
 
 import click
 
-from berth.cli.common.files import Product, writing
+from berth.cli.common.files import OutputFormat, writing
 from berth.cli.common.page import html_option
 from berth.cli.common.terminal import echo, fail, safe, styled
 from berth.model.os_errors import strerror
 
 CLUSTER = Path(__file__).parent / "cluster"
-_NEW_FILE = Product("empty", lambda _: False)
+_NEW_FILE = OutputFormat("empty", lambda _: False)
 
 _SCENES = (
     (

@@ -29,9 +29,9 @@ def echo_cards(findings: "Status") -> None:
             for each in findings.devices
         ]
         echo_table(["GPU", "UUID", "MODEL", "STATE", "FREE", "HELD BY"], rows, right=range(0))
-        echo(f"\nShares are {findings.cluster_objects['shares']}.")
+        echo(f"\nShares are {findings.facts['shares']}.")
     else:
-        echo(f"This machine has no GPU: {safe(findings.cluster_objects['gpus'])}.")
+        echo(f"This machine has no GPU: {safe(findings.facts['gpus'])}.")
 
 
 def echo_devices(found: "Devices", show_all: bool) -> None:

@@ -138,7 +138,7 @@ class _Mover:
         return all(number <= candidates.allowances[key] for key, number in spent.items())
 
     def _sets(self, targets: list[_Target]) -> Iterator[tuple[int, list[Assignment]]]:
-        """The nodes take cycles, so that one with many pods does not use up the trials."""
+        """The nodes take turns, so that one with many pods does not use up the trials."""
         for size in count(1):
             if not (targets := [target for target in targets if size <= len(target.movable)]):
                 return

@@ -5,7 +5,7 @@ from berth.fit.claims.problem import Layout, Partition, members
 
 Loss = tuple[float, float]
 """The size of the largest free partition that would be lost, and of all of them together."""
-ReservationRank = tuple[bool, bool, bool, int]
+Standing = tuple[bool, bool, bool, int]
 """A group's place in the order of preference; lower is better."""
 
 _NO_LOSS = 0.0, 0.0
@@ -63,7 +63,7 @@ class Preference:
         return self._losses[key]
 
 
-def _standings(partial: Partial, want: Want, groups: Partition) -> dict[int, ReservationRank]:
+def _standings(partial: Partial, want: Want, groups: Partition) -> dict[int, Standing]:
     """Use up groups that are broken already. If they do not suffice, a whole one must be opened
     anyway, so start there: with the smallest that is enough, or else with the largest."""
     own = 0
@@ -71,7 +71,7 @@ def _standings(partial: Partial, want: Want, groups: Partition) -> dict[int, Res
         own |= each.picked
     broken = sum(group for group in groups if group & partial.in_use)
     short = want.left - (want.open & broken).bit_count()
-    standings: dict[int, ReservationRank] = {}
+    standings: dict[int, Standing] = {}
     for group in groups:
         if devices := group & want.open:
             is_whole, is_own, size = not group & broken, bool(group & own), devices.bit_count()

@@ -7,6 +7,7 @@ from functools import cache, lru_cache, partial
 from typing import Any
 
 from cel_expr_python import cel  # type: ignore[import-untyped]
+from google.protobuf.descriptor_pool import DescriptorPool
 
 from berth.fit.claims import cel_cost, cel_functions, cel_memory
 from berth.fit.claims.cel_tree import Node, read_tree
@@ -194,6 +195,7 @@ def _environment(
         "functions": functions,
     }
     return cel.NewEnv(
+        descriptor_pool=DescriptorPool(),
         config=cel.NewEnvConfigFromYaml(json.dumps(config)),
         variables={"device": _BY_NAME(cel.Type.DYN), **fields},
         extensions=[extension],

@@ -16,7 +16,7 @@ from berth.model.volumes import MANY_NODES, ONE_POD, Disk, Use, VolumeGrant
 
 def add_limits(bindings: Bindings, reaches: Reaches, need: Need, capacity: Capacity) -> None:
     capacity.exact &= not (need.unbound or need.disks or need.exclusive)
-    if need.is_rejection:
+    if need.rejections:
         capacity.nodes[:] = False
     for _, uid, _ in need.rivals:
         capacity.needs_clear(cluster_wide((ONE_POD, uid), 0, -1, partial(_is, uid)))

@@ -67,14 +67,14 @@ class VolumeLedger(Allocator[Need, VolumeGrant]):
     def admits(self, need: Need, column: int) -> bool:
         node, limits = self._table.node(column).name, self.bindings.limits
         return (
-            not (need.is_rejection or need.rivals)
+            not (need.rejections or need.rivals)
             and all(self._reaches[pin.reach].item(column) for pin in need.pins)
             and all(limits[disks[0].driver].admits(disks, node) for disks in need.disks)
             and all(self._choose(uses, column)[0] == supply.FITS for uses in need.unbound)
         )
 
     def screen(self, need: Need, nodes: Mask) -> None:
-        if need.is_rejection or need.rivals:
+        if need.rejections or need.rivals:
             nodes[:] = False
         for pin in need.pins:
             nodes &= self._reaches[pin.reach]
@@ -86,7 +86,7 @@ class VolumeLedger(Allocator[Need, VolumeGrant]):
 
     def predicates(self, need: Need) -> Iterable[Predicate]:
         hints = (self.bindings, Changed.NODE_LABELS, *need.watched)
-        for refusal in need.is_rejection:
+        for refusal in need.rejections:
             yield reject(self._table.width, refusal, hints)
         for rival in need.rivals:
             yield from self._rival_predicates(*rival, hints)

@@ -39,7 +39,7 @@ class Need(Value, frozen=True):
     """A pod's volume claims: those that tie it to some nodes, and those still unbound."""
 
     watched: tuple[ClaimKey, ...]
-    is_rejection: tuple[Refusal, ...] = ()
+    rejections: tuple[Refusal, ...] = ()
     rivals: tuple[tuple[str, str, str], ...] = ()
     """Each claim for one pod that another has: its name, and that pod's UID and node."""
     pins: tuple[Pin, ...] = ()
@@ -78,7 +78,7 @@ def uses_of(bindings: Bindings, pod: Pod) -> Iterator[tuple[PodVolume, VolumeCla
 
 
 def need_of(bindings: Bindings, pod: Pod) -> Need:
-    watched, is_rejection, pins, exclusive = [], [], [], False
+    watched, rejections, pins, exclusive = [], [], [], False
     rivals: list[tuple[str, str, str]] = []
     unbound: defaultdict[str, list[Use]] = defaultdict(list)
     disks: defaultdict[str, dict[Disk, None]] = defaultdict(dict)
@@ -86,7 +86,7 @@ def need_of(bindings: Bindings, pod: Pod) -> Need:
         name, ask = use.key[1], use.ask
         watched.append((pod.namespace, name))
         if objection := _objection(bindings, pod, volume, claim, use):
-            is_rejection.append(Refusal(objection[0], f'the volume claim "{name}" {objection[1]}'))
+            rejections.append(Refusal(objection[0], f'the volume claim "{name}" {objection[1]}'))
             continue
         assert ask is not None
         if ONE_POD in ask.modes:
@@ -103,7 +103,7 @@ def need_of(bindings: Bindings, pod: Pod) -> Need:
         disks[disk.driver][disk] = None
     return Need(
         tuple(watched),
-        tuple(is_rejection),
+        tuple(rejections),
         tuple(rivals),
         tuple(pins),
         tuple(tuple(sorted(uses, key=_size)) for uses in unbound.values()),

@@ -9,12 +9,12 @@ from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
+from berth.formats import other_queues as shapes
 from berth.formats.files.inventory import Entry
 from berth.formats.gangs.conventions import Convention
 from berth.formats.kubernetes import schema
 from berth.formats.kubernetes.pods.owners import Key, ancestors
 from berth.formats.kubernetes.quantities import read_list, whole
-from berth.formats.other_queues import shapes
 from berth.formats.workloads.roles import QUEUE_NAME
 from berth.model.frozen import EMPTY, FrozenMap
 from berth.model.gangs import Gang, GangKey

@@ -14,8 +14,8 @@ from berth.host.ipc.channel import Channel
 from berth.host.ipc.protocol import Failure, Notice, Reply, Request, Stopping
 from berth.host.jobs.values import HostError
 from berth.host.storage.home import Home
-from berth.machine.files import strerror
 from berth.machine.sockets import connect, peer
+from berth.model.os_errors import strerror
 
 R = TypeVar("R", bound=Reply)
 

@@ -251,12 +251,10 @@ class RequestHandler:
     async def _status(self) -> protocol.Status:
         await self._gpus.refresh()
         kind = "shared by all users" if self._shared else "private"
-        cluster_objects = {"daemon": f"{kind}, in {self._home.path}"}
-        cluster_objects |= reports.cluster_objects(
-            self._scheduler, self._gpus.driver, self._gpus.has_mps
-        )
+        facts = {"daemon": f"{kind}, in {self._home.path}"}
+        facts |= reports.facts(self._scheduler, self._gpus.driver, self._gpus.has_mps)
         warnings = *self._faults(), *callers.other_daemon_warnings()
-        return protocol.Status(cluster_objects, Reporter(self._scheduler).devices(), warnings)
+        return protocol.Status(facts, Reporter(self._scheduler).devices(), warnings)
 
     async def _uuid(self, card: str) -> str:
         await self._gpus.refresh()

@@ -8,8 +8,8 @@ from typing import IO
 
 from berth.host.jobs.values import HostError
 from berth.host.storage.home import SHARED_HOME, Home
-from berth.machine.files import strerror
 from berth.machine.writing import OutputFile, OutputKind
+from berth.model.os_errors import strerror
 
 UNIT_PATH = "etc/systemd/system/berth.service"
 

@@ -208,7 +208,7 @@ def _text(data: bytes) -> str:
     return data.decode(errors="backslashreplace")
 
 
-def cluster_objects(scheduler: Scheduler, driver: str, has_mps: bool) -> dict[str, str]:
+def facts(scheduler: Scheduler, driver: str, has_mps: bool) -> dict[str, str]:
     machine, parents = scheduler.machine, scheduler.runs.cgroups
     kernel = f"enforced by cgroup v{parents.version}, under"
     shares = "bookkeeping only, as no MPS server runs; a job that exceeds its share is reported"

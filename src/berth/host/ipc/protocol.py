@@ -259,7 +259,7 @@ class Device(msgspec.Struct, rename="camel"):
 class Status(Message, frozen=True):
     """What `berth doctor` and `berth devices` show."""
 
-    cluster_objects: dict[str, str]
+    facts: dict[str, str]
     devices: list[Device]
     warnings: tuple[str, ...]
 

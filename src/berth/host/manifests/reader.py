@@ -195,9 +195,9 @@ def _memory_limit(spec: _PodSpec) -> int:
         amounts = (resources.requests or {}) | (resources.limits or {}) if resources else {}
         return to_millis(amounts.get(MEMORY)) // 1000
 
-    topology = sum(most(each.resources) for each in spec.containers)
+    together = sum(most(each.resources) for each in spec.containers)
     alone = (most(each.resources) for each in spec.init_containers or ())
-    return max(most(spec.resources), topology, *alone)
+    return max(most(spec.resources), together, *alone)
 
 
 def _resources(entry: Entry, pod: Pod) -> ResourceRequest:

@@ -19,7 +19,7 @@ from berth.host.volumes.manager import VolumeManager, claims_of
 
 class _Request(NamedTuple):
     waiter: asyncio.Task[None] | None
-    topology: bool
+    together: bool
 
 
 class GangMounts:
@@ -85,7 +85,7 @@ class GangMounts:
             self._put_pod(ref)
 
     def _together(self, refs: Iterable[JobRef]) -> list[JobRef]:
-        return [ref for ref in refs if ref in self and self._requests[ref].topology]
+        return [ref for ref in refs if ref in self and self._requests[ref].together]
 
     def _withdraw(self, refs: Iterable[JobRef]) -> None:
         for ref in filter(self.__contains__, refs):

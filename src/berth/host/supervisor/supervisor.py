@@ -26,8 +26,8 @@ from berth.host.supervisor.messages import MOST_NOTE_CHARACTERS, FromDaemon, Lau
 from berth.host.supervisor.relay import Relay, Watch
 from berth.machine import bubblewrap, cgroups, processes
 from berth.machine.bubblewrap import NOT_EXECUTABLE, NOT_FOUND
-from berth.machine.files import strerror
 from berth.model.cpusets import members, parse_set
+from berth.model.os_errors import strerror
 from berth.model.resources import MEMORY, format_amount
 
 POLL_SECONDS = 0.5

@@ -11,7 +11,13 @@ from berth.formats.errors import InputError
 from berth.formats.kubelet.annotations import ANNOTATIONS, to_annotations, to_details
 from berth.formats.kubelet.config_files import read_configuration, with_flags
 from berth.formats.kubelet.kubelet import GATES, Configuration
-from berth.machine.checkpoints import Checkpoints, Files, Unsettled, read_checkpoints, stamp
+from berth.machine.checkpoints import (
+    Checkpoints,
+    CheckpointUnreadable,
+    Files,
+    read_checkpoints,
+    stamp,
+)
 from berth.machine.podresources import read_allocatable
 from berth.machine.sysfs import discover
 from berth.model.cpus import ByNuma, Machine, Report, Topology, Unreadable, by_numa, left_of
@@ -45,7 +51,7 @@ class NodeInspector:
         return stamp(self._files)
 
     def inspect(self, *, thorough: bool) -> Annotations:
-        """The annotations that the Node should have. Raises `Unsettled` if it is too soon to say.
+        """The annotations that the Node should have. Raises if it is too soon to say.
 
         A wrong picture is worse than none, so a lasting fault takes all annotations away.
         """
@@ -78,7 +84,7 @@ class NodeInspector:
             allocatable = read_allocatable(self._root)
         except OSError as error:
             self._layout = None  # Kubelet may come back with another configuration.
-            raise Unsettled(str(error)) from None
+            raise CheckpointUnreadable(str(error)) from None
         checkpoints = read_checkpoints(self._files)
         if checkpoints.cpu_policy != (configured := config.cpu_manager_policy or "none"):
             raise ValueError(
@@ -88,7 +94,7 @@ class NodeInspector:
         if offline := allocatable.cpus & ~topology.cpus:
             raise ValueError(f"CPUs {format_set(offline)} went offline after kubelet started")
         if allocatable.cpus & ~checkpoints.accounted:
-            raise Unsettled("kubelet's CPU checkpoint does not account for every CPU")
+            raise CheckpointUnreadable("kubelet's CPU checkpoint does not account for every CPU")
         # Kubelet's own word on the reservation also covers its flags, and its pick by quantity.
         reserved = topology.cpus & ~allocatable.cpus if configured == "static" else 0
         gates = {name: on for name, on in (config.feature_gates or {}).items() if name in GATES}

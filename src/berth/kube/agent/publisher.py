@@ -9,7 +9,7 @@ import msgspec
 from berth.formats.kubernetes import schema
 from berth.kube.agent.inspector import Annotations, NodeInspector
 from berth.kube.api import MERGE_PATCH, NODES, ApiError, Client, Ref, Reflector
-from berth.machine.checkpoints import Unsettled
+from berth.machine.checkpoints import CheckpointUnreadable
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +60,7 @@ class Publisher:
                     inspected, due = stamp, time.monotonic() + THOROUGH if thorough else due
                 await self._publish()
                 failures = 0
-            except (Unsettled, ApiError) as error:
+            except (CheckpointUnreadable, ApiError) as error:
                 failures += 1
                 if failures > _QUIET_FAILURES:
                     log.warning("cannot report: %s", error)

@@ -105,7 +105,7 @@ def test_a_shadow_knows_the_file_and_writes_nothing(cluster, berth, proxy):
     (difference,) = wait_for("a difference", lambda: shadow.get("/shadow").json()["differences"])
     assert difference["outcome"] == "wouldRefuse"
     assert "queue root.a allows 1" in difference["reasons"][0]["message"]
-    assert all(active.startswith("GET ") for active in proxy.requests)
+    assert all(line.startswith("GET ") for line in proxy.requests)
 
 
 def test_the_routes(cluster, berth):
@@ -142,9 +142,9 @@ def test_the_routes(cluster, berth):
     assert "allows 2" in big["requests"][0]["allocationLog"][0]["message"]
     assert get("/queue/root.a/applications") == [big] == [get("/queue/root.a/application/big")]
     for listing, names in (
-        ("active", ["big", "hers"]),
-        ("active?status=running", ["big", "hers"]),
-        ("active?status=new", []),
+        ("line", ["big", "hers"]),
+        ("line?status=running", ["big", "hers"]),
+        ("line?status=new", []),
         ("rejected", ["stray"]),
         ("completed", []),
     ):
@@ -168,7 +168,7 @@ def test_the_routes(cluster, berth):
         (f"{DEFAULT}/queue/root.b/application/big", 404),
         (f"{DEFAULT}/application/big?namespace={HOME}", 404),
         (f"{DEFAULT}/applications/running", 400),
-        (f"{DEFAULT}/applications/active?status=failed", 400),
+        (f"{DEFAULT}/applications/line?status=failed", 400),
         (f"{DEFAULT}/node/n2", 404),
         (f"{DEFAULT}/usage/user/bob", 404),
     ):

@@ -141,15 +141,15 @@ def _containers(spec: schema.PodSpec) -> Faults:
 
 
 def _ports(spec: schema.PodSpec) -> Faults:
-    topology = [port for container in spec.containers or () for port in container.ports or ()]
-    for ports in (topology, *(each.ports or () for each in spec.init_containers or ())):
+    together = [port for container in spec.containers or () for port in container.ports or ()]
+    for ports in (together, *(each.ports or () for each in spec.init_containers or ())):
         opened = [(p.host_port, p.protocol or "TCP", p.host_ip or "") for p in ports if p.host_port]
         for number, protocol, _ in _repeated(opened):
             yield f"it opens host port {number}/{protocol} twice"
         for number, _, _ in opened:
             if not 0 < number < 2**16:
                 yield f"host port {number} is not between 1 and 65535"
-    for port in topology if spec.host_network else ():
+    for port in together if spec.host_network else ():
         if port.host_port != port.container_port:
             yield f"with hostNetwork, host port {port.host_port} must equal its containerPort"
 

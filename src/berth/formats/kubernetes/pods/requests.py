@@ -40,11 +40,11 @@ def peak(spec: schema.PodSpec, amounts: Callable[[schema.Container], Millis]) ->
     running: Millis = {}
     starting: Millis = {}
     for container in spec.init_containers or ():
-        topology = _sum(running, amounts(container))
+        together = _sum(running, amounts(container))
         if container.is_sidecar:
-            running = topology
+            running = together
         else:
-            starting = _max(starting, topology)
+            starting = _max(starting, together)
     for container in spec.containers or ():
         running = _sum(running, amounts(container))
     return _max(running, starting)
