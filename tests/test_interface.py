@@ -168,7 +168,7 @@ def promised():
     return {name: {key: text.split() for key, text in file[name].items()} for name in file}
 
 
-def test_what_exists_is_what_is_assumed():
+def test_what_exists_is_what_is_promised():
     pinned, existing = entries(promised()), entries(surface())
     assert sorted(pinned - existing) == [], "these were promised, and are gone"
     assert sorted(existing - pinned) == [], "these are new: promise them in interface.ini"

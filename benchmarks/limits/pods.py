@@ -13,7 +13,7 @@ GROUPS = "yunikorn.apache.org/task-groups"
 
 def allocations(path):
     note = first_pod(path).membership.noted
-    return plan(path), f"{len(note.allocations):,} seats" if note else "the note is ignored"
+    return plan(path), f"{len(note.places):,} seats" if note else "the note is ignored"
 
 
 def time_limit(path):

@@ -270,7 +270,7 @@ class TestTaskGroups:
         assert list(world.running) == ["spark-driver0"]
         world.run(spark("executor", 0)).run(spark("executor", 1))
         assert len(world.running) == 3
-        assert world.statuses["spark"].reservation.allocations == ()
+        assert world.statuses["spark"].reservation.places == ()
 
     def test_unused_room_is_freed_at_the_timeout_and_the_driver_runs_on(self):
         spark = task_groups("spark", "Hard", driver=(1, 1), executor=(1, 1))
@@ -299,7 +299,7 @@ class TestTaskGroups:
         spark = task_groups("spark", driver=(1, 1), executor=(1, 1))
         before = World(*nodes(2)).run(spark("driver"))
         noted = before.statuses["spark"].reservation
-        assert noted.allocations == (("executor", "n1", 1),)
+        assert noted.places == (("executor", "n1", 1),)
         after = World(*nodes(2), pod("other"), spark("driver", on="n0", noted=noted))
         assert len(after.run(seconds=seconds).running) == running
 

@@ -1,4 +1,4 @@
-"""The self-check: cache kept event by event must equal cache written afresh."""
+"""The self-check: the cache that is kept event by event must equal one built afresh."""
 
 import math
 from collections import Counter, defaultdict
@@ -138,7 +138,7 @@ def _check_quota(state: EngineState) -> None:
 
 
 def check_cache(cache: Cache, probes: Iterable[Pod], policy: Policy) -> None:
-    """The fresh cache has cold caches and other columns, so neither may affect an answer."""
+    """The fresh cache has no stored answers, and other columns. Neither may affect an answer."""
     fresh = rewritten(cache)
     for name in cache.cluster.table.columns:
         kept, recomputed = _usage(cache.cluster, name), _usage(fresh.cluster, name)

@@ -191,7 +191,7 @@ class Search:
     def each_on(self, column: int, peers: Sequence[Needs]) -> Iterator[Assignment]:
         """First what `on` gives, then the assignments with other devices that might suit `peers`.
 
-        The cache may change between two of them, if they are put back.
+        The cache may change between two of them, if it is put back.
         """
         if first := self.on(column):
             yield first

@@ -8,7 +8,7 @@ from berth.model import refusal
 
 
 class Result(msgspec.Struct, frozen=True, rename="camel", gc=False):
-    """The base of all that `-o json` prints."""
+    """The base of results that print themselves as JSON."""
 
     def to_json(self) -> str:
         return msgspec.json.encode(self).decode()

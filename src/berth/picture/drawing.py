@@ -102,7 +102,7 @@ class Drawing:
         return picture
 
     def jobs(self) -> Steps[dict[JobKey, list[Pod]]]:
-        """After `draw`. Most pictures are never asked for a details, so this waits until then."""
+        """After `draw`. Most pictures are never asked for details, so this waits until then."""
         if self._jobs is None:
             jobs = defaultdict(list)
             for batch in batches(self._pods):

@@ -4,17 +4,16 @@ The engine asks only these questions, and does not know which system answers. A 
 routing and access rules are not here: its reader turns those into a `QueueConfig`.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from berth.model.gangs import Gang
 from berth.model.pod import Pod
 from berth.model.refusal import Refusal
 from berth.model.resources import Resources
 from berth.queues.applications import Applications
-from berth.queues.charges import QuotaNeed
 from berth.queues.order import ActiveQueue, PriorityActiveQueue
 from berth.queues.preemption import ByPriority, VictimRule
-from berth.queues.tree import Account, Application, Queue
+from berth.queues.tree import Application, Queue
 
 
 class QueuePolicy:
@@ -22,6 +21,9 @@ class QueuePolicy:
 
     A new one is made whenever the queues' configuration changes.
     """
+
+    has_objections = False
+    """Whether `objection` is asked. If so, the pods of different leaves never wait together."""
 
     def __init__(self, applications: Applications, capacity: Mapping[str, int]) -> None:
         """`capacity` is the cluster's total, and is kept up to date."""
@@ -35,18 +37,12 @@ class QueuePolicy:
     def usage_changed(self, application: Application) -> None:
         """For an order that depends on usage, such as fair share."""
 
-    def breaches(self, need: QuotaNeed) -> Iterator[tuple[Account, str | None]]:
-        """May it start: each account that refuses, and the resource that it lacks.
+    def objection(self, queue: Queue, charge: Resources) -> Refusal | None:
+        """May it start: why this leaf cannot take a pod or a gang now, though its maxima allow it.
 
-        None stands for its count of applications. It is asked again when that usage falls.
+        It is asked again when any queue's usage falls, and when the configuration changes.
         """
-        for account in need.accounts:
-            if resource := account.exceeded(need.least):
-                yield account, resource
-            elif need.starts:
-                others = len(account.holders) - (need.starts in account.holders)
-                if 0 < account.max_applications <= others:
-                    yield account, None
+        return None
 
     def gang_refusal(self, gang: Gang, queue: Queue) -> Refusal | None:
         """May it start: why this queue takes no such gang, however much room there is."""

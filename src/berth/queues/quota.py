@@ -4,7 +4,7 @@ A pod is admitted on the least that it could be charged, before any node is look
 charge is known, and checked, once it has been given its devices.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from berth.fit.cluster import Cluster
 from berth.fit.columns import Mask
 from berth.fit.hints import Level, QueueingHint, QueueingHints
 from berth.fit.ledger import Chargeable, Grants
-from berth.fit.predicates import Miss, Predicate
+from berth.fit.predicates import Miss, Predicate, reject
 from berth.model.frozen import EMPTY, of_type
 from berth.model.pod import Pod
 from berth.model.refusal import Refusal
@@ -50,7 +50,7 @@ class QuotaLeft(NamedTuple):
 
 
 class Quota:
-    """Asks the queue policy whether a pod may start, and keeps the usage of the accounts."""
+    """Admits a pod by its accounts' maxima and by the queue policy, and keeps their usage."""
 
     def __init__(self, cluster: Cluster, applications: Applications) -> None:
         self._table = cluster.table
@@ -66,23 +66,24 @@ class Quota:
 
     def need(self, pod: Pod) -> Admission:
         application = self._applications.of(pod)
-        if application is None or not application.bounded:
+        if application is None or not (application.bounded or self.policy.has_objections):
             return application
         return self.need_of(application, self.least_for(pod), self._varies(pod))
 
     def needs_of_job(self, pods: Sequence[Pod]) -> list[QuotaNeed | None]:
         return [
             self.need_of(application, least, self._varies(pod))
-            if (application := self._applications.of(pod)) and application.bounded
+            if (application := self._applications.of(pod))
+            and (application.bounded or self.policy.has_objections)
             else None
             for pod, least in zip(pods, self.least_for_each(pods), strict=True)
         ]
 
     def needs_in_all(self, pods: Sequence[Pod]) -> list[QuotaNeed]:
         """The same, added up for the pods that have the same accounts."""
-        needs: dict[tuple[Account, ...], list[QuotaNeed]] = {}
+        needs: dict[Hashable, list[QuotaNeed]] = {}
         for need in filter(None, self.needs_of_job(pods)):
-            needs.setdefault(need.accounts, []).append(need)
+            needs.setdefault((need.accounts, need.queue), []).append(need)
         return [each[0]._replace(least=summed(it.least for it in each)) for each in needs.values()]
 
     def capacity(self, need: QuotaNeed, capacity: Capacity) -> None:
@@ -103,8 +104,9 @@ class Quota:
         accounts = application.bounded
         runs = application.grants > application.grants_on_hold
         starts = not runs and application.is_numbered
+        queue = application.queue if self.policy.has_objections else None
         return QuotaNeed(
-            accounts, application.namespace, least, application if starts else None, varies
+            accounts, application.namespace, least, application if starts else None, varies, queue
         )
 
     def least_for(self, pod: Pod) -> Resources:
@@ -125,12 +127,17 @@ class Quota:
         ]
 
     def admits(self, need: Admission) -> bool:
-        return type(need) is not QuotaNeed or next(self.policy.breaches(need), None) is None
+        if type(need) is not QuotaNeed:
+            return True
+        return next(_breaches(need), None) is None and not (need.queue and self._objection(need))
 
     def rejection(self, need: Admission) -> Predicate | None:
         """Why it is not admitted, and what it waits for."""
-        if type(need) is not QuotaNeed or not (breach := next(self.policy.breaches(need), None)):
+        if type(need) is not QuotaNeed:
             return None
+        if not (breach := next(_breaches(need), None)):
+            objection = self._objection(need)
+            return reject(self._table.width, objection, (self,)) if objection else None
         account, resource = breach
         wanted = need.least[resource] if resource else 1
         return Predicate(
@@ -150,8 +157,10 @@ class Quota:
             return Charge(need, amounts)
         if amounts is not need.least:
             real = need._replace(least=amounts)
-            for account, resource in self.policy.breaches(real):
+            for account, resource in _breaches(real):
                 return _refusal(real, account, resource)
+            if objection := self._objection(real):
+                return objection
         application = self._applications.of(pod)
         assert application is not None
         return Charge(application, amounts)
@@ -193,6 +202,9 @@ class Quota:
         grant.application.grants_on_hold -= 1
         return self.release(grant)
 
+    def _objection(self, need: QuotaNeed) -> Refusal | None:
+        return self.policy.objection(need.queue, need.least) if need.queue else None
+
     def _varies(self, pod: Pod) -> bool:
         return bool(pod.details) and any(each.charge_varies(pod) for each in self._chargeable)
 
@@ -223,6 +235,17 @@ def _charged(left: QuotaLeft, _: Pod, grants: Iterable[object], __: int) -> floa
     if charge is None or left.account not in charge.application.accounts:
         return 0
     return 1 if left.resource is None else charge.amounts.get(left.resource, 0)
+
+
+def _breaches(need: QuotaNeed) -> Iterator[tuple[Account, str | None]]:
+    """Each account that refuses, with the resource; None stands for the count of applications."""
+    for account in need.accounts:
+        if resource := account.exceeded(need.least):
+            yield account, resource
+        elif need.starts:
+            others = len(account.holders) - (need.starts in account.holders)
+            if 0 < account.max_applications <= others:
+                yield account, None
 
 
 def _holders(account: Account, resource: str | None) -> list[Application]:

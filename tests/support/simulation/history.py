@@ -339,7 +339,7 @@ class History:
                 assert answer.fits or answer.reasons, f"{task.pod.uid} is not explained"
         for ask in (each_alone, in_turn, proposals):
             ask(engine, engine.tasks.values())
-        assert engine.cache.assignments == before, "a question has changed the books"
+        assert engine.cache.assignments == before, "a question has changed the cache"
         self._driver.decide(0)
 
     def _scheduler_restarts(self):

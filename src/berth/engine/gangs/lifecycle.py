@@ -22,7 +22,7 @@ MOST_SWAPS_TRIED = 8
 
 
 class Gangs:
-    """All that the rest of the engine asks about gangs."""
+    """Runs a gang's cycle, and keeps its order, deadlines and status up to date."""
 
     def __init__(self, state: EngineState, evictions: Evictions, backfill: Backfill) -> None:
         self._state, self._evictions, self._backfill = state, evictions, backfill
@@ -49,12 +49,12 @@ class Gangs:
         if not self._swap(pod_group, task):
             if not self.needs_gang_cycle(pod_group, task.pod):
                 return False
-            turn = GangCycle(self._state, self._evictions, pod_group, task)
-            turn.end_own_reservations()
+            cycle = GangCycle(self._state, self._evictions, pod_group, task)
+            cycle.end_own_reservations()
             if refusal := self._impediment(pod_group, task):
-                turn.refuse((Reason(refusal),))
+                cycle.refuse((Reason(refusal),))
             else:
-                turn.run(self._backfill)
+                cycle.run(self._backfill)
         self.members.changed[pod_group] = None
         return True
 

@@ -23,7 +23,7 @@ class Exhaustive:
     def __init__(
         self, state: ClusterState, trial: Trial, job: Job, progress: Progress, context: Hashable
     ) -> None:
-        """`context` tells these cache from the others that the job is tried on."""
+        """`context` tells this state of the cache from the others that the job is tried on."""
         self._state, self._trial, self._job = state, trial, job
         self._progress, self._context = progress, context
         self._order = max(capacity.order for capacity in job.capacities)

@@ -157,7 +157,7 @@ class Greedy:
             yield None
 
     def _fill(self, trial: Trial, place: Placer, pods: list[Pod], only: Mask | None) -> bool:
-        """A refused member gets another cycle after the others, as it may need one of them."""
+        """A refused member gets another try after the others, as it may need one of them."""
         full: set[MemberKind] = set()
 
         def take(pod: Pod) -> bool:

@@ -37,7 +37,7 @@ class JobSearch:
         context: Hashable = None,
         may_wait: bool = True,
     ) -> None:
-        """`context` names the victims that are gone from these cache, if any are.
+        """`context` names the victims that are gone from the cache, if any are.
 
         Unless it `may_wait`, no program is solved that takes longer than milliseconds.
         """
@@ -77,7 +77,7 @@ class JobSearch:
         """`layout` says how many of each kind go on each column."""
         table = self._state.cluster.table
         exist = (at < table.width and table.nodes[at] for counts in layout for at in counts)
-        # A layout for other cache may have other kinds, or more of one.
+        # A layout for another state of the cache may have other kinds, or more of one.
         sizes = zip(self.job.kinds, layout, strict=False)
         suits = len(layout) == len(self.job.kinds) and all(
             sum(it.values()) <= len(kind.pods) for kind, it in sizes
@@ -87,7 +87,7 @@ class JobSearch:
         return None
 
     def proof(self, counts_hold: bool) -> Proof:
-        """After a failure. Only if `counts_hold` were these the cache as they will stay."""
+        """After a failure. Only if `counts_hold` was the cache as it will stay."""
         job, bounds = self.job, self.bounds
         copies, shortages = bounds.copies(), []
         for number, (kind, capacity) in enumerate(zip(job.kinds, job.capacities, strict=True)):

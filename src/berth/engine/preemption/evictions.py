@@ -30,7 +30,7 @@ SPARED_AFTER_FAILURE = 60.0
 
 
 class Evictions:
-    """All that the rest of the engine asks about preemption."""
+    """Finds and evicts a job's victims, and shrinks queues that are above their maximum."""
 
     def __init__(self, state: EngineState, mode: PreemptionMode, instant: bool) -> None:
         self._state, self.mode, self.instant = state, mode, instant

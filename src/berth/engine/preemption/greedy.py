@@ -21,7 +21,7 @@ _SETS_READ_PER_TRIAL = 16
 """For one pod. After that, each node's pods leave in turn until it fits."""
 _DOMAINS_COMPARED = 8
 _ONE_VICTIM = 1e9
-"""As much CPU as no victim has, so that their number counts first."""
+"""A size that no victim has, so that their number counts first."""
 
 
 class GreedyVictims:

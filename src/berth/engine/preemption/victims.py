@@ -29,7 +29,7 @@ _MOST_GONE_AT_ONCE = 2_000
 
 
 class VictimSearch:
-    """It leaves the cache as they were, and is good only until they next change."""
+    """It leaves the cache as it was, and is good only until that next changes."""
 
     def __init__(
         self,
@@ -56,7 +56,7 @@ class VictimSearch:
         return self._is_hopeful(np.inf)
 
     def run(self) -> Choice | None:
-        """It has no victims if the job fits these cache as it is."""
+        """It has no victims if the job fits the cache as it is."""
         progress = self._progress
         if self._bounds.suffice() and (free := self._choices.confirm([], progress).choice):
             return free

@@ -64,7 +64,7 @@ def _by_counting(state: ClusterState, pods: Sequence[Pod]) -> int | None:
 
 
 def _place_all(cache: Cache, trial: Trial, pods: list[Pod], policy: Policy) -> bool:
-    """A pod that is refused gets another cycle after the others, as it may need one of them."""
+    """A pod that is refused gets another try after the others, as it may need one of them."""
     while pods:
         refused = []
         for pod in pods:

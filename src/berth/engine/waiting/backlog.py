@@ -260,8 +260,8 @@ class Backlog:
         for group in self._groups.values():
             assert group.subqueues, "an empty group is kept"
             for subqueue in group.subqueues.values():
-                assert subqueue.sent or subqueue.parked, "an empty lane is kept"
-                assert subqueue.sent or group.hints or group in self._woken, "a lane is forgotten"
+                assert subqueue.sent or subqueue.parked, "an empty subqueue is kept"
+                assert subqueue.sent or group.hints or group in self._woken, "pods are forgotten"
         assert all(subqueue.sent and subqueue.group.hints for subqueue in self._offered), (
             "an offer is void"
         )

@@ -68,7 +68,7 @@ def reach(counts: list[int]) -> list[int]:
 
 
 class CpuManager:
-    """The policy's cache while one pod is admitted."""
+    """The policy's state while one pod is admitted."""
 
     def __init__(self, policy: StaticPolicy, held: CpuSet) -> None:
         self._policy = policy

@@ -23,7 +23,7 @@ from berth.model.cpusets import NumaSet
 
 
 class DeviceManager:
-    """One resource's cache while one pod is admitted."""
+    """One resource's state while one pod is admitted."""
 
     def __init__(self, resource: str, subsets: Subsets, stock: ByNuma, held: ByNuma) -> None:
         self.resource, self._subsets, self._stock = resource, subsets, stock

@@ -24,7 +24,7 @@ Sizes = dict[str, int]
 
 
 class MemoryManager:
-    """The policy's cache while one pod is admitted."""
+    """The policy's state while one pod is admitted."""
 
     def __init__(
         self,

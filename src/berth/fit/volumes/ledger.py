@@ -211,7 +211,7 @@ class VolumeLedger(Allocator[Need, VolumeGrant]):
         problem = f'the volume claim "{claim}" is ReadWriteOncePod and in use'
         miss = Miss(problem, "end that pod", lambda pod: int(pod.uid == uid), suspects=(uid,))
         yield reject(self._table.width, Refusal("VolumeInUse", problem, curable=True), hints, miss)
-        # The bar is all that is shown. This tells a preemptor which node to look at.
+        # The rejection is all that is shown. This tells a preemptor which node to look at.
         there = np.arange(self._table.width) == self._table.columns[node]
         yield Predicate(there, hints, lambda _: Refusal("VolumeInUse", problem), lambda _: miss)
 

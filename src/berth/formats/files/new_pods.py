@@ -26,7 +26,7 @@ class NewPods:
     def create(
         self, written: schema.Pod, pinned_to: str | None = None, maker: str | None = None
     ) -> Pod:
-        """A bound pod is an object, never refused. A workload's pod goes by its `maker`'s name."""
+        """A bound pod is a fact, never refused. A workload's pod goes by its `maker`'s name."""
         node = written.spec.node_name
         spec, refusals = self._verdict(written.metadata, replace(written.spec, node_name=None))
         affinity = _pinned(spec.affinity, pinned_to) if pinned_to else spec.affinity

@@ -101,7 +101,7 @@ class CoreOrder:
             self._notify(node)
 
     def notice(self, event: Event) -> None:
-        """Call it before the engine is told, while the cache still show where a pod was."""
+        """Call it before the engine is told, while the cache still shows where a pod was."""
         match event:
             case NodeSeen(node) if node.details or node.name in self._unreported:
                 self._notify(node.name)

@@ -1,6 +1,6 @@
 """Following the scheduler in charge without writing, and noting where Berth would differ.
 
-The engine takes no turn, so its cache is always the real cluster's. Each binding is judged against
+The engine runs no cycle, so its cache is always the real cluster's. Each binding is judged against
 them as they stood just before, and one difference never leads to another. Pods are judged singly.
 """
 

@@ -128,14 +128,14 @@ def test_a_driver_starts_first_and_its_executors_room_outlives_a_crash(cluster, 
     writes = [line.split()[0] for line in proxy.requests if "/pods/driver" in line]
     assert writes[:2] == ["PATCH", "POST"], "the note comes before the Binding"
     note = cluster.api.get(path_of(driver))["metadata"]["annotations"]["berth/reservation"]
-    nodes = {name for _, name, _ in json.loads(note)["seats"]}
+    kept = {name for _, name, _ in json.loads(note)["seats"]}
 
     cluster.api.create(thief)
     berth.start()
     wait_for_reason(cluster, thief, "Unschedulable")
     cluster.api.create_all(task_member(name, "executor", SPARK) for name in ("e1", "e2"))
     wait_for_bound(cluster, "driver", "e1", "e2")
-    assert {nodes_of_pods(cluster)[name] for name in ("e1", "e2")} == nodes
+    assert {nodes_of_pods(cluster)[name] for name in ("e1", "e2")} == kept
 
 
 def test_a_refused_binding_is_made_good_before_others_get_the_room(cluster, berth, proxy):
