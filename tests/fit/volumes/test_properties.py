@@ -21,7 +21,7 @@ def rack(rng):
 
 def random_object(rng):
     pick, of = rng.choice, rng.choice(["local", "fast"])
-    ask = v.Ask(pick([of, None]), rng.randint(1, 3), pick([(), (), (v.ONE_POD,)]))
+    ask = v.VolumeRequest(pick([of, None]), rng.randint(1, 3), pick([(), (), (v.ONE_POD,)]))
     name, held = pick(VOLUMES), pick(["", "", "", *VOLUMES])
     return pick(
         [

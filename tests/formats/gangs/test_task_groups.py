@@ -117,5 +117,5 @@ def test_a_note_of_more_than_20000_places_is_ignored():
         listed = [["a", "n1", allocations - 1], ["b", "n2", 1]]
         return read_reservation(json.dumps({"version": 1, "deadline": 0, "seats": listed}))
 
-    assert note(20_000).allocations == (("a", "n1", 19_999), ("b", "n2", 1))
+    assert note(20_000).places == (("a", "n1", 19_999), ("b", "n2", 1))
     assert note(20_001) is None

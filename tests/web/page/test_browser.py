@@ -148,7 +148,7 @@ def test_markup_stays_text_in_every_view_and_secrets_stay_out(page, tmp_path):
     expect(page.locator("[data-table=lock]")).to_contain_text("its value is malformed")
     assert "There is no such" not in shown
     details_by_job = gzip.decompress(
-        base64.b64decode(page.locator("#dossiers").text_content())
+        base64.b64decode(page.locator("#job-details").text_content())
     ).decode()
     assert "arrived" in details_by_job
     assert SECRET not in shown + file.read_text() + details_by_job

@@ -142,9 +142,9 @@ def test_the_routes(cluster, berth):
     assert "allows 2" in big["requests"][0]["allocationLog"][0]["message"]
     assert get("/queue/root.a/applications") == [big] == [get("/queue/root.a/application/big")]
     for listing, names in (
-        ("line", ["big", "hers"]),
-        ("line?status=running", ["big", "hers"]),
-        ("line?status=new", []),
+        ("active", ["big", "hers"]),
+        ("active?status=running", ["big", "hers"]),
+        ("active?status=new", []),
         ("rejected", ["stray"]),
         ("completed", []),
     ):
