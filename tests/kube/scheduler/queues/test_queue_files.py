@@ -168,7 +168,7 @@ def test_the_routes(cluster, berth):
         (f"{DEFAULT}/queue/root.b/application/big", 404),
         (f"{DEFAULT}/application/big?namespace={HOME}", 404),
         (f"{DEFAULT}/applications/running", 400),
-        (f"{DEFAULT}/applications/line?status=failed", 400),
+        (f"{DEFAULT}/applications/active?status=failed", 400),
         (f"{DEFAULT}/node/n2", 404),
         (f"{DEFAULT}/usage/user/bob", 404),
     ):
