@@ -16,7 +16,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from berth.model.os_errors import strerror
+from berth.model.words import strerror
 
 NOT_EXECUTABLE, NOT_FOUND = 126, 127
 

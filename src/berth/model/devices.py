@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from berth.model.demand import NodeTerm
 from berth.model.frozen import EMPTY, FrozenMap, Value
 from berth.model.node import Taint
-from berth.model.objects import ClusterObject
+from berth.model.objects import Named
 
 Reach = str | NodeTerm
 """Where a device can be used: on the node of that name, or on all that match."""
@@ -75,10 +75,9 @@ class Device(Value, frozen=True):
     """The names of its attributes that hold lists, which are not modelled."""
 
 
-class Slice(ClusterObject, frozen=True):
+class Slice(Named, frozen=True):
     """A ResourceSlice: a part of one driver's pool of devices."""
 
-    name: str
     driver: str
     pool: str
     generation: int
@@ -88,15 +87,10 @@ class Slice(ClusterObject, frozen=True):
     devices: tuple[Device, ...] = ()
     counters: FrozenMap[FrozenMap[int]] = EMPTY
 
-    @property
-    def key(self) -> str:
-        return self.name
 
-
-class DeviceClass(ClusterObject, frozen=True):
+class DeviceClass(Named, frozen=True):
     """A name for the devices that match some selectors."""
 
-    name: str
     selectors: tuple[str, ...] = ()
     extended_resource: str | None = None
     created: float = math.inf
@@ -108,10 +102,6 @@ class DeviceClass(ClusterObject, frozen=True):
         implicit = f"deviceclass.resource.kubernetes.io/{self.name}"
         return (implicit, self.extended_resource) if self.extended_resource else (implicit,)
 
-    @property
-    def key(self) -> str:
-        return self.name
-
 
 class UnhealthyPlugins(Value, frozen=True):
     """A node's detail: the extended resources that it lists at zero. Kubelet still takes them to
@@ -120,10 +110,9 @@ class UnhealthyPlugins(Value, frozen=True):
     resources: tuple[str, ...]
 
 
-class TaintRule(ClusterObject, frozen=True):
+class TaintRule(Named, frozen=True):
     """An administrator's taint on every device that matches. None matches anything."""
 
-    name: str
     taint: Taint
     driver: str | None = None
     pool: str | None = None
@@ -132,10 +121,6 @@ class TaintRule(ClusterObject, frozen=True):
     selectors: tuple[str, ...] = ()
     fault: str = ""
     """Why a selector was left out, so that the rule may match more than its author meant."""
-
-    @property
-    def key(self) -> str:
-        return self.name
 
 
 def qualified(name: str, driver: str) -> str:

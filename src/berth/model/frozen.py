@@ -20,6 +20,10 @@ def of_type(kind: type[V], values: Iterable[object]) -> V | None:
     return None
 
 
+def all_of(kind: type[V], values: Iterable[object]) -> list[V]:
+    return [value for value in values if isinstance(value, kind)]
+
+
 class FrozenMap(dict[str, V]):
     """A hashable dict in key order. It stays a dict so that lookups run at C speed."""
 

@@ -5,7 +5,7 @@ from typing import Literal
 from berth.model.claims import PodClaim
 from berth.model.demand import Demand
 from berth.model.frozen import Value
-from berth.model.objects import ClusterObject
+from berth.model.objects import Named, Namespaced
 from berth.model.selectors import Selector
 
 GangKey = tuple[str, str]
@@ -40,11 +40,9 @@ class Role(Value, frozen=True):
     """For those members too, as `Pod.details`."""
 
 
-class Gang(ClusterObject, frozen=True):
+class Gang(Namespaced, frozen=True):
     """Pods of which a minimum must start together."""
 
-    namespace: str
-    name: str
     minimum: int
     """Members of any role. Each role's own minimum must be met as well."""
     roles: tuple[Role, ...] = ()
@@ -68,10 +66,6 @@ class Gang(ClusterObject, frozen=True):
     claims: tuple[PodClaim, ...] = ()
     """Those that are made from a template once, for all members."""
 
-    @property
-    def key(self) -> GangKey:
-        return self.namespace, self.name
-
 
 class ReservationNote(Value, frozen=True):
     """What a gang holds for members that do not exist yet. Noted on a pod, it outlives Berth."""
@@ -94,18 +88,13 @@ class Membership(Value, frozen=True):
     """No object will come: unless a member has declared the gang, the pod is scheduled alone."""
 
 
-class PriorityClass(ClusterObject, frozen=True):
+class PriorityClass(Named, frozen=True):
     """A named priority, and whether its pods evict or are spared."""
 
-    name: str
     value: int
     preempts: bool = True
     spared: bool = False
     protected: bool = False
-
-    @property
-    def key(self) -> str:
-        return self.name
 
 
 SYSTEM_CLASSES = {
@@ -118,17 +107,11 @@ SYSTEM_CLASSES = {
 """Every cluster has these."""
 
 
-class Budget(ClusterObject, frozen=True):
+class Budget(Namespaced, frozen=True):
     """A PodDisruptionBudget."""
 
-    namespace: str
-    name: str
     selector: Selector
     allowed: int
     """How many of the selected pods may be evicted now."""
     version: str = ""
     """Changes with every write, so that an equal allowance given anew is seen as new."""
-
-    @property
-    def key(self) -> tuple[str, str]:
-        return self.namespace, self.name

@@ -15,6 +15,27 @@ class ClusterObject(Value, frozen=True):
         raise TypeError(f"{type(self).__name__} has no key")
 
 
+class Named(ClusterObject, frozen=True):
+    """One whose name is unique in the cluster."""
+
+    name: str
+
+    @property
+    def key(self) -> str:
+        return self.name
+
+
+class Namespaced(ClusterObject, frozen=True):
+    """One whose name is unique in its namespace."""
+
+    namespace: str
+    name: str
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.namespace, self.name
+
+
 class Allotment(Value, frozen=True):
     """A grant that was chosen among several, and that a driver must write down: which devices."""
 

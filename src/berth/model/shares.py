@@ -1,11 +1,11 @@
 """Shares of cards: what a pod asks for, and is given. The units are those of `cards`."""
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from berth.model.cards import ANY_CARD, Card, Filter, Span
 from berth.model.frozen import EMPTY, Value, of_type
-from berth.model.objects import Allotment, ClusterObject
+from berth.model.objects import Allotment, Namespaced
 from berth.model.pod import Pod
 from berth.model.resources import Resources, beyond
 from berth.model.selectors import EVERYTHING, Labels, Selector
@@ -223,16 +223,10 @@ def has_record(pod: Pod) -> bool:
     return record is not None and bool(record.allocations)
 
 
-class ShareQuota(ClusterObject, frozen=True):
+class ShareQuota(Namespaced, frozen=True):
     """A ResourceQuota's `limits.*` on extended resources, which the API server does not enforce."""
 
-    namespace: str
-    name: str
     limits: Resources
     """By resource name. Zero is a limit."""
     scopes: Selector = EVERYTHING
     """The pods that it counts and limits, by their `QuotaScopes`."""
-
-    @property
-    def key(self) -> Hashable:
-        return self.namespace, self.name

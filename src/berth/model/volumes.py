@@ -4,7 +4,7 @@ from typing import Literal
 
 from berth.model.demand import NodeTerm
 from berth.model.frozen import EMPTY, FrozenMap, Value
-from berth.model.objects import Allotment, ClusterObject
+from berth.model.objects import Allotment, ClusterObject, Named, Namespaced
 from berth.model.selectors import EVERYTHING, Labels, Selector
 
 ClaimKey = tuple[str, str]
@@ -52,11 +52,9 @@ class VolumeRequest(Value, frozen=True):
     attributes_class: str = ""
 
 
-class VolumeClaim(ClusterObject, frozen=True):
+class VolumeClaim(Namespaced, frozen=True):
     """A PersistentVolumeClaim."""
 
-    namespace: str
-    name: str
     uid: str
     ask: VolumeRequest
     volume: str = ""
@@ -68,15 +66,10 @@ class VolumeClaim(ClusterObject, frozen=True):
     owner: str | None = None
     """The UID of the pod that controls it."""
 
-    @property
-    def key(self) -> ClaimKey:
-        return self.namespace, self.name
 
-
-class Volume(ClusterObject, frozen=True):
+class Volume(Named, frozen=True):
     """A PersistentVolume."""
 
-    name: str
     storage_class: str
     size: int
     modes: tuple[str, ...] = ()
@@ -92,10 +85,6 @@ class Volume(ClusterObject, frozen=True):
     deleting: bool = False
 
     @property
-    def key(self) -> str:
-        return self.name
-
-    @property
     def is_free(self) -> bool:
         return self.available and not self.deleting and self.claim is None
 
@@ -109,10 +98,9 @@ class Volume(ClusterObject, frozen=True):
         return has_modes and self.can_hold(ask) and ask.selector.matches(self.labels)
 
 
-class StorageClass(ClusterObject, frozen=True):
+class StorageClass(Named, frozen=True):
     """Who provisions a class's volumes, when, and where."""
 
-    name: str
     provisioner: str = ""
     """Empty if its volumes are all made by hand."""
     waits: bool = False
@@ -121,20 +109,11 @@ class StorageClass(ClusterObject, frozen=True):
     default: bool = False
     created: float = 0.0
 
-    @property
-    def key(self) -> str:
-        return self.name
 
-
-class StorageDriver(ClusterObject, frozen=True):
+class StorageDriver(Named, frozen=True):
     """A CSIDriver, and whether it reports its capacity."""
 
-    name: str
     reports_capacity: bool = False
-
-    @property
-    def key(self) -> str:
-        return self.name
 
 
 class NodeDrivers(ClusterObject, frozen=True):
@@ -149,19 +128,13 @@ class NodeDrivers(ClusterObject, frozen=True):
         return self.node
 
 
-class StoragePool(ClusterObject, frozen=True):
+class StoragePool(Namespaced, frozen=True):
     """A CSIStorageCapacity: the room that a driver has left for new volumes."""
 
-    namespace: str
-    name: str
     storage_class: str
     nodes: Selector
     free: int | None = None
     largest: int | None = None
-
-    @property
-    def key(self) -> tuple[str, str]:
-        return self.namespace, self.name
 
     def covers(self, sizes: list[int], assumed: int) -> bool:
         largest = (self.free or 0) if self.largest is None else self.largest
@@ -171,17 +144,12 @@ class StoragePool(ClusterObject, frozen=True):
         return self.free is None or assumed + sum(sizes) <= max(self.free, largest)
 
 
-class Attachment(ClusterObject, frozen=True):
+class Attachment(Named, frozen=True):
     """A VolumeAttachment, which counts against a limit even after its pod has gone."""
 
-    name: str
     node: str
     driver: str
     volume: str
-
-    @property
-    def key(self) -> str:
-        return self.name
 
 
 class PodVolume(Value, frozen=True):

@@ -1,4 +1,4 @@
-"""Grammar for messages."""
+"""Grammar for messages, and how they quote an error of the operating system."""
 
 
 def plural(number: int, noun: str) -> str:
@@ -7,3 +7,8 @@ def plural(number: int, noun: str) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {plural(number, noun)}"
+
+
+def strerror(error: OSError) -> str:
+    """For the middle of a sentence, and without the number and the path."""
+    return (error.strerror or str(error)).lower()

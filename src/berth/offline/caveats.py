@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Protocol
 
 from berth.formats.gangs.conventions import pod_group_of
+from berth.model.frozen import all_of
 from berth.model.gangs import SYSTEM_CLASSES, Budget, Gang, PriorityClass
 from berth.model.node import Node
 from berth.model.objects import ClusterObject
@@ -76,27 +77,16 @@ def _unknown_nodes(scenario: Inputs) -> Iterator[str]:
 
 
 def _unknown_classes(scenario: Inputs) -> Iterator[str]:
-    known = {
-        cluster_object.name
-        for cluster_object in scenario.cluster_objects
-        if isinstance(cluster_object, PriorityClass)
-    }
-    named = {
-        it.priority_class
-        for it in scenario.cluster_objects
-        if isinstance(it, Gang) and it.priority is None
-    }
+    known = {each.name for each in all_of(PriorityClass, scenario.cluster_objects)}
+    gangs = all_of(Gang, scenario.cluster_objects)
+    named = {gang.priority_class for gang in gangs if gang.priority is None}
     effect = "keep their own priority" if known else "keep their own priority, and are not evicted"
     for name in sorted(named - known - {"", *SYSTEM_CLASSES}):
         yield f'the input lacks the PriorityClass "{name}", so the pods of groups in it {effect}'
 
 
 def _unknown_groups(scenario: Inputs) -> Iterator[str]:
-    known = {
-        cluster_object.key
-        for cluster_object in scenario.cluster_objects
-        if isinstance(cluster_object, Gang)
-    }
+    known = {gang.key for gang in all_of(Gang, scenario.cluster_objects)}
     for pod in scenario.pods if scenario.unbound else ():
         member = pod.membership
         if (

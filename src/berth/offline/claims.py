@@ -1,7 +1,7 @@
 """Published devices in a plan's results."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
@@ -10,6 +10,7 @@ from berth.fit.claims.matching import selects
 from berth.fit.claims.survey import Surveyed, survey
 from berth.model.claims import Claim, ClaimTemplate, quota_name
 from berth.model.devices import DeviceId
+from berth.model.frozen import all_of
 from berth.model.objects import ClusterObject
 from berth.model.pod import Pod
 from berth.model.resources import Resources
@@ -91,23 +92,12 @@ def _node_of(surveyed: Surveyed) -> str | None:
     return reach if isinstance(reach := surveyed.offer.device.reach, str) else None
 
 
-def _classes_asked(cluster_objects: Iterable[ClusterObject]) -> set[str]:
-    specs = {
-        cluster_object.spec
-        for cluster_object in cluster_objects
-        if isinstance(cluster_object, ClaimTemplate)
-        or (isinstance(cluster_object, Claim) and not cluster_object.extended)
-    }
+def _classes_asked(objects: Sequence[ClusterObject]) -> set[str]:
+    specs = {template.spec for template in all_of(ClaimTemplate, objects)}
+    specs |= {claim.spec for claim in all_of(Claim, objects) if not claim.extended}
     return {option.device_class for spec in specs for each in spec.requests for option in each}
 
 
-def _held(cluster_objects: Iterable[ClusterObject]) -> set[DeviceId]:
-    allocations = filter(
-        None,
-        (
-            cluster_object.allocation
-            for cluster_object in cluster_objects
-            if isinstance(cluster_object, Claim)
-        ),
-    )
+def _held(objects: Iterable[ClusterObject]) -> set[DeviceId]:
+    allocations = [claim.allocation for claim in all_of(Claim, objects) if claim.allocation]
     return {result.device for each in allocations for result in each.results if not result.admin}

@@ -9,7 +9,7 @@ from berth.fit.cluster import Cluster
 from berth.model.claims import EXTENDED_ENTRY, Claim, PodClaim, PodClaims
 from berth.model.demand import Demand
 from berth.model.devices import DeviceClass, Slice
-from berth.model.frozen import FrozenMap, of_type
+from berth.model.frozen import FrozenMap, all_of, of_type
 from berth.model.node import Node
 from berth.model.objects import ClusterObject
 from berth.model.pod import Pod
@@ -24,9 +24,8 @@ class Holders:
 
     def __init__(self, nodes: Sequence[Node], cluster_objects: Sequence[ClusterObject]) -> None:
         self._nodes, self._cluster_objects = {node.name: node for node in nodes}, cluster_objects
-        claims = (each for each in cluster_objects if isinstance(each, Claim))
-        self._allocated = {each.key for each in claims if each.allocation}
-        classes = (each for each in cluster_objects if isinstance(each, DeviceClass))
+        self._allocated = {each.key for each in all_of(Claim, cluster_objects) if each.allocation}
+        classes = all_of(DeviceClass, cluster_objects)
         self._served = {name for each in classes for name in each.resources}
         self._guessed: dict[object, Claim] = {}
         self._unknown: dict[str, Pod] = {}

@@ -11,7 +11,7 @@ from typing import IO, NamedTuple
 from berth.cli.common import terminal
 from berth.formats.errors import InputError
 from berth.machine.writing import OutputFile, OutputKind
-from berth.model.os_errors import strerror
+from berth.model.words import strerror
 
 
 class OutputFormat(NamedTuple):

@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
 import click
 
-from berth.model.os_errors import strerror
-from berth.model.words import counted
+from berth.model.words import counted, strerror
 
 if TYPE_CHECKING:
     from rich.progress import Progress

@@ -8,7 +8,7 @@ import click
 from berth.cli.common.files import OutputFormat, writing
 from berth.cli.common.page import html_option
 from berth.cli.common.terminal import echo, fail, safe, styled
-from berth.model.os_errors import strerror
+from berth.model.words import strerror
 
 CLUSTER = Path(__file__).parent / "cluster"
 _NEW_FILE = OutputFormat("empty", lambda _: False)

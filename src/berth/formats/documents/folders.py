@@ -7,7 +7,7 @@ from pathlib import Path
 from berth.formats.documents import compression
 from berth.formats.documents.text import pieces
 from berth.formats.errors import InputError
-from berth.model.os_errors import strerror
+from berth.model.words import strerror
 
 SUFFIXES = (".yaml", ".yml", ".kyaml", ".json")
 

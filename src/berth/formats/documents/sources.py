@@ -11,7 +11,7 @@ from berth.formats.documents import folders
 from berth.formats.documents.limits import MAX_FILE_BYTES, file_too_large
 from berth.formats.documents.text import Text
 from berth.formats.errors import InputError
-from berth.model.os_errors import strerror
+from berth.model.words import strerror
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
 

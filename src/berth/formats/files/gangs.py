@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from berth.formats.gangs.conventions import pattern_of
 from berth.formats.kubernetes.names import derived_uid
-from berth.model.claims import Claim, ClaimTemplate
+from berth.model.claims import Claim, ClaimKey, ClaimTemplate, PodClaim
+from berth.model.frozen import all_of
 from berth.model.gangs import Gang, GangKey
 from berth.model.objects import ClusterObject
 from berth.model.pod import Pod
@@ -36,22 +37,20 @@ def complete(
 
 def with_group_claims(cluster_objects: list[ClusterObject]) -> list[ClusterObject]:
     """With the claims that a controller would make for pod groups, from their templates."""
-    templates = {
-        (it.namespace, it.name): it for it in cluster_objects if isinstance(it, ClaimTemplate)
-    }
+    templates = {each.key: each for each in all_of(ClaimTemplate, cluster_objects)}
     completed: list[ClusterObject] = []
-    for cluster_object in cluster_objects:
-        if isinstance(cluster_object, Gang) and cluster_object.claims:
-            claims = []
-            for each in cluster_object.claims:
-                if not each.claim and (
-                    known := templates.get((cluster_object.namespace, each.template or ""))
-                ):
-                    name = f"{cluster_object.name.rpartition('/')[2]}-{each.entry}-00001"
-                    uid = derived_uid("ResourceClaim", cluster_object.namespace, name)
-                    completed.append(Claim(cluster_object.namespace, name, uid, known.spec))
-                    each = replace(each, claim=name)
-                claims.append(each)
-            cluster_object = replace(cluster_object, claims=tuple(claims))
-        completed.append(cluster_object)
+
+    def made(gang: Gang, entry: PodClaim) -> PodClaim:
+        template = templates.get(ClaimKey(gang.namespace, entry.template or ""))
+        if entry.claim or not template:
+            return entry
+        name = f"{gang.name.rpartition('/')[2]}-{entry.entry}-00001"
+        uid = derived_uid("ResourceClaim", gang.namespace, name)
+        completed.append(Claim(gang.namespace, name, uid, template.spec))
+        return replace(entry, claim=name)
+
+    for each in cluster_objects:
+        if isinstance(each, Gang) and each.claims:
+            each = replace(each, claims=tuple(made(each, entry) for entry in each.claims))
+        completed.append(each)
     return completed

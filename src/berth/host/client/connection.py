@@ -15,7 +15,7 @@ from berth.host.ipc.protocol import Failure, Notice, Reply, Request, Stopping
 from berth.host.jobs.values import HostError
 from berth.host.storage.home import Home
 from berth.machine.sockets import connect, peer
-from berth.model.os_errors import strerror
+from berth.model.words import strerror
 
 R = TypeVar("R", bound=Reply)
 

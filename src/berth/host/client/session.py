@@ -15,7 +15,7 @@ from berth.host.ipc.channel import Channel
 from berth.host.ipc.protocol import Consumed, Ended, Notice, Output, Reply, Started
 from berth.host.jobs.values import Grant, HostError, JobRef, Outcome
 from berth.host.supervisor.messages import FromClient, Input, Resize, Signal
-from berth.model.os_errors import strerror
+from berth.model.words import strerror
 
 DETACH_KEY = b"\x1d"
 """Ctrl-], as in telnet."""

@@ -9,7 +9,7 @@ from typing import IO
 from berth.host.jobs.values import HostError
 from berth.host.storage.home import SHARED_HOME, Home
 from berth.machine.writing import OutputFile, OutputKind
-from berth.model.os_errors import strerror
+from berth.model.words import strerror
 
 UNIT_PATH = "etc/systemd/system/berth.service"
 

@@ -29,7 +29,7 @@ from berth.host.manifests.fields import unapplied_fields
 from berth.host.manifests.job_policy import read_policy, unapplied_policy
 from berth.host.manifests.objects import inventory_of
 from berth.host.manifests.volumes import MountReader, Volume, VolumeMount, unenforced
-from berth.model.frozen import of_type
+from berth.model.frozen import all_of, of_type
 from berth.model.gangs import Gang, GangKey
 from berth.model.pod import Owner, Pod, Submission
 from berth.model.quantities import to_millis
@@ -101,11 +101,7 @@ def read_jobs(
     for pod in manifests.pods([]):
         if not any(each.code == "NotAdmitted" for each in pod.obstacles):  # Kueue suspended it.
             first.setdefault((pod.namespace, pod.owner or Owner("Pod", pod.name)), pod)
-    gangs = {
-        cluster_object.key: cluster_object
-        for cluster_object in manifests.cluster_objects
-        if isinstance(cluster_object, Gang)
-    }
+    gangs = {gang.key: gang for gang in all_of(Gang, manifests.cluster_objects)}
     named = {(each.kind, each.namespace, each.name) for each in manifests.skipped}
     new_jobs = []
     for key, entry in inventory.entries.items():

@@ -9,7 +9,7 @@ from pathlib import Path
 from berth.host.jobs.values import HostError, Identity
 from berth.host.storage.home import log_parts
 from berth.machine import processes
-from berth.model.os_errors import strerror
+from berth.model.words import strerror
 
 
 @contextmanager

@@ -10,8 +10,8 @@ from pathlib import Path
 from berth.host.jobs.values import Identity
 from berth.host.storage.home import log_parts
 from berth.machine import processes
-from berth.model.os_errors import strerror
 from berth.model.resources import MEMORY, format_amount
+from berth.model.words import strerror
 
 _FLAGS = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW | os.O_NONBLOCK
 _RESERVE_BYTES, _RESERVE_PERCENT = 256 << 20, 5

@@ -27,8 +27,8 @@ from berth.host.supervisor.relay import Relay, Watch
 from berth.machine import bubblewrap, cgroups, processes
 from berth.machine.bubblewrap import NOT_EXECUTABLE, NOT_FOUND
 from berth.model.cpusets import members, parse_set
-from berth.model.os_errors import strerror
 from berth.model.resources import MEMORY, format_amount
+from berth.model.words import strerror
 
 POLL_SECONDS = 0.5
 _STATUS_BY_CAUSE = {"timed-out": TIMED_OUT_STATUS, "out-of-memory": 137}

@@ -29,7 +29,7 @@ from berth.host.volumes.store import VolumeStore
 from berth.host.waiting import in_worker, wait_at_most
 from berth.machine import bubblewrap
 from berth.machine.bubblewrap import Bind, Sandbox
-from berth.model.os_errors import strerror
+from berth.model.words import strerror
 
 _MOUNT_SECONDS = 2.0
 """Seconds for which a job keeps its room while it waits for a mount."""

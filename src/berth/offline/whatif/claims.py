@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from berth.engine.api import Engine, ObjectSeen
 from berth.model.claims import Claim
 from berth.model.devices import Slice
+from berth.model.frozen import all_of
 from berth.model.objects import ClusterObject
 
 
@@ -33,9 +34,7 @@ def cloned_slices(
     cluster_objects: Iterable[ClusterObject], like: str, nodes: Sequence[str]
 ) -> Iterator[Slice]:
     """For each new node, pools of its own with the devices that are local to `like`."""
-    slices = [
-        cluster_object for cluster_object in cluster_objects if isinstance(cluster_object, Slice)
-    ]
+    slices = all_of(Slice, cluster_objects)
     newest: dict[tuple[str, str], int] = {}
     for each in sorted(slices, key=lambda each: each.generation):
         newest[each.driver, each.pool] = each.generation

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from berth.engine.api import Engine, ObjectGone
 from berth.fit.volumes.needs import volumes_of
+from berth.model.frozen import all_of
 from berth.model.objects import ClusterObject
 from berth.model.pod import Pod
 from berth.model.selectors import Selector
@@ -17,25 +18,19 @@ def after_leaving(
 ) -> list[ClusterObject]:
     """The claims that `pods` own go with them, and the volumes of those `gone` are detached."""
     cluster_objects = list(cluster_objects)
-    volumes = {
-        cluster_object.key: cluster_object.volume
-        for cluster_object in cluster_objects
-        if isinstance(cluster_object, VolumeClaim)
-    }
+    volumes = {claim.key: claim.volume for claim in all_of(VolumeClaim, cluster_objects)}
     detached = {
         (pod.node, volumes.get((pod.namespace, each.claim_name(pod.name))))
         for pod in gone
         for each in volumes_of(pod)
     }
-    return [
-        cluster_object
-        for cluster_object in cluster_objects
-        if not (isinstance(cluster_object, VolumeClaim) and cluster_object.owner in pods)
-        and not (
-            isinstance(cluster_object, Attachment)
-            and (cluster_object.node, cluster_object.volume) in detached
-        )
-    ]
+
+    def goes(each: ClusterObject) -> bool:
+        if isinstance(each, Attachment):
+            return (each.node, each.volume) in detached
+        return isinstance(each, VolumeClaim) and each.owner in pods
+
+    return [each for each in cluster_objects if not goes(each)]
 
 
 def releases(engine: Engine, pod: str) -> list[ObjectGone]:
@@ -53,19 +48,13 @@ def cloned(
     cluster_objects: Iterable[ClusterObject], like: str, nodes: Sequence[str]
 ) -> Iterator[ClusterObject]:
     """Each new node has the drivers of `like`, and pools of its own like those local to that."""
-    for cluster_object in cluster_objects:
-        if isinstance(cluster_object, NodeDrivers) and cluster_object.node == like:
-            yield from (replace(cluster_object, node=node) for node in nodes)
-        elif (
-            isinstance(cluster_object, StoragePool)
-            and _renamed(cluster_object.nodes, like, "") != cluster_object.nodes
-        ):
+    for each in cluster_objects:
+        if isinstance(each, NodeDrivers) and each.node == like:
+            yield from (replace(each, node=node) for node in nodes)
+        elif isinstance(each, StoragePool) and _renamed(each.nodes, like, "") != each.nodes:
             for node in nodes:
-                name, selector = (
-                    f"{cluster_object.name} {node}",
-                    _renamed(cluster_object.nodes, like, node),
-                )
-                yield replace(cluster_object, name=name, nodes=selector)
+                selector = _renamed(each.nodes, like, node)
+                yield replace(each, name=f"{each.name} {node}", nodes=selector)
 
 
 def _renamed(selector: Selector, old: str, new: str) -> Selector:

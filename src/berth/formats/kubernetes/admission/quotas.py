@@ -157,22 +157,19 @@ class Quotas:
         )
         return min((max(free, 0) // amount for free, amount in left if amount), default=math.inf)
 
-    def _note(self, cluster_object: ClusterObject) -> Millis:
+    def _note(self, found: ClusterObject) -> Millis:
         """What it counts, if it is a claim."""
-        if isinstance(cluster_object, VolumeClaim):
-            self._claims.add(cluster_object.key)
-            return quota_usage.of_volume_claim(
-                cluster_object.ask.size, cluster_object.ask.storage_class
-            )
-        if isinstance(cluster_object, ClaimTemplate):
-            self._templates[cluster_object.namespace, cluster_object.name] = cluster_object
-        elif isinstance(cluster_object, StorageClass) and cluster_object.default:
-            self._default_class = cluster_object.name
-        return (
-            quota_usage.of_device_claim(cluster_object.spec)
-            if isinstance(cluster_object, Claim)
-            else {}
-        )
+        match found:
+            case VolumeClaim():
+                self._claims.add(found.key)
+                return quota_usage.of_volume_claim(found.ask.size, found.ask.storage_class)
+            case Claim():
+                return quota_usage.of_device_claim(found.spec)
+            case ClaimTemplate():
+                self._templates[found.key] = found
+            case StorageClass(default=True):
+                self._default_class = found.name
+        return {}
 
     def _refused_claims(self, pod: Pod) -> Iterator[Refusal | None]:
         volumes, claims = of_type(PodVolumes, pod.details), of_type(PodClaims, pod.details)
