@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from benchmarks.decide import GIB, ZONE, bare_numpy, make_nodes, make_pods
 from berth.engine.core import Engine
 from berth.engine.messages import Evict, NodeSeen, ObjectSeen, Placed, PodGone, PodSeen, QueuesSeen
-from berth.formats.yunikorn import read_text
+from berth.formats.yunikorn.reader import read_text
 from berth.model.demand import Demand
 from berth.model.frozen import FrozenMap
 from berth.model.gangs import Gang, Membership, TopologyConstraint

@@ -6,7 +6,7 @@ import json
 from functools import partial
 
 from benchmarks.limits.cases import MIB, Case, padded, rows
-from berth.formats import yunikorn
+from berth.formats.yunikorn.reader import read_path
 from tests.support.manifests import manifest
 
 QUEUE_FILE = "partitions:\n- name: default\n  queues:\n  - name: root\n    submitacl: '*'\n"
@@ -17,7 +17,7 @@ ALIASED = "    - {{name: q{:06}, submitacl: *a}}\n"
 
 
 def queues(path):
-    return yunikorn.read_path(path).warnings[:1]
+    return read_path(path).warnings[:1]
 
 
 def many_queues(count):

@@ -22,7 +22,6 @@ from berth.cli import main
 from berth.engine.core import Engine
 from berth.engine.messages import NamespaceSeen, NodeSeen, Placed, PodSeen, QueuesSeen
 from berth.fit.claims import selectors
-from berth.formats import yunikorn
 from berth.formats.documents import read
 from berth.formats.documents.exact_yaml import Loader
 from berth.formats.documents.fast_yaml import Converter
@@ -42,6 +41,8 @@ from berth.formats.traces.trace import lines_of
 from berth.formats.webhook import review
 from berth.formats.webhook.policy import Policy, Reach
 from berth.formats.yunikorn import stand_ins, submissions, task_groups
+from berth.formats.yunikorn.config_maps import CONFIG_MAP_NAMES, ConfigMap
+from berth.formats.yunikorn.reader import read_path, read_text
 from berth.host.ipc import protocol
 from berth.host.ipc.channel import Channel, framed
 from berth.host.jobs.values import CallerContext, Command, HostError, JobSpec, NewJob
@@ -199,11 +200,11 @@ def others_are_still_placed(objects):
 
 @cache
 def _queues():
-    return yunikorn.read_text(text_of("queues")).config
+    return read_text(text_of("queues")).config
 
 
 def answer_review(body):
-    settings = {name: yunikorn.ConfigMap(name) for name in yunikorn.CONFIG_MAP_NAMES}
+    settings = {name: ConfigMap(name) for name in CONFIG_MAP_NAMES}
     policy = Policy("default", Reach(cards=True), config_maps=settings)
     request = review.read_request(body.encode())
     msgspec.json.encode(review.review(request, policy, mutating=True))
@@ -392,7 +393,7 @@ TARGETS = {
     "annotations": Target(others_are_still_placed, [ANNOTATED], (), mutate_annotations, quick=40),
     "queue-file": Target(plan_with_queues, [text_of("queues")], _FILE, as_text_or_yaml, quick=25),
     "queue-config-map": Target(
-        lambda text: yunikorn.read_path(saved(text)),
+        lambda text: read_path(saved(text)),
         [yaml.dump(_SETTINGS)],
         _FILE,
         as_text_or_yaml,

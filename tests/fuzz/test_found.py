@@ -8,7 +8,6 @@ import pytest
 
 import berth
 from berth.fit.claims import selectors
-from berth.formats import yunikorn
 from berth.formats.documents.fast_yaml import Converter
 from berth.formats.documents.text import Span, Text
 from berth.formats.kubernetes.pods.owners import MOST_OWNERS
@@ -16,6 +15,7 @@ from berth.formats.traces.openb import read_openb
 from berth.formats.traces.sheet import Sheet
 from berth.formats.traces.swf import read_swf
 from berth.formats.traces.trace import LARGEST_NUMBER, Lines
+from berth.formats.yunikorn.reader import read_path
 from berth.host.manifests.reader import read_jobs
 from berth.kube.api import ApiError
 from berth.machine import checkpoints, mounts, podresources
@@ -54,7 +54,7 @@ def test_an_endless_queue_file_is_refused_at_its_own_limit(monkeypatch):
     pipe = io.BytesIO(b"#" * (20 << 20))
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(pipe))
     with pytest.raises(berth.InputError, match="limit of 8 MiB"):
-        yunikorn.read_path("-")
+        read_path("-")
     assert pipe.tell() < 9 << 20
 
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import pytest
 
-from berth.formats.yunikorn import read_text
+from berth.formats.yunikorn.reader import read_text
 from berth.model.frozen import FrozenMap
 from berth.model.queues import RECOVERY_QUEUE, NamespaceQuota, QueueSpec, User
 from berth.queues.placement import Request, dynamic_spec, place

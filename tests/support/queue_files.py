@@ -1,6 +1,6 @@
 """Queue files from one-line fragments of flow YAML."""
 
-from berth.formats.yunikorn import read_text
+from berth.formats.yunikorn.reader import read_text
 
 
 def partition(fields):

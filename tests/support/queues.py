@@ -14,7 +14,7 @@ from berth.engine.messages import (
     Terminate,
 )
 from berth.engine.queries.advice import JobExplainer
-from berth.formats.yunikorn import read_text
+from berth.formats.yunikorn.reader import read_text
 from berth.model.gangs import Gang, Membership, Role
 from berth.model.pod import Submission
 from berth.model.queues import User

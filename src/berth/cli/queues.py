@@ -83,7 +83,7 @@ def check(file: str, output: Output) -> None:
     It also warns of settings that do nothing. FILE is a queues.yaml, its ConfigMap, that
     ConfigMap's data alone, or - for standard input. Exits with 0 if it is valid, and with 2 if not.
     """
-    from berth.formats.yunikorn import judge, read_path
+    from berth.formats.yunikorn.reader import judge, read_path
 
     verdict = judge(lambda: read_path(file))
     error, warnings, config = verdict

@@ -6,7 +6,7 @@ from contextlib import suppress
 from berth.formats.kubernetes import schema
 from berth.formats.webhook.policy import Policy, Reach
 from berth.formats.webhook.review import Json, Request, review
-from berth.formats.yunikorn import AdmissionSettings
+from berth.formats.yunikorn.settings import AdmissionSettings
 from berth.kube.api import NAMESPACES, Client, Ref, Reflector
 from berth.kube.configuration import Configuration
 from berth.kube.device_config import DeviceConfig

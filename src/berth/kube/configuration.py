@@ -9,13 +9,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from http import HTTPStatus
 
-import msgspec
-
 from berth.formats.errors import InputError
 from berth.formats.kubernetes import schema
-from berth.formats.yunikorn import CONFIG_MAP_NAMES, ConfigMap, Settings, read_config_maps
-from berth.formats.yunikorn.config_maps import merge
-from berth.formats.yunikorn.settings import read_settings
+from berth.formats.yunikorn.config_maps import CONFIG_MAP_NAMES, ConfigMap, merge
+from berth.formats.yunikorn.reader import read_config_maps
+from berth.formats.yunikorn.settings import Settings, read_settings
 from berth.kube.api import Client, Ref, Reflector, Resource
 from berth.kube.waiting import as_long_as
 from berth.model.queues import QueueConfig
@@ -23,12 +21,6 @@ from berth.model.queues import QueueConfig
 log = logging.getLogger(__name__)
 
 CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps")
-
-
-class _Stored(msgspec.Struct, rename="camel"):
-    metadata: schema.Metadata
-    data: dict[str, str] = {}
-    binary_data: dict[str, str] = {}
 
 
 class Configuration:
@@ -54,7 +46,7 @@ class Configuration:
             Reflector(
                 client,
                 CONFIG_MAPS,
-                _Stored,
+                schema.ConfigMap,
                 on_update=self._seen,
                 on_delete=self._gone,
                 namespace=namespace,
@@ -95,13 +87,13 @@ class Configuration:
                 await self._changed.wait()
             log.warning("service.enableConfigHotRefresh is off: changes count after a restart")
 
-    def _has_answered(self, reflector: Reflector[_Stored]) -> bool:
+    def _has_answered(self, reflector: Reflector[schema.ConfigMap]) -> bool:
         forbidden = reflector.error is not None and reflector.error.status == HTTPStatus.FORBIDDEN
         return reflector.synced.is_set() or (self._optional and forbidden)
 
-    def _seen(self, stored: _Stored) -> None:
+    def _seen(self, stored: schema.ConfigMap) -> None:
         name = stored.metadata.name or ""
-        self.config_maps[name] = ConfigMap(name, stored.data, stored.binary_data)
+        self.config_maps[name] = ConfigMap(name, stored.data or {}, stored.binary_data or {})
         self._changed.set()
 
     def _gone(self, ref: Ref) -> None:

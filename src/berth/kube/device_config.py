@@ -5,7 +5,8 @@ import logging
 from http import HTTPStatus
 
 from berth.formats.errors import InputError
-from berth.formats.hami.config import DEFAULT_CONFIG_MAP, KEY, ConfigMap, read_vendors
+from berth.formats.hami.config import DEFAULT_CONFIG_MAP, KEY, read_vendors
+from berth.formats.kubernetes.schema import ConfigMap
 from berth.kube.api import ApiError, Client
 from berth.kube.configuration import CONFIG_MAPS
 from berth.model.vendors import VENDORS, Vendor

@@ -16,7 +16,7 @@ from berth.formats.hami import config as hami
 from berth.formats.kubernetes import schema
 from berth.formats.objects.abridge import MARK, abridge, abridge_settings
 from berth.formats.workloads.roles import Workload
-from berth.formats.yunikorn import CONFIG_MAP_NAMES
+from berth.formats.yunikorn.config_maps import CONFIG_MAP_NAMES
 from berth.kube.api import NODES, PODS, Access, ApiError, Client, ClusterError, Resource
 from berth.kube.api.discovery import discover
 from berth.kube.api.pages import pages

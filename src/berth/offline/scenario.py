@@ -156,7 +156,7 @@ def read_scenario(
 
 
 def _read_queues(path: StrPath) -> tuple[QueueConfig, Sequence[str]]:
-    from berth.formats.yunikorn import read_path
+    from berth.formats.yunikorn.reader import read_path
 
     file = read_path(path)
     return file.config, file.warnings

@@ -8,7 +8,8 @@ from berth.formats.kubernetes import schema
 from berth.formats.kubernetes.names import is_label_value
 from berth.formats.webhook.policy import Policy, Reach
 from berth.formats.webhook.review import BadRequest, read_request, review
-from berth.formats.yunikorn import ConfigMap, read_config_maps
+from berth.formats.yunikorn.config_maps import ConfigMap
+from berth.formats.yunikorn.reader import read_config_maps
 from tests.support.manifests import marked_pod, template, workload
 
 Y = "yunikorn.apache.org/"

@@ -2,7 +2,8 @@
 
 import pytest
 
-from berth.formats.yunikorn import read_namespace_quota, read_text
+from berth.formats.yunikorn.namespaces import read_namespace_quota
+from berth.formats.yunikorn.reader import read_text
 from berth.model.frozen import FrozenMap
 from berth.model.queues import DEFAULT_QUEUES, Limit, NamespaceQuota, QueueSettings, User
 from tests.support.queue_files import partition, specs, tree

@@ -9,13 +9,9 @@ import pytest
 
 from berth.formats import documents
 from berth.formats.errors import InputError
-from berth.formats.yunikorn import (
-    ConfigMap,
-    Settings,
-    read_config_maps,
-    read_documents,
-    read_path,
-)
+from berth.formats.yunikorn.config_maps import ConfigMap
+from berth.formats.yunikorn.reader import read_config_maps, read_documents, read_path
+from berth.formats.yunikorn.settings import Settings
 from berth.model.queues import DEFAULT_QUEUES
 
 GOOD = """\

@@ -1,6 +1,7 @@
 import pytest
 
-from berth.formats.yunikorn import read_namespace_quota, read_text
+from berth.formats.yunikorn.namespaces import read_namespace_quota
+from berth.formats.yunikorn.reader import read_text
 from tests.support.queue_files import tree
 
 LIMITS = "limits: [{users: ['*'], maxresources: {vcore: 1, gpus: 2}}]"

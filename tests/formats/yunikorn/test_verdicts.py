@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 from berth.formats.errors import InputError
-from berth.formats.yunikorn import Unloadable, judge, read_path, read_text
+from berth.formats.yunikorn.reader import judge, read_path, read_text
+from berth.formats.yunikorn.report import Unloadable
 from tests.support.queue_files import partition, tree
 
 SAMPLES = Path(__file__).parents[4] / "shared/samples/queues"

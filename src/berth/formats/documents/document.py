@@ -14,24 +14,16 @@ T = TypeVar("T")
 _like_kubectl = msgspec.json.Decoder(float_hook=scalars.resolve)
 
 
-class Document:
+class Document(msgspec.Struct, eq=False):
     """One object as JSON, with its origin.
 
     `api_version` and `kind` are empty where it has none, as in a Helm values file.
     """
 
-    __slots__ = ("api_version", "json", "kind", "origin")
-
-    def __init__(
-        self, api_version: str, kind: str, json: bytes | msgspec.Raw, origin: Origin
-    ) -> None:
-        self.api_version = api_version
-        self.kind = kind
-        self.json = json
-        self.origin = origin
-
-    def __repr__(self) -> str:
-        return f"<Document {self.api_version} {self.kind} in {self.file}>"
+    api_version: str
+    kind: str
+    json: bytes | msgspec.Raw
+    origin: Origin
 
     @property
     def file(self) -> str:
@@ -63,7 +55,7 @@ class Document:
         return place(self.file, self.line(path))
 
     def error(self, path: FieldPath, cause: str) -> InputError:
-        return InputError(self.file, self.line(path), cause)
+        return self.origin.error(path, cause)
 
 
 @cache

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from itertools import count, repeat
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 from msgspec import Raw
@@ -27,48 +27,28 @@ class Position(NamedTuple):
     unquoted: str | None = None  # the value as it was typed, if it is a YAML scalar without quotes
 
 
-class Origin(Protocol):
-    """Where a value came from, and the way to the line of each of its fields."""
+class Origin(msgspec.Struct, frozen=True, gc=False):
+    """Where a value came from. This base is for one that was given in Python, and has no lines."""
 
-    @property
-    def file(self) -> str: ...
-
-    @property
-    def offset(self) -> int: ...
-
-    def find(self, path: FieldPath) -> Position:
-        """The position of the deepest part of the path that exists."""
-
-    def items(self, path: FieldPath, items: list[Raw]) -> Iterator["Origin"]:
-        """The origins of the items of the list at a path."""
-
-
-class MemoryOrigin(NamedTuple):
-    """The origin of an object that was given in Python, and so has no lines."""
-
-    file: str
-    offset: int = 0
-
-    def find(self, path: FieldPath) -> Position:
-        return Position(None)
-
-    def items(self, path: FieldPath, items: list[Raw]) -> Iterator[Origin]:
-        return repeat(self)
-
-
-class _InText(msgspec.Struct, frozen=True, gc=False):
     span: Span
 
     @property
     def file(self) -> str:
         return self.span.text.file
 
-    @property
-    def offset(self) -> int:
-        return self.span.start
+    def find(self, path: FieldPath) -> Position:
+        """The position of the deepest part of the path that exists."""
+        return Position(None)
+
+    def items(self, path: FieldPath, items: list[Raw]) -> Iterator["Origin"]:
+        """The origins of the items of the list at a path."""
+        return repeat(self)
+
+    def error(self, path: FieldPath, cause: str) -> InputError:
+        return InputError(self.file, self.find(path).line, cause)
 
 
-class JsonOrigin(_InText, frozen=True):
+class JsonOrigin(Origin, frozen=True):
     """The origin of a value in a JSON text."""
 
     def find(self, path: FieldPath) -> Position:
@@ -90,7 +70,7 @@ class JsonOrigin(_InText, frozen=True):
         return map(JsonOrigin, consecutive(Span(text, start, end), items))
 
 
-class YamlOrigin(_InText, frozen=True):
+class YamlOrigin(Origin, frozen=True):
     """The origin of a value in a YAML text."""
 
     prefix: tuple[str | int, ...] = ()  # leads from the span's own value to this one

@@ -15,9 +15,9 @@ from berth.formats.documents.limits import (
     OBJECT_TOO_LARGE,
     TOO_DEEP,
 )
-from berth.formats.documents.origins import FieldPath, MemoryOrigin, Origin
+from berth.formats.documents.origins import FieldPath, Origin
 from berth.formats.documents.sources import File, Source, Warn, expand
-from berth.formats.documents.text import NO_COMMENTS, Text
+from berth.formats.documents.text import NO_COMMENTS, Span, Text
 from berth.formats.documents.values import values
 from berth.formats.errors import InputError
 
@@ -61,8 +61,8 @@ def read(
             for document in _documents(value):
                 has_objects[source.source] |= bool(document.kind)
                 yield document
-                if progress and document.origin.offset - reported >= MIB:
-                    reported = document.origin.offset
+                if progress and document.origin.span.start - reported >= MIB:
+                    reported = document.origin.span.start
                     progress(done + size * reported // len(text.data), total)
         done += size
         if progress:
@@ -79,9 +79,9 @@ def only_document(text: Text) -> Document | None:
     """Of a file of settings, which is no Kubernetes object. None if it is empty."""
     first, second, *_ = *islice((v for v in values(text) if v.outline is not None), 2), None, None
     if second:
-        raise _error(second.origin, (), "expected one YAML document, and this is a second")
+        raise second.origin.error((), "expected one YAML document, and this is a second")
     if first and too_deep(first.json):
-        raise _error(first.origin, (), TOO_DEEP)
+        raise first.origin.error((), TOO_DEEP)
     return Document("", "", first.json, first.origin) if first else None
 
 
@@ -93,18 +93,18 @@ def _documents(value: Value, depth: int = 0) -> Iterator[Document]:
         if found is not None:
             # YAML reads a comment and the compact JSON below it as one long word.
             is_comment = bytes(json).startswith(b'"//')
-            raise _error(origin, (), NO_COMMENTS if is_comment else _NOT_AN_OBJECT)
+            raise origin.error((), NO_COMMENTS if is_comment else _NOT_AN_OBJECT)
     elif found.is_list:
         if found.kind is None and found.api_version is not None:
-            raise _error(origin, (), _CUT_SHORT)
+            raise origin.error((), _CUT_SHORT)
         if isinstance(found.items, list):
             yield from _items(found.items, origin, ("items",), found, depth)
         elif found.items is not None:
-            raise _error(origin, ("items",), "items: expected a list; start each item with `- `")
+            raise origin.error(("items",), "items: expected a list; start each item with `- `")
     elif len(json) > MAX_OBJECT_BYTES:
-        raise _error(origin, (), OBJECT_TOO_LARGE)
+        raise origin.error((), OBJECT_TOO_LARGE)
     elif too_deep(json):
-        raise _error(origin, (), TOO_DEEP)
+        raise origin.error((), TOO_DEEP)
     else:
         yield Document(*_type_of(found, within), json, origin)
 
@@ -113,14 +113,14 @@ def _items(
     items: list[msgspec.Raw], origin: Origin, path: FieldPath, within: Header | None, depth: int
 ) -> Iterator[Document]:
     if depth >= MAX_DEPTH:
-        raise _error(origin, path, TOO_DEEP)
+        raise origin.error(path, TOO_DEEP)
     for json, item_origin in zip(items, origin.items(path, items), strict=False):
         try:
             found = outline_item(json)
         except msgspec.DecodeError as error:
-            raise _error(item_origin, (), f"invalid JSON: {error}") from None
+            raise item_origin.error((), f"invalid JSON: {error}") from None
         except RecursionError:
-            raise _error(item_origin, (), TOO_DEEP) from None
+            raise item_origin.error((), TOO_DEEP) from None
         yield from _documents(Value(json, found, item_origin, within), depth + 1)
 
 
@@ -139,7 +139,7 @@ def _type_of(header: Header, within: Header | None) -> tuple[str, str]:
 def _in_memory(source: Mapping[str, Any], name: str) -> Value:
     try:
         json = msgspec.json.encode(source, enc_hook=_as_dict)
-        return Value(json, outline(json), MemoryOrigin(name))
+        return Value(json, outline(json), Origin(Span(Text(name, bytearray()), 0, 0)))
     except (TypeError, ValueError, msgspec.MsgspecError) as error:
         raise InputError(name, None, f"not JSON data: {error}") from None
     except RecursionError:
@@ -150,7 +150,3 @@ def _as_dict(value: object) -> dict[Any, Any]:
     if isinstance(value, Mapping):
         return dict(value)
     raise TypeError(f"it holds a value of type {type(value).__name__}")
-
-
-def _error(origin: Origin, path: FieldPath, cause: str) -> InputError:
-    return InputError(origin.file, origin.find(path).line, cause)

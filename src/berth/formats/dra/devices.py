@@ -37,7 +37,7 @@ def slices(written: shapes.ResourceSlice) -> Iterator[Slice]:
     pool, driver = spec.pool or shapes.Pool(), spec.driver or ""
     reach = None if spec.per_device_node_selection else _reach(spec)
     yield Slice(
-        name=written.metadata.name or "",
+        name=written.name,
         driver=driver,
         pool=pool.name or "",
         generation=pool.generation or 0,
@@ -52,7 +52,7 @@ def classes(written: shapes.DeviceClass) -> Iterator[DeviceClass]:
     spec = written.spec or shapes.ClassSpec()
     created = written.metadata.creation_timestamp
     yield DeviceClass(
-        written.metadata.name or "",
+        written.name,
         expressions(spec.selectors),
         spec.extended_resource_name,
         created.timestamp() if created else math.inf,
@@ -74,8 +74,7 @@ def taint_rules(written: shapes.DeviceTaintRule) -> Iterator[TaintRule]:
     if written.spec and written.spec.taint and (chosen := written.spec.device_selector):
         for taint in _taints([written.spec.taint]):
             where = chosen.driver, chosen.pool, chosen.device, chosen.device_class_name
-            name = written.metadata.name or ""
-            yield TaintRule(name, taint, *where, expressions(chosen.selectors))
+            yield TaintRule(written.name, taint, *where, expressions(chosen.selectors))
 
 
 def expressions(selectors: Iterable[shapes.Selector] | None) -> tuple[str, ...]:

@@ -8,7 +8,6 @@ import msgspec
 from berth.formats.dra import EXTENDED_CLAIM, shapes
 from berth.formats.dra.devices import expressions
 from berth.formats.kubernetes import schema
-from berth.formats.kubernetes.names import DEFAULT_NAMESPACE
 from berth.formats.kubernetes.pods import placement
 from berth.formats.kubernetes.pods.placement import node_terms
 from berth.formats.kubernetes.quantities import read_list
@@ -34,8 +33,8 @@ def claims(written: shapes.ResourceClaim) -> Iterator[Claim]:
     metadata, status = written.metadata, written.status or shapes.ClaimStatus()
     owners = (each for each in metadata.owner_references or () if each.kind == "Pod")
     yield Claim(
-        namespace=metadata.namespace or DEFAULT_NAMESPACE,
-        name=metadata.name or "",
+        namespace=written.namespace,
+        name=written.name,
         uid=metadata.uid or "",
         spec=_spec(msgspec.json.encode(written.spec or shapes.ClaimSpec())),
         allocation=allocation(status.allocation) if status.allocation else None,
@@ -47,9 +46,8 @@ def claims(written: shapes.ResourceClaim) -> Iterator[Claim]:
 
 
 def templates(written: shapes.ResourceClaimTemplate) -> Iterator[ClaimTemplate]:
-    metadata, spec = written.metadata, (written.spec and written.spec.spec) or shapes.ClaimSpec()
-    namespace = metadata.namespace or DEFAULT_NAMESPACE
-    yield ClaimTemplate(namespace, metadata.name or "", _spec(msgspec.json.encode(spec)))
+    spec = (written.spec and written.spec.spec) or shapes.ClaimSpec()
+    yield ClaimTemplate(written.namespace, written.name, _spec(msgspec.json.encode(spec)))
 
 
 def pod_claims(pod: schema.Pod) -> PodClaims:
@@ -72,7 +70,7 @@ def pod_claims(pod: schema.Pod) -> PodClaims:
 def _users(spec: schema.PodSpec, entry: str | None) -> tuple[tuple[str, str], ...]:
     return tuple(
         (container.name or "", used.request or "")
-        for container in (*(spec.init_containers or ()), *(spec.containers or ()))
+        for container in spec.every_container
         for used in (container.resources and container.resources.claims) or ()
         if used.name == entry
     )

@@ -8,14 +8,14 @@ from berth.formats.files.inventory import Inventory
 from berth.model.vendors import VENDORS, Vendor
 
 if TYPE_CHECKING:
-    from berth.formats.yunikorn import QueueFile
+    from berth.formats.yunikorn.reader import QueueFile
 
 
 def queue_file(inventory: Inventory) -> "QueueFile | None":
     """A plain file takes the place of a ConfigMap's, and keeps that one's settings."""
     if not inventory.config_maps and not inventory.queue_files:
         return None
-    from berth.formats.yunikorn import read_documents
+    from berth.formats.yunikorn.reader import read_documents
 
     stored = read_documents(inventory.config_maps)
     if not inventory.queue_files:
@@ -34,7 +34,7 @@ def queue_file(inventory: Inventory) -> "QueueFile | None":
 
 def _plain(document: Document, is_alone: bool) -> "QueueFile":
     """YuniKorn reads YAML otherwise than kubectl does, so the file's own text is best."""
-    from berth.formats.yunikorn import read_path, read_text
+    from berth.formats.yunikorn.reader import read_path, read_text
 
     if is_alone and Path(document.file).is_file():
         return read_path(document.file)

@@ -8,8 +8,8 @@ from berth.formats.files.expansion import Expansion
 from berth.formats.files.inventory import Entry, Inventory
 from berth.formats.files.new_pods import NewPods
 from berth.formats.kubernetes import schema
-from berth.formats.kubernetes.pods.metadata import is_finished
 from berth.formats.kubernetes.pods.owners import Key
+from berth.formats.kubernetes.schema import is_finished
 from berth.formats.workloads.apps import Autoscaler, DaemonSet
 from berth.formats.workloads.batch import CronJob
 from berth.formats.workloads.roles import Workload

@@ -13,8 +13,7 @@ from berth.formats.files.new_pods import NewPods
 from berth.formats.kubernetes import schema
 from berth.formats.kubernetes.names import derived_uid
 from berth.formats.kubernetes.pods import placement
-from berth.formats.kubernetes.pods.metadata import is_finished
-from berth.formats.kubernetes.schema import walk
+from berth.formats.kubernetes.schema import is_finished, walk
 from berth.formats.objects.abridge import abridge, is_abridged
 from berth.formats.workloads import changes, gangs
 from berth.formats.workloads.roles import Role, Slot, Workload, within_limit

@@ -20,9 +20,9 @@ from berth.formats.files.other_queues import Origin, OtherQueues
 from berth.formats.kubernetes import budgets, schema
 from berth.formats.kubernetes.admission.plugins import Admission
 from berth.formats.kubernetes.admission.quotas import Quotas, ResourceQuota, count_key, unmarked
-from berth.formats.kubernetes.pods.metadata import is_finished
 from berth.formats.kubernetes.pods.owners import Key, ancestors
 from berth.formats.kubernetes.pods.time_limits import within
+from berth.formats.kubernetes.schema import is_finished
 from berth.formats.objects import unmodelled
 from berth.formats.objects.kinds import OBJECT_KINDS
 from berth.formats.objects.nodes import namespace_quota, to_namespace, to_node

@@ -7,7 +7,7 @@ from berth.formats.kubernetes import schema
 from berth.formats.kubernetes.admission import validation
 from berth.formats.kubernetes.admission.plugins import Admission
 from berth.formats.kubernetes.admission.quotas import Quotas
-from berth.formats.kubernetes.names import DEFAULT_NAMESPACE
+from berth.formats.kubernetes.schema import DEFAULT_NAMESPACE
 from berth.formats.objects.pods import PodReader
 from berth.model.pod import Pod
 from berth.model.refusal import Refusal

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from berth.formats.kubernetes import schema
-from berth.formats.kubernetes.pods.metadata import first_of
+from berth.formats.kubernetes.schema import first_of
 from berth.model.demand import Demand, PodAffinity, PodTerm
 from berth.model.gangs import TopologyConstraint
 from berth.model.selectors import EVERYTHING

@@ -77,9 +77,8 @@ def foreign_refusal(resource: str) -> Refusal | None:
 
 def containers(spec: schema.PodSpec) -> Iterator[tuple[Container, schema.Container]]:
     """In the order of the groups in an annotation."""
-    first = spec.init_containers or ()
-    for position, written in enumerate((*first, *(spec.containers or ()))):
-        lasting = position >= len(first) or written.is_sidecar
+    for position, written in enumerate(spec.every_container):
+        lasting = position >= len(spec.init_containers or ()) or written.is_sidecar
         yield Container(written.name or "", position, lasting), written
 
 

@@ -21,12 +21,6 @@ _Amount = Annotated[int, msgspec.Meta(ge=0, lt=2**31)] | None
 _Word = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9][-A-Za-z0-9_.]{0,39}\Z")]
 
 
-class ConfigMap(schema.Object, frozen=True):
-    """The ConfigMap that holds HAMi's device configuration."""
-
-    data: schema.StringMap | None = None
-
-
 class _Section(schema.Fields, frozen=True):
     resource_count_name: str | None = None
     resource_memory_name: str | None = None
@@ -78,7 +72,7 @@ def is_device_config(document: Document) -> bool:
 
 
 def from_document(document: Document) -> tuple[Vendor, ...]:
-    text = (document.decode(ConfigMap).data or {})[KEY] or ""
+    text = (document.decode(schema.ConfigMap).data or {})[KEY] or ""
     try:
         return read_vendors(text, KEY)
     except InputError as error:

@@ -14,8 +14,7 @@ from typing import NamedTuple
 
 from berth.formats.hami import records
 from berth.formats.kubernetes import schema
-from berth.formats.kubernetes.names import DEFAULT_NAMESPACE
-from berth.formats.kubernetes.pods.metadata import is_finished
+from berth.formats.kubernetes.schema import is_finished
 from berth.model.shares import DeviceAllocation
 from berth.model.vendors import DSMLU_LOCK, LOCKS, SHARED_LOCK, VENDORS, LockKind
 
@@ -134,7 +133,7 @@ def claimant(pod: schema.Pod) -> Claimant:
     awaits = _unserved(annotations)
     stems = {match["stem"] for key in annotations if (match := records.RECORD.fullmatch(key))}
     return Claimant(
-        Who(metadata.namespace or DEFAULT_NAMESPACE, metadata.name or ""),
+        Who(pod.namespace, pod.name),
         metadata.uid or "",
         pod.spec.node_name or None,
         created,

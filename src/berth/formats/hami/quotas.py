@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from berth.formats.kubernetes.admission.quotas import QuotaSpec, ResourceQuota
-from berth.formats.kubernetes.names import DEFAULT_NAMESPACE
 from berth.formats.kubernetes.quantities import read_list
 from berth.model.frozen import FrozenMap
 from berth.model.shares import ShareQuota
@@ -17,12 +16,7 @@ def share_quotas(quota: ResourceQuota) -> Iterator[ShareQuota]:
     limits = {
         key.removeprefix(_LIMITS): max(millis // 1000, 0)
         for key, millis in hard.items()
-        if _is_share_limit(key)
+        if key.startswith(_LIMITS) and "/" in key
     }
     if limits:
-        namespace = quota.metadata.namespace or DEFAULT_NAMESPACE
-        yield ShareQuota(namespace, quota.metadata.name or "", FrozenMap(limits), spec.selector)
-
-
-def _is_share_limit(key: str) -> bool:
-    return key.startswith(_LIMITS) and "/" in key
+        yield ShareQuota(quota.namespace, quota.name, FrozenMap(limits), spec.selector)

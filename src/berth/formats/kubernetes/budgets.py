@@ -7,7 +7,6 @@ from typing import Annotated
 import msgspec
 
 from berth.formats.kubernetes import schema
-from berth.formats.kubernetes.names import DEFAULT_NAMESPACE
 from berth.formats.kubernetes.pods import placement
 from berth.model.gangs import Budget
 from berth.model.pod import Pod
@@ -72,19 +71,15 @@ def budgets(budget: DisruptionBudget) -> Iterator[Budget]:
     """Like the API server, it allows nothing until the status has caught up with the spec."""
     metadata, status = budget.metadata, budget.status or BudgetStatus()
     lags = (status.observed_generation or 0) < (metadata.generation or 0)
-    yield Budget(
-        metadata.namespace or DEFAULT_NAMESPACE,
-        metadata.name or "",
-        _selector(budget),
-        0 if lags else max(status.disruptions_allowed or 0, 0),
-        metadata.resource_version or "",
-    )
+    allowed = 0 if lags else max(status.disruptions_allowed or 0, 0)
+    version = metadata.resource_version or ""
+    yield Budget(budget.namespace, budget.name, _selector(budget), allowed, version)
 
 
 def with_status(budget: DisruptionBudget, counter: BudgetCounter) -> DisruptionBudget:
     """As its controller would count it, taking every bound pod to be healthy."""
-    spec, namespace = budget.spec or BudgetSpec(), budget.metadata.namespace or DEFAULT_NAMESPACE
-    expected, healthy = counter.count(namespace, _selector(budget))
+    spec = budget.spec or BudgetSpec()
+    expected, healthy = counter.count(budget.namespace, _selector(budget))
     if spec.max_unavailable is not None:
         needed = max(expected - _scaled(spec.max_unavailable, expected), 0)
     else:

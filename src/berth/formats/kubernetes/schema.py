@@ -4,7 +4,7 @@ Any field may be null, as in the API server. Enumerations are plain strings, so 
 a newer Kubernetes still decodes; `wellformed` judges those that people write.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Annotated, Any
 
@@ -19,6 +19,8 @@ ResourceList = dict[str, Quantity]
 StringMap = dict[str, str | None]
 Int32 = Annotated[int, msgspec.Meta(ge=-(2**31), lt=2**31)]
 Time = Annotated[datetime, msgspec.Meta(tz=True)]
+
+DEFAULT_NAMESPACE = "default"
 
 
 class Fields(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
@@ -58,6 +60,14 @@ class Object(Fields, frozen=True):
     """The base of every kind."""
 
     metadata: Metadata = NO_METADATA
+
+    @property
+    def name(self) -> str:
+        return self.metadata.name or ""
+
+    @property
+    def namespace(self) -> str:
+        return self.metadata.namespace or DEFAULT_NAMESPACE
 
 
 class Expression(Fields, frozen=True):
@@ -360,6 +370,11 @@ class PodSpec(Fields, frozen=True):
     resource_claims: tuple[PodClaim, ...] | None = None
     volumes: tuple[Volume, ...] | None = None
 
+    @property
+    def every_container(self) -> tuple[Container, ...]:
+        """In the order in which they start."""
+        return (self.init_containers or ()) + (self.containers or ())
+
 
 class Condition(Fields, frozen=True):
     """An entry of a status's `conditions`."""
@@ -490,6 +505,13 @@ class PriorityClass(Object, frozen=True):
     preemption_policy: str | None = None
 
 
+class ConfigMap(Object, frozen=True):
+    """Settings by key. Those in `binary_data` are in base64."""
+
+    data: StringMap | None = None
+    binary_data: StringMap | None = None
+
+
 class Overhead(Fields, frozen=True):
     """What a runtime adds to the requests of each pod."""
 
@@ -556,3 +578,16 @@ def walk(value: object, path: Path = ()) -> Iterator[tuple[Path, Fields]]:
     for key, child in children:
         if child and not isinstance(child, str):
             yield from walk(child, (*path, key))
+
+
+def first_of(metadata: Metadata, keys: Iterable[tuple[str, str]]) -> str:
+    """`keys` are pairs of `labels` or `annotations`, and a key in it."""
+    for place, key in keys:
+        marks: StringMap | None = getattr(metadata, place)
+        if marks and (value := marks.get(key)):
+            return value
+    return ""
+
+
+def is_finished(pod: Pod) -> bool:
+    return pod.status is not None and pod.status.phase in ("Succeeded", "Failed")

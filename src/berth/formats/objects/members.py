@@ -1,15 +1,13 @@
-"""Which gang a pod is in, by any convention but task groups. The first row that applies wins."""
+"""Which gang a pod is in, by any convention but task groups. The first that applies wins."""
 
 import re
-from collections.abc import Callable
 
 from berth.formats.gangs import topology
 from berth.formats.gangs.conventions import Convention
 from berth.formats.gangs.reservations import RESERVATION
 from berth.formats.kubernetes import schema
-from berth.formats.kubernetes.names import DEFAULT_NAMESPACE
-from berth.formats.kubernetes.pods.metadata import first_of
 from berth.formats.kubernetes.pods.owners import apparent_owner
+from berth.formats.kubernetes.schema import first_of
 from berth.formats.yunikorn.task_groups import PARAMETERS, TASK_GROUP_NAME, TASK_GROUPS
 from berth.model.gangs import Gang, Membership
 
@@ -73,27 +71,16 @@ def _owned(pod: schema.Pod) -> Membership | None:
 
 def _kueue(pod: schema.Pod) -> Membership | None:
     """Kueue's group of plain pods, where it asks for a topology that Kueue has not chosen."""
-    name, size = (
-        (pod.metadata.labels or {}).get(_KUEUE_GROUP),
-        stated_size(pod.metadata, _KUEUE_SIZE),
-    )
+    name = (pod.metadata.labels or {}).get(_KUEUE_GROUP)
+    size = stated_size(pod.metadata, _KUEUE_SIZE)
     if name and size and topology.asked_topology(pod.metadata):
         return _self_described(pod, Convention.KUEUE.gang(name), size)
     return None
 
 
 def _self_described(pod: schema.Pod, name: str, size: int) -> Membership:
-    return Membership(name, declared=Gang(pod.metadata.namespace or DEFAULT_NAMESPACE, name, size))
-
-
-_ROWS: tuple[Callable[[schema.Pod], Membership | None], ...] = (
-    _kubernetes,
-    _coscheduling,
-    _volcano,
-    _owned,
-    _kueue,
-)
+    return Membership(name, declared=Gang(pod.namespace, name, size))
 
 
 def named_gang(pod: schema.Pod) -> Membership | None:
-    return next(filter(None, (row(pod) for row in _ROWS)), None)
+    return _kubernetes(pod) or _coscheduling(pod) or _volcano(pod) or _owned(pod) or _kueue(pod)

@@ -46,7 +46,7 @@ def namespace_quota(namespace: schema.Namespace) -> tuple[NamespaceQuota | None,
     annotations = schema.strings(namespace.metadata.annotations)
     if not any(map(is_quota_annotation, annotations)):
         return None, []
-    from berth.formats.yunikorn import read_namespace_quota
+    from berth.formats.yunikorn.namespaces import read_namespace_quota
 
     return read_namespace_quota(annotations)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from berth.formats.gangs.conventions import Convention, volcano_queue
 from berth.formats.kubernetes import schema
-from berth.formats.kubernetes.names import DEFAULT_NAMESPACE
+from berth.formats.kubernetes.schema import DEFAULT_NAMESPACE
 from berth.formats.objects.unmodelled import is_protected, marks_of, of_workload
 from berth.model.claims import PodClaim
 from berth.model.gangs import Disruption, Gang, Role

@@ -14,14 +14,14 @@ from berth.formats.hami.reading import ShareReader
 from berth.formats.kubelet.containers import MIRROR, is_guaranteed, to_containers
 from berth.formats.kubernetes import schema
 from berth.formats.kubernetes.admission.quota_scopes import scopes_of
-from berth.formats.kubernetes.names import DEFAULT_NAMESPACE, derived_uid
+from berth.formats.kubernetes.names import derived_uid
 from berth.formats.kubernetes.pods import placement
 from berth.formats.kubernetes.pods.breadth import too_broad
 from berth.formats.kubernetes.pods.defaults import with_defaults
-from berth.formats.kubernetes.pods.metadata import is_finished
 from berth.formats.kubernetes.pods.owners import apparent_owner
 from berth.formats.kubernetes.pods.requests import Given, effective_requests, given_to, host_ports
 from berth.formats.kubernetes.pods.time_limits import TIME_LIMIT, counted_from_start, time_limit
+from berth.formats.kubernetes.schema import DEFAULT_NAMESPACE, is_finished
 from berth.formats.kubernetes.volumes.inline import inline_disks
 from berth.formats.kubernetes.volumes.storage import pod_volumes
 from berth.formats.objects import members, unmodelled

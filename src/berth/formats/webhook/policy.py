@@ -4,7 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from berth.formats.kubernetes import schema
-from berth.formats.yunikorn import AdmissionSettings, ConfigMap
+from berth.formats.yunikorn.config_maps import ConfigMap
+from berth.formats.yunikorn.settings import AdmissionSettings
 from berth.formats.yunikorn.submissions import YUNIKORN
 from berth.model import go_text
 from berth.model.patterns import Pattern

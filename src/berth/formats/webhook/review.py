@@ -12,7 +12,8 @@ from berth.formats.kubernetes import schema
 from berth.formats.kubernetes.schema import Path
 from berth.formats.webhook.policy import Policy, Reach, is_tied_to_node
 from berth.formats.webhook.rules import RULES, Case, Change, Refused
-from berth.formats.yunikorn import CONFIG_MAP_NAMES, ConfigMap, read_config_maps
+from berth.formats.yunikorn.config_maps import CONFIG_MAP_NAMES, ConfigMap
+from berth.formats.yunikorn.reader import read_config_maps
 from berth.model.queues import User
 
 Json = dict[str, Any]
@@ -54,11 +55,6 @@ class Request(schema.Fields, frozen=True):
 
 class _Review(schema.Fields, frozen=True):
     request: Request
-
-
-class _Settings(schema.Fields, frozen=True):
-    data: schema.StringMap | None = None
-    binary_data: schema.StringMap | None = None
 
 
 class BadRequest(Exception):
@@ -112,7 +108,7 @@ def _judge(request: Request, policy: Policy) -> list[Json]:
 def _check_queue_file(request: Request, stored: Mapping[str, ConfigMap], reach: Reach) -> None:
     """Raises an error unless it can be used together with the other ConfigMap."""
     if request.name in CONFIG_MAP_NAMES and request.object:
-        body = msgspec.convert(request.object, _Settings)
+        body = msgspec.convert(request.object, schema.ConfigMap)
         new = {request.name: ConfigMap(request.name, body.data or {}, body.binary_data or {})}
         try:
             read_config_maps(*map({**stored, **new}.get, CONFIG_MAP_NAMES))

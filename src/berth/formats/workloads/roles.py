@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from berth.formats.kubernetes import schema
-from berth.formats.kubernetes.names import DEFAULT_NAMESPACE, digest
+from berth.formats.kubernetes.names import digest
 from berth.formats.kubernetes.pods.requests import limits_of, peak, requests_of
 from berth.formats.kubernetes.pods.time_limits import Deadline
 from berth.formats.kubernetes.schema import Path
@@ -81,14 +81,6 @@ class _Abstract(msgspec.StructMeta, ABCMeta):
 
 class Workload(schema.Object, frozen=True, metaclass=_Abstract):
     """The base of every kind whose controller makes pods."""
-
-    @property
-    def name(self) -> str:
-        return self.metadata.name or ""
-
-    @property
-    def namespace(self) -> str:
-        return self.metadata.namespace or DEFAULT_NAMESPACE
 
     @property
     def labels(self) -> dict[str, str]:

@@ -20,6 +20,8 @@ MAX_KEYS = 256
 _EXPECTED = {bool: "true or false", int: "a whole number, 0 or more", float: "a number"}
 _NULLS = {"", *(word for word, value in scalars.WORDS.items() if value is None)}
 
+_keys = cache(get_type_hints)
+
 
 def decode(root: Node | None, report: Report) -> File:
     if root is None or _is_null(root):
@@ -137,12 +139,6 @@ class _Decoder:
             expected += "; it holds a non-breaking space (U+00A0), which YAML takes for a letter"
         got = quoted(node.text) if node.kind == "value" else f"a {node.kind}"
         return self._report.error(node.line, f"{key[:80]}: got {got}, expected {expected}")
-
-
-@cache
-def _keys(section: type) -> dict[str, Any]:
-    own = section.__annotations__
-    return {key: hint for key, hint in get_type_hints(section).items() if key in own}
 
 
 def _is_null(node: Node) -> bool:

@@ -1,7 +1,9 @@
 """The file as it is written. Each field is a key, and its type says what the key may hold."""
 
-from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Self
+
+from msgspec import Struct, field
 
 
 class Word(str):
@@ -18,47 +20,45 @@ class Word(str):
 Words = dict[Word, Word]
 
 
-@dataclass
-class Section:
-    """The base of the file's mappings. It remembers the line of each key."""
+class Section(Struct, dict=True):
+    """The base of the file's mappings. It remembers their lines, which no comparison reads."""
 
-    line: int = field(default=0, compare=False, init=False)
-    given: dict[str, int] = field(default_factory=dict, compare=False, init=False)
-    """The line of each key that is present and not null."""
+    line = 0
+
+    @cached_property
+    def given(self) -> dict[str, int]:
+        """The line of each key that is present and not null."""
+        return {}
 
     def at(self, key: str) -> int:
         return self.given.get(key, self.line)
 
 
-@dataclass
 class Bounds(Section):
     """A queue's `resources`."""
 
-    guaranteed: Words = field(default_factory=dict)
-    max: Words = field(default_factory=dict)
+    guaranteed: Words = {}
+    max: Words = {}
 
 
-@dataclass
 class ChildTemplate(Section):
     """What a queue's dynamic children get."""
 
     maxapplications: int = 0
-    properties: Words = field(default_factory=dict)
+    properties: Words = {}
     resources: Bounds = field(default_factory=Bounds)
 
 
-@dataclass
 class Limit(Section):
     """An entry of `limits`, for some users or groups."""
 
     limit: str = ""
-    users: list[Word] = field(default_factory=list)
-    groups: list[Word] = field(default_factory=list)
-    maxresources: Words = field(default_factory=dict)
+    users: list[Word] = []
+    groups: list[Word] = []
+    maxresources: Words = {}
     maxapplications: int = 0
 
 
-@dataclass
 class Queue(Section):
     """An entry of `queues`."""
 
@@ -66,24 +66,22 @@ class Queue(Section):
     parent: bool = False
     resources: Bounds = field(default_factory=Bounds)
     maxapplications: int = 0
-    properties: Words = field(default_factory=dict)
+    properties: Words = {}
     adminacl: str = ""
     submitacl: str = ""
     childtemplate: ChildTemplate = field(default_factory=ChildTemplate)
-    queues: list["Queue"] = field(default_factory=list)
-    limits: list[Limit] = field(default_factory=list)
+    queues: list["Queue"] = []
+    limits: list[Limit] = []
 
 
-@dataclass
 class Filter(Section):
     """The users and groups that a placement rule applies to."""
 
     type: str = ""
-    users: list[Word] = field(default_factory=list)
-    groups: list[Word] = field(default_factory=list)
+    users: list[Word] = []
+    groups: list[Word] = []
 
 
-@dataclass
 class Rule(Section):
     """An entry of `placementrules`."""
 
@@ -94,7 +92,6 @@ class Rule(Section):
     value: str = ""
 
 
-@dataclass
 class Preemption(Section):
     """A partition's two switches for preemption."""
 
@@ -102,29 +99,26 @@ class Preemption(Section):
     quotapreemptionenabled: bool = False
 
 
-@dataclass
 class NodeSortPolicy(Section):
     """Whether nodes are packed or spread, and by which resources."""
 
     type: str = ""
-    resourceweights: dict[Word, float] = field(default_factory=dict)
+    resourceweights: dict[Word, float] = {}
 
 
-@dataclass
 class UserGroupResolver(Section):
     """How YuniKorn would look up a user's groups."""
 
     type: str = ""
 
 
-@dataclass
 class Partition(Section):
     """One tree of queues, with its rules and policies."""
 
     name: str = ""
-    queues: list[Queue] = field(default_factory=list)
-    placementrules: list[Rule] = field(default_factory=list)
-    limits: list[Limit] = field(default_factory=list)
+    queues: list[Queue] = []
+    placementrules: list[Rule] = []
+    limits: list[Limit] = []
     preemption: Preemption = field(default_factory=Preemption)
     nodesortpolicy: NodeSortPolicy = field(default_factory=NodeSortPolicy)
     usergroupresolver: UserGroupResolver = field(default_factory=UserGroupResolver)
@@ -134,9 +128,8 @@ class Partition(Section):
         return self.name.lower() or "default"
 
 
-@dataclass
 class File(Section):
     """The top of `queues.yaml`."""
 
-    partitions: list[Partition] = field(default_factory=list)
+    partitions: list[Partition] = []
     checksum: str = ""

@@ -5,7 +5,7 @@ import msgspec
 
 from berth.formats.gangs.conventions import volcano_queue
 from berth.formats.kubernetes import schema
-from berth.formats.kubernetes.pods.metadata import first_of
+from berth.formats.kubernetes.schema import first_of
 from berth.model.queues import NOBODY, User
 
 YUNIKORN = "yunikorn.apache.org/"

@@ -8,7 +8,7 @@ from berth.formats.files.inventory import Inventory
 from berth.formats.kubernetes import schema
 from berth.formats.workloads.batch import Job
 from berth.formats.workloads.roles import Workload
-from berth.formats.yunikorn import CONFIG_MAP_NAMES
+from berth.formats.yunikorn.config_maps import CONFIG_MAP_NAMES
 
 _WHAT_RUNS = "only Pods and batch/v1 Jobs can"
 _RUNS_SOMETHING = re.compile(rb'"(?:containers?|image)"\s*:')

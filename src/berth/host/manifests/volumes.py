@@ -12,7 +12,6 @@ from msgspec import UNSET, UnsetType
 from berth.formats.documents import Document
 from berth.formats.files.inventory import Entry
 from berth.formats.kubernetes import schema
-from berth.formats.kubernetes.names import DEFAULT_NAMESPACE
 from berth.formats.kubernetes.volumes.storage import ask_of
 from berth.host.jobs.mounts import Claim, File, Files, HostPath, Mount, Scratch
 from berth.model.quantities import QuantityError, to_millis
@@ -135,8 +134,7 @@ class MountReader:
         for document in documents:
             if document.api_version == "v1" and document.kind in _KINDS:
                 value = document.decode(_KINDS[document.kind])
-                namespace = value.metadata.namespace or DEFAULT_NAMESPACE
-                self._objects[document.kind, namespace, value.metadata.name] = value
+                self._objects[document.kind, value.namespace, value.metadata.name] = value
 
     def mounts(
         self, entry: Entry, volumes: Iterable[Volume], written: Iterable[VolumeMount]

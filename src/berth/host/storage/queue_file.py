@@ -37,7 +37,7 @@ class QueueFile:
     def _read(self) -> QueueConfig | None:
         if self._stamp is None:
             return None
-        from berth.formats.yunikorn import read_path
+        from berth.formats.yunikorn.reader import read_path
 
         if not self._stamp.size:  # As it is for a moment, while it is being saved.
             raise HostError(f"{self._path} is empty; remove it to have no queues")

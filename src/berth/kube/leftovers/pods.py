@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 
 from berth.formats.kubernetes import schema
-from berth.formats.kubernetes.pods.metadata import is_finished
+from berth.formats.kubernetes.schema import is_finished
 from berth.kube.leftovers.objects import Objects, Workload
 from berth.kube.leftovers.report import Kubectl, Leftover, WaitingPod
 

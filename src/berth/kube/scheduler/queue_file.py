@@ -3,7 +3,7 @@
 import asyncio
 import logging
 
-from berth.formats.yunikorn import CONFIG_MAP_NAMES
+from berth.formats.yunikorn.config_maps import CONFIG_MAP_NAMES
 from berth.kube.api import EVENTS, ApiError, Client
 from berth.kube.configuration import Configuration
 from berth.kube.write.events import event_about

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from berth.formats.webhook.policy import Reach
-from berth.formats.yunikorn import Settings
+from berth.formats.yunikorn.settings import Settings
 from berth.kube.configuration import Configuration
 from berth.kube.device_config import DeviceConfig
 from berth.model.demand import NodeAffinity

@@ -6,7 +6,7 @@ import time
 from typing import Any
 
 from berth.formats.kubernetes import schema
-from berth.formats.kubernetes.names import DEFAULT_NAMESPACE
+from berth.formats.kubernetes.schema import DEFAULT_NAMESPACE
 from berth.kube import metrics
 from berth.kube.api import EVENTS, UNCHECKED, ApiError, timestamp
 from berth.kube.write.wording import clipped

@@ -10,7 +10,7 @@ from berth.formats.errors import InputError
 from berth.formats.traces.openb import read_openb
 from berth.formats.traces.swf import read_swf
 from berth.formats.traces.trace import Job, Trace, read_lines
-from berth.formats.yunikorn import read_path
+from berth.formats.yunikorn.reader import read_path
 from berth.offline.arguments import Progress, StrPath
 from berth.offline.replay.plots import over_time
 from berth.offline.replay.report import Reports, report

@@ -1,6 +1,5 @@
 """The queue file in force, as YuniKorn prints it: YAML, or JSON under its Go fields' names."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -33,8 +32,7 @@ def as_yaml(config: QueueConfig) -> str:
 def _written(config: QueueConfig, spell: Callable[[str], str]) -> Json:
     def plain(value: Any) -> Any:
         if isinstance(value, schema.Section):
-            keys = (field.name for field in dataclasses.fields(value) if field.init)
-            given = (key for key in keys if key in value.given)
+            given = (key for key in value.__struct_fields__ if key in value.given)
             return {spell(key): plain(getattr(value, key)) for key in given}
         if isinstance(value, dict):
             return {str(key): plain(each) for key, each in value.items()}

@@ -9,8 +9,8 @@ from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from berth.engine.api import Engine
-from berth.formats.yunikorn import judge, read_text
 from berth.formats.yunikorn.nodes import MAX_BYTES, TOO_LARGE
+from berth.formats.yunikorn.reader import judge, read_text
 from berth.kube.configuration import Configuration
 from berth.kube.scheduler.driver import Driver
 from berth.kube.scheduler.service import Service

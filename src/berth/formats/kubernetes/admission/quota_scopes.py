@@ -24,11 +24,7 @@ class ScopeTerm(schema.Fields, frozen=True):
 
 def scopes_of(spec: schema.PodSpec) -> Labels:
     """Empty for a pod that is only in the scopes `NotTerminating` and `NotBestEffort`."""
-    holders: list[schema.PodSpec | schema.Container] = [
-        spec,
-        *(spec.init_containers or ()),
-        *(spec.containers or ()),
-    ]
+    holders: list[schema.PodSpec | schema.Container] = [spec, *spec.every_container]
     stated = (amounts for each in holders for amounts in (requests_of(each), limits_of(each)))
     holds = {
         "Terminating": spec.active_deadline_seconds is not None,

@@ -75,8 +75,7 @@ def _pod_level(amounts: Millis) -> Millis:
 
 
 def _unstated(spec: schema.PodSpec) -> Iterator[str]:
-    containers = (*(spec.init_containers or ()), *(spec.containers or ()))
-    for container in () if requests_of(spec) or limits_of(spec) else containers:
+    for container in () if requests_of(spec) or limits_of(spec) else spec.every_container:
         for name in (CPU, MEMORY):
             if name not in requests_of(container):
                 yield from (name, f"requests.{name}")

@@ -10,9 +10,8 @@ MOST_SPREADS = 32
 
 
 def too_broad(spec: schema.PodSpec, demand: Demand) -> tuple[Refusal, ...]:
-    containers = len(spec.containers or ()) + len(spec.init_containers or ())
     for count, what, most in (
-        (containers, "containers", MOST_CONTAINERS),
+        (len(spec.every_container), "containers", MOST_CONTAINERS),
         (len(demand.resources), "kinds of resource", MOST_RESOURCES),
         (len(demand.spread), "spread constraints", MOST_SPREADS),
     ):

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from berth.formats.kubernetes import schema
-from berth.formats.kubernetes.names import DEFAULT_NAMESPACE
+from berth.formats.kubernetes.schema import DEFAULT_NAMESPACE
 from berth.model.pod import Owner
 
 

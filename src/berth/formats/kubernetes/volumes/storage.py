@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from berth.formats.kubernetes import schema
-from berth.formats.kubernetes.names import DEFAULT_NAMESPACE
 from berth.formats.kubernetes.pods import placement
 from berth.formats.kubernetes.pods.placement import node_terms
 from berth.formats.kubernetes.quantities import to_millis
@@ -44,8 +43,8 @@ def claims(written: shapes.PersistentVolumeClaim) -> Iterator[VolumeClaim]:
     annotations = schema.strings(metadata.annotations)
     owners = (each for each in metadata.owner_references or () if each.kind == "Pod")
     yield VolumeClaim(
-        namespace=metadata.namespace or DEFAULT_NAMESPACE,
-        name=metadata.name or "",
+        namespace=written.namespace,
+        name=written.name,
         uid=metadata.uid or "",
         ask=ask_of(schema.VolumeClaimTemplate(metadata, spec)),
         volume=spec.volume_name or "",
@@ -60,7 +59,7 @@ def claims(written: shapes.PersistentVolumeClaim) -> Iterator[VolumeClaim]:
 def volumes(written: shapes.PersistentVolume) -> Iterator[Volume]:
     """One that is only written, and so has no phase, will be available."""
     metadata, spec = written.metadata, written.spec or shapes.VolumeSpec()
-    name, labels, ref = metadata.name or "", schema.strings(metadata.labels), spec.claim_ref
+    name, labels, ref = written.name, schema.strings(metadata.labels), spec.claim_ref
     required = spec.node_affinity.required if spec.node_affinity else None
     # Kubernetes shows a volume's terms nothing of a node but its labels.
     terms = tuple(NodeTerm(term.labels) for term in node_terms(required)) if required else None
@@ -86,7 +85,7 @@ def classes(written: shapes.StorageClass) -> Iterator[StorageClass]:
     metadata, provisioner = written.metadata, written.provisioner or ""
     terms = tuple(map(_topology_term, written.allowed_topologies or ()))
     yield StorageClass(
-        name=metadata.name or "",
+        name=written.name,
         provisioner=_SUCCESSORS.get(provisioner, provisioner).removeprefix(_NO_PROVISIONER),
         waits=written.volume_binding_mode == "WaitForFirstConsumer",
         reach=Reach(terms or None),
@@ -97,19 +96,19 @@ def classes(written: shapes.StorageClass) -> Iterator[StorageClass]:
 
 def drivers(written: shapes.CsiDriver) -> Iterator[StorageDriver]:
     reports = bool(written.spec and written.spec.storage_capacity)
-    yield StorageDriver(written.metadata.name or "", reports)
+    yield StorageDriver(written.name, reports)
 
 
 def node_drivers(written: shapes.CsiNode) -> Iterator[NodeDrivers]:
     listed = (written.spec and written.spec.drivers) or ()
     limits = {it.name or "": it.allocatable.count if it.allocatable else None for it in listed}
-    yield NodeDrivers(written.metadata.name or "", FrozenMap(limits))
+    yield NodeDrivers(written.name, FrozenMap(limits))
 
 
 def pools(written: shapes.StorageCapacity) -> Iterator[StoragePool]:
     yield StoragePool(
-        namespace=written.metadata.namespace or DEFAULT_NAMESPACE,
-        name=written.metadata.name or "",
+        namespace=written.namespace,
+        name=written.name,
         storage_class=written.storage_class_name or "",
         nodes=_selector(written.node_topology),
         free=_bytes(written.capacity),
@@ -119,8 +118,7 @@ def pools(written: shapes.StorageCapacity) -> Iterator[StoragePool]:
 
 def attachments(written: shapes.VolumeAttachment) -> Iterator[Attachment]:
     if (spec := written.spec) and (volume := spec.source.persistent_volume_name):
-        name = written.metadata.name or ""
-        yield Attachment(name, spec.node_name or "", spec.attacher or "", volume)
+        yield Attachment(written.name, spec.node_name or "", spec.attacher or "", volume)
 
 
 def pod_volumes(written: tuple[schema.Volume, ...], planned: bool) -> PodVolumes | None:
