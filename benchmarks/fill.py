@@ -20,7 +20,7 @@ from pathlib import Path
 
 import numpy as np
 
-from berth.offline.replay.fill import fill
+from berth.offline.replay.fill import filled
 from berth.offline.replay.replaying import read_trace
 
 NODES = "openb_node_list_gpu_node.csv"
@@ -72,7 +72,7 @@ def berth(folder, pods):
         file.flush()
         gc.collect()
         start = time.process_time()
-        text = fill(read_trace(folder / NODES, file.name), "frugal").to_json()
+        text = filled(read_trace(folder / NODES, file.name), "frugal")[0].to_json()
         return json.loads(text)["pods"], time.process_time() - start
 
 

@@ -35,7 +35,7 @@ from berth.offline.replay.fill import Fillings
 from berth.offline.replay.report import Reports
 from berth.offline.results import Queues
 from berth.web import server
-from berth.web.webhook import webhook_application
+from berth.web.server import webhook_application
 from berth.web.yunikorn import metrics as yunikorn_metrics
 from berth.web.yunikorn import routes as yunikorn
 from tests.support.command import EXAMPLE, run

@@ -9,8 +9,7 @@ from benchmarks.limits.cases import MIB, Case
 from benchmarks.limits.pods import crowded
 from berth.formats.webhook import review
 from berth.formats.webhook.policy import Policy, Reach
-from berth.web.server import serving
-from berth.web.webhook import webhook_application
+from berth.web.server import serving, webhook_application
 
 
 async def reviewed(request, mutating):

@@ -1,6 +1,6 @@
 import pytest
 
-from berth.formats.kubernetes.quantities import QuantityError, to_millis, whole
+from berth.model.quantities import QuantityError, to_millis, whole
 from berth.model.resources import MAX_AMOUNT
 
 

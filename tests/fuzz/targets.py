@@ -28,7 +28,7 @@ from berth.formats.documents.fast_yaml import Converter
 from berth.formats.documents.reader import documents_in
 from berth.formats.documents.text import Span, Text
 from berth.formats.errors import InputError
-from berth.formats.gangs import reservations
+from berth.formats.gangs.conventions import RESERVATION, read_reservation, write_reservation
 from berth.formats.hami import config, locks, registration
 from berth.formats.kubelet import config_files, kubelet
 from berth.formats.kubelet.annotations import to_details
@@ -413,8 +413,8 @@ TARGETS = {
         quick=40,
     ),
     "reservation": Target(
-        round_trip(reservations.read_reservation, reservations.write_reservation),
-        [_NOTES[reservations.RESERVATION]],
+        round_trip(read_reservation, write_reservation),
+        [_NOTES[RESERVATION]],
     ),
     "user-stamp": Target(
         round_trip(submissions.read_stamp, submissions.write_stamp),

@@ -4,9 +4,8 @@ import aiohttp
 import pytest
 import trustme
 
-from berth.web.server import serving
+from berth.web.server import serving, webhook_application
 from berth.web.tls import Certificate
-from berth.web.webhook import webhook_application
 
 
 def issue(folder):

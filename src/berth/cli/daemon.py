@@ -94,7 +94,7 @@ def serve(grace: float, cgroups: bool, log_limit: int, page_port: int | None, de
                 os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
 
         def serve_page(draw: "Draw", viewer_of: "ViewerOf") -> AbstractAsyncContextManager[str]:
-            from berth.web.page.personal import serving_page  # Only now is aiohttp loaded.
+            from berth.web.page.routes import serving_page
 
             return serving_page(draw, viewer_of, page_port)
 

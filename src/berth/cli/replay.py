@@ -80,11 +80,11 @@ def command(
       berth replay --pods log.swf --order backfill,greedy,fifo
     """
     from berth.cli.reports.replay import echo_side_by_side, filling_columns, report_columns
-    from berth.offline.collector import collector_paused
+    from berth.offline.arguments import collector_paused
     from berth.offline.drawing import replay_picture
     from berth.offline.replay.fill import Fillings, filled
-    from berth.offline.replay.plots import while_filling
     from berth.offline.replay.replaying import read_trace, replay
+    from berth.offline.replay.report import while_filling
 
     if fill and (orders or queues or limits or speedup is not None):
         raise click.UsageError("--fill takes no --order, --queues, --limits or --speedup.")

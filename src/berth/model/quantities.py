@@ -1,10 +1,16 @@
-"""Kubernetes' notation for amounts, read exactly, and written back."""
+"""Kubernetes' notation for amounts, read exactly, and written back.
+
+The API server rounds each amount up to a thousandth, and the scheduler adds a pod's amounts
+before it rounds up to whole units. So all arithmetic is on integer thousandths, until `whole`.
+"""
 
 import decimal
 import re
+from collections.abc import Mapping
 from functools import lru_cache
 
-from berth.model.resources import MAX_AMOUNT
+from berth.model.frozen import FrozenMap
+from berth.model.resources import CPU, MAX_AMOUNT, Resources, format_amount
 
 _MAX_MILLIS = MAX_AMOUNT * 1000
 _POWERS_OF_TEN = dict(zip(["n", "u", "m", "", *"kMGTPE"], range(-9, 19, 3), strict=True))
@@ -16,6 +22,9 @@ _QUANTITY = re.compile(
 _WITH_UNIT = re.compile(r"([0-9]+(?:\.[0-9]+)?) *([KMGTPE])(i?)B?", re.IGNORECASE)
 _UPWARD = decimal.Context(60, decimal.ROUND_CEILING, decimal.MIN_EMIN, decimal.MAX_EMAX)
 _ABSURD_POWER = 40
+
+Millis = dict[str, int]
+"""Thousandths of a unit, by resource."""
 
 
 class QuantityError(ValueError):
@@ -65,3 +74,23 @@ def from_millis(millis: int) -> str:
         if units and not units % 2**power:
             return f"{units >> power}{suffix}"
     return str(units)
+
+
+def read_list(resources: Mapping[str, str | int | float | None] | None) -> Millis:
+    return {name: to_millis(amount) for name, amount in resources.items()} if resources else {}
+
+
+def _units(resource: str, millis: int) -> int:
+    return min(millis if resource == CPU else -(-millis // 1000), MAX_AMOUNT)
+
+
+def whole(amounts: Mapping[str, int]) -> Resources:
+    """The model's units, rounded up and without zeros."""
+    return FrozenMap((name, _units(name, each)) for name, each in amounts.items() if each > 0)
+
+
+def show(resource: str, millis: int) -> str:
+    """An amount for a message, which keeps a fraction that `whole` would round away."""
+    if millis % 1000:
+        return format_amount(CPU, millis)
+    return format_amount(resource, _units(resource, millis))

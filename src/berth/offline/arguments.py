@@ -1,7 +1,9 @@
-"""What the functions that answer from files take, and the checks of it."""
+"""What the functions that answer from files share: their arguments, and a quiet collector."""
 
+import gc
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 
 from berth.formats.documents import Source
 from berth.formats.errors import InputError
@@ -34,3 +36,15 @@ def named_node(nodes: dict[str, Node], name: str, option: str) -> Node:
         hint = suggestion(name, nodes, likeness=0.6)
         raise InputError(option, None, f'the input has no node "{name}"{hint}')
     return nodes[name]
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Little is garbage while a large input is read and planned, and looking for it is slow."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

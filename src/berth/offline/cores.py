@@ -19,8 +19,7 @@ from berth.model.cpus import (
 )
 from berth.model.cpusets import CpuSet
 from berth.model.frozen import of_type
-from berth.offline.arguments import Progress, Sources, named_node
-from berth.offline.collector import collector_paused
+from berth.offline.arguments import Progress, Sources, collector_paused, named_node
 from berth.offline.scenario import Scenario, read_scenario
 
 

@@ -1,6 +1,6 @@
 """`berth devices`: the cluster's devices, who holds them, and what is free."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 
 from berth.engine.api import Engine
 from berth.fit.claims.matching import selects
@@ -11,8 +11,7 @@ from berth.model.claims import ClaimKey
 from berth.model.devices import EVERYWHERE, Reach
 from berth.model.quantities import from_millis
 from berth.model.shares import Load
-from berth.offline.arguments import Progress, Sources
-from berth.offline.collector import collector_paused
+from berth.offline.arguments import Progress, Sources, collector_paused
 from berth.offline.scenario import read_scenario
 from berth.offline.shares import card_uses, guess_warnings
 
@@ -52,10 +51,6 @@ class Devices(Result, frozen=True):
     warnings: list[str]
 
 
-Lister = Callable[[Engine, str | None, list[str]], Iterable[ListedDevice]]
-"""Given the engine, the selector if any, and a list to add warnings to."""
-
-
 def devices(
     *sources: Sources, select: str | None = None, progress: Progress | None = None
 ) -> Devices:
@@ -65,7 +60,7 @@ def devices(
     with collector_paused():
         scenario = read_scenario(sources, progress)
         engine, warnings = scenario.engine(), scenario.warnings
-        listed = [each for lister in _LISTERS for each in lister(engine, select, warnings)]
+        listed = [*_published(engine, select, warnings), *_shared(engine, select, warnings)]
     listed.sort(key=lambda each: (each.node is None, each.reach))
     return Devices(listed, warnings)
 
@@ -150,6 +145,3 @@ def _shared(engine: Engine, select: str | None, warnings: list[str]) -> Iterator
                 for name in ("model", "index", "numa", "mode", "healthy", "cordoned")
             },
         )
-
-
-_LISTERS: tuple[Lister, ...] = (_published, _shared)

@@ -10,8 +10,7 @@ from berth.formats.kubernetes.names import suggestion
 from berth.model.answers import public_reasons
 from berth.model.pod import Pod
 from berth.offline import results
-from berth.offline.arguments import Progress, Sources, StrPath
-from berth.offline.collector import collector_paused
+from berth.offline.arguments import Progress, Sources, StrPath, collector_paused
 from berth.offline.cores import core_warnings, mark_stale_agents
 from berth.offline.scenario import Scenario, read_scenario
 from berth.offline.wording import public_start, queue_name, workload_name

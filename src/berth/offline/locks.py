@@ -7,8 +7,8 @@ from berth.formats.files.inventory import Inventory
 from berth.formats.hami.locks import Lock, Verdict, Who, survey
 from berth.formats.kubernetes import schema
 from berth.model.answers import Result
-from berth.offline.arguments import Sources, flattened
-from berth.offline.collector import collector_paused
+from berth.model.frozen import all_of
+from berth.offline.arguments import Sources, collector_paused, flattened
 
 
 class ListedLock(Result, frozen=True):
@@ -50,7 +50,7 @@ def judged(
     objects: Sequence[schema.Object], now: float
 ) -> Iterator[tuple[str, Lock, Who | None, Verdict]]:
     """Each lock, after its node's name."""
-    pods = [each for each in objects if isinstance(each, schema.Pod)]
+    pods = all_of(schema.Pod, objects)
     nodes = [each.metadata for each in objects if isinstance(each, schema.Node)]
     for node, lock, who, verdict in survey(nodes, pods, now, berth_runs=True):
         if verdict is Verdict.GONE and not pods:  # A dump of nodes alone cannot tell.

@@ -24,17 +24,15 @@ from berth.model.answers import public_reasons
 from berth.model.pod import Pod
 from berth.model.refusal import NOT_MODELLED, Reason
 from berth.offline import results, summaries
-from berth.offline.allotments import result_fields
-from berth.offline.arguments import Progress, Sources, StrPath, as_names
-from berth.offline.collector import collector_paused
-from berth.offline.compacting import compactions
+from berth.offline.arguments import Progress, Sources, StrPath, as_names, collector_paused
 from berth.offline.cores import core_warnings
 from berth.offline.drawing import PlanDrawing
 from berth.offline.queues import queue_results
 from berth.offline.scenario import Scenario, read_scenario
 from berth.offline.shares import guess_warnings
+from berth.offline.summaries import compactions
 from berth.offline.whatif import claims, volumes
-from berth.offline.wording import public_start, queue_name, workload_name
+from berth.offline.wording import public_start, queue_name, result_fields, workload_name
 from berth.picture.drawing import Drawing
 from berth.picture.journal import Journal
 from berth.policies import POLICIES, PolicyName

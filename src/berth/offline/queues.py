@@ -4,9 +4,8 @@ from collections.abc import Collection
 
 from berth.engine.api import Engine, queue_tree
 from berth.offline import results
-from berth.offline.arguments import Progress, Sources, StrPath
+from berth.offline.arguments import Progress, Sources, StrPath, collector_paused
 from berth.offline.caveats import NO_NODES
-from berth.offline.collector import collector_paused
 from berth.offline.scenario import read_scenario
 
 

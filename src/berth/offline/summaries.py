@@ -1,11 +1,11 @@
-"""A finished plan, summed up by workload and by resource."""
+"""A finished plan, summed up by workload and by resource, and the moves that would compact it."""
 
 from collections import Counter
 from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from berth.engine.api import Engine
+from berth.engine.api import Engine, proposals
 from berth.engine.api import headroom as count_headroom
 from berth.formats.kubernetes.admission.quotas import Quotas
 from berth.model.frozen import EMPTY, of_type
@@ -18,6 +18,8 @@ from berth.offline.claims import claimed_devices, with_devices
 from berth.offline.scenario import Scenario
 from berth.offline.shares import card_capacity
 from berth.offline.wording import workload_name
+from berth.queues.order import rank
+from berth.queues.states import Stage
 
 
 def _by_workload(pods: Iterable[Pod]) -> dict[tuple[str, str], list[Pod]]:
@@ -99,3 +101,19 @@ def capacity(scenario: Scenario, engine: Engine) -> list[results.Capacity]:
     first = {CPU: -2, MEMORY: -1, PODS: 1}
     rows = with_devices([*rows, *card_capacity(scenario, engine)], scenario, engine)
     return sorted(rows, key=lambda row: (first.get(row.resource, 0), row.resource))
+
+
+def compactions(engine: Engine) -> list[results.Compaction]:
+    waiting = (task for task in engine.tasks.values() if task.stage is Stage.WAITING)
+    return [
+        results.Compaction(
+            places[0].pod.namespace,
+            workload_name(places[0].pod),
+            {place.pod.name: place.node for place in places},
+            tuple(
+                results.Move(pod.namespace, pod.name, pod.node or "", to, pod.owner is not None)
+                for pod, to in moves
+            ),
+        )
+        for places, moves in proposals(engine, sorted(waiting, key=lambda task: rank(task.pod)))
+    ]

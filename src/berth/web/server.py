@@ -1,4 +1,4 @@
-"""The HTTP server. A route is guarded unless it is listed as public."""
+"""The HTTP servers. A route is guarded unless it is listed as public, or is the webhook's."""
 
 import errno
 import ssl
@@ -13,12 +13,16 @@ from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
 from yarl import URL
 
+from berth.formats.webhook.review import BadRequest, Json, Request, read_request
 from berth.web.access import Guard
 
 PUBLIC = frozenset({"/healthz", "/readyz", "/metrics"})
 _PAGE = "/"
 """It asks the guard itself, as it has its own way to refuse."""
 _GUARD = web.AppKey("guard", Guard)
+
+LARGEST_REVIEW = 8 * 2**20
+"""It holds an object twice, and the API server accepts none above 3 MiB."""
 
 
 def routes(
@@ -93,3 +97,24 @@ async def serving(
         yield URL.build(scheme="https" if tls else "http", host=host, port=runner.addresses[0][1])
     finally:
         await runner.cleanup()
+
+
+def webhook_application(
+    review: Callable[[Request, bool], Awaitable[Json]], unready: Callable[[], str | None]
+) -> web.Application:
+    """The admission webhook's routes. Callers are checked by TLS, if at all: see `Reach`."""
+
+    async def answer(mutating: bool, request: web.Request) -> web.Response:
+        if why := unready():  # The API server then follows the webhook's failure policy.
+            raise web.HTTPServiceUnavailable(text=f"{why}\n")
+        try:
+            asked = read_request(await request.read())
+        except BadRequest as error:
+            raise web.HTTPBadRequest(text=f"{error}\n") from None
+        body = msgspec.json.encode(await review(asked, mutating))
+        return web.Response(body=body, content_type="application/json")
+
+    app = web.Application(client_max_size=LARGEST_REVIEW)
+    app.router.add_post("/mutate", partial(answer, True))
+    app.router.add_post("/validate", partial(answer, False))
+    return app

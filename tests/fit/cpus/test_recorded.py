@@ -8,9 +8,9 @@ import pytest
 
 import berth
 from berth.formats.kubelet.annotations import to_details
-from berth.formats.kubernetes.quantities import to_millis
 from berth.model.cpus import Pinning
 from berth.model.cpusets import format_set, parse_set, union
+from berth.model.quantities import to_millis
 from berth.offline.scenario import read_scenario
 from tests.support import machines
 from tests.support.machines import GPU

@@ -1,7 +1,6 @@
 import pytest
 
-from berth.formats.gangs.conventions import pod_group_of
-from berth.formats.gangs.reservations import RESERVATION, write_reservation
+from berth.formats.gangs.conventions import RESERVATION, pod_group_of, write_reservation
 from berth.model.gangs import ReservationNote, Role, TopologyConstraint
 from tests.support.manifests import loaded_from, marked_pod, read_stored, workload
 

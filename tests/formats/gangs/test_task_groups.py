@@ -3,7 +3,7 @@ import json
 import msgspec
 import pytest
 
-from berth.formats.gangs.reservations import read_reservation
+from berth.formats.gangs.conventions import read_reservation
 from berth.formats.kubernetes import schema
 from berth.formats.objects.abridge import abridge
 from berth.model.gangs import MOST_PLACEHOLDERS

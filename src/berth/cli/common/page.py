@@ -44,7 +44,7 @@ html_option = click.option(
 
 
 def write_page(name: str, subject: "Drawing | Picture") -> None:
-    from berth.offline.collector import collector_paused
+    from berth.offline.arguments import collector_paused
     from berth.web.page.document import standalone
 
     with collector_paused(), writing(name, _PAGE) as file:

@@ -5,9 +5,8 @@ from contextlib import AsyncExitStack
 
 from berth.cli.common import terminal
 from berth.kube.admission import Reviewer
-from berth.web.server import serving
+from berth.web.server import serving, webhook_application
 from berth.web.tls import Certificate
-from berth.web.webhook import webhook_application
 
 log = logging.getLogger(__name__)
 

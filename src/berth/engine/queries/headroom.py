@@ -1,7 +1,6 @@
 """How many more copies of a set of pods would fit."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -19,29 +18,22 @@ MOST_TRIAL_PODS = 20_000
 _ANY_NUMBER = 10**8
 
 
-class Headroom(NamedTuple):
-    """A count of further copies that fit."""
-
-    copies: int
-    exact: bool = True
-    """False if the trial stopped at its limit, with room to spare."""
-
-
-def headroom(engine: Engine, pods: Sequence[Pod]) -> Headroom:
+def headroom(engine: Engine, pods: Sequence[Pod]) -> tuple[int, bool]:
+    """The copies, and whether that is exact: False if the trial stopped at its limit."""
     state = engine.state
     cache, policy = state.cache, state.policy
     if any(pod.blockers for pod in pods):
-        return Headroom(0)
+        return 0, True
     if (singles := _by_counting(state, pods)) is not None:
-        return Headroom(singles // len(pods))
+        return singles // len(pods), True
     copies = 0
     with Trial(cache) as trial:
         while copies * len(pods) < MOST_TRIAL_PODS:
             copy = [replace(pod, uid=f"{pod.uid} copy {copies}", node=None) for pod in pods]
             if not _place_all(cache, trial, copy, policy):
-                return Headroom(copies)
+                return copies, True
             copies += 1
-    return Headroom(copies, exact=False)
+    return copies, False
 
 
 def _by_counting(state: ClusterState, pods: Sequence[Pod]) -> int | None:

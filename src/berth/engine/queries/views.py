@@ -10,10 +10,10 @@ from berth.engine.core import Engine
 from berth.engine.state import Task
 from berth.model.frozen import FrozenMap, Value
 from berth.model.pod import Pod
-from berth.model.queues import QueueSpec, User
-from berth.model.refusal import Reason, Refusal
+from berth.model.queues import QueueSpec
+from berth.model.refusal import Reason
 from berth.model.resources import Resources
-from berth.queues.states import ApplicationState, Stage
+from berth.queues.states import Stage
 from berth.queues.tree import Application, Queue
 
 
@@ -32,21 +32,6 @@ class QueueView(Value, frozen=True):
 
     def walk(self) -> list["QueueView"]:
         return [self, *(view for child in self.children for view in child.walk())]
-
-
-class ApplicationView(Value, frozen=True):
-    """An application's state and usage at one moment."""
-
-    id: str
-    queue: str | None
-    state: ApplicationState
-    user: User
-    submitted: float
-    log: tuple[tuple[float, ApplicationState], ...]
-    refusal: Refusal | None
-    used: Resources
-    pods: tuple[str, ...]
-    """The UIDs of its pods, and of its gang's placeholders."""
 
 
 class PodView(Value, frozen=True):
@@ -100,23 +85,14 @@ def queue_tree(engine: Engine, demands: Demands | None = None) -> QueueView:
     return view(engine.applications.tree.root)
 
 
-def application_view(engine: Engine, application: Application) -> ApplicationView:
+def pods_of(engine: Engine, application: Application) -> tuple[str, ...]:
+    """The UIDs of its pods, and of its gang's placeholders."""
     first = application.first
     pod_group = first.membership and engine.gangs.pod_groups.get(
         (first.namespace, first.membership.gang)
     )
     kept = pod_group.placeholders.places if pod_group and application.pods else ()
-    return ApplicationView(
-        application.id,
-        application.path,
-        application.state,
-        first.submission.user,
-        application.submitted,
-        tuple(application.log),
-        application.refusal,
-        nonzero(application.used),
-        (*application.pods, *kept),
-    )
+    return *application.pods, *kept
 
 
 def pod_view(engine: Engine, uid: str) -> PodView | None:

@@ -10,7 +10,6 @@ from berth.formats.dra.devices import expressions
 from berth.formats.kubernetes import schema
 from berth.formats.kubernetes.pods import placement
 from berth.formats.kubernetes.pods.placement import node_terms
-from berth.formats.kubernetes.quantities import read_list
 from berth.model.claims import (
     Allocation,
     Claim,
@@ -24,6 +23,7 @@ from berth.model.claims import (
 )
 from berth.model.devices import DeviceId
 from berth.model.frozen import FrozenMap
+from berth.model.quantities import read_list
 from berth.model.refusal import Refusal
 
 MODES = ("ExactCount", "All")

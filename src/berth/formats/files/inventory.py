@@ -15,10 +15,10 @@ from berth.formats.files.checks.kinds import CLUSTER_WIDE, TYPES
 from berth.formats.kubernetes import schema
 from berth.formats.kubernetes.names import derived_uid
 from berth.formats.kubernetes.pods.owners import Key, group_of
-from berth.formats.kubernetes.quantities import QuantityError
 from berth.formats.kubernetes.schema import DEFAULT_NAMESPACE, Path
 from berth.formats.workloads.roles import BadWorkload
 from berth.model.answers import Skipped
+from berth.model.quantities import QuantityError
 
 MAX_WARNINGS = 200
 

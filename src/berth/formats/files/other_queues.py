@@ -14,11 +14,11 @@ from berth.formats.files.inventory import Entry
 from berth.formats.gangs.conventions import Convention
 from berth.formats.kubernetes import schema
 from berth.formats.kubernetes.pods.owners import Key, ancestors
-from berth.formats.kubernetes.quantities import read_list, whole
 from berth.formats.workloads.roles import QUEUE_NAME
 from berth.model.frozen import EMPTY, FrozenMap
 from berth.model.gangs import Gang, GangKey
 from berth.model.pod import Pod
+from berth.model.quantities import read_list, whole
 from berth.model.refusal import Refusal
 from berth.model.resources import PODS, Resources
 

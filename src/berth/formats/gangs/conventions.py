@@ -1,10 +1,20 @@
-"""A gang's name starts with its convention, so that no two in a namespace can collide."""
+"""A gang's name, by the system that declared it, and the note by which its room is kept."""
 
 from enum import StrEnum
+from typing import Annotated, Literal
+
+import msgspec
+
+from berth.model.gangs import MOST_PLACEHOLDERS, ReservationNote
+
+RESERVATION = "berth/reservation"
 
 
 class Convention(StrEnum):
-    """The systems whose labels or objects can declare a gang."""
+    """The systems whose labels or objects can declare a gang.
+
+    A gang's name starts with its convention, so that no two in a namespace can collide.
+    """
 
     VOLCANO = "volcano"
     COSCHEDULING = "coscheduling"
@@ -45,3 +55,31 @@ def pattern_of(gang: str) -> str | None:
 def volcano_queue(name: str | None) -> str:
     """Volcano stores `default` where nobody wrote a queue, so that is no user's choice."""
     return "" if name in (None, "default") else name or ""
+
+
+class _Note(msgspec.Struct):
+    """The note on a pod that says what its gang holds for members that do not exist yet.
+
+        berth/reservation: {"version":1,"deadline":1767225600.0,"seats":[["executor","node-1",4]]}
+
+    Whoever can edit the pod can write one, so a note is only ever a hint.
+    """
+
+    version: Literal[1]
+    deadline: float
+    seats: tuple[tuple[str, str, Annotated[int, msgspec.Meta(gt=0)]], ...] = ()
+
+
+def write_reservation(reservation: ReservationNote) -> str:
+    return msgspec.json.encode(_Note(1, reservation.deadline, reservation.places)).decode()
+
+
+def read_reservation(text: str) -> ReservationNote | None:
+    """None for a note that is malformed, too large, or of another version."""
+    try:
+        note = msgspec.json.decode(text, type=_Note)
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        return None
+    if sum(count for _, _, count in note.seats) > MOST_PLACEHOLDERS:
+        return None
+    return ReservationNote(note.deadline, note.seats)

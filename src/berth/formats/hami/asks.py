@@ -7,9 +7,9 @@ from typing import cast, get_args
 from msgspec.structs import astuple
 
 from berth.formats.kubernetes import schema
-from berth.formats.kubernetes.quantities import to_millis
 from berth.model.cards import ALL_CORES, ANY_CARD, SOFT, Filter
 from berth.model.go_text import BOOLEANS
+from berth.model.quantities import to_millis
 from berth.model.refusal import Refusal
 from berth.model.shares import (
     CardOrder,

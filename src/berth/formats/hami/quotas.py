@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from berth.formats.kubernetes.admission.quotas import QuotaSpec, ResourceQuota
-from berth.formats.kubernetes.quantities import read_list
 from berth.model.frozen import FrozenMap
+from berth.model.quantities import read_list
 from berth.model.shares import ShareQuota
 
 _LIMITS = "limits."

@@ -14,11 +14,11 @@ import msgspec
 from msgspec.structs import replace
 
 from berth.formats.kubernetes import schema
-from berth.formats.kubernetes.quantities import read_list, whole
 from berth.model.cards import ALL_CORES, NO_NUMA, SOFT, Card, Cards, Profile, Span
 from berth.model.frozen import EMPTY, FrozenMap
 from berth.model.go_text import BOOLEANS
 from berth.model.node import Node
+from berth.model.quantities import read_list, whole
 from berth.model.shares import Load, amounts
 from berth.model.vendors import Vendor
 

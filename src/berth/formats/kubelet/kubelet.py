@@ -5,10 +5,10 @@ from typing import TypeVar, get_args
 import msgspec
 
 from berth.formats.kubernetes import schema
-from berth.formats.kubernetes.quantities import to_millis
 from berth.model.cpus import Rules, Topology, TopologyPolicy
 from berth.model.cpusets import format_set, parse_set
 from berth.model.go_text import BOOLEANS
+from berth.model.quantities import to_millis
 from berth.model.resources import CPU
 
 Word = TypeVar("Word", bound=str)

@@ -376,6 +376,12 @@ class PodSpec(Fields, frozen=True):
         return (self.init_containers or ()) + (self.containers or ())
 
 
+class Phase(Fields, frozen=True):
+    """A status of which only the phase is read."""
+
+    phase: str | None = None
+
+
 class Condition(Fields, frozen=True):
     """An entry of a status's `conditions`."""
 

@@ -3,8 +3,7 @@
 import re
 
 from berth.formats.gangs import topology
-from berth.formats.gangs.conventions import Convention
-from berth.formats.gangs.reservations import RESERVATION
+from berth.formats.gangs.conventions import RESERVATION, Convention
 from berth.formats.kubernetes import schema
 from berth.formats.kubernetes.pods.owners import apparent_owner
 from berth.formats.kubernetes.schema import first_of

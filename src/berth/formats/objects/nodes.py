@@ -8,10 +8,10 @@ from berth.formats.hami.registration import with_cards
 from berth.formats.kubelet.annotations import to_details
 from berth.formats.kubernetes import schema
 from berth.formats.kubernetes.pods.placement import EFFECTS
-from berth.formats.kubernetes.quantities import read_list, whole
 from berth.formats.yunikorn.submissions import YUNIKORN
 from berth.model.frozen import FrozenMap
 from berth.model.node import NAMESPACE_NAME_LABEL, Namespace, Node, Taint
+from berth.model.quantities import read_list, whole
 from berth.model.queues import NamespaceQuota
 from berth.model.vendors import VENDORS, Vendor
 

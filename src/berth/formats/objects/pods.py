@@ -7,23 +7,26 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from berth.formats.dra.requests import pod_claims
-from berth.formats.gangs.conventions import Convention
-from berth.formats.gangs.reservations import RESERVATION, read_reservation
+from berth.formats.gangs.conventions import RESERVATION, Convention, read_reservation
 from berth.formats.gangs.topology import asked_topology, topology, unmet_topology
 from berth.formats.hami.reading import ShareReader
 from berth.formats.kubelet.containers import MIRROR, is_guaranteed, to_containers
 from berth.formats.kubernetes import schema
-from berth.formats.kubernetes.admission.quota_scopes import scopes_of
+from berth.formats.kubernetes.admission.quota_usage import scopes_of
 from berth.formats.kubernetes.names import derived_uid
 from berth.formats.kubernetes.pods import placement
-from berth.formats.kubernetes.pods.breadth import too_broad
 from berth.formats.kubernetes.pods.defaults import with_defaults
 from berth.formats.kubernetes.pods.owners import apparent_owner
-from berth.formats.kubernetes.pods.requests import Given, effective_requests, given_to, host_ports
+from berth.formats.kubernetes.pods.requests import (
+    Given,
+    effective_requests,
+    given_to,
+    host_ports,
+    too_broad,
+)
 from berth.formats.kubernetes.pods.time_limits import TIME_LIMIT, counted_from_start, time_limit
 from berth.formats.kubernetes.schema import DEFAULT_NAMESPACE, is_finished
-from berth.formats.kubernetes.volumes.inline import inline_disks
-from berth.formats.kubernetes.volumes.storage import pod_volumes
+from berth.formats.kubernetes.volumes.storage import inline_disks, pod_volumes
 from berth.formats.objects import members, unmodelled
 from berth.formats.objects.memo import Memo
 from berth.formats.yunikorn import submissions, task_groups

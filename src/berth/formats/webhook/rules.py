@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 from berth.formats.hami import asks
 from berth.formats.hami import webhook as hami
 from berth.formats.kubernetes import schema
-from berth.formats.kubernetes.quantities import QuantityError
 from berth.formats.kubernetes.schema import Path
 from berth.formats.webhook.policy import Policy
 from berth.formats.yunikorn import stand_ins, submissions
 from berth.formats.yunikorn.submissions import APPLICATION, USER_STAMP, read_stamp, write_stamp
+from berth.model.quantities import QuantityError
 from berth.model.queues import User
 
 _STAMP_PATH = ("metadata", "annotations", USER_STAMP)

@@ -12,8 +12,8 @@ import msgspec
 from msgspec.structs import replace
 
 from berth.formats.kubernetes import schema
-from berth.formats.kubernetes.quantities import QuantityError, to_millis
 from berth.formats.kubernetes.schema import Path
+from berth.model.quantities import QuantityError, to_millis
 
 _AMOUNT_FIELDS = ("requests", "limits", "overhead", "sizeLimit", "divisor")
 

@@ -14,10 +14,6 @@ from berth.model.node import Node
 _ENDINGS = ("Aborting", "Aborted", "Completing", "Completed", "Terminating", "Terminated", "Failed")
 
 
-class PartitionPolicy(schema.Fields, frozen=True):
-    """Each partition is a gang of its own. Only its presence is read."""
-
-
 class VolcanoVolume(schema.Fields, frozen=True):
     """A volume claim that all the job's pods mount."""
 
@@ -32,7 +28,8 @@ class VolcanoTask(schema.Fields, frozen=True):
     name: str | None = None
     replicas: Count | None = None
     min_available: Count | None = None
-    partition_policy: PartitionPolicy | None = None
+    partition_policy: schema.Fields | None = None
+    """Each partition is a gang of its own. Only its presence is read."""
     topology_policy: str | None = None
 
     @property
@@ -60,16 +57,10 @@ class VolcanoJobSpec(schema.Fields, frozen=True):
             yield "partitionPolicy"
 
 
-class VolcanoState(schema.Fields, frozen=True):
-    """A Volcano job's phase."""
-
-    phase: str | None = None
-
-
 class VolcanoStatus(schema.Fields, frozen=True):
     """The status of a Volcano job."""
 
-    state: VolcanoState | None = None
+    state: schema.Phase | None = None
 
 
 class VolcanoJob(Workload, frozen=True, kw_only=True):

@@ -4,12 +4,11 @@ from collections.abc import Mapping
 
 import msgspec
 
-from berth.formats.kubernetes.quantities import to_millis, whole
-from berth.formats.yunikorn import resource_names
-from berth.formats.yunikorn.amounts import VCORE
+from berth.formats.yunikorn.amounts import VCORE, name_fault
 from berth.formats.yunikorn.report import quoted
 from berth.model import go_text
 from berth.model.frozen import EMPTY, FrozenMap
+from berth.model.quantities import to_millis, whole
 from berth.model.queues import NamespaceQuota
 from berth.model.resources import CPU, MEMORY, Resources
 
@@ -32,7 +31,7 @@ def read_namespace_quota(annotations: Mapping[str, str]) -> tuple[NamespaceQuota
             warnings.append(f"{key} is ignored: {error}")
             return EMPTY
         for name in amounts:
-            if advice := resource_names.fault(name, CPU):
+            if advice := name_fault(name, CPU):
                 warnings.append(f"{key}: the key {quoted(name)} has no effect: {advice}")
         return amounts
 

@@ -11,12 +11,12 @@ from berth.formats.gangs.conventions import Convention
 from berth.formats.gangs.topology import topology
 from berth.formats.kubelet.containers import pinned_details
 from berth.formats.kubernetes import schema
-from berth.formats.kubernetes.pods.breadth import too_broad
-from berth.formats.kubernetes.quantities import QuantityError, read_list
+from berth.formats.kubernetes.pods.requests import too_broad
 from berth.formats.yunikorn.submissions import APPLICATION, YUNIKORN
 from berth.model.frozen import Value, of_type
 from berth.model.gangs import MOST_PLACEHOLDERS, Gang, Role
 from berth.model.pod import Pod
+from berth.model.quantities import QuantityError, read_list
 from berth.model.refusal import Refusal
 from berth.model.shares import Shares
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 
 from berth.formats.dra.writing import reserved_only_for
-from berth.formats.gangs.reservations import RESERVATION
+from berth.formats.gangs.conventions import RESERVATION
 from berth.formats.hami import locks
 from berth.formats.kubelet import annotations as agent
 from berth.formats.yunikorn import stand_ins

@@ -14,11 +14,11 @@ from typing import Any, Protocol
 from berth.engine.api import Event, ObjectGone, ObjectSeen
 from berth.formats import dra
 from berth.formats.kubernetes import schema
-from berth.formats.kubernetes.quantities import QuantityError
 from berth.formats.objects.kinds import OBJECT_KINDS
 from berth.kube.api import ApiError, Client, Ref, Reflector, Resource
 from berth.kube.api.discovery import discover
 from berth.model.objects import ClusterObject
+from berth.model.quantities import QuantityError
 
 log = logging.getLogger(__name__)
 

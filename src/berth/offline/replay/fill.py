@@ -51,10 +51,6 @@ def with_nodes(engine: Engine, trace: Trace) -> Engine:
     return engine
 
 
-def fill(trace: Trace, policy: PolicyName, progress: Progress | None = None) -> Filling:
-    return filled(trace, policy, progress)[0]
-
-
 def filled(
     trace: Trace, policy: PolicyName, progress: Progress | None = None
 ) -> tuple[Filling, Engine]:

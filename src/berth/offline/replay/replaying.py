@@ -12,8 +12,7 @@ from berth.formats.traces.swf import read_swf
 from berth.formats.traces.trace import Job, Trace, read_lines
 from berth.formats.yunikorn.reader import read_path
 from berth.offline.arguments import Progress, StrPath
-from berth.offline.replay.plots import over_time
-from berth.offline.replay.report import Reports, report
+from berth.offline.replay.report import Reports, over_time, report
 from berth.offline.replay.simulation import Order, Simulation
 from berth.picture.values import Plot
 from berth.policies import PolicyName

@@ -1,15 +1,18 @@
 """The page's routes. Only its scripts read those below `/page`, which may change at any time."""
 
 import gzip
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from http import HTTPStatus
 
 from aiohttp import web
 
 from berth.picture.drawing import Drawing
 from berth.picture.values import Picture
+from berth.web.access import bearer_token, unauthorized
 from berth.web.page import document
 from berth.web.page.snapshots import SnapshotCache, Viewer
+from berth.web.server import serving
 
 _HEADERS = {
     "Cache-Control": "no-store",
@@ -18,6 +21,8 @@ _HEADERS = {
     "Cross-Origin-Resource-Policy": "same-origin",
 }
 _JSON = "application/json"
+
+USUAL_PORT = 9081
 
 
 def routes(
@@ -59,3 +64,26 @@ def routes(
         web.get("/page/picture", picture),
         web.get("/page/job", job_details),
     ]
+
+
+@asynccontextmanager
+async def serving_page(
+    begin: Callable[[Viewer], Drawing],
+    viewer_of: Callable[[bytes], Viewer | None],
+    port: int | None,
+) -> AsyncIterator[str]:
+    """Serve for the length of the block, which gets the address. Raises OSError if it cannot.
+
+    The page alone, on loopback, for a machine where each user has a token of their own.
+    """
+
+    def admit(request: web.Request) -> Viewer:
+        if (viewer := viewer_of(bearer_token(request))) is None:
+            raise unauthorized()
+        return viewer
+
+    app = web.Application()
+    app.add_routes(routes(begin, admit))
+    chosen = USUAL_PORT if port is None else port
+    async with serving(app, "127.0.0.1", chosen, or_any_port=port is None) as url:
+        yield str(url)

@@ -1,14 +1,29 @@
-"""Queues, the partition, and what users and groups use."""
+"""Queues, their file, the partition, and what users and groups use."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import yaml
 
 from berth.engine.api import Demands, Engine, QueueView, add_demands, nonzero, queue_tree
-from berth.model.queues import WILDCARD, Limit, QueueSpec
+from berth.formats.yunikorn import nodes, schema
+from berth.formats.yunikorn.decoding import decode
+from berth.formats.yunikorn.report import Report
+from berth.model.queues import ROOT, WILDCARD, Limit, QueueConfig, QueueSpec
 from berth.queues.tree import Application, Queue
 from berth.web.yunikorn.wire import PARTITION, Json, Pacer, amounts, duration, percentages, present
 
 _TASKS_AT_ONCE = 1000
+
+_TWO_WORDS = {
+    name.lower(): name
+    for name in (
+        *("AdminACL", "SubmitACL", "ChildTemplate", "MaxApplications", "MaxResources"),
+        *("NodeSortPolicy", "PlacementRules", "QuotaPreemptionEnabled", "ResourceWeights"),
+        "UserGroupResolver",
+    )
+}
 
 
 async def paced_tree(engine: Engine, pacer: Pacer) -> QueueView:
@@ -154,3 +169,29 @@ def _limit(spec: QueueSpec, name: str, is_group: bool) -> Limit:
         return next((each for each in spec.limits if name in each.groups), Limit())
     named = (each for user in (name, WILDCARD) for each in spec.limits if user in each.users)
     return next(named, Limit())
+
+
+def config_as_json(config: QueueConfig) -> Json:
+    return _written(config, lambda key: _TWO_WORDS.get(key, key.capitalize()))
+
+
+def config_as_yaml(config: QueueConfig) -> str:
+    return yaml.safe_dump(_written(config, str), sort_keys=False)
+
+
+def _written(config: QueueConfig, spell: Callable[[str], str]) -> Json:
+    """The queue file in force, as YuniKorn prints it: YAML, or JSON under its Go fields' names."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, schema.Section):
+            given = (key for key in value.__struct_fields__ if key in value.given)
+            return {spell(key): plain(getattr(value, key)) for key in given}
+        if isinstance(value, dict):
+            return {str(key): plain(each) for key, each in value.items()}
+        if isinstance(value, list):
+            return [plain(each) for each in value]
+        return str(value) if isinstance(value, str) else value
+
+    report = Report(ROOT)
+    file = decode(nodes.parse(config.source, report), report)
+    return {**plain(file), spell("checksum"): config.checksum}

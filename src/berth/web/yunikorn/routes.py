@@ -17,7 +17,8 @@ from berth.kube.scheduler.service import Service
 from berth.model.queues import DEFAULT_QUEUES, QUEUE_NAME, QUEUE_NAME_RULE
 from berth.queues.states import ApplicationState
 from berth.queues.tree import Application, Queue
-from berth.web.yunikorn import config, metrics, queues, workloads
+from berth.web.yunikorn import metrics, queues, workloads
+from berth.web.yunikorn.queues import config_as_json, config_as_yaml
 from berth.web.yunikorn.wire import HEADERS, PARTITION, Failure, Json, Pacer, present, reply
 
 Handler = Callable[[web.Request], Awaitable[object]]
@@ -103,8 +104,8 @@ class _Api:
         in_force = self._configuration.queues or DEFAULT_QUEUES
         async with self._parsing:
             if request.headers.get("Accept") == "application/json":
-                return await asyncio.to_thread(config.as_json, in_force)
-            text = await asyncio.to_thread(config.as_yaml, in_force)
+                return await asyncio.to_thread(config_as_json, in_force)
+            text = await asyncio.to_thread(config_as_yaml, in_force)
         return web.Response(text=text, content_type="application/x-yaml", headers=HEADERS)
 
     async def validate(self, request: web.Request) -> object:

@@ -5,7 +5,7 @@ from collections import Counter
 
 import msgspec
 
-from berth.engine.api import Engine, PodView, application_view, nonzero, pod_view
+from berth.engine.api import Engine, PodView, nonzero, pod_view, pods_of
 from berth.model.node import HOSTNAME_LABEL, Node
 from berth.model.resources import Resources
 from berth.queues.states import ApplicationState
@@ -17,11 +17,13 @@ ENDED = (ApplicationState.COMPLETED, ApplicationState.FAILED, ApplicationState.R
 
 
 async def application(engine: Engine, pacer: Pacer, subject: Application) -> msgspec.Raw:
-    view = application_view(engine, subject)
+    # It may move on while its pods are listed.
+    state, log, path, refusal = subject.state, tuple(subject.log), subject.path, subject.refusal
+    user = subject.first.submission.user
     requests, allocations = [], []
     pending: Counter[Resources] = Counter()
     held: Counter[Resources] = Counter()
-    async for uid in pacer.over(view.pods):
+    async for uid in pacer.over(pods_of(engine, subject)):
         if (pod := pod_view(engine, uid)) is None:
             continue
         if pod.node:
@@ -30,23 +32,23 @@ async def application(engine: Engine, pacer: Pacer, subject: Application) -> msg
         else:
             requests.append(_request(pod))
             pending[pod.resources] += 1
-    moves = [(when, state) for when, state in view.log if state is not ApplicationState.NEW]
-    started = next((when for when, state in view.log if state is ApplicationState.RUNNING), 0)
+    moves = [(when, to) for when, to in log if to is not ApplicationState.NEW]
+    started = next((when for when, to in log if to is ApplicationState.RUNNING), 0)
     fields = present(
-        applicationState=view.state,
-        user=view.user.name,
-        groups=view.user.groups,
-        submissionTime=nanoseconds(view.submitted),
+        applicationState=state,
+        user=user.name,
+        groups=user.groups,
+        submissionTime=nanoseconds(subject.submitted),
         startTime=round(started * 1000),
-        finishedTime=view.state in ENDED and nanoseconds(view.log[-1][0]),
+        finishedTime=state in ENDED and nanoseconds(log[-1][0]),
         usedResource=_total(held),
         pendingResource=_total(pending),
         requests=requests,
         allocations=allocations,
-        rejectedMessage=view.refusal and view.refusal.message,
-        stateLog=[{"time": nanoseconds(t), "applicationState": state} for t, state in moves],
+        rejectedMessage=refusal and refusal.message,
+        stateLog=[{"time": nanoseconds(t), "applicationState": to} for t, to in moves],
     )
-    names = {"applicationID": view.id, "partition": PARTITION, "queueName": view.queue or ""}
+    names = {"applicationID": subject.id, "partition": PARTITION, "queueName": path or ""}
     return encoded(names | fields)
 
 

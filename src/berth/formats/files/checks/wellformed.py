@@ -8,10 +8,10 @@ from berth.formats.kubernetes import schema
 from berth.formats.kubernetes.names import closest
 from berth.formats.kubernetes.pods import placement
 from berth.formats.kubernetes.pods.requests import HUGE_PAGES, STANDARD_RESOURCES
-from berth.formats.kubernetes.quantities import QuantityError, show, to_millis
 from berth.formats.kubernetes.schema import Path, walk
 from berth.formats.kubernetes.volumes import shapes as storage
 from berth.formats.objects.nodes import to_node
+from berth.model.quantities import QuantityError, show, to_millis
 from berth.model.resources import CPU, PODS, is_bytes
 
 _RESOURCE_LISTS: dict[type, tuple[str, ...]] = {

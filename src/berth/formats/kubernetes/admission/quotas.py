@@ -9,13 +9,12 @@ from msgspec.structs import replace
 
 from berth.formats.kubernetes import schema
 from berth.formats.kubernetes.admission import quota_usage
-from berth.formats.kubernetes.admission.quota_scopes import ScopeTerm, selector
-from berth.formats.kubernetes.admission.quota_usage import ONE, PodUsage
-from berth.formats.kubernetes.quantities import Millis, read_list
+from berth.formats.kubernetes.admission.quota_usage import ONE, PodUsage, ScopeTerm, selector
 from berth.model.claims import Claim, ClaimTemplate, PodClaims
 from berth.model.frozen import of_type
 from berth.model.objects import ClusterObject
 from berth.model.pod import Pod
+from berth.model.quantities import Millis, read_list
 from berth.model.refusal import Refusal
 from berth.model.resources import CPU, MEMORY, format_amount
 from berth.model.selectors import Selector

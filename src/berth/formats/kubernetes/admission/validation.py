@@ -19,8 +19,8 @@ from berth.formats.kubernetes.pods.requests import (
     peak,
     requests_of,
 )
-from berth.formats.kubernetes.quantities import QuantityError, show, to_millis
 from berth.formats.kubernetes.schema import walk
+from berth.model.quantities import QuantityError, show, to_millis
 from berth.model.refusal import Refusal
 from berth.model.resources import CPU, MEMORY
 from berth.model.selectors import Labels

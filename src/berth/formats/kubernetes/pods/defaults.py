@@ -12,7 +12,7 @@ from berth.formats.kubernetes.pods.requests import (
     peak,
     requests_of,
 )
-from berth.formats.kubernetes.quantities import Millis
+from berth.model.quantities import Millis
 from berth.model.resources import CPU, MEMORY
 
 

@@ -5,12 +5,17 @@ from functools import reduce
 from typing import NamedTuple
 
 from berth.formats.kubernetes import schema
-from berth.formats.kubernetes.quantities import Millis, read_list, whole
-from berth.model.demand import ANY_ADDRESS, HostPort
+from berth.model.demand import ANY_ADDRESS, Demand, HostPort
+from berth.model.quantities import Millis, read_list, whole
+from berth.model.refusal import Refusal
 from berth.model.resources import CPU, MEMORY, PODS, Resources
 
 HUGE_PAGES = "hugepages-"
 STANDARD_RESOURCES = (CPU, MEMORY, "ephemeral-storage")
+
+MOST_CONTAINERS = 256
+MOST_RESOURCES = 64
+MOST_SPREADS = 32
 
 
 def is_pod_level(resource: str) -> bool:
@@ -127,3 +132,16 @@ def host_ports(spec: schema.PodSpec) -> tuple[HostPort, ...]:
         if port.host_port and port.host_port > 0
     }
     return tuple(HostPort(*port) for port in sorted(ports))
+
+
+def too_broad(spec: schema.PodSpec, demand: Demand) -> tuple[Refusal, ...]:
+    """Kubernetes sets no bound on what a pod asks for, and the work grows with the square."""
+    for count, what, most in (
+        (len(spec.every_container), "containers", MOST_CONTAINERS),
+        (len(demand.resources), "kinds of resource", MOST_RESOURCES),
+        (len(demand.spread), "spread constraints", MOST_SPREADS),
+    ):
+        if count > most:
+            message = f"it has {count:,} {what}; the limit is {most}"
+            return (Refusal("PodTooLarge", message, final=True),)
+    return ()

@@ -10,17 +10,11 @@ VOLUME_MODES = ("Filesystem", "Block")
 BINDING_MODES = ("Immediate", "WaitForFirstConsumer")
 
 
-class Phase(Fields, frozen=True):
-    """The status of a volume or of its claim."""
-
-    phase: str | None = None
-
-
 class PersistentVolumeClaim(Object, frozen=True):
     """A request for storage."""
 
     spec: schema.VolumeClaimSpec | None = None
-    status: Phase | None = None
+    status: schema.Phase | None = None
 
 
 class ClaimReference(schema.Named, frozen=True):
@@ -60,7 +54,7 @@ class PersistentVolume(Object, frozen=True):
     """Storage that exists, bound or free."""
 
     spec: VolumeSpec | None = None
-    status: Phase | None = None
+    status: schema.Phase | None = None
 
 
 class TopologyLabel(Fields, frozen=True):

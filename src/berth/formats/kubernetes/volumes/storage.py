@@ -1,11 +1,10 @@
 """The storage kinds, and pods' references to them, as the model's values."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from berth.formats.kubernetes import schema
 from berth.formats.kubernetes.pods import placement
 from berth.formats.kubernetes.pods.placement import node_terms
-from berth.formats.kubernetes.quantities import to_millis
 from berth.formats.kubernetes.volumes import (
     BETA_CLASS,
     BIND_COMPLETED,
@@ -13,14 +12,16 @@ from berth.formats.kubernetes.volumes import (
     SELECTED_NODE,
     shapes,
 )
-from berth.formats.kubernetes.volumes.inline import MIGRATED
 from berth.model.demand import NodeTerm
 from berth.model.frozen import FrozenMap
+from berth.model.quantities import to_millis
 from berth.model.selectors import EVERYTHING, NOTHING, Requirement, Selector
 from berth.model.volumes import (
     ZONE_LABELS,
     Attachment,
     Disk,
+    DiskMount,
+    InlineDisks,
     NodeDrivers,
     PodVolume,
     PodVolumes,
@@ -35,6 +36,16 @@ from berth.model.volumes import (
 
 _NO_PROVISIONER = "kubernetes.io/no-provisioner"
 _ZONE_SEPARATOR = "__"
+MIGRATED = (
+    ("aws_elastic_block_store", "kubernetes.io/aws-ebs", "ebs.csi.aws.com"),
+    ("azure_disk", "kubernetes.io/azure-disk", "disk.csi.azure.com"),
+    ("cinder", "kubernetes.io/cinder", "cinder.csi.openstack.org"),
+    ("gce_persistent_disk", "kubernetes.io/gce-pd", "pd.csi.storage.gke.io"),
+    ("portworx_volume", "kubernetes.io/portworx-volume", "pxd.portworx.com"),
+    ("vsphere_volume", "kubernetes.io/vsphere-volume", "csi.vsphere.vmware.com"),
+)
+"""Each source's field, its provisioner, and the driver that now serves it."""
+
 _SUCCESSORS = {provisioner: driver for _, provisioner, driver in MIGRATED}
 
 
@@ -177,3 +188,28 @@ def _disk(name: str, spec: shapes.VolumeSpec) -> Disk | None:
         return Disk(spec.csi.driver or "", spec.csi.volume_handle or name)
     sources = ((driver, getattr(spec, field)) for field, _, driver in MIGRATED)
     return next((Disk(driver, it.name or name) for driver, it in sources if it), None)
+
+
+def inline_disks(volumes: Iterable[schema.Volume]) -> InlineDisks | None:
+    """The disks from before CSI that a pod names itself, without a claim."""
+    mounts, attached = dict[DiskMount, None](), dict[Disk, None]()
+    for volume in (each for each in volumes if any(each.disks)):
+        mounts |= dict.fromkeys(each for each in _mounts(volume) if each.name)
+        for field, _, driver in MIGRATED:
+            if (source := getattr(volume, field)) and source.name:
+                attached[Disk(driver, source.name)] = None
+    return InlineDisks(tuple(mounts), tuple(attached)) if mounts or attached else None
+
+
+def _mounts(volume: schema.Volume) -> Iterator[DiskMount]:
+    """As kube-scheduler tells them apart. Not even readers share an EBS volume."""
+    if disk := volume.aws_elastic_block_store:
+        yield DiskMount("awsElasticBlockStore", disk.name)
+    if disk := volume.gce_persistent_disk:
+        yield DiskMount("gcePersistentDisk", disk.name, bool(disk.read_only))
+    if disk := volume.iscsi:
+        yield DiskMount("iscsi", disk.name, bool(disk.read_only))
+    if disk := volume.rbd:
+        for monitor in disk.monitors or ():
+            name = f"{monitor}/{disk.pool or 'rbd'}/{disk.name}"
+            yield DiskMount("rbd", name, bool(disk.read_only))

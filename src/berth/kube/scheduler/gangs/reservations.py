@@ -6,7 +6,7 @@ from http import HTTPStatus
 from msgspec.structs import replace
 
 from berth.engine.api import GangChanged
-from berth.formats.gangs.reservations import RESERVATION, write_reservation
+from berth.formats.gangs.conventions import RESERVATION, write_reservation
 from berth.kube.api import ApiError
 from berth.kube.bind.stage import Placement, Stage
 from berth.kube.waiting import until_set
