@@ -20,7 +20,10 @@ DEPLOYMENT = f"/apis/apps/v1/namespaces/{HOME}/deployments/berth"
 SECRET = f"/api/v1/namespaces/{HOME}/secrets/berth"
 BUDGET = f"/apis/policy/v1/namespaces/{HOME}/poddisruptionbudgets/berth"
 
-POD_GROUPS = [f"scheduling.{api}/podgroups" for api in ("k8s.io", "volcano.sh", "x-k8s.io")]
+POD_GROUPS = [
+    f"scheduling.{api}/podgroups"
+    for api in ("k8s.io", "run.ai", "sigs.k8s.io", "volcano.sh", "x-k8s.io")
+]
 WATCHED = [
     *("nodes", "namespaces", "pods", "scheduling.k8s.io/priorityclasses", "batch/jobs"),
     *(

@@ -2,14 +2,13 @@
 
 import pytest
 
-from berth.engine.messages import PodGone
 from berth.model.frozen import FrozenMap
 from berth.model.refusal import Refusal
 from berth.queues import quota
 from berth.queues.order import PriorityActiveQueue
 from berth.queues.policy import QueuePolicy
 from tests.support.model import node, pod
-from tests.support.queues import World, group, job, members, queues
+from tests.support.queues import World, job, queues
 
 
 @pytest.fixture
@@ -21,30 +20,14 @@ def world(monkeypatch):
     return under
 
 
-class SharedLimit(QueuePolicy):
-    """All queues together may use 3 CPUs, though none has a maximum."""
+def test_a_refusal_holds_a_pod_without_ending_it(world):
+    class Paused(QueuePolicy):
+        def refusal(self, pod, queue):
+            return Refusal("Paused", "it is paused") if queue.spec.name == "two" else None
 
-    has_objections = True
-
-    def objection(self, queue, charge):
-        used = self.applications.tree.root.account.used.get("cpu", 0)
-        if used + charge["cpu"] > 3000:
-            return Refusal("CohortIsFull", f"{queue.spec.path} cannot borrow", curable=True)
-        return None
-
-
-def test_an_objection_holds_a_pod_until_another_queues_usage_falls(world):
-    world = world(SharedLimit).run(pod("a", cpu=2, namespace="one"))
-    world.run(pod("b", cpu=2, namespace="two"))
+    world = world(Paused).run(pod("a", cpu=2, namespace="one"), pod("b", cpu=2, namespace="two"))
     assert set(world.running) == {"a"}
-    assert world.why("b") == ["CohortIsFull"]
-    assert set(world.run(PodGone(world.pods["a"].uid)).running) == {"b"}
-
-
-@pytest.mark.parametrize(("size", "running"), [(3, 3), (4, 0)])
-def test_a_gang_is_admitted_as_a_whole(world, size, running):
-    world = world(SharedLimit).run(group("g", size), *members("g", size, cpu=1))
-    assert len(world.running) == running
+    assert world.why("b") == ["Paused"]
 
 
 def test_the_order_is_the_policys(world):
@@ -56,8 +39,8 @@ def test_the_order_is_the_policys(world):
         def order(self):
             return SmallestFirst()
 
-        def victim_rule(self, pod, queue):
-            return None
+        def victim_rules(self, pod, application):
+            return ()
 
     pods = pod("large", cpu=8, priority=9), pod("small", cpu=1)
     assert set(world(Policy).run(*pods).running) == {"small"}
@@ -75,8 +58,8 @@ def test_a_queue_is_charged_what_the_policy_says(world):
 @pytest.mark.parametrize(("evicts", "survivor"), [(True, "high"), (False, "low")])
 def test_the_policy_says_whom_a_pod_may_evict(world, evicts, survivor):
     class Policy(QueuePolicy):
-        def victim_rule(self, pod, queue):
-            return super().victim_rule(pod, queue) if evicts else None
+        def victim_rules(self, pod, application):
+            return super().victim_rules(pod, application) if evicts else ()
 
     world = world(Policy).run(pod("low", cpu=8)).run(pod("high", cpu=8, priority=9))
     world.victims_leave()

@@ -150,7 +150,7 @@ def test_explain_names_the_pods_that_hold_a_quota_and_headroom_stops_at_it():
     world = World(BIG, tree).run(job("x", "a", cpu=2), job("y", "a", cpu=4))
     (shortfall,) = world.advice("y").nearest.shortfalls
     assert shortfall.message == "queue root.a lacks 1 cpu, held by default/x"
-    assert headroom(world.engine, [job("z", "a", "x")]).copies == 3
+    assert headroom(world.engine, [job("z", "a", "x")]) == (3, True)
 
 
 TWO = "{name: a, %s}, {name: b, %s}"

@@ -143,7 +143,6 @@ def test_spread_merges_label_keys_once_whether_or_not_the_server_did(selector):
             'the selector operator "SemverGt"',
         ),
         ({"volumes": [{"name": "tmp", "iscsi": {}}]}, 'the inline disk "tmp", which has no name'),
-        ({"metadata": {"annotations": {"pod-group-name": "g"}}}, 'the pod group "g"'),
         ({"metadata": {"annotations": {"gpu-memory": "3000"}}}, 'the device share "gpu-memory"'),
     ],
 )

@@ -1,4 +1,5 @@
 import pytest
+from msgspec.structs import replace
 
 from berth.formats.objects.pods import PodReader
 from berth.model.pod import Submission
@@ -44,7 +45,8 @@ def test_the_first_key_that_has_a_value_wins(field, first):
     marks = {"labels": {}, "annotations": {}}
     for rank, (place, key) in enumerate(PRECEDENCE[field]):
         marks[place][key] = f"v{rank}" if rank >= first else ""
-    assert read_stored(marked_pod(**marks)).submission == Submission(**{field: f"v{first}"})
+    submission = replace(read_stored(marked_pod(**marks)).submission, named=None)
+    assert submission == Submission(**{field: f"v{first}"})
 
 
 @pytest.mark.parametrize(

@@ -128,25 +128,6 @@ def test_a_job_for_kueue_is_placed_only_if_its_queue_could_not_matter(queues, st
     assert states(queues, dumped(job(metadata=QUEUED, count=2))) == ["placed"] * 2
 
 
-@pytest.mark.parametrize(("cpu", "state"), [(2, "placed"), (1, "undecided")])
-def test_and_so_for_volcanos_queue_and_an_elastic_quota(cpu, state):
-    tasks = [{"replicas": 2, "template": template()}]
-    volcano = workload("batch.volcano.sh/v1alpha1", "Job", queue="leaf", tasks=tasks)
-    queues = [
-        workload("scheduling.volcano.sh/v1beta1", "Queue", "leaf", parent="lab"),
-        workload("scheduling.volcano.sh/v1beta1", "Queue", "lab", capability={"cpu": cpu}),
-    ]
-    assert states(queues, volcano) == [state] * 2
-    quota = workload("scheduling.x-k8s.io/v1alpha1", "ElasticQuota", min={"cpu": cpu})
-    assert states(quota, job(count=2), pod("p", namespace="other")) == [state, state, "placed"]
-
-
-def test_and_so_for_kais():
-    labelled = job(metadata={"labels": {"kai.scheduler/queue": "q"}})
-    assert states(labelled) == ["placed"]
-    assert states(labelled, manifest("scheduling.run.ai/v2", "Queue", "q")) == ["undecided"]
-
-
 EXCLUSIVE = {"annotations": {"alpha.jobset.sigs.k8s.io/exclusive-topology": "rack"}}
 
 
@@ -301,24 +282,6 @@ def test_every_way_of_naming_another_systems_queue():
     assert states(kueue(cpu=1), nightly) == ["undecided"] * 2
     held = workload(KUEUE, "LocalQueue", "main", stopPolicy="Hold")
     assert states(held, job(metadata=QUEUED)) == ["undecided"]
-    closed = [
-        manifest("scheduling.volcano.sh/v1beta1", "Queue", it, status={"state": "Closed"})
-        for it in ("default", "q")
-    ]
-    named = marked_pod("b", annotations={"scheduling.volcano.sh/queue-name": "q"})
-    assert states(closed, bare_pod("a", schedulerName="volcano"), named, bare_pod("c")) == [
-        "undecided",
-        "undecided",
-        "placed",
-    ]
-    marks = {
-        "namespace": "x",
-        "annotations": {"quota.scheduling.koordinator.sh/namespaces": '["default"]'},
-    }
-    assert states(
-        workload("scheduling.sigs.k8s.io/v1alpha1", "ElasticQuota", metadata=marks, max={"cpu": 0}),
-        job(),
-    ) == ["undecided"]
 
 
 @pytest.mark.parametrize(("asked", "state"), [(2, "placed"), (3, "undecided")])

@@ -28,6 +28,7 @@ PACKAGES = {
     "volcano-batch": ("volcano", ("HEAD",), VOLCANO + "batch/v1alpha1"),
     "volcano": ("volcano", ("HEAD",), VOLCANO + "scheduling/v1beta1"),
     "coscheduling": ("scheduler-plugins", ("HEAD",), "apis/scheduling/v1alpha1"),
+    "kai": ("KAI-Scheduler", ("HEAD",), "pkg/apis/scheduling/v2alpha2"),
     "jobset": ("jobset", ("HEAD",), "api/jobset/v1alpha2"),
     "lws": ("lws", ("HEAD",), "api/leaderworkerset/v1"),
     "ray": ("kuberay", ("HEAD",), "ray-operator/apis/ray/v1"),

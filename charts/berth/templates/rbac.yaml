@@ -27,8 +27,11 @@ rules:
   - apiGroups: [scheduling.k8s.io]
     resources: [priorityclasses, podgroups, workloads]
     verbs: [list, watch]
-  - apiGroups: [scheduling.volcano.sh, scheduling.x-k8s.io]
-    resources: [podgroups]
+  - apiGroups: [scheduling.run.ai, scheduling.volcano.sh]
+    resources: [podgroups, queues]
+    verbs: [list, watch]
+  - apiGroups: [scheduling.sigs.k8s.io, scheduling.x-k8s.io]
+    resources: [elasticquotas, podgroups]
     verbs: [list, watch]
   - apiGroups: [resource.k8s.io]
     resources: [deviceclasses, devicetaintrules, resourceclaims, resourceslices]
@@ -59,7 +62,7 @@ rules:
     resources: [pods/eviction]
     verbs: [create]
   {{- end }}
-  - apiGroups: [scheduling.k8s.io, scheduling.volcano.sh, scheduling.x-k8s.io]
+  - apiGroups: [scheduling.k8s.io, scheduling.run.ai, scheduling.sigs.k8s.io, scheduling.volcano.sh, scheduling.x-k8s.io]
     resources: [podgroups/status]
     verbs: [patch]
   # Volcano's older CRDs have no status subresource.

@@ -47,6 +47,7 @@ from berth.engine.queries.views import (
     pod_view,
     pods_of,
     queue_tree,
+    shown_queues,
 )
 from berth.engine.room.reservation import Kind
 from berth.engine.search import Search
@@ -108,4 +109,5 @@ __all__ = [
     "proposals",
     "queue_tree",
     "reserved_start",
+    "shown_queues",
 ]

@@ -75,6 +75,15 @@ class Cache:
         self.moved.add(assignment.node)
         self._on_node.setdefault(assignment.node, {})[assignment.pod.uid] = assignment
 
+    def charge_anew(self, uid: str) -> None:
+        """Its application has entered a queue, whose policy may count it otherwise."""
+        held = self.assignments[uid]
+        if held.charge and (charge := self.quota.adopt(held.pod, held.grants)) != held.charge:
+            assert charge is not None
+            self.quota.release(held.charge)
+            self.quota.take(charge)
+            self.record(held._replace(charge=charge))
+
     def release(self, uid: str) -> list[QueueingHints]:
         assignment = self.assignments.pop(uid)
         self.moved.add(assignment.node)

@@ -14,9 +14,11 @@ from berth.engine.gangs.lifecycle import Gangs
 from berth.engine.messages import Decision, Event, PreemptionMode
 from berth.engine.pods import Pods
 from berth.engine.preemption.evictions import Evictions
+from berth.engine.requests import RequestCounter
 from berth.engine.state import EngineState
 from berth.fit.hints import QueueingHints, Stale, StaleNode
 from berth.fit.solver_jobs import Outcome, SolverJob
+from berth.model.dialects import DialectObject
 from berth.model.gangs import Budget, Gang, PriorityClass
 from berth.model.node import Namespace
 from berth.model.objects import ClusterObject
@@ -55,7 +57,10 @@ class Engine:
         self.evictions = Evictions(state, preemption, instant)
         self._backfill = Backfill(state, reserve_after)
         self.gangs = Gangs(state, self.evictions, self._backfill)
-        self._pods = Pods(state, self.gangs, self.evictions, self._backfill, schedulers)
+        self._requests = RequestCounter(state, self.evictions.no_victims)
+        self._pods = Pods(
+            state, self.gangs, self.evictions, self._backfill, self._requests, schedulers
+        )
         self._cycle = SchedulingCycle(state, self.gangs, self.evictions, self._backfill)
         self.steps = 0
         """Attempts to place a pod or a gang, so far."""
@@ -78,6 +83,7 @@ class Engine:
         """Whether `decide` has work to do now."""
         state = self.state
         due = state.timers.next is not None and state.timers.next <= state.now
+        due = due or self._requests.is_due or state.applications.tree.outdated
         return bool(
             state.backlog.has_work or state.applications.new or self.gangs.members.changed or due
         )
@@ -132,13 +138,15 @@ class Engine:
         self.state.now = now
         self._accept_applications()
         self.gangs.refresh()
+        if self._requests.is_due:
+            self._requests.update_limits()
 
     def decide(self, now: float, steps: int = 256) -> list[Decision]:
         """Take at most `steps` cycles. A slice also ends with an eviction, which is urgent news."""
         self.settle_arrivals(now)
         evicted = len(self.evictions.evicted)
         self.state.timers.run(now)
-        self.gangs.refresh()
+        self.settle_arrivals(now)
         for _ in range(steps):
             self.cluster.solver_jobs.begin_attempt()
             if len(self.evictions.evicted) != evicted or not self._cycle.take_next():
@@ -182,6 +190,7 @@ class Engine:
     def _observed(self, touched: list[QueueingHints]) -> None:
         hints = [hint for each in touched for hint in each]
         self.state.changed([hints])
+        self._requests.changed()
         stale = {hint.uid for hint in hints if isinstance(hint, Stale)}
         for node in {hint.name for hint in hints if isinstance(hint, StaleNode)}:
             stale.update(held.pod.uid for held in self.cache.on(node))
@@ -205,6 +214,13 @@ class Engine:
                 self._pods.gang_changed(self.gangs.pod_groups[gang.key])
                 if old is None:
                     self._pods.gang_declared(gang)
+                self._pods.route_anew(self.gangs.pod_groups[gang.key])
+            case (DialectObject(), _) | (None, DialectObject()):
+                tree = self.state.applications.tree
+                tree.objects.pop((kind, key), None)
+                if isinstance(cluster_object, DialectObject):
+                    tree.objects[kind, key] = cluster_object
+                tree.outdated = True
             case (PriorityClass() as named, _) | (None, PriorityClass() as named):
                 self._pods.class_changed(named.name, named if cluster_object else None)
             case (Budget() as budget, _) | (None, Budget() as budget):
@@ -218,29 +234,39 @@ class Engine:
         changed = quota != tree.namespace_quotas.pop(name, None)
         if quota:
             tree.namespace_quotas[name] = quota
-        if changed:  # once for all the namespaces of a list
-            self.state.timers.set(Namespace, self.state.now, self._reconfigure)
-
-    def _reconfigure(self) -> None:
-        tree = self.state.applications.tree
-        self._configure(tree.config if tree.has_file else None)
-        self._accept_applications()
+        tree.outdated |= changed
 
     def _accept_applications(self) -> None:
-        self._pods.accept_applications()
-        if self.state.applications.tree.outdated:
-            self._reconfigure()
+        """The tree is made anew once for all the objects of a list."""
+        tree = self.state.applications.tree
+        while tree.outdated or self.state.applications.new:
+            if tree.outdated:
+                self._configure(tree.config if tree.has_file else None)
+            self._pods.accept_applications()
 
     def _configure(self, config: QueueConfig | None) -> None:
         """Order and quota may both have changed, so every waiting pod gets in line anew."""
         state = self.state
-        waiting = [task for task in self.tasks.values() if task.stage is Stage.WAITING]
+        waiting = [
+            task
+            for task in self.tasks.values()
+            if task.stage is Stage.WAITING
+            or (task.stage is Stage.BLOCKED and not (task.verdict or task.application.refusal))
+        ]
+        had_dialects = bool(state.applications.tree.forest.roots)
         for task in waiting:
             state.dequeue(task, keep_reservation=True)
         state.applications.configure(config, state.now)
         state.choose_policy(config)
         state.backlog.active = self.quota.choose_policy().active
         state.changed([(self.evictions.no_victims,)])
+        if had_dialects or state.applications.tree.forest.roots:
+            self._requests.changed([*self.tasks, *self.cache.assignments])
+            for uid, held in list(self.cache.assignments.items()):
+                self.cache.charge_anew(uid)
+                if held.pod.node:
+                    self.evictions.track(held.pod)
+            self.gangs.members.changed.update(dict.fromkeys(self.gangs.pod_groups.values()))
         for task in waiting:
             state.enqueue(task)
         for task in self.tasks.values():

@@ -14,7 +14,7 @@ from berth.engine.room.reservations import ReservationRank
 from berth.engine.search import Search, limits_of
 from berth.engine.state import EngineState, Task, codes
 from berth.engine.trial import single
-from berth.engine.waiting.backlog import ParkedGroup
+from berth.engine.waiting.backlog import Alarm, ParkedGroup
 from berth.engine.waiting.keys import NoRoom, WaitKey, WithVictims
 from berth.engine.waiting.openings import Proof, Shortage
 from berth.fit.solver_jobs import UNDECIDED
@@ -122,7 +122,7 @@ class SchedulingCycle:
         if (outcome := self._evictions.known_outcome(task, Selection.of([task.pod]))) is None:
             return False
         subqueue = state.backlog.subqueue_key(task.pod, self._subqueue(task, search, key))
-        state.backlog.park(uid, key, subqueue, outcome.alarm, next_chance.alarm)
+        state.backlog.park(uid, key, subqueue, *outcome.alarms, next_chance.alarm)
         task.start = next_chance.start
         state.tell(task, group.reasons)
         return True
@@ -131,10 +131,11 @@ class SchedulingCycle:
         state, pod, solver_jobs = self._state, task.pod, self._state.cluster.solver_jobs
         search.all_fitting()
         own = self._key(task, search)
-        standing, notes, alarm = state.reservations.standing(pod), tuple[Reason, ...](), None
+        standing, notes = state.reservations.standing(pod), tuple[Reason, ...]()
+        alarms: tuple[Alarm, ...] = ()
         if not (is_undecided := search.is_undecided):  # or else it may need no victim
             progress = Progress.of_cycle(task.progress, solver_jobs.deferring)
-            nomination, notes, alarm = self._evictions.attempt(task, Selection.of([pod]), progress)
+            nomination, notes, alarms = self._evictions.attempt(task, Selection.of([pod]), progress)
             task.progress = progress if UNDECIDED.code in codes(notes) else None
             progress.conclude_cycle()
             if nomination:  # It stays in line, and its next cycle says what it waits for.
@@ -162,7 +163,7 @@ class SchedulingCycle:
         state.tell_start(task, next_chance.start)
         proof = proof.also(*next_chance.hints, *[solver_jobs] * bool(notes))
         group = WithVictims(key, subqueue) if notes else key
-        state.park([task], group, proof, reasons + notes, subqueue, alarm, next_chance.alarm)
+        state.park([task], group, proof, reasons + notes, subqueue, *alarms, next_chance.alarm)
 
     def _correct_estimates(self, key: NoRoom) -> None:
         """The pods that sleep behind the first were told what it was."""

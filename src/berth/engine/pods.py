@@ -9,11 +9,13 @@ from berth.engine.gangs.lifecycle import Gangs
 from berth.engine.messages import Withdrawn
 from berth.engine.pod_group import PodGroupState
 from berth.engine.preemption.evictions import Evictions
+from berth.engine.requests import RequestCounter
 from berth.engine.state import EngineState, Task
 from berth.model.gangs import Gang, PriorityClass
 from berth.model.members import as_member
 from berth.model.pod import Pod
 from berth.model.refusal import Refusal
+from berth.queues.applications import application_key
 from berth.queues.order import rank
 from berth.queues.states import ApplicationState, Stage
 from berth.queues.tree import Application
@@ -30,15 +32,17 @@ class Pods:
         gangs: Gangs,
         evictions: Evictions,
         backfill: Backfill,
+        requests: RequestCounter,
         schedulers: Collection[str] | None,
     ) -> None:
         self._state, self._gangs, self._evictions = state, gangs, evictions
-        self._backfill, self._schedulers = backfill, schedulers
+        self._backfill, self._requests, self._schedulers = backfill, requests, schedulers
         self._classes: dict[str, PriorityClass] = {}
 
     def see(self, pod: Pod) -> None:
         state = self._state
         task = state.tasks.get(pod.uid)
+        self._requests.changed((pod.uid,))
         if pod.membership:
             pod = self._as_member(pod, pod.membership.gang)
         if pod.node is not None:
@@ -60,7 +64,8 @@ class Pods:
         else:
             self._take_back(task)
             was, task.pod = task.pod, pod
-            if was.submission != pod.submission:
+            is_regrouped = task.application.route and application_key(was) != application_key(pod)
+            if is_regrouped or was.submission != pod.submission:
                 self.resubmit(task)
             self._rejoin(task)
 
@@ -68,6 +73,7 @@ class Pods:
         """Nothing is owed twice: whatever the pod's stage, a second call finds nothing to do."""
         state = self._state
         held = state.cache.assignments.get(uid)
+        self._requests.changed((uid,))
         if task := state.tasks.get(uid):
             state.dequeue(task)
             self._close(task, Stage.ENDED)
@@ -114,13 +120,14 @@ class Pods:
         state.dequeue(task)
         self._leave_application(task.pod.uid)
         task.application = state.applications.join(task.pod, state.now)
+        self._requests.changed((task.pod.uid,))
         state.enqueue(task)
 
     def gang_declared(self, gang: Gang) -> None:
         """A pod group may name a queue, and may come after its pods."""
         state, pod_group = self._state, self._gangs.pod_groups[gang.key]
         tasks = [state.tasks[uid] for uid in pod_group.members if uid in state.tasks]
-        if gang.queue and not any(task.application.grants for task in tasks):
+        if (gang.queue or gang.named) and not any(task.application.grants for task in tasks):
             for application in {task.application for task in tasks}:
                 state.applications.close(application)
             for task in tasks:
@@ -135,6 +142,18 @@ class Pods:
             if self._as_member(pod, pod_group.key[1]) != pod:
                 self.see(pod)
 
+    def route_anew(self, pod_group: PodGroupState) -> None:
+        """Its queue or its priority may have changed, and with those whether it may be evicted."""
+        state, applications = self._state, self._state.applications
+        for uid in pod_group.members:
+            application = applications.of_pod.get(uid)
+            if application and application.queue and self._speaks_for(application, uid):
+                if applications.tree.forest.roots:
+                    application.first = (state.tasks.get(uid) or state.cache.assignments[uid]).pod
+                application.gang = pod_group.spec or application.gang
+                applications.tree.outdated |= applications.route(application) != application.route
+                return
+
     def class_changed(self, name: str, new: PriorityClass | None) -> None:
         self._classes.pop(name, None)
         if new:
@@ -142,6 +161,7 @@ class Pods:
         for pod_group in list(self._gangs.pod_groups.values()):
             if pod_group.spec and pod_group.spec.priority_class:
                 self.gang_changed(pod_group)
+                self.route_anew(pod_group)
 
     def node_changed(self, node: str, came_or_went: bool) -> None:
         state = self._state
@@ -158,9 +178,11 @@ class Pods:
             assignments = state.cache.assignments
             bound = [assignments[uid].pod for uid in application.pods if uid not in state.tasks]
             pod_group = self._gangs.of_pod.get(application.first.uid)
-            queue = application.first.submission.queue
-            queue = queue or (pod_group.spec.queue if pod_group and pod_group.spec else "")
-            state.applications.accept(application, queue, bool(bound), state.now)
+            gang = pod_group.spec if pod_group else None
+            state.applications.accept(application, gang, bool(bound), state.now)
+            self._requests.changed(application.pods)
+            for pod in bound if application.route else ():
+                state.cache.charge_anew(pod.uid)
             running += bound
             for uid in application.pods:
                 if task := state.tasks.get(uid):
@@ -172,6 +194,11 @@ class Pods:
             self._evictions.track(pod)
         if running:
             state.changed([])
+
+    def _speaks_for(self, application: Application, uid: str) -> bool:
+        """For a member of a gang. Its first pod may have ended."""
+        first, pod_group = application.first.membership, self._gangs.of_pod[uid]
+        return first is not None and first.gang == pod_group.key[1]
 
     def _as_member(self, pod: Pod, gang: str) -> Pod:
         pod_group = self._gangs.pod_groups.get((pod.namespace, gang))

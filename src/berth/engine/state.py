@@ -89,15 +89,21 @@ class EngineState(ClusterState):
             task.move(Stage.BLOCKED)
             self.tell(task, (Reason(refusal),))
             self.outbox.append(Terminate(pod, refusal))
-        elif pod.obstacles or pod.unmodelled:
+        elif blockers := self.blockers(task):
             task.move(Stage.BLOCKED)
-            self.tell(task, tuple(map(Reason, pod.blockers)))
+            self.tell(task, tuple(map(Reason, blockers)))
         elif not task.failures or (Task, pod.uid) not in self.timers:
             task.move(Stage.WAITING)
             pod_group = self.pod_group_of.get(pod.uid)
             nomination = self.reservations.nomination_of.get(pod.uid)
             is_nominated = pod.nominated is not None or bool(nomination and not nomination.yields)
             self.backlog.add(pod, is_nominated or (pod_group is not None and pod_group.urgent))
+
+    def blockers(self, task: Task) -> tuple[Refusal, ...]:
+        """Why no node is even tried: the pod's own causes, and its queue's."""
+        queue = task.application.queue
+        refusal = queue and self.quota.policy.refusal(task.pod, queue)
+        return (*task.pod.blockers, refusal) if refusal else task.pod.blockers
 
     def dequeue(self, task: Task, *, keep_reservation: bool = False) -> None:
         """Take back all that a task has: its place in line, or its room."""

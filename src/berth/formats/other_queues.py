@@ -4,7 +4,6 @@ from berth.formats.kubernetes import schema
 from berth.formats.kubernetes.schema import Fields, Named, Quantity
 
 KUEUE = "kueue.x-k8s.io"
-QUOTA_NAMESPACES = "quota.scheduling.koordinator.sh/namespaces"
 
 
 class FlavorSpec(Fields, frozen=True):
@@ -91,51 +90,9 @@ class KueueWorkload(schema.Object, frozen=True):
     status: WorkloadStatus | None = None
 
 
-class VolcanoQueueSpec(Fields, frozen=True):
-    """A Volcano queue's parent, ceiling and node groups."""
-
-    parent: str | None = None
-    capability: schema.ResourceList | None = None
-    affinity: Fields | None = None
-
-
-class VolcanoQueueStatus(Fields, frozen=True):
-    """Whether a Volcano queue is open."""
-
-    state: str | None = None
-
-
-class VolcanoQueue(schema.Object, frozen=True):
-    """A Queue of `scheduling.volcano.sh`."""
-
-    spec: VolcanoQueueSpec | None = None
-    status: VolcanoQueueStatus | None = None
-
-
-class KaiQueue(schema.Object, frozen=True):
-    """A Queue of KAI, of which only its presence is read."""
-
-
-class ElasticQuotaSpec(Fields, frozen=True):
-    """A namespace's guarantee and ceiling."""
-
-    min: schema.ResourceList | None = None
-    max: schema.ResourceList | None = None
-
-
-class ElasticQuota(schema.Object, frozen=True):
-    """A quota of the scheduler plugins or of Koordinator."""
-
-    spec: ElasticQuotaSpec = ElasticQuotaSpec()
-
-
 KINDS: dict[tuple[str, str], type[schema.Object]] = {
     (KUEUE, "ClusterQueue"): ClusterQueue,
     (KUEUE, "LocalQueue"): LocalQueue,
     (KUEUE, "ResourceFlavor"): ResourceFlavor,
     (KUEUE, "Workload"): KueueWorkload,
-    ("scheduling.volcano.sh", "Queue"): VolcanoQueue,
-    ("scheduling.run.ai", "Queue"): KaiQueue,
-    ("scheduling.x-k8s.io", "ElasticQuota"): ElasticQuota,
-    ("scheduling.sigs.k8s.io", "ElasticQuota"): ElasticQuota,
 }

@@ -4,6 +4,7 @@ from typing import Literal
 
 from berth.model.claims import PodClaim
 from berth.model.demand import Demand
+from berth.model.dialects import QueueRef
 from berth.model.frozen import Value
 from berth.model.objects import Named, Namespaced
 from berth.model.selectors import Selector
@@ -65,6 +66,10 @@ class Gang(Namespaced, frozen=True):
     disruption: Disruption = "Minimum"
     claims: tuple[PodClaim, ...] = ()
     """Those that are made from a template once, for all members."""
+    named: QueueRef | None = None
+    """It takes the place of its members' own."""
+    preemption_delay: float = 0.0
+    """Seconds for which it must have waited before it evicts."""
 
 
 class ReservationNote(Value, frozen=True):

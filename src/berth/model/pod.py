@@ -5,6 +5,7 @@ import math
 from msgspec.structs import replace
 
 from berth.model.demand import Demand
+from berth.model.dialects import QueueRef
 from berth.model.frozen import Value
 from berth.model.gangs import Membership
 from berth.model.queues import NOBODY, User
@@ -25,6 +26,8 @@ class Submission(Value, frozen=True):
     """Empty for a pod that names none."""
     queue: str = ""
     user: User = NOBODY
+    named: QueueRef | None = None
+    """It counts only where that dialect's queues exist."""
 
 
 class Pod(Value, frozen=True):

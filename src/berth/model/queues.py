@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator
 from typing import Literal
 
+from berth.model.dialects import QueueObject
 from berth.model.frozen import EMPTY, FrozenMap, Value
 from berth.model.patterns import Pattern
 from berth.model.resources import CPU, MEMORY, Resources
@@ -112,6 +113,8 @@ class QueueSpec(Value, frozen=True):
     settings: QueueSettings = QueueSettings()
     managed: bool = True
     """It is in the file. The others are created by placement rules."""
+    source: QueueObject | None = None
+    """Only in a dialect's tree."""
 
     def admits(self, user: User) -> bool:
         """By its own ACLs. Whoever an ancestor admits may submit here too."""

@@ -11,9 +11,12 @@ Resources = FrozenMap[int]
 CPU = "cpu"
 MEMORY = "memory"
 PODS = "pods"
+GPUS = "GPU"
+"""In thousandths: the GPUs of all makers together, as KAI's queues count them."""
 MAX_AMOUNT = 2**63 - 1
 
 _BYTE_UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB")
+_GPU = re.compile(r"[^/]+/(?:gpu|mig-([0-9])g\..+)|gpu\.[^/]+/devices")
 _ACCELERATOR = re.compile(r"[^/]+/(gpu|[tn]pu|gaudi|neuron|neuroncore|i915|xe|mig-.+|gpu\.shared)")
 
 
@@ -27,13 +30,19 @@ def is_accelerator_class(device_class: str) -> bool:
     return is_accelerator(f"class/{device_class.partition('.')[0]}")
 
 
+def gpus_in(amounts: Mapping[str, int]) -> int:
+    """In thousandths. A MIG instance counts as its compute slices, as in KAI."""
+    found = ((_GPU.fullmatch(name), amount) for name, amount in amounts.items())
+    return 1000 * sum(amount * int(match[1] or 1) for match, amount in found if match)
+
+
 def is_bytes(resource: str) -> bool:
     return resource in (MEMORY, "ephemeral-storage") or resource.startswith("hugepages-")
 
 
 def format_amount(resource: str, amount: int) -> str:
     """An amount for people to read: `1.5`, `2 GiB`, `8`."""
-    if resource == CPU:
+    if resource in (CPU, GPUS):
         return f"{amount / 1000:,.3f}".rstrip("0").rstrip(".")
     if not is_bytes(resource) or not amount:
         return f"{amount:,}"

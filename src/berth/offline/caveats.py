@@ -6,11 +6,13 @@ from collections.abc import Iterator
 from typing import Protocol
 
 from berth.formats.gangs.conventions import pod_group_of
+from berth.model.dialects import DialectObject
 from berth.model.frozen import all_of
 from berth.model.gangs import SYSTEM_CLASSES, Budget, Gang, PriorityClass
 from berth.model.node import Node
 from berth.model.objects import ClusterObject
 from berth.model.pod import Pod
+from berth.queues.forest import Forest
 
 NO_NODES = "the input has no nodes; add the output of `kubectl get nodes -o json`"
 
@@ -28,8 +30,22 @@ class Inputs(Protocol):
 
 
 def caveats(scenario: Inputs) -> Iterator[str]:
-    for find in _stalled_drains, _overfilled, _unknown_nodes, _unknown_classes, _unknown_groups:
+    for find in (
+        _broken_queues,
+        _stalled_drains,
+        _overfilled,
+        _unknown_nodes,
+        _unknown_classes,
+        _unknown_groups,
+    ):
         yield from find(scenario)
+
+
+def _broken_queues(scenario: Inputs) -> Iterator[str]:
+    forest = Forest(all_of(DialectObject, scenario.cluster_objects))
+    for queue in (spec.source for root in forest.roots for spec in root.walk()):
+        if queue and queue.fault:
+            yield f'the {queue.dialect.noun} "{queue.name}" takes no work, as it {queue.fault}'
 
 
 def _stalled_drains(scenario: Inputs) -> Iterator[str]:

@@ -116,7 +116,8 @@ def plan_and_draw(
         stats = results.Stats(
             time.perf_counter() - started, engine.search_steps, len(scenario.nodes)
         )
-        has_quotas = scenario.queues or engine.applications.tree.namespace_quotas
+        tree = engine.applications.tree
+        has_quotas = scenario.queues or tree.namespace_quotas or tree.forest.roots
         result = results.Plan(
             pods=_pods(scenario, outcome),
             workloads=summaries.workloads(scenario, unbound, engine, headroom, progress),

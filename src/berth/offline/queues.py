@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from berth.engine.api import Engine, queue_tree
+from berth.engine.api import Engine, shown_queues
 from berth.offline import results
 from berth.offline.arguments import Progress, Sources, StrPath, collector_paused
 from berth.offline.caveats import NO_NODES
@@ -35,5 +35,5 @@ def queue_results(engine: Engine) -> list[results.Queue]:
             view.spec.max_applications or None,
             view.spec.managed,
         )
-        for view in queue_tree(engine).walk()
+        for view in shown_queues(engine)
     ]

@@ -17,8 +17,8 @@ from berth.engine.api import (
     Task,
     add_demands,
     each_alone,
-    queue_tree,
     reserved_start,
+    shown_queues,
 )
 from berth.fit.cpus.ledger import STALE_AGENT
 from berth.model.cpus import StaleAgent, Unreadable
@@ -258,7 +258,7 @@ class Drawing:
                 view.spec.max_applications or None,
                 view.draining,
             )
-            for view in queue_tree(self.engine, demands).walk()
+            for view in shown_queues(self.engine, demands)
         ]
 
     def _draw_nodes(

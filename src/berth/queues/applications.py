@@ -10,12 +10,14 @@ from collections.abc import Hashable
 
 from msgspec.structs import replace
 
+from berth.model.gangs import Gang
 from berth.model.pod import Pod
 from berth.model.queues import NamespaceQuota, QueueConfig
 from berth.model.refusal import Refusal
+from berth.queues.forest import Route
 from berth.queues.placement import Request
 from berth.queues.states import ApplicationState
-from berth.queues.tree import Application, Tree, application_id
+from berth.queues.tree import Application, Queue, Tree, application_id
 
 _State = ApplicationState
 
@@ -24,7 +26,7 @@ REMEMBERED_FOR = 3 * 24 * 3600.0
 _NO_QUOTA = NamespaceQuota()
 
 
-def _key(pod: Pod) -> Hashable:
+def application_key(pod: Pod) -> Hashable:
     """Unlike in YuniKorn, an ID does not reach into other namespaces, and the pods that name no
     application share one only if they also name the same queue, user and gang."""
     submission = pod.submission
@@ -54,10 +56,10 @@ class Applications:
     def of(self, pod: Pod) -> Application | None:
         """For a placeholder, the application that it would join."""
         known = self.of_pod.get(pod.uid)
-        return known if known or pod.node else self._open.get(_key(pod))
+        return known if known or pod.node else self._open.get(application_key(pod))
 
     def join(self, pod: Pod, now: float) -> Application:
-        application = self._open.get(key := _key(pod))
+        application = self._open.get(key := application_key(pod))
         if application is None:
             self._serial += 1
             application = self._open[key] = Application(pod, self._serial, now)
@@ -85,23 +87,13 @@ class Applications:
         self.finish(application, now)
         return None
 
-    def accept(self, application: Application, queue: str, runs: bool, now: float) -> None:
-        """`queue` is the one that it provides; `runs`, whether any of its pods is bound."""
+    def accept(self, application: Application, gang: Gang | None, runs: bool, now: float) -> None:
+        """`runs` is whether any of its pods is bound."""
         del self.new[application]
-        tree, first = self.tree, application.first
-        parent = tree.namespace_quotas.get(first.namespace, _NO_QUOTA).parent_queue
-        request = Request(first.submission.user, queue, first.namespace, parent)
-        path = tree.place(request)
-        if isinstance(path, Refusal):
-            application.refusal = path
-            if not runs:
-                application.move(_State.REJECTED, now)
-                return
-            path = tree.place(replace(request, bound=True))
-            assert isinstance(path, str)
-        application.path = path
-        application.queue = tree.leaf(path, first.namespace)
-        application.queue.applications[application] = None
+        application.gang = gang
+        if not self._enter(application, runs):
+            application.move(_State.REJECTED, now)
+            return
         application.enrol()
         application.move(_State.ACCEPTED, now)
         if runs:
@@ -140,8 +132,23 @@ class Applications:
         while self.finished and self.finished[0].log[-1][0] < now - REMEMBERED_FOR:
             self.finished.popleft().move(_State.EXPIRED, now)
 
+    def route(self, application: Application) -> Route | None:
+        tree = self.tree
+        if not tree.forest.roots:
+            return None
+        return tree.forest.route(application.first, application.gang, tree.has_file)
+
     def configure(self, config: QueueConfig | None, now: float) -> None:
+        """An application stays in a queue file's queue, but follows a dialect's objects."""
         self.tree.configure(config)
+        left: list[Queue] = []
+        for application in self.active:
+            if (queue := application.queue) and (application.route or self.route(application)):
+                del queue.applications[application]
+                left.append(queue)
+                self._enter(application, runs=True)
+        for queue in left:
+            self.tree.prune(queue)
         for application in self.active:
             first = application.first
             if application.queue:
@@ -153,12 +160,33 @@ class Applications:
                 self._judge_again(application, now)
 
     def is_open(self, application: Application) -> bool:
-        return self._open.get(_key(application.first)) is application
+        return self._open.get(application_key(application.first)) is application
 
     def close(self, application: Application) -> None:
         """Later pods start a new application."""
         if self.is_open(application):
-            del self._open[_key(application.first)]
+            del self._open[application_key(application.first)]
+
+    def _enter(self, application: Application, runs: bool) -> bool:
+        """False if no queue takes it."""
+        tree, first, gang = self.tree, application.first, application.gang
+        application.route = route = self.route(application)
+        if route:
+            application.refusal, queue = None, tree.routed(route)
+        else:
+            provided = first.submission.queue or (gang.queue if gang else "")
+            parent = tree.namespace_quotas.get(first.namespace, _NO_QUOTA).parent_queue
+            request = Request(first.submission.user, provided, first.namespace, parent)
+            if isinstance(path := tree.place(request), Refusal):
+                application.refusal = path
+                if not runs:
+                    return False
+                path = tree.place(replace(request, bound=True))
+                assert isinstance(path, str)
+            queue = tree.leaf(path, first.namespace)
+        application.queue, application.path = queue, queue.spec.path
+        queue.applications[application] = None
+        return True
 
     def _judge_again(self, application: Application, now: float) -> None:
         application.refusal = None

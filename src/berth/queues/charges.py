@@ -9,7 +9,7 @@ from berth.model.frozen import FrozenMap
 from berth.model.objects import Allotment
 from berth.model.pod import Pod
 from berth.model.resources import Resources
-from berth.queues.tree import Account, Application, Queue, add_usage
+from berth.queues.tree import Account, Application, add_usage
 
 
 class Charge(NamedTuple):
@@ -29,8 +29,6 @@ class QuotaNeed(NamedTuple):
     """The application, if it does not run yet and its start would be counted."""
     varies: bool = False
     """The charge depends on which devices the pod gets."""
-    queue: Queue | None = None
-    """Its leaf, if the queue policy `has_objections`."""
 
 
 def summed(parts: Iterable[Resources]) -> Resources:

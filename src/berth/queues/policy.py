@@ -1,19 +1,21 @@
 """What a queue system decides: who is next, may it start, at what charge, and whom may it evict.
 
 The engine asks only these questions, and does not know which system answers. A system's tree,
-routing and access rules are not here: its reader turns those into a `QueueConfig`.
+routing and access rules are not here: they come from a `QueueConfig`, or from `QueueObject`s.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
+from berth.fit.hints import QueueingHint
 from berth.model.gangs import Gang
 from berth.model.pod import Pod
 from berth.model.refusal import Refusal
-from berth.model.resources import Resources
+from berth.model.resources import Resources, format_amount
 from berth.queues.applications import Applications
 from berth.queues.order import ActiveQueue, PriorityActiveQueue
 from berth.queues.preemption import ByPriority, VictimRule
-from berth.queues.tree import Application, Queue
+from berth.queues.requests import Requests
+from berth.queues.tree import Account, Application, Queue
 
 
 class QueuePolicy:
@@ -22,12 +24,11 @@ class QueuePolicy:
     A new one is made whenever the queues' configuration changes.
     """
 
-    has_objections = False
-    """Whether `objection` is asked. If so, the pods of different leaves never wait together."""
-
-    def __init__(self, applications: Applications, capacity: Mapping[str, int]) -> None:
-        """`capacity` is the cluster's total, and is kept up to date."""
-        self.applications, self.capacity = applications, capacity
+    def __init__(
+        self, applications: Applications, capacity: Mapping[str, int], requests: Requests
+    ) -> None:
+        """`capacity` is the cluster's total. It and `requests` are kept up to date."""
+        self.applications, self.capacity, self.requests = applications, capacity, requests
         self.active = self.order()
 
     def order(self) -> ActiveQueue:
@@ -37,11 +38,15 @@ class QueuePolicy:
     def usage_changed(self, application: Application) -> None:
         """For an order that depends on usage, such as fair share."""
 
-    def objection(self, queue: Queue, charge: Resources) -> Refusal | None:
-        """May it start: why this leaf cannot take a pod or a gang now, though its maxima allow it.
+    def update_limits(self) -> list[QueueingHint]:
+        """May it start: set the accounts' maxima that follow demand or capacity.
 
-        It is asked again when any queue's usage falls, and when the configuration changes.
+        It is called before each slice of decisions, and returns what it has touched.
         """
+        return []
+
+    def refusal(self, pod: Pod, queue: Queue) -> Refusal | None:
+        """May it start: why this queue holds the pod back until it or the queues change."""
         return None
 
     def gang_refusal(self, gang: Gang, queue: Queue) -> Refusal | None:
@@ -52,10 +57,22 @@ class QueuePolicy:
         """At what charge, given its requests and devices. More of those must not cost less."""
         return amounts
 
-    def victim_rule(self, pod: Pod, queue: Queue | None) -> VictimRule | None:
-        """Whom may it evict. None for nobody."""
-        return ByPriority(self.applications.tree)
+    def victim_rules(self, pod: Pod, application: Application) -> Sequence[VictimRule]:
+        """Whom may it evict. The first rule that yields victims is used."""
+        return (ByPriority(self.applications.tree),)
 
     def shrink_delay(self, queue: Queue) -> float | None:
         """Seconds for which a queue may stay above a lowered maximum. None for ever."""
+        return None
+
+    def limit_name(self, account: Account, resource: str) -> str:
+        """What sets this maximum, if the account's name does not say it all."""
+        return ""
+
+    def limit_advice(self, account: Account, resource: str, total: int) -> str:
+        """The change after which the account would allow `total`."""
+        return f"raise its limit to {format_amount(resource, total)}"
+
+    def note_on_room(self, application: Application, charge: Resources) -> Refusal | None:
+        """What the queues have to do with a job that is admitted, and finds no room."""
         return None

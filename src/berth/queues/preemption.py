@@ -1,10 +1,13 @@
 """Rules of preemption: from which queues a pod may take, and up to which priority."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+from berth.model.dialects import Dialect
+from berth.model.frozen import FrozenMap
 from berth.model.resources import Resources
 from berth.queues.tree import Account, Queue, Tree
 
@@ -12,13 +15,23 @@ Leaving = Mapping[Queue, Mapping[str, int]]
 """Usage that is on its way out or merely held, and so keeps no queue at its guarantee."""
 
 
+class Floor(NamedTuple):
+    """What evictions must leave a queue."""
+
+    queue: Queue
+    amounts: FrozenMap[int] | FrozenMap[float]
+    is_firm: bool = True
+    """Otherwise pods go for as long as it is above this, though the last may take it below."""
+
+
 class Target(NamedTuple):
     """The terms on which one leaf's pods may be evicted."""
 
     ceiling: float
     """The highest priority of a victim."""
-    guarded: tuple[Queue, ...]
-    """The queues whose guarantees an eviction here must respect."""
+    guarded: tuple[Floor, ...]
+    min_runtime: float = 0.0
+    """Seconds after its start for which a job keeps its minimum of members."""
 
 
 VictimQueues = dict[Queue, Target]
@@ -38,8 +51,8 @@ class VictimRule(Protocol):
     def victim_queues(self, priority: int, charge: Resources) -> VictimQueues:
         """The leaves whose pods may go, for a job of this priority and size."""
 
-    def widest(self, priority: int) -> VictimQueues:
-        """Covers `victim_queues` of every rule of this class."""
+    def widest(self, priority: int) -> VictimQueues | None:
+        """Covers `victim_queues` of every rule of this class. None if they share no proofs."""
 
     def is_satisfied(self, charge: Resources, leaving: Iterable[tuple[Queue, Resources]]) -> bool:
         """A quick proof that `victim_queues` is empty, even with these charges gone."""
@@ -62,9 +75,11 @@ class ByPriority:
         return self.widest(priority)
 
     def widest(self, priority: int) -> VictimQueues:
+        """An ElasticQuota's pods give way only to those of an ElasticQuota."""
         return {
             queue: Target(priority - 1, guaranteed(queue.lineage) if self.tree.has_file else ())
             for queue in open_to_preemption(self.tree.queues.values())
+            if queue.lineage[-1].spec.path != Dialect.ELASTIC_QUOTA
         }
 
     def is_satisfied(self, charge: Resources, leaving: Iterable[tuple[Queue, Resources]]) -> bool:
@@ -72,6 +87,58 @@ class ByPriority:
 
     def depends_on(self) -> list[tuple[Account, str]]:
         return []
+
+
+@dataclass(frozen=True, slots=True)
+class WithinQueue:
+    """Anything of lower priority in the preemptor's own leaf."""
+
+    leaf: Queue
+    min_runtime: float = 0.0
+    delay: float = 0.0
+    by_priority = True
+
+    def victim_queues(self, priority: int, charge: Resources) -> VictimQueues:
+        return {self.leaf: Target(priority - 1, (), self.min_runtime)}
+
+    def widest(self, priority: int) -> None:
+        return None
+
+    def is_satisfied(self, charge: Resources, leaving: Iterable[tuple[Queue, Resources]]) -> bool:
+        return False
+
+    def depends_on(self) -> list[tuple[Account, str]]:
+        return []
+
+
+@dataclass(frozen=True, slots=True)
+class Reclaim(ABC):
+    """A leaf within its share takes from the leaves of its tree that are above theirs."""
+
+    leaf: Queue
+    delay: float = 0.0
+    by_priority = False
+
+    @abstractmethod
+    def may_reclaim(self, charge: Resources) -> bool: ...
+
+    @abstractmethod
+    def targets(self, charge: Resources) -> Iterable[tuple[Queue, Target]]: ...
+
+    def others(self) -> Iterator[Queue]:
+        return (q for q in self.leaf.lineage[-1].walk() if q.applications and q is not self.leaf)
+
+    def victim_queues(self, priority: int, charge: Resources) -> VictimQueues:
+        return dict(self.targets(charge)) if self.may_reclaim(charge) else {}
+
+    def widest(self, priority: int) -> None:
+        return None
+
+    def is_satisfied(self, charge: Resources, leaving: Iterable[tuple[Queue, Resources]]) -> bool:
+        return not self.may_reclaim(charge) and all(queue is not self.leaf for queue, _ in leaving)
+
+    def depends_on(self) -> list[tuple[Account, str]]:
+        return [(queue.account, name) for queue in self.leaf.lineage[:-1] for name in queue.share]
 
 
 def within(top: Queue) -> VictimQueues:
@@ -82,14 +149,32 @@ def within(top: Queue) -> VictimQueues:
     }
 
 
-def surplus_of(queue: Queue, leaving: Leaving) -> dict[str, int]:
-    """How far it is above its guarantee, or below if negative."""
-    used, surplus = queue.account.used, {}
-    for name, owed in queue.spec.guaranteed.items():
-        surplus[name] = used.get(name, 0) - owed
-    if going := leaving.get(queue):
-        return {name: spare - going.get(name, 0) for name, spare in surplus.items()}
-    return surplus
+def surplus_of(floor: Floor, leaving: Leaving) -> dict[str, int]:
+    """How far its queue is above it, or below if negative."""
+    used, going = floor.queue.account.used, leaving.get(floor.queue, {})
+    return {
+        name: used.get(name, 0) - going.get(name, 0) - int(owed)
+        for name, owed in floor.amounts.items()
+    }
+
+
+def can_go_in_turn(surplus: Mapping[str, int], charges: list[dict[str, int]]) -> bool:
+    """Whether in some order each goes while its queue is above a floor in something that it uses.
+
+    One that uses nothing which the floor lists is free to go.
+    """
+    staying = [each for each in charges if any(map(each.get, surplus))]
+    left = {name: spare - sum(it.get(name, 0) for it in staying) for name, spare in surplus.items()}
+    while staying:  # Those that could be the last are put back.
+        before, staying = staying, []
+        for each in before:
+            if any(each.get(name) and spare + each[name] > 0 for name, spare in left.items()):
+                left = {name: spare + each.get(name, 0) for name, spare in left.items()}
+            else:
+                staying.append(each)
+        if len(staying) == len(before):
+            return False
+    return True
 
 
 def can_spare(surplus: Mapping[str, int], charge: Mapping[str, int]) -> bool:
@@ -107,5 +192,7 @@ def open_to_preemption(queues: Iterable[Queue]) -> Iterator[Queue]:
     return (q for q in queues if q.applications and q.spec.settings.preemption_policy != "disabled")
 
 
-def guaranteed(queues: tuple[Queue, ...]) -> tuple[Queue, ...]:
-    return tuple(queue for queue in queues if queue.spec.guaranteed)
+def guaranteed(queues: tuple[Queue, ...]) -> tuple[Floor, ...]:
+    """The floors of those in a queue file."""
+    owed = (queue for queue in queues if queue.spec.guaranteed and queue.spec.source is None)
+    return tuple(Floor(queue, queue.spec.guaranteed) for queue in owed)

@@ -7,7 +7,6 @@ charge is known, and checked, once it has been given its devices.
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice
-from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from berth.fit.cluster import Cluster
 from berth.fit.columns import Mask
 from berth.fit.hints import Level, QueueingHint, QueueingHints
 from berth.fit.ledger import Chargeable, Grants
-from berth.fit.predicates import Miss, Predicate, reject
+from berth.fit.predicates import Miss, Predicate
 from berth.model.frozen import EMPTY, of_type
 from berth.model.pod import Pod
 from berth.model.refusal import Refusal
@@ -26,7 +25,8 @@ from berth.queues.applications import Applications
 from berth.queues.charges import Charge, QuotaNeed, amounts_of, summed, with_extras
 from berth.queues.dialects import policy_for
 from berth.queues.policy import QueuePolicy
-from berth.queues.tree import Account, Application
+from berth.queues.requests import Requests
+from berth.queues.tree import Account, Application, QuotaLeft
 
 _MOST_HOLDERS_NAMED = 3
 _MOST_HOLDERS_READ = 100
@@ -36,21 +36,8 @@ Admission = QuotaNeed | Application | None
 """Where nothing is bounded it is just the application, which is charged all the same."""
 
 
-class QuotaLeft(NamedTuple):
-    """A gauge: what an account's maximum leaves of a resource or, with None, of applications."""
-
-    account: Account
-    resource: str | None
-
-    def free(self) -> float:
-        account, name = self
-        if name is None:
-            return account.max_applications - len(account.holders)
-        return account.maximum[name] - account.used.get(name, 0)
-
-
 class Quota:
-    """Admits a pod by its accounts' maxima and by the queue policy, and keeps their usage."""
+    """Admits a pod by its accounts' maxima, and keeps their usage."""
 
     def __init__(self, cluster: Cluster, applications: Applications) -> None:
         self._table = cluster.table
@@ -61,20 +48,20 @@ class Quota:
 
     def choose_policy(self) -> QueuePolicy:
         """For the queues as they are configured now."""
-        self.policy = policy_for(self._applications, self._capacity)
+        self.requests = Requests()
+        self.policy = policy_for(self._applications, self._capacity, self.requests)
         return self.policy
 
     def need(self, pod: Pod) -> Admission:
         application = self._applications.of(pod)
-        if application is None or not (application.bounded or self.policy.has_objections):
+        if application is None or not application.bounded:
             return application
         return self.need_of(application, self.least_for(pod), self._varies(pod))
 
     def needs_of_job(self, pods: Sequence[Pod]) -> list[QuotaNeed | None]:
         return [
             self.need_of(application, least, self._varies(pod))
-            if (application := self._applications.of(pod))
-            and (application.bounded or self.policy.has_objections)
+            if (application := self._applications.of(pod)) and application.bounded
             else None
             for pod, least in zip(pods, self.least_for_each(pods), strict=True)
         ]
@@ -83,7 +70,7 @@ class Quota:
         """The same, added up for the pods that have the same accounts."""
         needs: dict[Hashable, list[QuotaNeed]] = {}
         for need in filter(None, self.needs_of_job(pods)):
-            needs.setdefault((need.accounts, need.queue), []).append(need)
+            needs.setdefault(need.accounts, []).append(need)
         return [each[0]._replace(least=summed(it.least for it in each)) for each in needs.values()]
 
     def capacity(self, need: QuotaNeed, capacity: Capacity) -> None:
@@ -104,9 +91,8 @@ class Quota:
         accounts = application.bounded
         runs = application.grants > application.grants_on_hold
         starts = not runs and application.is_numbered
-        queue = application.queue if self.policy.has_objections else None
         return QuotaNeed(
-            accounts, application.namespace, least, application if starts else None, varies, queue
+            accounts, application.namespace, least, application if starts else None, varies
         )
 
     def least_for(self, pod: Pod) -> Resources:
@@ -127,24 +113,19 @@ class Quota:
         ]
 
     def admits(self, need: Admission) -> bool:
-        if type(need) is not QuotaNeed:
-            return True
-        return next(_breaches(need), None) is None and not (need.queue and self._objection(need))
+        return type(need) is not QuotaNeed or next(_breaches(need), None) is None
 
     def rejection(self, need: Admission) -> Predicate | None:
         """Why it is not admitted, and what it waits for."""
-        if type(need) is not QuotaNeed:
+        if type(need) is not QuotaNeed or not (breach := next(_breaches(need), None)):
             return None
-        if not (breach := next(_breaches(need), None)):
-            objection = self._objection(need)
-            return reject(self._table.width, objection, (self,)) if objection else None
         account, resource = breach
         wanted = need.least[resource] if resource else 1
         return Predicate(
             passes=np.zeros(self._table.width, dtype=np.bool_),
             hints=(Level(QuotaLeft(account, resource), wanted), (need.starts, None)),
-            refusal=partial(_refusal, need, account, resource),
-            miss=partial(_miss, need, account, resource),
+            refusal=partial(_refusal, self.policy, need, account, resource),
+            miss=partial(_miss, self.policy, need, account, resource),
             is_rejection=True,
         )
 
@@ -158,9 +139,7 @@ class Quota:
         if amounts is not need.least:
             real = need._replace(least=amounts)
             for account, resource in _breaches(real):
-                return _refusal(real, account, resource)
-            if objection := self._objection(real):
-                return objection
+                return _refusal(self.policy, real, account, resource)
         application = self._applications.of(pod)
         assert application is not None
         return Charge(application, amounts)
@@ -201,9 +180,6 @@ class Quota:
     def unhold(self, grant: Charge) -> QueueingHints:
         grant.application.grants_on_hold -= 1
         return self.release(grant)
-
-    def _objection(self, need: QuotaNeed) -> Refusal | None:
-        return self.policy.objection(need.queue, need.least) if need.queue else None
 
     def _varies(self, pod: Pod) -> bool:
         return bool(pod.details) and any(each.charge_varies(pod) for each in self._chargeable)
@@ -258,7 +234,9 @@ def _holders(account: Account, resource: str | None) -> list[Application]:
     return [each[-1] for each in sorted(holding)]
 
 
-def _refusal(need: QuotaNeed, account: Account, resource: str | None, *_: Mask) -> Refusal:
+def _refusal(
+    policy: QueuePolicy, need: QuotaNeed, account: Account, resource: str | None, *_: Mask
+) -> Refusal:
     # This is written to the pod, so it names only the applications of its own namespace.
     names: dict[str, None] = {}
     for each in _holders(account, resource):
@@ -270,28 +248,35 @@ def _refusal(need: QuotaNeed, account: Account, resource: str | None, *_: Mask) 
     if resource is None:
         most = counted(account.max_applications, "running application")
         return Refusal("MaxApplications", f"{account} allows {most}: {holders}", True)
-    code = "UserLimitExceeded" if account.subject else "QueueQuotaExceeded"
+    code = "UserLimitExceeded" if account.subject and not account.moves else "QueueQuotaExceeded"
     wanted, most_allowed = need.least[resource], account.maximum[resource]
     message = (
         f"needs {describe_amount(resource, wanted)}, "
         f"and {account} allows {format_amount(resource, most_allowed)}"
     )
+    name = f" ({name})" if (name := policy.limit_name(account, resource)) else ""
     if wanted > most_allowed:
-        return Refusal(code, f"{message} in all")
+        return Refusal(code, f"{message} in all{name}", curable=account.moves)
     used = format_amount(resource, account.used.get(resource, 0))
-    return Refusal(code, f"{message}, of which {used} is held by {holders}", curable=True)
+    return Refusal(code, f"{message}{name}, of which {used} is held by {holders}", curable=True)
 
 
-def _miss(need: QuotaNeed, account: Account, resource: str | None, _: int) -> Miss:
-    if resource is None or need.least[resource] > account.maximum[resource]:
+def _miss(
+    policy: QueuePolicy, need: QuotaNeed, account: Account, resource: str | None, _: int
+) -> Miss:
+    if resource is None:
+        return Miss("", "")
+    is_too_large = need.least[resource] > account.maximum[resource]
+    if is_too_large and not account.moves:
         return Miss("", "")
     total = account.used.get(resource, 0) + need.least[resource]
     gap = total - account.maximum[resource]
     pods = (uid for each in _holders(account, resource) for uid in each.pods)
     return Miss(
         f"{account} lacks {describe_amount(resource, gap)}",
-        f"free that much in it, or raise its limit to {format_amount(resource, total)}",
-        blame=lambda pod: pod.demand.resources.get(resource, 0),
+        "free that much in it, or " * (not is_too_large)
+        + policy.limit_advice(account, resource, total),
+        blame=lambda pod: policy.charge(pod, pod.demand.resources).get(resource, 0),
         gap=gap,
         suspects=islice(pods, 10 * _MOST_HOLDERS_READ),
     )

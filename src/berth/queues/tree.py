@@ -1,11 +1,13 @@
 """The live queue tree: queues, their accounts, and the applications in them."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from berth.model.frozen import EMPTY
+from berth.model.dialects import Dialect, DialectObject
+from berth.model.frozen import EMPTY, FrozenMap
+from berth.model.gangs import Gang
 from berth.model.pod import Pod
 from berth.model.queues import (
     DEFAULT_QUEUES,
@@ -18,22 +20,40 @@ from berth.model.queues import (
 )
 from berth.model.refusal import Refusal
 from berth.model.resources import Resources
+from berth.queues.forest import Forest, Route
 from berth.queues.placement import Request, dynamic_spec, place
 from berth.queues.states import APPLICATION_MOVES, ApplicationState, moved
 
 _MOST_LOGGED = 20
 _MOST_PATHS = 4096
+_NON_PREEMPTIBLE = "non-preemptible work"
 
 
 class Account:
     """A bound and what counts against it: a queue's, or a user's or group's within a queue."""
 
-    __slots__ = ("holders", "max_applications", "maximum", "queue", "revision", "subject", "used")
+    __slots__ = (
+        "holders",
+        "max_applications",
+        "maximum",
+        "moves",
+        "queue",
+        "revision",
+        "subject",
+        "used",
+    )
 
     def __init__(
-        self, queue: str, subject: str = "", maximum: Resources = EMPTY, max_applications: int = 0
+        self,
+        queue: str,
+        subject: str = "",
+        maximum: Resources = EMPTY,
+        max_applications: int = 0,
+        moves: bool = False,
     ) -> None:
         self.queue, self.subject = queue, subject
+        self.moves = moves
+        """It is a dialect's, whose policy may set its maximum anew at any time."""
         self.maximum, self.max_applications = maximum, max_applications
         self.used: dict[str, int] = {}
         self.revision = 0
@@ -52,6 +72,19 @@ class Account:
         return None
 
 
+class QuotaLeft(NamedTuple):
+    """A gauge: what an account's maximum leaves of a resource or, with None, of applications."""
+
+    account: Account
+    resource: str | None
+
+    def free(self) -> float:
+        account, name = self
+        if name is None:
+            return account.max_applications - len(account.holders)
+        return account.maximum[name] - account.used.get(name, 0)
+
+
 class Accounts(NamedTuple):
     """Those that an application is charged to."""
 
@@ -62,7 +95,9 @@ class Accounts(NamedTuple):
     @classmethod
     def of(cls, accounts: Iterable[Account]) -> "Accounts":
         every = tuple(accounts)
-        bounded = tuple(each for each in every if each.maximum or each.max_applications)
+        bounded = tuple(
+            each for each in every if each.maximum or each.max_applications or each.moves
+        )
         return cls(every, bounded, any(each.max_applications for each in every))
 
 
@@ -86,7 +121,11 @@ class Queue:
     def reset(self, spec: QueueSpec) -> None:
         """Take a new spec, with empty accounts."""
         self.spec = spec
-        self.account = Account(spec.path, "", spec.maximum, spec.max_applications)
+        self.account = Account(
+            spec.path, "", spec.maximum, spec.max_applications, moves=spec.source is not None
+        )
+        self.share: FrozenMap[float] = EMPTY
+        """In a dialect's tree, what its policy owes it now."""
         self.limit_accounts: dict[str, Account] = {}
         self._is_limited = any(queue.spec.limits for queue in self.lineage)
         self._everyones = Accounts.of(queue.account for queue in self.lineage)
@@ -105,7 +144,9 @@ class Queue:
                         return group
         return None
 
-    def accounts_for(self, user: User) -> Accounts:
+    def accounts_for(self, user: User, preemptible: bool = True) -> Accounts:
+        if not preemptible:
+            return Accounts.of([*self._everyones.every, *self._non_preemptible()])
         return Accounts.of(self._accounts(user)) if self._is_limited else self._everyones
 
     def _accounts(self, user: User) -> Iterator[Account]:
@@ -119,6 +160,13 @@ class Queue:
                     break
             if limit := next((each for each in limits if group in each.groups), None):
                 yield queue._limit_account(f'group "{group}"', limit)
+
+    def _non_preemptible(self) -> Iterator[Account]:
+        """Work that cannot be evicted may not borrow."""
+        bounded = {Dialect.KAI: self.lineage[:-1], Dialect.KOORDINATOR: self.lineage[:1]}
+        for queue in bounded.get(self.spec.source.dialect, ()) if self.spec.source else ():
+            fresh = Account(queue.spec.path, _NON_PREEMPTIBLE, queue.spec.guaranteed, moves=True)
+            yield queue.limit_accounts.setdefault(_NON_PREEMPTIBLE, fresh)
 
     def _limit_account(self, subject: str, limit: Limit) -> Account:
         fresh = Account(self.spec.path, subject, limit.maximum, limit.max_applications)
@@ -151,6 +199,10 @@ class Application:
         self.path: str | None = None
         """Its queue's, which it keeps when it has left."""
         self.refusal: Refusal | None = None
+        self.gang: Gang | None = None
+        """That of its first pod."""
+        self.route: Route | None = None
+        """If its queue is a dialect's."""
         self.used: dict[str, int] = {}
         self.grants = 0
         self.grants_on_hold = 0
@@ -167,6 +219,15 @@ class Application:
     def namespace(self) -> str:
         return self.first.namespace
 
+    @property
+    def has_minimum(self) -> bool:
+        """It is a gang, and all the members that it needs have room."""
+        return self.gang is not None and self.grants - self.grants_on_hold >= self.gang.minimum
+
+    @property
+    def is_preemptible(self) -> bool:
+        return self.route is None or self.route.preemptible
+
     def move(self, state: ApplicationState, now: float) -> None:
         self.state = moved(APPLICATION_MOVES, self.state, state)
         self.log.append((now, state))
@@ -181,7 +242,7 @@ class Application:
         """Charge what it uses to the accounts of its queue, in which it is not counted yet."""
         assert self.queue is not None
         self.accounts, self.bounded, self.is_numbered = self.queue.accounts_for(
-            self.first.submission.user
+            self.first.submission.user, self.is_preemptible
         )
         self.tallies = [self.used, *[account.used for account in self.accounts]]
         for account in self.accounts if self.grants else ():
@@ -195,9 +256,12 @@ class Tree:
     def __init__(self) -> None:
         self.config = DEFAULT_QUEUES
         self.has_file = False
+        self.objects: dict[Hashable, DialectObject] = {}
+        self.forest = Forest()
+        """Made from `objects` by `configure`."""
         self.namespace_quotas: dict[str, NamespaceQuota] = {}
         self.outdated = False
-        """A namespace has brought new bounds to a queue in use. `configure` applies them."""
+        """Bounds, objects or routes have changed, and `configure` has yet to apply that."""
         self.shifts_priorities = False
         """Whether any queue has a fence or an offset."""
         self.queues: dict[str, Queue] = {}
@@ -212,26 +276,43 @@ class Tree:
         self.config, self.has_file = config or DEFAULT_QUEUES, config is not None
         self.outdated = False
         self._paths.clear()
-        specs = {spec.path: spec for spec in self.config.root.walk()}
+        self.forest = Forest(self.objects.values())
+        roots = self.config.root, *self.forest.roots
+        specs = {spec.path: spec for root in roots for spec in root.walk()}
         for path, spec in specs.items():
             if path not in self.queues:
-                self._add(spec, self.queues[path.rpartition(".")[0]])
-        for queue in self.root.walk():
+                self._add(spec, self.queues.get(path.rpartition(".")[0]))
+        for queue in self.walk():
             old, parent = queue.spec, queue.parent
-            if parent is None or old.path in specs:
+            if old.path in specs:
                 queue.draining = False
                 queue.reset(specs[old.path])
-            elif old.managed:
-                queue.draining = True
+            elif old.managed or old.source or parent is None:
+                queue.draining = old.managed
                 queue.reset(old)
             else:
                 queue.draining = parent.draining or not parent.spec.is_parent
                 known = *queue.namespaces, *(each.namespace for each in queue.applications)
                 queue.namespaces = {name: None for name in known if name in self.namespace_quotas}
                 queue.reset(self._made_by_rule(parent, old.name, old.is_parent, queue.namespaces))
-        for queue in reversed(list(self.root.walk())):
+        for queue in reversed(list(self.walk())):
             self.prune(queue)
         self.shifts_priorities = any(_shifts(queue.spec) for queue in self.queues.values())
+
+    def walk(self) -> Iterator[Queue]:
+        """The queue file's queues and then each dialect's, parents first."""
+        for root in [queue for queue in self.queues.values() if queue.parent is None]:
+            yield from root.walk()
+
+    def routed(self, route: Route) -> Queue:
+        if path := self.forest.paths.get(route[:2]):
+            return self.queues[path]
+        spec = self.forest.missing(route)
+        queue = self.queues.get(spec.path) or self._add(spec, self.queues[route.dialect])
+        if queue.spec != spec:  # Its object was deleted.
+            queue.draining = False
+            queue.reset(spec)
+        return queue
 
     def place(self, request: Request) -> str | Refusal:
         """The path that the placement rules choose."""
@@ -260,10 +341,11 @@ class Tree:
         """A queue that is not in the file goes with its last application."""
         for each in queue.lineage:
             in_file = each.spec.managed and not each.draining
-            if in_file or each.applications or each.children or each.parent is None:
+            if in_file or each.applications or each.children:
                 return
             if self.queues.pop(each.spec.path, None):
-                del each.parent.children[each.spec.name]
+                if each.parent:
+                    del each.parent.children[each.spec.name]
                 self._spare_numbers.append(each.number)
                 self._paths.clear()
 

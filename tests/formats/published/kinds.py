@@ -15,6 +15,8 @@ KINDS = {
     ("kubeflow.org", "MPIJob"): "kubeflow.MPIJob mpi.MPIJob",
     ("scheduling.volcano.sh", "PodGroup"): "volcano.PodGroup",
     ("scheduling.x-k8s.io", "PodGroup"): "coscheduling.PodGroup",
+    ("scheduling.sigs.k8s.io", "PodGroup"): "coscheduling.PodGroup",
+    ("scheduling.run.ai", "PodGroup"): "kai.PodGroup",
     ("batch.volcano.sh", "Job"): "volcano-batch.Job",
     ("jobset.x-k8s.io", "JobSet"): "jobset.JobSet",
     ("leaderworkerset.x-k8s.io", "LeaderWorkerSet"): "lws.LeaderWorkerSet",

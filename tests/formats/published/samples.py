@@ -27,6 +27,10 @@ VOLCANO_GROUP = [
     workload("scheduling.volcano.sh/v1beta1", "PodGroup", "g", minMember=1),
     marked_pod(annotations={"scheduling.k8s.io/group-name": "g"}),
 ]
+KAI_GROUP = [
+    workload("scheduling.run.ai/v2alpha2", "PodGroup", "g", minMember=1),
+    marked_pod(annotations={"pod-group-name": "g"}),
+]
 POD_GROUP = [
     workload("scheduling.k8s.io/v1beta1", "PodGroup", "g", schedulingPolicy={"basic": {}}),
     bare_pod(schedulingGroup={"podGroupName": "g"}),
@@ -102,6 +106,10 @@ FIELDS = {
     ),
     "scheduling.PodGroupSpec.schedulingConstraints": with_field(
         POD_GROUP, "schedulingConstraints.topology", [{"key": "rack"}]
+    ),
+    "kai.PodGroupSpec.minSubGroup": with_field(KAI_GROUP, "minSubGroup", 1),
+    "kai.TopologyConstraint.requiredTopologyLevel": with_field(
+        KAI_GROUP, "topologyConstraint", {"requiredTopologyLevel": "rack"}
     ),
     "volcano.PodGroupSpec.networkTopology": with_field(VOLCANO_GROUP, "networkTopology", HARD),
     "volcano.PodGroupSpec.subGroupPolicy": with_field(VOLCANO_GROUP, "subGroupPolicy", [{}]),

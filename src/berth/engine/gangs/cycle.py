@@ -122,7 +122,7 @@ class GangCycle:
         self,
         reasons: tuple[Reason, ...],
         proof: Proof | None = None,
-        alarm: Alarm = None,
+        alarms: tuple[Alarm, ...] = (),
         next_chance: NextChance = NO_CHANCE,
     ) -> None:
         pod_group = self._pod_group
@@ -132,7 +132,7 @@ class GangCycle:
             self._state.tell_start(task, next_chance.start)
         pod_group.reasons, pod_group.missing = reasons, ()
         proof = (proof or Proof(set())).also(pod_group, *next_chance.hints)
-        self._state.park(self._waiting, pod_group, proof, reasons, None, alarm, next_chance.alarm)
+        self._state.park(self._waiting, pod_group, proof, reasons, None, *alarms, next_chance.alarm)
 
     def _wait(self, attempt: _Attempt, proof: Proof, backfill: Backfill) -> None:
         """For a gang that does not fit the free room: it preempts, reserves, or just waits."""
@@ -141,21 +141,21 @@ class GangCycle:
         outcome = self._preempt(attempt, dry=False)
         if nomination := outcome.nomination:
             return self.refuse(waiting_for(nomination), proof.with_standing(None).also(nomination))
-        next_chance, reasons, alarm = NO_CHANCE, _joined(attempt, outcome), outcome.alarm
+        next_chance, reasons, alarms = NO_CHANCE, _joined(attempt, outcome), outcome.alarms
         if not attempt.rejection:
             backfill.attempt(self._task, pod_group, pod_group.key, search.greedy.by_making_room)
             next_chance = backfill.next_chance(self._task, pod_group)
             if state.reservations.backfill_of(self._task.pod):
                 proof = proof.with_standing(state.reservations.standing(self._task.pod))
         if UNDECIDED.code in codes(reasons):
-            pod_group.progress, alarm = self._progress, state.now + self._progress.pause
+            pod_group.progress, alarms = self._progress, (state.now + self._progress.pause,)
             if (
                 state.cluster.solver_jobs.deferring
             ):  # Each cycle is long, so only time brings the next.
                 proof = Proof({Changed.NODE_ADDED})
             proof = proof.also(state.cluster.solver_jobs)
             self._progress.conclude_cycle()
-        self.refuse(reasons, proof, alarm, next_chance)
+        self.refuse(reasons, proof, alarms, next_chance)
         if not attempt.rejection:
             is_placeholder = (pod for pod in attempt.selection.chosen if pod.uid not in state.tasks)
             pod_group.missing = tuple(sorted(Counter(map(role_of, is_placeholder)).items()))

@@ -19,7 +19,7 @@ from berth.engine.waiting.openings import Proof, Shortage
 from berth.fit.capacity import Order
 from berth.fit.hints import Level
 from berth.fit.program import SMALL
-from berth.queues.quota import QuotaLeft
+from berth.queues.tree import QuotaLeft
 
 _MOST_MEASURED = 4
 """Times the job's size. With more room than that, it is not the counts that are wrong."""

@@ -42,7 +42,7 @@ class Outcome(NamedTuple):
     nomination: Reservation | None = None
     reasons: tuple[Reason, ...] = ()
     """To be added to the pod's own."""
-    alarm: Alarm = None
+    alarms: tuple[Alarm, ...] = ()
     """When to try again."""
 
 
@@ -145,13 +145,15 @@ class Attempt:
     def _in_vain(self, shape: Hashable, for_any_queue: bool) -> ProofBasis | None:
         """If counting shows that no victims would do for a job that still has this shape."""
         state, (rule, priority, _, own) = self._state, self.rights
+        if for_any_queue:
+            if (widest := rule.widest(priority)) is None:
+                return None
+            reach, usage, own = widest, [], ()
+        else:
+            reach, usage = self._reach(self._charge), self._own_usage()
         job = Job(state, self._selection, with_quota=not for_any_queue)
         if job.shape != shape:  # Its needs change with the claims and volumes that it names.
             return None
-        if for_any_queue:
-            reach, usage, own = rule.widest(priority), [], ()
-        else:
-            reach, usage = self._reach(self._charge), self._own_usage()
         search = VictimSearch(
             state, self._candidates, self._departures.rules(reach, own), job, Progress()
         )
@@ -162,12 +164,12 @@ class Attempt:
         near = candidates.queue.compress(nodes.take(candidates.column))
         has_pods = set(np.flatnonzero(np.bincount(near)).tolist())
         guarded = dict.fromkeys(
-            queue
+            floor
             for leaf, it in reach.items()
             if leaf.number + 1 in has_pods
-            for queue in it.guarded
+            for floor in it.guarded
         )
-        usage = [(queue.account, name) for queue in guarded for name in queue.spec.guaranteed]
+        usage = [(floor.queue.account, name) for floor in guarded for name in floor.amounts]
         return ProofBasis(nodes, usage + own, job.hints(job.kinds))
 
     def _bounds(self) -> Usage:

@@ -1,22 +1,26 @@
 """The bound pods that are on their way out, and those whose eviction was refused."""
 
+import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from berth.engine.pod_group import PodGroupState
+from berth.engine.preemption.no_victims import NoVictims
 from berth.engine.preemption.units import VictimRules
 from berth.engine.state import EngineState
 from berth.engine.trial import Trial
 from berth.model.resources import Resources
 from berth.queues.preemption import VictimQueues
+from berth.queues.states import ApplicationState
 from berth.queues.tree import Application, Queue, add_usage
 
 
 class Departures:
     """Lets a search for victims count on the room of pods that are leaving already."""
 
-    def __init__(self, state: EngineState) -> None:
-        self._state = state
+    def __init__(self, state: EngineState, no_victims: NoVictims) -> None:
+        self._state, self._no_victims = state, no_victims
         self.leaving: dict[str, float] = {}
         """The pods that are evicted or terminating, and until when they are counted on to go."""
         self.refused: set[str] = set()
@@ -65,4 +69,23 @@ class Departures:
         protected = [*self.leaving, *self.refused]
         for owner in own:
             protected += owner.members if isinstance(owner, PodGroupState) else owner.pods
+        for queue, target in reach.items():
+            for application in queue.applications if target.min_runtime else ():
+                protected += self._too_young(application, target.min_runtime)
         return VictimRules(reach, discount, protected)
+
+    def _too_young(self, job: Application, min_runtime: float) -> list[str]:
+        """The pods that have not run for long enough, but for a gang's spare members."""
+        state = self._state
+        held = filter(None, map(state.cache.assignments.get, job.pods))
+        since = next((when for when, it in job.log if it is ApplicationState.RUNNING), state.now)
+        starts = sorted((each.pod.started or since, each.pod.uid) for each in held)
+        if job.gang:
+            starts = [(starts[0][0], uid) for _, uid in starts[: job.gang.minimum]]
+        ends = [
+            (start + min_runtime, uid) for start, uid in starts if start + min_runtime > state.now
+        ]
+        if ends and ends[0][0] < math.inf:
+            wake = partial(state.backlog.wake, [(self._no_victims,)])
+            state.timers.set_by((Departures, job), ends[0][0], wake)
+        return [uid for _, uid in ends]

@@ -14,14 +14,14 @@ from berth.engine.preemption.units import Units
 from berth.engine.progress import Progress
 from berth.engine.room.reservation import Kind, Reservation
 from berth.engine.state import EngineState, Task
-from berth.engine.waiting.backlog import SharedAlarm
+from berth.engine.waiting.backlog import Alarm, SharedAlarm
 from berth.fit.solver_jobs import UNDECIDED
 from berth.model.gangs import Budget
 from berth.model.pod import Pod, role_of
 from berth.model.refusal import Reason, Refusal
 from berth.model.words import counted
 from berth.queues.preemption import within
-from berth.queues.tree import Application, Queue
+from berth.queues.tree import Queue
 
 WOULD_PREEMPT = "WouldPreempt"
 PATIENCE = 600.0
@@ -35,10 +35,10 @@ class Evictions:
     def __init__(self, state: EngineState, mode: PreemptionMode, instant: bool) -> None:
         self._state, self.mode, self.instant = state, mode, instant
         self.candidates = Candidates()
-        self._departures = Departures(state)
+        self.no_victims = NoVictims(state, instant)
+        self._departures = Departures(state, self.no_victims)
         self.leaving = self._departures.leaving
         self.evicted: set[str] = set()
-        self.no_victims = NoVictims(state, instant)
         self._without_lower: dict[int, SharedAlarm] = {}
         """By priority, for the pods that no running pod is below."""
 
@@ -49,7 +49,10 @@ class Evictions:
             self._departures.add(pod.uid, state.now + (0 if self.instant else PATIENCE))
         application = state.applications.of_pod.get(pod.uid)
         column = state.cluster.table.columns.get(pod.node or "")
-        if self.mode == "off" or pod.is_node_bound or pod.protected or column is None:
+        stays = (
+            pod.is_node_bound or pod.protected or (application and not application.is_preemptible)
+        )
+        if self.mode == "off" or stays or column is None:
             self.candidates.discard(pod.uid)
         elif application and application.queue:
             assignment = state.cache.assignments[pod.uid]
@@ -123,51 +126,48 @@ class Evictions:
             if uid in nomination.waits_on:
                 state.end_nomination(nomination)
 
-    def rights(self, task: Task) -> Rights | None:
-        """None if it could evict nothing."""
-        pod, application, policy = task.pod, task.application, self._state.quota.policy
-        rule = self.mode != "off" and pod.preempts and policy.victim_rule(pod, application.queue)
-        if not rule:
-            return None
+    def rights(self, task: Task) -> tuple[Rights, ...]:
+        """One for each rule under which it could evict."""
+        pod, application = task.pod, task.application
+        if self.mode == "off" or not pod.preempts:
+            return ()
         pod_group = self._state.pod_group_of.get(pod.uid)
-        own: tuple[Application | PodGroupState, ...] = (
-            (pod_group,) if pod_group and pod_group.running else ()
+        gang = (pod_group,) if pod_group and pod_group.running else ()
+        is_named = application.grants and (pod.membership or pod.submission.application)
+        return tuple(
+            [
+                Rights(
+                    rule,
+                    pod.priority,
+                    application.bounded,
+                    (*gang, application) if is_named and rule.by_priority else gang,
+                )
+                for rule in self._state.quota.policy.victim_rules(pod, application)
+            ]
         )
-        is_named = pod.membership or pod.submission.application
-        if rule.by_priority and application.grants and is_named:
-            own += (application,)
-        return Rights(rule, pod.priority, application.bounded, own)
 
     def known_outcome(self, task: Task, selection: Selection) -> Outcome | None:
         """What an attempt would come to, if that is known without one."""
-        known = self._prepare(task, selection)
-        return known if isinstance(known, Outcome) else None
+        alarms: tuple[Alarm, ...] = ()
+        for rights in self.rights(task):
+            if not isinstance(known := self._prepare(task, selection, rights), Outcome):
+                return None
+            alarms += known.alarms
+        return Outcome(alarms=alarms)
 
     def attempt(
         self, task: Task, selection: Selection, progress: Progress, *, dry: bool = False
     ) -> Outcome:
         """Evict only if the whole selection will then fit. A gang has the rights of `task`."""
-        if isinstance(attempt := self._prepare(task, selection), Outcome):
-            return attempt
-        if attempt.is_satisfied:
-            return Outcome(alarm=None if dry else self.no_victims.add(*attempt.proof(None)))
-        state, unanswered = self._state, self._state.cluster.solver_jobs.unanswered
-        with self._departures.gone() as going:
-            search = attempt.search(progress, cache_changed=bool(going))
-            if choice := search and search.run():
-                choice = attempt.closer_together(choice)
-            if state.cluster.solver_jobs.unanswered != unanswered:  # fewer victims may do
-                progress.start_over()
-                return Outcome(reasons=(Reason(UNDECIDED),), alarm=state.now + RETRY_INTERVAL)
-            if search and search.is_undecided:
-                return Outcome(reasons=(Reason(UNDECIDED),), alarm=state.now + progress.pause)
-            is_in_vain = not choice or not (choice.victims or going)
-            proof = attempt.proof(search) if is_in_vain and not dry else None
-        if is_in_vain or not choice:
-            return Outcome(alarm=proof and self.no_victims.add(*proof))
-        if dry or self.mode == "report":
-            return Outcome(reasons=_report(task.pod, choice), alarm=state.now + RETRY_INTERVAL)
-        return Outcome(self._carry_out(task, choice, going, attempt.rights.rule.by_priority))
+        alarms: tuple[Alarm, ...] = ()
+        for rights in self.rights(task):
+            outcome = self._prepare(task, selection, rights)
+            if not isinstance(outcome, Outcome):
+                outcome = self._search(task, outcome, progress, dry)
+            alarms += outcome.alarms
+            if outcome.nomination or outcome.reasons:
+                return outcome._replace(alarms=alarms)
+        return Outcome(alarms=alarms)
 
     def evict(self, victim: Pod, why: Refusal, preemptor: Pod | None = None) -> None:
         self.evicted.add(victim.uid)
@@ -185,23 +185,42 @@ class Evictions:
             when = state.now + (0 if self.instant else delay)
             state.timers.set(key, when, partial(self._shrink, queue))
 
-    def _prepare(self, task: Task, selection: Selection) -> Attempt | Outcome:
+    def _prepare(self, task: Task, selection: Selection, rights: Rights) -> Attempt | Outcome:
         """An outcome, if that is known without an attempt."""
-        if (rights := self.rights(task)) is None:
-            return Outcome()
         due = task.arrived + rights.rule.delay
         if due > self._state.now and not (self.instant or task.pod.nominated):
-            return Outcome(alarm=due)
+            return Outcome(alarms=(due,))
         if (
             rights.rule.by_priority
             and min(self.candidates.priorities, default=math.inf) >= rights.priority
         ):
-            return Outcome(alarm=self._without_lower.setdefault(rights.priority, SharedAlarm()))
+            return Outcome(alarms=(self._without_lower.setdefault(rights.priority, SharedAlarm()),))
         attempt = Attempt(self._state, self.candidates, self._departures, rights, selection)
         # A pod that has been refused before can wait for an old proof's review.
         is_patient = bool(task.reasons) and not self.instant
         alarm = self.no_victims and attempt.known_proof(self.no_victims, is_patient)
-        return Outcome(alarm=alarm) if isinstance(alarm, SharedAlarm) else attempt
+        return Outcome(alarms=(alarm,)) if isinstance(alarm, SharedAlarm) else attempt
+
+    def _search(self, task: Task, attempt: Attempt, progress: Progress, dry: bool) -> Outcome:
+        if attempt.is_satisfied:
+            return Outcome(alarms=() if dry else (self.no_victims.add(*attempt.proof(None)),))
+        state, unanswered = self._state, self._state.cluster.solver_jobs.unanswered
+        with self._departures.gone() as going:
+            search = attempt.search(progress, cache_changed=bool(going))
+            if choice := search and search.run():
+                choice = attempt.closer_together(choice)
+            if state.cluster.solver_jobs.unanswered != unanswered:  # fewer victims may do
+                progress.start_over()
+                return Outcome(reasons=(Reason(UNDECIDED),), alarms=(state.now + RETRY_INTERVAL,))
+            if search and search.is_undecided:
+                return Outcome(reasons=(Reason(UNDECIDED),), alarms=(state.now + progress.pause,))
+            is_in_vain = not choice or not (choice.victims or going)
+            proof = attempt.proof(search) if is_in_vain and not dry else None
+        if is_in_vain or not choice:
+            return Outcome(alarms=(proof and self.no_victims.add(*proof),))
+        if dry or self.mode == "report":
+            return Outcome(reasons=_report(task.pod, choice), alarms=(state.now + RETRY_INTERVAL,))
+        return Outcome(self._carry_out(task, choice, going, attempt.rights.rule.by_priority))
 
     def _carry_out(
         self, task: Task, choice: Choice, going: dict[str, str], yields: bool

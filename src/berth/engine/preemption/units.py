@@ -13,12 +13,19 @@ from berth.engine.cluster_state import ClusterState
 from berth.engine.preemption.allowances import Allowance
 from berth.engine.preemption.candidates import Candidates
 from berth.fit.capacity import Limit, SharedLimit
-from berth.fit.columns import Floats, Integers, Mask
+from berth.fit.columns import Floats, Integers, Mask, Memo
 from berth.fit.resources import SIZES
 from berth.model.pod import role_of
 from berth.queues.charges import summed
-from berth.queues.preemption import Leaving, VictimQueues, can_spare, surplus_of
-from berth.queues.tree import Queue, add_usage
+from berth.queues.preemption import (
+    Floor,
+    Leaving,
+    VictimQueues,
+    can_go_in_turn,
+    can_spare,
+    surplus_of,
+)
+from berth.queues.tree import add_usage
 
 
 @dataclass(slots=True)
@@ -64,6 +71,8 @@ class Units:
         """Only the units with a pod on one of `nodes`."""
         self._state, self._candidates, self._rules = state, candidates, rules
         self._spends: dict[int, dict[Hashable, int] | None] = {}
+        self._losses: dict[int, dict[Floor, dict[str, int]]] = {}
+        """What each unit takes from the queues whose floors are not firm."""
         self.allowed: dict[Hashable, int] = {}
         """For all that `spends` has named."""
         self._ceilings, self._largest = self._by_queue()
@@ -175,17 +184,22 @@ class Units:
     def allow(self, units: Iterable[int]) -> bool:
         """Whether budgets, guarantees and the victims' own gangs let all these go."""
         spent: dict[Hashable, int] = {}
+        losses: dict[Floor, list[dict[str, int]]] = {}
         for unit in units:
             if (spends := self.spends(unit)) is None:
                 return False
             for key, amount in spends.items():
                 spent[key] = spent.get(key, 0) + amount
-        return all(amount <= self.allowed[key] for key, amount in spent.items())
+            for floor, lost in self._losses.get(unit, {}).items():
+                losses.setdefault(floor, []).append(lost)
+        return all(amount <= self.allowed[key] for key, amount in spent.items()) and all(
+            can_go_in_turn(self._surplus[floor], each) for floor, each in losses.items()
+        )
 
     def spends(self, unit: int) -> dict[Hashable, int] | None:
         """What it uses up of what is `allowed`; None if it may not go at all."""
         if unit not in self._spends:
-            spends = self._work_out(self.assignments([unit]), is_whole=unit >= self._lone)
+            spends = self._work_out(unit)
             fits = spends is not None and all(n <= self.allowed[k] for k, n in spends.items())
             self._spends[unit] = spends if fits else None
         return self._spends[unit]
@@ -208,22 +222,30 @@ class Units:
             pooled.append(Allowance(most[is_guarded].sum(), spent))
         return pooled
 
-    def _work_out(self, pods: list[Assignment], is_whole: bool) -> dict[Hashable, int] | None:
+    def _work_out(self, unit: int) -> dict[Hashable, int] | None:
         state, rules = self._state, self._rules
+        pods, is_whole = self.assignments([unit]), unit >= self._lone
         spends: Counter[Hashable] = Counter()
         for key in (key for each in pods for key in self._candidates.budgets_of(each.pod)):
             self.allowed[key] = self._candidates.allowances[key]
             spends[key] += 1
-        losses: dict[Queue, dict[str, int]] = {}
+        losses: dict[Floor, dict[str, int]] = {}
         for application, amounts in filter(None, (each.charge for each in pods)):
             assert application.queue is not None
-            for queue in rules.reach[application.queue].guarded:
-                add_usage(losses.setdefault(queue, {}), amounts, 1)
-        for queue, lost in losses.items():
-            if not can_spare(surplus := self._surplus[queue], lost):
-                return None
-            for name in (name for name in lost if surplus.get(name, -1) >= 0):
-                self.allowed[queue, name], spends[queue, name] = surplus[name], lost[name]
+            for floor in rules.reach[application.queue].guarded:
+                add_usage(losses.setdefault(floor, {}), amounts, 1)
+        for floor, lost in losses.items():
+            surplus = self._surplus[floor]
+            if floor.is_firm:
+                if not can_spare(surplus, lost):
+                    return None
+                bounds = {name: surplus[name] for name in lost if surplus.get(name, -1) >= 0}
+            else:
+                if not can_go_in_turn(surplus, [lost]):
+                    return None
+                self._losses.setdefault(unit, {})[floor], bounds = lost, self._overshoot(floor)
+            for name, amount in bounds.items():
+                self.allowed[floor, name], spends[floor, name] = amount, lost.get(name, 0)
         pod_group = state.pod_group_of.get(pods[0].pod.uid)
         if pod_group and pod_group.spare:
             for role in (None, role_of(pods[0].pod)):
@@ -232,18 +254,35 @@ class Units:
                     spends[pod_group, role] = most if is_whole else 1
         return spends
 
+    def _overshoot(self, floor: Floor) -> dict[str, int]:
+        """A bound on all that may be taken: the surplus, and the largest unit as the last."""
+        above = {name: spare for name, spare in self._surplus[floor].items() if spare > 0}
+        if len(above) != 1:
+            return {}
+        return {name: spare - 1 + self._largest_unit[name] for name, spare in above.items()}
+
+    @cached_property
+    def _largest_unit(self) -> Memo[str, int]:
+        def largest(name: str) -> int:
+            charged = self._candidates.charged(name, self.holders.slots)
+            return int(np.bincount(self.unit_of, charged).max())
+
+        return Memo(largest)
+
     def _by_queue(self) -> tuple[Floats, dict[str, Floats]]:
         """For each queue, the highest priority that it may lose, and the most of each resource."""
         rules, size = self._rules, self._state.applications.tree.highest_number + 2
         ceilings, largest = [-np.inf] * size, dict[str, list[float]]()
-        self._surplus: dict[Queue, dict[str, int]] = {}
-        for queue, (ceiling, guarded) in rules.reach.items():
+        self._surplus: dict[Floor, dict[str, int]] = {}
+        for queue, (ceiling, guarded, _) in rules.reach.items():
             ceilings[at := queue.number + 1] = ceiling
-            for each in guarded:
-                if (surplus := self._surplus.get(each)) is None:
-                    surplus = self._surplus[each] = surplus_of(each, rules.leaving)
-                if max(surplus.values()) <= 0:
+            for floor in guarded:
+                if (surplus := self._surplus.get(floor)) is None:
+                    surplus = self._surplus[floor] = surplus_of(floor, rules.leaving)
+                if max(surplus.values(), default=0) <= 0:
                     surplus = dict.fromkeys(surplus, 0)
+                elif not floor.is_firm:
+                    continue
                 for name, spare in surplus.items():
                     most = largest.get(name) or largest.setdefault(name, [np.inf] * size)
                     if 0 <= spare < most[at]:

@@ -13,6 +13,7 @@ from berth.engine.state import Task
 from berth.engine.trial import Trial
 from berth.model.pod import role_of
 from berth.model.refusal import Reason
+from berth.queues.charges import summed
 from berth.queues.states import Stage
 
 
@@ -28,10 +29,21 @@ class JobExplainer:
 
     def explain(self, task: Task) -> Explanation:
         """`fits` is for the pod on its own, even if its gang keeps it waiting."""
+        answer, application, quota = self._explain(task), task.application, self._engine.quota
+        if application.route and any(reason.nodes for reason in answer.reasons):
+            count = application.gang.minimum - application.grants if application.gang else 1
+            charge = summed([quota.least_for(task.pod)] * max(count, 1))
+            if note := quota.policy.note_on_room(application, charge):
+                return replace(answer, reasons=(*answer.reasons, Reason(note)))
+        return answer
+
+    def _explain(self, task: Task) -> Explanation:
         engine, pod = self._engine, task.pod
         if task.stage is Stage.BLOCKED:
             refusal = task.verdict or task.application.refusal
-            return Explanation((), tuple(map(Reason, (refusal,) if refusal else pod.blockers)))
+            return Explanation(
+                (), tuple(map(Reason, (refusal,) if refusal else engine.state.blockers(task)))
+            )
         if nomination := engine.state.reservations.nomination_of.get(pod.uid):
             return Explanation((), waiting_for(nomination))
         pod_group = engine.gangs.of_pod.get(pod.uid)
@@ -44,7 +56,7 @@ class JobExplainer:
             if pod_group not in self._gangs:
                 self._gangs[pod_group] = engine.gangs.judge(pod_group, task)
             return replace(answer, reasons=self._gangs[pod_group] or answer.reasons)
-        if answer.fits or (rights := engine.evictions.rights(task)) is None:
+        if answer.fits or not (rights := engine.evictions.rights(task)):
             return answer
         key = engine.state.search(pod).key, rights
         if key not in self._preemptions:

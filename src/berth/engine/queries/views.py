@@ -12,7 +12,7 @@ from berth.model.frozen import FrozenMap, Value
 from berth.model.pod import Pod
 from berth.model.queues import QueueSpec
 from berth.model.refusal import Reason
-from berth.model.resources import Resources
+from berth.model.resources import PODS, Resources
 from berth.queues.states import Stage
 from berth.queues.tree import Application, Queue
 
@@ -29,6 +29,8 @@ class QueueView(Value, frozen=True):
     running: int
     """Applications."""
     children: tuple["QueueView", ...]
+    share: Resources
+    """In a dialect's tree, what it is owed now."""
 
     def walk(self) -> list["QueueView"]:
         return [self, *(view for child in self.children for view in child.walk())]
@@ -70,6 +72,11 @@ def add_demands(demands: Demands, engine: Engine, tasks: Iterable[Task]) -> None
 
 
 def queue_tree(engine: Engine, demands: Demands | None = None) -> QueueView:
+    return _trees(engine, demands)[0]
+
+
+def _trees(engine: Engine, demands: Demands | None) -> list[QueueView]:
+    """The queue file's, or the default one, and then each dialect's."""
     if demands is None:
         demands = defaultdict(Counter)
         add_demands(demands, engine, engine.tasks.values())
@@ -80,9 +87,19 @@ def queue_tree(engine: Engine, demands: Demands | None = None) -> QueueView:
         for child in children:
             demand.update(child.demand)
         used, running = nonzero(queue.account.used), len(queue.account.holders)
-        return QueueView(queue.spec, queue.draining, used, nonzero(demand), running, children)
+        share = nonzero({name: int(owed) for name, owed in queue.share.items() if name != PODS})
+        return QueueView(
+            queue.spec, queue.draining, used, nonzero(demand), running, children, share
+        )
 
-    return view(engine.applications.tree.root)
+    return [view(root) for root in engine.applications.tree.walk() if root.parent is None]
+
+
+def shown_queues(engine: Engine, demands: Demands | None = None) -> list[QueueView]:
+    """Parents first. Beside a dialect's, the default tree is shown only if it has pods."""
+    own, *others = _trees(engine, demands)
+    is_shown = own.children or not others or engine.applications.tree.has_file
+    return [view for root in ([own, *others] if is_shown else others) for view in root.walk()]
 
 
 def pods_of(engine: Engine, application: Application) -> tuple[str, ...]:

@@ -1,10 +1,13 @@
-"""The queue file and HAMi's device configuration, where they are among a plan's input."""
+"""The queue file, and Volcano's and HAMi's configurations, where they are among a plan's input."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from berth.formats.dialects import volcano
 from berth.formats.documents import Document
 from berth.formats.files.inventory import Inventory
+from berth.formats.kubernetes import schema
+from berth.model.dialects import VolcanoSettings
 from berth.model.vendors import VENDORS, Vendor
 
 if TYPE_CHECKING:
@@ -39,6 +42,18 @@ def _plain(document: Document, is_alone: bool) -> "QueueFile":
     if is_alone and Path(document.file).is_file():
         return read_path(document.file)
     return read_text(bytes(document.json).decode(), document.place())
+
+
+def volcano_settings(inventory: Inventory) -> list[VolcanoSettings]:
+    """The last in the input, if there is any."""
+    found = [(it, it.decode(schema.ConfigMap).data or {}) for it in inventory.volcano_configs]
+    found = [(document, data) for document, data in found if volcano.CONFIG_KEY in data]
+    if not found:
+        return []
+    document, data = found[-1]
+    if (settings := volcano.settings(data[volcano.CONFIG_KEY] or "")).fault:
+        inventory.warn(document, ("data",), f"Volcano's queues take no work: {settings.fault}")
+    return [settings]
 
 
 def vendors(inventory: Inventory) -> tuple[Vendor, ...]:

@@ -8,6 +8,7 @@ from typing import Any, Self
 import msgspec
 from msgspec.structs import replace
 
+from berth.formats.dialects import volcano
 from berth.formats.documents import Document
 from berth.formats.documents.sources import NOT_READ
 from berth.formats.files.checks import skipped, spelling, wellformed
@@ -21,6 +22,7 @@ from berth.model.answers import Skipped
 from berth.model.quantities import QuantityError
 
 MAX_WARNINGS = 200
+_VOLCANO_KEY = f'"{volcano.CONFIG_KEY}"'.encode()
 
 
 @dataclass(slots=True)
@@ -63,6 +65,7 @@ class Inventory:
         """Those that may be YuniKorn's. No other is even decoded."""
         self.device_configs: list[Document] = []
         """Those that may be HAMi's."""
+        self.volcano_configs: list[Document] = []
         self.queue_files: list[Document] = []
         """YuniKorn's queues.yaml, where it stands without its ConfigMap."""
         self.skipped: list[tuple[Document, Skipped]] = []
@@ -103,6 +106,8 @@ class Inventory:
                 self.config_maps.append(document)
             elif (group, kind) == ("", "ConfigMap") and b"device-config" in bytes(document.json):
                 self.device_configs.append(document)
+            elif (group, kind) == ("", "ConfigMap") and _VOLCANO_KEY in bytes(document.json):
+                self.volcano_configs.append(document)
             elif not kind and _is_queue_file(document):
                 self.queue_files.append(document)
             elif not skipped.is_harmless(group, kind):

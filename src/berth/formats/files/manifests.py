@@ -17,6 +17,7 @@ from berth.formats.files.gangs import complete, with_group_claims
 from berth.formats.files.inventory import Entry, Inventory
 from berth.formats.files.new_pods import NewPods
 from berth.formats.files.other_queues import Origin, OtherQueues
+from berth.formats.files.pod_grouper import grouped
 from berth.formats.kubernetes import budgets, schema
 from berth.formats.kubernetes.admission.plugins import Admission
 from berth.formats.kubernetes.admission.quotas import Quotas, ResourceQuota, count_key, unmarked
@@ -30,7 +31,8 @@ from berth.formats.objects.pods import PodReader
 from berth.formats.workloads.roles import Workload
 from berth.model.answers import Skipped
 from berth.model.cards import Cards
-from berth.model.frozen import of_type
+from berth.model.dialects import Dialect, QueueObject
+from berth.model.frozen import all_of, of_type
 from berth.model.gangs import Gang, GangKey, PriorityClass
 from berth.model.node import Namespace, Node
 from berth.model.objects import ClusterObject
@@ -158,6 +160,8 @@ class Manifests:
         }
         for key, positions in families.items():
             self._enlist(expansions[key], self._entries[key], pods, positions, gangs)
+        if any(each.dialect is Dialect.KAI for each in all_of(QueueObject, cluster_objects)):
+            pods = grouped(pods, self._entries, self._classes)
         completed, pods = complete(gangs, pods, self._succeeded())
         cluster_objects = [
             *self._classes,
@@ -242,6 +246,7 @@ class Manifests:
         return file.config if file.present else None
 
     def _cluster_objects(self, pods: list[Pod]) -> Iterator[ClusterObject]:
+        yield from configs.volcano_settings(self._inventory)
         counter = None
         for key, entry in self._entries.items():
             if (kind := OBJECT_KINDS.get((key.group, key.kind))) is None:

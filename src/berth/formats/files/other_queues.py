@@ -11,7 +11,6 @@ from msgspec.structs import replace
 
 from berth.formats import other_queues as shapes
 from berth.formats.files.inventory import Entry
-from berth.formats.gangs.conventions import Convention
 from berth.formats.kubernetes import schema
 from berth.formats.kubernetes.pods.owners import Key, ancestors
 from berth.formats.workloads.roles import QUEUE_NAME
@@ -23,10 +22,6 @@ from berth.model.refusal import Refusal
 from berth.model.resources import PODS, Resources
 
 T = TypeVar("T", bound=schema.Object)
-
-_KAI_QUEUE = "kai.scheduler/queue"
-_KOORDINATOR_QUOTA = "quota.scheduling.koordinator.sh/name"
-_DEEPEST = 16
 
 
 class Origin(NamedTuple):
@@ -97,17 +92,13 @@ class OtherQueues:
         if not self._kinds:
             return pods
         cluster_queue = cache(self._kueue)
-        volcano, elastic = cache(self._volcano), cache(self._elastic)
         admitted: defaultdict[_Quota, Counter[str]] = defaultdict(Counter)
         asked: defaultdict[_Quota, Counter[str]] = defaultdict(Counter)
         waiting: defaultdict[_Quota, list[int]] = defaultdict(list)
         for at, pod in enumerate(pods):
             inherited, is_submitted = origin(at)
             labels = {**inherited, **pod.demand.labels}
-            quotas = [*elastic(pod.namespace, labels.get(_KOORDINATOR_QUOTA, ""))]
-            quotas += volcano(_volcano_queue(pod, gangs))
-            if (name := labels.get(_KAI_QUEUE)) and self._get(shapes.KaiQueue, name):
-                quotas.append(_Quota(f'KAI\'s queue "{name}"'))
+            quotas = []
             if self.has_kueue and (kueue := cluster_queue(pod.namespace, labels.get(QUEUE_NAME))):
                 if is_submitted:
                     quotas.append(kueue)
@@ -154,41 +145,6 @@ class OtherQueues:
     def _suits_any_node(self, flavors: Sequence[shapes.FlavorAmounts]) -> bool:
         first, *others = (self._get(shapes.ResourceFlavor, each.name) for each in flavors)
         return first is not None and first.spec in (None, shapes.FlavorSpec()) and all(others)
-
-    def _volcano(self, name: str) -> list[_Quota]:
-        quotas: list[_Quota] = []
-        queue = self._get(shapes.VolcanoQueue, name)
-        while queue and len(quotas) < _DEEPEST:
-            spec, state = (
-                queue.spec or shapes.VolcanoQueueSpec(),
-                queue.status and queue.status.state,
-            )
-            sure = self._amounts(queue, spec.capability)
-            only_counts = spec.affinity is None and state in (None, "Open")
-            title = f'Volcano\'s queue "{queue.metadata.name}"'
-            quotas.append(_Quota(title, sure if only_counts else None))
-            queue = self._get(shapes.VolcanoQueue, spec.parent)
-        return quotas
-
-    def _elastic(self, namespace: str, named: str) -> list[_Quota]:
-        quotas = []
-        for (_, home, name), entry in self._entries.items():
-            listed = (entry.object.metadata.annotations or {}).get(shapes.QUOTA_NAMESPACES) or ""
-            applies = (
-                name == named if named else namespace in (home, name) or f'"{namespace}"' in listed
-            )
-            if applies and isinstance(quota := entry.object, shapes.ElasticQuota):
-                sure = {**dict.fromkeys(quota.spec.max or (), 0), **(quota.spec.min or {})}
-                title = f'the ElasticQuota "{name}"'
-                quotas.append(_Quota(title, self._amounts(quota, sure)))
-        return quotas
-
-
-def _volcano_queue(pod: Pod, gangs: Mapping[GangKey, Gang]) -> str:
-    name = pod.membership.gang if pod.membership else ""
-    if name.startswith(Convention.VOLCANO.gang("")) and (gang := gangs.get((pod.namespace, name))):
-        return gang.queue or "default"
-    return pod.submission.queue or ("default" if pod.scheduler == "volcano" else "")
 
 
 def _is_stopped(queue: schema.Object) -> bool:

@@ -18,6 +18,8 @@ class Convention(StrEnum):
 
     VOLCANO = "volcano"
     COSCHEDULING = "coscheduling"
+    KOORDINATOR = "koordinator"
+    KAI = "kai"
     KUBERNETES = "podgroup"
     WORKLOAD = "workload"
     """Kubernetes 1.35: a Workload, one of its groups, and perhaps a replica key."""
@@ -34,6 +36,8 @@ class Convention(StrEnum):
 POD_GROUP_APIS = {
     Convention.VOLCANO: "scheduling.volcano.sh",
     Convention.COSCHEDULING: "scheduling.x-k8s.io",
+    Convention.KOORDINATOR: "scheduling.sigs.k8s.io",
+    Convention.KAI: "scheduling.run.ai",
     Convention.KUBERNETES: "scheduling.k8s.io",
 }
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from berth.formats.dialects import elastic_quota
 from berth.formats.hami import asks, locks, records, registration
 from berth.formats.kubelet import annotations as cores
 from berth.formats.kubelet.containers import MIRROR
@@ -17,7 +18,6 @@ from berth.formats.kubernetes import schema, volumes
 from berth.formats.kubernetes.pods.time_limits import TIME_LIMIT
 from berth.formats.objects import members, unmodelled
 from berth.formats.objects.nodes import is_quota_annotation
-from berth.formats.other_queues import QUOTA_NAMESPACES
 from berth.formats.yunikorn import submissions
 from berth.formats.yunikorn.task_groups import TASK_GROUPS, Malformed, read_task_groups
 from berth.model.vendors import LOCKS, VENDORS
@@ -32,7 +32,7 @@ _ANNOTATIONS = {
     *cores.ANNOTATIONS,
     *volumes.ANNOTATIONS,
     MIRROR,
-    QUOTA_NAMESPACES,
+    *elastic_quota.ANNOTATIONS,
     TIME_LIMIT,
     *asks.annotation_keys(VENDORS),
     *records.DSMLU_FLAGS,

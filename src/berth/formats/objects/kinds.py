@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
+from berth.formats.dialects import elastic_quota, kai, volcano
 from berth.formats.dra import GROUP, devices, requests, shapes
 from berth.formats.gangs.conventions import POD_GROUP_APIS
 from berth.formats.hami import quotas
@@ -33,6 +34,14 @@ OBJECT_KINDS: dict[tuple[str, str], ObjectKind] = {
         for each, api in POD_GROUP_APIS.items()
     },
     ("scheduling.k8s.io", "Workload"): ObjectKind(pod_groups.Workload, pod_groups.workload_gangs),
+    (volcano.GROUP, "Queue"): ObjectKind(volcano.Queue, volcano.queues),
+    (kai.GROUP, "Queue"): ObjectKind(kai.Queue, kai.queues),
+    (elastic_quota.PLUGINS_GROUP, "ElasticQuota"): ObjectKind(
+        elastic_quota.ElasticQuota, elastic_quota.of_plugins
+    ),
+    (elastic_quota.KOORDINATOR_GROUP, "ElasticQuota"): ObjectKind(
+        elastic_quota.ElasticQuota, elastic_quota.of_koordinator
+    ),
     ("policy", "PodDisruptionBudget"): ObjectKind(budgets.DisruptionBudget, budgets.budgets),
     ("", "ResourceQuota"): ObjectKind(ResourceQuota, quotas.share_quotas),
     (GROUP, "DeviceClass"): ObjectKind(shapes.DeviceClass, devices.classes),

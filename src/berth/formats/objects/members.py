@@ -2,6 +2,7 @@
 
 import re
 
+from berth.formats.dialects.naming import KAI_GROUP, VOLCANO_GROUPS
 from berth.formats.gangs import topology
 from berth.formats.gangs.conventions import RESERVATION, Convention
 from berth.formats.kubernetes import schema
@@ -12,21 +13,30 @@ from berth.model.gangs import Gang, Membership
 
 MIN_MEMBER = "scheduling.volcano.sh/group-min-member"
 VOLCANO_TASK = "volcano.sh/task-spec"
+KAI_MIN_MEMBER = "kai.scheduler/batch-min-member"
 
-_VOLCANO_GROUP = (
-    ("annotations", "scheduling.k8s.io/group-name"),
-    ("annotations", "scheduling.volcano.sh/group-name"),
-)
+_VOLCANO_GROUP = tuple(("annotations", key) for key in VOLCANO_GROUPS)
 _VOLCANO_ROLE = (("annotations", VOLCANO_TASK), ("labels", VOLCANO_TASK))
 _COSCHEDULING_GROUP = "scheduling.x-k8s.io/pod-group"
+_KAI_ROLE = "kai.scheduler/subgroup-name"
+_KOORDINATOR_GROUP = (
+    ("labels", "pod-group.scheduling.sigs.k8s.io"),
+    ("labels", "pod-group.scheduling.sigs.k8s.io/name"),
+    ("annotations", "gang.scheduling.koordinator.sh/name"),
+)
+_KOORDINATOR_SIZE = (
+    ("labels", "pod-group.scheduling.sigs.k8s.io/min-available"),
+    ("annotations", "gang.scheduling.koordinator.sh/min-available"),
+)
 _KUEUE_GROUP = topology.KUEUE + "pod-group-name"
 _KUEUE_SIZE = topology.KUEUE + "pod-group-total-count"
 _SIZE = re.compile(r"[1-9][0-9]{0,8}")
 
-LABELS = frozenset({_COSCHEDULING_GROUP})
+LABELS = frozenset((_COSCHEDULING_GROUP, *(key for _, key in _KOORDINATOR_GROUP)))
 ANNOTATIONS = frozenset(
     (
-        *(key for _, key in _VOLCANO_GROUP),
+        *(key for _, key in (*_VOLCANO_GROUP, *_KOORDINATOR_GROUP, *_KOORDINATOR_SIZE)),
+        KAI_GROUP,
         *topology.ANNOTATIONS,
         *(MIN_MEMBER, VOLCANO_TASK, _KUEUE_SIZE, RESERVATION),
         *(TASK_GROUPS, TASK_GROUP_NAME, PARAMETERS),
@@ -61,6 +71,20 @@ def _volcano(pod: schema.Pod) -> Membership | None:
     return Membership(Convention.VOLCANO.gang(name), role) if name else None
 
 
+def _kai(pod: schema.Pod) -> Membership | None:
+    name = (pod.metadata.annotations or {}).get(KAI_GROUP)
+    role = (pod.metadata.labels or {}).get(_KAI_ROLE) or ""
+    return Membership(Convention.KAI.gang(name), role) if name else None
+
+
+def _koordinator(pod: schema.Pod) -> Membership | None:
+    """Without a minimum of its own, it waits for a PodGroup."""
+    if not (name := first_of(pod.metadata, _KOORDINATOR_GROUP)):
+        return None
+    gang, size = Convention.KOORDINATOR.gang(name), first_of(pod.metadata, _KOORDINATOR_SIZE)
+    return _self_described(pod, gang, int(size)) if _SIZE.fullmatch(size) else Membership(gang)
+
+
 def _owned(pod: schema.Pod) -> Membership | None:
     size = stated_size(pod.metadata, MIN_MEMBER)
     if size and (owner := apparent_owner(pod.metadata)):
@@ -82,4 +106,5 @@ def _self_described(pod: schema.Pod, name: str, size: int) -> Membership:
 
 
 def named_gang(pod: schema.Pod) -> Membership | None:
-    return _kubernetes(pod) or _coscheduling(pod) or _volcano(pod) or _owned(pod) or _kueue(pod)
+    readers = _kubernetes, _coscheduling, _volcano, _kai, _koordinator, _owned, _kueue
+    return next(filter(None, (read(pod) for read in readers)), None)

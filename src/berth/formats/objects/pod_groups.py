@@ -1,12 +1,18 @@
-"""The objects that describe a gang: three kinds of PodGroup, and Kubernetes 1.35's Workload."""
+"""The objects that describe a gang: five kinds of PodGroup, and Kubernetes 1.35's Workload."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 
+from msgspec.structs import replace
+
+from berth.formats.dialects.naming import kai_preemptible
 from berth.formats.gangs.conventions import Convention, volcano_queue
 from berth.formats.kubernetes import schema
 from berth.formats.kubernetes.schema import DEFAULT_NAMESPACE
-from berth.formats.objects.unmodelled import is_protected, marks_of, of_workload
+from berth.formats.objects.unmodelled import KAI_GANG, is_protected, marks_of, of_workload
+from berth.model import go_text
 from berth.model.claims import PodClaim
+from berth.model.dialects import Dialect, QueueRef
 from berth.model.gangs import Disruption, Gang, Role
 
 
@@ -45,8 +51,23 @@ class Constraints(schema.Fields, frozen=True):
     topology: tuple[schema.Fields, ...] | None = None
 
 
+class KaiTopology(schema.Fields, frozen=True):
+    """The level within which KAI must place a group."""
+
+    required_topology_level: str | None = None
+
+
+class SubGroup(schema.Named, frozen=True):
+    """One role of a KAI PodGroup."""
+
+    min_member: schema.Int32 | None = None
+    min_sub_group: schema.Int32 | None = None
+    parent: str | None = None
+    topology_constraint: KaiTopology | None = None
+
+
 class PodGroupSpec(schema.Fields, frozen=True):
-    """The fields of all three kinds, no two of which give one name two meanings."""
+    """The fields of all the kinds, no two of which give one name two meanings."""
 
     min_member: schema.Int32 | None = None
     min_task_member: dict[str, schema.Int32] | None = None
@@ -62,6 +83,11 @@ class PodGroupSpec(schema.Fields, frozen=True):
     disruption_mode: DisruptionMode | str | None = None
     """Kubernetes 1.36 has a word, and later versions an object."""
     resource_claims: tuple[schema.PodClaim, ...] | None = None
+    preemptibility: str | None = None
+    preemption_delay: str | None = None
+    sub_groups: tuple[SubGroup, ...] | None = None
+    min_sub_group: schema.Int32 | None = None
+    topology_constraint: KaiTopology | None = None
 
     @property
     def disruption(self) -> Disruption:
@@ -82,6 +108,23 @@ class PodGroupSpec(schema.Fields, frozen=True):
             yield "schedulingConstraints"
         if self.parent_composite_pod_group_name:
             yield "parentCompositePodGroupName"
+        groups = self.sub_groups or ()
+        parts: dict[str | None, PodGroupSpec | SubGroup] = {
+            None: self,
+            **{it.name: it for it in groups},
+        }
+        if any(it.topology_constraint not in (None, KaiTopology()) for it in parts.values()):
+            yield "topologyConstraint"
+        children = Counter(each.parent for each in groups)
+        if any(it.min_sub_group not in (None, children[name]) for name, it in parts.items()):
+            yield "minSubGroup"
+
+
+class SchedulingCondition(schema.Fields, frozen=True):
+    """Why KAI's scheduler has not placed a group."""
+
+    reason: str | None = None
+    message: str | None = None
 
 
 class PodGroupStatus(schema.Fields, frozen=True):
@@ -91,11 +134,12 @@ class PodGroupStatus(schema.Fields, frozen=True):
     running: schema.Int32 | None = None
     succeeded: schema.Int32 | None = None
     conditions: tuple[schema.Condition, ...] | None = None
+    scheduling_conditions: tuple[SchedulingCondition, ...] | None = None
     resource_claim_statuses: tuple[schema.PodClaimStatus, ...] | None = None
 
 
 class PodGroup(schema.Object, frozen=True):
-    """A PodGroup of Volcano, of the scheduler plugins, or of Kubernetes."""
+    """A PodGroup of Volcano, KAI, Koordinator, the scheduler plugins, or Kubernetes."""
 
     spec: PodGroupSpec | None = None
     status: PodGroupStatus | None = None
@@ -126,7 +170,7 @@ def pod_group_gangs(convention: Convention, group: PodGroup) -> Iterator[Gang]:
     spec, status = group.spec or PodGroupSpec(), group.status or PodGroupStatus()
     minimum = max(spec.min_member or 1, _least(spec.scheduling_policy))
     made = {each.name: each.resource_claim_name for each in status.resource_claim_statuses or ()}
-    yield Gang(
+    gang = Gang(
         group.metadata.namespace or DEFAULT_NAMESPACE,
         convention.gang(group.metadata.name or ""),
         minimum,
@@ -144,6 +188,34 @@ def pod_group_gangs(convention: Convention, group: PodGroup) -> Iterator[Gang]:
             for each in spec.resource_claims or ()
             if each.resource_claim_template_name
         ),
+    )
+    yield _as_kais(gang, spec) if convention is Convention.KAI else gang
+
+
+def _as_kais(gang: Gang, spec: PodGroupSpec) -> Gang:
+    """Where it has subgroups, the minimums of those without children count, and not its own."""
+    parents = {each.parent for each in spec.sub_groups or ()}
+    leaves = [each for each in spec.sub_groups or () if each.name not in parents]
+    minimums = {
+        each.name or "": 1 if each.min_member is None else each.min_member for each in leaves
+    }
+    minimum, preemptible = (
+        sum(minimums.values()) or gang.minimum,
+        kai_preemptible(spec.preemptibility),
+    )
+    try:
+        delay = go_text.seconds(spec.preemption_delay or "0s")
+    except ValueError:
+        return replace(gang, unmodelled=(*gang.unmodelled, "preemptionDelay"))
+    return replace(
+        gang,
+        minimum=minimum,
+        roles=task_roles(minimums, minimum),
+        queue="",
+        named=QueueRef(Dialect.KAI, spec.queue or "", preemptible),
+        protected=preemptible is False,
+        preemption_delay=delay,
+        unmodelled=tuple(each for each in gang.unmodelled if not each.startswith(KAI_GANG)),
     )
 
 

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
+from berth.formats.dialects import naming
 from berth.formats.dra.requests import pod_claims
 from berth.formats.gangs.conventions import RESERVATION, Convention, read_reservation
 from berth.formats.gangs.topology import asked_topology, topology, unmet_topology
@@ -47,7 +48,7 @@ H = TypeVar("H", bound=Hashable)
 
 
 _NO_AFFINITY = schema.Affinity()
-_TELLING_LABELS = submissions.LABELS | members.LABELS
+_TELLING_LABELS = submissions.LABELS | members.LABELS | naming.LABELS
 _TELLING_ANNOTATIONS = submissions.ANNOTATIONS | members.ANNOTATIONS
 
 
@@ -195,7 +196,8 @@ class PodReader:
         if stamp and self.trusts(written):
             user = self._part(submissions.stamped_user, stamp)
         application = submissions.with_uid(application, pod.uid)
-        return self._intern(Submission(application, submissions.named_queue(metadata), user))
+        queue, named = submissions.named_queue(metadata), naming.named_queue(written)
+        return self._intern(Submission(application, queue, user, named))
 
     def _enlisted(self, written: schema.Pod, pod: Pod) -> Pod:
         """A bound pod keeps its membership, and loses what only a decision would need."""
@@ -301,6 +303,7 @@ def _is_plain(pod: schema.Pod) -> bool:
     return (
         _TELLING_LABELS.isdisjoint(metadata.labels or ())
         and _TELLING_ANNOTATIONS.isdisjoint(metadata.annotations or ())
+        and pod.spec.scheduler_name not in naming.SCHEDULERS
         and not (pod.spec.scheduling_group or pod.spec.workload_ref)
     )
 

@@ -7,6 +7,7 @@ on one that has none. Those that are not yet modelled are here, or with the kind
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
+from berth.formats.dialects.naming import KAI_GROUP
 from berth.formats.gangs.topology import ADMITTED, KUEUE
 from berth.formats.kubernetes import schema
 from berth.model.resources import Resources
@@ -15,6 +16,7 @@ JOBSET_EXCLUSIVE = "alpha.jobset.sigs.k8s.io/exclusive-topology"
 LWS_EXCLUSIVE = "leaderworkerset.sigs.k8s.io/exclusive-topology"
 LWS_SUBGROUP_EXCLUSIVE = "leaderworkerset.sigs.k8s.io/subgroup-exclusive-topology"
 NUMA_POLICY = "volcano.sh/numa-topology-policy"
+KAI_GANG = "KAI's gang of "
 
 _KAI = "kai.scheduler/"
 _KOORDINATOR = "scheduling.koordinator.sh/"
@@ -42,26 +44,22 @@ def _not_admitted(_: str, marks: Marks) -> bool:
     return ADMITTED not in marks
 
 
-_GROUP = Constraint('the pod group "{}"')
+def _has_no_group(_: str, marks: Marks) -> bool:
+    return KAI_GROUP not in marks
+
+
 _NETWORK = Constraint(
     "Volcano's hard network topology",
     lambda _, marks: marks.get(_NETWORK_MODE, "").lower() != "soft",
     on_workloads=True,
 )
 _EXCLUSIVE = Constraint('exclusive placement by "{}"', by_webhook=True)
-_GROUP_KEYS = (
-    "pod-group.scheduling.sigs.k8s.io",
-    "pod-group.scheduling.sigs.k8s.io/name",
-    "gang.scheduling.koordinator.sh/name",
-    "pod-group-name",  # KAI
-)
 _KOORDINATOR_KEYS = (
     *("device-allocate-hint", "device-joint-allocate", "gpu-partition-spec"),
     *("numa-topology-spec", "resource-spec", "network-topology-selector"),
     *("reservation-affinity", "exact-match-reservation", "operating-mode"),
 )
 CONSTRAINTS: dict[str, Constraint] = {
-    **dict.fromkeys(_GROUP_KEYS, _GROUP),
     **dict.fromkeys((JOBSET_EXCLUSIVE, LWS_EXCLUSIVE, LWS_SUBGROUP_EXCLUSIVE), _EXCLUSIVE),
     KUEUE + "podset-slice-required-topology": Constraint('slices within one "{}"', _not_admitted),
     KUEUE + "podset-slice-required-topology-constraints": Constraint("slices", _not_admitted),
@@ -77,7 +75,7 @@ CONSTRAINTS: dict[str, Constraint] = {
     _KAI + "segment-topology-required-placement": Constraint(
         'segments within one "{}"', on_workloads=True
     ),
-    _KAI + "batch-min-member": Constraint("KAI's gang of {}", on_workloads=True),
+    _KAI + "batch-min-member": Constraint(KAI_GANG + "{}", _has_no_group, on_workloads=True),
     _KAI + "node-pool": Constraint('KAI\'s node pool "{}"', on_workloads=True),
     **{key: Constraint(f'the device share "{key}"') for key in ("gpu-fraction", "gpu-memory")},
     **{_KOORDINATOR + key: Constraint(f"Koordinator's {key}") for key in _KOORDINATOR_KEYS},
@@ -101,7 +99,6 @@ SHARE_RESOURCES = frozenset(
 """They look like amounts on a node, but their scheduler must also choose a card."""
 
 PROTECTIONS: dict[str, Callable[[str], bool]] = {
-    **dict.fromkeys(_GROUP_KEYS, bool),
     "volcano.sh/preemptable": lambda value: value.lower() not in ("true", "t", "1"),
     "priorityClassName": bool,  # KAI
     "volcano.sh/cooldown-time": bool,
@@ -129,7 +126,11 @@ def marks_of(metadata: schema.Metadata) -> Marks:
 
 
 def is_protected(marks: Marks) -> bool:
-    return any(PROTECTIONS[key](marks[key]) for key in marks.keys() & PROTECTIONS)
+    """KAI's label for a priority class is superseded by the PodGroup that is made from it."""
+    keys = marks.keys() & PROTECTIONS.keys() - (
+        {"priorityClassName"} if KAI_GROUP in marks else set()
+    )
+    return any(PROTECTIONS[key](marks[key]) for key in keys)
 
 
 def of_workload(metadata: schema.Metadata) -> tuple[str, ...]:

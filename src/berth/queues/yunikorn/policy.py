@@ -1,22 +1,24 @@
 """The policy of a YuniKorn queue file."""
 
+from collections.abc import Sequence
+
 from berth.model.gangs import Gang
 from berth.model.pod import Pod
 from berth.model.refusal import Refusal
 from berth.queues.policy import QueuePolicy
 from berth.queues.preemption import VictimRule
 from berth.queues.tree import Application, Queue
-from berth.queues.yunikorn.order import TreeActiveQueue
+from berth.queues.yunikorn.order import FairActiveQueue
 from berth.queues.yunikorn.preemption import ByGuarantee
 
 
 class YuniKornPolicy(QueuePolicy):
     """Fair share down the tree, and preemption only for a queue below its guarantee."""
 
-    active: TreeActiveQueue
+    active: FairActiveQueue
 
-    def order(self) -> TreeActiveQueue:
-        return TreeActiveQueue(self.applications, self.capacity)
+    def order(self) -> FairActiveQueue:
+        return FairActiveQueue(self.applications, self.capacity)
 
     def usage_changed(self, application: Application) -> None:
         self.active.usage_moved(application)
@@ -27,14 +29,14 @@ class YuniKornPolicy(QueuePolicy):
         message = f"queue {queue.spec.path} sorts by fair share, and so takes no task groups"
         return Refusal("GangInFairQueue", message, final=True)
 
-    def victim_rule(self, pod: Pod, queue: Queue | None) -> VictimRule | None:
-        tree = self.applications.tree
+    def victim_rules(self, pod: Pod, application: Application) -> Sequence[VictimRule]:
+        tree, queue = self.applications.tree, application.queue
         if not tree.config.preemption:
-            return None
+            return ()
         if pod.is_node_bound:
-            return super().victim_rule(pod, queue)
+            return super().victim_rules(pod, application)
         is_owed = queue and any(each.spec.guaranteed for each in queue.lineage)
-        return ByGuarantee(tree, queue) if queue and is_owed else None
+        return (ByGuarantee(tree, queue),) if queue and is_owed else ()
 
     def shrink_delay(self, queue: Queue) -> float | None:
         delay = queue.spec.settings.quota_preemption_delay

@@ -6,7 +6,14 @@ from dataclasses import dataclass
 
 from berth.model.resources import Resources
 from berth.queues.order import exposed_priority
-from berth.queues.preemption import Target, VictimQueues, guaranteed, open_to_preemption, surplus_of
+from berth.queues.preemption import (
+    Floor,
+    Target,
+    VictimQueues,
+    guaranteed,
+    open_to_preemption,
+    surplus_of,
+)
 from berth.queues.tree import Account, Queue, Tree
 
 
@@ -46,13 +53,14 @@ class ByGuarantee:
         return {
             queue: Target(ceiling, guaranteed((queue,)))
             for queue in open_to_preemption(self.tree.queues.values())
+            if queue.spec.source is None
         }
 
     def is_satisfied(self, charge: Resources, leaving: Iterable[tuple[Queue, Resources]]) -> bool:
         for queue in self.leaf.lineage:
             if names := [name for name in queue.spec.guaranteed if charge.get(name)]:
                 freed = [amounts for other, amounts in leaving if queue in other.lineage]
-                surplus = surplus_of(queue, {})
+                surplus = surplus_of(Floor(queue, queue.spec.guaranteed), {})
                 return any(
                     surplus[n] + charge[n] > sum(each.get(n, 0) for each in freed) for n in names
                 )
@@ -63,7 +71,7 @@ class ByGuarantee:
 
 
 def _descend(
-    queue: Queue, ceiling: float, guarded: tuple[Queue, ...]
+    queue: Queue, ceiling: float, guarded: tuple[Floor, ...]
 ) -> Iterator[tuple[Queue, Target]]:
     settings = queue.spec.settings
     if settings.priority_fence:

@@ -49,6 +49,8 @@ def patch_for(api_version: str, progress: Progress, current: PodGroupStatus) -> 
     if api == _KUBERNETES:
         kind = "PodGroupScheduled" if version == "v1alpha2" else "PodGroupInitiallyScheduled"
         return _scheduled(kind, status, current)
+    if api == POD_GROUP_APIS[Convention.KAI]:
+        return _unschedulable(status, current)
     if api == _VOLCANO:
         admitted, finished = "Inqueue", "Completed"
     else:
@@ -58,6 +60,25 @@ def patch_for(api_version: str, progress: Progress, current: PodGroupStatus) -> 
     if wanted == (current.phase, current.running or 0, current.succeeded or 0):
         return None
     return dict(zip(("phase", "running", "succeeded"), wanted, strict=True))
+
+
+def _unschedulable(status: GangChanged, current: PodGroupStatus) -> Json | None:
+    """KAI's has no phase. It has one condition, for as long as the group waits."""
+    known = [(each.reason, each.message) for each in current.scheduling_conditions or ()]
+    if status.phase == "Running" or not status.reasons:
+        return {"schedulingConditions": None} if known and status.phase == "Running" else None
+    said = {
+        "reason": condition_reason(status.reasons),
+        "message": condition_message(status.reasons),
+    }
+    if known == [tuple(said.values())]:
+        return None
+    condition = {"type": "UnschedulableOnNodePool", "nodePool": "default", "status": "True", **said}
+    return {
+        "schedulingConditions": [
+            {**condition, "reasons": [said], "lastTransitionTime": timestamp()}
+        ]
+    }
 
 
 def _scheduled(kind: str, status: GangChanged, current: PodGroupStatus) -> Json | None:

@@ -1,0 +1,41 @@
+"""Keeps the queues' requests in step with the pods, for the limits that follow demand."""
+
+from collections.abc import Iterable
+
+from berth.engine.preemption.no_victims import NoVictims
+from berth.engine.state import EngineState
+from berth.model.frozen import EMPTY
+from berth.queues.requests import Request
+
+
+class RequestCounter:
+    """Counts pods in batches, so that a burst of them moves the limits once."""
+
+    def __init__(self, state: EngineState, no_victims: NoVictims) -> None:
+        self._state, self._no_victims = state, no_victims
+        self._changed: set[str] = set()
+        self.is_due = False
+
+    def changed(self, uids: Iterable[str] = ()) -> None:
+        """These pods have, or else the nodes."""
+        if self._state.applications.tree.forest.roots:
+            self._changed.update(uids)
+            self.is_due = True
+
+    def update_limits(self) -> None:
+        state, quota = self._state, self._state.quota
+        for uid in self._changed:
+            quota.requests.put(uid, self._request(uid))
+        self._changed, self.is_due = set(), False
+        if touched := quota.policy.update_limits():
+            state.backlog.wake([touched, (quota, self._no_victims)])
+
+    def _request(self, uid: str) -> Request | None:
+        state, application = self._state, self._state.applications.of_pod.get(uid)
+        leaf = application.queue if application else None
+        if task := state.tasks.get(uid):
+            return Request(leaf, state.quota.least_for(task.pod), EMPTY)
+        if (held := state.cache.assignments.get(uid)) is None:
+            return None
+        amounts = held.charge.amounts if held.charge and not held.pod.terminating else EMPTY
+        return Request(leaf, amounts, held.pod.demand.resources)

@@ -1,0 +1,46 @@
+"""What reading any queue object involves."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from berth.formats.kubernetes import schema
+from berth.model.dialects import Dialect, QueueObject
+from berth.model.frozen import FrozenMap
+from berth.model.quantities import read_list, whole
+from berth.model.resources import Resources
+
+T = TypeVar("T", bound=schema.Object)
+
+
+def amounts(written: schema.ResourceList | None) -> Resources:
+    """Zeros are kept: they allow nothing."""
+    millis = read_list(written)
+    if negative := [name for name, amount in millis.items() if amount < 0]:
+        raise ValueError(f"{negative[0]} is negative")
+    return FrozenMap({**dict.fromkeys(millis, 0), **whole(millis)})
+
+
+def converter(
+    dialect: Dialect, read: Callable[[T, QueueObject], QueueObject]
+) -> Callable[[T], Iterator[QueueObject]]:
+    """`read` completes the queue that it is given. A bad value stops only that queue."""
+
+    def convert(written: T) -> Iterator[QueueObject]:
+        metadata, created = written.metadata, written.metadata.creation_timestamp
+        named = QueueObject(
+            dialect,
+            metadata.name or "",
+            metadata.namespace or "",
+            created=created.timestamp() if created else math.inf,
+        )
+        try:
+            yield read(written, named)
+        except ValueError as error:
+            is_local = dialect in (Dialect.ELASTIC_QUOTA, Dialect.KOORDINATOR)
+            fault = f"cannot be read: {error}"
+            yield replace(named, fault=fault, namespaces=(named.namespace,) * is_local)
+
+    return convert

@@ -1,0 +1,135 @@
+"""Volcano's Queue, and the ConfigMap of its scheduler."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from berth.formats.dialects.common import amounts, converter
+from berth.formats.documents.reader import only_document
+from berth.formats.documents.text import Text
+from berth.formats.errors import InputError
+from berth.formats.kubernetes import schema
+from berth.model.claims import quota_name
+from berth.model.dialects import Dialect, QueueObject, VolcanoSettings
+from berth.model.frozen import FrozenMap
+from berth.model.resources import CPU, MEMORY, Resources
+
+GROUP = "scheduling.volcano.sh"
+CONFIG_KEY = "volcano-scheduler.conf"
+_DEVICE_CLASS = "deviceclass/"
+_EVICTIONS = {
+    "reclaim": "reclaim",
+    "gangreclaim": "reclaim",
+    "preempt": "preempt",
+    "gangpreempt": "preempt",
+}
+
+
+class Guarantee(schema.Fields, frozen=True):
+    """What no other queue may use, even when it is idle."""
+
+    resource: schema.ResourceList | None = None
+
+
+class QueueSpec(schema.Fields, frozen=True):
+    """A Volcano queue's place in the tree, and its bounds."""
+
+    parent: str | None = None
+    weight: schema.Int32 | None = None
+    priority: schema.Int32 | None = None
+    reclaimable: bool | None = None
+    deserved: schema.ResourceList | None = None
+    capability: schema.ResourceList | None = None
+    guarantee: Guarantee | None = None
+
+
+class QueueStatus(schema.Fields, frozen=True):
+    """Its controller writes the state, and the scheduler what is allocated."""
+
+    state: str | None = None
+    allocated: schema.ResourceList | None = None
+
+
+class Queue(schema.Object, frozen=True):
+    """A Queue of `scheduling.volcano.sh`."""
+
+    spec: QueueSpec | None = None
+    status: QueueStatus | None = None
+
+
+class _Plugin(schema.Fields, frozen=True):
+    name: str = ""
+    arguments: dict[str, Any] | None = None
+    enable_hierarchy: bool | None = None
+    enable_preemptable: bool | None = None
+
+
+class _Tier(schema.Fields, frozen=True):
+    plugins: tuple[_Plugin, ...] | None = None
+
+
+class _Configuration(schema.Fields, frozen=True):
+    actions: str | None = None
+    tiers: tuple[_Tier, ...] | None = None
+
+
+def _queue(written: Queue, named: QueueObject) -> QueueObject:
+    spec, state = written.spec or QueueSpec(), written.status and written.status.state
+    capability = _amounts(spec.capability)
+    by_capacity = [name for name in capability if f".{_DEVICE_CLASS}" in name]
+    if spec.weight is not None and spec.weight < 0:
+        raise ValueError("its weight is negative")
+    return replace(
+        named,
+        parent="" if spec.parent == "root" else spec.parent or "",
+        weight=spec.weight or 1,
+        priority=spec.priority or 0,
+        reclaimable=spec.reclaimable is not False,
+        entitlement=FrozenMap((k, it) for k, it in _amounts(spec.deserved).items() if it),
+        ceiling=FrozenMap((k, it) for k, it in capability.items() if it or k not in (CPU, MEMORY)),
+        withheld=FrozenMap(
+            (k, it) for k, it in _amounts((spec.guarantee or Guarantee()).resource).items() if it
+        ),
+        state=state if state and state != "Open" else "",
+        unmodelled=tuple(f'the capability "{name}"' for name in by_capacity),
+    )
+
+
+def _amounts(written: schema.ResourceList | None) -> Resources:
+    return FrozenMap(
+        (
+            quota_name(name.removeprefix(_DEVICE_CLASS))
+            if name.startswith(_DEVICE_CLASS)
+            else name,
+            n,
+        )
+        for name, n in amounts(written).items()
+    )
+
+
+queues = converter(Dialect.VOLCANO, _queue)
+
+
+def settings(text: str) -> VolcanoSettings:
+    """Of the ConfigMap's `CONFIG_KEY`."""
+    try:
+        document = only_document(Text(CONFIG_KEY, bytearray(text.encode())))
+        written = document.decode(_Configuration) if document else _Configuration()
+    except InputError as error:
+        return VolcanoSettings(fault=str(error))
+    plugins = {each.name: each for tier in written.tiers or () for each in tier.plugins or ()}
+    actions = [action.strip() for action in (written.actions or "").split(",")]
+    if "allocate" not in actions:
+        return VolcanoSettings(fault="allocate is not among its actions")
+    if "capacity" in plugins and "proportion" in plugins:
+        return VolcanoSettings(fault="it has both the capacity and the proportion plugin")
+    capacity, gang = plugins.get("capacity", _Plugin()), plugins.get("gang")
+    levels = (capacity.arguments or {}).get("ancestorReclaimLevel")
+    return VolcanoSettings(
+        plugin=next((name for name in ("capacity", "proportion") if name in plugins), ""),
+        hierarchy=bool(capacity.enable_hierarchy),
+        ancestor_reclaim_level=max(levels, 0) if isinstance(levels, int) else 0,
+        evictions=tuple(dict.fromkeys(filter(None, map(_EVICTIONS.get, actions)))),
+        preempts_gangs=gang is None or gang.enable_preemptable is False or "gangpreempt" in actions,
+        node_groups="nodegroup" in plugins,
+    )

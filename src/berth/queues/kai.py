@@ -1,0 +1,212 @@
+"""KAI's queues: a quota first, then a fair share of the rest, which other queues may reclaim."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import groupby
+
+from berth.model.dialects import Dialect
+from berth.model.frozen import EMPTY, FrozenMap
+from berth.model.pod import Pod
+from berth.model.refusal import Refusal
+from berth.model.resources import CPU, GPUS, MEMORY, Resources, format_amount, gpus_in
+from berth.queues.order import Position
+from berth.queues.preemption import Floor, Reclaim, Target, VictimRule, WithinQueue
+from berth.queues.sharing import Allowance, JobActiveQueue, SharingPolicy, source, stays_within
+from berth.queues.tree import Account, Application, Queue
+from berth.queues.tree_order import Branch
+
+SCHEDULER = "kai-scheduler"
+_STEPS = {GPUS: 1000, CPU: 1, MEMORY: 1}
+"""The resources that KAI counts, and the unit in which it hands out a surplus of each."""
+_WITHOUT_SHARE = 1000
+"""How much each unit weighs in a queue that has no share of its resource."""
+
+
+class KaiPolicy(SharingPolicy):
+    """Reclaims between queues first, and then preempts by priority within one."""
+
+    dialect, share_word, ceiling_word = Dialect.KAI, "fair share", "limit"
+
+    def order(self) -> JobActiveQueue:
+        return _Order(self)
+
+    def divide(self) -> Mapping[Queue, Allowance]:
+        outside, total = (
+            _with_gpus(self.requests.held_outside(self.root)),
+            _with_gpus(self.capacity),
+        )
+        left = {name: total.get(name, 0) - outside.get(name, 0) for name in _STEPS}
+        return {self.root: Allowance(left, {}), **dict(self._below(self.root, left))}
+
+    def refusal(self, pod: Pod, queue: Queue) -> Refusal | None:
+        if pod.scheduler == SCHEDULER and pod.membership is None:
+            return Refusal("PodGroupMissing", "KAI's pod-grouper has not given it a PodGroup")
+        return super().refusal(pod, queue)
+
+    def charge(self, pod: Pod, amounts: Resources) -> Resources:
+        return _charge(amounts)
+
+    def victim_rules(self, pod: Pod, application: Application) -> Sequence[VictimRule]:
+        if (leaf := application.queue) is None:
+            return ()
+        delay = application.gang.preemption_delay if application.gang else 0
+        stated = (source(queue).preempt_min_runtime for queue in leaf.lineage)
+        return _ReclaimFairShare(leaf, delay), WithinQueue(leaf, _first(stated), delay)
+
+    def limit_name(self, account: Account, resource: str) -> str:
+        return "its quota" if account.subject else "its limit"
+
+    def limit_advice(self, account: Account, resource: str, total: int) -> str:
+        raised = f"raise {self.limit_name(account, resource)} to {format_amount(resource, total)}"
+        return f"{raised}, or make the job preemptible" if account.subject else raised
+
+    def _below(
+        self, parent: Queue, total: Mapping[str, float]
+    ) -> Iterator[tuple[Queue, Allowance]]:
+        queues = self.usable(parent)
+        shares = {name: self._fair_shares(name, total[name], queues) for name in _STEPS}
+        for queue in queues:
+            share = {name: each[queue] for name, each in shares.items()}
+            yield queue, Allowance(share, queue.spec.maximum)
+            yield from self._below(queue, share)
+
+    def _fair_shares(self, name: str, total: float, queues: list[Queue]) -> dict[Queue, float]:
+        most = {
+            queue: min(self.requests.of_queue[queue][name], queue.spec.maximum.get(name, math.inf))
+            for queue in queues
+        }
+        shares = {q: min(q.spec.guaranteed.get(name, total), most[q]) for q in queues}
+        left, step = total - sum(shares.values()), _STEPS[name]
+        by_priority = sorted(queues, key=lambda queue: -source(queue).priority)
+        claims: list[Queue] = []
+        for _, equals in groupby(by_priority, lambda queue: source(queue).priority):
+            weights = {queue: source(queue).weights.get(name, 0) for queue in equals}
+            left, fractions = _hand_out(left, step, weights, most, shares)
+            claims += sorted(
+                fractions, key=lambda q: (-fractions[q], source(q).created, q.spec.name)
+            )
+        for queue in claims:  # What rounding down has left goes to the largest fractions.
+            shares[queue] += (more := min(max(left, 0), step))
+            left -= more
+        return shares
+
+
+def _hand_out(
+    left: float,
+    step: int,
+    weights: Mapping[Queue, float],
+    most: Mapping[Queue, float],
+    shares: dict[Queue, float],
+) -> tuple[float, dict[Queue, float]]:
+    """Add whole steps to `shares`, by weight. Returns the rest, and what rounding has cost whom."""
+    fractions: dict[Queue, float] = {}
+    some_have_enough = True
+    while some_have_enough and left > 0:
+        unmet = {q: weight for q, weight in weights.items() if weight > 0 and shares[q] < most[q]}
+        offered, all_weights, some_have_enough = left, sum(unmet.values()), False
+        for queue, weight in unmet.items():
+            due, wanted = offered * weight / all_weights, most[queue] - shares[queue]
+            given = wanted if wanted <= due else due // step * step
+            if wanted <= due:
+                fractions.pop(queue, None)
+            elif due > given:
+                fractions[queue] = round(due - given, 6)
+            some_have_enough |= wanted < due
+            shares[queue] += given
+            left -= given
+    return left, fractions
+
+
+@dataclass(frozen=True, slots=True)
+class _ReclaimFairShare(Reclaim):
+    def may_reclaim(self, charge: Resources) -> bool:
+        return stays_within(self.leaf, charge, self.leaf.share)
+
+    def targets(self, charge: Resources) -> Iterable[tuple[Queue, Target]]:
+        """Two leaves are compared by their ancestors that are siblings."""
+        for leaf in self.others():
+            pairs = zip(reversed(self.leaf.lineage), reversed(leaf.lineage), strict=False)
+            own, other = next(((a, b) for a, b in pairs if a is not b), (None, None))
+            if own is None or other is None or _would_be_fuller(own, other, charge):
+                continue
+            floor = _allocatable(other)
+            if stays_within(own, charge, own.spec.guaranteed):
+                floor |= {n: min(quota, floor[n]) for n, quota in other.spec.guaranteed.items()}
+            stated = (source(queue).reclaim_min_runtime for queue in other.lineage)
+            yield leaf, Target(math.inf, (Floor(other, FrozenMap(floor), False),), _first(stated))
+
+    def depends_on(self) -> list[tuple[Account, str]]:
+        parents = [each for queue in self.leaf.lineage[2:] for each in queue.children.values()]
+        return [(queue.account, name) for queue in (self.leaf, *parents) for name in _STEPS]
+
+
+def _would_be_fuller(own: Queue, other: Queue, charge: Resources) -> bool:
+    """A parent above its fair share takes only from one that stays further above its own."""
+    for name, share in own.share.items():
+        after, theirs = own.account.used.get(name, 0) + charge.get(name, 0), other.share.get(name)
+        if charge.get(name) and after > share and theirs:
+            left = other.account.used.get(name, 0) - charge[name]
+            if after * theirs >= left * share:
+                return True
+    return False
+
+
+def _allocatable(queue: Queue) -> dict[str, float]:
+    """Its quota or its fair share, whichever is more, within its limit. Unlisted is unbounded."""
+    owed = {n: max(quota, queue.share.get(n, 0)) for n, quota in queue.spec.guaranteed.items()}
+    return owed | {n: min(most, owed.get(n, most)) for n, most in queue.spec.maximum.items()}
+
+
+class _Order(JobActiveQueue):
+    def __init__(self, policy: KaiPolicy) -> None:
+        super().__init__(policy.applications, policy.root)
+        self._policy = policy
+
+    def queue_key(self, queue: Queue, head: Branch) -> Position:
+        used, job, allocatable = queue.account.used, self._next_charge(head), _allocatable(queue)
+        after = {name: used.get(name, 0) + job.get(name, 0) for name in _STEPS}
+        return (
+            all(used.get(name, 0) > share for name, share in queue.share.items()),
+            not stays_within(queue, job, queue.spec.guaranteed),
+            -source(queue).priority,
+            any(amount and allocatable.get(name) == 0 for name, amount in after.items()),
+            self._dominant(after, allocatable),
+            self._dominant(used, allocatable),
+            [allocatable.get(name, math.inf) for name in _STEPS],
+        )
+
+    def growth_key(self, application: Application) -> float:
+        assert application.gang is not None
+        return 1 + (application.grants > application.gang.minimum)
+
+    def _next_charge(self, head: Branch) -> Resources:
+        """Of the pods that its job needs at once."""
+        job, total = head.subject, dict.fromkeys(_STEPS, 0)
+        assert isinstance(job, Application)
+        for position in head.members[: max(job.gang.minimum - job.grants, 1) if job.gang else 1]:
+            request = self._policy.requests.of_pod.get(position[-1])
+            for name in total:
+                total[name] += (request.amounts if request else EMPTY).get(name, 0)
+        return FrozenMap(total)
+
+    def _dominant(self, used: Mapping[str, int], allocatable: Mapping[str, float]) -> float:
+        wholes = {**self._policy.root.share, **allocatable}
+        return max(
+            used.get(name, 0) / (wholes.get(name) or step / _WITHOUT_SHARE)
+            for name, step in _STEPS.items()
+        )
+
+
+def _first(stated: Iterable[float | None]) -> float:
+    return next((each for each in stated if each is not None), 0)
+
+
+def _with_gpus(amounts: Mapping[str, int]) -> dict[str, int]:
+    return {**amounts, GPUS: gpus} if (gpus := gpus_in(amounts)) else dict(amounts)
+
+
+@lru_cache(maxsize=4096)
+def _charge(amounts: Resources) -> Resources:
+    return FrozenMap(_with_gpus(amounts))
