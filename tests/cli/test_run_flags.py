@@ -2,7 +2,7 @@
 
 import pytest
 
-from berth.cli.common.sizes import size
+from berth.cli.common.options import size
 from berth.cli.run import array, duration
 
 

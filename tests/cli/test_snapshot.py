@@ -11,7 +11,7 @@ from click.testing import CliRunner
 
 import berth
 from berth.cli import main
-from berth.cli.common.cluster import read_cluster
+from berth.cli.common.inputs import read_cluster
 from berth.formats.documents import read
 from berth.formats.files import manifests
 from berth.kube.api.pages import PAGE_SIZE

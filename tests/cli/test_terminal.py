@@ -10,6 +10,7 @@ import signal
 import subprocess
 from pathlib import Path
 
+import click
 import pytest
 
 from berth import cli
@@ -129,7 +130,9 @@ def test_every_command_loads(arguments):
 def test_every_module_with_a_command_is_listed():
     names = [each.name for each in pkgutil.iter_modules(cli.__path__)]
     modules = {name: importlib.import_module(f"berth.cli.{name}") for name in names}
-    assert {name for name, each in modules.items() if hasattr(each, "command")} == {*COMMANDS}
+    found = {name for name, each in modules.items() if hasattr(each, "command")}
+    shared = vars(modules["workstation"]).values()
+    assert found | {each.name for each in shared if isinstance(each, click.Command)} == {*COMMANDS}
 
 
 def test_json_is_ascii_whatever_it_holds():

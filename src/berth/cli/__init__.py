@@ -1,8 +1,14 @@
-"""The `berth` command. Each subcommand is the module of its name, imported only when it is used."""
+"""The `berth` command. It imports a subcommand only on use, and ends every failure alike."""
+
+import difflib
+import importlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import click
 
-from berth.cli.common.group import Commands
+from berth.cli.common import terminal
+from berth.formats.errors import InputError
 
 SECTIONS = {
     "Ask about a cluster, from files or live; nothing is changed": {
@@ -37,12 +43,65 @@ SECTIONS = {
         "leftovers": "List what an uninstalled Berth has left, and how to clear it.",
     },
 }
-COMMANDS = [name for section in SECTIONS.values() for name in section]
+COMMANDS = {name: summary for section in SECTIONS.values() for name, summary in section.items()}
+"""Help and completion read these summaries, and so import no command."""
+_WORKSTATION = ("queue", "logs", "attach", "wait", "cancel", "rerun", "page", "cordon", "doctor")
+"""These are functions of `workstation`. Any other is the `command` in the module of its name."""
 
 
-@click.group(
-    cls=Commands, sections=SECTIONS, context_settings={"help_option_names": ["-h", "--help"]}
-)
+class Commands(click.Group):
+    """Lists the commands in sections, and imports one only when it is run."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in COMMANDS:
+            home = "workstation" if cmd_name in _WORKSTATION else cmd_name
+            module = importlib.import_module(f"berth.cli.{home}")
+            command: click.Command = getattr(module, cmd_name if cmd_name != home else "command")
+            command.short_help = COMMANDS[cmd_name]
+            return command
+        if not ctx.resilient_parsing and (
+            close := difflib.get_close_matches(cmd_name, COMMANDS, n=1)
+        ):
+            ctx.fail(f"No such command {cmd_name!r}. Did you mean {close[0]!r}?")
+        return None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, COMMANDS))
+        for title, summaries in SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(width), text) for name, text in summaries.items()])
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with _failures_exit():
+            return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> object:
+        with _failures_exit():
+            return super().invoke(ctx)
+
+
+@contextmanager
+def _failures_exit() -> Iterator[None]:
+    """Left to itself, Click would print users' text raw, and mostly exit with `--strict`'s 1."""
+    try:
+        yield
+    except click.exceptions.NoArgsIsHelpError:
+        raise
+    except click.UsageError as error:
+        hint = f"`{error.ctx.command_path} --help` says more." if error.ctx else None
+        terminal.fail(error.format_message(), hint)
+    except InputError as error:
+        terminal.fail(str(error))
+    except BrokenPipeError as error:
+        terminal.stop_writing(error)
+    except KeyboardInterrupt:
+        raise SystemExit(terminal.INTERRUPTED) from None
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="berth", prog_name="berth")
 def main() -> None:
     """Schedule GPU and HPC work, and explain every decision."""

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from berth.cli.common.cluster import cluster_errors_exit, cluster_options
+from berth.cli.common.inputs import cluster_errors_exit, cluster_options
 from berth.cli.common.logs import log_level_option, start_logging
 from berth.formats.kubernetes.names import is_domain
 from berth.kube.agent.inspector import NodeInspector

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 import click
 
 from berth.cli.common import host, terminal
-from berth.cli.common.sizes import size
+from berth.cli.common.options import size
+from berth.host.ipc import protocol
 from berth.host.jobs.values import HostError
 from berth.model.times import duration
 
@@ -24,7 +25,7 @@ def command() -> None:
 @command.command()
 def start() -> None:
     """Start the daemon, as any command would that needs it."""
-    findings = host.fetch_status()
+    findings = host.ask(protocol.GetStatus(), protocol.Status)
     terminal.echo(f"The daemon runs: {terminal.safe(findings.facts['daemon'])}.")
     terminal.echo("`berth page` prints a link to its page.")
     terminal.echo_warnings(findings.warnings)

@@ -6,6 +6,7 @@ from berth.cli.common import host, terminal
 from berth.cli.common.inputs import Input, input_options
 from berth.cli.common.output import Output, output_options
 from berth.cli.reports.devices import echo_cards, echo_devices
+from berth.host.ipc import protocol
 from berth.host.ipc.protocol import Device
 from berth.model.answers import Result
 
@@ -33,7 +34,7 @@ def command(
     machine's GPUs.
     """
     if given.is_empty and select is None:
-        status = host.fetch_status()
+        status = host.ask(protocol.GetStatus(), protocol.Status)
         output.show(Cards(status.devices, status.warnings), lambda *_: echo_cards(status))
         return
     from berth.offline.devices import devices

@@ -43,8 +43,7 @@ def _explain_job(ref: JobRef, output: Output) -> None:
     from berth.cli.reports.jobs import echo_story
     from berth.host.ipc import protocol
 
-    with host.connected() as client:
-        story = client.ask(protocol.Explain(ref), protocol.JobDetails)
+    story = host.ask(protocol.Explain(ref), protocol.JobDetails)
     if output.is_json:
         host.echo_as_json(story)
     else:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from berth.cli.common.cluster import cluster_errors_exit, cluster_options
+from berth.cli.common.inputs import cluster_errors_exit, cluster_options
 from berth.cli.common.output import Output, format_option
 from berth.cli.common.terminal import Cell, echo, echo_table, safe
 
@@ -64,7 +64,7 @@ def _echo_leftovers(found: "Leftovers", show_all: bool) -> None:
         echo("Nothing is left.")
     for header, rows in tables.items():
         if rows:
-            echo_table(header, rows, right=range(0))
+            echo_table(header, rows)
             echo()
     if found.commands:
         echo("To clear them, in this order:\n")

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from berth.cli.common import terminal
+from berth.cli.common.files import html_option, write_page
 from berth.cli.common.inputs import Input, input_options
 from berth.cli.common.options import (
     policy_option,
@@ -13,7 +14,6 @@ from berth.cli.common.options import (
     scheduler_names_option,
 )
 from berth.cli.common.output import Output, output_options
-from berth.cli.common.page import html_option, write_page
 from berth.cli.reports.plan import echo_plan
 
 

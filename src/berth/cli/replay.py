@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from berth.cli.common import terminal
+from berth.cli.common.files import html_option, write_page
 from berth.cli.common.options import whole_number
 from berth.cli.common.output import Output, Result, format_option
-from berth.cli.common.page import html_option, write_page
 from berth.policies import POLICIES, PolicyName
 
 if TYPE_CHECKING:

@@ -8,8 +8,7 @@ import click
 from msgspec.structs import replace
 
 from berth.cli.common import host, terminal
-from berth.cli.common.options import whole_number
-from berth.cli.common.sizes import MIB, size
+from berth.cli.common.options import MIB, size, whole_number
 from berth.host.jobs.mounts import Mount, Scratch, parse_mount
 from berth.host.jobs.values import (
     MOST_TASKS,

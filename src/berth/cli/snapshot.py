@@ -3,8 +3,8 @@
 import click
 
 from berth.cli.common import terminal
-from berth.cli.common.cluster import cluster_errors_exit, cluster_options, warn
 from berth.cli.common.files import OutputFormat, writing
+from berth.cli.common.inputs import cluster_errors_exit, cluster_options, warn
 from berth.model.words import counted
 
 

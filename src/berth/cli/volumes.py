@@ -3,8 +3,8 @@
 import click
 
 from berth.cli.common import host, terminal
+from berth.cli.common.options import size
 from berth.cli.common.output import Output, format_option
-from berth.cli.common.sizes import size
 from berth.cli.common.terminal import Cell
 from berth.host.ipc import protocol
 from berth.host.ipc.protocol import VolumeRow
@@ -21,8 +21,7 @@ def command(context: click.Context, output: Output) -> None:
     """List this machine's claims: their state, their jobs, what runs, and what is blocked."""
     if context.invoked_subcommand:
         return
-    with host.connected() as client:
-        found = client.ask(protocol.ListVolumes(), protocol.Volumes)
+    found = host.ask(protocol.ListVolumes(), protocol.Volumes)
     if output.is_json:
         host.echo_as_json(found)
         return
@@ -40,23 +39,20 @@ def command(context: click.Context, output: Output) -> None:
 def create(name: str, amount: int, storage_class: str) -> None:
     """Make a claim, for `berth run -v claim=NAME:TARGET`. One that exists is left as it is."""
     claim = Claim(terminal.safe(name), amount, terminal.safe(storage_class))
-    with host.connected() as client:
-        client.ask(protocol.CreateVolume(claim), protocol.Done)
+    host.ask(protocol.CreateVolume(claim), protocol.Done)
 
 
 @command.command()
 @click.argument("name")
 def delete(name: str) -> None:
     """Delete a claim that no job uses, with all its data."""
-    with host.connected() as client:
-        client.ask(protocol.DeleteVolume(terminal.safe(name)), protocol.Done)
+    host.ask(protocol.DeleteVolume(terminal.safe(name)), protocol.Done)
 
 
 @command.command()
 def prune() -> None:
     """Clean up after ended jobs. It deletes no claim, and nothing through a mount."""
-    with host.connected() as client:
-        left = client.ask(protocol.PruneVolumes(), protocol.Volumes).warnings
+    left = host.ask(protocol.PruneVolumes(), protocol.Volumes).warnings
     terminal.echo_warnings(left)
     raise SystemExit(1 if left else 0)
 

@@ -9,6 +9,11 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {plural(number, noun)}"
 
 
+def and_more(others: int) -> str:
+    """What follows the first names of a list that is cut short."""
+    return f" and {others:,} more" if others > 0 else ""
+
+
 def strerror(error: OSError) -> str:
     """For the middle of a sentence, and without the number and the path."""
     return (error.strerror or str(error)).lower()

@@ -12,6 +12,7 @@ from berth.model.gangs import SYSTEM_CLASSES, Budget, Gang, PriorityClass
 from berth.model.node import Node
 from berth.model.objects import ClusterObject
 from berth.model.pod import Pod
+from berth.model.words import and_more
 from berth.queues.forest import Forest
 
 NO_NODES = "the input has no nodes; add the output of `kubectl get nodes -o json`"
@@ -87,8 +88,7 @@ def _unknown_nodes(scenario: Inputs) -> Iterator[str]:
     if not known:
         yield NO_NODES
     elif unknown := sorted({pod.node for pod in scenario.pods if pod.node} - known):
-        others = f" and {len(unknown) - 1:,} more" if len(unknown) > 1 else ""
-        nodes = f"{unknown[0]}{others}, which the input lacks"
+        nodes = f"{unknown[0]}{and_more(len(unknown) - 1)}, which the input lacks"
         yield f"pods are bound to {nodes}; they count only for quota"
 
 

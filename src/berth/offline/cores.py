@@ -19,6 +19,7 @@ from berth.model.cpus import (
 )
 from berth.model.cpusets import CpuSet
 from berth.model.frozen import of_type
+from berth.model.words import and_more
 from berth.offline.arguments import Progress, Sources, collector_paused, named_node
 from berth.offline.scenario import Scenario, read_scenario
 
@@ -73,7 +74,7 @@ def core_warnings(engine: Engine) -> list[str]:
     for subject, warning in _findings(engine):
         subjects[warning].append(subject)
     return [
-        f"{first}{f' and {len(others):,} more' if others else ''}: {warning}"
+        f"{first}{and_more(len(others))}: {warning}"
         for warning, (first, *others) in subjects.items()
     ]
 

@@ -10,6 +10,7 @@ from berth.fit.shares.choice import instances
 from berth.model.cards import MIG, Card
 from berth.model.frozen import of_type
 from berth.model.shares import IDLE, Load, ShareGrant, amounts, has_record
+from berth.model.words import and_more
 from berth.offline import results
 from berth.offline.scenario import Scenario
 
@@ -89,6 +90,5 @@ def guess_warnings(engine: Engine) -> list[str]:
         for uid in node_cards.grants
         if (held := engine.cache.assignments[uid]).pod.node and not has_record(held.pod)
     ]
-    others = f" and {len(guessed) - 1:,} more" if len(guessed) > 1 else ""
     warning = "no annotation says which cards it runs on, so that is a guess"
-    return [f"{min(guessed)}{others}: {warning}"] if guessed else []
+    return [f"{min(guessed)}{and_more(len(guessed) - 1)}: {warning}"] if guessed else []

@@ -1,4 +1,4 @@
-"""Writing a file that the user has named."""
+"""Writing a file that the user has named, such as the page of `--html FILE`."""
 
 import errno
 import signal
@@ -6,12 +6,18 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from typing import IO, NamedTuple
+from typing import IO, TYPE_CHECKING, NamedTuple
+
+import click
 
 from berth.cli.common import terminal
 from berth.formats.errors import InputError
 from berth.machine.writing import OutputFile, OutputKind
 from berth.model.words import strerror
+
+if TYPE_CHECKING:
+    from berth.picture.drawing import Drawing
+    from berth.picture.values import Picture
 
 
 class OutputFormat(NamedTuple):
@@ -20,12 +26,6 @@ class OutputFormat(NamedTuple):
     name: str
     recognises: Callable[[Iterator[bytes]], bool]
     mode: int = 0o666
-
-
-def check_writable(name: str, product: OutputFormat) -> None:
-    """The command fails now if `writing` would."""
-    with _failure_exits(name):
-        _output(name, product).check()
 
 
 @contextmanager
@@ -76,3 +76,43 @@ def _signals_exit() -> Iterator[None]:
     finally:
         for each in numbers:
             signal.signal(each, signal.SIG_DFL)
+
+
+def _is_page(blocks: Iterator[bytes]) -> bool:
+    from berth.web.page.document import is_page
+
+    return is_page(blocks)
+
+
+_PAGE = OutputFormat("a page from --html", _is_page)
+
+
+def _file(name: str) -> str:
+    if name in ("", "-"):
+        raise ValueError("it takes the name of a file, as standard output has the report")
+    return name
+
+
+def _checked(context: click.Context, _: click.Parameter, name: str | None) -> str | None:
+    if name and not context.resilient_parsing:
+        with _failure_exits(name):
+            _output(name, _PAGE).check()  # Fail now, before long work.
+    return name
+
+
+html_option = click.option(
+    "--html",
+    metavar="FILE",
+    type=_file,
+    callback=_checked,
+    help="Also write one page that shows it all.",
+)
+
+
+def write_page(name: str, subject: "Drawing | Picture") -> None:
+    from berth.offline.arguments import collector_paused
+    from berth.web.page.document import standalone
+
+    with collector_paused(), writing(name, _PAGE) as file:
+        file.write(standalone(subject))
+    terminal.echo(f"Wrote the page to {terminal.safe(name)}", err=True)

@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import click
 import msgspec
@@ -17,7 +17,9 @@ from berth.model.words import plural
 
 if TYPE_CHECKING:
     from berth.host.client.connection import Client
-    from berth.host.ipc.protocol import Accepted, Rerun, Status, Submit
+    from berth.host.ipc.protocol import Accepted, Reply, Request, Rerun, Submit
+
+R = TypeVar("R", bound="Reply")
 
 _MAY_GO_ON = "interrupted, but the job may go on; see `berth queue`"
 _REF = re.compile(r"([0-9]{1,18})(?:\.([0-9]{1,18}))?")
@@ -67,11 +69,9 @@ def echo_as_json(message: msgspec.Struct) -> None:
     terminal.echo_json(msgspec.json.encode(msgspec.structs.asdict(message)).decode())
 
 
-def fetch_status() -> "Status":
-    from berth.host.ipc import protocol
-
+def ask(request: "Request", answer: type[R]) -> R:
     with connected() as client:
-        return client.ask(protocol.GetStatus(), protocol.Status)
+        return client.ask(request, answer)
 
 
 def describe(grant: Grant) -> str:

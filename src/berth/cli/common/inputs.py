@@ -1,14 +1,54 @@
-"""Where a command reads a cluster from: files, the API server, or both."""
+"""Where a command reads a cluster from: files, or the API server, whose client loads on use."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
-from berth.cli.common.cluster import cluster_options, read_cluster
+from berth.cli.common import terminal
 from berth.cli.common.options import bundle
 
 if TYPE_CHECKING:
     from berth.offline.arguments import Sources
+
+
+def cluster_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds the parameters `kubeconfig` and `context`."""
+    kubeconfig = click.option(
+        "--kubeconfig",
+        metavar="FILE",
+        type=click.Path(readable=False),
+        help="Default: $KUBECONFIG, ~/.kube/config, or the pod's service account.",
+    )
+    context = click.option("--context", metavar="NAME", help="Default: the current context.")
+    return kubeconfig(context(command))
+
+
+@contextmanager
+def cluster_errors_exit() -> Iterator[None]:
+    from berth.kube.api import ClusterError
+
+    try:
+        yield
+    except ClusterError as error:
+        terminal.fail(str(error))
+
+
+def read_cluster(kubeconfig: str | None, context: str | None) -> Iterator[Mapping[str, Any]]:
+    """The live cluster as sources for `berth.plan`.
+
+    Warnings go to standard error, and a failure ends the command with status 2.
+    """
+    from berth.kube import snapshot
+    from berth.kube.api import find_access
+
+    with cluster_errors_exit():
+        yield from snapshot.read(find_access(kubeconfig, context), warn, whole_workloads=True)
+
+
+def warn(message: str) -> None:
+    terminal.echo_warnings([message])
 
 
 class Input(NamedTuple):

@@ -1,5 +1,6 @@
-"""The flags that steer the engine, which mean the same to every command that takes them."""
+"""Flags and their types, which mean the same to every command that takes them."""
 
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import wraps
@@ -38,6 +39,9 @@ scheduler_names_option = click.option(
     help="Only this scheduler's bound pods are in queues and can be evicted. May repeat.",
 )
 
+MIB = 1 << 20
+_SIZE = re.compile(r"([0-9]{1,15}(?:\.[0-9]{1,9})?) ?(?:([KMGT])(?:i?B|i)?)?", re.IGNORECASE)
+
 
 def whole_number(least: int, most: int) -> Callable[[str], int]:
     """As `click.IntRange`, which would clutter the help with bounds that nobody nears."""
@@ -66,3 +70,13 @@ def bundle(parameter: str, kind: Any, *options: Decorator) -> Decorator:
         return decorated
 
     return decorate
+
+
+def size(text: str) -> int:
+    """Bytes. As in Slurm, units are binary, and a bare number is MiB."""
+    if not (found := _SIZE.fullmatch(text)):
+        raise ValueError(f'"{text}" is not a size such as 512M or 16G')
+    amount = int(float(found[1]) * 1024 ** ("KMGT".index((found[2] or "M").upper()) + 1))
+    if not MIB <= amount <= 1 << 50:
+        raise ValueError(f'"{text}" is not between 1M and 1024T')
+    return amount

@@ -6,13 +6,13 @@ import re
 import sys
 import time
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
 import click
 
-from berth.model.words import counted, strerror
+from berth.model.words import and_more, counted, strerror
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -77,12 +77,18 @@ def stop_writing(error: OSError, err: bool = False) -> NoReturn:
     fail(f"the output cannot be written: {strerror(error)}")
 
 
-def listed(names: Sequence[str], most: int) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more
+def listed(names: Sequence[str], most: int, show_all: bool = False) -> str:
+    return ", ".join(names) if show_all else ", ".join(names[:most]) + and_more(len(names) - most)
 
 
-def echo_table(header: Sequence[str], rows: Sequence[Sequence[str | Cell]], right: range) -> None:
+def echo_left_out(count: int, noun: str, *, err: bool = False) -> None:
+    if count > 0:
+        echo(f"{counted(count, f'more {noun}')}; --all shows them", err=err)
+
+
+def echo_table(
+    header: Sequence[str], rows: Sequence[Sequence[str | Cell]], right: Container[int] = ()
+) -> None:
     """Plain columns, as kubectl prints them: no row wraps, so `grep` and `awk` work."""
     cells = [[Cell(c) if isinstance(c, str) else c for c in row] for row in (header, *rows)]
     texts = [[_encodable(safe(cell.text)) for cell in row] for row in cells]
@@ -111,8 +117,7 @@ def _width(text: str) -> int:
 def echo_warnings(warnings: Sequence[str], show_all: bool = True) -> None:
     for warning in warnings if show_all else warnings[:MOST_ROWS]:
         echo(f"{styled('warning:', 'yellow')} {safe(warning)}", err=True)
-    if not show_all and len(warnings) > MOST_ROWS:
-        echo(f"{counted(len(warnings) - MOST_ROWS, 'more warning')}; --all shows them", err=True)
+    echo_left_out(0 if show_all else len(warnings) - MOST_ROWS, "warning", err=True)
 
 
 def fail(message: str, hint: str | None = None) -> NoReturn:

@@ -5,8 +5,7 @@ from pathlib import Path
 
 import click
 
-from berth.cli.common.files import OutputFormat, writing
-from berth.cli.common.page import html_option
+from berth.cli.common.files import OutputFormat, html_option, writing
 from berth.cli.common.terminal import echo, fail, safe, styled
 from berth.model.words import strerror
 

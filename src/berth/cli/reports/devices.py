@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import TYPE_CHECKING
 
-from berth.cli.common.terminal import MOST_ROWS, Cell, echo, echo_table, listed, safe
+from berth.cli.common.terminal import MOST_ROWS, Cell, echo, echo_left_out, echo_table, listed, safe
 from berth.model.words import counted
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ def echo_cards(findings: "Status") -> None:
             ]
             for each in findings.devices
         ]
-        echo_table(["GPU", "UUID", "MODEL", "STATE", "FREE", "HELD BY"], rows, right=range(0))
+        echo_table(["GPU", "UUID", "MODEL", "STATE", "FREE", "HELD BY"], rows)
         echo(f"\nShares are {findings.facts['shares']}.")
     else:
         echo(f"This machine has no GPU: {safe(findings.facts['gpus'])}.")
@@ -50,9 +50,8 @@ def echo_devices(found: "Devices", show_all: bool) -> None:
         ]
         for each in shown
     ]
-    echo_table(["NODE", "DRIVER", "DEVICE", "STATE", "FREE", "HELD BY"], rows, right=range(0))
-    if len(shown) < len(devices):
-        echo(f"{counted(len(devices) - len(shown), 'more device')}; --all shows them")
+    echo_table(["NODE", "DRIVER", "DEVICE", "STATE", "FREE", "HELD BY"], rows)
+    echo_left_out(len(devices) - len(shown), "device")
     states = Counter[str](each.state for each in devices)
     tally = ", ".join(f"{states[state]:,} {state}" for state in _COLOURS if states[state])
     echo(f"\n{counted(len(devices), 'device')}: {tally}.")
@@ -63,9 +62,9 @@ def _free(device: "ListedDevice", show_all: bool) -> str:
         f"{name} {left}" + ("" if left == device.capacity[name] else f" of {device.capacity[name]}")
         for name, left in device.free.items()
     ]
-    return listed(amounts, len(amounts) if show_all else _MOST_AMOUNTS_NAMED) if amounts else "-"
+    return listed(amounts, _MOST_AMOUNTS_NAMED, show_all) if amounts else "-"
 
 
 def _holders(device: "ListedDevice", show_all: bool) -> str:
     names = [name for each in device.holders for name in each.pods or [f"claim {each.claim}"]]
-    return listed(names, len(names) if show_all else _MOST_HOLDERS_NAMED) if names else "-"
+    return listed(names, _MOST_HOLDERS_NAMED, show_all) if names else "-"

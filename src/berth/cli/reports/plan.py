@@ -6,15 +6,16 @@ from berth.cli.common.terminal import (
     MOST_ROWS,
     Cell,
     echo,
+    echo_left_out,
     echo_table,
     listed,
     safe,
     styled,
 )
+from berth.cli.reports.explanation import alike, echo_reasons, title
 from berth.cli.reports.queues import echo_queues
-from berth.cli.reports.reasons import alike, echo_reasons, title
 from berth.model.resources import CPU, MEMORY, PODS, format_amount
-from berth.model.words import counted, plural
+from berth.model.words import and_more, counted, plural
 from berth.offline.results import (
     Capacity,
     Change,
@@ -51,7 +52,7 @@ def echo_plan(plan: Plan, show_all: bool) -> None:
     echo(_summary(plan))
     if unread := [each for each in plan.skipped if each.fails_strict]:
         names = [f"{each.kind}/{each.name}".strip("/") or "an object" for each in unread]
-        echo(safe(f"Not planned: {listed(names, len(names) if show_all else _MOST_NODES_NAMED)}."))
+        echo(safe(f"Not planned: {listed(names, _MOST_NODES_NAMED, show_all)}."))
 
 
 def _echo_workloads(plan: Plan, show_all: bool) -> None:
@@ -77,8 +78,7 @@ def _echo_workloads(plan: Plan, show_all: bool) -> None:
     ]
     header = ["NAMESPACE", "WORKLOAD", "PLACED", "CPU", "MEMORY", "OTHER"]
     echo_table([*header, *["HEADROOM"] * has_headroom, "NODES"], rows, right=range(2, 5))
-    if len(shown) < len(workloads):
-        echo(f"{counted(len(workloads) - len(shown), 'more workload')}; --all shows them")
+    echo_left_out(len(workloads) - len(shown), "workload")
 
 
 def _echo_grants(pods: list[PlannedPod], show_all: bool) -> None:
@@ -95,9 +95,8 @@ def _echo_grants(pods: list[PlannedPod], show_all: bool) -> None:
         ]
         for pod in shown
     ]
-    echo_table(["POD", "NODE", "DEVICES", "CPUS", "VOLUMES"], rows, right=range(0))
-    if len(shown) < len(pods):
-        echo(f"{counted(len(pods) - len(shown), 'more pod')}; --all shows them")
+    echo_table(["POD", "NODE", "DEVICES", "CPUS", "VOLUMES"], rows)
+    echo_left_out(len(pods) - len(shown), "pod")
     echo()
 
 
@@ -106,16 +105,15 @@ def _devices(pod: PlannedPod, show_all: bool) -> str:
         each["device"] + (f" ({each['memoryMiB']:,} MiB)" if "memoryMiB" in each else "")
         for each in pod.devices
     ]
-    return listed(names, len(names) if show_all else _MOST_DEVICES_NAMED)
+    return listed(names, _MOST_DEVICES_NAMED, show_all)
 
 
 def _echo_compactions(compactions: list[Compaction], complete: bool) -> None:
     for each in compactions:
         job = styled(f"{each.namespace}/{min(each.pods)}", bold=True)
-        others = f" and {len(each.pods) - 1:,} more" if len(each.pods) > 1 else ""
         nodes = safe(listed(sorted(set(each.pods.values())), _MOST_NODES_NAMED))
         moves = f"{counted(len(each.moves), 'move')}:" if each.moves else "the moves above."
-        echo(f"{job}{others} would fit on {nodes} after {moves}")
+        echo(f"{job}{and_more(len(each.pods) - 1)} would fit on {nodes} after {moves}")
         for move in each.moves:
             note = "" if move.has_controller else " (it has no controller, so make it again)"
             echo(safe(f"  {move.namespace}/{move.name}: {move.from_node} -> {move.to_node}{note}"))
@@ -146,7 +144,7 @@ def _outcome(pods: list[PlannedPod], show_all: bool) -> str:
     nodes = Counter(pod.node for pod in pods if pod.node)
     names = [name if count == 1 else f"{name} ({count})" for name, count in sorted(nodes.items())]
     unplaced = Counter(pod.state for pod in pods if not pod.node)
-    parts = [listed(names, len(names) if show_all else _MOST_NODES_NAMED)] if names else []
+    parts = [listed(names, _MOST_NODES_NAMED, show_all)] if names else []
     return "; ".join(parts + [f"{count:,} {state}" for state, count in unplaced.items()]) or "-"
 
 
@@ -164,7 +162,7 @@ def _echo_evictions(plan: Plan, show_all: bool) -> None:
     groups = alike((pod for pod in plan.pods if pod.evicts), lambda pod: None)
     for group in groups if show_all else groups[:MOST_ROWS]:
         victims = [victim for pod in group for victim in pod.evicts]
-        names = listed(victims, len(victims) if show_all else _MOST_NODES_NAMED)
+        names = listed(victims, _MOST_NODES_NAMED, show_all)
         echo(f"{title(group)}: {styled('evicts', 'yellow')} {safe(names)}")
     if groups:
         echo()
@@ -186,15 +184,11 @@ def _echo_changes(changes: list[Change], show_all: bool) -> None:
     ]
     header = ["NAMESPACE", "WORKLOAD", "PODS", "WITHOUT THE CHANGE", "WITH IT"]
     echo_table(header, rows if show_all else rows[:MOST_ROWS], right=range(2, 3))
-    if not show_all and len(rows) > MOST_ROWS:
-        echo(f"{counted(len(rows) - MOST_ROWS, 'more change')}; --all shows them")
+    echo_left_out(0 if show_all else len(rows) - MOST_ROWS, "change")
     echo()
 
 
 def _echo_capacity(capacity: list[Capacity], show_all: bool) -> None:
-    def share(row: Capacity) -> str:
-        return f"{row.requested_after / row.allocatable:.0%}" if row.allocatable else "-"
-
     rows = [
         [
             row.resource,
@@ -202,7 +196,7 @@ def _echo_capacity(capacity: list[Capacity], show_all: bool) -> None:
                 format_amount(row.resource, amount)
                 for amount in (row.allocatable, row.requested_before, row.requested_after)
             ),
-            share(row),
+            f"{row.requested_after / row.allocatable:.0%}" if row.allocatable else "-",
             format_amount(row.resource, row.most_free_on_one_node),
         ]
         for row in (capacity if show_all else capacity[:MOST_ROWS])

@@ -1,16 +1,22 @@
 """The scheduler's flags as values."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import click
 from yarl import URL
 
-from berth.engine.api import PreemptionMode
+from berth.cli.common.inputs import cluster_options
+from berth.cli.common.logs import log_level_option
+from berth.cli.common.options import Decorator, policy_option, preemption_option
+from berth.engine.api import RESERVE_AFTER, PreemptionMode
 from berth.formats.kubernetes.names import is_domain
 from berth.formats.webhook.policy import Reach
+from berth.kube.selectors import parse_selector
 from berth.model.selectors import Selector
-from berth.model.times import duration
+from berth.model.times import duration, format_duration
 from berth.policies import PolicyName
 from berth.web.access import read_token
 from berth.web.tls import Certificate
@@ -24,49 +30,6 @@ class Address(NamedTuple):
 
 
 USUAL_ADDRESS = Address("127.0.0.1", 9080)
-
-
-@dataclass(frozen=True)
-class Options:
-    """The flags of `berth scheduler`, checked."""
-
-    kubeconfig: str | None
-    context: str | None
-    scheduler_name: tuple[str, ...]
-    node_selector: Selector
-    namespaces: frozenset[str] | None
-    policy: PolicyName | None
-    preemption: PreemptionMode
-    autoscaler: bool
-    beside_volcano: bool
-    reserve_after: float
-    shadow: bool
-    listen: Address | None
-    tls: Certificate | None
-    token_file: Path | None
-    config_namespace: str | None
-    hami_config: str | None
-    webhook_tls: Certificate | None
-    webhook_listen: Address
-    webhook_skip: frozenset[str] | None
-    webhook_cards: bool
-    lease_namespace: str
-    lease_name: str
-    lease_duration: int
-    log_level: str
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        return self.scheduler_name or (() if self.shadow else ("berth",))
-
-    @property
-    def reach(self) -> Reach | None:
-        """Of the webhook, if there is one. Berth's own namespace is that of its Lease."""
-        if self.webhook_tls is None:
-            return None
-        skipped = frozenset({"kube-system", self.lease_namespace, *(self.webhook_skip or ())})
-        fence, authenticated = self.namespaces or frozenset(), self.webhook_tls.verifies_callers
-        return Reach(self.names, skipped, fence, self.webhook_cards, authenticated)
 
 
 def kubernetes_name(text: str) -> str:
@@ -118,3 +81,128 @@ def certificate_in(folder: str) -> Certificate:
     except OSError as error:
         cause = f"{error.filename}: {error.strerror}" if error.filename else "they are no PEM pair"
         raise ValueError(f"{folder} must hold tls.crt and tls.key, but {cause}") from None
+
+
+def _flag(help: str, metavar: str | None = None, type: object = None, **more: Any) -> Any:
+    """A field that the flag of its name sets. Without a `metavar`, that flag takes no value."""
+    more |= {"is_flag": not metavar, "show_default": bool(more.get("default"))}
+    return field(metadata={"help": help, "metavar": metavar, "type": type, **more})
+
+
+def _shared(option: Decorator = lambda command: command) -> Any:
+    """A field that is set by a flag which other commands have too."""
+    return field(metadata={"shared": option})
+
+
+@dataclass(frozen=True)
+class Options:
+    """The flags of `berth scheduler`, in the order of its help."""
+
+    kubeconfig: str | None = _shared(cluster_options)
+    context: str | None = _shared()
+    scheduler_name: tuple[str, ...] = _flag(
+        "Place the pods with this schedulerName. May repeat. Default: berth; with --shadow, any.",
+        "NAME",
+        kubernetes_name,
+        multiple=True,
+    )
+    node_selector: Selector = _flag(
+        "Use only the nodes with these labels, written as for kubectl.",
+        "SELECTOR",
+        parse_selector,
+        default="",
+    )
+    namespaces: frozenset[str] | None = _flag(
+        "Place only these namespaces' pods.", "A,B", kubernetes_names
+    )
+    policy: PolicyName | None = _shared(policy_option)
+    preemption: PreemptionMode = _shared(preemption_option)
+    reserve_after: float = _flag(
+        "Hold room for a job that has waited this long, even if no limit tells when it frees.",
+        "TIME",
+        duration,
+        default=format_duration(RESERVE_AFTER),
+    )
+    autoscaler: bool = _flag(
+        "Make stand-in pods for a gang's missing members while it is short of nodes."
+    )
+    beside_volcano: bool = _flag(
+        "Volcano runs here too, so leave it to admit PodGroups that have no pods yet."
+    )
+    shadow: bool = _flag("Write nothing; report where Berth would differ.")
+    listen: Address | None = _flag(
+        "For health, metrics and reports. Default: 127.0.0.1:9080, or any port if that is taken.",
+        "HOST:PORT",
+        address,
+    )
+    tls: Certificate | None = _flag(
+        "Serve those over HTTPS, with the tls.crt and tls.key in this folder.",
+        "FOLDER",
+        certificate_in,
+    )
+    token_file: Path | None = _flag(
+        "Holds the bearer token for routes that show workloads.", "FILE", token_file
+    )
+    config_namespace: str | None = _flag(
+        "Where yunikorn-configs and yunikorn-defaults are. Default: Berth's pod's, else yunikorn.",
+        "NAME",
+        kubernetes_name,
+    )
+    hami_config: str | None = _flag(
+        "HAMi's device ConfigMap. Default: kube-system/hami-scheduler-device, if it exists.",
+        "NAMESPACE/NAME",
+        config_map,
+    )
+    webhook_tls: Certificate | None = _flag(
+        "Serve the admission webhook, with the tls.crt and tls.key in this folder.",
+        "FOLDER",
+        certificate_in,
+    )
+    webhook_listen: Address = _flag(
+        "Where the webhook is served.", "HOST:PORT", address, default="127.0.0.1:9443"
+    )
+    webhook_skip: frozenset[str] | None = _flag(
+        "Namespaces that the webhook leaves alone, besides kube-system and the Lease's.",
+        "A,B",
+        kubernetes_names,
+    )
+    webhook_cards: bool = _flag(
+        "Replace HAMi's webhook: route and check every pod that asks for a card."
+    )
+    lease_namespace: str = _flag(
+        "Where the Lease is, by which replicas elect their leader.",
+        "NAME",
+        kubernetes_name,
+        default="kube-system",
+    )
+    lease_name: str = _flag(
+        "Replicas with one Lease are one scheduler.", "NAME", kubernetes_name, default="berth"
+    )
+    lease_duration: int = _flag(
+        "How long a dead leader is waited for. A write may take a third of it.",
+        "TIME",
+        lease_duration,
+        default="15s",
+    )
+    log_level: str = _shared(log_level_option)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.scheduler_name or (() if self.shadow else ("berth",))
+
+    @property
+    def reach(self) -> Reach | None:
+        """Of the webhook, if there is one. Berth's own namespace is that of its Lease."""
+        if self.webhook_tls is None:
+            return None
+        skipped = frozenset({"kube-system", self.lease_namespace, *(self.webhook_skip or ())})
+        fence, authenticated = self.namespaces or frozenset(), self.webhook_tls.verifies_callers
+        return Reach(self.names, skipped, fence, self.webhook_cards, authenticated)
+
+
+def flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds a flag for each field of `Options`."""
+    for each in reversed(fields(Options)):
+        name = f"--{each.name.replace('_', '-')}"
+        command = (each.metadata.get("shared") or click.option(name, **each.metadata))(command)
+    return command

@@ -14,6 +14,7 @@ from berth.fit.predicates import Miss, Predicate
 from berth.model.frozen import Value
 from berth.model.pod import Pod
 from berth.model.refusal import NearestMiss, Reason, Shortfall
+from berth.model.words import and_more
 
 _MOST_BLOCKERS_NAMED = 3
 
@@ -95,8 +96,7 @@ class Explainer:
         message = f"{node} {miss.problem}".lstrip()
         if blockers:
             message += f", held by {', '.join(blockers[:_MOST_BLOCKERS_NAMED])}"
-        if len(blockers) > _MOST_BLOCKERS_NAMED:
-            message += f" and {len(blockers) - _MOST_BLOCKERS_NAMED:,} more"
+            message += and_more(len(blockers) - _MOST_BLOCKERS_NAMED)
         return Shortfall(code, message, miss.fix, blockers)
 
     def _blockers(self, node: str, miss: Miss) -> tuple[str, ...]:

@@ -12,7 +12,7 @@ _POLL_SECONDS = 0.2
 _READ_BYTES = 1 << 20
 
 
-def read(client: Client, ref: JobRef, *, follow: bool) -> Iterator[bytes]:
+def read_log(client: Client, ref: JobRef, *, follow: bool) -> Iterator[bytes]:
     """All that the task has written; with `follow`, until it ends."""
     reading: list[int] = []
     """The part that was read last. It stays open, to be known again after a rotation."""

@@ -13,6 +13,7 @@ from berth.formats.kubernetes.names import closest
 from berth.formats.kubernetes.pods.owners import group_of
 from berth.formats.workloads.changes import pod_templates
 from berth.model.answers import Skipped
+from berth.model.words import and_more
 
 UNKNOWN_KIND, SUSPENDED, FILE_NOT_READ = "UnknownKind", "Suspended", "FileNotRead"
 _MOST_NAMED = 3
@@ -89,8 +90,7 @@ def warnings(skipped: Iterable[tuple[Document, Skipped]]) -> Iterator[tuple[Docu
         document, first = group[0]
         names = ", ".join(f'"{each.name}"' for _, each in group[:_MOST_NAMED] if each.name)
         others = len(group) - (min(len(group), _MOST_NAMED) if names else 1)
-        more = f" and {others:,} more" if others else ""
-        subject = f"{first.kind or 'an object'} {names}".rstrip() + more
+        subject = f"{first.kind or 'an object'} {names}".rstrip() + and_more(others)
         yield document, f"{subject} {'are' if group[1:] else 'is'} skipped: {first.message}"
 
 
