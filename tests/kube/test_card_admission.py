@@ -7,7 +7,7 @@ from berth.formats.webhook.policy import Reach
 from berth.formats.webhook.review import read_request
 from berth.kube.admission import Reviewer
 from berth.kube.api import Client, find_access
-from berth.kube.device_config import DeviceConfig
+from berth.kube.configuration import DeviceConfig
 from tests.support.control_plane import path_of
 from tests.support.processes import until
 from tests.support.share_cluster import placed_by_hami

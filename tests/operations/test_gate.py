@@ -2,8 +2,7 @@ import asyncio
 
 import pytest
 
-from berth.operations.backoff import Backoff
-from berth.operations.gate import OperationGate
+from berth.operations.gate import Backoff, OperationGate
 from berth.operations.table import Key
 
 

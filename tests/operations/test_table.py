@@ -6,9 +6,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from berth.operations.table import ANY, Key, OperationTable
+from berth.operations.table import ANY, Key, OperationTable, _shelves_of
 
 KEYS = [Key(*parts) for parts in itertools.product("vw", (ANY, "a", "b"), (ANY, "a", "n"))]
+
+
+def check_index(table):
+    """Raise AssertionError if the index holds more or less than the operations."""
+    filed = {(shelf, each) for shelf, held in table._shelves.items() for each in held}
+    assert filed == {(shelf, each) for each in table for shelf in _shelves_of(each.key)}
+    assert all(table._shelves.values()), "an empty shelf is kept"
 
 
 def conflict(one, other):
@@ -41,7 +48,7 @@ class Checked:
         self.check()
 
     def check(self):
-        self.table.check()
+        check_index(self.table)
         assert list(self.table) == self.live
         running = [each for each in self.table if not each.blocker]
         assert running == self.running()

@@ -36,8 +36,8 @@ def command(
     import asyncio
 
     from berth.kube.api import find_access
-    from berth.kube.leftovers import find_leftovers
     from berth.kube.leftovers.report import Kubectl
+    from berth.kube.leftovers.traces import find_leftovers
 
     given = {"kubeconfig": kubeconfig, "context": context}
     kubectl = Kubectl([f"--{flag}={value}" for flag, value in given.items() if value])

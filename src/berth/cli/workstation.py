@@ -34,7 +34,7 @@ def queue(ended: bool, output: Output) -> None:
 def logs(ref: JobRef, follow: bool) -> None:
     """Print what a job has written, on both of its streams."""
     with host.connected() as client:
-        from berth.host.client.logs import read_log
+        from berth.host.client.session import read_log
 
         for data in read_log(client, ref, follow=follow):
             terminal.echo_bytes(data)

@@ -1,6 +1,6 @@
-"""YuniKorn's two ConfigMaps, followed in one namespace: the queue file and the settings beside it.
+"""The ConfigMaps that steer Berth: YuniKorn's queue file and settings, and HAMi's devices.
 
-Every replica follows them for as long as it lives, so a new leader has the last good file too.
+Every replica follows YuniKorn's for as long as it lives, so a new leader has the last good file.
 """
 
 import asyncio
@@ -10,17 +10,21 @@ from contextlib import suppress
 from http import HTTPStatus
 
 from berth.formats.errors import InputError
+from berth.formats.hami.config import DEFAULT_CONFIG_MAP, KEY, read_vendors
 from berth.formats.kubernetes import schema
 from berth.formats.yunikorn.config_maps import CONFIG_MAP_NAMES, ConfigMap, merge
 from berth.formats.yunikorn.reader import read_config_maps
 from berth.formats.yunikorn.settings import Settings, read_settings
-from berth.kube.api import Client, Ref, Reflector, Resource
-from berth.kube.waiting import as_long_as
+from berth.kube.api import ApiError, Client, Ref, Reflector, Resource
 from berth.model.queues import QueueConfig
+from berth.model.vendors import VENDORS, Vendor
+from berth.operations.waiting import as_long_as
 
 log = logging.getLogger(__name__)
 
 CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps")
+
+_PAUSE = 0.5
 
 
 class Configuration:
@@ -123,3 +127,46 @@ class Configuration:
                 else "no pod is placed until it is put right"
             )
             log.error("%s; %s", self.problem, outcome)
+
+
+class DeviceConfig:
+    """Gives the vendors, with the resource names that HAMi's ConfigMap sets.
+
+    As in HAMi, it is read once, when the process starts.
+    """
+
+    def __init__(self, client: Client, named: str | None = None) -> None:
+        """`named` is NAMESPACE/NAME. That one must be there; the usual one need not."""
+        self._client, self._named = client, named
+        self._vendors: tuple[Vendor, ...] | None = None
+        self._reading = asyncio.Lock()
+
+    async def vendors(self) -> tuple[Vendor, ...]:
+        """It waits for as long as the answer is not known."""
+        async with self._reading:
+            said = ""
+            while self._vendors is None:
+                try:
+                    self._vendors = await self._read()
+                except (ApiError, InputError) as error:
+                    if str(error) != said:
+                        log.error("cannot read HAMi's device configuration: %s", error)
+                    said = str(error)
+                    await asyncio.sleep(_PAUSE)
+            return self._vendors
+
+    async def _read(self) -> tuple[Vendor, ...]:
+        name = self._named or DEFAULT_CONFIG_MAP
+        try:
+            stored = await self._client.get(CONFIG_MAPS.path(*name.split("/")), schema.ConfigMap)
+        except ApiError as error:
+            if self._named or error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.FORBIDDEN):
+                raise
+            if error.status == HTTPStatus.FORBIDDEN:
+                log.info("cards have HAMi's default names, as %s may not be read", name)
+            return VENDORS
+        if (text := (stored.data or {}).get(KEY)) is None:
+            raise InputError(name, None, f"it has no key {KEY}")
+        vendors = read_vendors(text, f"{name}/{KEY}")
+        log.info("read HAMi's device configuration", extra={"configMap": name})
+        return vendors

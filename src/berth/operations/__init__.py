@@ -1,1 +1,1 @@
-"""The table through which slow side effects run."""
+"""The table through which slow side effects run, and the ways to wait for them."""

@@ -1,10 +1,13 @@
-"""The operation table, for asyncio tasks."""
+"""The operation table for asyncio tasks, and their pauses after a failure."""
 
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from berth.operations.table import Key, Operation, OperationTable
+
+FIRST_PAUSE = 0.5
+LONGEST_PAUSE = 122.0
 
 
 class OperationGate:
@@ -27,3 +30,23 @@ class OperationGate:
             self._waiting.pop(operation, None)
             for started in self.table.finish(operation):
                 self._waiting[started].set()
+
+
+class Backoff:
+    """Pauses that grow with each failure, by key.
+
+    It is kept apart from the table, so a failure blocks no other.
+    """
+
+    def __init__(self) -> None:
+        self._pauses: dict[tuple[Key, str], float] = {}
+
+    def failed(self, key: Key, name: str) -> float:
+        """Seconds to pause before this work is tried again: twice as many as the last time."""
+        pause = min(2 * self._pauses.get((key, name), FIRST_PAUSE / 2), LONGEST_PAUSE)
+        self._pauses[key, name] = pause
+        return pause
+
+    def forget(self, key: Key, name: str) -> None:
+        """The work has succeeded, or is no longer wanted."""
+        self._pauses.pop((key, name), None)

@@ -95,12 +95,6 @@ class OperationTable:
             _follow(follower, max(earlier, key=_serial, default=None))
         return sorted((each for each in operation.followers if not each.blocker), key=_serial)
 
-    def check(self) -> None:
-        """Raise AssertionError if the index holds more or less than the operations."""
-        filed = {(shelf, each) for shelf, held in self._shelves.items() for each in held}
-        assert filed == {(shelf, each) for each in self for shelf in _shelves_of(each.key)}
-        assert all(self._shelves.values()), "an empty shelf is kept"
-
     def _conflicting(self, key: Key) -> list[OrderedDict[Operation, None]]:
         return [self._shelves[shelf] for shelf in _shelves_against(key) if shelf in self._shelves]
 

@@ -9,8 +9,8 @@ from berth.host.daemon import server
 from berth.host.ipc import protocol
 from berth.host.ipc.channel import Channel, framed
 from berth.host.storage.home import Home
-from berth.host.waiting import readable
 from berth.machine.sockets import connect, listen
+from berth.operations.waiting import readable
 
 LIST = framed(protocol.enveloped(protocol.ListJobs()))
 WAIT = framed(protocol.enveloped(protocol.Wait(())))

@@ -7,7 +7,8 @@ import pytest
 from berth.host.daemon.main import prune
 from berth.host.jobs.values import Command, Identity, JobRef, JobSpec, NewJob, Outcome, Program
 from berth.host.storage.database import Database
-from berth.host.storage.home import Home, log_parts
+from berth.host.storage.home import Home
+from berth.host.storage.logs import log_parts
 from berth.host.storage.store import JobStore
 
 OWNER = Identity(7, 7, (), "ada")

@@ -4,10 +4,10 @@ import os
 from types import SimpleNamespace
 
 from berth.host.client.connection import Client
-from berth.host.client.logs import read
+from berth.host.client.session import read
 from berth.host.jobs.values import Identity, JobRef
 from berth.host.storage import logs
-from berth.host.supervisor.log import LogWriter
+from berth.host.storage.logs import LogWriter
 from tests.support.workstation import Station
 
 ME = Identity(os.geteuid(), os.getegid(), (), "me")

@@ -17,15 +17,14 @@ from berth.cli.common.logs import start_logging
 from berth.cli.scheduler.options import USUAL_ADDRESS, Address, Options, flags
 from berth.kube.admission import Reviewer
 from berth.kube.api import Access, Client, find_access
-from berth.kube.configuration import Configuration
-from berth.kube.device_config import DeviceConfig
+from berth.kube.configuration import Configuration, DeviceConfig
 from berth.kube.lease import Lease
 from berth.kube.metrics import QUEUE_FILE_BAD, REGISTRY
 from berth.kube.scheduler.drawing import begin_drawing
 from berth.kube.scheduler.options import SchedulerOptions
 from berth.kube.scheduler.service import Candidate, Service, ShadowService
-from berth.kube.waiting import first_of
 from berth.kube.watch.scope import Scope
+from berth.operations.waiting import first_of
 from berth.web.access import Guard, is_loopback
 from berth.web.page.routes import routes as page_routes
 from berth.web.server import application, routes, serving, webhook_application

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from berth.formats.dialects import volcano
 from berth.formats.documents import Document
 from berth.formats.documents.sources import NOT_READ
+from berth.formats.errors import InputError
 from berth.formats.files.checks import skipped, spelling, wellformed
 from berth.formats.files.checks.kinds import CLUSTER_WIDE, TYPES
 from berth.formats.kubernetes import schema
@@ -39,6 +40,9 @@ class Entry:
 
     def __str__(self) -> str:
         return f'{self.key.kind} "{self.key.name}"'
+
+    def error(self, cause: str, path: Path = ("spec",)) -> InputError:
+        return self.document.error(path, cause)
 
     def __enter__(self) -> Self:
         return self

@@ -1,4 +1,4 @@
-"""Who is asking, by the kernel's word and never the client's; and which other daemons there are."""
+"""Who is asking, by the kernel's word; what they may do; and which other daemons there are."""
 
 import array
 import grp
@@ -9,12 +9,16 @@ import socket
 from contextlib import suppress
 from pathlib import Path
 
-from berth.host.jobs.values import Identity
+from berth.host.jobs.values import HostError, Identity, JobHeader, JobRef
+from berth.host.scheduling.scheduler import Scheduler
 from berth.machine.sockets import peer
+from berth.model.queues import User
 
 _SO_PEERGROUPS = 59
 _MOST_OPTION_BYTES = 1024
 _ADVERTISED = re.compile(rb"@berth-daemon-([0-9]+)-([0-9]+)$", re.MULTILINE)
+
+_MOST_ID = 2**63 - 1
 
 
 def identify(connection: socket.socket) -> Identity:
@@ -59,3 +63,43 @@ def other_daemon_warnings() -> tuple[str, ...]:
         f"another Berth daemon runs here ({'; '.join(others)}), and may give out the same cores"
         " and cards; `sudo berth daemon install` sets up one for everyone",
     )
+
+
+class AccessControl:
+    """Checks one caller's rights. It raises `HostError` for what is missing or forbidden."""
+
+    def __init__(self, scheduler: Scheduler, caller: Identity) -> None:
+        self.caller, self._scheduler = caller, scheduler
+
+    @property
+    def is_admin(self) -> bool:
+        caller, queues = self.caller, self._scheduler.queues
+        if caller.uid in (0, os.geteuid()):
+            return True
+        return bool(queues and queues.root.admin_acl.admits(User(caller.name, caller.group_names)))
+
+    def require_admin(self, action: str) -> None:
+        if not self.is_admin:
+            raise HostError(f"only an administrator can {action}")
+
+    def may_manage(self, job: JobHeader) -> bool:
+        return job.owner.uid == self.caller.uid or self.is_admin
+
+    def any_job(self, ref: JobRef) -> JobHeader:
+        store = self._scheduler.store
+        in_range = all(0 <= (number or 0) <= _MOST_ID for number in ref)
+        job = store.header(ref.job) if in_range else None
+        if job is None or (ref.task is not None and not store.tasks(ref)):
+            raise HostError(f"there is no job {ref}")
+        return job
+
+    def own_job(self, ref: JobRef) -> JobHeader:
+        if not self.may_manage(job := self.any_job(ref)):
+            raise HostError(f"job {ref} is {job.owner.name}'s, and you are no administrator")
+        return job
+
+    def own_task(self, ref: JobRef) -> JobHeader:
+        job = self.own_job(ref)
+        if ref.task is None and (first := self._scheduler.store.tasks(ref)[0].ref) != ref:
+            raise HostError(f"job {ref} is an array; name one of its tasks, such as {first}")
+        return job

@@ -7,9 +7,8 @@ from typing import assert_never
 from msgspec.structs import replace
 
 from berth.host.daemon import callers, reports
-from berth.host.daemon.access import AccessControl
-from berth.host.daemon.drawing import WorkstationDrawing
-from berth.host.daemon.page import PageLinks
+from berth.host.daemon.callers import AccessControl
+from berth.host.daemon.page import PageLinks, WorkstationDrawing
 from berth.host.daemon.reports import Reporter
 from berth.host.ipc import protocol
 from berth.host.ipc.channel import Channel
@@ -23,9 +22,9 @@ from berth.host.storage import logs
 from berth.host.storage.home import Home
 from berth.host.storage.queue_file import QueueFile
 from berth.host.supervisor.messages import Serve
-from berth.host.waiting import readable
 from berth.machine.files import stamp
 from berth.model.answers import in_words
+from berth.operations.waiting import readable
 
 _INSTALLATION = Path(__file__)
 """An upgrade replaces this file."""

@@ -23,6 +23,7 @@ from berth.host.storage.store import TaskRecord
 from berth.model.answers import Reason, Start
 from berth.model.pod import Pod
 from berth.model.shares import ShareGrant
+from berth.operations.waiting import steady_time
 from berth.queues.order import rank
 
 Reasons = tuple[Reason, ...]
@@ -37,7 +38,7 @@ class Reporter:
     def __init__(self, scheduler: Scheduler, *, thorough: bool = True) -> None:
         """Unless `thorough`, it gives the engine's last reasons, and a listing has no estimates."""
         self._scheduler, self._thorough = scheduler, thorough
-        scheduler.engine.settle_arrivals(scheduler.now())
+        scheduler.engine.settle_arrivals(steady_time())
         self._explainer = JobExplainer(scheduler.engine)
         self._reasons: dict[Hashable, tuple[Reasons, str | None]] = {}
         self._busy = Counter(ref.job for ref in scheduler.running)
@@ -156,7 +157,7 @@ class Reporter:
             row.reasons, row.queue = self.why(job)
             if (first := estimates.get(header.id)) and first.after:
                 named = first._replace(after=replace(first.after, name=_display_name(first.after)))
-                words = named.describe(self._scheduler.now(), None, None)
+                words = named.describe(steady_time(), None, None)
                 moment = first.start if first.is_known else None
                 row.start = Start(moment, first.after.full_name, words)
             yield row

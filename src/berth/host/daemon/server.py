@@ -16,7 +16,7 @@ from berth.host.ipc.channel import Channel, framed
 from berth.host.ipc.protocol import Envelope, Request
 from berth.host.jobs.values import HostError, Identity
 from berth.host.storage.home import Home
-from berth.host.waiting import readable
+from berth.operations.waiting import readable
 
 _REQUEST_SECONDS = 60.0
 _RETRY_SECONDS = 0.25

@@ -245,6 +245,10 @@ class Outcome(Struct, frozen=True):
     def __post_init__(self) -> None:
         force_setattr(self, "note", as_utf8(self.note))
 
+    @classmethod
+    def cancelled(cls, note: str) -> "Outcome":
+        return cls("cancelled", CANCELLED_STATUS, note)
+
 
 CANCELLED_STATUS = 143
 TIMED_OUT_STATUS = 124

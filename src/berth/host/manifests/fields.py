@@ -1,10 +1,14 @@
-"""The fields of a Pod or Job that `berth apply` runs it without."""
+"""The fields and constraints of a Pod or Job that `berth apply` runs it without."""
 
 import os
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from berth.formats.files.inventory import Entry
+from berth.formats.objects.unmodelled import CONSTRAINTS
+from berth.formats.workloads.batch import Job
+from berth.model.gangs import Gang
+from berth.model.pod import Pod
 
 
 class _Fields(NamedTuple):
@@ -85,3 +89,36 @@ def _parts(entry: Entry) -> Iterator[tuple[dict[str, Any], _Fields]]:
 
 def _mapping(parent: dict[str, Any], name: str) -> dict[str, Any]:
     return value if isinstance(value := parent.get(name), dict) else {}
+
+
+def _prefixes(*keys: str) -> tuple[str, ...]:
+    return tuple(CONSTRAINTS[key].phrase.partition("{}")[0] for key in keys)
+
+
+_SHARES = _prefixes("gpu-fraction", "gpu-memory")
+_GANGS = _prefixes("pod-group-name", "kai.scheduler/batch-min-member")
+"""Every convention's group has the phrase of the first."""
+_NESTED_GANGS = (
+    "subGroupPolicy",
+    "parentCompositePodGroupName",
+    *_prefixes("gang.scheduling.koordinator.sh/groups"),
+)
+
+
+def unapplied_constraints(entry: Entry, pod: Pod, gang: Gang | None) -> list[str]:
+    """Those that Berth does not model. Raises `InputError` for one that the job needs.
+
+    Most choose among nodes, and one machine is within one rack or pool. But a job that ran without
+    its share of a card, or without the rest of its gang, would give a wrong result.
+    """
+    of_gang = gang.unmodelled if gang else ()
+    phrases = [*pod.unmodelled, *(f"{each} of its gang" for each in of_gang)]
+    needed = [each for each in phrases if each.startswith((*_SHARES, *_NESTED_GANGS))]
+    if gang is None:
+        needed += (each for each in pod.unmodelled if each.startswith(_GANGS))
+        group = entry.object.spec.scheduling if isinstance(entry.object, Job) else None
+        if group and group.scheduling_policy and group.scheduling_policy.gang:
+            needed.append("the gang of its spec.scheduling")
+    if needed:
+        raise entry.error(f"{entry}: {needed[0]} cannot be honoured here")
+    return phrases

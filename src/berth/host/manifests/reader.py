@@ -24,8 +24,7 @@ from berth.host.jobs.values import (
     NewJob,
     ResourceRequest,
 )
-from berth.host.manifests.constraints import unapplied_constraints
-from berth.host.manifests.fields import unapplied_fields
+from berth.host.manifests.fields import unapplied_constraints, unapplied_fields
 from berth.host.manifests.job_policy import read_policy, unapplied_policy
 from berth.host.manifests.objects import inventory_of
 from berth.host.manifests.volumes import MountReader, Volume, VolumeMount, unenforced
@@ -142,7 +141,7 @@ def _new_job(
     entry: Entry, pod: Pod, gang: Gang | None, context: CallerContext, reader: MountReader
 ) -> NewJob:
     if pod.obstacles:
-        raise entry.document.error(("spec",), f"{entry}: {pod.obstacles[0].message}")
+        raise entry.error(f"{entry}: {pod.obstacles[0].message}")
     spec, count, cap, indexed = _pod_spec(entry), 1, 0, False
     policy: JobPolicy | None = None
     if isinstance(entry.object, Job):
@@ -154,11 +153,9 @@ def _new_job(
         policy = JobPolicy(deadline=spec.active_deadline_seconds or 0)
     if spec.resource_claims:
         cause = f"{entry} has resource claims, which need a cluster; ask for {NVIDIA.count} instead"
-        raise entry.document.error(("spec",), cause)
+        raise entry.error(cause)
     if count > MOST_TASKS:
-        raise entry.document.error(
-            ("spec",), f"{entry} has more than {MOST_TASKS:,} pods, the limit"
-        )
+        raise entry.error(f"{entry} has more than {MOST_TASKS:,} pods, the limit")
     limits = policy.deadline if policy else 0, spec.active_deadline_seconds
     groups = [*((each,) for each in spec.init_containers or ()), spec.containers]
 
@@ -199,13 +196,10 @@ def _memory_limit(spec: _PodSpec) -> int:
 def _resources(entry: Entry, pod: Pod) -> ResourceRequest:
     resources, shares = pod.demand.resources, of_type(Shares, pod.details)
     if unknown := sorted(resources.keys() - _KNOWN):
-        raise entry.document.error(
-            ("spec",), f"{entry} asks for {unknown[0]}, which is not offered"
-        )
+        raise entry.error(f"{entry} asks for {unknown[0]}, which is not offered")
     asks = shares.asks if shares else ()
     if any(not each.memory and each.percent != 100 for each in asks):
-        cause = f"{entry} asks for a percentage of a card; give {NVIDIA.memory} instead"
-        raise entry.document.error(("spec",), cause)
+        raise entry.error(f"{entry} asks for a percentage of a card; give {NVIDIA.memory} instead")
     whole = any(not each.memory for each in asks)
     return ResourceRequest(
         cpus=-(-resources.get(CPU, 0) // 1000),
@@ -243,7 +237,7 @@ def _command(entry: Entry, container: _Container, context: CallerContext, indexe
     elif container.env_from or any(each.value_from for each in container.env or ()):
         fault = "takes variables from another object; give each a `value`"
     if fault:
-        raise entry.document.error(("spec",), f'{entry}: the container "{container.name}" {fault}')
+        raise entry.error(f'{entry}: the container "{container.name}" {fault}')
     env: dict[str, str] = {}
     room = MOST_PROGRAM_MIB << 20
 
@@ -253,7 +247,7 @@ def _command(entry: Entry, container: _Container, context: CallerContext, indexe
         value = "$" if reference[1] is None else env.get(reference[1], reference[0])
         if (room := room - len(value)) < 0:  # Variables that name each other can double each time.
             cause = f"{entry}: its variables expand past the limit of {MOST_PROGRAM_MIB} MiB"
-            raise entry.document.error(("spec",), cause)
+            raise entry.error(cause)
         return value
 
     for variable in container.env or ():

@@ -144,7 +144,7 @@ class MountReader:
         for each in written:
 
             def fail(cause: str, name: str = each.name) -> NoReturn:
-                raise entry.document.error(("spec",), f'{entry}: the volume "{name}" {cause}')
+                raise entry.error(f'{entry}: the volume "{name}" {cause}')
 
             if (volume := by_name.get(each.name)) is None:
                 fail("is mounted, but is not under `volumes`")

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
 from msgspec.msgpack import encode
@@ -16,6 +16,7 @@ from berth.host.jobs.values import (
     HostError,
     Identity,
     JobHeader,
+    JobPolicy,
     JobRef,
     NewJob,
     ResourceRequest,
@@ -63,15 +64,9 @@ class Admission:
 
     def _checked(self, owner: Identity, new_jobs: list[NewJob]) -> list[NewJob]:
         """One job, or those of a gang."""
-        group = [
-            _with_resources(new_job, self._machine.with_defaults(new_job.spec.resources))
-            for new_job in new_jobs
-        ]
-        key = (
-            owner,
-            group[0].spec.resources,
-            tuple((gpu.uuid, gpu.fault) for gpu in self._machine.gpus),
-        )
+        group = [_resized(each, self._machine.with_defaults) for each in new_jobs]
+        cards = tuple((gpu.uuid, gpu.fault) for gpu in self._machine.gpus)
+        key = owner, group[0].spec.resources, cards
         if group[0].spec.gang:
             self._try(owner, group)
         elif key not in self._passed:
@@ -83,14 +78,7 @@ class Admission:
 
     def _check(self, new_job: NewJob) -> None:
         spec, resources, stages = new_job.spec, new_job.spec.resources, new_job.program.stages
-        counts = (
-            resources.cpus,
-            resources.gpus,
-            resources.gpu_memory,
-            abs(resources.priority),
-            spec.cap,
-            *new_job.indices,
-        )
+        counts = resources.cpus, resources.gpus, resources.gpu_memory, abs(resources.priority)
         if not (stages and all(stages) and all(each.argv for stage in stages for each in stage)):
             raise HostError("a job needs a command")
         if len(encode(new_job.program)) > MOST_PROGRAM_MIB << 20:
@@ -99,20 +87,18 @@ class Admission:
             raise HostError(f"a job's name has 1 to {_MOST_NAME_CHARACTERS} characters")
         if len(new_job.indices) > MOST_TASKS or len(set(new_job.indices)) < len(new_job.indices):
             raise HostError(f"an array has at most {MOST_TASKS:,} indices, none of them twice")
-        if (
-            min(counts) < 0
-            or max(counts) > _MOST_COUNT
-            or not 0 <= resources.memory <= _MOST_AMOUNT
-        ):
+        in_range = all(0 <= each <= _MOST_COUNT for each in (*counts, spec.cap, *new_job.indices))
+        if not (in_range and 0 <= resources.memory <= _MOST_AMOUNT):
             raise HostError(f"a number is out of range; this machine has {self._machine}")
-        if not 0 <= new_job.memory_limit <= _MOST_AMOUNT:
-            raise HostError("the memory limit is out of range")
-        if not 0 <= resources.time_limit < math.inf:
-            raise HostError("the time limit is out of range")
-        if (policy := spec.policy) and not 0 <= policy.first_delay < math.inf:
-            raise HostError("the delay between retries is out of range")
-        if policy and not 0 <= policy.deadline < math.inf:
-            raise HostError("the deadline is out of range")
+        policy = spec.policy or JobPolicy()
+        for what, amount, bound in (
+            ("memory limit", new_job.memory_limit, _MOST_AMOUNT + 1),
+            ("time limit", resources.time_limit, math.inf),
+            ("delay between retries", policy.first_delay, math.inf),
+            ("deadline", policy.deadline, math.inf),
+        ):
+            if not 0 <= amount < bound:
+                raise HostError(f"the {what} is out of range")
         if not 0 <= (new_job.program.grace or 0) <= MOST_GRACE_SECONDS:
             raise HostError(f"a job's grace period is at most {MOST_GRACE_SECONDS} s")
         if resources.queue and self._queues is None:
@@ -147,8 +133,8 @@ class Admission:
                 yield self._machine.pod(header, JobRef(number, index), self._queues is not None)
 
 
-def _with_resources(new_job: NewJob, resources: ResourceRequest) -> NewJob:
-    return replace(new_job, spec=replace(new_job.spec, resources=resources))
+def _resized(new_job: NewJob, resize: Callable[[ResourceRequest], ResourceRequest]) -> NewJob:
+    return replace(new_job, spec=replace(new_job.spec, resources=resize(new_job.spec.resources)))
 
 
 def _has_higher_limit(new_job: NewJob) -> bool:
@@ -156,10 +142,7 @@ def _has_higher_limit(new_job: NewJob) -> bool:
 
 
 def _at_limit(new_job: NewJob) -> NewJob:
-    resources = new_job.spec.resources
-    return _with_resources(
-        new_job, replace(resources, memory=max(resources.memory, new_job.memory_limit))
-    )
+    return _resized(new_job, lambda own: replace(own, memory=max(own.memory, new_job.memory_limit)))
 
 
 def _without_limit(new_job: NewJob) -> str:

@@ -33,7 +33,7 @@ class GangMounts:
         volumes: VolumeManager,
         tasks: asyncio.TaskGroup,
         put_pod: Callable[[JobRef], object],
-        remove_pod: Callable[[JobRef], object],
+        remove_pod: Callable[[str], object],
         refuse: Callable[[JobRef, str], object],
     ) -> None:
         """`refuse` is told of a member whose claim cannot be mounted, if no others can start."""
@@ -90,7 +90,7 @@ class GangMounts:
     def _withdraw(self, refs: Iterable[JobRef]) -> None:
         for ref in filter(self.__contains__, refs):
             self.forget(ref)
-            self._remove_pod(ref)
+            self._remove_pod(str(ref))
             self._volumes.release(ref)
 
     def _choose_again(self, job: Job, ref: JobRef, why: str) -> None:

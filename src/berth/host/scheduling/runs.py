@@ -26,7 +26,6 @@ from typing import NamedTuple
 
 from berth.host.ipc.channel import Channel
 from berth.host.jobs.values import (
-    CANCELLED_STATUS,
     LOST_STATUS,
     Grant,
     GrantedGpu,
@@ -52,7 +51,6 @@ from berth.host.supervisor.messages import (
     Stop,
 )
 from berth.host.volumes.manager import NotMounted, VolumeManager
-from berth.host.waiting import readable
 from berth.machine import cgroups, processes
 from berth.machine.bubblewrap import NOT_EXECUTABLE
 from berth.machine.sockets import connect, listen
@@ -61,6 +59,7 @@ from berth.model.cpusets import format_set
 from berth.model.frozen import of_type
 from berth.model.objects import Allotment
 from berth.model.shares import ShareGrant
+from berth.operations.waiting import readable
 
 _CLIENT_SECONDS = 10.0
 """Seconds for which a job that was submitted attached waits for its client to come back."""
@@ -241,7 +240,7 @@ class RunManager:
         if record and record.outcome:
             return record.outcome
         if run.stop and run.stop.cause == "cancelled":
-            return Outcome("cancelled", CANCELLED_STATUS, run.stop.note)
+            return Outcome.cancelled(run.stop.note)
         if record and record.ended:
             return None
         if run.grant.boot != self.boot:

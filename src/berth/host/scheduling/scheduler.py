@@ -15,7 +15,6 @@ from msgspec.structs import replace
 from berth.engine import api
 from berth.engine.api import Decision, Engine
 from berth.host.jobs.values import (
-    CANCELLED_STATUS,
     Identity,
     JobHeader,
     JobRef,
@@ -55,11 +54,11 @@ class Scheduler:
     ) -> None:
         self.machine, self.queues, self.store, self.runs = machine, queues, store, runs
         self.engine = Engine(schedulers={workstation.SCHEDULER})
-        self.loop = EngineLoop(self.engine, self._act, self._free_cores, self.now)
+        self.loop = EngineLoop(self.engine, self._act, self._free_cores)
         self.job_table = JobTable()
         self.running: dict[JobRef, Run] = {}
         self.cordons = store.cordons()
-        self._tasks, self._epoch = tasks, time.time() - time.monotonic()
+        self._tasks = tasks
         self._protected: set[str] = set()
         self._dependencies = Dependencies(store, self.job_table)
         self._gang_mounts = GangMounts(
@@ -69,16 +68,12 @@ class Scheduler:
             runs.volumes,
             tasks,
             self._put_member,
-            self._remove_member,
+            self.loop.remove_pod,
             self._fail_gang,
         )
         self._deadlines: dict[Job, asyncio.Task[None]] = {}
         self.loop.send(api.QueuesSeen(queues or machine.default_queues()))
         self.update_node()
-
-    def now(self) -> float:
-        """Unix time that never goes back."""
-        return self._epoch + time.monotonic()
 
     def recover(self) -> None:
         """Take up where the last daemon left off."""
@@ -140,7 +135,7 @@ class Scheduler:
     def cancel(self, refs: Collection[JobRef], note: str) -> None:
         """A gang cannot do without a member, so it is cancelled whole."""
         refs = self._with_gangs(refs)
-        self.store.cancel(refs, Outcome("cancelled", CANCELLED_STATUS, note), time.time())
+        self.store.cancel(refs, Outcome.cancelled(note), time.time())
         for run in self._runs_of(refs):
             run.end(Stop("cancelled", note))
         self._withdraw_all(refs)
@@ -249,9 +244,6 @@ class Scheduler:
     def _put_member(self, ref: JobRef) -> None:
         self._put_pod(self.job_table.jobs[ref.job], ref.task)
 
-    def _remove_member(self, ref: JobRef) -> None:
-        self.loop.remove_pod(str(ref))
-
     def _fail_gang(self, ref: JobRef, why: str) -> None:
         self.store.stage_end(ref, Outcome("failed", NOT_EXECUTABLE, why), time.time())
         self._stop_jobs(
@@ -292,9 +284,7 @@ class Scheduler:
                 run.end(stop)
             self._withdraw_all(refs)
 
-        self.store.stage_cancel(
-            refs, Outcome("cancelled", CANCELLED_STATUS, stop.note), time.time()
-        )
+        self.store.stage_cancel(refs, Outcome.cancelled(stop.note), time.time())
         for run in runs:
             run.stop = stop
         for job in (self.job_table.jobs[ref.job] for ref in refs):
@@ -346,7 +336,7 @@ class Scheduler:
 
     async def _refuse(self, ref: JobRef, why: Refusal) -> None:
         """As when the queue file has changed since the job was admitted."""
-        self.store.stage_end(ref, Outcome("cancelled", CANCELLED_STATUS, why.message), time.time())
+        self.store.stage_end(ref, Outcome.cancelled(why.message), time.time())
         await self.store.durable()
         self._withdraw_all([ref])
 
@@ -378,7 +368,7 @@ class Scheduler:
         outcome, ended = await ending
         stop = run.stop if run.stop and run.stop.cause != "evicted" else None
         if outcome is None and stop:
-            outcome = Outcome("cancelled", CANCELLED_STATUS, stop.note)
+            outcome = Outcome.cancelled(stop.note)
         del self.running[run.ref]
         self._gang_mounts.forget(run.ref)
         if outcome is None:
@@ -450,8 +440,7 @@ class Scheduler:
             self._stop_jobs(refs, Stop(cause, outcome.note))
         else:
             retries = [JobRef(whole.job, index) for index in job.backing_off]
-            cancelled = Outcome("cancelled", CANCELLED_STATUS, outcome.note)
-            self.store.stage_cancel(retries, cancelled, time.time())
+            self.store.stage_cancel(retries, Outcome.cancelled(outcome.note), time.time())
             job.backing_off.clear()
 
     def _keep_deadline(self, job: Job) -> None:

@@ -70,7 +70,3 @@ class Home:
     def last_logged_job(self) -> int:
         names = (path.name.partition(".")[0] for path in self.logs.glob("*/*.log"))
         return max((int(name) for name in names if re.fullmatch("[0-9]{1,15}", name)), default=0)
-
-
-def log_parts(log: Path) -> tuple[Path, Path, Path]:
-    return log, Path(f"{log}.1"), Path(f"{log}.2")

@@ -65,7 +65,7 @@ class JobStore:
     """Reads and writes jobs. Changes are staged, and the next commit syncs them all at once."""
 
     def __init__(self, database: Database) -> None:
-        self._database = database
+        self._database, self._select, self._decode = database, database.select, database.decode
         self._staged: list[tuple[str, tuple[Any, ...]]] = []
         self.fault = ""
         """Why the last write failed, if it did."""
@@ -149,8 +149,7 @@ class JobStore:
 
     def submitted_as(self, token: str) -> tuple[int, ...]:
         return tuple(
-            job
-            for (job,) in self._database.select("id FROM jobs WHERE token = ? ORDER BY id", token)
+            job for (job,) in self._select("id FROM jobs WHERE token = ? ORDER BY id", token)
         )
 
     def header(self, job: int) -> JobHeader | None:
@@ -160,9 +159,7 @@ class JobStore:
         return list(self._headers(f"id IN {_UNFINISHED}"))
 
     def program(self, job: int) -> Program:
-        return self._database.decode(
-            self._database.select("program FROM jobs WHERE id = ?", job)[0][0], Program
-        )
+        return self._decode(self._select("program FROM jobs WHERE id = ?", job)[0][0], Program)
 
     def tasks(self, ref: JobRef) -> list[TaskRecord]:
         return self._tasks(f"{_COVERED} ORDER BY task", *ref)
@@ -175,20 +172,20 @@ class JobStore:
         query = (
             "nullif(task, -1), failures, ignored FROM tasks WHERE job = ? AND failures + ignored"
         )
-        return {task: Failures(*counts) for task, *counts in self._database.select(query, job)}
+        return {task: Failures(*counts) for task, *counts in self._select(query, job)}
 
     def first_start(self, job: int) -> float | None:
-        rows = self._database.select("started FROM jobs WHERE id = ?", job)
+        rows = self._select("started FROM jobs WHERE id = ?", job)
         return rows[0][0] if rows else None
 
     def outcome(self, job: int) -> Outcome | None:
         """The one that its policy decided, if it did."""
-        rows = self._database.select("outcome FROM jobs WHERE id = ? AND outcome NOTNULL", job)
-        return self._database.decode(rows[0][0], Outcome) if rows else None
+        rows = self._select("outcome FROM jobs WHERE id = ? AND outcome NOTNULL", job)
+        return self._decode(rows[0][0], Outcome) if rows else None
 
     def attempts(self, original: int, since: int) -> list[Attempt]:
         """The tasks of a job and of its reruns, from the job `since` on, oldest first."""
-        rows = self._database.select(
+        rows = self._select(
             "job, nullif(task, -1), state, json_extract(outcome, '$.state'), ended"
             " FROM jobs JOIN tasks ON job = id WHERE (id = ? OR original = ?) AND id >= ?"
             " ORDER BY job, task",
@@ -215,51 +212,45 @@ class JobStore:
         query = (
             f"nullif(task, -1), state, status, note FROM tasks WHERE {_COVERED} AND ended NOTNULL"
         )
-        rows = self._database.select(f"{query} {order}", *ref)
+        rows = self._select(f"{query} {order}", *ref)
         return (JobRef(ref.job, rows[0][0]), Outcome(*rows[0][1:])) if rows else None
 
     def endings(self) -> dict[str, int]:
-        return dict(
-            self._database.select("state, count(*) FROM tasks WHERE ended NOTNULL GROUP BY state")
-        )
+        return dict(self._select("state, count(*) FROM tasks WHERE ended NOTNULL GROUP BY state"))
 
     def expired(self, before: float, kept: int) -> list[int]:
         """The finished jobs that ended before then, or are not among the latest `kept`.
 
         Those that an unfinished job comes after stay, with their reruns.
         """
-        needed = self._database.select(
+        needed = self._select(
             "id FROM jobs WHERE coalesce(original, id) IN ("
             " SELECT coalesce(named.original, named.id)"
             " FROM jobs own, json_each(own.spec, '$.after') JOIN jobs named ON named.id = value"
             f" WHERE own.id IN {_UNFINISHED})"
         )
-        finished = self._database.select(
+        finished = self._select(
             "job, max(ended) FROM tasks GROUP BY job HAVING count(ended) = count(*) ORDER BY 2 DESC"
         )
         old = {job for rank, (job, ended) in enumerate(finished) if rank >= kept or ended < before}
         return sorted(old - {job for (job,) in needed})
 
     def cordons(self) -> set[str]:
-        return {subject for (subject,) in self._database.select("subject FROM cordons")}
+        return {subject for (subject,) in self._select("subject FROM cordons")}
 
     def _headers(self, where: str, *values: object) -> Iterator[JobHeader]:
         owners: dict[str, Identity] = {}
         query = f"id, submitted, owner, spec, original FROM jobs WHERE {where} ORDER BY id"
-        for job, submitted, owner, spec, original in self._database.select(query, *values):
+        for job, submitted, owner, spec, original in self._select(query, *values):
             if owner not in owners:
-                owners[owner] = self._database.decode(owner, Identity)
-            yield JobHeader(
-                job, submitted, owners[owner], self._database.decode(spec, JobSpec), original
-            )
+                owners[owner] = self._decode(owner, Identity)
+            yield JobHeader(job, submitted, owners[owner], self._decode(spec, JobSpec), original)
 
     def _tasks(self, where: str, *values: object) -> list[TaskRecord]:
         columns = 'job, nullif(task, -1), state, "grant", started, ended, status, note, retry_at'
-        rows = self._database.select(f"{columns}, queue FROM tasks WHERE {where}", *values)
+        rows = self._select(f"{columns}, queue FROM tasks WHERE {where}", *values)
         return [
-            TaskRecord(
-                JobRef(job, task), state, grant and self._database.decode(grant, Grant), *rest
-            )
+            TaskRecord(JobRef(job, task), state, grant and self._decode(grant, Grant), *rest)
             for job, task, state, grant, *rest in rows
         ]
 

@@ -11,7 +11,7 @@ from functools import partial
 from berth.host.ipc import protocol
 from berth.host.ipc.channel import Channel, framed
 from berth.host.ipc.protocol import Reply
-from berth.host.supervisor.log import LogWriter
+from berth.host.storage.logs import LogWriter
 from berth.host.supervisor.messages import FromClient, Input, Resize, Signal
 
 Watch = tuple[int, int, Callable[[], object]]

@@ -21,7 +21,7 @@ from pathlib import Path
 from berth.host.ipc import protocol
 from berth.host.ipc.channel import Channel
 from berth.host.jobs.values import CANCELLED_STATUS, TIMED_OUT_STATUS, Command, Outcome, StopCause
-from berth.host.supervisor.log import LogWriter
+from berth.host.storage.logs import LogWriter
 from berth.host.supervisor.messages import MOST_NOTE_CHARACTERS, FromDaemon, Launch, RunRecord, Stop
 from berth.host.supervisor.relay import Relay, Watch
 from berth.machine import bubblewrap, cgroups, processes

@@ -26,10 +26,10 @@ from berth.host.volumes.folders import RunFolders
 from berth.host.volumes.paths import PathProbes, Probe
 from berth.host.volumes.reconciler import Reconciler, VolumeUse
 from berth.host.volumes.store import VolumeStore
-from berth.host.waiting import in_worker, wait_at_most
 from berth.machine import bubblewrap
 from berth.machine.bubblewrap import Bind, Sandbox
 from berth.model.words import strerror
+from berth.operations.waiting import in_worker, until_set
 
 _MOUNT_SECONDS = 2.0
 """Seconds for which a job keeps its room while it waits for a mount."""
@@ -250,7 +250,7 @@ class VolumeManager:
         for probe in self._probe(ref, owner, program):
             if probe.answered.is_set():
                 continue
-            await wait_at_most(probe.answered, probe.since + _MOUNT_SECONDS - time.monotonic())
+            await until_set(probe.answered, probe.since + _MOUNT_SECONDS - time.monotonic())
             if not probe.answered.is_set():
                 raise NotMounted
 

@@ -8,8 +8,8 @@ import time
 from dataclasses import dataclass
 
 from berth.host.jobs.values import Identity
-from berth.host.waiting import readable
 from berth.machine import pidfds
+from berth.operations.waiting import readable
 
 _FRESH_SECONDS = 1.0
 """For which an answer serves other tasks too, since a probe costs more than a trivial job."""

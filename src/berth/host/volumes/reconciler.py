@@ -22,12 +22,11 @@ from berth.host.jobs.values import HostError
 from berth.host.volumes.attachments import AttachQueue
 from berth.host.volumes.steps import ATTACH, CREATE, STAGE, STAGING, CsiSteps
 from berth.host.volumes.store import VolumeRecord, VolumeStore
-from berth.host.waiting import wait_at_most
 from berth.machine import mounts
 from berth.machine.csi import CsiError, Driver
-from berth.operations.backoff import Backoff
-from berth.operations.gate import OperationGate
+from berth.operations.gate import Backoff, OperationGate
 from berth.operations.table import Key, Operation
+from berth.operations.waiting import until_set
 
 log = logging.getLogger(__name__)
 
@@ -244,7 +243,7 @@ class Reconciler:
                 self._forget(volume, names[1])
                 pause = await self._try(volume, names[0], lambda name: self._mount(use, name))
                 use.tried.set()
-            await wait_at_most(use.wakeup, pause)
+            await until_set(use.wakeup, pause)
         for name in names:
             self._forget(volume, name)
         del volume.uses[job]
@@ -302,7 +301,7 @@ class Reconciler:
             volume.wakeup.clear()
             pause = await self._try(volume, "teardown", tear_down)
             self._advance(self._attach_queue(volume))
-            await wait_at_most(volume.wakeup, pause)
+            await until_set(volume.wakeup, pause)
         self._forget(volume, "teardown")
         volume.tearing_down = False
 

@@ -11,9 +11,9 @@ from pathlib import Path
 
 from berth.host.jobs.values import HostError
 from berth.host.volumes.store import VolumeRecord, VolumeStore
-from berth.host.waiting import in_worker
 from berth.machine import mounts
 from berth.machine.csi import CsiError, Disk, Driver
+from berth.operations.waiting import in_worker
 
 CREATE, ATTACH, STAGE = "create", "attach", "stage"
 STAGING = "staging"

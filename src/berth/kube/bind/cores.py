@@ -27,13 +27,13 @@ from berth.engine.api import (
 )
 from berth.kube import metrics
 from berth.kube.bind.stage import Placement, Stage
-from berth.kube.waiting import until_set
 from berth.kube.watch.view import ClusterView
 from berth.model.claims import ClaimGrant
 from berth.model.cpus import STALE_AFTER, Pinning, StaleAgent
 from berth.model.frozen import of_type
 from berth.model.refusal import Refusal
 from berth.model.shares import ShareGrant
+from berth.operations.waiting import until_set
 
 log = logging.getLogger(__name__)
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import msgspec
 
 from berth.formats.kubernetes import schema
+from berth.model.answers import Result
 
 
 class WaitingPod(msgspec.Struct, frozen=True):
@@ -46,7 +47,7 @@ class Leftover(msgspec.Struct, frozen=True):
         return cls(kind, metadata.namespace, metadata.name or "", why, command)
 
 
-class Leftovers(msgspec.Struct):
+class Leftovers(Result, frozen=True):
     """The whole report."""
 
     running: bool
@@ -61,10 +62,7 @@ class Leftovers(msgspec.Struct):
         """Pods come last, once their templates have changed and no webhook is in their way."""
         lines = [each.command for each in self.others]
         lines += [each.command for each in self.locks] + [each.command for each in self.pods]
-        self.commands = list(filter(None, lines))
-
-    def to_json(self) -> str:
-        return msgspec.json.encode(self).decode()
+        self.commands.extend(filter(None, lines))
 
 
 class Kubectl:

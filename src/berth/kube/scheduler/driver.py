@@ -14,17 +14,14 @@ from berth.kube.bind.pipeline import Phases, Pipeline
 from berth.kube.bind.shares.dry_run import DryRun
 from berth.kube.bind.volumes.binder import VolumeBinder
 from berth.kube.bind.volumes.stage import VolumeBinding
-from berth.kube.scheduler import clock
 from berth.kube.scheduler.claim_reconciler import ClaimReconciler
 from berth.kube.scheduler.evictor import Evictor
 from berth.kube.scheduler.gangs.status import GangStatusWriter
 from berth.kube.scheduler.options import SchedulerOptions
 from berth.kube.scheduler.other_schedulers import warn_of_other_scheduler
-from berth.kube.scheduler.queue_counters import QueueCounters
 from berth.kube.scheduler.shares.controller import ShareController
 from berth.kube.scheduler.solver import Solver
-from berth.kube.scheduler.waiting import UnboundPod
-from berth.kube.waiting import until_set
+from berth.kube.scheduler.waiting import QueueCounters, UnboundPod
 from berth.kube.watch.scope import Scope
 from berth.kube.watch.view import ClusterView
 from berth.kube.write.conditions import ConditionWriter
@@ -32,6 +29,7 @@ from berth.kube.write.events import EventRecorder
 from berth.kube.write.writer import Writer
 from berth.model.answers import public_reasons
 from berth.model.pod import Pod
+from berth.operations.waiting import steady_time, until_set
 from berth.picture.journal import Journal
 from berth.queues.order import rank
 
@@ -171,7 +169,7 @@ class Driver:
         if isinstance(event, BindFailed):  # The core order refuses pods that still wait for it.
             self._pipeline.withdraw(event.uid)
         self.counters.notice(event)
-        self._dispatch(self.journal.handle(event, clock.now()))
+        self._dispatch(self.journal.handle(event, steady_time()))
         self._wakeup.set()
 
     def _observe(self, event: Event) -> None:
@@ -205,7 +203,7 @@ class Driver:
             while self._stopping or not self._pipeline.has_room:
                 await self._sleep(None)
             await self.view.catch_up()
-            now, wake = clock.now(), self.engine.next_wake
+            now, wake = steady_time(), self.engine.next_wake
             if self._stopping:
                 continue
             if self.engine.busy or (wake is not None and wake <= now):

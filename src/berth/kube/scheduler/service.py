@@ -13,9 +13,9 @@ from berth.kube.scheduler.options import SchedulerOptions
 from berth.kube.scheduler.queue_file import report_problems
 from berth.kube.scheduler.shadow import Shadow
 from berth.kube.scheduler.waiting import Waiting
-from berth.kube.waiting import as_long_as, first_of
 from berth.kube.watch.scope import Scope
 from berth.kube.write.writer import Writer
+from berth.operations.waiting import as_long_as, first_of
 from berth.policies import PolicyName
 
 log = logging.getLogger(__name__)

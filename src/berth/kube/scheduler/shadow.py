@@ -26,13 +26,13 @@ from berth.engine.api import (
 )
 from berth.kube import metrics
 from berth.kube.api import Client
-from berth.kube.scheduler import clock
 from berth.kube.scheduler.solver import Solver
 from berth.kube.watch.scope import Scope
 from berth.kube.watch.view import ClusterView
 from berth.model.answers import Reason, Result
 from berth.model.pod import Pod
 from berth.model.refusal import Refusal
+from berth.operations.waiting import steady_time
 from berth.policies import PolicyName
 from berth.queues.order import rank
 
@@ -106,11 +106,11 @@ class Shadow:
             case PodGone(uid):
                 self._placeable.pop(uid, None)
                 self._unbound.pop(uid, None)
-        self._submit(self.engine.handle(event, clock.now()))
+        self._submit(self.engine.handle(event, steady_time()))
 
     def _catch_up(self) -> None:
         """Admit new applications, and hand hard searches to the solver."""
-        self._submit(self.engine.decide(clock.now(), steps=0))
+        self._submit(self.engine.decide(steady_time(), steps=0))
         self.engine.cluster.solver_jobs.begin_attempt()
 
     def _submit(self, decisions: list[Decision]) -> None:

@@ -6,8 +6,7 @@ from msgspec.structs import replace
 
 from berth.formats.webhook.policy import Reach
 from berth.formats.yunikorn.settings import Settings
-from berth.kube.configuration import Configuration
-from berth.kube.device_config import DeviceConfig
+from berth.kube.configuration import Configuration, DeviceConfig
 from berth.model.demand import NodeAffinity
 from berth.model.pod import Pod
 from berth.model.selectors import EVERYTHING, Selector

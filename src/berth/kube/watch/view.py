@@ -27,13 +27,13 @@ from berth.formats.objects.pods import PodReader
 from berth.formats.yunikorn import stand_ins
 from berth.kube import heap, metrics
 from berth.kube.api import NAMESPACES, NODES, PODS, Client, Ref, Reflector, Resource
-from berth.kube.waiting import as_long_as
 from berth.kube.watch.jobs import JOBS, Jobs, StoredJob
 from berth.kube.watch.objects import BUDGETS, ObjectWatches
 from berth.kube.watch.scope import Scope
 from berth.model.gangs import PriorityClass
 from berth.model.pod import Pod
 from berth.model.vendors import VENDORS, Vendor
+from berth.operations.waiting import as_long_as
 
 POD_SCHEDULED = "PodScheduled"
 SHAPES_KEPT = 60.0

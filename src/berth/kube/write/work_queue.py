@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 
 from berth.kube import metrics
 from berth.kube.api import ApiError
-from berth.operations.backoff import Backoff
+from berth.operations.gate import Backoff
 from berth.operations.table import Key
 
 log = logging.getLogger(__name__)

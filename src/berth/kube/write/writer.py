@@ -10,8 +10,7 @@ from berth.kube.api import MERGE_PATCH, PODS, STRATEGIC_PATCH, ApiError, Client
 from berth.kube.api.client import JSON, decode_reply
 from berth.kube.lease import Lease
 from berth.model.pod import Pod
-from berth.operations.backoff import Backoff
-from berth.operations.gate import OperationGate
+from berth.operations.gate import Backoff, OperationGate
 from berth.operations.table import Key
 
 T = TypeVar("T")

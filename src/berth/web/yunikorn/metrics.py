@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from berth.engine.api import Engine, QueueView
-from berth.kube.scheduler.queue_counters import QueueCounters
+from berth.kube.scheduler.waiting import QueueCounters
 from berth.queues.states import ApplicationState
 from berth.web.yunikorn.queues import maximum_of, paced_tree
 from berth.web.yunikorn.wire import Pacer, amounts

@@ -16,7 +16,6 @@ from berth.formats.kubernetes.names import is_label_value
 from berth.kube.api import DRY_RUN, NODES, PODS, ApiError
 from berth.kube.bind.shares.node_locks import NodeLockCache, NodeLockState
 from berth.kube.bind.stage import Placement, Stage, Write
-from berth.kube.waiting import until_set
 from berth.kube.watch.view import ClusterView
 from berth.kube.write.conditions import ConditionWriter
 from berth.kube.write.writer import Writer, pod_key
@@ -27,6 +26,7 @@ from berth.model.refusal import Reason, Refusal
 from berth.model.shares import ShareGrant, Shares
 from berth.model.vendors import LockKind
 from berth.operations.table import Key
+from berth.operations.waiting import until_set
 
 log = logging.getLogger(__name__)
 

@@ -9,13 +9,13 @@ from typing import Any
 from berth.fit.volumes.bindings import Bindings
 from berth.formats.kubernetes.volumes import BOUND_BY_CONTROLLER, SELECTED_NODE
 from berth.kube.api import MERGE_PATCH, ApiError, Ref, Resource
-from berth.kube.waiting import until_set
 from berth.kube.watch.objects import KindKey
 from berth.kube.watch.view import ClusterView
 from berth.kube.write.writer import Writer
 from berth.model.refusal import Refusal
 from berth.model.volumes import Use
 from berth.operations.table import Key
+from berth.operations.waiting import until_set
 
 CLAIMS = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
 VOLUMES = Resource("v1", "PersistentVolume", "persistentvolumes")

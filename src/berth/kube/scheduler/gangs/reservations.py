@@ -9,12 +9,12 @@ from berth.engine.api import GangChanged
 from berth.formats.gangs.conventions import RESERVATION, write_reservation
 from berth.kube.api import ApiError
 from berth.kube.bind.stage import Placement, Stage
-from berth.kube.waiting import until_set
 from berth.kube.watch.view import ClusterView
 from berth.kube.write.work_queue import WorkQueue
 from berth.kube.write.writer import Writer, pod_key
 from berth.model.gangs import GangKey, ReservationNote
 from berth.model.pod import Pod
+from berth.operations.waiting import until_set
 
 SPACING = 1.0
 """Seconds between two notes of one gang. Each member that arrives changes it."""

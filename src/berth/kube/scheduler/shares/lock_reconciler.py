@@ -16,11 +16,11 @@ from berth.formats.kubernetes import schema
 from berth.kube import metrics
 from berth.kube.api import PODS, ApiError
 from berth.kube.bind.shares.node_locks import NodeLockCache, NodeLockState
-from berth.kube.waiting import until_set
 from berth.kube.watch.view import ClusterView
 from berth.kube.write.events import EventRecorder
 from berth.kube.write.writer import Writer
 from berth.operations.table import Key
+from berth.operations.waiting import until_set
 
 log = logging.getLogger(__name__)
 

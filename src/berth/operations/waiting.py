@@ -1,11 +1,18 @@
-"""The ways in which the live driver waits."""
+"""The ways in which a live driver waits, and its clock."""
 
 import asyncio
 import contextlib
+import threading
+import time
 from collections.abc import Callable, Coroutine
-from typing import Any
+from concurrent.futures import Future
+from typing import Any, TypeVar
 
 _POLL = 0.02
+
+T = TypeVar("T")
+
+_ANCHOR = time.time() - time.monotonic()
 
 
 async def until_set(event: asyncio.Event, seconds: float | None) -> None:
@@ -32,3 +39,32 @@ async def first_of(*works: Coroutine[Any, Any, object]) -> object:
         for task in pending:
             task.cancel()
     return next(task for task in tasks if task in done).result()
+
+
+async def readable(descriptor: int) -> None:
+    loop, event = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(descriptor, event.set)
+    try:
+        await event.wait()
+    finally:
+        loop.remove_reader(descriptor)
+
+
+async def in_worker(work: Callable[..., T], *arguments: object) -> T:
+    """A thread for each call: one that hangs on a dead mount takes no other's place in a pool."""
+    result: Future[T] = Future()
+    result.set_running_or_notify_cancel()
+
+    def call() -> None:
+        try:
+            result.set_result(work(*arguments))
+        except Exception as error:
+            result.set_exception(error)
+
+    threading.Thread(target=call, daemon=True).start()
+    return await asyncio.wrap_future(result)
+
+
+def steady_time() -> float:
+    """The engine's time: Unix time, as deadlines are stored, yet never going back."""
+    return _ANCHOR + time.monotonic()
