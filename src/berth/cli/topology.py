@@ -9,10 +9,11 @@ from berth.cli.common import terminal
 from berth.cli.common.inputs import Input, input_options
 from berth.cli.common.output import Output, format_option
 from berth.cli.common.terminal import echo
-from berth.cli.reports.topology import Picture, draw
+from berth.cli.reports.topology import draw
 from berth.formats.kubernetes.names import is_domain
 from berth.machine.sysfs import discover, usable_cpus
 from berth.model.answers import Result
+from berth.model.cpus import Occupancy
 from berth.model.cpusets import format_set
 
 
@@ -41,15 +42,15 @@ def command(node: str | None, given: Input, output: Output) -> None:
     """
     if not (given.is_empty if node is None else is_domain(node)):
         raise click.UsageError("Name the NODE to draw, before any PATH.")
-    picture = _this_machine() if node is None else _node(node, given.or_cluster())
-    output.show(_as_result(picture), lambda *_: echo("\n".join(draw(picture, _columns()))))
+    found = _this_machine() if node is None else _node(node, given.or_cluster())
+    output.show(_as_result(found), lambda *_: echo("\n".join(draw(found, _columns()))))
 
 
 def _columns() -> int:
     return shutil.get_terminal_size((100, 24)).columns
 
 
-def _this_machine() -> Picture:
+def _this_machine() -> Occupancy:
     if sys.platform != "linux":
         terminal.fail("only Linux shows its topology; name a NODE instead")
     try:
@@ -57,38 +58,25 @@ def _this_machine() -> Picture:
     except (OSError, ValueError) as error:
         terminal.fail(f"cannot read this machine's topology: {error}")
     barred = topology.cpus & ~usable_cpus()
-    return Picture("this machine", topology, barred, "outside this process's cpuset")
+    return Occupancy("this machine", topology, barred, "outside this process's cpuset")
 
 
-def _node(name: str, given: Input) -> Picture:
+def _node(name: str, given: Input) -> Occupancy:
     from berth.offline.cores import occupancy
 
     with terminal.progress_bar() as progress:
-        found = occupancy(given.sources(), name, progress)
-    holders = {holder: pinning.cpus for holder, pinning in found.holders.items() if pinning.cpus}
-    machine, held = found.machine, found.usage.numa
-    return Picture(
-        name,
-        machine.topology,
-        found.reserved,
-        "reserved",
-        holders,
-        machine.stock,
-        held,
-        machine.rules,
-        found.warnings,
-    )
+        return occupancy(given.sources(), name, progress)
 
 
-def _as_result(picture: Picture) -> Layout:
-    topology = picture.topology
+def _as_result(found: Occupancy) -> Layout:
+    topology = found.topology
     sockets, numa, l3 = (
         {number: format_set(cpus) for number, cpus in groups}
         for groups in (topology.sockets, topology.numa, topology.l3)
     )
     holders = {
         holder: {name: format_set(cpus) for name, cpus in containers.items()}
-        for holder, containers in picture.holders.items()
+        for holder, containers in found.holders.items()
     }
-    cores, barred = list(map(format_set, topology.cores)), format_set(picture.barred)
-    return Layout(cores, sockets, numa, l3, barred, holders, list(picture.warnings))
+    cores, barred = list(map(format_set, topology.cores)), format_set(found.barred)
+    return Layout(cores, sockets, numa, l3, barred, holders, list(found.warnings))

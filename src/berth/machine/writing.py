@@ -7,20 +7,9 @@ import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO
 
 _STREAMS = {"/dev/stdout": 1, "/dev/stderr": 2}
-
-
-class OutputKind(NamedTuple):
-    """A kind of file that Berth writes, and may therefore overwrite."""
-
-    name: str
-    """It ends the sentence "it is not ..."."""
-    recognises: Callable[[IO[bytes]], bool]
-    """Whether a file's content is an earlier output of this kind."""
-    mode: int = 0o666
-    """The widest permissions that such a file may have."""
 
 
 class OutputFile:
@@ -29,8 +18,12 @@ class OutputFile:
     Its methods raise `OSError`; `FileExistsError` if the file is of another kind.
     """
 
-    def __init__(self, name: str, kind: OutputKind) -> None:
-        self._name, self._kind = name, kind
+    def __init__(
+        self, name: str, kind: str, recognises: Callable[[IO[bytes]], bool], mode: int = 0o666
+    ) -> None:
+        """`kind` ends the sentence "it is not ...". `recognises` tells an earlier output of that
+        kind, which may be overwritten. `mode` is the widest permissions that it may have."""
+        self._name, self._kind, self._recognises, self._mode = name, kind, recognises, mode
         self._path = Path(os.path.realpath(name))  # A link stays, and its target is replaced.
 
     def check(self) -> None:
@@ -75,7 +68,7 @@ class OutputFile:
         except FileNotFoundError:
             return None
         if not stat.S_ISREG(status.st_mode) or (status.st_size and not self._is_own_kind()):
-            cause = f"it exists and is not {self._kind.name}; name another file, or remove it"
+            cause = f"it exists and is not {self._kind}; name another file, or remove it"
             raise FileExistsError(errno.EEXIST, cause)
         if not os.access(self._path, os.W_OK):  # A rename would not ask.
             raise _error(errno.EACCES)
@@ -83,14 +76,14 @@ class OutputFile:
 
     def _is_own_kind(self) -> bool:
         with self._path.open("rb") as file:
-            return self._kind.recognises(file)
+            return self._recognises(file)
 
     @contextmanager
     def _temporary(self) -> Iterator[tuple[Path, IO[bytes]]]:
         """Beside the file, so that a rename will do, and hidden, so that no command reads it."""
         older = self._replaceable()
         path = self._path.with_name(f".berth-{secrets.token_hex(8)}")
-        mode = self._kind.mode & (older.st_mode if older else 0o777)
+        mode = self._mode & (older.st_mode if older else 0o777)
         try:
             with open(path, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
                 if older:

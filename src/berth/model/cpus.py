@@ -1,7 +1,7 @@
 """A machine's cores and NUMA nodes, the rules by which kubelet hands them out, and who has them."""
 
-from collections.abc import Mapping
-from typing import Literal
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple
 
 from berth.model.cpusets import CpuSet, NumaSet, set_of, union
 from berth.model.frozen import EMPTY, FrozenMap, Value, of_type
@@ -175,6 +175,21 @@ class CoreGrant(Allotment, frozen=True):
     cpus: CpuSet
     held: CpuSet
     """The whole cores around `cpus`."""
+
+
+class Occupancy(NamedTuple):
+    """One machine's cores, and who holds each."""
+
+    name: str
+    topology: Topology
+    barred: CpuSet
+    why_barred: str
+    holders: Mapping[str, Mapping[str, CpuSet]] = EMPTY
+    """By holder, then by container. A pod that the input lacks goes by its UID."""
+    stock: Mapping[str, ByNuma] = EMPTY
+    held: Mapping[str, ByNuma] = EMPTY
+    rules: Rules | None = None
+    warnings: Sequence[str] = ()
 
 
 def kubelet_uid(pod: Pod) -> str:

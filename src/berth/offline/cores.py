@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from berth.engine.api import Engine, ObjectSeen
 from berth.fit.cpus.admission import Kubelet, Usage
@@ -11,31 +10,16 @@ from berth.formats.kubelet.annotations import TOPOLOGY
 from berth.model.cpus import (
     STALE_AFTER,
     Machine,
-    Pinning,
+    Occupancy,
     Report,
     StaleAgent,
     Unreadable,
     kubelet_uid,
 )
-from berth.model.cpusets import CpuSet
 from berth.model.frozen import of_type
 from berth.model.words import and_more
 from berth.offline.arguments import Progress, Sources, collector_paused, named_node
 from berth.offline.scenario import Scenario, read_scenario
-
-
-class Occupancy(NamedTuple):
-    """One node's cores, and who holds each."""
-
-    machine: Machine
-    reserved: CpuSet
-    holders: dict[str, Pinning]
-    """By `namespace/name`, or by UID for a pod that the input lacks."""
-    warnings: list[str]
-
-    @property
-    def usage(self) -> Usage:
-        return Usage.of(self.holders.values())
 
 
 def occupancy(sources: list[Sources], name: str, progress: Progress | None = None) -> Occupancy:
@@ -53,7 +37,19 @@ def occupancy(sources: list[Sources], name: str, progress: Progress | None = Non
     holders = {names[uid]: pinning for uid, pinning in report.pods.items() if uid in names}
     kubelet = Kubelet(machine)
     reserved = kubelet.static.reserved if kubelet.static else 0
-    return Occupancy(machine, reserved, holders, list(filter(None, [kubelet.split_reservation()])))
+    cpus = {holder: pinning.cpus for holder, pinning in holders.items() if pinning.cpus}
+    held, warnings = Usage.of(holders.values()).numa, [*filter(None, [kubelet.split_reservation()])]
+    return Occupancy(
+        name,
+        machine.topology,
+        reserved,
+        "reserved",
+        cpus,
+        machine.stock,
+        held,
+        machine.rules,
+        warnings,
+    )
 
 
 def mark_stale_agents(engine: Engine, scenario: Scenario, now: float) -> None:

@@ -5,6 +5,7 @@ import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 from functools import partial
+from http import HTTPStatus
 from pathlib import Path
 
 import msgspec
@@ -23,6 +24,14 @@ _GUARD = web.AppKey("guard", Guard)
 
 LARGEST_REVIEW = 8 * 2**20
 """It holds an object twice, and the API server accepts none above 3 MiB."""
+
+
+HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
+
+
+def reply(value: object, status: int = HTTPStatus.OK) -> web.Response:
+    body = msgspec.json.encode(value)
+    return web.Response(status=status, body=body, content_type="application/json", headers=HEADERS)
 
 
 def routes(
@@ -46,11 +55,7 @@ def routes(
         return web.Response(body=generate_latest(registry) + more, headers=headers)
 
     async def report(make: Callable[[], object], _: web.Request) -> web.Response:
-        return web.Response(
-            body=msgspec.json.encode(make()),
-            content_type="application/json",
-            headers={"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"},
-        )
+        return reply(make())
 
     return [
         web.get("/healthz", healthz),

@@ -4,7 +4,7 @@ import os
 from types import SimpleNamespace
 
 from berth.host.client.connection import Client
-from berth.host.client.session import read
+from berth.host.client.session import read_log
 from berth.host.jobs.values import Identity, JobRef
 from berth.host.storage import logs
 from berth.host.storage.logs import LogWriter
@@ -45,7 +45,7 @@ def test_a_follower_reads_through_rotations_and_a_later_reader_gets_both_ends():
     with Station(BERTH_LOG_LIMIT="1M") as station:
         job = station.submit(f"for n in $(seq {steps}); do {step}; done")
         seen = b""
-        for data in read(Client(station.home), JobRef(int(job)), follow=True):
+        for data in read_log(Client(station.home), JobRef(int(job)), follow=True):
             seen += data
             (station.folder / f"go-{seen.count(b'step-')}").touch()
         assert seen == b"".join(b"\0" * 299993 + b"step-%d\n" % n for n in range(1, steps + 1))

@@ -12,7 +12,7 @@ import click
 
 from berth.cli.common import terminal
 from berth.formats.errors import InputError
-from berth.machine.writing import OutputFile, OutputKind
+from berth.machine.writing import OutputFile
 from berth.model.words import strerror
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class OutputFormat(NamedTuple):
-    """A kind of output, as `OutputKind`, but `recognises` gets its content unpacked, in blocks."""
+    """A kind of `OutputFile`. Here `recognises` gets the content unpacked, in blocks."""
 
     name: str
     recognises: Callable[[Iterator[bytes]], bool]
@@ -50,7 +50,7 @@ def _output(name: str, product: OutputFormat) -> OutputFile:
         except InputError:
             return False
 
-    return OutputFile(name, OutputKind(product.name, recognises, product.mode))
+    return OutputFile(name, product.name, recognises, product.mode)
 
 
 @contextmanager

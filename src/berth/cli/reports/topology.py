@@ -1,13 +1,11 @@
 """A machine's cores, drawn with their holders."""
 
 import string
-from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
 
 from berth.cli.common.terminal import Cell, safe, styled
-from berth.model.cpus import ByNuma, Rules, Topology, left_of
+from berth.model.cpus import Occupancy, Topology, left_of
 from berth.model.cpusets import CpuSet, format_set, lowest, members, union
-from berth.model.frozen import EMPTY
 from berth.model.resources import describe_amount, format_amount
 from berth.model.words import counted
 
@@ -16,58 +14,43 @@ _LETTERS = string.ascii_uppercase + string.ascii_lowercase + string.digits
 _COLOURS = ("green", "cyan", "yellow", "magenta", "blue", "red")
 
 
-class Picture(NamedTuple):
-    """All that the drawing of one machine's cores shows."""
-
-    name: str
-    topology: Topology
-    barred: CpuSet
-    why_barred: str
-    holders: Mapping[str, Mapping[str, CpuSet]] = EMPTY
-    """By holder, then by container."""
-    stock: Mapping[str, ByNuma] = EMPTY
-    held: Mapping[str, ByNuma] = EMPTY
-    rules: Rules | None = None
-    warnings: Sequence[str] = ()
-
-
-def draw(picture: Picture, width: int) -> Iterator[str]:
-    topology = picture.topology
-    owned = {holder: union(each.values()) for holder, each in picture.holders.items()}
+def draw(cores: Occupancy, width: int) -> Iterator[str]:
+    topology = cores.topology
+    owned = {holder: union(each.values()) for holder, each in cores.holders.items()}
     marks = {
         holder: Cell(_LETTERS[n] if n < len(_LETTERS) else "*", _COLOURS[n % len(_COLOURS)])
         for n, holder in enumerate(sorted(owned, key=lambda holder: lowest(owned[holder])))
     }
-    mark_of = dict.fromkeys(members(picture.barred), _BARRED)
+    mark_of = dict.fromkeys(members(cores.barred), _BARRED)
     mark_of |= {cpu: marks[holder] for holder, cpus in owned.items() for cpu in members(cpus)}
-    free = topology.cpus & ~picture.barred & ~union(owned.values())
+    free = topology.cpus & ~cores.barred & ~union(owned.values())
 
-    yield from _heading(picture)
+    yield from _heading(cores)
     for socket, in_socket in topology.sockets:
         yield f"\nSocket {socket}"
         for number, in_numa in topology.numa:
             if cpus := in_socket & in_numa:
                 spare = f"{(cpus & free).bit_count()} of {counted(cpus.bit_count(), 'CPU')}"
-                yield f"  NUMA {number}, free: {', '.join([spare, *_stock(picture, 1 << number)])}"
+                yield f"  NUMA {number}, free: {', '.join([spare, *_stock(cores, 1 << number)])}"
                 yield from _caches(topology, cpus, mark_of, width)
     for number, in_numa in topology.numa:
         if not in_numa:
-            yield f"\nNUMA {number}: {', '.join(['no CPUs', *_stock(picture, 1 << number)])}"
-    for nodes in sorted({n for each in picture.stock.values() for n, _ in each}):
+            yield f"\nNUMA {number}: {', '.join(['no CPUs', *_stock(cores, 1 << number)])}"
+    for nodes in sorted({n for each in cores.stock.values() for n, _ in each}):
         if nodes.bit_count() != 1:
             where = f"NUMA {format_set(nodes)}" if nodes else "No NUMA node"
-            yield f"\n{where}, free: {', '.join(_stock(picture, nodes))}"
+            yield f"\n{where}, free: {', '.join(_stock(cores, nodes))}"
 
     yield f"\n{styled(*_FREE)}  free: {format_set(free) or 'none'}"
-    if picture.barred:
-        yield f"{styled(*_BARRED)}  {picture.why_barred}: {format_set(picture.barred)}"
+    if cores.barred:
+        yield f"{styled(*_BARRED)}  {cores.why_barred}: {format_set(cores.barred)}"
     for holder, mark in marks.items():
-        parts = [f"{name} {format_set(cpus)}" for name, cpus in picture.holders[holder].items()]
+        parts = [f"{name} {format_set(cpus)}" for name, cpus in cores.holders[holder].items()]
         yield f"{styled(*mark)}  {safe(holder)}: {safe('; '.join(parts))}"
 
 
-def _heading(picture: Picture) -> Iterator[str]:
-    topology, rules = picture.topology, picture.rules
+def _heading(cores: Occupancy) -> Iterator[str]:
+    topology, rules = cores.topology, cores.rules
     sizes = {
         "socket": len(topology.sockets),
         "NUMA node": len(topology.numa),
@@ -75,7 +58,7 @@ def _heading(picture: Picture) -> Iterator[str]:
         "CPU": topology.cpus.bit_count(),
     }
     counts = ", ".join(counted(size, noun) for noun, size in sizes.items())
-    yield f"{styled(picture.name, bold=True)}: {counts}"
+    yield f"{styled(cores.name, bold=True)}: {counts}"
     if rules:
         cpus = ("static" if rules.static else "none") + ", full-pcpus-only" * rules.full_cores
         scope = (
@@ -84,10 +67,10 @@ def _heading(picture: Picture) -> Iterator[str]:
         yield f"CPU policy {cpus}; topology policy {rules.policy}{scope}"
 
 
-def _stock(picture: Picture, nodes: int) -> Iterator[str]:
-    for resource, stock in picture.stock.items():
+def _stock(cores: Occupancy, nodes: int) -> Iterator[str]:
+    for resource, stock in cores.stock.items():
         if total := dict(stock).get(nodes):
-            left = left_of(stock, picture.held.get(resource, ()))[nodes]
+            left = left_of(stock, cores.held.get(resource, ()))[nodes]
             yield safe(f"{format_amount(resource, left)} of {describe_amount(resource, total)}")
 
 

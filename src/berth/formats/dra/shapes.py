@@ -17,8 +17,8 @@ Number = Int64 | None
 List = tuple[str | int | bool, ...] | None
 
 
-class Part(Fields, frozen=True):
-    """All of its fields are known, so a stray one is a slip."""
+class Part(schema.WhollyRead, frozen=True):
+    """The base of the parts that `faults` checks."""
 
 
 class AttributeValue(Part, frozen=True):

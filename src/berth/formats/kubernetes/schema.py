@@ -27,6 +27,10 @@ class Fields(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True, gc
     """A part of an object, under the API's camelCase names."""
 
 
+class WhollyRead(Fields, frozen=True):
+    """A part that exists for scheduling alone, so that any stray field in it is a slip."""
+
+
 class OwnerReference(Fields, frozen=True):
     """An entry of `ownerReferences`."""
 
@@ -70,7 +74,7 @@ class Object(Fields, frozen=True):
         return self.metadata.namespace or DEFAULT_NAMESPACE
 
 
-class Expression(Fields, frozen=True):
+class Expression(WhollyRead, frozen=True):
     """An entry of `matchExpressions` or `matchFields`."""
 
     key: str | None = None
@@ -82,27 +86,27 @@ class LabelExpression(Expression, frozen=True):
     """It has no `Gt` or `Lt`, which only nodes' selectors allow."""
 
 
-class LabelSelector(Fields, frozen=True):
+class LabelSelector(WhollyRead, frozen=True):
     """Selects pods or namespaces by their labels."""
 
     match_labels: StringMap | None = None
     match_expressions: tuple[LabelExpression, ...] | None = None
 
 
-class NodeSelectorTerm(Fields, frozen=True):
+class NodeSelectorTerm(WhollyRead, frozen=True):
     """Expressions that a node must all match."""
 
     match_expressions: tuple[Expression, ...] | None = None
     match_fields: tuple[Expression, ...] | None = None
 
 
-class NodeSelector(Fields, frozen=True):
+class NodeSelector(WhollyRead, frozen=True):
     """Terms of which a node must match one."""
 
     node_selector_terms: tuple[NodeSelectorTerm, ...] | None = None
 
 
-class WeightedNodeTerm(Fields, frozen=True):
+class WeightedNodeTerm(WhollyRead, frozen=True):
     """A preferred node term."""
 
     weight: Int32 | None = None
@@ -114,14 +118,14 @@ REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
-class NodeAffinity(Fields, frozen=True):
+class NodeAffinity(WhollyRead, frozen=True):
     """The nodes that a pod requires and prefers."""
 
     required: NodeSelector | None = msgspec.field(default=None, name=REQUIRED)
     preferred: tuple[WeightedNodeTerm, ...] | None = msgspec.field(default=None, name=PREFERRED)
 
 
-class PodAffinityTerm(Fields, frozen=True):
+class PodAffinityTerm(WhollyRead, frozen=True):
     """Some pods, and the topology key that says what is near them."""
 
     topology_key: str | None = None
@@ -132,21 +136,21 @@ class PodAffinityTerm(Fields, frozen=True):
     mismatch_label_keys: tuple[str, ...] | None = None
 
 
-class WeightedPodTerm(Fields, frozen=True):
+class WeightedPodTerm(WhollyRead, frozen=True):
     """A preferred pod affinity term."""
 
     weight: Int32 | None = None
     pod_affinity_term: PodAffinityTerm | None = None
 
 
-class PodAffinity(Fields, frozen=True):
+class PodAffinity(WhollyRead, frozen=True):
     """The terms of `podAffinity` or of `podAntiAffinity`."""
 
     required: tuple[PodAffinityTerm, ...] | None = msgspec.field(default=None, name=REQUIRED)
     preferred: tuple[WeightedPodTerm, ...] | None = msgspec.field(default=None, name=PREFERRED)
 
 
-class Affinity(Fields, frozen=True):
+class Affinity(WhollyRead, frozen=True):
     """A pod's `affinity`."""
 
     node_affinity: NodeAffinity | None = None
@@ -154,7 +158,7 @@ class Affinity(Fields, frozen=True):
     pod_anti_affinity: PodAffinity | None = None
 
 
-class SpreadConstraint(Fields, frozen=True):
+class SpreadConstraint(WhollyRead, frozen=True):
     """An entry of `topologySpreadConstraints`."""
 
     max_skew: Int32 | None = None
@@ -167,7 +171,7 @@ class SpreadConstraint(Fields, frozen=True):
     match_label_keys: tuple[str, ...] | None = None
 
 
-class Toleration(Fields, frozen=True):
+class Toleration(WhollyRead, frozen=True):
     """The taints that a pod or a device request accepts."""
 
     key: str | None = None
@@ -184,7 +188,7 @@ class ContainerClaim(Fields, frozen=True):
     request: str | None = None
 
 
-class Requirements(Fields, frozen=True):
+class Requirements(WhollyRead, frozen=True):
     """The `resources` of a container, a pod or a volume claim."""
 
     requests: ResourceList | None = None
@@ -236,7 +240,7 @@ class Named(Fields, frozen=True):
     name: str | None = None
 
 
-class PodClaim(Named, frozen=True):
+class PodClaim(Named, WhollyRead, frozen=True):
     """An entry of a pod's `resourceClaims`."""
 
     resource_claim_name: str | None = None
@@ -463,7 +467,7 @@ class PodTemplate(Fields, frozen=True):
     spec: PodSpec = PodSpec()
 
 
-class Taint(Fields, frozen=True):
+class Taint(WhollyRead, frozen=True):
     """An entry of a node's `taints`."""
 
     key: str | None = None
@@ -518,13 +522,13 @@ class ConfigMap(Object, frozen=True):
     binary_data: StringMap | None = None
 
 
-class Overhead(Fields, frozen=True):
+class Overhead(WhollyRead, frozen=True):
     """What a runtime adds to the requests of each pod."""
 
     pod_fixed: ResourceList | None = None
 
 
-class Scheduling(Fields, frozen=True):
+class Scheduling(WhollyRead, frozen=True):
     """The node selector and tolerations that a runtime adds to each pod."""
 
     node_selector: StringMap | None = None
@@ -538,7 +542,7 @@ class RuntimeClass(Object, frozen=True):
     scheduling: Scheduling | None = None
 
 
-class LimitRangeItem(Fields, frozen=True):
+class LimitRangeItem(WhollyRead, frozen=True):
     """Defaults and bounds for containers, or for pods."""
 
     type: str | None = None
@@ -549,7 +553,7 @@ class LimitRangeItem(Fields, frozen=True):
     max_limit_request_ratio: ResourceList | None = None
 
 
-class LimitRangeSpec(Fields, frozen=True):
+class LimitRangeSpec(WhollyRead, frozen=True):
     """The items of a LimitRange."""
 
     limits: tuple[LimitRangeItem, ...] | None = None

@@ -8,7 +8,7 @@ from typing import IO
 
 from berth.host.jobs.values import HostError
 from berth.host.storage.home import SHARED_HOME, Home
-from berth.machine.writing import OutputFile, OutputKind
+from berth.machine.writing import OutputFile
 from berth.model.words import strerror
 
 UNIT_PATH = "etc/systemd/system/berth.service"
@@ -45,7 +45,7 @@ def install(root: Path | None) -> list[Path]:
     python = sys.executable.replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%")
     try:
         unit.parent.mkdir(parents=True, exist_ok=True)
-        with OutputFile(str(unit), OutputKind("the daemon's unit", _is_unit)).writing() as file:
+        with OutputFile(str(unit), "the daemon's unit", _is_unit).writing() as file:
             text = _UNIT.format(description=_DESCRIPTION, python=python, home=SHARED_HOME)
             file.write(os.fsencode(text))
             home.path.mkdir(parents=True, exist_ok=True)

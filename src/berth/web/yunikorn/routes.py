@@ -17,9 +17,10 @@ from berth.kube.scheduler.service import Service
 from berth.model.queues import DEFAULT_QUEUES, QUEUE_NAME, QUEUE_NAME_RULE
 from berth.queues.states import ApplicationState
 from berth.queues.tree import Application, Queue
+from berth.web.server import HEADERS, reply
 from berth.web.yunikorn import metrics, queues, workloads
 from berth.web.yunikorn.queues import config_as_json, config_as_yaml
-from berth.web.yunikorn.wire import HEADERS, PARTITION, Failure, Json, Pacer, present, reply
+from berth.web.yunikorn.wire import PARTITION, Failure, Json, Pacer, present
 
 Handler = Callable[[web.Request], Awaitable[object]]
 

@@ -8,7 +8,6 @@ from http import HTTPStatus
 from typing import Any, TypeVar
 
 import msgspec
-from aiohttp import web
 
 from berth.formats.yunikorn.amounts import VCORE
 from berth.model.resources import CPU, Resources
@@ -17,7 +16,6 @@ T = TypeVar("T")
 Json = dict[str, Any]
 
 PARTITION = "default"
-HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 _SLICE = 0.003
 
 
@@ -42,11 +40,6 @@ class Pacer:
                 await asyncio.sleep(0)
                 self._ends = time.monotonic() + _SLICE
             yield item
-
-
-def reply(value: object, status: int = HTTPStatus.OK) -> web.Response:
-    body = msgspec.json.encode(value)
-    return web.Response(status=status, body=body, content_type="application/json", headers=HEADERS)
 
 
 def encoded(value: object) -> msgspec.Raw:

@@ -62,29 +62,6 @@ _UNREAD: dict[type, str] = {
     **storage.UNREAD,
 }
 
-# Types that exist for scheduling alone, so that any stray field in them is a slip.
-_WHOLLY_READ = (
-    schema.Requirements,
-    schema.Toleration,
-    schema.Taint,
-    schema.Affinity,
-    schema.NodeAffinity,
-    schema.NodeSelector,
-    schema.NodeSelectorTerm,
-    schema.WeightedNodeTerm,
-    schema.PodAffinity,
-    schema.PodAffinityTerm,
-    schema.WeightedPodTerm,
-    schema.LabelSelector,
-    schema.Expression,
-    schema.SpreadConstraint,
-    schema.LimitRangeSpec,
-    schema.LimitRangeItem,
-    schema.Overhead,
-    schema.Scheduling,
-    schema.PodClaim,
-    shapes.Part,
-)
 
 _HOMES: dict[type[schema.Fields], str] = {
     schema.Requirements: 'under "resources"',
@@ -117,7 +94,9 @@ def slips(value: schema.Object, written: dict[str, Any]) -> Iterator[tuple[Path,
 
 def _is_complete(type_: type[schema.Fields]) -> bool:
     """Whether Berth knows all of the type's fields. It does not for other projects' kinds."""
-    return type_ in _UNREAD or issubclass(type_, (*_WHOLLY_READ, schema.Object, schema.PodTemplate))
+    return type_ in _UNREAD or issubclass(
+        type_, (schema.WhollyRead, schema.Object, schema.PodTemplate)
+    )
 
 
 def _unread(type_: type[schema.Fields]) -> list[str]:
@@ -140,7 +119,7 @@ def hint(type_: type[schema.Fields], field: str) -> str | None:
             return f"it belongs {place}"
     if meant := closest(field, (*read, *others)):
         return f'did you mean "{meant}"?' if meant in read else None
-    if issubclass(type_, _WHOLLY_READ):
+    if issubclass(type_, schema.WhollyRead):
         return f"the fields are {', '.join((*read, *others))}"
     for home, place in _HOMES.items():
         if meant := closest(field, home.__struct_encode_fields__, 0.9):
