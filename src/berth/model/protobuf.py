@@ -66,10 +66,19 @@ def _declare(message: Message, fields: str) -> None:
 
 
 # k8s.io/apimachinery: runtime/generated.proto and meta/v1/generated.proto
+# k8s.io/api: core/v1/generated.proto and events/v1/generated.proto
 KUBERNETES = Schema(
     Unknown="bytes typeMeta = 1; bytes raw = 2",
     Object="ObjectMeta metadata = 1",
-    ObjectMeta="string resourceVersion = 6; repeated string finalizers = 14",
+    ObjectMeta="""string name = 1; string uid = 5; string resourceVersion = 6;
+        repeated string finalizers = 14""",
+    MicroTime="int64 seconds = 1; int32 nanos = 2",
+    ObjectReference="""string kind = 1; string namespace = 2; string name = 3; string uid = 4;
+        string apiVersion = 5""",
+    Binding="ObjectMeta metadata = 1; ObjectReference target = 2",
+    Event="""ObjectMeta metadata = 1; MicroTime eventTime = 2; string reportingController = 4;
+        string reportingInstance = 5; string action = 6; string reason = 7;
+        ObjectReference regarding = 8; string note = 10; string type = 11""",
 )
 
 # k8s.io/kubelet: podresources/v1/api.proto

@@ -9,14 +9,7 @@ The general clients spend several times more CPU on a request than the scheduler
         await client.write("POST", PODS.path(namespace, name, "binding"), binding)
 """
 
-from berth.kube.api.client import (
-    DRY_RUN,
-    MERGE_PATCH,
-    STRATEGIC_PATCH,
-    UNCHECKED,
-    Client,
-    timestamp,
-)
+from berth.kube.api.client import DRY_RUN, MERGE_PATCH, PROTOBUF, STRATEGIC_PATCH, Client, timestamp
 from berth.kube.api.errors import ApiError, ClusterError, ConfigError
 from berth.kube.api.kubeconfig import Access, find_access
 from berth.kube.api.reflector import Pace, Ref, Reflector
@@ -30,8 +23,8 @@ __all__ = [
     "NAMESPACES",
     "NODES",
     "PODS",
+    "PROTOBUF",
     "STRATEGIC_PATCH",
-    "UNCHECKED",
     "Access",
     "ApiError",
     "Client",

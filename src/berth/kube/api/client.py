@@ -25,8 +25,6 @@ MERGE_PATCH = "application/merge-patch+json"
 STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 
 DRY_RUN = "dryRun=All"
-UNCHECKED = "fieldValidation=Ignore"
-"""Spares the server its search for unknown and repeated fields, which parses a body twice."""
 
 WRITE_TIMEOUT = 5.0
 READ_TIMEOUT = 65.0  # The server gives up on a read after 60 s.

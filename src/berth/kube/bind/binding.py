@@ -7,7 +7,7 @@ That is also how an unanswered one is settled: once the pod is at any later vers
 import logging
 
 from berth.kube import metrics
-from berth.kube.api import DRY_RUN, PODS, UNCHECKED, ApiError
+from berth.kube.api import DRY_RUN, PODS, PROTOBUF, ApiError, protobuf
 from berth.kube.bind.stage import Placement, Write
 from berth.kube.watch.view import ClusterView, ObservedPod
 from berth.kube.write.conditions import ConditionWriter
@@ -40,7 +40,7 @@ class Binding(Write):
         if pod.uid in self._view.waiting:
             self.sent[pod.uid] = placement.node
         try:
-            await self._send(placement, UNCHECKED)
+            await self._send(placement)
         except ApiError as error:
             metrics.BINDINGS.labels(error.outcome).inc()
             raise
@@ -71,16 +71,15 @@ class Binding(Write):
         self.sent.pop(placement.pod.uid, None)
         return _refusal(placement, error)
 
-    async def _send(self, placement: Placement, query: str) -> None:
+    async def _send(self, placement: Placement, query: str = "") -> None:
         pod = placement.pod
-        binding = {
-            "apiVersion": "v1",
-            "kind": "Binding",
-            "metadata": {"name": pod.name, "uid": pod.uid, "resourceVersion": placement.version},
-            "target": {"kind": "Node", "name": placement.node},
-        }
+        binding = protobuf.new_object(
+            "Binding",
+            metadata={"name": pod.name, "uid": pod.uid, "resourceVersion": placement.version},
+            target={"kind": "Node", "name": placement.node},
+        )
         path = PODS.path(pod.namespace, pod.name, "binding")
-        await self._writer.write("POST", path, binding, query=query)
+        await self._writer.write("POST", path, binding, PROTOBUF, query)
 
     def _announce(self, placement: Placement) -> None:
         log.debug("bound", extra={"pod": placement.pod.full_name, "node": placement.node})

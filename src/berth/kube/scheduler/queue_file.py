@@ -4,7 +4,7 @@ import asyncio
 import logging
 
 from berth.formats.yunikorn.config_maps import CONFIG_MAP_NAMES
-from berth.kube.api import EVENTS, ApiError, Client
+from berth.kube.api import PROTOBUF, ApiError, Client
 from berth.kube.configuration import Configuration
 from berth.kube.write.events import event_about
 
@@ -20,11 +20,11 @@ async def report_problems(client: Client, configuration: Configuration, instance
     while True:
         earlier, said = said, configuration.problem
         if said and said != earlier:
-            event = event_about(
+            path, event = event_about(
                 regarding, "berth", instance, "Warning", "QueueFileNotUsed", "Reading", said
             )
             try:
-                await client.write("POST", EVENTS.path(namespace), event)
+                await client.write("POST", path, event, content_type=PROTOBUF)
             except ApiError as error:
                 log.warning("cannot write an event: %s", error)
         await read.wait()

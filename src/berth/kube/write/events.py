@@ -3,12 +3,11 @@
 import asyncio
 import logging
 import time
-from typing import Any
 
 from berth.formats.kubernetes import schema
 from berth.formats.kubernetes.schema import DEFAULT_NAMESPACE
 from berth.kube import metrics
-from berth.kube.api import EVENTS, UNCHECKED, ApiError, timestamp
+from berth.kube.api import EVENTS, PROTOBUF, ApiError, protobuf
 from berth.kube.write.wording import clipped
 from berth.kube.write.writer import Writer
 from berth.model.pod import Pod
@@ -28,7 +27,7 @@ class EventRecorder:
 
     def __init__(self, writer: Writer) -> None:
         self._writer = writer
-        self._queue: asyncio.Queue[dict[str, Any]] = asyncio.Queue(LONGEST_QUEUE)
+        self._queue: asyncio.Queue[tuple[str, bytes]] = asyncio.Queue(LONGEST_QUEUE)
 
     def scheduled(self, pod: Pod, node: str) -> None:
         note = f"Successfully assigned {pod.full_name} to {node}"
@@ -68,10 +67,9 @@ class EventRecorder:
 
     async def _work(self) -> None:
         while True:
-            event = await self._queue.get()
-            path = EVENTS.path(event["metadata"]["namespace"])
+            path, event = await self._queue.get()
             try:
-                await self._writer.write("POST", path, event, query=UNCHECKED)
+                await self._writer.write("POST", path, event, PROTOBUF)
                 metrics.EVENTS.labels("written").inc()
             except ApiError as error:
                 metrics.EVENTS.labels("failed").inc()
@@ -87,18 +85,18 @@ def event_about(
     reason: str,
     action: str,
     note: str,
-) -> dict[str, Any]:
-    name = f"{regarding['name'][:_LONGEST_PREFIX].rstrip('.-')}.{time.time_ns():x}"
-    return {
-        "apiVersion": EVENTS.api_version,
-        "kind": EVENTS.kind,
-        "metadata": {"name": name, "namespace": regarding.get("namespace", DEFAULT_NAMESPACE)},
-        "eventTime": timestamp(),
-        "type": severity,
-        "reason": reason,
-        "action": action,
-        "note": clipped(note, _LONGEST_NOTE),
-        "regarding": {"apiVersion": "v1", **regarding},
-        "reportingController": by,
-        "reportingInstance": instance[-128:],
-    }
+) -> tuple[str, bytes]:
+    """Its path, and its body in protocol buffers."""
+    seconds, nanos = divmod(now := time.time_ns(), 10**9)
+    return EVENTS.path(regarding.get("namespace", DEFAULT_NAMESPACE)), protobuf.new_object(
+        EVENTS.kind,
+        metadata={"name": f"{regarding['name'][:_LONGEST_PREFIX].rstrip('.-')}.{now:x}"},
+        eventTime={"seconds": seconds, "nanos": nanos},
+        type=severity,
+        reason=reason,
+        action=action,
+        note=clipped(note, _LONGEST_NOTE),
+        regarding={"apiVersion": "v1", **regarding},
+        reportingController=by,
+        reportingInstance=instance[-128:],
+    )
