@@ -28,7 +28,7 @@ class Diagnosis:
         """A node counts under the first ledger that refuses it, once for each failed predicate."""
         if is_rejection := [predicate for predicate in self.predicates if predicate.is_rejection]:
             return tuple(Reason(predicate.refusal(self._nodes)) for predicate in is_rejection)
-        if not self._nodes.any():
+        if not np.count_nonzero(self._nodes):
             return (Reason(NO_NODES),)
         counts: Counter[Refusal] = Counter()
         remaining = self._nodes
@@ -41,7 +41,7 @@ class Diagnosis:
                     counts[refusal] = max(counts[refusal], count)
                     remaining = remaining & predicate.passes
         vetoed = [veto.refusal for column, veto in self._vetoes.items() if remaining[column]]
-        counts.update(sorted(vetoed, key=repr))
+        counts.update(dict(sorted(Counter(vetoed).items(), key=lambda it: repr(it[0]))))
         return tuple(Reason(refusal, count) for refusal, count in counts.items())
 
     def curable(self) -> Mask:
@@ -68,11 +68,10 @@ class Diagnosis:
             return set(rejection.hints), lacking_room
         hints: set[QueueingHint] = {Changed.NODE_ADDED}
         watched = [(predicate, tuple(predicate.hints)) for predicate in self.predicates]
-        by_room = [each for each in watched if Changed.ROOM in each[1]]
-        seldom = [each for each in watched if each[0].seldom_changes]
+        watched.sort(key=lambda it: 0 if it[0].seldom_changes else 2 - (Changed.ROOM in it[1]))
         uncovered = self._nodes
-        for predicate, named in (*seldom, *by_room, *watched):
-            if (failing := uncovered & ~predicate.passes).any():
+        for predicate, named in watched:
+            if np.count_nonzero(failing := uncovered & ~predicate.passes):
                 hints.update(named)
                 uncovered = uncovered & predicate.passes
                 if Changed.ROOM in named:

@@ -262,15 +262,17 @@ class Search:
             self._screened[column] = False
 
     def _passes(self, column: int) -> bool:
-        if self._screened is None and self._only[column]:
-            for ledger, need in self.needs:
-                if (admitted := ledger.admits(need, column)) is None:
-                    break
-                if not admitted:
-                    return False
-            else:
-                return self.is_admitted
-        return bool(self.candidates()[column])
+        if self._screened is not None or not self._only[column]:
+            return bool(self.candidates()[column])
+        for ledger, need in self.needs:
+            if (admitted := ledger.admits(need, column)) is None:
+                nodes = np.zeros(len(self._only), dtype=np.bool_)
+                nodes[column] = True
+                ledger.screen(need, nodes)
+                admitted = nodes[column]
+            if not admitted:
+                return False
+        return self.is_admitted
 
 
 def needs_of(cluster: Cluster, pod: Pod) -> Needs:

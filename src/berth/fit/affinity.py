@@ -128,8 +128,7 @@ class AffinityLedger(Allocator[AffinityNeed, PodAffinity]):
     ) -> None:
         """Of the pods that the newcomer's own term selects, or else of those that have the term."""
         domains = self._table.domains[term.topology_key]
-        inside = counts.array(self._table.width) * domains.labelled
-        free = -np.bincount(domains.of_node, inside, len(domains.values)).astype(np.float64)
+        free = -counts.by_domain(domains.of_node, len(domains.values))
 
         def held(pod: Pod, *_: object) -> float:
             if is_own:

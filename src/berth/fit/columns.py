@@ -33,7 +33,7 @@ class NodeCounts:
     """A count per node. Most are nearly all zeros, so only the large ones keep an array."""
 
     __slots__ = ("_array", "nonzero")
-    _WORTH_AN_ARRAY = 16
+    _WORTH_AN_ARRAY = 128
 
     def __init__(self) -> None:
         self.nonzero: dict[int, int] = {}
@@ -49,6 +49,17 @@ class NodeCounts:
             self._array[column] = count
         else:
             self._array = None
+
+    def by_domain(self, of_node: Integers, domains: int) -> Floats:
+        """Summed over each domain's nodes. Domain 0 gets nothing."""
+        if (size := len(self.nonzero)) < self._WORTH_AN_ARRAY:
+            of_node = of_node.take(np.fromiter(self.nonzero, np.int64, size))
+            counts: Floats = np.fromiter(self.nonzero.values(), np.float64, size)
+        else:
+            counts = self.array(len(of_node))
+        sums = np.bincount(of_node, counts, domains).astype(np.float64, copy=False)
+        sums[0] = 0
+        return sums
 
     def array(self, width: int) -> Floats:
         """Floats, which `bincount` takes without a copy. Callers must not write to it."""

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from berth.fit.columns import Mask, Memo
+from berth.fit.columns import Integers, Mask, Memo
 from berth.fit.table import NodeTable
 from berth.model.devices import DeviceClass, UnhealthyPlugins
 from berth.model.frozen import of_type
@@ -18,6 +18,8 @@ class ExtendedResources:
         """By resource, the name of the class that serves it."""
         self._table = table
         self._masks: Memo[str, Mask] = Memo(self._find_nodes, limit=256)
+        self.plenty: Memo[str, Integers] = Memo(lambda name: self._masks[name] * 2**40, limit=256)
+        """More than any pod asks, on the nodes where the ledger of claims does the counting."""
 
     def set_classes(self, classes: Iterable[DeviceClass]) -> set[str]:
         """Returns the resources that another class serves now, or none."""
@@ -25,12 +27,13 @@ class ExtendedResources:
         for each in sorted(classes, key=lambda each: (-each.created, each.name)):
             for resource in each.resources:
                 self.classes.setdefault(resource, each.name)
-        self._masks.clear()
+        self.forget_nodes()
         return {resource for resource, _ in before.items() ^ self.classes.items()}
 
     def forget_nodes(self) -> None:
         """Some node has come, gone, or changed what it lists."""
         self._masks.clear()
+        self.plenty.clear()
 
     def from_slices(self, resource: str) -> Mask:
         """The nodes that serve it from slices, whether they have any or not."""

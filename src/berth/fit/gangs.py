@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
+import numpy as np
+
 from berth.fit.capacity import Capacity, Colocation
 from berth.fit.columns import Mask, NodeCounts
 from berth.fit.hints import Changed, QueueingHints
@@ -82,7 +84,7 @@ class GangLedger(Allocator[TopologyGroup | tuple[()], GangGrant]):
         if group not in self._groups:
             return None
         home: Mask = self._table.domains[group.topology.key].totals(self._groups[group]) > 0
-        return home if home.any() else None
+        return home if np.count_nonzero(home) else None
 
     def propose(self, need: TopologyGroup | tuple[()], pod: Pod, draft: Draft) -> GangGrant | None:
         return gang_grant(pod)

@@ -6,6 +6,7 @@ new query has to meet all of the others.
 """
 
 from collections.abc import Hashable, Iterable, Iterator
+from itertools import chain
 from typing import Generic, NamedTuple, TypeVar
 
 from berth.fit.columns import NodeCounts
@@ -66,8 +67,8 @@ class SelectorIndex(Generic[T]):
         _unfile(self._shelves, item, self._filed.pop(item))
 
     def candidates(self, namespace: str, labels: Labels) -> Iterator[T]:
-        for feature in _features(namespace, labels):
-            yield from self._shelves.get(feature, ())
+        shelves = map(self._shelves.get, _features(namespace, labels))
+        return chain.from_iterable(filter(None, shelves))
 
 
 def _unfile(shelves: dict[Feature, dict[T, None]], item: T, features: Iterable[Feature]) -> None:

@@ -21,8 +21,6 @@ from berth.model.resources import CPU, MEMORY, PODS, Resources, describe_amount,
 COMMON = (CPU, MEMORY, PODS)
 SIZES = (CPU, MEMORY)
 """Which of two pods is the larger goes by the first of these, and then by the second."""
-_PLENTY = 2**40
-"""Of a resource that a node serves from slices, as the ledger of claims counts it there."""
 
 
 class Offer:
@@ -78,23 +76,17 @@ class ResourceLedger(Allocator[Resources, Resources]):
 
     def screen(self, need: Resources, nodes: Mask) -> None:
         for name, amount in need.items():
-            enough = self.supplies[name].free >= amount
-            nodes &= (
-                enough | self._extended.from_slices(name)
-                if name in self._extended.classes
-                else enough
-            )
+            nodes &= self._at_least(name, self.supplies[name].free, amount)
 
     def predicates(self, need: Resources) -> Iterable[Predicate]:
         for name, amount in need.items():
-            free, allocatable = self._free_of(name), self.allocatable(name)
             yield Predicate(
-                passes=free >= amount,
+                passes=self._at_least(name, self.supplies[name].free, amount),
                 hints=(Changed.ROOM, name),
                 refusal=partial(self._refusal, name, amount),
                 miss=partial(self._miss, name, amount),
-                part=partial(np.divide, free, amount),
-                hopeless=partial(np.less, allocatable, amount),
+                part=partial(self._part, name, amount),
+                hopeless=partial(self._too_small, name, amount),
             )
 
     def limits(self, need: Resources) -> Iterable[Limit]:
@@ -103,7 +95,7 @@ class ResourceLedger(Allocator[Resources, Resources]):
     def capacity(self, need: Resources, capacity: Capacity) -> None:
         capacity.limits += self.limits(need)
         for name, amount in need.items():
-            capacity.nodes &= self.allocatable(name) >= amount
+            capacity.nodes &= ~self._too_small(name, amount)
 
     def propose(self, need: Resources, pod: Pod, draft: Draft) -> Resources:
         return need
@@ -151,8 +143,7 @@ class ResourceLedger(Allocator[Resources, Resources]):
 
     def allocatable(self, name: str) -> Integers:
         """The most of it that pods may ask of each node, as far as this ledger has a say."""
-        most = self._offers[name].allocatable
-        return self._or_plenty(name, most) if name in self._extended.classes else most
+        return self._or_plenty(name, self._offers[name].allocatable)
 
     def common_room(self) -> Floats:
         """Each node's free fractions of the resources that all nodes have, summed."""
@@ -178,11 +169,22 @@ class ResourceLedger(Allocator[Resources, Resources]):
         self.stamps.touch(column)
 
     def _free_of(self, name: str) -> Integers:
-        free = self.supplies[name].free
-        return self._or_plenty(name, free) if name in self._extended.classes else free
+        return self._or_plenty(name, self.supplies[name].free)
+
+    def _part(self, name: str, amount: int) -> Floats:
+        return self._free_of(name) / amount
+
+    def _too_small(self, name: str, amount: int) -> Mask:
+        return ~self._at_least(name, self._offers[name].allocatable, amount)
+
+    def _at_least(self, name: str, amounts: Integers, amount: int) -> Mask:
+        enough = amounts >= amount
+        return (
+            enough | self._extended.from_slices(name) if name in self._extended.classes else enough
+        )
 
     def _or_plenty(self, name: str, amounts: Integers) -> Integers:
-        return np.where(self._extended.from_slices(name), _PLENTY, amounts)
+        return amounts + self._extended.plenty[name] if name in self._extended.classes else amounts
 
     def _offer(self, name: str) -> Offer:
         return Offer([node.allocatable.get(name, 0) if node else 0 for node in self._table.nodes])

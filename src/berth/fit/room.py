@@ -73,6 +73,7 @@ class Room:
         )
         self._divisors = np.maximum(self.amounts, _NOTHING)
         self.held: Floats = np.concatenate([held for _, _, held in self._rows], axis=0)
+        self.now = self.copies_in(self.free)
         self.node_of: Integers = columns[:0]
         """For each holder; -1 if it is on none of these nodes."""
         if holders:
@@ -90,7 +91,7 @@ class Room:
 
     def copies(self, gone: Mask | None = None) -> Floats:
         """For each node, once the holders in `gone` have left."""
-        return self.copies_in(self.free_without(gone))
+        return self.now if gone is None else self.copies_in(self.free_without(gone))
 
     def free_on(self, nodes: Integers) -> Floats:
         # Indexing would lay it out by column, which makes every later step slower.
@@ -99,7 +100,8 @@ class Room:
     def copies_in(self, free: Floats, nodes: Integers | slice = slice(None)) -> Floats:
         """For each column of `free`, were that what is free on its node."""
         divisors = self._divisors[:, nodes] if self._divisors.shape[1] > 1 else self._divisors
-        fits, copies = (free + 0.5) / divisors, self.ceiling[nodes]
+        fits, copies = free + 0.5, self.ceiling[nodes]
+        fits /= divisors
         for rows, keys, devices, needed, waived in self.blocks:
             each = fits[rows].reshape(len(keys), devices, len(copies)).min(axis=0)
             each = np.floor(np.minimum(np.maximum(each, 0), self.most))

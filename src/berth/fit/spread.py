@@ -147,13 +147,8 @@ class SpreadFilter(Filter[tuple[Rule, ...]]):
 
     def _per_domain(self, rule: Rule) -> Floats:
         counts = self._pod_index.count(Query((rule.counted,), counts_terminating=False))
-        sums = np.bincount(
-            self._layouts[rule.scope].domain_of_node,
-            counts.array(self._table.width),
-            minlength=len(self._table.domains[rule.scope.key].values),
-        ).astype(np.float64, copy=False)
-        sums[0] = 0
-        return sums
+        domains = len(self._table.domains[rule.scope.key].values)
+        return counts.by_domain(self._layouts[rule.scope].domain_of_node, domains)
 
     def _has_label(self, key: str) -> Predicate:
         labelled = self._table.domains[key].labelled

@@ -39,10 +39,7 @@ class Domains:
 
     def totals(self, counts: NodeCounts) -> Floats:
         """For each node, the sum of `counts` over its domain; 0 for a node in none."""
-        weights = counts.array(len(self.of_node))
-        sums = np.bincount(self.of_node, weights, len(self.values)).astype(np.float64, copy=False)
-        sums[0] = 0
-        return sums.take(self.of_node)
+        return counts.by_domain(self.of_node, len(self.values)).take(self.of_node)
 
 
 class NodeTable:

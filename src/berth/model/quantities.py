@@ -6,10 +6,11 @@ before it rounds up to whole units. So all arithmetic is on integer thousandths,
 
 import decimal
 import re
+import sys
 from collections.abc import Mapping
 from functools import lru_cache
 
-from berth.model.frozen import FrozenMap
+from berth.model.frozen import FrozenMap, interned
 from berth.model.resources import CPU, MAX_AMOUNT, Resources, format_amount
 
 _MAX_MILLIS = MAX_AMOUNT * 1000
@@ -86,7 +87,8 @@ def _units(resource: str, millis: int) -> int:
 
 def whole(amounts: Mapping[str, int]) -> Resources:
     """The model's units, rounded up and without zeros."""
-    return FrozenMap((name, _units(name, each)) for name, each in amounts.items() if each > 0)
+    units = {sys.intern(name): _units(name, each) for name, each in amounts.items() if each > 0}
+    return interned(FrozenMap(units))
 
 
 def show(resource: str, millis: int) -> str:

@@ -33,13 +33,13 @@ class Forecast:
         """What the pod would add on each node; None if there are no accelerators to waste."""
         total = None
         kinds = {kind.resource: kind for kind in wanted}
-        need = pod.demand.resources
+        cpu, memory = pod.demand.resources.get(CPU, 0), pod.demand.resources.get(MEMORY, 0)
         for resource, waste in (wastes := self._wastes(cluster)).items():
             # Of several kinds, a node may serve one in place of another.
             is_sure = resource in kinds and len(kinds) == 1
-            if among is not None and not is_sure and not (among & waste.has_cards).any():
+            if among is not None and not (is_sure or np.count_nonzero(among & waste.has_cards)):
                 continue
-            added = waste.of_placing(kinds.get(resource), need.get(CPU, 0), need.get(MEMORY, 0))
+            added = waste.of_placing(kinds.get(resource), cpu, memory, among)
             if resource in kinds and not is_sure:
                 added = added * waste.has_cards
             total = added if total is None else total + added

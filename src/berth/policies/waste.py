@@ -88,13 +88,17 @@ class Waste:
             lambda ask: by_levels[tuple([min(_levels(ask, card), FULL) for card in sizes])]
         )
 
-    def of_placing(self, kind: Kind | None, cpu: int, memory: int) -> Floats:
-        """What a pod would add on each node. `kind` is None if it takes none of these cards.
+    def of_placing(self, kind: Kind | None, cpu: int, memory: int, among: Mask | None) -> Floats:
+        """What a pod would add on the nodes `among`. `kind` is None if it takes none of these cards.
 
         Callers must not write to it: for counted cards it is kept, and mended where nodes changed.
         """
         if self.table:
-            return self._on(slice(None), kind, cpu, memory)
+            added = np.zeros(len(self.has_cards))
+            is_few = among is not None and 4 * len(few := among.nonzero()[0]) < len(added)
+            some = few if is_few else slice(None)
+            added[some] = self._on(some, kind, cpu, memory)
+            return added
         if kind is None:
             return self._of_cpu_pod(cpu, memory)
         kept = self._kept[kind, cpu, memory]
@@ -134,8 +138,8 @@ class Waste:
             return np.asarray(stranded, dtype=np.float64)
         if table and kind.ask:
             choices = self.choices[kind.ask]
-            ranks = choices.rank.take(table.state)
-            ranks *= table.fitting(kind.ask, idle_only=False)
+            ranks = choices.rank.take(table.state[:, columns])
+            ranks *= table.fitting(kind.ask, idle_only=False)[:, columns]
             best = ranks.max(axis=0).astype(np.intp)
             cost, taken = choices.slivers.take(best), choices.taken.take(best)
             broken = choices.was_idle.take(best)
@@ -155,12 +159,12 @@ class Waste:
         """Each node's free cards with their fractions, and its idle ones."""
         table = self.table
         if table and not self._is_counted:
-            return table.free / FULL, table.idle_cards
+            return table.free[columns] / FULL, table.idle_cards[columns]
         counted = self._count_free()[columns]
         if table is None:
             return counted.astype(np.float64), counted
-        free = np.where(table.managed, table.free / FULL, counted)
-        return free, np.where(table.managed, table.idle_cards, counted)
+        free = np.where(managed := table.managed[columns], table.free[columns] / FULL, counted)
+        return free, np.where(managed, table.idle_cards[columns], counted)
 
     def _size(self, kind: Kind) -> float:
         """The part of a card that one share takes, on the mean card."""

@@ -1,10 +1,9 @@
 """An order that goes down the queue tree, and that usage moves."""
 
 from abc import ABC, abstractmethod
-from collections import Counter
+from bisect import bisect_left, insort
 from collections.abc import Hashable
-
-from sortedcontainers import SortedList
+from operator import attrgetter
 
 from berth.model.pod import Pod
 from berth.queues.applications import Applications
@@ -20,8 +19,8 @@ class Branch:
     def __init__(self, subject: Application | Queue, parent: "Branch | None") -> None:
         self.subject, self.parent = subject, parent
         self.depth: int = parent.depth + 1 if parent else 0
-        self.members: SortedList[Position] = SortedList()
-        self.priorities: Counter[int] = Counter()
+        self.members: list[Position] = []
+        self.priorities: list[int] = []
         self.size = 0
         self.entry: Position | None = None
         """How it stands among its parent's members."""
@@ -57,16 +56,16 @@ class TreeActiveQueue(ABC):
 
     def add(self, position: Position) -> None:
         branch = self._branch(self._applications.of_pod[position[-1]])
-        branch.members.add(position)
+        insort(branch.members, position)
         self._resize(branch, 1)
 
     def remove(self, position: Position) -> None:
         branch = self._branches[self._applications.of_pod[position[-1]]]
-        branch.members.remove(position)
+        del branch.members[bisect_left(branch.members, position)]
         self._resize(branch, -1)
 
     def first(self) -> Position | None:
-        for branch in sorted(self._moved, key=lambda branch: -branch.depth):
+        for branch in sorted(self._moved, key=attrgetter("depth"), reverse=True):
             self._sort_in(branch)
         self._moved.clear()
         return self._root.head().members[0] if self._root.members else None
@@ -99,10 +98,8 @@ class TreeActiveQueue(ABC):
         if parent is None:
             return
         if branch.entry is not None:
-            parent.members.remove(branch.entry)
-            parent.priorities[branch.priority] -= 1
-            if not parent.priorities[branch.priority]:
-                del parent.priorities[branch.priority]
+            del parent.members[bisect_left(parent.members, branch.entry)]
+            del parent.priorities[bisect_left(parent.priorities, branch.priority)]
         if not branch.size:
             del self._branches[subject]
             return
@@ -110,7 +107,7 @@ class TreeActiveQueue(ABC):
         if isinstance(subject, Application):
             branch.priority = -branch.members[0][0]
         else:
-            branch.priority = exposed_priority(subject, max(branch.priorities))
+            branch.priority = exposed_priority(subject, branch.priorities[-1])
         branch.entry = (*self.sort_key(branch, parent.subject), branch)
-        parent.members.add(branch.entry)
-        parent.priorities[branch.priority] += 1
+        insort(parent.members, branch.entry)
+        insort(parent.priorities, branch.priority)

@@ -44,10 +44,10 @@ class Bounds:
         return [room.copies(gone) for room in self.rooms]
 
     def suffice(self, gone: Mask | None = None) -> bool:
-        job, frees = self.job, [room.free_without(gone) for room in self.rooms]
+        if len((job := self.job).kinds) == 1:
+            return self.total(0, self.copies(gone), gone) >= job.size
+        frees = [room.free_without(gone) for room in self.rooms]
         copies = [room.copies_in(free) for room, free in zip(self.rooms, frees, strict=True)]
-        if len(job.kinds) == 1:
-            return self.total(0, copies, gone) >= job.size
         by_role: Counter[str] = Counter()
         for number, kind in enumerate(job.kinds):
             most = min(self.total(number, copies, gone), len(kind.pods))

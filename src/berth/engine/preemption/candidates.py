@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import reduce
+from functools import lru_cache, reduce
 
 import numpy as np
 
@@ -25,6 +25,7 @@ SPARED = 2.0**33
 _UNDATED = 1e12
 """Later than any date, for the pods that go by their place in the input."""
 _MOST_LIMITS = 64
+_beyond = lru_cache(maxsize=4096)(beyond)
 
 
 @dataclass(slots=True)
@@ -80,7 +81,7 @@ class Candidates:
         requests = pod.demand.resources
         self._write(self.requests, slot, requests)
         if charge is not requests:
-            self._write(self.extras, slot, beyond(charge, requests))
+            self._write(self.extras, slot, _beyond(charge, requests))
         self._in_namespace.setdefault(pod.namespace, set()).add(slot)
         for key in self.budgets_of(pod):
             self.covered[key].add(slot)
@@ -128,7 +129,7 @@ class Candidates:
         if len(self._holdings) >= _MOST_LIMITS:
             del self._holdings[next(iter(self._holdings))]
         self._holdings[key] = holdings
-        if not (known := holdings.known.take(slots)).all():
+        if np.count_nonzero(known := holdings.known.take(slots)) < len(slots):
             unknown = slots[~known]
             assignments = map(self.assignment, unknown.tolist())
             where = zip(assignments, self.column[unknown].tolist(), strict=True)

@@ -79,11 +79,7 @@ class Options:
         self._room, self._units, self._usable = room, units, usable
         self.is_complete = True
         """No set has been left out for lack of steps."""
-        self._grown = 0
-
-    @cached_property
-    def now(self) -> Floats:
-        return self._room.copies()
+        self.now, self._grown = room.copies(), 0
 
     @cached_property
     def at_best(self) -> Floats:

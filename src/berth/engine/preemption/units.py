@@ -76,7 +76,10 @@ class Units:
         self.allowed: dict[Hashable, int] = {}
         """For all that `spends` has named."""
         self._ceilings, self._largest = self._by_queue()
-        near = self._each_allowed(np.flatnonzero(nodes.take(candidates.column, mode="clip")))
+        is_near = candidates.priority <= self._ceilings.max()
+        if not nodes.all():
+            is_near &= nodes.take(candidates.column, mode="clip")
+        near = self._each_allowed(np.flatnonzero(is_near))
         lone, (members, gang) = (
             near.compress(~candidates.is_needed.take(near)),
             self._whole_gangs(near),
@@ -319,7 +322,8 @@ class Units:
             return gangs, gangs
         is_near = np.zeros(len(candidates.assignments) + 1, dtype=np.bool_)
         is_near[gangs] = True
-        members = self._each_allowed(np.flatnonzero(is_near.take(candidates.gang)))
+        members = np.flatnonzero(candidates.gang > 0)
+        members = self._each_allowed(members[is_near[candidates.gang[members]]])
         members = members[np.argsort(candidates.gang[members], kind="stable")]
         gang, queue = candidates.gang[members], candidates.queue[members]
         firsts = _firsts(gang)

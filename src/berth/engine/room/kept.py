@@ -1,7 +1,7 @@
 """What some reservations withhold on each node: their places, less the pods that they wait on."""
 
 import math
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -53,17 +53,11 @@ class KeptRoom:
             self._write(self.outdated.pop())
         return self
 
-    def refuses(self, limits: Iterable[Limit], columns: Integers) -> Mask:
-        """For each of these nodes: whether a newcomer would leave too little."""
-        wanted: dict[Hashable, tuple[Limit, float]] = {}
-        for limit in limits:
-            if limit.key in self.amounts:
-                wanted[limit.key] = limit, _total(limit) + wanted.get(limit.key, (limit, 0))[1]
+    def refuses(self, left: Mapping[Hashable, Floats], columns: Integers) -> Mask:
+        """For each of these nodes: whether what is `left` there is too little."""
         refused = np.zeros(len(columns), dtype=np.bool_)
-        for key, (limit, amount) in wanted.items():
-            free = limit.free()[..., columns]
-            left = free if free.ndim == 1 else np.maximum(free, 0).sum(axis=0)
-            refused |= left - self.amounts[key][columns] < amount
+        for key in left.keys() & self.amounts.keys():
+            refused |= left[key] < self.amounts[key].take(columns)
         return refused
 
     def _write(self, node: str) -> None:
@@ -89,6 +83,17 @@ class KeptRoom:
             if key not in self.amounts:
                 self.amounts[key] = np.zeros(len(self._mask))
             self.amounts[key][column] = max(amount, 0)
+
+
+def left_after(limits: Iterable[Limit], columns: Integers) -> dict[Hashable, Floats]:
+    """By limit, what a newcomer would leave free on each of these nodes."""
+    left: dict[Hashable, Floats] = {}
+    for limit in limits:
+        if (free := left.get(limit.key)) is None:
+            free = limit.free().take(columns, axis=-1)
+            free = free if free.ndim == 1 else np.maximum(free, 0).sum(axis=0)
+        left[limit.key] = free - _total(limit)
+    return left
 
 
 def _total(limit: Limit) -> float:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from berth.engine.cache import Assignment, Cache
-from berth.engine.room.kept import Claim, KeptRoom
+from berth.engine.room.kept import Claim, KeptRoom, left_after
 from berth.engine.room.reservation import Kind, Reservation
 from berth.engine.room.timeline import OVERRUN, UNKNOWN, Timeline
 from berth.engine.search import Search, Veto, limits_of, needs_of_job
@@ -181,11 +181,12 @@ class Reservations:
 
     def screen(self, pod: Pod, needs: Needs, columns: Integers) -> Iterator[tuple[Integers, Veto]]:
         rooms = self._rooms(self.standing(pod))
-        limits = limits_of(needs) if rooms else []
+        left = left_after(limits_of(needs), columns) if rooms else {}
+        passing = np.ones(len(columns), dtype=np.bool_)
         for refusal, room in rooms:
-            refused = room.refuses(limits, columns)
-            yield columns[refused], Veto((Changed.ROOM,), refusal, is_by_amounts=True)
-            columns = columns[~refused]
+            if len(refused := (room.refuses(left, columns) & passing).nonzero()[0]):
+                yield columns[refused], Veto((Changed.ROOM,), refusal, is_by_amounts=True)
+                passing[refused] = False
 
     def confirm(self, newcomer: Assignment) -> Veto | None:
         pod, node = newcomer.pod, newcomer.node

@@ -12,13 +12,12 @@ Which pod is first may depend on the queues' usage. So a group has a subqueue fo
 sends the first of every subqueue, but only once a probe has shown that its needs can be met.
 """
 
+from bisect import bisect_left, insort
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
 from typing import NamedTuple
-
-from sortedcontainers import SortedList
 
 from berth.engine.room.reservations import Reservations
 from berth.engine.timers import Timers
@@ -59,7 +58,7 @@ class ParkedGroup(Sleeper):
 class _Subqueue:
     group: ParkedGroup
     key: SubqueueKey
-    parked: SortedList[Position] = field(default_factory=SortedList)
+    parked: list[Position] = field(default_factory=list)
     sent: str | None = None
     ringing: bool = False
     """Its alarm sent the pod, so another subqueue's refusal does not speak for it."""
@@ -175,7 +174,7 @@ class Backlog:
             subqueue_key, _Subqueue(group, subqueue_key)
         )
         if self._subqueue_of.get(uid) is not subqueue:
-            subqueue.parked.add(self._places[uid][1])
+            insort(subqueue.parked, self._places[uid][1])
             self._lift(uid)
             self._subqueue_of[uid] = subqueue
         elif subqueue.sent == uid:
@@ -319,7 +318,7 @@ class Backlog:
             active.remove(position)
             self._active_count -= 1
         else:
-            subqueue.parked.remove(position)
+            del subqueue.parked[bisect_left(subqueue.parked, position)]
         if subqueue is None:
             return
         if subqueue.sent == uid:
@@ -346,7 +345,7 @@ class Backlog:
         active, position = self._places[subqueue.sent]
         active.remove(position)
         self._active_count -= 1
-        subqueue.parked.add(position)
+        insort(subqueue.parked, position)
         subqueue.sent, subqueue.ringing = None, False
         del subqueue.group.sending[subqueue]
         self._offered.pop(subqueue, None)

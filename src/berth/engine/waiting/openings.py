@@ -129,8 +129,8 @@ class Openings(Generic[T]):
         rows = np.flatnonzero(wanted.any(axis=0))
         copies = ((wanted[:, rows] > 0) & (self._since[rows] < opened)) * 1e9
         for limit, amounts in self._amounts.values() if len(rows) else ():
-            if (each := amounts[rows]).any():
-                free = np.atleast_2d(np.maximum(limit.free()[..., columns], 0))
+            if np.count_nonzero(each := amounts[rows]):
+                free = np.atleast_2d(np.maximum(limit.free().take(columns, -1), 0))
                 fits = times(free[:, :, None], each)
                 np.minimum(copies, fits.sum(axis=0), out=copies)
         if self._reservations.guards_any and self._reservations.reserved[columns].any():
@@ -145,7 +145,7 @@ class Openings(Generic[T]):
             kept = self._reservations.kept_from(standing) if standing else {}
             for key in kept.keys() & self._amounts.keys():
                 limit, amounts = self._amounts[key]
-                free = np.atleast_2d(np.maximum(limit.free()[..., columns], 0)).sum(axis=0)
+                free = np.atleast_2d(np.maximum(limit.free().take(columns, -1), 0)).sum(axis=0)
                 left = np.maximum(free - kept[key][columns], 0)[:, None]
                 fits = times(left, amounts[rows[places]])
                 copies[:, places] = np.minimum(copies[:, places], fits)

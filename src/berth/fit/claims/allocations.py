@@ -115,7 +115,7 @@ class Allocations:
     def _count(self, use: Use, change: int) -> None:
         driver, pool, name = use.result.device
         devices = self._uses.setdefault((driver, pool), {})
-        uses = devices.setdefault(name, Counter())
+        uses = devices.get(name) or devices.setdefault(name, Counter())
         uses[use] += change
         if not uses[use]:
             del uses[use]

@@ -44,7 +44,6 @@ class _Sheet:
         self.kinds: Integers = np.zeros(0, dtype=np.int64)
         """For each node, the number of its refusal's code and curability."""
         self.as_of = 0
-        self.refusals: dict[int, Refusal] = {}
         self.gaps: Integers = np.zeros(0, dtype=np.int64)
         """How far each refused node is from fitting."""
         self.matchings: dict[int, Matching] = {}
@@ -94,18 +93,20 @@ class Answers:
         """For each kind of refusal, the nodes that do not get it, and whether it is curable."""
         kinds = self._filled(shape).kinds
         for (_, curable), number in sorted(self._kinds.items()):
-            if not (passes := kinds != number).all():
-                yield passes, curable
+            if np.count_nonzero(refused := kinds == number):
+                yield ~refused, curable
 
     def refusal(self, shape: ClaimShape, nodes: Mask) -> Refusal:
         """That of the node which comes nearest."""
-        sheet = self._filled(shape)
-        return sheet.refusals[self._table.highest(np.where(nodes, -sheet.gaps, -np.inf))]
+        nearest = self._table.highest(np.where(nodes, -self._filled(shape).gaps, -np.inf))
+        return self.verdict(shape, nearest)[0]
 
     def verdict(self, shape: ClaimShape, column: int) -> tuple[Refusal, int]:
         """A refused node's reason, and how many devices it lacks."""
-        sheet = self._filled(shape)
-        return sheet.refusals[column], int(sheet.gaps[column])
+        refuted, curable = self._refutation(matching := self.matching(shape, column))
+        if refuted is None:
+            return UNDECIDED, 0
+        return wording.refusal(refuted, matching, curable=curable), _gap(refuted)
 
     def solve(self, matching: Matching) -> Solution | Refusal:
         ask = partial(self._solver_jobs.answer, hint=self._hint)
@@ -167,16 +168,25 @@ class Answers:
             else:
                 sheet.kinds[column] = _PASSES
         for columns in changed.values():
-            kind, refusal, gap = self._judge(self.matching(shape, columns[0]))
-            for column in columns:
-                sheet.kinds[column], sheet.gaps[column], sheet.refusals[column] = kind, gap, refusal
+            kind, gap = self._judge(self.matching(shape, columns[0]))
+            at = columns if columns[1:] else columns[0]
+            sheet.kinds[at], sheet.gaps[at] = kind, gap
         sheet.as_of = stamps.now
         return sheet
 
-    def _judge(self, matching: Matching) -> tuple[int, Refusal, int]:
-        if (refuted := self._screened[matching.problem()]) is None:
-            return _PASSES, UNDECIDED, 0
-        anyway = self._screened[matching.problem(vacant=True)]
-        refusal = wording.refusal(anyway or refuted, matching, curable=anyway is None)
-        kind = self._kinds.setdefault((refusal.code, refusal.curable), len(self._kinds) + 1)
-        return kind, refusal, min(each.gap for each in (anyway or refuted).conflicts)
+    def _judge(self, matching: Matching) -> tuple[int, int]:
+        refuted, curable = self._refutation(matching)
+        if refuted is None:
+            return _PASSES, 0
+        kind = wording.code(refuted, matching), curable
+        return self._kinds.setdefault(kind, len(self._kinds) + 1), _gap(refuted)
+
+    def _refutation(self, matching: Matching) -> tuple[Impossible | None, bool]:
+        """Why it does not fit, if so, and whether that comes of what is held."""
+        refuted = self._screened[matching.problem()]
+        anyway = refuted and self._screened[matching.problem(vacant=True)]
+        return anyway or refuted, anyway is None
+
+
+def _gap(refuted: Impossible) -> int:
+    return min([each.gap for each in refuted.conflicts])

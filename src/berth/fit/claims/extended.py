@@ -38,6 +38,7 @@ _LONGEST_STEM = 200
 
 Served = tuple[str, ...]
 """Those of a pod's resources that some node serves from slices."""
+_Asked = tuple[Resources, Containers | None, Shares | None]
 
 
 class ExtendedNeed(Value, frozen=True):
@@ -72,10 +73,7 @@ class ExtendedClaims:
     ) -> None:
         self._table, self._resources = table, resources
         self._catalog, self._allocated = catalog, allocated
-        self._backed: Memo[Resources, tuple[str, ...]] = Memo(self._find_backed, limit=4096)
-        self._requests: Memo[tuple[Containers, Served], tuple[ExtendedRequest, ...]] = Memo(
-            self._make_requests, limit=4096
-        )
+        self._requests: Memo[_Asked, tuple[ExtendedRequest, ...]] = Memo(self._make_requests, 4096)
         self._needs: Memo[tuple[tuple[ExtendedRequest, ...], Specs], ExtendedNeed] = Memo(_need)
         self._shapes: Memo[tuple[ExtendedNeed, Served], ClaimShape | Refusal | None] = Memo(
             self._make_shape
@@ -84,7 +82,7 @@ class ExtendedClaims:
 
     def catalog_changed(self) -> set[str]:
         """Returns the resources that another class serves now, or none."""
-        for memo in (self._backed, self._requests, self._shapes, self._regions):
+        for memo in (self._requests, self._shapes, self._regions):
             memo.clear()
         return self._resources.set_classes(self._catalog.classes.values())
 
@@ -94,15 +92,10 @@ class ExtendedClaims:
 
     def requests(self, pod: Pod) -> tuple[ExtendedRequest, ...]:
         """On a node that has no device plugin at all. They are in the order of their names."""
-        if not self._resources.classes or not (backed := self._backed[pod.demand.resources]):
+        resources, details, classes = pod.demand.resources, pod.details, self._resources.classes
+        if not classes or classes.keys().isdisjoint(resources.keys()):
             return ()
-        if (shares := of_type(Shares, pod.details)) and not shares.plain:
-            # Only a device plugin serves a part of a card.
-            counts = {ask.vendor.count for ask in shares.asks}
-            if not (backed := tuple([name for name in backed if name not in counts])):
-                return ()
-        containers = of_type(Containers, pod.details)
-        return self._requests[containers or Containers.of_size(pod.demand.resources), backed]
+        return self._requests[resources, of_type(Containers, details), of_type(Shares, details)]
 
     def requests_on(self, pod: Pod, column: int) -> tuple[ExtendedRequest, ...]:
         """If the claim has its devices already, they have the names that it was given."""
@@ -145,12 +138,13 @@ class ExtendedClaims:
             nodes &= self._resources.from_slices(resource) == (resource in served)
         return nodes
 
-    def _find_backed(self, resources: Resources) -> tuple[str, ...]:
-        return tuple([name for name in resources if name in self._resources.classes])
-
-    def _make_requests(self, asked: tuple[Containers, Served]) -> tuple[ExtendedRequest, ...]:
+    def _make_requests(self, asked: _Asked) -> tuple[ExtendedRequest, ...]:
         """An init container gets devices of its own, as Kubernetes 1.34 can map no others to it."""
-        (containers, backed), classes = asked, self._resources.classes
+        (resources, containers, shares), classes = asked, self._resources.classes
+        # Only a device plugin serves a part of a card.
+        shared = {ask.vendor.count for ask in shares.asks} if shares and not shares.plain else ()
+        backed = [name for name in resources if name in classes and name not in shared]
+        containers = containers or Containers.of_size(resources)
         requests = [
             ExtendedRequest(
                 name, it, Option(f"container-{position}-request-{n}", classes[it], ask.amounts[it])

@@ -65,7 +65,7 @@ class ClaimRules:
         for _, region, shape in self._extended.regions(need.extended) if need.extended else ():
             if isinstance(shape, Refusal):
                 nodes &= ~region
-            elif (nodes & region).any():
+            elif np.count_nonzero(nodes & region):
                 nodes &= self._answers.passing(shape) | ~region
 
     def predicates(self, need: Need) -> Iterator[Predicate]:

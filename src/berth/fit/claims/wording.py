@@ -24,18 +24,23 @@ _CODES = {
 
 def refusal(impossible: Impossible, matching: Matching, *, curable: bool) -> Refusal:
     """`curable` says that the conflicts come of what is held."""
-    clauses, codes = [], []
-    for conflict in impossible.conflicts:
-        notes = [note for note in matching.notes if _concerns(conflict, note.choice)]
-        note = max(notes, key=lambda note: note.decisive, default=None)
-        if conflict.lack is Lack.CLAIM_SIZE:
-            note = None
-        clauses.append(_clause(conflict, note, matching, curable))
-        codes += [note.code] if note else []
+    clauses = [_clause(it, _note(it, matching), matching, curable) for it in impossible.conflicts]
     if curable and matching.device_set.supply.withheld & ~matching.device_set.supply.in_use:
         clauses[-1] += "; partitions are withheld while a held device is no longer listed"
-    code = codes[0] if codes else _CODES[impossible.conflicts[0].lack]
-    return Refusal(code, "; or else ".join(dict.fromkeys(clauses)), curable=curable)
+    return Refusal(code(impossible, matching), "; or else ".join(dict.fromkeys(clauses)), curable)
+
+
+def code(impossible: Impossible, matching: Matching) -> str:
+    for conflict in impossible.conflicts if matching.notes else ():
+        if note := _note(conflict, matching):
+            return note.code
+    return _CODES[impossible.conflicts[0].lack]
+
+
+def _note(conflict: Conflict, matching: Matching) -> Note | None:
+    notes = [note for note in matching.notes if _concerns(conflict, note.choice)]
+    note = max(notes, key=lambda note: note.decisive, default=None)
+    return None if conflict.lack is Lack.CLAIM_SIZE else note
 
 
 def _concerns(conflict: Conflict, choice: str) -> bool:

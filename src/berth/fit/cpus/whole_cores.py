@@ -63,7 +63,7 @@ class WholeCoreLedger(Allocator[int, CoreGrant]):
         return not (grant and grant.held & self.usage(column))
 
     def adopt(self, pod: Pod, earlier: CoreGrant | None) -> CoreGrant | None:
-        return of_type(CoreGrant, pod.details) or earlier
+        return (of_type(CoreGrant, pod.details) if pod.details else None) or earlier
 
     def take(self, grant: CoreGrant, column: int) -> QueueingHints:
         self._grants[column].append(grant)

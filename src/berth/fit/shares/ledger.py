@@ -287,7 +287,7 @@ class ShareLedger(Chargeable[Need, ShareGrant]):
     def _is_only_counted(self, shares: Shares, nodes: Mask) -> bool:
         """Whether these nodes all just count the cards that it asks for."""
         tables = (self.inventory.tables[ask.vendor.word] for ask in shares.asks)
-        return shares.plain and not any((table.managed & nodes).any() for table in tables)
+        return shares.plain and not any(np.count_nonzero(it.managed & nodes) for it in tables)
 
     def _keep_grant(self, shares: Shares, budget: Resources | None, nodes: Mask) -> Mask:
         """Clear the nodes on which `choose` would fail."""
@@ -302,9 +302,8 @@ class ShareLedger(Chargeable[Need, ShareGrant]):
                 doubtful |= table.managed
             elif allocations > 1:  # With a card of its own for each, nothing can go wrong.
                 doubtful |= table.managed & ~table.at_least(cards, allocations)
-        doubtful &= nodes
-        if doubtful.any():
-            self._try_each(shares, budget, np.flatnonzero(doubtful).tolist(), nodes)
+        if columns := (doubtful & nodes).nonzero()[0].tolist():
+            self._try_each(shares, budget, columns, nodes)
         return nodes
 
     def _try_each(

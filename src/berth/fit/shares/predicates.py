@@ -52,7 +52,7 @@ def ask_predicates(
     for rule, passing in table.stages(ask, shares.card_policy.idle_only):
         entering, cards = cards, cards & passing
         failed = standing & ~table.might_fit(cards, ask.count)
-        if failed.any():
+        if np.count_nonzero(failed):
             standing = standing & ~failed
             shortage = _Shortage(inventory, table, ask, rule, entering, cards)
             curable = rule in _CURABLE

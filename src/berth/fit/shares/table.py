@@ -146,7 +146,9 @@ class CardTable:
         ]
 
     def at_least(self, cards: Mask, count: int) -> Mask:
-        return np.asarray(cards.any(axis=0) if count == 1 else cards.sum(axis=0) >= count)
+        if count == 1:
+            return np.asarray(cards.any(axis=0))
+        return np.asarray(cards.view(np.uint8).sum(axis=0, dtype=np.uint16) >= count)
 
     def might_fit(self, cards: Mask, count: int) -> Mask:
         """The nodes where these cards may hold `count` allocations: one MIG card may hold all."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from berth.formats.hami import asks, records
 from berth.formats.kubernetes import schema
-from berth.model.frozen import FrozenMap
+from berth.model.frozen import FrozenMap, interned
 from berth.model.pod import Pod
 from berth.model.refusal import Refusal
 from berth.model.resources import Resources
@@ -60,7 +60,8 @@ class ShareReader:
                 steps = (ask for ask in shares.asks if ask.vendor == vendor)
                 own[vendor.count] = peak((Load(s.count), s.container.lasting) for s in steps).slots
             own |= {name: 0 for name in vendor.resources if name not in vendor.advertised}
-        kept = FrozenMap({name: amount for name, amount in own.items() if amount})
+        kept = interned(FrozenMap({name: amount for name, amount in own.items() if amount}))
+        shares = interned(shares)
         return Asked(shares, kept, tuple(obstacles), tuple(asks.unknown_policies(annotations)))
 
     def record(self, written: schema.Pod, pod: Pod, shares: Shares | None) -> ShareGrant | None:

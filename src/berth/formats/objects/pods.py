@@ -33,7 +33,7 @@ from berth.formats.objects.memo import Memo
 from berth.formats.yunikorn import submissions, task_groups
 from berth.model.cpus import Containers
 from berth.model.demand import Demand, HostPort
-from berth.model.frozen import EMPTY, FrozenMap
+from berth.model.frozen import EMPTY, FrozenMap, interned
 from berth.model.gangs import Membership, PriorityClass
 from berth.model.pod import Pod, Submission
 from berth.model.queues import NOBODY
@@ -95,7 +95,7 @@ class PodReader:
     def convert(self, pod: schema.Pod, *, stored: bool = True) -> Pod:
         """`stored` is false for a pod that no API server has seen."""
         metadata, spec = pod.metadata, pod.spec
-        name, namespace = metadata.name or "", metadata.namespace or DEFAULT_NAMESPACE
+        name, namespace = metadata.name or "", interned(metadata.namespace or DEFAULT_NAMESPACE)
         unknown: list[str] = []
         sized = schema.PodSpec(
             spec.containers,
