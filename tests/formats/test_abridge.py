@@ -5,7 +5,7 @@ import pytest
 
 from berth.formats.documents import read
 from berth.formats.files import manifests
-from berth.formats.files.checks.kinds import TYPES
+from berth.formats.files.checks.kinds import every_type
 from berth.formats.kubernetes.pods.owners import group_of
 from berth.formats.objects.abridge import abridge
 from tests.support.objects import node
@@ -71,7 +71,7 @@ def abridged(source):
     return [
         {"apiVersion": each.api_version, "kind": each.kind, **abridge(each.decode(shape))}
         for each in read([source])
-        if (shape := TYPES.get((group_of(each.api_version), each.kind)))
+        if (shape := every_type().get((group_of(each.api_version), each.kind)))
     ]
 
 

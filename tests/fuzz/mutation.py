@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import msgspec.inspect as types
 
-from berth.formats.files.checks.kinds import TYPES
+from berth.formats.files.checks.kinds import every_type
 from berth.formats.kubernetes.pods.owners import group_of
 
 # Nothing from 1,000 to 250,000: that many replicas are valid, and only slow.
@@ -112,7 +112,7 @@ def mutate_objects(chance, objects):
             with suppress(LookupError, TypeError):
                 objects[at]["metadata"]["resourceVersion"] = None if dumped else "1"
         try:
-            shape = TYPES[group_of(objects[at]["apiVersion"]), objects[at]["kind"]]
+            shape = every_type()[group_of(objects[at]["apiVersion"]), objects[at]["kind"]]
         except (LookupError, TypeError, AttributeError):
             shape = None
         if shape and chance.random() < 0.4:

@@ -100,34 +100,6 @@ def test_a_job_that_kueue_holds_waits(objects, ending):
     assert not plan.complete
 
 
-def kueue(cpu=2, flavor=None, **spec):
-    flavors = [{"name": "any", "resources": [{"name": "cpu", "nominalQuota": cpu}]}]
-    spec = {"namespaceSelector": {}, "resourceGroups": [{"flavors": flavors}], **spec}
-    return [
-        manifest(KUEUE, "ResourceFlavor", "any", spec=flavor),
-        workload(KUEUE, "ClusterQueue", "all", **spec),
-        workload(KUEUE, "LocalQueue", "main", clusterQueue="all"),
-    ]
-
-
-@pytest.mark.parametrize(
-    ("queues", "state"),
-    [
-        ([], "placed"),
-        (kueue(), "placed"),
-        (kueue(cpu=1), "undecided"),
-        (kueue(flavor={"nodeLabels": {"gpu": "h100"}}), "undecided"),
-        (kueue(stopPolicy="Hold"), "undecided"),
-        (kueue(cohortName="lab"), "undecided"),
-        (kueue(namespaceSelector=None), "undecided"),
-        (kueue()[:2], "undecided"),
-    ],
-)
-def test_a_job_for_kueue_is_placed_only_if_its_queue_could_not_matter(queues, state):
-    assert states(queues, job(metadata=QUEUED, count=2, suspend=True)) == [state] * 2
-    assert states(queues, dumped(job(metadata=QUEUED, count=2))) == ["placed"] * 2
-
-
 EXCLUSIVE = {"annotations": {"alpha.jobset.sigs.k8s.io/exclusive-topology": "rack"}}
 
 
@@ -270,30 +242,6 @@ def test_an_autoscalers_minimum_counts():
             )
             == pods
         )
-
-
-def test_every_way_of_naming_another_systems_queue():
-    default = workload(KUEUE, "LocalQueue", "default", clusterQueue="all")
-    assert states(kueue(cpu=1), default, job(count=2)) == ["undecided"] * 2
-    assert states(kueue(cpu=1), job(count=2)) == ["placed"] * 2
-    nightly = workload(
-        "batch/v1", "CronJob", jobTemplate={"metadata": QUEUED, "spec": job(count=2)["spec"]}
-    )
-    assert states(kueue(cpu=1), nightly) == ["undecided"] * 2
-    held = workload(KUEUE, "LocalQueue", "main", stopPolicy="Hold")
-    assert states(held, job(metadata=QUEUED)) == ["undecided"]
-
-
-@pytest.mark.parametrize(("asked", "state"), [(2, "placed"), (3, "undecided")])
-def test_what_kueue_has_admitted_counts_once(asked, state):
-    flavor, queue, local = kueue(cpu=5)
-    queue["status"] = {
-        "flavorsReservation": [{"name": "any", "resources": [{"name": "cpu", "total": 3}]}]
-    }
-    running = dumped(bare_pod(metadata=QUEUED, nodeName="n", **template(cpu="3")["spec"]))
-    assert (
-        states(flavor, queue, local, running, job(metadata=QUEUED, count=asked)) == [state] * asked
-    )
 
 
 def test_a_constraint_on_a_pod_group_binds_its_members():

@@ -12,6 +12,7 @@ from berth.cli.common.options import (
 )
 from berth.cli.common.output import Output, output_options
 from berth.cli.common.terminal import echo, safe
+from berth.formats.errors import InputError
 from berth.model.answers import Result
 from berth.model.words import counted
 
@@ -49,7 +50,7 @@ class DefaultingGroup(click.Group):
 
 @click.group("queues", cls=DefaultingGroup)
 def command() -> None:
-    """Work with queues, which are configured by YuniKorn's queues.yaml.
+    """Work with queues, which are configured by YuniKorn's queues.yaml or by queue objects.
 
     `berth queues [PATH]...` is short for `berth queues show`. For jobs, see `berth queue`.
     """
@@ -78,23 +79,44 @@ def show(given: Input, output: Output, **options: Any) -> None:
 @click.argument("file", type=click.Path(readable=False))
 @output_options
 def check(file: str, output: Output) -> None:
-    """Judge a queue file as YuniKorn would.
+    """Judge a queue file as YuniKorn would, or queue objects as their own system would.
 
     It also warns of settings that do nothing. FILE is a queues.yaml, its ConfigMap, that
-    ConfigMap's data alone, or - for standard input. Exits with 0 if it is valid, and with 2 if not.
+    ConfigMap's data alone, objects such as Kueue's, or - for standard input. Exits with 0 if it is
+    valid, and with 2 if not.
     """
-    from berth.formats.yunikorn.reader import judge, read_path
-
-    verdict = judge(lambda: read_path(file))
-    error, warnings, config = verdict
-    queues = [queue.path for queue in config.root.walk()] if config else []
+    try:
+        error, warnings, queues = _judged(file)
+    except InputError as unread:
+        error, warnings, queues = unread, [], None
     if output.is_json:
         fault = Fault(error.file, error.line, error.cause) if error else None
-        result = Check(verdict.valid, config is not None, fault, queues, list(warnings))
+        result = Check(error is None, queues is not None, fault, queues or [], warnings)
         terminal.echo_json(result.to_json())
-    elif verdict.valid:
+    elif error is None:
         terminal.echo_warnings(warnings, output.show_all)
-        summary = f"with {counted(len(queues), 'queue')}" if config else "but cannot be loaded"
+        summary = (
+            "but cannot be loaded" if queues is None else f"with {counted(len(queues), 'queue')}"
+        )
         echo(f"{'<stdin>' if file == '-' else safe(file)} is valid, {summary}.")
     if error:
         raise error
+
+
+def _judged(file: str) -> tuple[InputError | None, list[str], list[str] | None]:
+    """The first fault, the warnings, and the queues' paths if they can be loaded."""
+    from berth.formats.files.queue_change import read_change
+    from berth.formats.yunikorn.reader import judge, read_whole
+
+    change = read_change(file)
+    if text := change.yunikorn:
+        error, warnings, config = judge(lambda: read_whole(text))
+        if config is None or not change.objects:
+            return error, list(warnings), [it.path for it in config.root.walk()] if config else None
+    from berth.offline.queues import judge_objects
+
+    found, faults = judge_objects(change)
+    paths = [queue.path for queue in found.queues if queue.path != "kueue"]
+    if faults:
+        return faults[0], [*map(str, faults[1:]), *found.warnings], None
+    return None, found.warnings, paths

@@ -1,6 +1,6 @@
 """Read from a cluster what `plan` needs, a page at a time.
 
-The kinds are those of `checks.kinds.TYPES`, so whatever `plan` learns to read is saved too.
+The kinds are those of `checks.kinds`, so whatever `plan` learns to read is saved too.
 """
 
 import asyncio
@@ -10,10 +10,13 @@ from typing import IO, Any
 
 import msgspec
 
+from berth.formats import kueue
 from berth.formats.documents.json_values import INCOMPLETE
-from berth.formats.files.checks.kinds import TYPES
+from berth.formats.errors import InputError
+from berth.formats.files.checks.kinds import every_type
 from berth.formats.hami import config as hami
 from berth.formats.kubernetes import schema
+from berth.formats.kueue import configuration
 from berth.formats.objects.abridge import MARK, abridge, abridge_settings
 from berth.formats.workloads.roles import Workload
 from berth.formats.yunikorn.config_maps import CONFIG_MAP_NAMES
@@ -83,7 +86,7 @@ def is_snapshot(blocks: Iterator[bytes]) -> bool:
 async def _read(access: Access, warn: Warn, whole: bool) -> AsyncGenerator[TypedList, None]:
     async with Client(access) as client:
         groups = {"": await discover(client, "")}
-        for (group, kind), shape in TYPES.items():
+        for (group, kind), shape in every_type().items():
             resource = None
             try:
                 if group not in groups:
@@ -107,11 +110,14 @@ async def _read(access: Access, warn: Warn, whole: bool) -> AsyncGenerator[Typed
         try:
             items = await _queue_files(client, groups[""]["ConfigMap"])
             items += await _device_configs(client, groups[""]["ConfigMap"])
+            items += await _kueue_configs(client, groups[""]["ConfigMap"], warn)
             yield {"apiVersion": "v1", "kind": "ConfigMapList", "items": items}
         except ApiError as error:
             if error.status != HTTPStatus.FORBIDDEN:
                 raise
-            warn(f"YuniKorn's and HAMi's ConfigMaps, if there are any, are missing: {error}")
+            warn(
+                f"YuniKorn's, HAMi's and Kueue's ConfigMaps, if there are any, are missing: {error}"
+            )
             yield _lacking("ConfigMap")
 
 
@@ -157,6 +163,23 @@ async def _device_configs(client: Client, resource: Resource) -> list[msgspec.Ra
         if hami.KEY in each.data
     )
     return [msgspec.Raw(msgspec.json.encode(each)) for each in abridged]
+
+
+async def _kueue_configs(client: Client, resource: Resource, warn: Warn) -> list[msgspec.Raw]:
+    """Kueue's, if it has the name that its manifests and its chart give it by default."""
+    selector, kept = {"fieldSelector": f"metadata.name={kueue.CONFIG_MAP}"}, []
+    kind = {"apiVersion": resource.api_version, "kind": resource.kind}
+    async for page in pages(client, resource.path(), selector):
+        for each in (msgspec.json.decode(item, type=_ConfigMap) for item in page.items or ()):
+            try:
+                config = configuration.from_text(each.data.get(kueue.CONFIG_KEY, ""))
+            except InputError as error:
+                warn(f"Kueue's Configuration is left out: {error}")
+                continue
+            if config:
+                data = {kueue.CONFIG_KEY: configuration.abridged(config)}
+                kept.append({**kind, "metadata": each.metadata, "data": data})
+    return [msgspec.Raw(msgspec.json.encode(each)) for each in kept]
 
 
 def _items(

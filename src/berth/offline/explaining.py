@@ -38,22 +38,25 @@ def explain(
         if now is not None:
             mark_stale_agents(engine, scenario, now)
         explainer = JobExplainer(engine)
-        explained = []
+        admission, explained = scenario.admission, []
+        seats = admission.seats if admission else {}
+        misses = admission.nearest_misses(each.uid for each in pods) if admission else {}
         for done, each in enumerate(pods):
             if progress and done % 256 == 0:
                 progress("Explaining", done, len(pods))
             task = engine.tasks[each.uid]
-            answer = explainer.explain(task)
+            answer, seat = explainer.explain(task), seats.get(each.uid)
             explained.append(
                 results.ExplainedPod(
                     each.namespace,
                     each.name,
                     answer.fits,
                     public_reasons(answer.reasons),
-                    answer.nearest,
+                    misses.get(each.uid, answer.nearest),
                     workload_name(each),
-                    queue_name(task.application),
+                    seat.queue if seat else queue_name(task.application),
                     public_reasons(answer.notes),
+                    flavors=dict(seat.flavors) if seat else {},
                 )
             )
         tasks = [engine.tasks[each.uid] for each in pods]

@@ -6,6 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple, get_args
 
+from msgspec.structs import replace
+
 from berth.engine.api import (
     Engine,
     Event,
@@ -28,7 +30,7 @@ from berth.offline.arguments import Progress, Sources, StrPath, as_names, collec
 from berth.offline.cores import core_warnings
 from berth.offline.drawing import PlanDrawing
 from berth.offline.queues import queue_results
-from berth.offline.scenario import Scenario, read_scenario
+from berth.offline.scenario import Given, Scenario, scenario_of
 from berth.offline.shares import guess_warnings
 from berth.offline.summaries import compactions
 from berth.offline.whatif import claims, volumes
@@ -40,15 +42,19 @@ from berth.queues.states import Stage
 
 _PLACED = Explanation((), ())
 _UNDECIDED = UNDECIDED.code, NOT_MODELLED, "DeviceBindingConditions"
+_MOST_RETRIES = 10
 
 
 class _Run(NamedTuple):
+    scenario: Scenario
     engine: Engine
     journal: Journal | None
     evicted: dict[str, tuple[Pod, str | None]]
     """By UID: each victim, and its queue."""
     evicts: dict[str, list[str]]
     """The victims' names, by their preemptor's UID."""
+    retried: dict[str, Explanation]
+    """By UID: why the pods of a workload that failed Berth's admission check had no room."""
 
 
 def plan(
@@ -104,26 +110,42 @@ def plan_and_draw(
     _check_choice("--policy", policy or "spread", POLICIES)
     _check_choice("--preemption", preemption, get_args(PreemptionMode))
 
-    def run(scenario: Scenario) -> _Run:
-        engine = scenario.engine(policy, preemption, scheduler_names)
-        return _run(scenario, engine, Journal(engine) if draw else None, progress)
+    deciding = 0.0
+
+    def run(given: Given) -> _Run:
+        """A workload that fails Berth's admission check gives its quota back, for others."""
+        nonlocal deciding
+        failed, retried = frozenset[int](), dict[str, Explanation]()
+        for left in reversed(range(_MOST_RETRIES)):
+            scenario = scenario_of(given, preemption, failed)
+            started = time.perf_counter()
+            engine = scenario.engine(policy, preemption, scheduler_names)
+            outcome = _Run(scenario, engine, Journal(engine) if draw else None, {}, {}, retried)
+            _run(outcome, progress)
+            deciding += time.perf_counter() - started
+            if not (more := _failed_checks(outcome)):
+                break
+            failed |= more
+            if not left:
+                scenario.warnings.append(
+                    "more workloads fail Berth's admission check than a plan retries;"
+                    " the last of them keep their quota here"
+                )
+        return outcome
 
     with collector_paused():
-        scenario = read_scenario(sources, progress, as_names(drain), add_nodes, like, queues)
-        started = time.perf_counter()
-        outcome = run(scenario)
-        engine, unbound = outcome.engine, scenario.unbound
-        stats = results.Stats(
-            time.perf_counter() - started, engine.search_steps, len(scenario.nodes)
-        )
-        tree = engine.applications.tree
-        has_quotas = scenario.queues or tree.namespace_quotas or tree.forest.roots
+        given = Given.read(sources, progress, queues)
+        given.drain, given.add_nodes, given.like = as_names(drain), add_nodes, like
+        outcome = run(given)
+        scenario, engine = outcome.scenario, outcome.engine
+        stats = results.Stats(deciding, engine.search_steps, len(scenario.nodes))
+        unbound = scenario.unbound
         result = results.Plan(
-            pods=_pods(scenario, outcome),
+            pods=_pods(outcome),
             workloads=summaries.workloads(scenario, unbound, engine, headroom, progress),
             capacity=summaries.capacity(scenario, engine),
-            changes=None if queues is None else _changes(scenario, outcome, run),
-            queues=queue_results(engine) if has_quotas else None,
+            changes=None if queues is None else _changes(given, outcome, run),
+            queues=queue_results(scenario, engine),
             warnings=scenario.warnings
             + _unclaimed_evictions(outcome)
             + core_warnings(engine)
@@ -134,7 +156,7 @@ def plan_and_draw(
             skipped=tuple(scenario.skipped),
         )
     journal = outcome.journal
-    return result, PlanDrawing(engine, journal, scenario, result.warnings) if journal else None
+    return result, PlanDrawing(engine, journal, scenario, result) if journal else None
 
 
 def _check_choice(option: str, given: str, choices: Sequence[str]) -> None:
@@ -142,17 +164,28 @@ def _check_choice(option: str, given: str, choices: Sequence[str]) -> None:
         raise InputError(option, None, f'must be {" or ".join(choices)}, not "{given}"')
 
 
-def _run(
-    scenario: Scenario, engine: Engine, journal: Journal | None, progress: Progress | None
-) -> _Run:
-    run, total = _Run(engine, journal, {}, {}), len(engine.tasks)
+def _run(run: _Run, progress: Progress | None) -> None:
+    scenario, engine, journal = run[:3]
+    total = len(engine.tasks)
     while engine.busy or engine.review_proofs():
         for decision in (journal or engine).decide(scenario.now):
             if type(decision) is Evict:
                 _evict(run, decision, scenario.now)
         if progress:
             progress("Placing", min(engine.steps, total), total)
-    return run
+
+
+def _failed_checks(run: _Run) -> set[int]:
+    """It also notes why. A workload of which Berth cannot tell has not failed."""
+    engine, admission, failed = run.engine, run.scenario.admission, set()
+    explainer = JobExplainer(engine)
+    for job, uids in admission.checked.items() if admission else ():
+        left = [engine.tasks[uid] for uid in uids if uid not in engine.cache.assignments]
+        answers = {task.pod.uid: explainer.explain(task) for task in left}
+        if left and all(codes(each.reasons).isdisjoint(_UNDECIDED) for each in answers.values()):
+            failed.add(job)
+            run.retried.update(dict.fromkeys(uids, answers[left[0].pod.uid]) | answers)
+    return failed
 
 
 def _evict(run: _Run, eviction: Evict, now: float) -> None:
@@ -176,13 +209,18 @@ def _unclaimed_evictions(run: _Run) -> list[str]:
     return [f"{name} would be evicted, as its queue is above its maximum" for name in victims]
 
 
-def _pods(scenario: Scenario, run: _Run) -> list[results.PlannedPod]:
+def _pods(run: _Run) -> list[results.PlannedPod]:
     # A pod is explained against the finished plan, as its first refusal may be out of date.
     engine, explainer = run.engine, JobExplainer(run.engine)
-    planned = []
+    scenario, admission, planned = run.scenario, run.scenario.admission, []
+    seats, victims = (admission.seats, admission.evicts) if admission else ({}, {})
+    misses = admission.nearest_misses(pod.uid for pod in scenario.unbound) if admission else {}
     for pod in scenario.unbound:
         task, held = engine.tasks[pod.uid], engine.cache.assignments.get(pod.uid)
         answer = _PLACED if held else explainer.explain(task)
+        if task.stage is Stage.BLOCKED and (earlier := run.retried.get(pod.uid)):
+            answer = replace(earlier, reasons=answer.reasons + earlier.reasons)
+        seat = seats.get(pod.uid)
         planned.append(
             results.PlannedPod(
                 pod.namespace,
@@ -190,10 +228,11 @@ def _pods(scenario: Scenario, run: _Run) -> list[results.PlannedPod]:
                 _state(task, answer.reasons),
                 held.node if held else None,
                 workload_name(pod),
-                queue_name(task.application),
-                evicts=tuple(run.evicts.get(pod.uid, ())),
+                seat.queue if seat else queue_name(task.application),
+                evicts=(*victims.get(pod.uid, ()), *run.evicts.get(pod.uid, ())),
+                flavors=dict(seat.flavors) if seat else {},
                 reasons=public_reasons(answer.reasons),
-                nearest_miss=answer.nearest,
+                nearest_miss=misses.get(pod.uid, answer.nearest),
                 drained_from=scenario.drained_from.get(pod.uid),
                 start=None if held else public_start(reserved_start(engine, task), scenario.now),
                 **(result_fields(held.allotments) if held and pod.details else {}),
@@ -211,28 +250,45 @@ def _state(task: Task, reasons: tuple[Reason, ...]) -> results.State:
 
 
 def _changes(
-    scenario: Scenario, after: _Run, run: Callable[[Scenario], _Run]
+    given: Given, after: _Run, run: Callable[[Given], _Run]
 ) -> list[results.Change] | None:
     try:
-        before = run(dataclasses.replace(scenario, queues=scenario.own_queues()))
+        before = run(dataclasses.replace(given, change=None))
     except InputError as error:
-        scenario.warnings.append(f"nothing to compare with, as the input's queues fail: {error}")
+        warning = f"nothing to compare with, as the input's queues fail: {error}"
+        after.scenario.warnings.append(warning)
         return None
+    old, new = _fates(before), _fates(after)
+    absent = "absent", None
+    changes = Counter(
+        (*key[:2], old.get(key, absent), new.get(key, absent))
+        for key in new | old
+        if old.get(key) != new.get(key)
+    )
+    return [
+        results.Change(namespace, workload, count, *was, *becomes)
+        for (namespace, workload, was, becomes), count in changes.items()
+    ]
 
-    def fate(run: _Run, pod: Pod) -> tuple[str, str | None]:
-        if task := run.engine.tasks.get(pod.uid):
+
+def _fates(run: _Run) -> dict[tuple[str, str, str], tuple[str, str | None]]:
+    """Each pod's state and queue, by its namespace, workload and UID."""
+    engine, admission = run.engine, run.scenario.admission
+
+    def fate(pod: Pod) -> tuple[str, str | None]:
+        if task := engine.tasks.get(pod.uid):
             return _state(task, task.reasons), queue_name(task.application)
         if pod.uid in run.evicted:
             return "evicted", run.evicted[pod.uid][1]
-        application = run.engine.applications.of_pod.get(pod.uid)
+        application = engine.applications.of_pod.get(pod.uid)
         return "running", application.path if application else None
 
-    fates = Counter(
-        (pod.namespace, workload_name(pod), fate(before, pod), fate(after, pod))
-        for pod in scenario.pods
-    )
-    return [
-        results.Change(namespace, workload, count, *old, *new)
-        for (namespace, workload, old, new), count in fates.items()
-        if old != new
-    ]
+    fates = {}
+    for pod in run.scenario.pods:
+        (state, queue), seat = fate(pod), admission.seats.get(pod.uid) if admission else None
+        fates[pod.namespace, workload_name(pod), pod.uid] = state, seat.queue if seat else queue
+    for namespace, owner, uid, is_evicted, queue in admission.admitted() if admission else ():
+        key = namespace, f"{owner.kind}/{owner.name}", uid
+        if is_evicted or key not in fates:
+            fates[key] = "evicted" if is_evicted else "running", queue
+    return fates

@@ -1,12 +1,18 @@
 """The queue tree as results: as the input has it, and as a plan leaves it."""
 
 from collections.abc import Collection
+from typing import TYPE_CHECKING
 
 from berth.engine.api import Engine, shown_queues
+from berth.formats.errors import InputError
+from berth.formats.files.inventory import Inventory
 from berth.offline import results
 from berth.offline.arguments import Progress, Sources, StrPath, collector_paused
 from berth.offline.caveats import NO_NODES
-from berth.offline.scenario import read_scenario
+from berth.offline.scenario import Given, Scenario, read_scenario, scenario_of
+
+if TYPE_CHECKING:
+    from berth.formats.files.queue_change import QueueChange
 
 
 def queues_as_given(
@@ -18,12 +24,32 @@ def queues_as_given(
     with collector_paused():
         scenario = read_scenario(sources, progress, queues=queues)
         engine = scenario.engine(scheduler_names=scheduler_names)
-        return results.Queues(
-            queue_results(engine), [each for each in scenario.warnings if each != NO_NODES]
-        )
+        found = queue_results(scenario, engine) or _engine_queues(engine)
+        return results.Queues(found, [each for each in scenario.warnings if each != NO_NODES])
 
 
-def queue_results(engine: Engine) -> list[results.Queue]:
+def judge_objects(change: "QueueChange") -> tuple[results.Queues, list[InputError]]:
+    """The queues of a file of objects, and the objects that their own system would refuse."""
+    scenario = scenario_of(Given(Inventory(()), change))
+    queues, told = queue_results(scenario, scenario.engine()) or [], set(map(str, scenario.faults))
+    warnings = [each for each in scenario.warnings if each != NO_NODES and each not in told]
+    warnings += (f"{each.path} {each.inactive}" for each in queues if each.inactive and not told)
+    return results.Queues(queues, warnings), scenario.faults
+
+
+def queue_results(scenario: Scenario, engine: Engine) -> list[results.Queue] | None:
+    """None where nobody has configured any."""
+    tree = engine.applications.tree
+    has_quotas = scenario.queues or tree.namespace_quotas or tree.forest.roots
+    found = _engine_queues(engine) if has_quotas else []
+    if scenario.admission:
+        from berth.offline.kueue import queue_results as kueue_results
+
+        found += kueue_results(scenario.admission.verdicts)
+    return found or None
+
+
+def _engine_queues(engine: Engine) -> list[results.Queue]:
     return [
         results.Queue(
             view.spec.path,
@@ -34,6 +60,7 @@ def queue_results(engine: Engine) -> list[results.Queue]:
             view.running,
             view.spec.max_applications or None,
             view.spec.managed,
+            "yunikorn" if (root := view.spec.path.partition(".")[0]) == "root" else root,
         )
         for view in shown_queues(engine)
     ]

@@ -30,6 +30,8 @@ class ExplainedPod(Result, frozen=True):
     """Where Berth's word is worth less, among the nodes that fit."""
     start: Start | None = None
     """For a pod that waits only for room."""
+    flavors: dict[str, str] = msgspec.field(default_factory=dict)
+    """By resource: the flavor that Kueue would give it."""
 
 
 class Explanation(Result, frozen=True):
@@ -100,6 +102,8 @@ class PlannedPod(Result, frozen=True):
     drained_from: str | None = None
     start: Start | None = None
     """For a pod that has a reservation."""
+    flavors: dict[str, str] = msgspec.field(default_factory=dict)
+    """By resource: the flavor that Kueue gives it."""
 
 
 class Headroom(Result, frozen=True):
@@ -138,6 +142,20 @@ class Capacity(Result, frozen=True):
     """After the plan, among the nodes that are not cordoned."""
 
 
+class FlavorQuota(Result, frozen=True):
+    """One resource in one flavor of a ClusterQueue or a Cohort, in Kueue's own words."""
+
+    flavor: str
+    resource: str
+    nominal: int
+    """A cohort's includes what its members lend."""
+    borrowing_limit: int | None
+    lending_limit: int | None
+    used: int
+    """A cohort's leaves out what its members use of the quota that they do not lend."""
+    borrowed: int
+
+
 class Queue(Result, frozen=True):
     """Amounts are in the units of `PlannedWorkload.requests`, and include the queues below."""
 
@@ -151,7 +169,17 @@ class Queue(Result, frozen=True):
     """Those that run."""
     max_applications: int | None
     configured: bool
-    """False for one that a placement rule made."""
+    """False for one that a placement rule made, or a cohort that is only named."""
+    dialect: str = "yunikorn"
+    """The system whose objects configure it. All but YuniKorn's paths start with that."""
+    flavors: tuple[FlavorQuota, ...] = ()
+    """Only Kueue's have these and the fields below."""
+    pending: int | None = None
+    """The workloads that wait for quota."""
+    share: int | None = None
+    """Under fair sharing: `weightedShare`, as in Kueue's status."""
+    inactive: str | None = None
+    """Why it admits nothing."""
 
 
 class Queues(Result, frozen=True):
@@ -162,13 +190,14 @@ class Queues(Result, frozen=True):
 
 
 class Change(Result, frozen=True):
-    """Pods of one workload that another queue file treats otherwise than the input's own."""
+    """Pods of one workload that `--queues` treats otherwise than the input's own."""
 
     namespace: str
     workload: str
     pods: int
     state_before: str
-    """A `State`; for a pod that was bound, `running` or `evicted`."""
+    """A `State`; for a pod that was bound, `running` or `evicted`; `absent` for one that
+    only the other side has."""
     queue_before: str | None
     state_after: str
     queue_after: str | None

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -17,7 +18,9 @@ from berth.engine.api import (
     PreemptionMode,
     QueuesSeen,
 )
+from berth.formats.errors import InputError
 from berth.formats.files import manifests
+from berth.formats.files.inventory import Inventory
 from berth.formats.kubernetes import schema
 from berth.formats.kubernetes.admission.quotas import Quotas
 from berth.model.answers import Skipped
@@ -35,6 +38,11 @@ from berth.offline.whatif import claims, volumes
 from berth.offline.whatif.nodes import clones, start_daemons
 from berth.policies import PolicyName
 
+if TYPE_CHECKING:
+    from berth.formats.files.kueue.outcome import Outcome
+    from berth.formats.files.queue_change import QueueChange
+    from berth.queues.kueue.verdicts import Manner
+
 
 @dataclass
 class Scenario:
@@ -44,6 +52,8 @@ class Scenario:
     namespaces: list[Namespace]
     pods: list[Pod]
     warnings: list[str]
+    faults: list[InputError]
+    """Of the queue objects that their own system would refuse."""
     skipped: list[Skipped]
     replaced: list[Pod]
     """Pods of the dump that a changed workload does away with."""
@@ -57,8 +67,8 @@ class Scenario:
     queues: QueueConfig | None
     quotas: Quotas
     objects: Callable[[], list[schema.Object]]
-    own_queues: Callable[[], QueueConfig | None]
-    """The input's own queue file, where another was given."""
+    admission: "Outcome | None"
+    """What Kueue has made of the pods, if the input has its queues."""
 
     @property
     def unbound(self) -> list[Pod]:
@@ -98,23 +108,49 @@ class Scenario:
         yield from map(PodSeen, self.unbound)
 
 
+@dataclass
+class Given:
+    """The input as it was read, once, and the what-if changes. Scenarios are made from it."""
+
+    inventory: Inventory
+    change: "QueueChange | None" = None
+    drain: Sequence[str] = ()
+    add_nodes: int = 0
+    like: str | None = None
+
+    @classmethod
+    def read(
+        cls, sources: Iterable[Sources], progress: Progress | None, queues: StrPath | None
+    ) -> "Given":
+        change = None
+        if queues is not None:
+            from berth.formats.files.queue_change import read_change
+
+            change = read_change(queues)
+        reading = progress and partial(progress, "Reading")
+        return cls(manifests.take_inventory(flattened(sources), reading), change)
+
+
 def read_scenario(
-    sources: Iterable[Sources],
-    progress: Progress | None,
-    drain: Sequence[str] = (),
-    add_nodes: int = 0,
-    like: str | None = None,
-    queues: StrPath | None = None,
+    sources: Iterable[Sources], progress: Progress | None, queues: StrPath | None = None
 ) -> Scenario:
-    given, warnings = _read_queues(queues) if queues is not None else (None, ())
-    loaded = manifests.load(flattened(sources), progress and partial(progress, "Reading"))
+    """The cluster as given, in which Kueue judges each waiting workload on its own."""
+    return scenario_of(Given.read(sources, progress, queues))
+
+
+def scenario_of(
+    given: Given, manner: "Manner" = "alone", retried: frozenset[int] = frozenset()
+) -> Scenario:
+    change, drain, add_nodes, like = given.change, given.drain, given.add_nodes, given.like
+    queues, warnings = _queue_file(change)
+    loaded = manifests.Manifests(given.inventory.overlaid(change.objects if change else ()))
     nodes = {node.name: node for node in loaded.nodes}
     added = clones(nodes, add_nodes, like)
     for name in drain:
         node = named_node(nodes, name, "--drain")
         nodes[name] = replace(node, cordoned=True, taints=(*dict.fromkeys((*node.taints, CORDON)),))
     all_nodes = [*nodes.values(), *added]
-    pods, cluster_objects = loaded.pods(all_nodes), loaded.cluster_objects
+    pods, cluster_objects = loaded.pods(all_nodes, manner, retried), loaded.cluster_objects
     if any(isinstance(cluster_object, Slice) for cluster_object in cluster_objects):
         holders = Holders(all_nodes, cluster_objects)
         pods, cluster_objects = list(map(holders.completed, pods)), list(holders.cluster_objects())
@@ -123,7 +159,12 @@ def read_scenario(
         nodes=all_nodes,
         namespaces=loaded.namespaces,
         pods=pods,
-        warnings=[*warnings, *loaded.warnings],
+        warnings=[
+            *warnings,
+            *loaded.warnings,
+            *(loaded.admission.warnings if loaded.admission else ()),
+        ],
+        faults=loaded.faults,
         skipped=loaded.skipped,
         replaced=loaded.replaced,
         added_nodes={node.name for node in added},
@@ -132,10 +173,10 @@ def read_scenario(
         cluster_objects=list(cluster_objects),
         dumped_objects=cluster_objects,
         vendors=loaded.vendors,
-        queues=given or loaded.queues,
+        queues=queues or loaded.queues,
         quotas=loaded.quotas,
         objects=loaded.objects,
-        own_queues=lambda: loaded.queues,
+        admission=loaded.admission,
     )
     _evacuate(scenario)
     if leaving := {*scenario.drained_from, *(pod.uid for pod in scenario.replaced)}:
@@ -155,10 +196,12 @@ def read_scenario(
     return scenario
 
 
-def _read_queues(path: StrPath) -> tuple[QueueConfig, Sequence[str]]:
-    from berth.formats.yunikorn.reader import read_path
+def _queue_file(change: "QueueChange | None") -> tuple[QueueConfig | None, Sequence[str]]:
+    if change is None or change.yunikorn is None:
+        return None, ()
+    from berth.formats.yunikorn.reader import read_whole
 
-    file = read_path(path)
+    file = read_whole(change.yunikorn)
     return file.config, file.warnings
 
 

@@ -139,6 +139,10 @@ class Drawing:
             return f"Gang/{pod.membership.gang.rpartition('/')[2]}"  # Without its dialect.
         return f"{pod.owner.kind}/{pod.owner.name}" if pod.owner else f"Pod/{pod.name}"
 
+    def queue_of(self, pod: Pod, path: str | None) -> str | None:
+        """`path` is its queue in the engine."""
+        return path
+
     def reasons_of(self, task: Task) -> tuple[Reason, ...]:
         return task.reasons
 
@@ -211,7 +215,7 @@ class Drawing:
     ) -> None:
         self._places[pod.uid] = len(self._pods)
         self._pods.append(pod)
-        job = self.job_table[pod.demand.namespace, self.job_of(pod), queue]
+        job = self.job_table[pod.demand.namespace, self.job_of(pod), self.queue_of(pod, queue)]
         self.picture.pods.append(values.Pod(pod.name, job, state, node, amounts))
 
     def _draw_assignments(self, held: Iterable[Assignment]) -> Steps[dict[str, list[Assignment]]]:
@@ -238,8 +242,9 @@ class Drawing:
         application, priority = task.application, task.pod.priority
         since = wording.moment(task.pod.created)
         reasons = self.reasons[wording.reasons(self.reasons_of(task))]
+        queue = self.queue_of(task.pod, application.path)
         return values.Waiting(
-            *job, application.id, application.path, count, priority, since, reasons, task.start
+            *job, application.id, queue, count, priority, since, reasons, task.start
         )
 
     def _draw_queues(self, tasks: Iterable[Task]) -> Steps[None]:

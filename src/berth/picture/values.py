@@ -103,6 +103,11 @@ class Queue(Record):
     applications: int
     max_applications: int | None
     draining: bool
+    dialect: str = "yunikorn"
+    pending: int | None = None
+    inactive: str | None = None
+    flavors: list[tuple[str, str, int, int]] = []
+    """Kueue's: the flavor, the resource, the nominal quota, and what is used."""
 
 
 class Reason(NamedTuple):

@@ -29,7 +29,7 @@ queues_option = click.option(
     "--queues",
     metavar="FILE",
     type=click.Path(readable=False),
-    help="Use this queue file instead of the input's yunikorn-configs.",
+    help="Use this queue file, or these queue objects, instead of the input's own.",
 )
 scheduler_names_option = click.option(
     "--scheduler-name",

@@ -2,17 +2,37 @@
 
 from collections.abc import Sequence
 
-from berth.cli.common.terminal import MOST_ROWS, Cell, echo, echo_table
-from berth.model.resources import CPU, MEMORY, PODS, format_amount
+from berth.cli.common.terminal import MOST_ROWS, Cell, echo, echo_table, safe
+from berth.model.resources import CPU, MAX_AMOUNT, MEMORY, PODS, format_amount
 from berth.model.words import counted
 from berth.offline.results import Queue
 
+_TITLES = {
+    "yunikorn": ("GUARANTEED", "MAX", "USED", "DEMAND", "APPS"),
+    "volcano": ("DESERVED", "CAPABILITY", "ALLOCATED", "PENDING", "JOBS"),
+    "kai": ("QUOTA", "LIMIT", "ALLOCATED", "PENDING", "JOBS"),
+    "elasticquota": ("MIN", "MAX", "USED", "PENDING", "JOBS"),
+    "koordinator": ("MIN", "MAX", "USED", "PENDING", "JOBS"),
+}
+"""Each dialect's words for the amounts of `Queue`."""
+_KUEUE_TITLES = (
+    *("FLAVOR", "RESOURCE", "NOMINAL", "BORROWING LIMIT", "LENDING LIMIT"),
+    *("USED", "BORROWED", "PENDING", "SHARE"),
+)
+
 
 def echo_queues(queues: Sequence[Queue], show_all: bool) -> None:
+    """A table for each dialect."""
     shown = queues if show_all else _most_telling(queues)
-    rows = [row for queue in shown for row in _rows(queue)]
-    header = ["QUEUE", "RESOURCE", "GUARANTEED", "MAX", "USED", "DEMAND", "APPS"]
-    echo_table(header, rows, right=range(2, 7))
+    for number, dialect in enumerate(dict.fromkeys(queue.dialect for queue in shown)):
+        if number:
+            echo()
+        own = [queue for queue in shown if queue.dialect == dialect]
+        if dialect == "kueue":
+            _echo_kueues(own)
+        else:
+            rows = [row for queue in own for row in _rows(queue)]
+            echo_table(["QUEUE", "RESOURCE", *_TITLES[dialect]], rows, right=range(2, 7))
     if len(shown) < len(queues):
         echo(f"{counted(len(queues) - len(shown), 'more queue')}; --all shows them")
 
@@ -22,6 +42,30 @@ def _most_telling(queues: Sequence[Queue]) -> list[Queue]:
     ranked = sorted(queues, key=lambda queue: (not queue.demand, not queue.used))
     kept = {queue.path for queue in ranked[:MOST_ROWS]}
     return [queue for queue in queues if queue.path in kept]
+
+
+def _echo_kueues(queues: Sequence[Queue]) -> None:
+    """Without the root, which Kueue does not have, and without shares unless it shares fairly."""
+    width = len(_KUEUE_TITLES) + any(queue.share is not None for queue in queues)
+    rows = [row[:width] for queue in queues if "." in queue.path for row in _flavor_rows(queue)]
+    echo_table(["QUEUE", *_KUEUE_TITLES][:width], rows, right=range(3, width))
+    for queue in queues:
+        if queue.inactive:
+            echo(safe(f"{queue.path.rpartition('.')[2].replace('_dot_', '.')} {queue.inactive}"))
+
+
+def _flavor_rows(queue: Queue) -> list[list[str | Cell]]:
+    _, *cohorts, name = queue.path.split(".")
+    label = "  " * len(cohorts) + name.replace("_dot_", ".")
+    share = "infinite" if queue.share == MAX_AMOUNT else f"{queue.share or 0:,}"
+    rows: list[list[str | Cell]] = []
+    for at, it in enumerate(queue.flavors):
+        amounts = it.nominal, it.borrowing_limit, it.lending_limit, it.used, it.borrowed
+        figures = ["-" if n is None else format_amount(it.resource, n) for n in amounts]
+        flavor = "" if at and queue.flavors[at - 1].flavor == it.flavor else it.flavor
+        rows.append(["", flavor, it.resource, *figures, "", ""])
+    first, *others = rows or [["-"] * (len(_KUEUE_TITLES) + 1)]
+    return [[label, *first[1:-2], f"{queue.pending or 0:,}", share], *others]
 
 
 def _rows(queue: Queue) -> list[list[str | Cell]]:

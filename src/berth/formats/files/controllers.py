@@ -25,7 +25,7 @@ def expansions_of(
     new: NewPods,
     nodes: Sequence[Node],
     owners: dict[Key, list[Key]],
-    has_kueue_workload: Callable[[Key], bool],
+    is_managed: Callable[[Key], bool],
 ) -> dict[Key, Expansion]:
     """The top-most workloads speak for all below them. A dumped CronJob does not: it has
     pods only while one of its Jobs runs."""
@@ -39,7 +39,7 @@ def expansions_of(
     @cache
     def expansion(key: Key) -> Expansion:
         with inventory.entries[key] as entry:
-            return Expansion(entry, workloads[key], nodes, new, has_kueue_workload(key))
+            return Expansion(entry, workloads[key], nodes, new, is_managed(key))
 
     topmost = [key for key in workloads if workloads.keys().isdisjoint(owners[key])]
     total, least = 0, _autoscaled(inventory.entries)

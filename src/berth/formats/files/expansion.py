@@ -35,7 +35,7 @@ class Expansion:
         workload: Workload,
         nodes: Sequence[Node],
         new: NewPods,
-        has_kueue_workload: bool,
+        is_managed: bool,
     ):
         self._namespace, self._name, self._new = entry.key.namespace, entry.key.name, new
         self._roles = {} if workload.finished and not entry.previous else _roles(workload, nodes)
@@ -60,7 +60,10 @@ class Expansion:
                 self._stale |= set(self._roles)
             self.may_have_changed &= not self._stale.issuperset(self._roles)
         has_ended = workload.finished or bool(workload.metadata.deletion_timestamp)
-        self.is_queued = is_queued = workload.is_queued or has_kueue_workload
+        self.is_managed = is_managed
+        """The input shows that it is Kueue that starts it."""
+        self.is_queued = is_queued = workload.is_queued or is_managed
+        self.is_suspended = workload.suspended
         self.is_held = workload.suspended and is_queued and not self._applied
         """Kueue keeps it suspended. Its pods are made, to wait."""
         self.is_paused = workload.suspended and not is_queued and not has_ended
@@ -125,10 +128,12 @@ class Expansion:
         """For a dump that lacks its PodGroups."""
         return gangs.of_running(self._gangs, self._with_roles(pods))
 
+    def role_of(self, pod: Pod) -> Role | None:
+        marks = self._marks(pod.demand.labels)
+        return None if marks is None else self._roles[marks]
+
     def _with_roles(self, pods: list[Pod]) -> list[tuple[Pod, Role | None]]:
-        marks = (self._marks(pod.demand.labels) for pod in pods)
-        roles = (None if each is None else self._roles[each] for each in marks)
-        return list(zip(pods, roles, strict=True))
+        return [(pod, self.role_of(pod)) for pod in pods]
 
     def _marks(self, labels: Mapping[str, str | None]) -> Marks | None:
         """Those of the role that a pod with these labels has, if it has one."""

@@ -1,5 +1,6 @@
 """The objects in the input: decoded, checked, and one for each kind, namespace and name."""
 
+import copy
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -8,12 +9,13 @@ from typing import Any, Self
 import msgspec
 from msgspec.structs import replace
 
+from berth.formats import kueue
 from berth.formats.dialects import volcano
 from berth.formats.documents import Document
 from berth.formats.documents.sources import NOT_READ
 from berth.formats.errors import InputError
 from berth.formats.files.checks import skipped, spelling, wellformed
-from berth.formats.files.checks.kinds import CLUSTER_WIDE, TYPES
+from berth.formats.files.checks.kinds import CLUSTER_WIDE, type_of
 from berth.formats.kubernetes import schema
 from berth.formats.kubernetes.names import derived_uid
 from berth.formats.kubernetes.pods.owners import Key, group_of
@@ -70,6 +72,10 @@ class Inventory:
         self.device_configs: list[Document] = []
         """Those that may be HAMi's."""
         self.volcano_configs: list[Document] = []
+        self.kueue_configs: list[Document] = []
+        """Kueue's Configurations, and the ConfigMaps that may hold one."""
+        self.faults: list[InputError] = []
+        """The queue objects that their own system would refuse. Each is among the warnings too."""
         self.queue_files: list[Document] = []
         """YuniKorn's queues.yaml, where it stands without its ConfigMap."""
         self.skipped: list[tuple[Document, Skipped]] = []
@@ -89,6 +95,25 @@ class Inventory:
             if warning.startswith(NOT_READ)
         ]
 
+    @property
+    def has_objects(self) -> bool:
+        """Whether it has any that Berth reads, beside YuniKorn's."""
+        return any((self.entries, self.kueue_configs, self.volcano_configs, self.device_configs))
+
+    def overlaid(self, documents: Iterable[Document] = ()) -> "Inventory":
+        """A copy, in which these take the places of any objects of their names."""
+        other = copy.copy(self)
+        for name, value in vars(self).items():
+            setattr(other, name, copy.copy(value))
+        for document in documents:
+            other._add(document, wins=True)
+        return other
+
+    def refuse(self, entry: Entry, path: Path, cause: str) -> None:
+        """For an object that stops only what depends on it."""
+        self.faults.append(entry.document.error(path, f"{entry} is invalid: {cause}"))
+        self.warn(entry.document, path, self.faults[-1].cause)
+
     def warn(self, document: Document, path: Path, message: str) -> None:
         # Finding a line parses the object again, so it is not done for a warning that is left out.
         self.warn_at(document.place(path) if self._count < MAX_WARNINGS else "", message)
@@ -102,9 +127,9 @@ class Inventory:
                 f"{self._count - MAX_WARNINGS:,} more warnings are left out"
             ]
 
-    def _add(self, document: Document) -> None:
+    def _add(self, document: Document, wins: bool = False) -> None:
         group, kind = group_of(document.api_version), document.kind
-        type_ = TYPES.get((group, kind))
+        type_ = type_of(group, kind)
         if type_ is None:
             if (group, kind) == ("", "ConfigMap") and b'"yunikorn-' in bytes(document.json):
                 self.config_maps.append(document)
@@ -112,6 +137,8 @@ class Inventory:
                 self.device_configs.append(document)
             elif (group, kind) == ("", "ConfigMap") and _VOLCANO_KEY in bytes(document.json):
                 self.volcano_configs.append(document)
+            elif _may_configure_kueue(group, document):
+                self.kueue_configs.append(document)
             elif not kind and _is_queue_file(document):
                 self.queue_files.append(document)
             elif not skipped.is_harmless(group, kind):
@@ -125,7 +152,12 @@ class Inventory:
             wellformed.check_quantities(document, value)
         value = replace(value, metadata=self._identified(document, value.metadata))
         key = Key(group, kind, value.metadata.namespace or "", value.metadata.name or "")
-        self._keep(Entry(key, value, document, dumped))
+        entry = Entry(key, value, document, dumped)
+        if wins and (held := self.entries.get(key)):
+            entry.previous = held if held.dumped else held.previous
+            self.entries[key] = entry
+        else:
+            self._keep(entry)
 
     def _keep(self, entry: Entry) -> None:
         """The later one wins, except that a manifest wins over a dump in either order."""
@@ -171,6 +203,12 @@ def _is_dumped(value: schema.Object) -> bool:
         return True
     unadmitted = isinstance(value, schema.Pod) and value.spec.priority is None
     return bool(value.metadata.uid) and not unadmitted
+
+
+def _may_configure_kueue(group: str, document: Document) -> bool:
+    if (group, document.kind) == ("", "ConfigMap"):
+        return kueue.CONFIGURATION[0].encode() in bytes(document.json)
+    return (group, document.kind) == kueue.CONFIGURATION
 
 
 def _is_queue_file(document: Document) -> bool:

@@ -3,9 +3,11 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from berth.formats import kueue
 from berth.formats.documents import Document, Source, read
 from berth.formats.errors import InputError
 from berth.formats.files import configs
@@ -16,7 +18,6 @@ from berth.formats.files.expansion import Expansion
 from berth.formats.files.gangs import complete, with_group_claims
 from berth.formats.files.inventory import Entry, Inventory
 from berth.formats.files.new_pods import NewPods
-from berth.formats.files.other_queues import Origin, OtherQueues
 from berth.formats.files.pod_grouper import grouped
 from berth.formats.kubernetes import budgets, schema
 from berth.formats.kubernetes.admission.plugins import Admission
@@ -38,6 +39,12 @@ from berth.model.node import Namespace, Node
 from berth.model.objects import ClusterObject
 from berth.model.pod import Owner, Pod
 from berth.model.queues import QueueConfig
+from berth.model.refusal import Refusal
+
+if TYPE_CHECKING:
+    from berth.formats.files.kueue.outcome import Outcome
+    from berth.formats.files.kueue.scope import Scope
+    from berth.queues.kueue.verdicts import Manner
 
 _NO_OBJECTS = "it holds no Kubernetes object: nothing in it has a `kind`"
 
@@ -46,6 +53,12 @@ def load(
     sources: Iterable[Source], progress: Callable[[int, int], None] | None = None
 ) -> "Manifests":
     """Read files, folders, `-` and mappings. Bad input raises `InputError`, here or in `pods`."""
+    return Manifests(take_inventory(sources, progress))
+
+
+def take_inventory(
+    sources: Iterable[Source], progress: Callable[[int, int], None] | None = None
+) -> Inventory:
     has_objects: dict[str, bool] = {}
     missing: list[tuple[str, str]] = []
     inventory = Inventory(
@@ -63,7 +76,7 @@ def load(
             for document, each in inventory.skipped
             if each.fails_strict or not Path(document.file).is_relative_to(name)
         ]
-    return Manifests(inventory)
+    return inventory
 
 
 class Manifests:
@@ -79,6 +92,9 @@ class Manifests:
         """After `pods`: the gangs, the budgets, and whatever else `OBJECT_KINDS` lists."""
         self.skipped = list(inventory.unread)
         """Unread files, objects of unknown kinds, and after `pods` the suspended workloads."""
+        self.admission: Outcome | None = None
+        """After `pods`, if the input has Kueue's queues."""
+        self._kueue = _kueue_of(inventory)
         self._classes: list[PriorityClass] = []
         self._entries, self._warn = inventory.entries, inventory.warn
         self._metadata = {key: entry.object.metadata for key, entry in self._entries.items()}
@@ -117,17 +133,33 @@ class Manifests:
         return [*self._queue_warnings, *self._inventory.warnings]
 
     @property
+    def faults(self) -> list[InputError]:
+        """Of queue objects that their own system would refuse."""
+        return self._inventory.faults
+
+    @property
     def queues(self) -> QueueConfig | None:
         """None without a queue file. A bad one raises only here, so that another can replace it."""
         if isinstance(self._queues, InputError):
             raise self._queues
         return self._queues
 
-    def pods(self, nodes: Sequence[Node]) -> list[Pod]:
-        """Every unfinished pod and those that workloads would make on `nodes`, in input order."""
+    def pods(
+        self,
+        nodes: Sequence[Node],
+        manner: "Manner" = "alone",
+        retried: frozenset[int] = frozenset(),
+    ) -> list[Pod]:
+        """Every unfinished pod and those that workloads would make on `nodes`, in input order.
+
+        `manner` and `retried` are for Kueue's admission.
+        """
         owners = {key: ancestors(each, self._metadata) for key, each in self._metadata.items()}
-        others = OtherQueues(self._entries)
-        expansions = expansions_of(self._inventory, self._new, nodes, owners, others.has_workload)
+
+        def is_managed(key: Key) -> bool:
+            return self._kueue is not None and self._kueue.manages(self._entries[key], owners[key])
+
+        expansions = expansions_of(self._inventory, self._new, nodes, owners, is_managed)
         made, dropped = expand(self._entries, expansions, owners)
         families: dict[Key, list[int]] = {k: [] for k, v in expansions.items() if v.forms_gangs}
         self.replaced = []
@@ -143,8 +175,7 @@ class Manifests:
                 target += _owned(own, owners[key][-1]) if owners[key] else own
                 if entry.previous and not entry.dumped:
                     self.replaced += self._read(entry.previous)
-            if key in made and expansions[key].is_held:
-                held = (others.not_admitted(key),)
+            if key in made and (held := self._held(entry, expansions[key])):
                 pods[start:] = (replace(it, obstacles=held, unmodelled=()) for it in pods[start:])
             elif pods[start:] and (workloads := self._workloads((key, *owners[key]))):
                 pods[start:] = _under(workloads, pods[start:])
@@ -169,19 +200,37 @@ class Manifests:
             *(it for it in cluster_objects if not isinstance(it, Gang)),
         ]
         self.cluster_objects = with_group_claims(cluster_objects)
-
-        def origin(position: int) -> Origin:
-            return self._origin([sources[position], *owners[sources[position]]], expansions)
-
-        if self.quotas:
-            pods = list(self._within_quotas(pods, sources))
-            self.replaced = list(map(unmarked, self.replaced))
-        pods = others.judged(pods, origin, gangs)
-        self._name_unplanned(expansions, others)
-        return [
+        pods = [
             replace(pod, position=position) if pod.created == math.inf else pod
             for position, pod in enumerate(pods, 1)
         ]
+        if self._kueue and self._kueue.has_queues:
+            from berth.formats.files.kueue.members import Origins
+            from berth.formats.files.kueue.outcome import Outcome
+
+            origins = Origins(pods, sources, owners, expansions, dropped)
+            self.admission = Outcome(
+                origins, self._kueue, self.cluster_objects, nodes, self._new, manner, retried
+            )
+            pods, sources = self.admission.pods()
+            self.replaced += self.admission.leaving
+        if self.quotas:
+            pods = list(self._within_quotas(pods, sources))
+            self.replaced = list(map(unmarked, self.replaced))
+        self._name_unplanned(expansions)
+        return pods
+
+    def _held(self, entry: Entry, expansion: Expansion) -> tuple[Refusal, ...]:
+        """For a workload that stays suspended, where admission will not judge it."""
+        scope, written = self._kueue, entry.object
+        if not (expansion.is_queued and isinstance(written, Workload)):
+            return ()
+        if scope and (cause := scope.holds(entry.key, written, expansion)):
+            return (Refusal("NotAdmitted", cause),)
+        is_held = expansion.is_held and not (scope and scope.has_queues and expansion.is_managed)
+        cause = scope.stated_cause(entry.key) if scope and is_held else ""
+        message = "Kueue has not admitted it" + f": {cause}" * bool(cause)
+        return (Refusal("NotAdmitted", message),) if is_held else ()
 
     def _within_quotas(self, pods: list[Pod], sources: list[Key]) -> Iterator[Pod]:
         """Workloads are created in input order, and then their pods."""
@@ -206,16 +255,7 @@ class Manifests:
         entries = filter(None, map(self._entries.get, keys))
         return [entry.object for entry in entries if isinstance(entry.object, Workload)]
 
-    def _origin(self, chain: list[Key], expansions: dict[Key, Expansion]) -> Origin:
-        """Of a pod, by the object that it is or comes from, and that one's owners."""
-        labels: dict[str, str] = {}
-        for workload in self._workloads(chain):
-            labels |= workload.labels
-        key = chain[0]
-        made = expansions.get(key)
-        return Origin(labels, made.is_submitted if made else not self._entries[key].dumped)
-
-    def _name_unplanned(self, expansions: dict[Key, Expansion], others: OtherQueues) -> None:
+    def _name_unplanned(self, expansions: dict[Key, Expansion]) -> None:
         found = []
         for key, expansion in expansions.items():
             entry = self._entries[key]
@@ -223,7 +263,7 @@ class Manifests:
                 identity = entry.document.api_version, key.kind, key.namespace, key.name
                 cause = "a suspended workload makes no pods"
                 found.append((entry.document, Skipped(*identity, skipped.SUSPENDED, cause, False)))
-            elif expansion.is_submitted and expansion.is_queued and not others.has_kueue:
+            elif expansion.is_submitted and expansion.is_queued and not self.admission:
                 message = f"{entry} is planned as if admitted: the input has none of Kueue's queues"
                 self._warn(entry.document, ("metadata", "labels"), message)
         self._skip(found)
@@ -256,7 +296,11 @@ class Manifests:
                 counter = budgets.BudgetCounter(pods) if counter is None else counter
                 value = budgets.with_status(value, counter)
             with entry:
-                yield from kind.convert(value)
+                converted = list(kind.convert(value))
+            for queue in all_of(QueueObject, converted):
+                if queue.fault:
+                    self._inventory.refuse(entry, ("spec",), f"it {queue.fault}")
+            yield from converted
 
     @staticmethod
     def _enlist(
@@ -293,6 +337,14 @@ class Manifests:
             if not entry.dumped:
                 return [self._new.create(entry.object)]
             return [self.quotas.marked(self._reader.convert(entry.object), entry.object.spec, True)]
+
+
+def _kueue_of(inventory: Inventory) -> "Scope | None":
+    if not inventory.kueue_configs and all(key.group != kueue.GROUP for key in inventory.entries):
+        return None
+    from berth.formats.files.kueue.scope import Scope
+
+    return Scope(inventory)
 
 
 def _under(workloads: list[Workload], pods: list[Pod]) -> Iterator[Pod]:

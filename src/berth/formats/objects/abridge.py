@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from berth.formats import kueue
 from berth.formats.dialects import elastic_quota
 from berth.formats.hami import asks, locks, records, registration
 from berth.formats.kubelet import annotations as cores
@@ -31,6 +32,7 @@ _ANNOTATIONS = {
     *members.ANNOTATIONS,
     *cores.ANNOTATIONS,
     *volumes.ANNOTATIONS,
+    *kueue.ANNOTATIONS,
     MIRROR,
     *elastic_quota.ANNOTATIONS,
     TIME_LIMIT,
@@ -72,7 +74,8 @@ _KEPT_KEYS: dict[str, Callable[[str], object]] = {
     "sparkConf": lambda key: (
         _SPARK_SETTING.fullmatch(key) or _is_read(key.partition(".annotation.")[2])
     ),
-    "conditions": {"type", "status", "reason"}.__contains__,  # A message may quote anything.
+    # A message may quote anything.
+    "conditions": {"type", "status", "reason", "lastTransitionTime"}.__contains__,
 }
 
 

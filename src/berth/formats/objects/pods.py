@@ -122,7 +122,7 @@ class PodReader:
             spec = replace(spec, priority=class_.value, preemption_policy=policy)
         obstacles = too_broad(spec, demand) if waiting else ()
         if waiting and spec.scheduling_gates:
-            obstacles += _gates(spec.scheduling_gates)
+            obstacles += gate_refusals([gate.name or "" for gate in spec.scheduling_gates])
         plain = Pod(
             uid=metadata.uid or derived_uid("Pod", namespace, name),
             name=name,
@@ -312,7 +312,7 @@ def _labels(labels: schema.StringMap) -> Labels:
     return FrozenMap(schema.strings(labels))
 
 
-def _gates(gates: tuple[schema.Named, ...]) -> tuple[Refusal, ...]:
-    names = ", ".join(f'"{gate.name}"' for gate in gates)
+def gate_refusals(gates: Sequence[str]) -> tuple[Refusal, ...]:
+    names = ", ".join(f'"{gate}"' for gate in gates)
     noun = plural(len(gates), "scheduling gate")
     return (Refusal("SchedulingGated", f"it is held by the {noun} {names}"),)

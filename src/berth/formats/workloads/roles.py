@@ -14,13 +14,13 @@ from berth.formats.kubernetes.names import digest
 from berth.formats.kubernetes.pods.requests import limits_of, peak, requests_of
 from berth.formats.kubernetes.pods.time_limits import Deadline
 from berth.formats.kubernetes.schema import Path
+from berth.formats.kueue import QUEUE_NAME
 from berth.formats.yunikorn.task_groups import TaskGroup
 from berth.model.frozen import EMPTY
 from berth.model.gangs import Gang
 from berth.model.node import Node
 
 MAX_REPLICAS = 250_000
-QUEUE_NAME = "kueue.x-k8s.io/queue-name"
 
 Count = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 

@@ -98,7 +98,11 @@ def read_documents(documents: Iterable[Document]) -> QueueFile | None:
 
 def read_path(path: str | os.PathLike[str]) -> QueueFile:
     """A queue file, its ConfigMaps, or a ConfigMap's `data` alone. `-` is standard input."""
-    text = read_file(path, nodes.MAX_BYTES)
+    return read_whole(read_file(path, nodes.MAX_BYTES))
+
+
+def read_whole(text: Text) -> QueueFile:
+    """`read_path`, for a file that has been read already."""
     report = Report(text.file)
     content = text.data.decode()
     root = nodes.parse(content, report)

@@ -1,6 +1,6 @@
 """The kinds that Berth reads."""
 
-from berth.formats import other_queues, workloads
+from berth.formats import kueue, workloads
 from berth.formats.kubernetes import schema
 from berth.formats.objects.kinds import OBJECT_KINDS
 from berth.formats.workloads.apps import Autoscaler
@@ -14,9 +14,9 @@ TYPES: dict[tuple[str, str], type[schema.Object]] = {
     ("node.k8s.io", "RuntimeClass"): schema.RuntimeClass,
     ("autoscaling", "HorizontalPodAutoscaler"): Autoscaler,
     **workloads.KINDS,
-    **other_queues.KINDS,
     **{key: kind.shape for key, kind in OBJECT_KINDS.items()},
 }
+"""Without Kueue's, whose types are loaded on use."""
 CLUSTER_WIDE = (
     "Node",
     "Namespace",
@@ -32,5 +32,22 @@ CLUSTER_WIDE = (
     "VolumeAttachment",
     "ClusterQueue",
     "ResourceFlavor",
+    "Cohort",
+    "AdmissionCheck",
+    "WorkloadPriorityClass",
     "Queue",
 )
+
+
+def every_type() -> dict[tuple[str, str], type[schema.Object]]:
+    from berth.formats.kueue.shapes import KINDS
+
+    return TYPES | KINDS
+
+
+def type_of(group: str, kind: str) -> type[schema.Object] | None:
+    if group != kueue.GROUP:
+        return TYPES.get((group, kind))
+    from berth.formats.kueue.shapes import KINDS
+
+    return KINDS.get((group, kind))

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from berth.formats.documents import Document
-from berth.formats.files.checks.kinds import TYPES
+from berth.formats.files.checks.kinds import TYPES, every_type
 from berth.formats.kubernetes.names import closest
 from berth.formats.kubernetes.pods.owners import group_of
 from berth.formats.workloads.changes import pod_templates
@@ -37,7 +37,7 @@ _HARMLESS_KINDS = {
     "bitnami.com": "SealedSecret",
     "trainer.kubeflow.org": "ClusterTrainingRuntime TrainingRuntime",
     # These matter only to pods that name them, and such pods are undecided.
-    "kueue.x-k8s.io": "AdmissionCheck Cohort Topology WorkloadPriorityClass",
+    "kueue.x-k8s.io": "Topology MultiKueueCluster MultiKueueConfig ProvisioningRequestConfig",
     "kai.scheduler": "Topology",
     "topology.volcano.sh": "HyperNode",
 }
@@ -105,4 +105,6 @@ def _slip(group: str, kind: str) -> str | None:
 
 @lru_cache(maxsize=256)
 def _meant_kind(group: str, kind: str) -> str | None:
-    return closest(kind, [known for known_group, known in TYPES if known_group == group], 0.85)
+    return closest(
+        kind, [known for known_group, known in every_type() if known_group == group], 0.85
+    )

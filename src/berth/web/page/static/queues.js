@@ -13,7 +13,7 @@ function queuesView(scene) {
   const row = (queue) => [
     h("div.branch", { style: `--depth:${finds.isOn ? 0 : queue.path.split(".").length - 1}` },
       branchLink(scene, queue.path), queue.draining && badge("draining"),
-      muted(applicationsOf(queue))),
+      queue.inactive && badge("inactive"), muted(queue.inactive ?? applicationsOf(queue))),
     ...columns.map((resource) => meter(scene, queue, resource)),
   ];
   return [
@@ -33,13 +33,17 @@ function mostTelling(queues) {
 }
 
 function branchLink({ palette, finds }, path) {
-  const name = finds.isOn ? path : path.split(".").at(-1);
+  const name = finds.isOn ? path : path.split(".").at(-1).replaceAll("_dot_", ".");
   const anchor = link("queue", path, swatch(palette.colourOf(path)), name);
   anchor.classList.add("stop", "name");
   return anchor;
 }
 
-function applicationsOf({ applications, maxApplications }) {
+function applicationsOf({ applications, maxApplications, dialect, pending }) {
+  if (dialect === "kueue") {
+    return [applications && counted(applications, "workload"), pending && `${number(pending)} pending`]
+      .filter(Boolean).join(", ");
+  }
   if (maxApplications) return `${number(applications)} of ${counted(maxApplications, "application")}`;
   return applications ? counted(applications, "application") : "";
 }
@@ -69,7 +73,7 @@ function meter({ model, palette }, queue, resource) {
   const place = (value) => `${(100 * value) / scaleOf(model, resource)}%`;
   const written = (value) => amount(resource, value);
   const bounds = [
-    guaranteed !== undefined && `${written(guaranteed)} guaranteed`,
+    guaranteed !== undefined && `${written(guaranteed)} ${queue.dialect === "kueue" ? "nominal" : "guaranteed"}`,
     most !== undefined && `${written(most)} max`,
   ];
   return h("div.meter", { style: `--colour:${palette.colourOf(queue.path)}` },
@@ -79,5 +83,7 @@ function meter({ model, palette }, queue, resource) {
       guaranteed !== undefined && h("i.mark.guarantee", { style: `left:${place(guaranteed)}` }),
       most !== undefined && h("i.mark.most", { style: `left:${place(most)}` })),
     h("p", h("b", written(used)), " used", demand && h("span.wanted", ` + ${written(demand)} waiting`)),
-    h("p.muted", bounds.filter(Boolean).join(", ")));
+    h("p.muted", bounds.filter(Boolean).join(", ")),
+    ...queue.flavors.filter((each) => each[1] === resource).map(([flavor, , nominal, taken]) =>
+      h("p.muted", `${flavor}: ${written(taken)} of ${written(nominal)}`)));
 }

@@ -1,0 +1,299 @@
+"""The plan's pods after admission: held back, on their flavors' nodes, or evicted."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from berth.formats import kueue
+from berth.formats.files.controllers import MAX_PODS
+from berth.formats.files.inventory import Entry
+from berth.formats.files.kueue.jobs import Job, JobFinder
+from berth.formats.files.kueue.members import Member, Origins
+from berth.formats.files.kueue.scope import Scope, owners_of
+from berth.formats.files.new_pods import NewPods
+from berth.formats.gangs.conventions import Convention
+from berth.formats.kubernetes import schema
+from berth.formats.kubernetes.admission.plugins import NOT_READY_TAINTS
+from berth.formats.kubernetes.names import derived_uid
+from berth.formats.kubernetes.pods.owners import Key
+from berth.formats.kueue import shapes
+from berth.formats.kueue.workloads import DEFAULT_POD_SET
+from berth.formats.objects.pods import gate_refusals
+from berth.formats.workloads.roles import MAX_REPLICAS, within_limit
+from berth.model.demand import Demand, NodeAffinity
+from berth.model.frozen import EMPTY, FrozenMap
+from berth.model.gangs import Gang, Membership
+from berth.model.node import Node
+from berth.model.objects import ClusterObject
+from berth.model.pod import Owner, Pod
+from berth.model.refusal import NearestMiss, Refusal
+from berth.model.selectors import Selector
+from berth.queues.kueue.admission import NOT_ADMITTED
+from berth.queues.kueue.values import PodSet, PodSetAssignment, Setup
+from berth.queues.kueue.verdicts import Manner, Verdict, Verdicts
+
+RETRY = Refusal(
+    "AdmissionCheckRetry",
+    "its pods cannot all be placed, so Berth's admission check has Kueue take its quota back",
+)
+
+
+class Seat(NamedTuple):
+    """What admission says of one pod."""
+
+    job: int
+    queue: str | None
+    flavors: FrozenMap[str] = EMPTY
+
+
+class Outcome:
+    """Making one runs the admission."""
+
+    def __init__(
+        self,
+        origins: Origins,
+        scope: Scope,
+        cluster_objects: Sequence[ClusterObject],
+        nodes: Sequence[Node],
+        new: NewPods,
+        manner: Manner,
+        retried: frozenset[int] = frozenset(),
+    ) -> None:
+        """`retried` are the jobs that have failed Berth's own check in an earlier `Outcome`."""
+        finder = JobFinder(origins, scope, cluster_objects, {it.name: it.labels for it in nodes})
+        self._jobs, self._setup, self._new = finder.jobs, finder.setup, new
+        for job in map(self._jobs.__getitem__, retried):
+            job.workload = replace(job.workload, reservation=None, obstacle=RETRY)
+        self.verdicts = Verdicts(self._setup, [job.workload for job in self._jobs], manner)
+        self.seats: dict[str, Seat] = {}
+        """By UID, as the next."""
+        self.evicts: dict[str, list[str]] = {}
+        self.leaving: list[Pod] = []
+        self.checked: dict[int, list[str]] = {}
+        """The jobs that await Berth's own check, each with the UIDs of its pods."""
+        self.warnings: list[str] = []
+        self._pods: list[Pod | None] = list(origins.pods)
+        self._sources = list(origins.sources)
+        self._demands: dict[tuple[Demand, FrozenMap[str]], Demand] = {}
+        self._paths = {node: node.path for node in self.verdicts.admission.queues.values()}
+        for number, job in enumerate(self._jobs):
+            self._apply(number, job)
+        self._tell_of_victims()
+        self._order_by_turn()
+
+    def pods(self) -> tuple[list[Pod], list[Key]]:
+        """With where each comes from."""
+        kept = [at for at, pod in enumerate(self._pods) if pod]
+        return list(filter(None, self._pods)), [self._sources[at] for at in kept]
+
+    def nearest_misses(self, uids: Iterable[str]) -> dict[str, NearestMiss]:
+        """For those of these pods that wait for quota."""
+        jobs = {uid: seat.job for uid in uids if (seat := self.seats.get(uid))}
+        held = [job for job in dict.fromkeys(jobs.values()) if not self.verdicts[job].reservation]
+        misses = {job: self.verdicts.nearest_miss(job, len(held), self._names) for job in held}
+        return {uid: miss for uid, job in jobs.items() if (miss := misses.get(job))}
+
+    def admitted(self) -> Iterator[tuple[str, Owner, str, bool, str | None]]:
+        """The pods of the workloads that came admitted, whether or not they are in the input:
+        the namespace, the owner, the UID, whether Kueue evicts it, and the queue."""
+        for job, state in zip(self._jobs, self.verdicts.states, strict=True):
+            before, namespace = job.workload.reservation, job.workload.namespace
+            if before is None or not before.is_admitted:
+                continue
+            fate = bool(state.eviction), self._path_of(before.cluster_queue)
+            if job.entry is None:
+                for pod in (member.pod for member, _ in job.members):
+                    yield namespace, pod.owner or Owner("Pod", pod.name), pod.uid, *fate
+                continue
+            for each in before.pod_sets:
+                for index in range(min(each.count, MAX_REPLICAS)):
+                    uid = derived_uid("Pod", namespace, f"{job.entry.key.name}-{each.name}-{index}")
+                    yield namespace, _owner_of(job.entry), uid, *fate
+
+    def _names(self, number: int) -> list[str]:
+        job = self._jobs[number]
+        return [member.pod.full_name for member, _ in job.members] or [job.workload.full_name]
+
+    def _apply(self, number: int, job: Job) -> None:
+        verdict, state, before = (
+            self.verdicts[number],
+            self.verdicts.states[number],
+            job.workload.reservation,
+        )
+        is_stopped = bool(state.eviction) or job.restarts
+        runs_on = before is not None and before.is_admitted and not is_stopped
+        if (
+            job.entry
+            and not runs_on
+            and (verdict.reservation or not (before and before.is_admitted))
+        ):
+            job.members = list(self._made(job, job.entry))
+        queue = self.verdicts.queue_of(number)
+        path = self._paths[queue] if queue else None
+        given = (
+            {each.name: each for each in verdict.reservation.pod_sets}
+            if verdict.reservation
+            else {}
+        )
+        asked = {each.name: each for each in job.workload.pod_sets}
+        seated = Counter(name for it, name in job.members if it.pod.node and not is_stopped)
+        starting: list[int] = []
+        for member, name in job.members:
+            pod, assignment = member.pod, given.get(name or "")
+            self.seats[pod.uid] = Seat(number, path, assignment.flavors if assignment else EMPTY)
+            if pod.node and not is_stopped:
+                continue
+            if pod.node:
+                self.leaving.append(pod)
+                if not (job.restarts or verdict.reservation):
+                    self._pods[member.place] = None
+                    continue
+                pod = replace(pod, node=None, started=None)
+            if is_stopped and name in asked and (member.stored or not job.restarts):
+                pod = _without_flavors(pod, asked[name or ""])
+            seated[name] += 1
+            refusals = _refusals(verdict, name, seated[name], assignment, asked)
+            if not runs_on or kueue.ADMISSION_GATE in member.gates:
+                pod = _ungated(pod, member)
+            if refusals:
+                pod = replace(
+                    pod, obstacles=(*dict.fromkeys(refusals + pod.obstacles),), unmodelled=()
+                )
+            elif assignment and not (runs_on and member.stored and not member.gates):
+                pod = replace(pod, demand=self._flavored(pod.demand, assignment.flavors))
+                starting.append(member.place)
+            self._pods[member.place] = pod
+        if verdict.needs_capacity and starting:
+            self._enlist(number, starting)
+
+    def _path_of(self, cluster_queue: str) -> str | None:
+        queue = self.verdicts.admission.queues.get(cluster_queue)
+        return self._paths[queue] if queue else None
+
+    def _made(self, job: Job, entry: Entry) -> Iterator[tuple[Member, str]]:
+        """The pods of a Workload whose job is not in the input, from its pod sets."""
+        counts = {each.name: each.count for each in job.workload.pod_sets}
+        assert isinstance(entry.object, shapes.Workload)
+        pod_sets = (entry.object.spec and entry.object.spec.pod_sets) or ()
+        with entry:
+            if within_limit(sum(counts.values())) + len(self._pods) > MAX_PODS:
+                cause = f"with {entry}, workloads ask for more than {MAX_PODS:,} pods, the limit"
+                raise entry.document.error(("spec", "podSets"), cause)
+            for name, template in {
+                it.name or DEFAULT_POD_SET: it.template for it in pod_sets
+            }.items():
+                for index in range(counts.get(name, 1)):
+                    metadata = replace(
+                        template.metadata or schema.NO_METADATA,
+                        name=f"{entry.key.name}-{name}-{index}",
+                        namespace=entry.key.namespace,
+                    )
+                    written = schema.Pod(metadata, replace(template.spec, node_name=None))
+                    pod = self._new.create(written, maker=entry.key.name)
+                    place = len(self._pods)
+                    pod = replace(pod, owner=_owner_of(entry), position=place + 1)
+                    self._pods.append(pod)
+                    self._sources.append(entry.key)
+                    yield Member(place, pod, template, None), name
+
+    def _flavored(self, demand: Demand, flavors: FrozenMap[str]) -> Demand:
+        if (known := self._demands.get((demand, flavors))) is None:
+            known = self._demands[demand, flavors] = _on_flavors(demand, flavors, self._setup)
+        return known
+
+    def _enlist(self, number: int, places: list[int]) -> None:
+        """Pods that are in a gang already stay in it."""
+        workload = self._jobs[number].workload
+        pods = {place: pod for place in places if (pod := self._pods[place])}
+        self.checked[number] = [pod.uid for pod in pods.values()]
+        loose = [place for place, pod in pods.items() if pod.membership is None]
+        name = Convention.KUEUE.gang(str(number), workload.name)
+        membership = Membership(name, declared=Gang(workload.namespace, name, len(loose)))
+        for place in loose if len(loose) > 1 else ():
+            self._pods[place] = replace(pods[place], membership=membership)
+
+    def _tell_of_victims(self) -> None:
+        """A victim without a running pod goes by the name of its workload."""
+        claimed = set()
+        for state, job in zip(self.verdicts.states, self._jobs, strict=True):
+            first = next((it.pod for it, _ in job.members if self._pods[it.place]), None)
+            for victim in state.victims if first else ():
+                assert first is not None
+                claimed.add(victim)
+                members = self._jobs[victim.number].members
+                running = [it.pod.full_name for it, _ in members if it.pod.node]
+                self.evicts.setdefault(first.uid, []).extend(running or [victim.workload.full_name])
+        for state in self.verdicts.states:
+            if state.eviction and state not in claimed:
+                self.warnings.append(
+                    f"{state.workload.full_name} would be evicted, as {state.eviction}"
+                )
+        for tree, cycles in self.verdicts.admission.cycles.items():
+            if cycles.is_restless:
+                self.warnings.append(
+                    f"in {tree.root}, Kueue's workloads would evict each other without end;"
+                    " the plan shows one moment of that"
+                )
+
+    def _order_by_turn(self) -> None:
+        """The pods of a workload that is admitted sooner are made sooner."""
+        states = sorted((it for it in self.verdicts.states if it.turn), key=lambda it: it.turn)
+        members = (member for it in states for member, _ in self._jobs[it.number].members)
+        made = {it.place: pod for it in members if (pod := self._pods[it.place]) and pod.position}
+        for (place, pod), position in zip(
+            made.items(), sorted(it.position for it in made.values()), strict=True
+        ):
+            if pod.position != position:
+                self._pods[place] = replace(pod, position=position)
+
+
+def _owner_of(workload: Entry) -> Owner:
+    key = next((each for each in owners_of(workload) if each.kind != "Pod"), workload.key)
+    return Owner(key.kind, key.name)
+
+
+def _refusals(
+    verdict: Verdict,
+    pod_set: str | None,
+    nth: int,
+    given: PodSetAssignment | None,
+    asked: Mapping[str, PodSet],
+) -> tuple[Refusal, ...]:
+    if pod_set is None:
+        return (Refusal(NOT_ADMITTED, "its pod group has all its pods without it"),)
+    if given and pod_set in asked and nth > given.count and given.count < asked[pod_set].count:
+        cause = f"Kueue admits its workload with {given.count:,} of {asked[pod_set].count:,} pods"
+        return (Refusal("PartiallyAdmitted", cause),)
+    return verdict.refusals
+
+
+def _ungated(pod: Pod, member: Member) -> Pod:
+    if not (gates := member.gates):
+        return pod
+    others = [each for each in gates if each not in (kueue.ADMISSION_GATE, kueue.TOPOLOGY_GATE)]
+    obstacles = tuple(each for each in pod.obstacles if each.code != "SchedulingGated")
+    return replace(pod, obstacles=obstacles + (gate_refusals(others) if others else ()))
+
+
+def _on_flavors(demand: Demand, flavors: Mapping[str, str], setup: Setup) -> Demand:
+    affinity, tolerations = demand.node_affinity or NodeAffinity(), demand.tolerations
+    requirements = affinity.selector.requirements
+    for flavor in filter(None, map(setup.flavors.get, dict.fromkeys(flavors.values()))):
+        requirements += Selector.of(flavor.labels).requirements
+        tolerations += flavor.tolerations
+    affinity = replace(affinity, selector=Selector(tuple(dict.fromkeys(requirements))))
+    return replace(
+        demand,
+        node_affinity=None if affinity == NodeAffinity() else affinity,
+        tolerations=tuple(dict.fromkeys(tolerations)),
+    )
+
+
+def _without_flavors(pod: Pod, pod_set: PodSet) -> Pod:
+    """Kueue restores an evicted job's template from its Workload."""
+    defaults = tuple(it for it in pod.demand.tolerations if it.key in NOT_READY_TAINTS)
+    tolerations = tuple(dict.fromkeys(pod_set.tolerations + defaults))
+    demand = replace(pod.demand, node_affinity=pod_set.node_affinity, tolerations=tolerations)
+    return replace(pod, demand=demand)

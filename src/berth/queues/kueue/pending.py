@@ -1,0 +1,123 @@
+"""The workloads that wait in one ClusterQueue, by priority and then by age."""
+
+import heapq
+from dataclasses import dataclass, field
+
+from berth.model.refusal import Refusal
+from berth.queues.kueue.asks import Ask, asks_of
+from berth.queues.kueue.flavors import Assigner
+from berth.queues.kueue.tree import Holder, Node
+from berth.queues.kueue.values import PodSet, Reservation, Workload
+
+Rank = tuple[int, float, int, str, int]
+
+
+@dataclass(slots=True, eq=False)
+class State:
+    """A workload, and what has become of it."""
+
+    number: int
+    """Its place among all workloads."""
+    workload: Workload
+    queue: Node | None = None
+    reservation: Reservation | None = None
+    holder: Holder | None = None
+    refusal: Refusal | None = None
+    """Why it does not even queue."""
+    eviction: str = ""
+    """Why it has lost the reservation that it came with, as a clause."""
+    victims: list["State"] = field(default_factory=list)
+    """Those that have lost to it the reservations that they came with."""
+    turn: int = 0
+    """Counts the reservations that were made here, from 1; 0 for any other."""
+    preemptions: int = 0
+    alike: "Alike | None" = None
+    resume: dict[int, int] | None = None
+    tried_in: int = 0
+    """The cycle that `resume` is from."""
+
+    @property
+    def line(self) -> "Alike":
+        """Of one that is known to wait."""
+        assert self.alike is not None
+        return self.alike
+
+    @property
+    def rank(self) -> Rank:
+        own = self.workload
+        return -own.priority, own.created, own.position, own.uid, self.number
+
+
+@dataclass(slots=True, eq=False)
+class Alike:
+    """Waiting workloads of one priority and shape. If the first cannot fit, none can."""
+
+    queue: Node
+    asks: tuple[Ask, ...]
+    heap: list[tuple[Rank, State]] = field(default_factory=list)
+    is_parked: bool = False
+
+
+class Pending:
+    """Under BestEffortFIFO, those that do not fit are parked until quota may have come free."""
+
+    def __init__(self, queue: Node, preempts: bool) -> None:
+        self.queue, self.is_strict = queue, queue.rules.is_strict
+        self.assigner = Assigner(queue, preempts)
+        self.preemptor: State | None = None
+        """It has evicted, so it comes first until it is admitted."""
+        self._asks: dict[tuple[PodSet, ...], tuple[Ask, ...]] = {}
+        self._alike: dict[tuple[int, tuple[PodSet, ...]], Alike] = {}
+        self._firsts: list[tuple[Rank, State]] = []
+        """Has the first of each `Alike` that is not parked, and entries that are out of date."""
+        self._parked: list[Alike] = []
+
+    def add(self, state: State) -> None:
+        pod_sets = state.workload.pod_sets
+        if (alike := self._alike.get((state.workload.priority, pod_sets))) is None:
+            if pod_sets not in self._asks:
+                self._asks[pod_sets] = asks_of(pod_sets, self.queue)
+            alike = self._alike[state.workload.priority, pod_sets] = Alike(
+                self.queue, self._asks[pod_sets]
+            )
+        state.alike, entry = alike, (state.rank, state)
+        heapq.heappush(alike.heap, entry)
+        if alike.heap[0] is entry and not alike.is_parked:
+            heapq.heappush(self._firsts, entry)
+
+    def head(self) -> State | None:
+        if (first := self.preemptor) and first.alike and not first.alike.is_parked:
+            return first
+        while self._firsts:
+            state = self._firsts[0][1]
+            if state.alike and not state.alike.is_parked:
+                return state
+            heapq.heappop(self._firsts)
+        return None
+
+    def remove(self, state: State) -> None:
+        alike, state.alike = state.line, None
+        if alike.heap[0][1] is state:
+            heapq.heappop(alike.heap)
+        else:
+            alike.heap.remove((state.rank, state))
+            heapq.heapify(alike.heap)
+        if alike.heap:
+            heapq.heappush(self._firsts, alike.heap[0])
+        if state is self.preemptor:
+            self.preemptor = None
+
+    def park(self, state: State) -> None:
+        state.line.is_parked = True
+        self._parked.append(state.line)
+
+    def wake(self) -> None:
+        for alike in self._parked:
+            alike.is_parked = False
+            heapq.heappush(self._firsts, alike.heap[0])
+        self._parked.clear()
+
+    def in_order(self) -> list[State]:
+        return [
+            state for _, state in sorted(it for each in self._alike.values() for it in each.heap)
+        ]
