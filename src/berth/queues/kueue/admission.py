@@ -12,7 +12,8 @@ from berth.queues.kueue.pending import State
 from berth.queues.kueue.tree import Node, Pair, Tree, trees_of
 from berth.queues.kueue.values import Reservation, Setup, Workload
 
-QUEUE_MISSING, QUEUE_INACTIVE, NOT_ADMITTED = "QueueMissing", "QueueInactive", "NotAdmitted"
+NOT_ADMITTED = "NotAdmitted"
+_MISSING, _INVALID, _STOPPED = "QueueMissing", "QueueInvalid", "QueueStopped"
 
 
 class Admission:
@@ -91,19 +92,19 @@ class Admission:
     def _route(self, namespace: str, name: str) -> tuple[Node | None, Refusal | None]:
         if not name:
             cause = "it names no LocalQueue, and Kueue manages such workloads too"
-            return None, Refusal(QUEUE_MISSING, cause)
+            return None, Refusal(_MISSING, cause)
         title = f'its LocalQueue "{name}"'
         if (local := self.setup.local_queues.get((namespace, name))) is None:
-            return None, Refusal(QUEUE_MISSING, f'{title} does not exist in "{namespace}"')
+            return None, Refusal(_MISSING, f'{title} does not exist in "{namespace}"')
         queue = self.queues.get(local.cluster_queue)
         if local.fault:
-            return queue, Refusal(QUEUE_INACTIVE, f"{title} is invalid: {local.fault}")
+            return queue, Refusal(_INVALID, f"{title} is invalid: {local.fault}")
         if local.stop != "None":
             cause = f"{title} is stopped by its stopPolicy {local.stop}"
-            return queue, Refusal(QUEUE_INACTIVE, cause)
+            return queue, Refusal(_STOPPED, cause)
         if queue is None:
             cause = f'{title} names the ClusterQueue "{local.cluster_queue}", which does not exist'
-            return None, Refusal(QUEUE_MISSING, cause)
+            return None, Refusal(_MISSING, cause)
         return queue, self._barred(namespace, queue)
 
     def _barred(self, namespace: str, queue: Node) -> Refusal | None:
@@ -111,7 +112,8 @@ class Admission:
         if spec.unmodelled and not spec.fault and spec.stop == "None":
             return not_modelled(spec.unmodelled)
         if queue.stopped:
-            return Refusal(QUEUE_INACTIVE, f"its {queue} {queue.stopped}")
+            code = _INVALID if spec.stop == "None" else _STOPPED
+            return Refusal(code, f"its {queue} {queue.stopped}")
         labels, selector = self.setup.namespaces.get(namespace), spec.namespaces
         if labels is None:
             if any(each.key not in ("", NAMESPACE_NAME_LABEL) for each in selector.requirements):
