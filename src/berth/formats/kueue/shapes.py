@@ -1,7 +1,7 @@
 """The fields of Kueue's objects that admission reads. Each type takes both API versions."""
 
 from berth.formats.kubernetes import schema
-from berth.formats.kubernetes.schema import WhollyRead, Fields, Int32, Named, Quantity
+from berth.formats.kubernetes.schema import Fields, Int32, Named, Quantity, WhollyRead
 from berth.formats.kueue import GROUP
 
 

@@ -13,7 +13,7 @@ from berth.queues.kueue.tree import Node, Pair, Tree, trees_of
 from berth.queues.kueue.values import Reservation, Setup, Workload
 
 NOT_ADMITTED = "NotAdmitted"
-_MISSING, _INVALID, _STOPPED = "QueueMissing", "QueueInvalid", "QueueStopped"
+_MISSING, _INVALID, _STOPPED = "QueueNotFound", "QueueInvalid", "QueueStopped"
 
 
 class Admission:
