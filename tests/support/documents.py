@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 from berth.formats.documents import read
-from berth.formats.documents.values import LARGE_BYTES
+from berth.formats.documents.reader import LARGE_BYTES
 from berth.formats.errors import InputError
 from tests.support.binaries import binary
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from berth.fit.shares.quota import Quotas
 from berth.formats.hami import records
-from berth.formats.hami.quotas import share_quotas
+from berth.formats.hami.reading import share_quotas
 from berth.formats.kubernetes import schema
 from berth.formats.kubernetes.admission.quotas import ResourceQuota
 from berth.formats.objects.pods import PodReader

@@ -40,6 +40,10 @@ def is_bytes(resource: str) -> bool:
     return resource in (MEMORY, "ephemeral-storage") or resource.startswith("hugepages-")
 
 
+def is_extended(resource: str) -> bool:
+    return "/" in resource and "kubernetes.io/" not in resource
+
+
 def format_amount(resource: str, amount: int) -> str:
     """An amount for people to read: `1.5`, `2 GiB`, `8`."""
     if resource in (CPU, GPUS):

@@ -60,10 +60,8 @@ class MinRequests:
     def strands_cores(self, node: Node, used: Mapping[str, int]) -> str:
         if (closed := _closed(node, used)) or not self._memory:
             return closed
-        memory, why = (
-            _free(node.allocatable, used, MEMORY),
-            "taints or selectors keep every pod off",
-        )
+        memory = _free(node.allocatable, used, MEMORY)
+        why = "taints or selectors keep every pod off"
         for placement, least in self._memory.items():
             if placement.allows(node):
                 if least <= memory:

@@ -15,10 +15,8 @@ Column = dict[str, str]
 def filling_columns(fillings: Sequence[Filling], unit: str) -> list[Column]:
     columns = []
     for each in fillings:
-        placed, at_capacity = (
-            sum(pod.node is not None for pod in each.pods),
-            each.allocated_at_capacity,
-        )
+        placed = sum(pod.node is not None for pod in each.pods)
+        at_capacity = each.allocated_at_capacity
         columns.append(
             {
                 "": each.policy,

@@ -1,6 +1,7 @@
 """One Kubernetes object, still undecoded, that can say where each of its fields was written."""
 
 import re
+from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar, cast
 
@@ -13,6 +14,8 @@ from berth.formats.errors import InputError, place
 T = TypeVar("T")
 
 _like_kubectl = msgspec.json.Decoder(float_hook=scalars.resolve)
+
+_decoder: Callable[[Any], msgspec.json.Decoder[Any]] = cache(msgspec.json.Decoder)
 
 _COMPLAINT = re.compile(r"(?P<problem>.*?)(?: - at (?:`key` in )?`\$(?P<path>.*)`)?", re.DOTALL)
 _STEP = re.compile(r"\[(?P<index>\d+)\]|(?P<hidden>\[\.\.\.\])|\.(?P<field>[^.\[]+)")
@@ -49,7 +52,7 @@ class Document(msgspec.Struct, eq=False):
 
     def decode(self, type_: type[T]) -> T:
         """Decode into a msgspec type, or raise an InputError about the field that does not fit."""
-        decoder = _decoder(cast(Any, type_))
+        decoder = _decoder(type_)
         json = self.json
         try:
             try:
@@ -74,11 +77,6 @@ class Document(msgspec.Struct, eq=False):
 
     def error(self, path: FieldPath, cause: str) -> InputError:
         return self.origin.error(path, cause)
-
-
-@cache
-def _decoder(type_: Any) -> msgspec.json.Decoder[Any]:
-    return msgspec.json.Decoder(type_)
 
 
 def _trace(

@@ -12,10 +12,9 @@ from berth.formats.documents import Document, Source, read
 from berth.formats.errors import InputError
 from berth.formats.files import configs
 from berth.formats.files.checks import skipped
-from berth.formats.files.controllers import expand, expansions_of
+from berth.formats.files.controllers import complete, expand, expansions_of, with_group_claims
 from berth.formats.files.cores import CoreInputs
 from berth.formats.files.expansion import Expansion
-from berth.formats.files.gangs import complete, with_group_claims
 from berth.formats.files.inventory import Entry, Inventory
 from berth.formats.files.new_pods import NewPods
 from berth.formats.files.pod_grouper import grouped

@@ -1,17 +1,21 @@
-"""The part of reading a pod that only one with cards goes through."""
+"""Reading a pod that has cards, and the ResourceQuotas that limit them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 from berth.formats.hami import asks, records
 from berth.formats.kubernetes import schema
+from berth.formats.kubernetes.admission.quotas import QuotaSpec, ResourceQuota
 from berth.model.frozen import FrozenMap, interned
 from berth.model.pod import Pod
+from berth.model.quantities import read_list
 from berth.model.refusal import Refusal
 from berth.model.resources import Resources
-from berth.model.shares import Load, ShareGrant, Shares, peak
+from berth.model.shares import Load, ShareGrant, ShareQuota, Shares, peak
 from berth.model.vendors import Vendor
+
+_LIMITS = "limits."
 
 
 class Asked(NamedTuple):
@@ -89,3 +93,16 @@ class ShareReader:
 def _is_initialised(status: schema.PodStatus) -> bool:
     conditions = ((each.type, each.status) for each in status.conditions or ())
     return status.phase == "Running" or ("Initialized", "True") in conditions
+
+
+def share_quotas(quota: ResourceQuota) -> Iterator[ShareQuota]:
+    """ResourceQuotas, as far as HAMi enforces them: `limits.*` on cards' memory and cores."""
+    spec = quota.spec or QuotaSpec()
+    hard = read_list(spec.hard)
+    limits = {
+        key.removeprefix(_LIMITS): max(millis // 1000, 0)
+        for key, millis in hard.items()
+        if key.startswith(_LIMITS) and "/" in key
+    }
+    if limits:
+        yield ShareQuota(quota.namespace, quota.name, FrozenMap(limits), spec.selector)

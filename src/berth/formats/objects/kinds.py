@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from berth.formats.dialects import elastic_quota, kai, volcano
 from berth.formats.dra import GROUP, devices, requests, shapes
 from berth.formats.gangs.conventions import POD_GROUP_APIS
-from berth.formats.hami import quotas
+from berth.formats.hami.reading import share_quotas
 from berth.formats.kubernetes import budgets, schema, volumes
 from berth.formats.kubernetes.admission.quotas import ResourceQuota
 from berth.formats.kubernetes.volumes import shapes as stored
@@ -43,7 +43,7 @@ OBJECT_KINDS: dict[tuple[str, str], ObjectKind] = {
         elastic_quota.ElasticQuota, elastic_quota.of_koordinator
     ),
     ("policy", "PodDisruptionBudget"): ObjectKind(budgets.DisruptionBudget, budgets.budgets),
-    ("", "ResourceQuota"): ObjectKind(ResourceQuota, quotas.share_quotas),
+    ("", "ResourceQuota"): ObjectKind(ResourceQuota, share_quotas),
     (GROUP, "DeviceClass"): ObjectKind(shapes.DeviceClass, devices.classes),
     (GROUP, "DeviceTaintRule"): ObjectKind(shapes.DeviceTaintRule, devices.taint_rules),
     (GROUP, "ResourceSlice"): ObjectKind(shapes.ResourceSlice, devices.slices),

@@ -1,12 +1,12 @@
 """The manifest of a stand-in: a pod that asks what a task group's member will, and never runs."""
 
-import hashlib
 from collections.abc import Iterable
 from typing import Any
 
 import msgspec
 
 from berth.formats.kubernetes import schema
+from berth.formats.kubernetes.names import digest
 from berth.formats.yunikorn import task_groups
 from berth.model.pod import Pod
 
@@ -30,8 +30,8 @@ def names(owner: str, missing: Iterable[tuple[str, int]]) -> dict[str, str]:
     """Each stand-in's name, and its role. Every leader arrives at the same."""
     found: dict[str, str] = {}
     for role, count in missing:
-        digest = hashlib.sha256(f"{owner} {role}".encode()).hexdigest()[:12]
-        found |= {f"stand-in-{digest}-{number}": role for number in range(count)}
+        stem = digest(f"{owner} {role}".encode(), 12)
+        found |= {f"stand-in-{stem}-{number}": role for number in range(count)}
     return found
 
 

@@ -111,7 +111,8 @@ class WorkstationDrawing(Drawing):
     def _advice(self, row: JobRow, uids: list[str]) -> values.Advice:
         task = next(filter(None, map(self.engine.tasks.get, uids)), None)
         shortfalls = self.advise(task).shortfalls if task else ()
-        return values.Advice(_reasons(row), shortfalls=shortfalls, start=_start(row))
+        start = row.start.message if row.start else ""
+        return values.Advice(_reasons(row), shortfalls=shortfalls, start=start)
 
     def _noted_events(self, uid: str) -> Iterator[Event]:
         for note in self.journal.stories.get(uid, ()):
@@ -130,10 +131,6 @@ def _title(row: JobRow) -> str:
 
 def _reasons(row: JobRow) -> values.Reasons:
     return tuple(values.Reason(each.code, each.message) for each in row.reasons)
-
-
-def _start(row: JobRow) -> str:
-    return row.start.message if row.start else ""
 
 
 def _asks(row: JobRow) -> str:

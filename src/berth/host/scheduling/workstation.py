@@ -105,11 +105,8 @@ class Workstation:
         size, cores = self._smallest_core, self.threads // self._smallest_core
         if resources.gpus and self.gpus:
             card = max(gpu.memory for gpu in self.gpus)
-            part, whole = (
-                resources.gpus * min(resources.gpu_memory or card, card),
-                len(self.gpus) * card,
-            )
-            part = min(part, whole)
+            whole = len(self.gpus) * card
+            part = min(resources.gpus * min(resources.gpu_memory or card, card), whole)
             cpus = resources.cpus or max(cores * part // whole, 1) * size
         else:
             cpus = resources.cpus or size

@@ -9,6 +9,7 @@ from berth.engine.api import Engine
 from berth.kube import metrics
 from berth.kube.watch.scope import Scope
 from berth.model.pod import Pod
+from berth.model.resources import is_extended
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +22,7 @@ def warn_of_other_scheduler(engine: Engine, scope: Scope, pod: Pod, sent_to: str
             metrics.OTHER_SCHEDULERS.labels("name").inc()
             log.warning("another scheduler binds pods under Berth's name", extra=where)
     elif pod.node and pod.uid not in engine.cache.assignments and not scope.owns(pod):
-        devices = [name for name in pod.demand.resources if _is_device(name)]
+        devices = [name for name in pod.demand.resources if is_extended(name)]
         node = engine.cluster.table.get(pod.node)
         if devices and node and scope.nodes.matches(node.labels):
             metrics.OTHER_SCHEDULERS.labels("devices").inc()
@@ -29,7 +30,3 @@ def warn_of_other_scheduler(engine: Engine, scope: Scope, pod: Pod, sent_to: str
                 "another scheduler allocates devices on Berth's nodes",
                 extra={**where, "devices": devices},
             )
-
-
-def _is_device(resource: str) -> bool:
-    return "/" in resource and "kubernetes.io/" not in resource

@@ -22,7 +22,7 @@ from berth.formats.kubernetes.pods.requests import (
 from berth.formats.kubernetes.schema import walk
 from berth.model.quantities import QuantityError, show, to_millis
 from berth.model.refusal import Refusal
-from berth.model.resources import CPU, MEMORY
+from berth.model.resources import CPU, MEMORY, is_extended
 from berth.model.selectors import Labels
 
 Faults = Iterator[str]
@@ -80,10 +80,6 @@ def _labels(labels: Mapping[str, str | None] | None) -> Faults:
         yield from _values([value])
 
 
-def _is_extended(resource: str) -> bool:
-    return "/" in resource and "kubernetes.io/" not in resource
-
-
 def _fills_pages(resource: str, millis: int) -> bool:
     with suppress(QuantityError):
         page = to_millis(resource.removeprefix(HUGE_PAGES))
@@ -98,21 +94,17 @@ def _amounts(subject: str, holder: schema.Container | schema.PodSpec) -> Faults:
         pages = name.startswith(HUGE_PAGES)
         if not (name in STANDARD_RESOURCES or pages or ("/" in name and is_label_key(name))):
             yield f'{subject} names "{name}", which is neither standard nor of the form domain/name'
-        elif _is_extended(name) and request % 1000:
+        elif is_extended(name) and request % 1000:
             yield f"{asks}, which comes only in whole units"
         elif pages and not _fills_pages(name, request):
             yield f"{asks}, which is not a whole number of pages"
         elif pages and {CPU, MEMORY}.isdisjoint(limits | requests):
             yield f"{asks}, which needs a cpu or memory request beside it"
-        elif (pages or _is_extended(name)) and request != limit:
+        elif (pages or is_extended(name)) and request != limit:
             found = "it has none" if limit is None else f"that is {show(name, limit)}"
             yield f"{asks}, which must equal its limit, but {found}"
         elif limit is not None and request > limit:
             yield f"{asks}, above its limit of {show(name, limit)}"
-
-
-def _container_resources(container: schema.Container) -> Faults:
-    return _amounts(f'container "{container.name}"', container)
 
 
 def _pod_resources(spec: schema.PodSpec) -> Faults:
@@ -258,7 +250,7 @@ _RULES: dict[type, list[tuple[str, Callable[[Any], Faults]]]] = {
         ("InvalidSelector", lambda spec: _labels(spec.node_selector)),
     ],
     schema.Container: [
-        ("InvalidResources", _container_resources),
+        ("InvalidResources", lambda each: _amounts(f'container "{each.name}"', each)),
         ("InvalidName", lambda each: _short_name(each.name, "container name")),
     ],
     schema.Toleration: [("InvalidToleration", _toleration)],
