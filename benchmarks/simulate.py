@@ -18,6 +18,7 @@ from pathlib import Path
 
 from tests.support.simulation import History
 from tests.support.simulation.coverage import LEDGERS
+from tests.support.simulation.dialects import DIALECTS
 
 COLUMNS = "granted", "refused", "preempted for"
 
@@ -66,6 +67,7 @@ def main():
     parser.add_argument("--answers-every", type=int, default=1, help="checks, for their slow part")
     parser.add_argument("--changes", type=int, default=60, help="to the cluster, in each seed")
     parser.add_argument("--focus", choices=LEDGERS, help="the ledger that most jobs concern")
+    parser.add_argument("--dialect", choices=DIALECTS, help="in place of a queue file")
     options = parser.parse_args()
     logging.disable(logging.WARNING)
     history = partial(
@@ -74,6 +76,7 @@ def main():
         check_every=options.check_every,
         answers_every=options.answers_every,
         focus=options.focus,
+        dialect=options.dialect,
     )
     if options.replay is not None:
         history(options.replay, log=print).run()

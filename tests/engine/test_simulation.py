@@ -24,6 +24,7 @@ from berth.queues.applications import Applications
 from berth.queues.tree import Account
 from tests.support.simulation import History
 from tests.support.simulation.coverage import INCURABLE, LEDGERS
+from tests.support.simulation.dialects import DIALECTS
 
 SEEDS = range(200)
 """A search among them ends with the first that serves, so it survives a change of policy."""
@@ -33,6 +34,16 @@ SEEDS = range(200)
 def test_the_cache_hold_after_every_event(seed):
     counts = History(seed, changes=30).run().counts
     assert counts["checks"] > counts["events"] > 50
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+def test_no_queue_goes_over_a_limit_under_a_dialect(dialect):
+    counts = Counter()
+    for seed in SEEDS:
+        counts += History(seed, changes=30, check_every=10, dialect=dialect).run().counts
+        if seed >= 2 and counts["refused quota"] and counts["preempted for quota"]:
+            return
+    pytest.fail("no seed has both a refusal and an eviction")
 
 
 @pytest.mark.parametrize("ledger", LEDGERS)

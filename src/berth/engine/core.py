@@ -170,6 +170,7 @@ class Engine:
         Most of the time goes to `answers`: searching for each waiting pod again, with cold caches.
         """
         check(self.state, self.evictions, self.gangs, answers)
+        self._requests.check()
 
     def _sent(self) -> list[Decision]:
         if self.state.reservations.backfills:

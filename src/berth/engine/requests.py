@@ -30,6 +30,14 @@ class RequestCounter:
         if touched := quota.policy.update_limits():
             state.backlog.wake([touched, (quota, self._no_victims)])
 
+    def check(self) -> None:
+        state = self._state
+        if state.applications.tree.forest.roots:
+            counted = state.quota.requests.of_pod
+            for uid in {*counted, *state.applications.of_pod} - self._changed:
+                kept, fresh = counted.get(uid), self._request(uid)
+                assert (kept and kept.leaf) is (fresh and fresh.leaf), f"request of {uid}"
+
     def _request(self, uid: str) -> Request | None:
         state, application = self._state, self._state.applications.of_pod.get(uid)
         leaf = application.queue if application else None

@@ -53,7 +53,9 @@ class KaiPolicy(SharingPolicy):
             return ()
         delay = application.gang.preemption_delay if application.gang else 0
         stated = (source(queue).preempt_min_runtime for queue in leaf.lineage)
-        return _ReclaimFairShare(leaf, delay), WithinQueue(leaf, _first(stated), delay)
+        return *_ReclaimFairShare(leaf, delay).fullest_first(), WithinQueue(
+            leaf, _first(stated), delay
+        )
 
     def limit_name(self, account: Account, resource: str) -> str:
         return "its quota" if account.subject else "its limit"

@@ -3,8 +3,8 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Protocol, Self
 
 from berth.model.dialects import Dialect
 from berth.model.frozen import FrozenMap
@@ -42,7 +42,11 @@ class VictimRule(Protocol):
 
     @property
     def by_priority(self) -> bool:
-        """Whether every victim is of lower priority. Its nomination then yields to a higher one."""
+        """Whether every victim is of lower priority."""
+
+    @property
+    def yields(self) -> bool:
+        """Whether a pod of higher priority may take the room that it has made."""
 
     @property
     def delay(self) -> float:
@@ -68,7 +72,7 @@ class ByPriority:
     """Plain Kubernetes: anything of lower priority. A queue file's guarantees still hold."""
 
     tree: Tree
-    by_priority = True
+    by_priority = yields = True
     delay = 0.0
 
     def victim_queues(self, priority: int, charge: Resources) -> VictimQueues:
@@ -96,7 +100,7 @@ class WithinQueue:
     leaf: Queue
     min_runtime: float = 0.0
     delay: float = 0.0
-    by_priority = True
+    by_priority, yields = True, False
 
     def victim_queues(self, priority: int, charge: Resources) -> VictimQueues:
         return {self.leaf: Target(priority - 1, (), self.min_runtime)}
@@ -117,7 +121,9 @@ class Reclaim(ABC):
 
     leaf: Queue
     delay: float = 0.0
-    by_priority = False
+    fullest_only: bool = False
+    """Only from the one that is furthest above its share."""
+    by_priority = yields = False
 
     @abstractmethod
     def may_reclaim(self, charge: Resources) -> bool: ...
@@ -129,7 +135,16 @@ class Reclaim(ABC):
         return (q for q in self.leaf.lineage[-1].walk() if q.applications and q is not self.leaf)
 
     def victim_queues(self, priority: int, charge: Resources) -> VictimQueues:
-        return dict(self.targets(charge)) if self.may_reclaim(charge) else {}
+        targets = dict(self.targets(charge)) if self.may_reclaim(charge) else {}
+        if not self.fullest_only:
+            return targets
+        above = [leaf for leaf, target in targets.items() if all(map(_is_above, target.guarded))]
+        if len(above) < 2:
+            return {}
+        return {(fullest := max(above, key=_saturations)): targets[fullest]}
+
+    def fullest_first(self) -> tuple[Self, Self]:
+        return replace(self, fullest_only=True), self
 
     def widest(self, priority: int) -> None:
         return None
@@ -139,6 +154,25 @@ class Reclaim(ABC):
 
     def depends_on(self) -> list[tuple[Account, str]]:
         return [(queue.account, name) for queue in self.leaf.lineage[:-1] for name in queue.share]
+
+
+def _is_above(floor: Floor) -> bool:
+    return max(surplus_of(floor, {}).values(), default=0) > 0
+
+
+def _saturations(leaf: Queue) -> list[float]:
+    """From the top down: how many times its share each queue uses, of the resource where most."""
+    return [
+        max(
+            (
+                used / (queue.share[name] or 0.001)
+                for name, used in queue.account.used.items()
+                if name in queue.share
+            ),
+            default=0,
+        )
+        for queue in reversed(leaf.lineage[:-1])
+    ]
 
 
 def within(top: Queue) -> VictimQueues:

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from berth.model.dialects import Dialect, VolcanoSettings
-from berth.model.frozen import FrozenMap
 from berth.model.pod import Pod
 from berth.model.refusal import Refusal, not_modelled
 from berth.model.resources import MAX_AMOUNT, PODS, Resources, format_amount
@@ -47,8 +46,8 @@ class VolcanoPolicy(SharingPolicy):
     def saturation(self, queue: Queue) -> Position:
         return ()
 
-    def reclaim(self, leaf: Queue) -> VictimRule | None:
-        return None
+    def reclaim(self, leaf: Queue) -> Sequence[VictimRule]:
+        return ()
 
     def refusal(self, pod: Pod, queue: Queue) -> Refusal | None:
         if fault := self.settings.fault:
@@ -62,10 +61,10 @@ class VolcanoPolicy(SharingPolicy):
             return ()
         min_runtime = 0 if self.settings.preempts_gangs else math.inf
         rules = {
-            "preempt": WithinQueue(application.queue, min_runtime),
+            "preempt": (WithinQueue(application.queue, min_runtime),),
             "reclaim": self.reclaim(application.queue),
         }
-        return [rule for action in self.settings.evictions if (rule := rules[action])]
+        return [rule for action in self.settings.evictions for rule in rules[action]]
 
     def why_not_reclaimed(self) -> str:
         is_on = "reclaim" in self.settings.evictions
@@ -111,7 +110,7 @@ class ProportionPolicy(VolcanoPolicy):
         shares = {name: self._deserved(name, weights, ceilings) for name in self.capacity}
         allowances = {}
         for queue, ceiling in ceilings.items():
-            share = {name: each[queue] for name, each in shares.items() if each.get(queue)}
+            share = {name: each.get(queue, 0) for name, each in shares.items()}
             asked = self.requests.of_queue[queue]
             # A share that meets the demand bounds nothing, and would move with every pod.
             short = {
@@ -127,8 +126,8 @@ class ProportionPolicy(VolcanoPolicy):
     def saturation(self, queue: Queue) -> Position:
         return (_dominant(queue.account.used, queue.share),)
 
-    def reclaim(self, leaf: Queue) -> VictimRule:
-        return _ReclaimDeserved(leaf)
+    def reclaim(self, leaf: Queue) -> Sequence[VictimRule]:
+        return _ReclaimDeserved(leaf).fullest_first()
 
     def limit_name(self, account: Account, resource: str) -> str:
         queue = self.queue_of(account)
@@ -181,8 +180,8 @@ class CapacityPolicy(VolcanoPolicy):
     def saturation(self, queue: Queue) -> Position:
         return (_dominant(queue.account.used, queue.share), False) if queue.share else (1, True)
 
-    def reclaim(self, leaf: Queue) -> VictimRule:
-        return _ReclaimStated(leaf, levels=self.settings.ancestor_reclaim_level)
+    def reclaim(self, leaf: Queue) -> Sequence[VictimRule]:
+        return _ReclaimStated(leaf, levels=self.settings.ancestor_reclaim_level).fullest_first()
 
     def _below(self, parent: Queue, total: Mapping[str, int]) -> Iterator[tuple[Queue, Allowance]]:
         for queue, ceiling in self.ceilings(parent, total).items():
@@ -196,22 +195,13 @@ class CapacityPolicy(VolcanoPolicy):
 @dataclass(frozen=True, slots=True)
 class _ReclaimDeserved(Reclaim):
     def may_reclaim(self, charge: Resources) -> bool:
-        asked = (name for name in charge if name != PODS)
-        return stays_within(
-            self.leaf,
-            charge,
-            {
-                n: self.leaf.share.get(n, 0)
-                for n in asked
-                if n in self.leaf.share or n in self.leaf.account.maximum
-            },
-        )
+        asked = {name: owed for name, owed in self.leaf.share.items() if name in charge}
+        return stays_within(self.leaf, charge, asked | {PODS: math.inf})
 
     def targets(self, charge: Resources) -> Iterable[tuple[Queue, Target]]:
         for queue in self.others():
-            if source(queue).reclaimable:
-                deserved = dict.fromkeys(queue.account.used, 0.0) | queue.share
-                yield queue, Target(math.inf, (Floor(queue, FrozenMap(deserved), False),))
+            if source(queue).reclaimable and queue.share:
+                yield queue, Target(math.inf, (Floor(queue, queue.share, is_firm=False),))
 
 
 @dataclass(frozen=True, slots=True)

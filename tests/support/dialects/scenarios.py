@@ -17,6 +17,7 @@ class Scenario:
         self.is_one_node = self.random.random() < 0.6
         sizes = [self.random.choice([8, 12, 16, 21])] if self.is_one_node else [4] * 3
         self.gpus, self.free = sum(sizes), {f"n{at}": size for at, size in enumerate(sizes)}
+        self._sizes = dict(self.free)
         cpus = self.random.choice([16, 1000, 1000, 1000])
         for name, gpus in self.free.items():
             offer = {"cpu": str(cpus * gpus // 8), "memory": "1Ti", "pods": "110", GPU: str(gpus)}
@@ -83,6 +84,28 @@ class Scenario:
             spec=spec,
             status={"phase": "Running" if node else "Pending"},
         )
+
+    @property
+    def pods(self):
+        return {it["metadata"]["name"]: it for it in self.objects if it["kind"] == "Pod"}
+
+    @property
+    def running(self):
+        return {name for name, pod in self.pods.items() if "nodeName" in pod["spec"]}
+
+    def go_on_to(self, running):
+        """Just these pods run, and those that ran before and are not among them are gone."""
+        self.free = dict(self._sizes)
+        evicted, groups = self.running - running, {name.partition("-")[0] for name in running}
+        self.objects = [it for it in self.objects if it["metadata"]["name"] not in evicted]
+        for name in sorted(running):
+            pod = self.pods[name]
+            gpus = int(pod["spec"]["containers"][0]["resources"]["requests"][GPU])
+            [pod["spec"]["nodeName"]], pod["status"] = self._room(1, gpus), {"phase": "Running"}
+        for each in self.objects:
+            if each["metadata"]["name"] in groups and "status" in each:
+                each["status"] = {"phase": "Running"}
+        return self
 
     def gpus_by_queue(self, running):
         """Of the pods with these names."""

@@ -17,6 +17,7 @@ from berth.engine.messages import (
 from berth.model.claims import Claim, ClaimKey
 from berth.model.gangs import Budget, Gang
 from berth.model.volumes import Attachment, Disk, Volume, VolumeClaim, VolumeRequest
+from tests.support.simulation import dialects
 from tests.support.simulation.chores import Chores
 from tests.support.simulation.things import NUMA_CPUS, ZONE, reach
 
@@ -44,8 +45,9 @@ class Objects:
 
 
 class Cluster(Objects):
-    def __init__(self, chance):
+    def __init__(self, chance, dialect=None):
         super().__init__()
+        self.dialect = dialect
         self.chance, self.chores = chance, Chores()
         self.now = 1000.0
         self.trouble = 0.0
@@ -129,7 +131,8 @@ class Cluster(Objects):
     def create(self, job, member, node=None):
         uid = f"{job.name}-{member}-{next(self._serial)}"
         self.job_of[uid] = job
-        self.write(PodSeen(replace(job.pod(uid, member), created=self.now, node=node)))
+        pod = replace(job.pod(uid, member), created=self.now, node=node)
+        self.write(PodSeen(dialects.named(self.dialect, job, pod) if self.dialect else pod))
         self.chores.add(self._make_claims(job, uid, member))
 
     def terminate(self, uid):

@@ -13,12 +13,13 @@ from berth.engine.queries.compaction import proposals
 from berth.engine.queries.estimates import each_alone, in_turn
 from berth.fit import solver_jobs
 from berth.model.cpus import StaleAgent
+from berth.model.dialects import QueueObject
 from berth.model.frozen import FrozenMap
 from berth.model.gangs import Budget
 from berth.model.selectors import EVERYTHING
 from berth.model.shares import ShareQuota
 from berth.queues.states import Stage
-from tests.support.simulation import coverage, things
+from tests.support.simulation import coverage, dialects, things
 from tests.support.simulation.cluster import Cluster
 from tests.support.simulation.driver import Driver
 from tests.support.simulation.judge import Judge
@@ -33,16 +34,27 @@ class History:
     """The judge sees everything, and `check()` runs after every so many events; with 0, never.
 
     Only every so many checks compare answers, and slices are checked only if all do. With a
-    `focus`, most jobs concern that ledger. `log` is given a line for each happening.
+    `focus`, most jobs concern that ledger. With a `dialect`, its objects take the place of a queue
+    file. `log` is given a line for each happening.
     """
 
-    def __init__(self, seed, *, changes=60, check_every=1, answers_every=1, focus=None, log=None):
+    def __init__(
+        self,
+        seed,
+        *,
+        changes=60,
+        check_every=1,
+        answers_every=1,
+        focus=None,
+        dialect=None,
+        log=None,
+    ):
         self.seed, self.counts = seed, Counter()
         self._changes, self._check_every, self._log = changes, check_every, log
         self._answers_every, self._focus = answers_every, focus
         self._chance = chance = random.Random(seed)
-        self._cluster = Cluster(chance)
-        self._judge = Judge(self._cluster)
+        self._cluster = Cluster(chance, dialect)
+        self._judge = (dialects.DialectJudge if dialect else Judge)(self._cluster)
         self._relabelled = set()
         self._most_pods = chance.choice([5, 8, 14])
         self._odds = {feature: chance.choice([0, 0.15, 0.15, 0.5]) for feature in things.FEATURES}
@@ -69,6 +81,7 @@ class History:
             flags = f"--changes {self._changes} --check-every {self._check_every}"
             flags += f" --answers-every {self._answers_every}"
             flags += f" --focus {self._focus}" if self._focus else ""
+            flags += f" --dialect {self._cluster.dialect}" if self._cluster.dialect else ""
             error.add_note(f"at event {self.counts['events']:,} of seed {self.seed}; to replay:")
             error.add_note(f"python -m benchmarks.simulate {flags} --replay {self.seed}")
             raise
@@ -133,7 +146,9 @@ class History:
                 cluster.put(volume)
         for cluster_object in things.fixtures():
             cluster.put(cluster_object)
-        if chance.random() < 0.6 or self._focus == "quota":
+        if cluster.dialect:
+            self._queues_are_reloaded()
+        elif chance.random() < 0.6 or self._focus == "quota":
             cluster.queue_file = things.random_queue_file(chance)
         self._start()
         cluster.trouble = chance.choice([0, 0.05, 0.2])
@@ -190,7 +205,10 @@ class History:
             "assignments": state.cache.assignments,
             "holds": list(state.reservations),
             "applications": state.applications.active,
-            "usage": any(state.applications.tree.root.account.used.values()),
+            "usage": any(
+                any(each.account.used.values()) for each in state.applications.tree.walk()
+            ),
+            "requests": state.quota.requests.of_pod,
             "gangs": state.pod_groups,
             "timers": state.timers.next,
         }
@@ -308,6 +326,15 @@ class History:
 
     def _queues_are_reloaded(self):
         cluster = self._cluster
+        if cluster.dialect:
+            objects = list(dialects.random_objects(self._chance, cluster.dialect))
+            kept = {each.key for each in objects}
+            for each in [*cluster.cluster_objects[QueueObject].values()]:
+                if each.key not in kept:
+                    cluster.delete(each)
+            for each in objects:
+                cluster.put(each)
+            return
         has_file = self._chance.random() < (0.9 if cluster.queue_file else 0.3)
         cluster.queue_file = things.random_queue_file(self._chance) if has_file else None
         self._record(cluster.queue_file)

@@ -220,7 +220,7 @@ class Evictions:
             return Outcome(alarms=(proof and self.no_victims.add(*proof),))
         if dry or self.mode == "report":
             return Outcome(reasons=_report(task.pod, choice), alarms=(state.now + RETRY_INTERVAL,))
-        return Outcome(self._carry_out(task, choice, going, attempt.rights.rule.by_priority))
+        return Outcome(self._carry_out(task, choice, going, attempt.rights.rule.yields))
 
     def _carry_out(
         self, task: Task, choice: Choice, going: dict[str, str], yields: bool

@@ -81,11 +81,12 @@ class NoVictims:
 
     @contextmanager
     def set_aside(self) -> Iterator[set[str]]:
-        """For the self-check. Yields the first pods of those that wait on a proof which stands."""
+        """For the self-check. Yields the first pods of those that wait only on proofs which stand."""
         proofs, self._proofs = self._proofs, {}
-        standing = (proof.alarm for proof in proofs.values() if self._stands(proof))
+        waiting = [(self._stands(proof), {*proof.alarm.waiting()}) for proof in proofs.values()]
+        fallen = [uids for stands, uids in waiting if not stands]
         try:
-            yield {uid for alarm in standing for uid in alarm.waiting()}
+            yield set[str]().union(*(uids for _, uids in waiting)).difference(*fallen)
         finally:
             self._proofs = proofs
 

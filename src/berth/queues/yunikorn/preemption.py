@@ -23,7 +23,7 @@ class ByGuarantee:
 
     tree: Tree
     leaf: Queue
-    by_priority = False
+    by_priority = yields = False
 
     @property
     def delay(self) -> float:
