@@ -70,23 +70,22 @@ class VolcanoPolicy(SharingPolicy):
         is_on = "reclaim" in self.settings.evictions
         return "" if is_on else "; reclaim is not among the scheduler's actions"
 
-    def ceilings(self, parent: Queue, total: Mapping[str, int]) -> dict[Queue, dict[str, int]]:
-        """Each child's capability, less what the others' guarantees withhold from it."""
+    def ceilings(
+        self, parent: Queue, total: Mapping[str, int], without: Queue | None = None
+    ) -> dict[Queue, dict[str, int]]:
+        """Each child's capability, less what the others' guarantees withhold from it.
+
+        For advice, one queue may be taken `without` its capability.
+        """
         queues, withheld = self.usable(parent), Counter[str]()
         for queue in queues:
             withheld.update(source(queue).withheld)
-        return {
-            queue: dict(source(queue).ceiling)
-            | {
-                name: min(
-                    max(amount - withheld[name], 0) + source(queue).withheld.get(name, 0),
-                    source(queue).ceiling.get(name, MAX_AMOUNT),
-                )
-                for name, amount in total.items()
-                if withheld[name] or name in source(queue).ceiling
-            }
-            for queue in queues
-        }
+        ceilings = {queue: {} if queue is without else dict(queue.spec.maximum) for queue in queues}
+        for queue, ceiling in ceilings.items():
+            for name in total.keys() & {*withheld, *ceiling}:
+                left = max(total[name] - withheld[name], 0) + source(queue).withheld.get(name, 0)
+                ceiling[name] = min(left, ceiling.get(name, left))
+        return ceilings
 
     def limit_name(self, account: Account, resource: str) -> str:
         if account.maximum[resource] == self.queue_of(account).spec.maximum.get(resource):
@@ -138,16 +137,22 @@ class ProportionPolicy(VolcanoPolicy):
         return f"its deserved share, at weight {source(queue).weight:g}"
 
     def limit_advice(self, account: Account, resource: str, total: int) -> str:
-        queue, ceilings = self.queue_of(account), self.ceilings(self.root, self.capacity)
-        weights = {each: source(each).weight for each in ceilings if each.applications}
+        queue = self.queue_of(account)
+        weights = {
+            each: source(each).weight for each in self.usable(self.root) if each.applications
+        }
+        amount, capability = format_amount(resource, total), queue.spec.maximum.get(resource, total)
+        changes = [f"capability to {amount}"] * (capability < total)
+        ceilings = self.ceilings(self.root, self.capacity, without=queue)
 
-        def suffices(weight: int) -> bool:
+        def suffices(weight: float) -> bool:
             return self._deserved(resource, weights | {queue: weight}, ceilings)[queue] >= total
 
-        if resource in self.capacity and suffices(_MOST_WEIGHT):
-            return f"raise its weight to {bisect_left(range(_MOST_WEIGHT), True, 1, key=suffices)}"
-        both = "capability and " * (queue.spec.maximum.get(resource, total) < total)
-        return f"raise its {both}guarantee to {format_amount(resource, total)}"
+        if resource in self.capacity and not suffices(_MOST_WEIGHT):
+            changes.append(f"guarantee to {amount}")
+        elif resource in self.capacity and not suffices(weights[queue]):
+            changes.append(f"weight to {bisect_left(range(_MOST_WEIGHT), True, 1, key=suffices)}")
+        return f"raise its {' and its '.join(changes)}"
 
     def _deserved(
         self, name: str, weights: Mapping[Queue, float], ceilings: Mapping[Queue, Mapping[str, int]]
