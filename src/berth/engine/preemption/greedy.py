@@ -46,7 +46,7 @@ class GreedyVictims:
         """For the last pod: whether sets were left untried, and whether none of those could do."""
 
     def run(self, bounds: Bounds) -> bool:
-        """If it succeeds, the victims are gone from the trial, and the job is in it."""
+        """If it succeeds, the victims are gone from the trial, and a gang is in it."""
         job = self._job
         if job.is_one_pod:
             is_placed = self._place_one(job.kinds[0].pods[0], bounds)
@@ -301,7 +301,8 @@ class GreedyVictims:
 
     def _take(self, assignment: Assignment | None) -> bool:
         if assignment:
-            self._trial.take(assignment)
+            if not self._job.is_one_pod:
+                self._trial.take(assignment)
             self.placed.append(assignment)
             self._trial.on_rollback(self.placed.pop)
         return assignment is not None

@@ -96,9 +96,9 @@ class Units:
             self._each(candidates.born, np.minimum),
         )
         self.sizes = [self._each(candidates.requests[name], np.add) for name in SIZES]
-        gangs, own = np.append(gang[firsts], 0), candidates.gang[lone]
-        at = np.searchsorted(gangs[:-1], own)
-        self._whole = np.where((own > 0) & (gangs[at] == own), len(lone) + at, -1)
+        unit_of_gang = np.full(len(candidates.assignments) + 1, -1, dtype=np.int32)
+        unit_of_gang[gang[firsts]] = np.arange(len(lone), len(self.size))
+        self._whole = unit_of_gang.take(candidates.gang.take(lone))
         """For each lone unit, that of its gang, if there is one."""
 
     def __len__(self) -> int:
