@@ -127,7 +127,7 @@ class Capacity:
             free = -refused.astype(np.float64)
 
             def held(_: Pod, grants: Iterable[object], __: int) -> float:
-                return any(type(each) is grant for each in grants)
+                return grant in map(type, grants)
 
             self.limits.append(Limit((grant, key), 0, lambda: free, held))
 

@@ -56,10 +56,8 @@ class Forecast:
     def card_order(self, cluster: Cluster, shares: Shares) -> Rank | None:
         wastes, tables = self._wastes(cluster), {}
         for ask in shares.asks:
-            waste, table = (
-                wastes.get(ask.vendor.count),
-                cluster.shares.inventory.tables[ask.vendor.word],
-            )
+            waste = wastes.get(ask.vendor.count)
+            table = cluster.shares.inventory.tables[ask.vendor.word]
             if waste is None or waste.table is not table:
                 return None
             tables[ask] = waste.choices[ask].rank.item, table.state_of

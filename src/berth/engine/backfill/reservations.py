@@ -232,10 +232,8 @@ class Backfill:
             for each in reservations.backfills.values()
             if not reservations.outranks(task.pod, each)
         ]
-        held, nodes = (
-            sum(len(each.nodes) for each in rivals),
-            len(self._state.cluster.table.columns),
-        )
+        held = sum(len(each.nodes) for each in rivals)
+        nodes = len(self._state.cluster.table.columns)
         is_full = len(rivals) >= MOST_BACKFILLS or held + 1 > nodes * MOST_NODES_RESERVED
         return None if rivals and is_full and own is None else rivals
 

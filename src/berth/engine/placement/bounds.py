@@ -154,11 +154,9 @@ class Bounds:
             each.sort(key=lambda taker: -taker[0])
             slots, wanted, usable = 0, 0.0, each[0][2]
             for amount, more, free in each:  # The largest alone, then the two largest, and so on.
-                slots, wanted, usable = (
-                    slots + more,
-                    wanted + more * amount,
-                    np.maximum(usable, free),
-                )
+                slots = slots + more
+                wanted = wanted + more * amount
+                usable = np.maximum(usable, free)
                 hopeful &= np.bincount(domains, (usable // amount).sum(axis=0), count) >= slots
                 hopeful &= np.bincount(domains, usable.sum(axis=0), count) >= wanted
         return hopeful

@@ -204,10 +204,8 @@ class Options:
         parent = np.repeat(np.arange(len(choices)), choices)
         item = np.arange(len(parent)) + (growing.following - np.cumsum(choices) + choices)[parent]
         self._grown += len(parent)
-        sets, free = (
-            growing.sets.where(parent),
-            growing.free.take(parent, 1) + items.held.take(item, 1),
-        )
+        sets = growing.sets.where(parent)
+        free = growing.free.take(parent, 1) + items.held.take(item, 1)
         units = np.concatenate((sets.units, items.unit[item][None]))
         victims = sets.victims + self._units.size[items.unit[item]]
         grown = Sets(sets.node, units, victims, self._room.copies_in(free, sets.node))

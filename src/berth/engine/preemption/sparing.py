@@ -73,10 +73,8 @@ class Sparing:
             return Finding(None, False)
         if answer is None or answer.values is None:
             return Finding(choice, False)
-        is_least, fewer = (
-            answer.is_least and model.is_whole,
-            units.named(model.victims(answer.values)),
-        )
+        is_least = answer.is_least and model.is_whole
+        fewer = units.named(model.victims(answer.values))
         if units.cost(fewer) >= choice.cost:
             return Finding(choice, is_least)
         own = Progress(left=_STEPS_OF_A_TRIAL, may_wait=False)

@@ -80,10 +80,8 @@ class Units:
         if not nodes.all():
             is_near &= nodes.take(candidates.column, mode="clip")
         near = self._each_allowed(np.flatnonzero(is_near))
-        lone, (members, gang) = (
-            near.compress(~candidates.is_needed.take(near)),
-            self._whole_gangs(near),
-        )
+        lone = near.compress(~candidates.is_needed.take(near))
+        members, gang = self._whole_gangs(near)
         self.holders = Holders(candidates, np.concatenate((lone, members)))
         """The pods of each unit in turn."""
         firsts, self._lone = _firsts(gang), len(lone)
@@ -91,10 +89,8 @@ class Units:
         self.size: Integers = _lengths(self._starts, len(self.holders.slots))
         self.unit_of: Integers = np.repeat(np.arange(len(self.size)), self.size)
         """For each holder."""
-        self.worth, self.born = (
-            self._each(candidates.worth, np.maximum),
-            self._each(candidates.born, np.minimum),
-        )
+        self.worth = self._each(candidates.worth, np.maximum)
+        self.born = self._each(candidates.born, np.minimum)
         self.sizes = [self._each(candidates.requests[name], np.add) for name in SIZES]
         unit_of_gang = np.full(len(candidates.assignments) + 1, -1, dtype=np.int32)
         unit_of_gang[gang[firsts]] = np.arange(len(lone), len(self.size))
@@ -154,10 +150,8 @@ class Units:
 
     def precedence(self, units: Iterable[int]) -> tuple[object, ...]:
         """Among sets of equal cost. A gang's member goes last, as does an application's first."""
-        pods, applications = (
-            [each.pod for each in self.assignments(units)],
-            self._state.applications,
-        )
+        pods = [each.pod for each in self.assignments(units)]
+        applications = self._state.applications
         leaders = (pod for pod in pods if pod.submission.application)
         return (
             sum(pod.membership is not None for pod in pods),

@@ -41,7 +41,7 @@ class _Sheet:
     """One shape's screening of all nodes."""
 
     def __init__(self) -> None:
-        self.kinds: Integers = np.zeros(0, dtype=np.int64)
+        self.kinds: Integers = np.zeros(0, dtype=np.int16)
         """For each node, the number of its refusal's code and curability."""
         self.as_of = 0
         self.gaps: Integers = np.zeros(0, dtype=np.int64)

@@ -196,10 +196,8 @@ class ShareLedger(Chargeable[Need, ShareGrant]):
         )
 
     def confirms(self, need: Need, grant: ShareGrant | None, column: int) -> bool:
-        node_cards, allocations = (
-            self.inventory.at.get(column) or NodeCards(),
-            grant.allocations if grant else (),
-        )
+        node_cards = self.inventory.at.get(column) or NodeCards()
+        allocations = grant.allocations if grant else ()
         return within(allocations, self._budget(need)) and still_fit(
             need.shares, allocations, node_cards.cards, node_cards.loads
         )
