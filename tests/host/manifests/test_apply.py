@@ -126,7 +126,7 @@ def test_a_gang_starts_whole_or_not_at_all(station):
         ),
         ([pod("p", container("true")) | {"apiVersion": "a.io/v1", "kind": "Task"}], "Task cannot"),
         ([annotated({"gpu-fraction": "0.5"})], '"gpu-fraction" cannot be'),
-        ([annotated({"pod-group-name": "g"})], 'group "g" cannot be'),
+        ([annotated({"pod-group-name": "g"})], 'kai/g", which the input lacks'),
         ([annotated({"gang.scheduling.koordinator.sh/groups": "[]"})], "group of gangs cannot be"),
         ([pod("p", container("true"), labels={f"{KAI}batch-min-member": "2"})], "gang of 2 cannot"),
         ([job("j", PLAIN, scheduling=OWN_GANG)], "spec.scheduling cannot be honoured"),

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from berth.formats.files.inventory import Entry
-from berth.formats.objects.unmodelled import CONSTRAINTS
+from berth.formats.objects.unmodelled import CONSTRAINTS, KAI_GANG
 from berth.formats.workloads.batch import Job
 from berth.model.gangs import Gang
 from berth.model.pod import Pod
@@ -96,8 +96,6 @@ def _prefixes(*keys: str) -> tuple[str, ...]:
 
 
 _SHARES = _prefixes("gpu-fraction", "gpu-memory")
-_GANGS = _prefixes("pod-group-name", "kai.scheduler/batch-min-member")
-"""Every convention's group has the phrase of the first."""
 _NESTED_GANGS = (
     "subGroupPolicy",
     "parentCompositePodGroupName",
@@ -115,7 +113,7 @@ def unapplied_constraints(entry: Entry, pod: Pod, gang: Gang | None) -> list[str
     phrases = [*pod.unmodelled, *(f"{each} of its gang" for each in of_gang)]
     needed = [each for each in phrases if each.startswith((*_SHARES, *_NESTED_GANGS))]
     if gang is None:
-        needed += (each for each in pod.unmodelled if each.startswith(_GANGS))
+        needed += (each for each in pod.unmodelled if each.startswith(KAI_GANG))
         group = entry.object.spec.scheduling if isinstance(entry.object, Job) else None
         if group and group.scheduling_policy and group.scheduling_policy.gang:
             needed.append("the gang of its spec.scheduling")
