@@ -7,6 +7,7 @@ from berth.formats.kubernetes import schema
 from berth.formats.kubernetes.admission import validation
 from berth.formats.kubernetes.admission.plugins import Admission
 from berth.formats.kubernetes.admission.quotas import Quotas
+from berth.formats.kubernetes.pods.defaults import without_images
 from berth.formats.kubernetes.schema import DEFAULT_NAMESPACE
 from berth.formats.objects.pods import PodReader
 from berth.model.pod import Pod
@@ -28,7 +29,8 @@ class NewPods:
     ) -> Pod:
         """A bound pod is a fact, never refused. A workload's pod goes by its `maker`'s name."""
         node = written.spec.node_name
-        spec, refusals = self._verdict(written.metadata, replace(written.spec, node_name=None))
+        unbound = replace(without_images(written.spec), node_name=None)
+        spec, refusals = self._verdict(written.metadata, unbound)
         affinity = _pinned(spec.affinity, pinned_to) if pinned_to else spec.affinity
         admitted = replace(written, spec=replace(spec, node_name=node, affinity=affinity))
         pod = self._reader.convert(admitted, stored=False)

@@ -1,5 +1,6 @@
 """Kueue's Configuration, on its own or in its ConfigMap: the settings that change admission."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -11,7 +12,7 @@ from berth.formats.errors import InputError
 from berth.formats.kubernetes import schema
 from berth.formats.kubernetes.pods import placement
 from berth.formats.kubernetes.schema import Fields, Named
-from berth.formats.kueue import CONFIG_KEY, CONFIGURATION
+from berth.formats.kueue import CONFIG_KEY, CONFIGURATION, shapes
 from berth.model.node import NAMESPACE_NAME_LABEL
 from berth.model.quantities import QuantityError, read_list
 from berth.model.selectors import Requirement, Selector
@@ -151,6 +152,13 @@ def read(document: Document) -> Configuration | None:
     except InputError as error:
         where = f"{CONFIG_KEY}, line {error.line}" if error.line else CONFIG_KEY
         raise document.error(("data", CONFIG_KEY), f"{where}: {error.cause}") from None
+
+
+def inferred(objects: Iterable[schema.Object]) -> Configuration:
+    """In place of one that is not at hand: what the ClusterQueues' statuses give away."""
+    statuses = (each.status for each in objects if isinstance(each, shapes.ClusterQueue))
+    is_fair = any(each and each.fair_sharing is not None for each in statuses)
+    return Configuration(fair_sharing=FairSharing() if is_fair else None)
 
 
 def from_text(text: str) -> Configuration | None:

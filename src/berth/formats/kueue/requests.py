@@ -4,21 +4,22 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from fractions import Fraction
+from functools import reduce
 
 import msgspec
 from msgspec.structs import replace
 
 from berth.formats.kubernetes import schema
-from berth.formats.kubernetes.admission.plugins import container_defaults
+from berth.formats.kubernetes.admission.plugins import container_defaults, violations
 from berth.formats.kubernetes.pods import placement
-from berth.formats.kubernetes.pods.defaults import with_defaults, with_resources
-from berth.formats.kubernetes.pods.requests import is_pod_level, peak, requests_of
+from berth.formats.kubernetes.pods.defaults import with_defaults, with_resources, without_images
+from berth.formats.kubernetes.pods.requests import is_pod_level, limits_of, peak, requests_of
 from berth.formats.kueue import TOPOLOGY_REQUESTS
 from berth.formats.kueue.configuration import Configuration, DeviceClassMapping, ResourceRules
 from berth.model.claims import ClaimTemplate
 from berth.model.devices import DeviceClass
 from berth.model.frozen import EMPTY, FrozenMap
-from berth.model.quantities import Millis, read_list
+from berth.model.quantities import Millis, read_list, show
 from berth.model.refusal import Refusal, not_modelled
 from berth.model.resources import CPU, MAX_AMOUNT, Resources
 from berth.queues.kueue.values import PodSet
@@ -55,14 +56,14 @@ class PodSets:
             for mapping in rules.device_class_mappings or ()
             for name in mapping.device_class_names or ()
         }
-        self._is_configured = bool(config.api_version)
-        self._defaults: defaultdict[str | None, list[schema.Requirements]] = defaultdict(list)
+        self.is_configured = bool(config.api_version)
+        self._ranges: defaultdict[str | None, list[schema.LimitRange]] = defaultdict(list)
         self._overheads: dict[str | None, schema.ResourceList | None] = {}
         self._templates: dict[tuple[str, str | None], ClaimTemplate] = {}
         classes = []
         for each in objects:
             if isinstance(each, schema.LimitRange):
-                self._defaults[each.metadata.namespace].append(container_defaults(each))
+                self._ranges[each.metadata.namespace].append(each)
             elif isinstance(each, schema.RuntimeClass) and each.overhead:
                 self._overheads[each.metadata.name] = each.overhead.pod_fixed
             elif isinstance(each, ClaimTemplate):
@@ -75,8 +76,8 @@ class PodSets:
 
     def read(self, name: str, count: int, template: schema.PodTemplate, namespace: str) -> PodSet:
         """Raises `Inadmissible`, or `QuantityError` for a bad amount."""
-        spec = template.spec
-        is_local = spec.resource_claims or namespace in self._defaults
+        spec = without_images(template.spec)
+        is_local = spec.resource_claims or namespace in self._ranges
         shape = msgspec.json.encode((is_local and namespace, spec))
         if (known := self._known.get(shape)) is None:
             known = self._known[shape] = self._read(spec, namespace)
@@ -91,7 +92,10 @@ class PodSets:
             tolerations = placement.tolerations(spec.tolerations or ())
         except placement.Unknown as phrase:
             raise Inadmissible(not_modelled(str(phrase))) from None
-        asked = self._asked(spec, namespace)
+        # Unlike the API server, Kueue lets a LimitRange's default request beat a stated limit.
+        ranges = self._ranges.get(namespace, ())
+        spec = with_defaults(reduce(with_resources, map(container_defaults, ranges), spec))
+        asked = self._asked(spec)
         charged = Counter(self._transformed(asked))
         for name in asked.keys() & self._served_by:
             charged.pop(name, None)
@@ -100,13 +104,11 @@ class PodSets:
             charged[_counted_as(mapping) if mapping else name] += asked[name]
         for name, count in self._devices(spec, namespace):
             charged[name] += count * 1000
-        return PodSet("", 0, amounts(charged), None, affinity, tolerations)
+        return PodSet(
+            "", 0, amounts(charged), None, affinity, tolerations, fault=_fault(spec, ranges)
+        )
 
-    def _asked(self, spec: schema.PodSpec, namespace: str) -> Millis:
-        """Unlike the API server, Kueue lets a LimitRange's default request beat a stated limit."""
-        for defaults in self._defaults.get(namespace, ()):
-            spec = with_resources(spec, defaults)
-        spec = with_defaults(spec)
+    def _asked(self, spec: schema.PodSpec) -> Millis:
         total = peak(spec, requests_of)
         total |= {name: each for name, each in requests_of(spec).items() if is_pod_level(name)}
         overhead = spec.overhead or self._overheads.get(spec.runtime_class_name)
@@ -141,11 +143,24 @@ class PodSets:
         if mapping := self._mappings.get(device_class):
             return _counted_as(mapping)
         subject = f'the DeviceClass "{device_class}"'
-        if not self._is_configured:
+        if not self.is_configured:
             raise Inadmissible(
                 not_modelled(f"the quota of {subject} without Kueue's Configuration")
             )
         raise _refused(f"{subject} is not in the deviceClassMappings of Kueue's Configuration")
+
+
+def _fault(spec: schema.PodSpec, ranges: Iterable[schema.LimitRange]) -> str:
+    for container in spec.every_container:
+        requests = requests_of(container)
+        for name, limit in limits_of(container).items():
+            if requests[name] > limit:
+                return (
+                    f'under its LimitRange, Kueue finds that container "{container.name}"'
+                    f" requests {show(name, requests[name])} of {name}, above its limit of"
+                    f" {show(name, limit)}; state the request"
+                )
+    return next((it.message for each in ranges for it in violations(each, spec)), "")
 
 
 def _counted_as(mapping: DeviceClassMapping) -> str:

@@ -143,6 +143,8 @@ class ClusterQueueStatus(Conditions, frozen=True):
     """Whether a ClusterQueue is active, and what its workloads have reserved."""
 
     flavors_reservation: tuple[FlavorTotals, ...] | None = None
+    fair_sharing: Fields | None = None
+    """Kueue writes it only under fair sharing."""
 
 
 class ClusterQueue(schema.Object, frozen=True):
@@ -264,6 +266,12 @@ class ReclaimablePods(Named, frozen=True):
     count: Int32 | None = None
 
 
+class PodSetRequest(Named, frozen=True):
+    """What Kueue has counted for all pods of a pod set that waits."""
+
+    resources: schema.ResourceList | None = None
+
+
 class RequeueState(Fields, frozen=True):
     """Until when an evicted workload backs off."""
 
@@ -277,6 +285,7 @@ class WorkloadStatus(Conditions, frozen=True):
     admission_checks: tuple[CheckState, ...] | None = None
     reclaimable_pods: tuple[ReclaimablePods, ...] | None = None
     requeue_state: RequeueState | None = None
+    resource_requests: tuple[PodSetRequest, ...] | None = None
 
 
 class Workload(schema.Object, frozen=True):

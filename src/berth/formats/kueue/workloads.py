@@ -12,6 +12,7 @@ from berth.model.frozen import FrozenMap
 from berth.model.gangs import SYSTEM_CLASSES
 from berth.model.quantities import read_list
 from berth.model.refusal import Refusal, not_modelled
+from berth.model.resources import PODS, Resources
 from berth.queues.kueue.values import PodSet, PodSetAssignment, Reservation, Workload
 
 _NO_SPEC, _NO_STATUS = shapes.WorkloadSpec(), shapes.WorkloadStatus()
@@ -70,8 +71,11 @@ def read_workload(written: shapes.Workload, pod_sets: PodSets, priorities: Prior
         for each in spec.pod_sets or ()
         for name in (each.name or DEFAULT_POD_SET,)
     }
+    counted = {} if pod_sets.is_configured else _counted(status, counts)
     try:
-        read = tuple(_pod_set(each, counts, namespace, pod_sets) for each in spec.pod_sets or ())
+        read = tuple(
+            _pod_set(each, counts, counted, namespace, pod_sets) for each in spec.pod_sets or ()
+        )
     except Inadmissible as error:
         read, obstacle = (), obstacle or error.refusal
     evicted = status.condition("Evicted")
@@ -96,11 +100,34 @@ def pods_of(written: shapes.PodSet) -> int:
     return 1 if written.count is None else max(written.count, 0)
 
 
+def _counted(status: shapes.WorkloadStatus, counts: dict[str, int]) -> dict[str, Resources]:
+    """For one pod of each pod set: Kueue's own sum, which shows the work of its Configuration."""
+    totals = [
+        (it.name, it.resources, counts.get(it.name or "")) for it in status.resource_requests or ()
+    ]
+    for each in (status.admission and status.admission.pod_set_assignments) or ():
+        totals.append((each.name, each.resource_usage, each.count))
+    return {
+        name: FrozenMap(
+            {it: n // count for it, n in amounts(read_list(total)).items() if it != PODS}
+        )
+        for name, total, count in totals
+        if name and count and count > 0
+    }
+
+
 def _pod_set(
-    written: shapes.PodSet, counts: dict[str, int], namespace: str, reader: PodSets
+    written: shapes.PodSet,
+    counts: dict[str, int],
+    counted: dict[str, Resources],
+    namespace: str,
+    reader: PodSets,
 ) -> PodSet:
-    name = written.name or DEFAULT_POD_SET
-    read = reader.read(name, counts[name], written.template, namespace)
+    name, template = written.name or DEFAULT_POD_SET, written.template
+    if name in counted:
+        template = replace(template, spec=replace(template.spec, resource_claims=None))
+    read = reader.read(name, counts[name], template, namespace)
+    read = replace(read, requests=counted.get(name, read.requests))
     asks_topology = read.asks_topology or written.topology_request not in _NO_TOPOLOGY
     least = written.min_count if (written.min_count or 0) > 0 else None
     return replace(read, min_count=least, asks_topology=asks_topology)

@@ -37,7 +37,9 @@ def asks_of(pod_sets: tuple[PodSet, ...], queue: Node) -> tuple[Ask, ...]:
     for number, pod_set in enumerate(pod_sets):
         requests = {**pod_set.requests, PODS: 1} if PODS in covered else pod_set.requests
         uncovered = tuple(name for name, n in requests.items() if n and name not in covered)
-        if uncovered and pod_set.count and not tree.setup.ignores_undeclared:
+        if pod_set.fault:
+            asks.append(Ask(number, ()))
+        elif uncovered and pod_set.count and not tree.setup.ignores_undeclared:
             asks.append(Ask(number, (), uncovered))
         for group in spec.groups:
             if asked := [(name, requests[name]) for name in group.resources if name in requests]:

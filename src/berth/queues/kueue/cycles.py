@@ -5,7 +5,6 @@ in order. Kueue's own timing is left out: victims are gone when their cycle ends
 workloads are tried again once nothing else moves.
 """
 
-from bisect import bisect_left, insort
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
 from berth.queues.kueue.asks import assigned
@@ -29,7 +28,7 @@ def hold(state: State, queue: Node, reservation: Reservation, usage: Usage) -> N
     slots = frozenset([slot for slot, _ in usage])
     state.reservation = reservation
     state.holder = Holder(own.priority, age, state.number, own, queue, usage, slots)
-    insort(queue.holders, state.holder)
+    queue.enlist(state.holder)
 
 
 class Cycles:
@@ -42,6 +41,8 @@ class Cycles:
         """Workloads kept evicting each other, until one was no longer let."""
         self._cycle = self._turns = self._changes = self._parkings = 0
         self._evicted: dict[int, State] = {}
+        self._known: dict[Pending, int | None] = {}
+        """After how many changes each queue has last searched. None if within a cycle."""
         self._assigned: dict[Hashable, tuple[PodSetAssignment, ...]] = {}
 
     def settle(self) -> None:
@@ -85,10 +86,13 @@ class Cycles:
         for head in admitted:
             self._reserve(head)
         for victim in self._evicted.values():
-            if victim.workload.requeues and not victim.refusal and victim.queue in self.pending:
-                self.pending[victim.queue].add(victim)
+            self.requeue(victim)
         self._evicted.clear()
         return heads
+
+    def requeue(self, victim: State) -> None:
+        if victim.workload.requeues and not victim.refusal and victim.queue in self.pending:
+            self.pending[victim.queue].add(victim)
 
     def _assign(
         self,
@@ -97,6 +101,9 @@ class Cycles:
         resume: dict[int, int],
         only: Sequence[int] | None = None,
     ) -> Assignment:
+        if only is not None or self._known.get(pending) != self._changes:
+            pending.assigner.in_vain.clear()
+        self._known[pending] = self._changes if only is None else None
         found = pending.assigner.assign(state.workload, state.line.asks, resume, only)
         if found.victims:
             is_spent = state.preemptions >= MOST_PREEMPTIONS
@@ -144,8 +151,7 @@ class Cycles:
     def _evict(self, victim: State, preemptor: State) -> None:
         """Its usage is gone already."""
         assert victim.holder is not None
-        holders = victim.holder.queue.holders
-        del holders[bisect_left(holders, victim.holder)]
+        victim.holder.queue.delist(victim.holder)
         if not victim.turn:
             victim.eviction = f"{preemptor.workload.full_name} needs its quota"
             preemptor.victims.append(victim)

@@ -1,10 +1,11 @@
 """The victims of a workload under fair sharing: from whichever queue has the highest share."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
-from berth.queues.kueue.preemption import Preemptor, candidates, restore, spare
-from berth.queues.kueue.shares import share_of
-from berth.queues.kueue.tree import Holder, Node
+from berth.queues.kueue.preemption import Preemptor, above_quota, candidates, restore, spare
+from berth.queues.kueue.shares import share_of, share_without
+from berth.queues.kueue.tree import Holder, Node, Usage
 from berth.queues.kueue.values import Strategy
 
 
@@ -71,6 +72,9 @@ class _Search:
         for queue in ranking:
             holder: Holder | None = first[queue]
             if queue is not own and not reclaims:
+                if self._is_hopeless(queue, first):
+                    self.passed_over = first | self.passed_over
+                    return False
                 holder = self._first_fair(first[queue], rests[queue], strategy)
             if holder and self._take(holder):
                 return True
@@ -83,6 +87,8 @@ class _Search:
     def by_initial_share(self) -> bool:
         """At most one more victim from each queue."""
         for queue in _Ranking(self._own, self.passed_over):
+            if self._is_hopeless(queue, self.passed_over):
+                return False
             ours, theirs = self._rivals(queue)
             holder = self.passed_over.pop(queue)
             if share_of(ours) < share_of(theirs) and self._take(holder):
@@ -97,24 +103,33 @@ class _Search:
         share, before = share_of(ours), share_of(theirs)
         if strategy == "LessThanInitialShare":
             return first if share < before else None
-        holder: Holder | None = first
-        too_large = set()
-        while holder:
-            if share <= before and holder.usage not in too_large:
-                queue.add(holder.usage, -1)
-                after = share_of(theirs)
-                queue.add(holder.usage)
-                if share <= after:
-                    return holder
-                too_large.add(holder.usage)
+        if share > before:
+            self.passed_over.setdefault(queue, first)
+            return None
+        too_large: set[Usage] = set()
+        for holder in chain((first,), rest):
+            if holder.usage not in too_large and share <= share_without(theirs, holder):
+                return holder
+            too_large.add(holder.usage)
             self.passed_over.setdefault(queue, holder)
-            holder = next(rest, None) if share <= before else None
         return None
+
+    def _is_hopeless(self, highest: Node, left: dict[Node, Holder]) -> bool:
+        """No queue that is left has a share as high as the preemptor's, so none need be ranked."""
+        if self._own in left:
+            return False
+        for queue in (highest, *left):
+            ours, theirs = self._rivals(queue)
+            if share_of(ours) <= share_of(theirs):
+                return False
+        return True
 
     def _rivals(self, queue: Node) -> tuple[Node, Node]:
         """The two members of the lowest common cohort whose shares are compared."""
-        pairs = zip(reversed(self._own.lineage), reversed(queue.lineage), strict=False)
-        return next((ours, theirs) for ours, theirs in pairs if ours is not theirs)
+        ours, theirs, depth = self._own.lineage, queue.lineage, -2
+        while ours[depth] is theirs[depth]:
+            depth -= 1
+        return ours[depth], theirs[depth]
 
     def _take(self, holder: Holder) -> bool:
         """Whether that was enough."""
@@ -129,10 +144,10 @@ class _Search:
 
 def victims(preemptor: Preemptor, strategies: Sequence[Strategy]) -> list[Holder]:
     """Empty if no set will do. The tree is left as it was."""
-    _, own, rules, usage, short = preemptor
+    _, own, rules, usage, short, _ = preemptor
     rests = {own: candidates(preemptor, own, rules.within_queue)}
-    for queue in own.tree.queues if rules.within_cohort != "Never" else ():
-        if queue is not own and not queue.stopped and queue.is_above_quota(short):
+    for queue in above_quota(own.tree.queues, short) if rules.within_cohort != "Never" else ():
+        if queue is not own and not queue.stopped:
             rests[queue] = candidates(preemptor, queue, rules.within_cohort)
     first = {queue: holder for queue, rest in rests.items() if (holder := next(rest, None))}
     if not first:

@@ -57,6 +57,10 @@ class Assigner:
         self.queue, self._fungibility = queue, queue.rules.fungibility
         self.rules = rules = queue.rules.preemption if preempts else _NO_PREEMPTION
         self._strategies = queue.tree.setup.strategies
+        self._goes_by_age = rules.within_queue == "LowerOrNewerEqualPriority"
+        self.in_vain: set[tuple[int, int, int]] = set()
+        """The slot, amount and priority of searches without a victim. Its owner empties it
+        whenever the tree's usage changes."""
         self._never_preempts = rules.within_queue == rules.within_cohort == "Never"
         self._preempts_to_borrow = rules.while_borrowing or (
             bool(self._strategies) and rules.within_cohort != "Never"
@@ -192,7 +196,11 @@ class Assigner:
             return FIT, level
         if not (amount <= queue.nominal[slot] or is_below_root or self._preempts_to_borrow):
             return NO_FIT, level
+        key = slot, amount, workload.priority
+        if key in self.in_vain:
+            return NO_VICTIMS, level
         if not (victims := self._victims(workload, ((slot, amount),), frozenset((slot,)))):
+            self.in_vain.update(() if self._goes_by_age else (key,))
             return NO_VICTIMS, level
         for each in victims:
             each.queue.add(each.usage, -1)
@@ -203,7 +211,7 @@ class Assigner:
     def _victims(self, workload: Workload, usage: Usage, short: frozenset[int]) -> list[Holder]:
         if self._never_preempts:
             return []
-        preemptor = Preemptor(workload, self.queue, self.rules, usage, short)
+        preemptor = Preemptor.of(workload, self.queue, self.rules, usage, short)
         if self._strategies:
             return fair_preemption.victims(preemptor, self._strategies)
         return preemption.victims(preemptor)

@@ -5,9 +5,7 @@ spared if the workload fits without its quota.
 """
 
 import heapq
-from bisect import bisect_left
 from collections.abc import Iterable, Iterator
-from itertools import islice
 from typing import NamedTuple
 
 from berth.queues.kueue.tree import Holder, Node, Usage
@@ -23,23 +21,43 @@ class Preemptor(NamedTuple):
     usage: Usage
     short: frozenset[int]
     """The slots in which it does not fit."""
+    flavor: str | None
+    """That of all those slots, if they have one."""
+
+    @classmethod
+    def of(
+        cls, workload: Workload, queue: Node, rules: Preemption, usage: Usage, short: frozenset[int]
+    ) -> "Preemptor":
+        flavors = {queue.tree.pairs[slot][0] for slot in short}
+        return cls(
+            workload, queue, rules, usage, short, flavors.pop() if len(flavors) == 1 else None
+        )
 
 
 def candidates(
     preemptor: Preemptor, queue: Node, policy: PreemptionPolicy, below: int | None = None
 ) -> Iterator[Holder]:
     """Those of one ClusterQueue that hold some of what is short, with a priority `below` that."""
-    own, short, holders = preemptor.workload, preemptor.short, queue.holders
-    if policy == "Never":
-        return
-    if policy != "Any":
-        bound = own.priority + (policy == "LowerOrNewerEqualPriority")
-        below = bound if below is None else min(below, bound)
-    for holder in islice(holders, None if below is None else bisect_left(holders, (below,))):
-        if short.isdisjoint(holder.slots):
-            continue
-        if holder.priority < own.priority or policy == "Any" or _is_newer(holder.workload, own):
+    own, short, flavor = preemptor.workload, preemptor.short, preemptor.flavor
+    holders = queue.holders if flavor is None else queue.holders_of[flavor]
+    for holder in holders if policy != "Never" else ():
+        if policy != "Any" and holder.priority >= own.priority:
+            if policy == "LowerPriority" or holder.priority > own.priority:
+                return
+            if not _is_newer(holder.workload, own):
+                continue
+        if below is not None and holder.priority >= below:
+            return
+        if not short.isdisjoint(holder.slots):
             yield holder
+
+
+def above_quota(queues: list[Node], short: frozenset[int]) -> list[Node]:
+    """Most searches are for one slot, and end here."""
+    if len(short) > 1:
+        return [queue for queue in queues if queue.is_above_quota(short)]
+    (slot,) = short
+    return [queue for queue in queues if queue.usage[slot] > queue.quota[slot]]
 
 
 def _is_newer(one: Workload, other: Workload) -> bool:
@@ -96,9 +114,8 @@ def _borrowers(preemptor: Preemptor) -> tuple[list[_Borrower], list[_Borrower]]:
         for child in cohort.cohorts:
             if child is not but and child.is_above_quota(short):
                 yield from collect(child, None, (child, *branch))
-        for child in cohort.queues:
-            borrows = child is not but and child.is_above_quota(short)
-            if borrows and next(candidates(preemptor, child, policy), None):
+        for child in above_quota(cohort.queues, short):
+            if child is not but and next(candidates(preemptor, child, policy), None):
                 yield _Borrower(child, (child, *branch))
 
     has_room, left = False, preemptor.usage

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from berth.queues.kueue.tree import Node
+from berth.queues.kueue.tree import Holder, Node
 
 WEIGHTLESS = 2.0**600
 """Ranks a borrower without weight above all that have one, and keeps the order among those."""
@@ -34,3 +34,14 @@ def share_of(node: Node) -> float:
         node.borrows = measured is not None
         node.share = share = measured or 0.0
     return share
+
+
+def share_without(node: Node, holder: Holder) -> float:
+    """Of the holder's queue or a cohort above it, if the holder were gone."""
+    usage, below = node.usage.copy(), holder.queue.lineage[: -len(node.lineage)]
+    for slot, amount in holder.usage:
+        for each in below:
+            if (charged := each.usage[slot] - each.kept[slot]) < amount:
+                amount = charged if charged > 0 else 0
+        usage[slot] -= amount
+    return measure(node, usage) or 0.0

@@ -79,6 +79,8 @@ def shortage_of(state: State) -> Shortage:
     """With the fewest pods that it accepts."""
     queue, pod_sets = state.line.queue, state.workload.pod_sets
     asks = state.line.asks
+    if fault := next(filter(None, (each.fault for each in pod_sets)), ""):
+        return Shortage((Refusal("NotAdmitted", fault),))
     if uncovered := tuple(dict.fromkeys(name for ask in asks for name in ask.uncovered)):
         cause = f"asks for {' and '.join(uncovered)}, which {queue} does not cover"
         return Shortage((Refusal("ResourceNotCovered", cause),), (), uncovered)
@@ -130,5 +132,5 @@ def blockers(state: State, gap: Gap) -> list[Holder]:
         return []
     usage, short = ((gap.slot, gap.needed),), frozenset((gap.slot,))
     return preemption.victims(
-        preemption.Preemptor(state.workload, gap.queue, _ANYONE, usage, short)
+        preemption.Preemptor.of(state.workload, gap.queue, _ANYONE, usage, short)
     )

@@ -3,6 +3,7 @@
 Each pair of a flavor and a resource has a slot, which is its index in every list of one tree.
 """
 
+from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
@@ -39,7 +40,7 @@ class Node:
     __slots__ = (
         *("spec", "name", "parent", "lineage", "cohorts", "queues", "tree", "height", "stopped"),
         *("nominal", "quota", "kept", "limit", "potential", "listed", "usage"),
-        *("lendable", "share", "borrows", "holders"),
+        *("lendable", "share", "borrows", "holders", "holders_of"),
     )  # fmt: skip
 
     def __init__(self, spec: ClusterQueue | Cohort, parent: "Node | None", tree: "Tree") -> None:
@@ -68,6 +69,8 @@ class Node:
         self.borrows = False
         self.holders: list[Holder] = []
         """A ClusterQueue's workloads with quota, the first to be evicted first."""
+        self.holders_of: defaultdict[str, list[Holder]] = defaultdict(list)
+        """The same, by flavor."""
 
     @property
     def rules(self) -> ClusterQueue:
@@ -95,6 +98,19 @@ class Node:
                     amount = (after if after > kept else kept) - (before if before > kept else kept)
                     if not amount:
                         break
+
+    def enlist(self, holder: Holder) -> None:
+        """It makes it a candidate for preemption, and leaves the usage as it is."""
+        for holders in self._lists_of(holder):
+            insort(holders, holder)
+
+    def delist(self, holder: Holder) -> None:
+        for holders in self._lists_of(holder):
+            del holders[bisect_left(holders, holder)]
+
+    def _lists_of(self, holder: Holder) -> list[list[Holder]]:
+        flavors = {self.tree.pairs[slot][0] for slot in holder.slots}
+        return [self.holders, *(self.holders_of[each] for each in flavors)]
 
     def available(self, slot: int) -> int:
         """The least of `bounds`, and never below zero."""

@@ -149,6 +149,8 @@ class PodSet(Value, frozen=True):
     node_affinity: NodeAffinity | None = None
     tolerations: tuple[Toleration, ...] = ()
     asks_topology: bool = False
+    fault: str = ""
+    """Why Kueue finds its resources invalid. It still queues, and so blocks a strict queue."""
 
 
 class PodSetAssignment(Value, frozen=True):

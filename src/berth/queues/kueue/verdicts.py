@@ -202,7 +202,10 @@ class Verdicts:
         shortage, setup = self._shortage(state), self.admission.setup
         if shortage.uncovered:
             names = " and ".join(shortage.uncovered)
-            fix = f"add {names} to its coveredResources, with a nominalQuota in each flavor"
+            fix = (
+                f"add {names} to its coveredResources and flavors; or, if Kueue's Configuration"
+                " excludes or transforms that, add the Configuration to the input"
+            )
             return (
                 Shortfall(refusal.code, f"{state.line.queue} has no quota of {names}", fix, ()),
             )

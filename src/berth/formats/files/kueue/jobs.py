@@ -14,6 +14,7 @@ from berth.formats.files.inventory import Entry
 from berth.formats.files.kueue.members import Group, Member, Origins, groups_of
 from berth.formats.files.kueue.scope import Scope, owners_of
 from berth.formats.kubernetes import schema
+from berth.formats.kubernetes.pods.owners import Key
 from berth.formats.kueue import shapes
 from berth.formats.kueue.requests import Inadmissible, PodSets, amounts
 from berth.formats.kueue.workloads import DEFAULT_POD_SET, Priorities, read_workload
@@ -70,20 +71,22 @@ class JobFinder:
         self._pod_sets = PodSets(scope.config, (*objects, *cluster_objects))
         self._priorities = Priorities(objects)
         self._held = _Held()
-        self.jobs: list[Job] = []
         unmatched = {entry.key: entry for entry in scope.workloads.values()}
+        found: list[tuple[Key, Job]] = []
         for group in groups_of(origins, scope):
             written = unmatched.pop(group.written.key) if group.written else None
             known = self._read(written) if written else None
             if known and written and not (group.is_new and written.dumped):
-                self.jobs.append(self._of_workload(known, group))
+                found.append((group.entry.key, self._of_workload(known, group)))
             else:
                 with group.head or group.entry:
-                    self.jobs.append(self._derived(group))
+                    found.append((group.entry.key, self._derived(group)))
         for entry in unmatched.values():
             workload = self._read(entry)
             if job := self._without_pods(workload, entry):
-                self.jobs.append(job)
+                found.append((entry.key, job))
+        places = {key: place for place, key in enumerate(scope.inventory.entries)}
+        self.jobs = [job for _, job in sorted(found, key=lambda each: places[each[0]])]
         for place, job in enumerate(self.jobs, 1):
             if job.workload.created == math.inf:
                 job.workload = replace(job.workload, position=place)
@@ -329,7 +332,9 @@ def _invalidity(group: Group) -> Refusal | None:
     """What keeps it from even queueing, whatever the quota."""
     for member in group.members:
         for each in member.pod.obstacles:
-            if each.final or each.code == "PriorityClassMissing":
+            if (
+                each.final and each.code != "LimitRangeViolated"
+            ) or each.code == "PriorityClassMissing":
                 return each
     marks = (group.head or group.entry).object.metadata.annotations or {}
     if gate := marks.get(kueue.GATED_BY):

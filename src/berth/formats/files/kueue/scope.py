@@ -38,7 +38,10 @@ class Scope:
     """Making one warns of each object that Kueue would refuse."""
 
     def __init__(self, inventory: Inventory) -> None:
-        self.inventory, self.config = inventory, configuration.Configuration()
+        self.inventory, self.config = (
+            inventory,
+            configuration.inferred(entry.object for entry in inventory.entries.values()),
+        )
         for document in reversed(inventory.kueue_configs):
             if config := configuration.read(document):
                 self.config = config

@@ -26,6 +26,11 @@ def with_resources(spec: schema.PodSpec, defaults: schema.Requirements) -> schem
     return _each_container(spec, lambda container: _filled(container, defaults))
 
 
+def without_images(spec: schema.PodSpec) -> schema.PodSpec:
+    """No decision reads them, and jobs that differ in nothing else can then share their work."""
+    return _each_container(spec, lambda container: replace(container, image=None))
+
+
 def _each_container(
     spec: schema.PodSpec, change: Callable[[schema.Container], schema.Container]
 ) -> schema.PodSpec:
