@@ -15,6 +15,8 @@ from berth.cli.common.inputs import read_cluster
 from berth.formats.documents import read
 from berth.formats.files import manifests
 from berth.kube.api.pages import PAGE_SIZE
+from berth.formats.kueue import CONFIG_KEY, CONFIG_MAP
+from tests.support import kueue_objects as kueue
 from tests.support.binaries import binary
 from tests.support.control_plane import free_ports
 from tests.support.manifests import manifest
@@ -223,3 +225,31 @@ def test_links_and_pipes_are_written_through(cluster, tmp_path):
 def test_the_shared_options_load_no_client():
     code = "import sys, berth.cli.snapshot; sys.exit('aiohttp' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_a_plan_of_the_snapshot_admits_as_one_of_the_cluster(cluster):
+    evicting = kueue.queue("vision", 4, cohortName="lab", preemption={"reclaimWithinCohort": "Any"})
+    holders = []
+    for name, second in ("newer", 9), ("older", 1):
+        status = kueue.admitted(4, into="nlp")
+        status["conditions"][0]["lastTransitionTime"] = f"2026-01-01T00:00:0{second}Z"
+        holders.append(kueue.workload(name, 4, into="nlp", status=status))
+    settings = kueue.configuration(resources={"excludeResourcePrefixes": ["cpu"]}, tls="secret")
+    elastic = kueue.job("t", 2, pods=9, metadata=kueue.queued("vision", job_min_parallelism="1"))
+    elastic["spec"]["template"]["spec"]["restartPolicy"] = "Never"
+    elastic["spec"]["template"]["spec"]["containers"][0]["resources"]["requests"] = {"cpu": "1"}
+    objects = [
+        *(kueue.flavor("h100"), *evicting, *kueue.queue("nlp", 4, cohortName="lab"), *holders),
+        manifest("v1", "ConfigMap", CONFIG_MAP, data={CONFIG_KEY: json.dumps(settings)}),
+        elastic,
+    ]
+    for kind in "ResourceFlavor", "ClusterQueue", "LocalQueue", "Workload":
+        cluster.api.create(custom_kind(*kueue.VERSION.split("/"), kind))
+    for each in objects:
+        each["metadata"]["namespace"] = "default"
+    stored = cluster.api.create_all([kueue.gpu_node("h"), *objects])
+    saved = snapshot(cluster.kubeconfig).stdout
+    plan = berth.plan(json.loads(saved))
+    assert (plan.pods[0].evicts, "secret" in saved) == (("default/newer",), False)
+    assert [each.node for each in plan.pods] == ["h", "h", *[None] * 7]
+    assert (plan.pods, plan.queues) == (berth.plan(stored).pods, berth.plan(stored).queues)

@@ -389,6 +389,7 @@ TARGETS = {
     ),
     "fast-yaml": Target(fast_and_exact_agree, [yaml.dump([pod]) for pod in _PODS], (), mutate_text),
     "plan": Target(plan_objects, CLUSTERS, _FILE, mutate_objects, quick=40),
+    "kueue": Target(plan_objects, [objects_of("kueue")], _FILE, mutate_objects, quick=30),
     "explain": Target(explain_objects, CLUSTERS, _FILE, mutate_objects, quick=15),
     "annotations": Target(others_are_still_placed, [ANNOTATED], (), mutate_annotations, quick=40),
     "queue-file": Target(plan_with_queues, [text_of("queues")], _FILE, as_text_or_yaml, quick=25),

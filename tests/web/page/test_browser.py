@@ -14,6 +14,7 @@ import urllib3
 from playwright.sync_api import expect
 
 from tests.support import claims, manifests, shares
+from tests.support import kueue_objects as kueue
 from tests.support.browser import chromium
 from tests.support.command import run
 from tests.support.control_plane import path_of
@@ -79,6 +80,19 @@ def with_secrets(document):
     notes = {"example.com/key": SECRET, "yunikorn.apache.org/app-id": MARKUP}
     document["metadata"]["annotations"] = document["metadata"].get("annotations", {}) | notes
     return document
+
+
+def test_kueues_queues_flavors_and_reasons(page, tmp_path):
+    queues = *kueue.queue("vision", 4, cohortName="lab"), *kueue.queue("nlp", 4, cohortName="lab")
+    jobs = *kueue.running("old", "h", 7, into="vision"), kueue.job("train", 3, into="nlp")
+    open_plan(page, tmp_path, kueue.gpu_node("h"), kueue.flavor("h100"), *queues, *jobs)
+    go(page, "queues")
+    expect(page.locator(".meter", has_text="h100: 7 of 4")).to_contain_text("4 nominal")
+    expect(page.locator(".branch", has_text="nlp")).to_contain_text("1 pending")
+    go(page, "waiting")
+    page.get_by_role("link", name="train").first.click()
+    for words in "kueue.lab.nlp", "has 1 left", "borrowed by vision (3)", "from 4 to 6":
+        expect(page.locator("#details")).to_contain_text(words)
 
 
 def test_the_demo_shows_cards_cores_queues_blockers_and_the_gang_s_story(page, tmp_path):

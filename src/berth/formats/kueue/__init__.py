@@ -14,7 +14,6 @@ CONFIG_MAP, CONFIG_KEY = "kueue-manager-config", "controller_manager_config.yaml
 QUEUE_NAME = GROUP + "/queue-name"
 PRIORITY_CLASS = GROUP + "/priority-class"
 POD_SET = GROUP + "/podset"
-MANAGED = GROUP + "/managed"
 WORKLOAD = GROUP + "/workload"
 PREBUILT_WORKLOAD = GROUP + "/prebuilt-workload-name"
 POD_GROUP = GROUP + "/pod-group-name"
