@@ -14,8 +14,8 @@ from berth.cli import main
 from berth.cli.common.inputs import read_cluster
 from berth.formats.documents import read
 from berth.formats.files import manifests
-from berth.kube.api.pages import PAGE_SIZE
 from berth.formats.kueue import CONFIG_KEY, CONFIG_MAP
+from berth.kube.api.pages import PAGE_SIZE
 from tests.support import kueue_objects as kueue
 from tests.support.binaries import binary
 from tests.support.control_plane import free_ports

@@ -335,6 +335,15 @@ def test_plain_pods_behind_the_gate():
     assert plan(queue(), gated).pods[0].reasons[0].message.endswith('gate "example.com/data"')
 
 
+def test_a_plain_pod_that_is_evicted_does_not_come_back():
+    borrower = plain_pod("p", 8)
+    borrower["metadata"] = {"name": "p", **queued("nlp")}
+    objects = LAB, borrower, job("never", 9, into="vision"), job("t", 4, into="vision")
+    first, _, last = plan(*objects).pods
+    assert first.reasons[0].message.endswith("a workload that is admitted later needs it")
+    assert (last.node, last.evicts) == ("h", ())
+
+
 @pytest.mark.parametrize(
     ("sizes", "expected"),
     [

@@ -83,6 +83,8 @@ def by_trial(
         admission.settle()
         if (state := admission.states[place]).reservation:
             return raises
+        if state.alike is None:  # It was admitted, and then evicted for good.
+            return None
     return None
 
 

@@ -70,7 +70,8 @@ class Verdicts:
     def _held(self, state: State) -> Verdict:
         if state.reservation:
             return self._checked(state.reservation)
-        gone = Refusal(NOT_ADMITTED, f"it loses its quota, as {state.eviction}")
+        cause = state.eviction or "a workload that is admitted later needs it"
+        gone = Refusal(NOT_ADMITTED, f"it loses its quota, as {cause}")
         return Verdict(None, (state.refusal or gone,))
 
     def _checked(self, reservation: Reservation) -> Verdict:
