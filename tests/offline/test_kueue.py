@@ -431,6 +431,11 @@ def test_a_changed_job_gives_its_quota_back_and_queues_again():
     assert fates(queue(), old, job("t", 4, pods=3)) == ["ExceedsMaxQuota"] * 3
 
 
+def test_headroom_stops_at_the_quota():
+    [planned] = plan(queue(quotas=7), job("t", pods=2), headroom=True).workloads
+    assert planned.headroom == berth.Headroom(copies=2, pods=5, exact=True)
+
+
 def test_a_suspended_job_takes_nothing_of_a_resource_quota():
     most = manifest("v1", "ResourceQuota", "q", spec={"hard": {f"requests.{GPU}": 9}})
     assert fates(most, queue(), job("big", 9), job("small")) == ["ExceedsMaxQuota", "h"]

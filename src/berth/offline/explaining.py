@@ -56,7 +56,7 @@ def explain(
                     workload_name(each),
                     seat.queue if seat else queue_name(task.application),
                     public_reasons(answer.notes),
-                    flavors=dict(seat.flavors) if seat else {},
+                    flavors=seat.flavors if seat else {},
                 )
             )
         tasks = [engine.tasks[each.uid] for each in pods]

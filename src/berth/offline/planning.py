@@ -230,7 +230,7 @@ def _pods(run: _Run) -> list[results.PlannedPod]:
                 workload_name(pod),
                 seat.queue if seat else queue_name(task.application),
                 evicts=(*victims.get(pod.uid, ()), *run.evicts.get(pod.uid, ())),
-                flavors=dict(seat.flavors) if seat else {},
+                flavors=seat.flavors if seat else {},
                 reasons=public_reasons(answer.reasons),
                 nearest_miss=misses.get(pod.uid, answer.nearest),
                 drained_from=scenario.drained_from.get(pod.uid),

@@ -7,7 +7,6 @@ from msgspec.structs import replace
 
 from berth.engine.api import Engine, proposals
 from berth.engine.api import headroom as count_headroom
-from berth.formats.kubernetes.admission.quotas import Quotas
 from berth.model.frozen import EMPTY, of_type
 from berth.model.pod import Pod
 from berth.model.resources import CPU, MEMORY, PODS
@@ -45,7 +44,7 @@ def workloads(
         if progress and headroom:
             progress("Counting headroom", done, len(listed))
         placed = sum(pod.uid in engine.cache.assignments for pod in pods)
-        room = _headroom(engine, scenario.quotas, whole[key]) if headroom else None
+        room = _headroom(engine, scenario, whole[key]) if headroom else None
         requests = Counter(_requested(pods))
         for pod in pods if engine.cluster.shares.inventory.listing_nodes else ():
             requests.update(engine.cluster.shares.least_charge(pod))
@@ -55,9 +54,11 @@ def workloads(
     return planned
 
 
-def _headroom(engine: Engine, quotas: Quotas, pods: list[Pod]) -> results.Headroom:
+def _headroom(engine: Engine, scenario: Scenario, pods: list[Pod]) -> results.Headroom:
     def count(copy: list[Pod]) -> tuple[int, bool]:
-        (fitting, exact), allowed = count_headroom(engine, copy), quotas.copies(copy)
+        (fitting, exact), allowed = count_headroom(engine, copy), scenario.quotas.copies(copy)
+        if scenario.admission:
+            allowed = min(allowed, scenario.admission.copies(copy))
         return (int(allowed), True) if allowed <= fitting else (fitting, exact)
 
     if len({(replace(pod.demand, labels=EMPTY), of_type(Shares, pod.details)) for pod in pods}) > 1:

@@ -218,7 +218,7 @@ class JobFinder:
     def _priority(self, group: Group) -> tuple[int, Refusal | None]:
         known = self._priorities
         name = group.labels.get(kueue.PRIORITY_CLASS)
-        if not name and group.is_new and "default" in known.of_workloads:
+        if not name and not (group.head or group.entry).dumped and "default" in known.of_workloads:
             name = "default"
         if name and name not in known.of_workloads:
             cause = f'the WorkloadPriorityClass "{name}" does not exist'

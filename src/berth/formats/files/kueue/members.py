@@ -74,67 +74,67 @@ class Group:
 def groups_of(origins: Origins, scope: Scope) -> list[Group]:
     """In input order. Groups that share a Workload, as below an AppWrapper, are one."""
     groups: dict[Hashable, Group] = {}
-    entries = scope.inventory.entries
-    for place, (pod, source) in enumerate(zip(origins.pods, origins.sources, strict=True)):
-        if not pod.terminating:
-            _add(groups, place, pod, entries[source], origins, scope)
+    for place, pod in enumerate(origins.pods):
+        if not pod.terminating and (found := _alone(place, origins, scope)):
+            _merge(groups, *found)
     merged: dict[Hashable, Group] = {}
     for key, group in groups.items():
-        first = merged.setdefault(group.written.key if group.written else (key,), group)
-        if first is not group:
-            first.members += group.members
-            first.is_new |= group.is_new
+        _merge(merged, group.written.key if group.written else (key,), group)
     return list(merged.values())
 
 
-def _add(
-    groups: dict[Hashable, Group],
-    place: int,
-    pod: Pod,
-    entry: Entry,
-    origins: Origins,
-    scope: Scope,
-) -> None:
+def _merge(groups: dict[Hashable, Group], key: Hashable, group: Group) -> None:
+    if (first := groups.setdefault(key, group)) is not group:
+        first.members += group.members
+        first.written = first.written or group.written
+        first.is_new |= group.is_new
+
+
+def _alone(place: int, origins: Origins, scope: Scope) -> tuple[Hashable, Group] | None:
+    """A group of that one pod, and what it has in common with the others of its workload. None if
+    Kueue leaves it alone."""
+    pod, entry = origins.pods[place], scope.inventory.entries[origins.sources[place]]
     chain = [entry.key, *origins.owners[entry.key]]
     top = next((key for key in reversed(chain) if key in origins.expansions), None)
-    head = scope.inventory.entries[top] if top else None
-    role = origins.expansions[top].role_of(pod) if top else None
-    stored = entry.object if isinstance(entry.object, schema.Pod) else None
-    is_whole = bool(top and role and top[:2] in FRAMEWORKS and origins.expansions[top].is_managed)
-    if role and (is_whole or not stored):
-        template = role.template
-    elif stored:
-        template = schema.PodTemplate(stored.metadata, stored.spec)
-    else:
-        return
-    member = Member(place, pod, template, stored if entry.dumped else None)
+    head, expansion = (
+        (scope.inventory.entries[top], origins.expansions[top]) if top else (None, None)
+    )
+    role = expansion.role_of(pod) if expansion else None
     own = head.object.labels if head and isinstance(head.object, Workload) else {}
+    written = entry.object if isinstance(entry.object, schema.Pod) else None
+    stored = written if entry.dumped else None
     key: Hashable
-    if is_whole and top and role and head:
-        key, name, labels = (top, role.part), top.name + role.part, own
-        is_new = origins.expansions[top].is_submitted and not stored
-        queue = scope.queue_of(FRAMEWORKS[top[:2]], pod.namespace, own, not head.dumped)
-    else:
-        is_deployment = top is not None and top.kind == "Deployment" and not stored
+    if head and expansion and role and expansion.is_managed and head.key[:2] in FRAMEWORKS:
+        member, key = Member(place, pod, role.template, stored), (head.key, role.part)
+        queue = scope.queue_of(FRAMEWORKS[head.key[:2]], pod.namespace, own, not head.dumped)
+        group = Group(head.key.name + role.part, pod.namespace, queue or "", own, head, entry)
+        group.is_new = expansion.is_submitted and not written
+    elif (
+        template := schema.PodTemplate(written.metadata, written.spec)
+        if written
+        else role and role.template
+    ):
+        member, is_new = Member(place, pod, template, stored), not (stored or pod.node)
+        passes_down = top is not None and top.kind == "Deployment" and not written
         labels = {
             **pod.demand.labels,
-            **{it: own[it] for it in _INHERITED if is_deployment and it in own},
+            **{it: own[it] for it in _INHERITED if passes_down and it in own},
         }
-        name, head = member.mark(kueue.POD_GROUP), None
-        key, name = (pod.namespace, name) if name else pod.uid, name or pod.name
-        is_new = not (stored and entry.dumped) and not pod.node
-        is_labelled_above = is_deployment and kueue.QUEUE_NAME in own
-        queue = scope.queue_of(
-            "deployment" if is_labelled_above else "pod", pod.namespace, labels, is_new
+        framework = "deployment" if passes_down and kueue.QUEUE_NAME in own else "pod"
+        queue, name = (
+            scope.queue_of(framework, pod.namespace, labels, is_new),
+            member.mark(kueue.POD_GROUP),
         )
-    written = _workload_of(member, own if is_whole else EMPTY, chain, scope)
-    if queue is None and written is None:
-        return
-    if (group := groups.get(key)) is None:
-        group = groups[key] = Group(name, pod.namespace, queue or "", labels, head, entry)
+        key = (pod.namespace, name) if name else pod.uid
+        group = Group(name or pod.name, pod.namespace, queue or "", labels, None, entry)
+        group.is_new = (
+            is_new and not name
+        )  # A new pod of a group takes the place of one that has gone.
+    else:
+        return None
     group.members.append(member)
-    group.written = group.written or written
-    group.is_new |= is_new and (is_whole or not member.mark(kueue.POD_GROUP))
+    group.written = _workload_of(member, group.labels, chain, scope)
+    return (key, group) if queue is not None or group.written else None
 
 
 def _workload_of(

@@ -1,5 +1,6 @@
 """The plan's pods after admission: held back, on their flavors' nodes, or evicted."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -22,15 +23,16 @@ from berth.formats.kueue import shapes
 from berth.formats.kueue.workloads import DEFAULT_POD_SET
 from berth.formats.objects.pods import gate_refusals
 from berth.formats.workloads.roles import MAX_REPLICAS, within_limit
+from berth.model import node
 from berth.model.demand import Demand, NodeAffinity
-from berth.model.frozen import EMPTY, FrozenMap
+from berth.model.frozen import FrozenMap
 from berth.model.gangs import Gang, Membership
-from berth.model.node import Node
 from berth.model.objects import ClusterObject
 from berth.model.pod import Owner, Pod
 from berth.model.refusal import NearestMiss, Refusal
 from berth.model.selectors import Selector
 from berth.queues.kueue.admission import NOT_ADMITTED
+from berth.queues.kueue.tree import Node
 from berth.queues.kueue.values import PodSet, PodSetAssignment, Setup
 from berth.queues.kueue.verdicts import Manner, Verdict, Verdicts
 
@@ -45,7 +47,11 @@ class Seat(NamedTuple):
 
     job: int
     queue: str | None
-    flavors: FrozenMap[str] = EMPTY
+    pod_set: PodSetAssignment | None
+
+    @property
+    def flavors(self) -> dict[str, str]:
+        return dict(self.pod_set.flavors) if self.pod_set else {}
 
 
 class Outcome:
@@ -56,7 +62,7 @@ class Outcome:
         origins: Origins,
         scope: Scope,
         cluster_objects: Sequence[ClusterObject],
-        nodes: Sequence[Node],
+        nodes: Sequence[node.Node],
         new: NewPods,
         manner: Manner,
         retried: frozenset[int] = frozenset(),
@@ -77,7 +83,7 @@ class Outcome:
         self._pods: list[Pod | None] = list(origins.pods)
         self._sources = list(origins.sources)
         self._demands: dict[tuple[Demand, FrozenMap[str]], Demand] = {}
-        self._paths = {node: node.path for node in self.verdicts.admission.queues.values()}
+        self._paths = {it: it.path for it in self.verdicts.admission.queues.values()}
         for number, job in enumerate(self._jobs):
             self._apply(number, job)
         self._tell_of_victims()
@@ -94,6 +100,20 @@ class Outcome:
         held = [job for job in dict.fromkeys(jobs.values()) if not self.verdicts[job].reservation]
         misses = {job: self.verdicts.nearest_miss(job, len(held), self._names) for job in held}
         return {uid: miss for uid, job in jobs.items() if (miss := misses.get(job))}
+
+    def copies(self, pods: Iterable[Pod]) -> float:
+        """How many more times their queues have the quota for all these pods, in their flavors."""
+        asked = Counter[tuple[Node, int]]()
+        for seat in filter(None, (self.seats.get(pod.uid) for pod in pods)):
+            holder, given = self.verdicts.states[seat.job].holder, seat.pod_set
+            if holder and given:
+                for resource, flavor in given.flavors.items():
+                    each = given.usage.get(resource, 0) // max(given.count, 1)
+                    asked[holder.queue, holder.queue.tree.slots[flavor, resource]] += each
+        left = (
+            0 if it.stopped else it.available(slot) // n for (it, slot), n in asked.items() if n
+        )
+        return min(left, default=math.inf)
 
     def admitted(self) -> Iterator[tuple[str, Owner, str, bool, str | None]]:
         """The pods of the workloads that came admitted, whether or not they are in the input:
@@ -117,56 +137,49 @@ class Outcome:
         return [member.pod.full_name for member, _ in job.members] or [job.workload.full_name]
 
     def _apply(self, number: int, job: Job) -> None:
-        verdict, state, before = (
-            self.verdicts[number],
-            self.verdicts.states[number],
-            job.workload.reservation,
-        )
-        is_stopped = bool(state.eviction) or job.restarts
-        runs_on = before is not None and before.is_admitted and not is_stopped
-        if (
-            job.entry
-            and not runs_on
-            and (verdict.reservation or not (before and before.is_admitted))
-        ):
+        verdict, before = self.verdicts[number], job.workload.reservation
+        is_stopped = bool(self.verdicts.states[number].eviction) or job.restarts
+        was_admitted = before is not None and before.is_admitted
+        if job.entry and (not was_admitted or (is_stopped and verdict.reservation)):
             job.members = list(self._made(job, job.entry))
         queue = self.verdicts.queue_of(number)
         path = self._paths[queue] if queue else None
-        given = (
-            {each.name: each for each in verdict.reservation.pod_sets}
-            if verdict.reservation
-            else {}
-        )
+        given = {it.name: it for it in verdict.reservation.pod_sets} if verdict.reservation else {}
         asked = {each.name: each for each in job.workload.pod_sets}
         seated = Counter(name for it, name in job.members if it.pod.node and not is_stopped)
         starting: list[int] = []
         for member, name in job.members:
-            pod, assignment = member.pod, given.get(name or "")
-            self.seats[pod.uid] = Seat(number, path, assignment.flavors if assignment else EMPTY)
-            if pod.node and not is_stopped:
-                continue
-            if pod.node:
-                self.leaving.append(pod)
-                if not (job.restarts or verdict.reservation):
-                    self._pods[member.place] = None
-                    continue
-                pod = replace(pod, node=None, started=None)
-            if is_stopped and name in asked and (member.stored or not job.restarts):
-                pod = _without_flavors(pod, asked[name or ""])
-            seated[name] += 1
-            refusals = _refusals(verdict, name, seated[name], assignment, asked)
-            if not runs_on or kueue.ADMISSION_GATE in member.gates:
-                pod = _ungated(pod, member)
-            if refusals:
-                pod = replace(
-                    pod, obstacles=(*dict.fromkeys(refusals + pod.obstacles),), unmodelled=()
+            assignment, pod_set = given.get(name or ""), asked.get(name or "")
+            self.seats[member.pod.uid] = Seat(number, path, assignment)
+            pod = self._stopped(member, pod_set, job, verdict) if is_stopped else member.pod
+            if pod and not pod.node:
+                seated[name] += 1
+                is_let = (
+                    was_admitted and not is_stopped and kueue.ADMISSION_GATE not in member.gates
                 )
-            elif assignment and not (runs_on and member.stored and not member.gates):
-                pod = replace(pod, demand=self._flavored(pod.demand, assignment.flavors))
-                starting.append(member.place)
+                pod = pod if is_let else _ungated(pod, member)
+                if refusals := _refusals(verdict, name, seated[name], assignment, pod_set):
+                    obstacles = tuple(dict.fromkeys(refusals + pod.obstacles))
+                    pod = replace(pod, obstacles=obstacles, unmodelled=())
+                elif assignment and not (is_let and member.stored):
+                    pod = replace(pod, demand=self._flavored(pod.demand, assignment.flavors))
+                    starting.append(member.place)
             self._pods[member.place] = pod
         if verdict.needs_capacity and starting:
             self._enlist(number, starting)
+
+    def _stopped(
+        self, member: Member, pod_set: PodSet | None, job: Job, verdict: Verdict
+    ) -> Pod | None:
+        """The pod as it would be made again. None for a victim that is not admitted again."""
+        pod = member.pod
+        if pod.node:
+            self.leaving.append(pod)
+            if not (job.restarts or verdict.reservation):
+                return None
+            pod = replace(pod, node=None, started=None)
+        is_as_written = job.restarts and not member.stored
+        return pod if is_as_written or pod_set is None else _without_flavors(pod, pod_set)
 
     def _path_of(self, cluster_queue: str) -> str | None:
         queue = self.verdicts.admission.queues.get(cluster_queue)
@@ -256,15 +269,16 @@ def _owner_of(workload: Entry) -> Owner:
 
 def _refusals(
     verdict: Verdict,
-    pod_set: str | None,
+    name: str | None,
     nth: int,
     given: PodSetAssignment | None,
-    asked: Mapping[str, PodSet],
+    asked: PodSet | None,
 ) -> tuple[Refusal, ...]:
-    if pod_set is None:
+    """For the `nth` pod of the pod set of that name."""
+    if name is None:
         return (Refusal(NOT_ADMITTED, "its pod group has all its pods without it"),)
-    if given and pod_set in asked and nth > given.count and given.count < asked[pod_set].count:
-        cause = f"Kueue admits its workload with {given.count:,} of {asked[pod_set].count:,} pods"
+    if given and asked and given.count < min(nth, asked.count):
+        cause = f"Kueue admits its workload with {given.count:,} of {asked.count:,} pods"
         return (Refusal("PartiallyAdmitted", cause),)
     return verdict.refusals
 
