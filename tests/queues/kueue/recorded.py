@@ -1,6 +1,7 @@
 """Real Kueue's answers, the input that `plan` gets for each, and both outcomes in one form."""
 
 import copy
+import functools
 import hashlib
 import itertools
 import json
@@ -10,10 +11,20 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 import berth
-from tests.support.kueue_scenarios import GPU, MIG, SCRATCH, SHARED, VERSION, thing
+from tests.support.kueue_scenarios import (
+    CONFIGURATIONS,
+    GPU,
+    MIG,
+    SCRATCH,
+    SHARED,
+    VERSION,
+    Scenario,
+    thing,
+)
 
 ANSWERS = Path(__file__).with_name("answers.json.xz")
 _WAITS_FOR_CHECK = "AdmissionCheckPending"
+_scenario = functools.cache(Scenario)
 
 
 def load(path=ANSWERS):
@@ -158,3 +169,19 @@ def observed(scenario, step, answers):
         if "reserved" in fate and fates[name].get("evicted") and name not in scenario.ending
     }
     return {name: each for name, each in pods.items() if each}, victims
+
+
+def scenarios_of(configuration, answers):
+    seeds = sorted(map(int, answers))
+    return [_scenario(seed) for seed in seeds if seed % len(CONFIGURATIONS) == configuration]
+
+
+def differences(configuration, answers):
+    """Each scenario and step in which Kueue came to rest, and the plan says otherwise."""
+    for step in range(2):
+        everyone = scenarios_of(configuration, answers)
+        rested = [it for it in everyone if answers[str(it.seed)]["steps"][step] is not None]
+        outcomes = planned(rested, step, answers) if rested else {}
+        for each in rested:
+            if outcomes[each.seed] != observed(each, step, answers):
+                yield each, step
