@@ -63,7 +63,7 @@ class Cache:
         for ledger in self.cluster.allocators:
             if (grant := ledger.adopt(pod, earlier.get(ledger))) is not None:
                 grants.append((ledger, grant))
-        return Assignment(pod, node, grants, self.quota.adopt(pod, grants))
+        return Assignment(pod, node, grants, self.quota.adopt(pod, grants, node))
 
     def take(self, assignment: Assignment) -> list[QueueingHints]:
         self.record(assignment)
@@ -75,14 +75,16 @@ class Cache:
         self.moved.add(assignment.node)
         self._on_node.setdefault(assignment.node, {})[assignment.pod.uid] = assignment
 
-    def charge_anew(self, uid: str) -> None:
-        """Its application has entered a queue, whose policy may count it otherwise."""
+    def charge_anew(self, uid: str) -> QueueingHints:
+        """Its queue or its node has changed, and it may count otherwise there."""
         held = self.assignments[uid]
-        if held.charge and (charge := self.quota.adopt(held.pod, held.grants)) != held.charge:
-            assert charge is not None
-            self.quota.release(held.charge)
-            self.quota.take(charge)
-            self.record(held._replace(charge=charge))
+        charge = held.charge and self.quota.adopt(held.pod, held.grants, held.node)
+        if not (held.charge and charge) or charge == held.charge:
+            return ()
+        touched = self.quota.release(held.charge)
+        self.quota.take(charge)
+        self.record(held._replace(charge=charge))
+        return touched
 
     def release(self, uid: str) -> list[QueueingHints]:
         assignment = self.assignments.pop(uid)

@@ -254,14 +254,14 @@ class Engine:
             if task.stage is Stage.WAITING
             or (task.stage is Stage.BLOCKED and not (task.verdict or task.application.refusal))
         ]
-        had_dialects = bool(state.applications.tree.forest.roots)
+        charged_otherwise = bool(state.applications.tree.forest.roots or self.quota.node_limits)
         for task in waiting:
             state.dequeue(task, keep_reservation=True)
         state.applications.configure(config, state.now)
         state.choose_policy(config)
         state.backlog.active = self.quota.choose_policy().active
         state.changed([(self.evictions.no_victims,)])
-        if had_dialects or state.applications.tree.forest.roots:
+        if charged_otherwise or state.applications.tree.forest.roots or self.quota.node_limits:
             self._requests.changed([*self.tasks, *self.cache.assignments])
             for uid, held in list(self.cache.assignments.items()):
                 self.cache.charge_anew(uid)

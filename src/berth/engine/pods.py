@@ -165,6 +165,9 @@ class Pods:
 
     def node_changed(self, node: str, came_or_went: bool) -> None:
         state = self._state
+        for assignment in list(state.cache.on(node)) if state.quota.node_limits else ():
+            state.changed([state.cache.charge_anew(assignment.pod.uid)])
+            self._requests.changed((assignment.pod.uid,))
         for assignment in list(state.cache.on(node)) if came_or_went else ():
             if assignment.pod.node:
                 self._evictions.track(assignment.pod)

@@ -27,6 +27,9 @@ class RequestCounter:
         for uid in self._changed:
             quota.requests.put(uid, self._request(uid))
         self._changed, self.is_due = set(), False
+        if (offered := quota.node_limits.offered()) != quota.requests.offered:
+            quota.requests.offered = offered
+            quota.requests.revision += 1
         if touched := quota.policy.update_limits():
             state.backlog.wake([touched, (quota, self._no_victims)])
 
@@ -46,4 +49,5 @@ class RequestCounter:
         if (held := state.cache.assignments.get(uid)) is None:
             return None
         amounts = held.charge.amounts if held.charge and not held.pod.terminating else EMPTY
-        return Request(leaf, amounts, held.pod.demand.resources)
+        holds = state.quota.node_limits.charged(held.pod.demand.resources, held.node)
+        return Request(leaf, amounts, holds)

@@ -34,6 +34,7 @@ class Veto(NamedTuple):
     """The devices that it would get there cost more than its queue has left."""
     is_by_amounts: bool = False
     """No other choice of devices would mend it."""
+    fix: str = ""
 
 
 class Guard(Protocol):
@@ -122,6 +123,8 @@ class Search:
                     break
             for column in self.vetoes:
                 nodes[column] = False
+            if self._quota.node_limits.by_name:
+                self._screen_by_quota(nodes)
             if self._guard and len(columns := np.flatnonzero(nodes & self._guard.reserved)):
                 self._ask_guard(columns)
         return self._screened
@@ -178,11 +181,15 @@ class Search:
                 self._veto(column, Veto((*ledger.hints(need), Changed.ROOM), grant))
                 return None
             grants.append((ledger, grant))
-        charge = self._quota.propose(self.admission, pod, grants)
+        node = self._cluster.table.node(column).name
+        charge = self._quota.propose(self.admission, pod, grants, node)
         if isinstance(charge, Refusal):
-            self._veto(column, Veto((self._quota, Changed.ROOM), charge, is_by_quota=True))
+            self._veto(
+                column,
+                Veto((self._quota, Changed.ROOM, Changed.NODE_LABELS), charge, is_by_quota=True),
+            )
             return None
-        assignment = Assignment(pod, self._cluster.table.node(column).name, grants, charge)
+        assignment = Assignment(pod, node, grants, charge)
         if guard and (veto := guard.confirm(assignment)):
             self._veto(column, veto)
             return None
@@ -201,7 +208,7 @@ class Search:
         guard = self._guard if self._guard and self._guard.reserved[column] else None
         draft = Draft(column, [], self.needs, allowances(self.admission))
         for grants in self._all_grants(draft, allocated(self.needs), peers):
-            charge = self._quota.propose(self.admission, self._pod, grants)
+            charge = self._quota.propose(self.admission, self._pod, grants, node)
             if isinstance(charge, Refusal):
                 continue
             assignment = Assignment(self._pod, node, grants, charge)
@@ -245,6 +252,13 @@ class Search:
             for column in np.flatnonzero(doubtful).tolist():
                 self.on(column)
         return self.candidates()
+
+    def _screen_by_quota(self, nodes: Mask) -> None:
+        hints = self._quota, Changed.ROOM, Changed.NODE_LABELS
+        for closed, refusal, fix in self._quota.closed_nodes(self.admission):
+            veto = Veto(hints, refusal, is_by_quota=True, is_by_amounts=True, fix=fix)
+            self.vetoes.update(dict.fromkeys(np.flatnonzero(nodes & closed).tolist(), veto))
+            nodes &= ~closed
 
     def _ask_guard(self, columns: Integers) -> bool:
         """Whether they all pass."""

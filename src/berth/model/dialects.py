@@ -2,10 +2,15 @@
 
 import math
 from enum import StrEnum
+from typing import Literal
 
 from berth.model.frozen import EMPTY, FrozenMap, Value
 from berth.model.objects import ClusterObject
-from berth.model.resources import Resources
+from berth.model.resources import MAX_AMOUNT, ON_NODES, Resources
+from berth.model.selectors import Selector
+
+NODE_POOL = "kai.scheduler/node-pool"
+NODE_GROUP = "volcano.sh/nodegroup-name"
 
 
 class Dialect(StrEnum):
@@ -20,6 +25,19 @@ class Dialect(StrEnum):
     def noun(self) -> str:
         """What its users call one of its queues."""
         return {self.VOLCANO: "Volcano queue", self.KAI: "KAI queue"}.get(self, "ElasticQuota")
+
+
+class NodeLimit(Value, frozen=True):
+    """The most that a queue may use of one resource on some nodes."""
+
+    resource: str
+    nodes: Selector
+    amount: int = MAX_AMOUNT
+    """With none, the use is only counted."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.resource}{ON_NODES}{self.nodes}"
 
 
 class QueueRef(Value, frozen=True):
@@ -62,6 +80,11 @@ class QueueObject(DialectObject, frozen=True):
     """Their pods enter it without naming it."""
     total: Resources = EMPTY
     """What it divides, if it heads a tree with nodes of its own."""
+    node_pool: str = ""
+    """KAI's queues of one pool divide that pool's nodes, and use no others."""
+    node_groups: tuple[str, ...] | None = None
+    """Those of Volcano's that it may use, if it says."""
+    node_limits: tuple[NodeLimit, ...] = ()
     preempt_min_runtime: float | None = None
     reclaim_min_runtime: float | None = None
     unmodelled: tuple[str, ...] = ()
@@ -85,7 +108,9 @@ class VolcanoSettings(DialectObject, frozen=True):
     """Those of `reclaim` and `preempt` that are among its actions, in their order."""
     preempts_gangs: bool = True
     """False if `preempt` takes only the members above a gang's minimum."""
-    node_groups: bool = False
+    node_groups: Literal["off", "strict", "lenient"] = "off"
+    """If `lenient`, a queue that names no group may use the nodes that are in none."""
+    inherits_node_groups: bool = False
     fault: str = ""
 
     @property

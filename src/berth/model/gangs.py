@@ -7,7 +7,7 @@ from berth.model.demand import Demand
 from berth.model.dialects import QueueRef
 from berth.model.frozen import Value
 from berth.model.objects import Named, Namespaced
-from berth.model.selectors import Selector
+from berth.model.selectors import EVERYTHING, Selector
 
 GangKey = tuple[str, str]
 """A namespace, and a name that no other gang of any convention has in it."""
@@ -68,6 +68,9 @@ class Gang(Namespaced, frozen=True):
     """Those that are made from a template once, for all members."""
     named: QueueRef | None = None
     """It takes the place of its members' own."""
+    settles: tuple[str, ...] = ()
+    """The beginnings of its members' `unmodelled` that it has taken over, and models."""
+    node_selector: Selector = EVERYTHING
     preemption_delay: float = 0.0
     """Seconds for which it must have waited before it evicts."""
 

@@ -15,6 +15,9 @@ def as_member(written: Pod, gang: Gang | None, classes: Mapping[str, PriorityCla
     if gang is None:
         return written
     pod = _ranked(written, gang, classes)
+    if gang.settles:
+        left = tuple(each for each in pod.unmodelled if not each.startswith(gang.settles))
+        pod = replace(pod, unmodelled=left).within(gang.node_selector)
     if gang.claims:
         pod = replace(pod, details=tuple(_shared(each, gang) for each in pod.details))
     return written if pod is written or pod == written else replace(pod, written=written)

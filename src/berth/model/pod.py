@@ -4,12 +4,13 @@ import math
 
 from msgspec.structs import replace
 
-from berth.model.demand import Demand
+from berth.model.demand import Demand, NodeAffinity
 from berth.model.dialects import QueueRef
 from berth.model.frozen import Value
 from berth.model.gangs import Membership
 from berth.model.queues import NOBODY, User
 from berth.model.refusal import Refusal, not_modelled
+from berth.model.selectors import Selector
 
 
 class Owner(Value, frozen=True):
@@ -93,6 +94,15 @@ class Pod(Value, frozen=True):
     @property
     def full_name(self) -> str:
         return f"{self.demand.namespace}/{self.name}"
+
+    def within(self, nodes: Selector) -> "Pod":
+        """Confined to these nodes, as if its own node selector said so."""
+        if not nodes.requirements:
+            return self
+        affinity = self.demand.node_affinity or NodeAffinity()
+        selector = Selector(affinity.selector.requirements + nodes.requirements)
+        narrowed = replace(self.demand, node_affinity=replace(affinity, selector=selector))
+        return replace(self, demand=narrowed)
 
     def asks_the_same(self, other: "Pod") -> bool:
         """Berth's own notes on a pod come back as changes, and must not unsettle a decision."""

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 from typing import Literal
 
-from berth.model.dialects import QueueObject
+from berth.model.dialects import NodeLimit, QueueObject
 from berth.model.frozen import EMPTY, FrozenMap, Value
 from berth.model.patterns import Pattern
 from berth.model.resources import CPU, MEMORY, Resources
@@ -78,6 +78,7 @@ class QueueSettings(Value, frozen=True):
     """Only a leaf's counts."""
     quota_preemption_delay: float = 0.0
     """The wait before evicting down to a lowered maximum; 0 is never."""
+    gpu_models: tuple[NodeLimit, ...] = ()
 
 
 class Template(Value, frozen=True):
@@ -115,6 +116,13 @@ class QueueSpec(Value, frozen=True):
     """It is in the file. The others are created by placement rules."""
     source: QueueObject | None = None
     """Only in a dialect's tree."""
+    node_limits: tuple[NodeLimit, ...] = ()
+
+    @property
+    def maxima(self) -> Resources:
+        """With its node limits, by their names."""
+        limits = {each.name: each.amount for each in self.node_limits}
+        return FrozenMap(self.maximum | limits) if limits else self.maximum
 
     def admits(self, user: User) -> bool:
         """By its own ACLs. Whoever an ancestor admits may submit here too."""

@@ -13,6 +13,8 @@ MEMORY = "memory"
 PODS = "pods"
 GPUS = "GPU"
 """In thousandths: the GPUs of all makers together, as KAI's queues count them."""
+ON_NODES = " on nodes with "
+"""Joins a resource to a selector, in the name of what is used on those nodes."""
 MAX_AMOUNT = 2**63 - 1
 
 _BYTE_UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB")
@@ -46,6 +48,7 @@ def is_extended(resource: str) -> bool:
 
 def format_amount(resource: str, amount: int) -> str:
     """An amount for people to read: `1.5`, `2 GiB`, `8`."""
+    resource = resource.partition(ON_NODES)[0]
     if resource in (CPU, GPUS):
         return f"{amount / 1000:,.3f}".rstrip("0").rstrip(".")
     if not is_bytes(resource) or not amount:

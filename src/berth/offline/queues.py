@@ -54,13 +54,15 @@ def _engine_queues(engine: Engine) -> list[results.Queue]:
         results.Queue(
             view.spec.path,
             dict(view.spec.guaranteed),
-            dict(view.spec.maximum),
+            dict(view.maximum),
             dict(view.used),
             dict(view.demand),
             view.running,
             view.spec.max_applications or None,
             view.spec.managed,
-            "yunikorn" if (root := view.spec.path.partition(".")[0]) == "root" else root,
+            view.dialect,
+            view.inactive,
+            dict(view.share),
         )
         for view in shown_queues(engine)
     ]

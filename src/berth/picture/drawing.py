@@ -256,12 +256,15 @@ class Drawing:
             values.Queue(
                 view.spec.path,
                 view.spec.guaranteed,
-                view.spec.maximum,
+                view.maximum,
                 view.used,
                 view.demand,
                 view.running,
                 view.spec.max_applications or None,
                 view.draining,
+                view.dialect,
+                inactive=view.inactive,
+                owed=view.share,
             )
             for view in shown_queues(self.engine, demands)
         ]

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
+from berth.model.frozen import EMPTY
 from berth.model.refusal import Shortfall
 from berth.model.resources import Resources
 
@@ -106,6 +107,7 @@ class Queue(Record):
     dialect: str = "yunikorn"
     pending: int | None = None
     inactive: str | None = None
+    owed: Resources = EMPTY
     flavors: list[tuple[str, str, int, int]] = []
     """Kueue's: the flavor, the resource, the nominal quota, and what is used."""
 

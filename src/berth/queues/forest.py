@@ -6,11 +6,22 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from berth.model.dialects import Dialect, DialectObject, QueueObject, QueueRef, VolcanoSettings
+from berth.model.dialects import (
+    NODE_GROUP,
+    NODE_POOL,
+    Dialect,
+    DialectObject,
+    NodeLimit,
+    QueueObject,
+    QueueRef,
+    VolcanoSettings,
+)
 from berth.model.frozen import of_type
 from berth.model.gangs import SYSTEM_CLASSES, Gang
 from berth.model.pod import Pod
 from berth.model.queues import QueueSpec
+from berth.model.resources import CPU, GPUS, MEMORY, PODS
+from berth.model.selectors import Requirement, Selector
 from berth.queues.placement import MAX_DEPTH
 
 _DEFAULTS = {Dialect.VOLCANO: "default", Dialect.KAI: "default-queue"}
@@ -46,6 +57,7 @@ class Forest:
                         self._of_namespace[namespace] = queue
         if volcano := self._named.get(Dialect.VOLCANO):  # Its scheduler makes this one itself.
             volcano.setdefault("default", QueueObject(Dialect.VOLCANO, "default"))
+        self._has_pools = any(it.node_pool for it in self._named.get(Dialect.KAI, {}).values())
         self.paths: dict[tuple[Dialect, str], str] = {}
         self.roots = [self._tree(each) for each in Dialect if each in self._named]
 
@@ -98,7 +110,12 @@ class Forest:
             specs = [(name, _spec(path, name, named[name])) for name in children.get(parent, ())]
             self.paths |= {(dialect, name): spec.path for name, spec in specs}
             return tuple(
-                replace(spec, is_parent=name in children, children=below(spec.path, name))
+                replace(
+                    spec,
+                    is_parent=name in children,
+                    children=below(spec.path, name),
+                    node_limits=self._node_limits(named[name], is_leaf=name not in children),
+                )
                 for name, spec in specs
             )
 
@@ -107,6 +124,27 @@ class Forest:
         if top:
             self.paths[dialect, _VOLCANO_ROOT] = root.path
         return replace(root, maximum=source.ceiling, source=source)
+
+    def _node_limits(self, queue: QueueObject, is_leaf: bool) -> tuple[NodeLimit, ...]:
+        """A queue is kept off nodes by a limit of no pods there."""
+        if queue.dialect is Dialect.VOLCANO and is_leaf and self.volcano.node_groups != "off":
+            groups = self._node_groups(queue)
+            is_lenient = groups is None and self.volcano.node_groups == "lenient"
+            barred = Requirement(NODE_GROUP, "Exists" if is_lenient else "NotIn", groups or ())
+            return NodeLimit(PODS, Selector((barred,)), 0), *queue.node_limits
+        if queue.dialect is Dialect.KAI and self._has_pools and not queue.parent:
+            pool = (queue.node_pool,) if queue.node_pool else ()
+            own = Selector((Requirement(NODE_POOL, "In" if pool else "DoesNotExist", pool),))
+            others = Selector((Requirement(NODE_POOL, "NotIn" if pool else "Exists", pool),))
+            return NodeLimit(PODS, others, 0), *(NodeLimit(it, own) for it in (GPUS, CPU, MEMORY))
+        return ()
+
+    def _node_groups(self, queue: QueueObject) -> tuple[str, ...] | None:
+        for _ in range(MAX_DEPTH if self.volcano.inherits_node_groups else 0):
+            parent = self._named[Dialect.VOLCANO].get(queue.parent or _VOLCANO_ROOT)
+            if queue.node_groups is None and parent:
+                queue = parent
+        return queue.node_groups
 
 
 def _spec(parent: str, name: str, source: QueueObject) -> QueueSpec:

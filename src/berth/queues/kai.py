@@ -33,12 +33,19 @@ class KaiPolicy(SharingPolicy):
         return _Order(self)
 
     def divide(self) -> Mapping[Queue, Allowance]:
-        outside, total = (
-            _with_gpus(self.requests.held_outside(self.root)),
-            _with_gpus(self.capacity),
-        )
-        left = {name: total.get(name, 0) - outside.get(name, 0) for name in _STEPS}
-        return {self.root: Allowance(left, {}), **dict(self._below(self.root, left))}
+        """Each node pool is divided on its own."""
+        outside = _with_gpus(self.requests.held_outside(self.root))
+        offered = _with_gpus(self.capacity) | self.requests.offered
+        free = {name: amount - outside.get(name, 0) for name, amount in offered.items()}
+        allowances = {self.root: Allowance({name: free.get(name, 0) for name in _STEPS}, {})}
+        pools: dict[str, list[Queue]] = {}
+        for queue in self.usable(self.root):
+            pools.setdefault(source(queue).node_pool, []).append(queue)
+        for queues in pools.values():
+            names = {each.resource: each.name for each in queues[0].spec.node_limits}
+            total = {name: free.get(names.get(name, name), 0) for name in _STEPS}
+            allowances.update(self._among(queues, total))
+        return allowances
 
     def refusal(self, pod: Pod, queue: Queue) -> Refusal | None:
         if pod.scheduler == SCHEDULER and pod.membership is None:
@@ -64,15 +71,14 @@ class KaiPolicy(SharingPolicy):
         raised = f"raise {self.limit_name(account, resource)} to {format_amount(resource, total)}"
         return f"{raised}, or make the job preemptible" if account.subject else raised
 
-    def _below(
-        self, parent: Queue, total: Mapping[str, float]
+    def _among(
+        self, queues: list[Queue], total: Mapping[str, float]
     ) -> Iterator[tuple[Queue, Allowance]]:
-        queues = self.usable(parent)
         shares = {name: self._fair_shares(name, total[name], queues) for name in _STEPS}
         for queue in queues:
             share = {name: each[queue] for name, each in shares.items()}
             yield queue, Allowance(share, queue.spec.maximum)
-            yield from self._below(queue, share)
+            yield from self._among(self.usable(queue), share)
 
     def _fair_shares(self, name: str, total: float, queues: list[Queue]) -> dict[Queue, float]:
         most = {
@@ -131,7 +137,9 @@ class _ReclaimFairShare(Reclaim):
         for leaf in self.others():
             pairs = zip(reversed(self.leaf.lineage), reversed(leaf.lineage), strict=False)
             own, other = next(((a, b) for a, b in pairs if a is not b), (None, None))
-            if own is None or other is None or _would_be_fuller(own, other, charge):
+            if own is None or other is None or source(own).node_pool != source(other).node_pool:
+                continue
+            if _would_be_fuller(own, other, charge):
                 continue
             floor = _allocatable(other)
             if stays_within(own, charge, own.spec.guaranteed):

@@ -103,6 +103,7 @@ def dynamic_spec(
         max_applications=quota.max_applications or template.max_applications,
         properties=template.properties,
         settings=template.settings,
+        node_limits=template.settings.gpu_models,
     )
 
 

@@ -10,26 +10,29 @@ from itertools import islice
 
 import numpy as np
 
-from berth.fit.capacity import Capacity, cluster_wide
+from berth.fit.capacity import Capacity, SharedLimit, cluster_wide
 from berth.fit.cluster import Cluster
 from berth.fit.columns import Mask
 from berth.fit.hints import Level, QueueingHint, QueueingHints
 from berth.fit.ledger import Chargeable, Grants
 from berth.fit.predicates import Miss, Predicate
-from berth.model.frozen import EMPTY, of_type
+from berth.model.frozen import EMPTY, FrozenMap, of_type
 from berth.model.pod import Pod
 from berth.model.refusal import Refusal
-from berth.model.resources import Resources, describe_amount, format_amount
+from berth.model.resources import ON_NODES, PODS, Resources, describe_amount, format_amount
 from berth.model.words import counted
 from berth.queues.applications import Applications
 from berth.queues.charges import Charge, QuotaNeed, amounts_of, summed, with_extras
 from berth.queues.dialects import policy_for
+from berth.queues.node_limits import NodeLimits
 from berth.queues.policy import QueuePolicy
 from berth.queues.requests import Requests
 from berth.queues.tree import Account, Application, QuotaLeft
 
 _MOST_HOLDERS_NAMED = 3
 _MOST_HOLDERS_READ = 100
+_UNLIMITED_PODS = 1_000_000
+_BARRED = "QueueNodeAffinity"
 
 
 Admission = QuotaNeed | Application | None
@@ -40,7 +43,7 @@ class Quota:
     """Admits a pod by its accounts' maxima, and keeps their usage."""
 
     def __init__(self, cluster: Cluster, applications: Applications) -> None:
-        self._table = cluster.table
+        self._cluster, self._table = cluster, cluster.table
         self._applications = applications
         self._chargeable = [each for each in cluster.ledgers if isinstance(each, Chargeable)]
         self._capacity = cluster.resources.total
@@ -49,6 +52,7 @@ class Quota:
     def choose_policy(self) -> QueuePolicy:
         """For the queues as they are configured now."""
         self.requests = Requests()
+        self.node_limits = NodeLimits(self._cluster, self._applications.tree)
         self.policy = policy_for(self._applications, self._capacity, self.requests)
         return self.policy
 
@@ -84,6 +88,24 @@ class Quota:
                 left = QuotaLeft(account, name)
                 free, held = left.free() - (name is None), partial(_charged, left)
                 capacity.shared.append(cluster_wide(left, amount, free, held))
+        for account, name, amount in self.node_limits.bounding(need.accounts, need.least):
+            left, nodes = QuotaLeft(account, name), self.node_limits.nodes(name)
+            if amount > account.maximum[name]:
+                capacity.nodes &= ~nodes
+            else:
+                by_domain = np.array([amount * _UNLIMITED_PODS, left.free()], np.float64)
+                held = partial(_charged, left)
+                capacity.shared.append(SharedLimit(left, amount, by_domain, nodes * 1, held))
+
+    def closed_nodes(self, need: Admission) -> Iterator[tuple[Mask, Refusal, str]]:
+        """For each node limit that leaves too little: its nodes, why, and what would mend that."""
+        if type(need) is QuotaNeed and need.varies:
+            for account, name, amount in self.node_limits.bounding(need.accounts, need.least):
+                if (total := account.used.get(name, 0) + amount) > account.maximum[name]:
+                    there = need._replace(least=FrozenMap({name: amount}))
+                    fix = f"raise the limit of {account} there to {format_amount(name, total)}"
+                    refusal = _refusal(self.policy, there, account, name)
+                    yield self.node_limits.nodes(name), refusal, fix * (refusal.code != _BARRED)
 
     def need_of(
         self, application: Application, least: Resources, varies: bool = False
@@ -91,6 +113,8 @@ class Quota:
         accounts = application.bounded
         runs = application.grants > application.grants_on_hold
         starts = not runs and application.is_numbered
+        if self.node_limits:
+            varies = varies or any(self.node_limits.bounding(accounts, least))
         return QuotaNeed(
             accounts, application.namespace, least, application if starts else None, varies
         )
@@ -129,11 +153,13 @@ class Quota:
             is_rejection=True,
         )
 
-    def propose(self, need: Admission, pod: Pod, grants: Grants) -> Charge | Refusal | None:
+    def propose(
+        self, need: Admission, pod: Pod, grants: Grants, node: str
+    ) -> Charge | Refusal | None:
         """The real charge of a pod that was admitted."""
         if need is None:
             return None
-        amounts = self.policy.charge(pod, amounts_of(pod, grants))
+        amounts = self._amounts(pod, grants, node)
         if isinstance(need, Application):
             return Charge(need, amounts)
         if amounts is not need.least:
@@ -144,11 +170,11 @@ class Quota:
         assert application is not None
         return Charge(application, amounts)
 
-    def adopt(self, pod: Pod, grants: Grants) -> Charge | None:
+    def adopt(self, pod: Pod, grants: Grants, node: str) -> Charge | None:
         """The charge of a pod that is bound already."""
         if (application := self._applications.of(pod)) is None:
             return None
-        return Charge(application, self.policy.charge(pod, amounts_of(pod, grants)))
+        return Charge(application, self._amounts(pod, grants, node))
 
     def take(self, grant: Charge) -> QueueingHints:
         application = grant.application
@@ -180,6 +206,10 @@ class Quota:
     def unhold(self, grant: Charge) -> QueueingHints:
         grant.application.grants_on_hold -= 1
         return self.release(grant)
+
+    def _amounts(self, pod: Pod, grants: Grants, node: str) -> Resources:
+        amounts = self.policy.charge(pod, amounts_of(pod, grants))
+        return self.node_limits.charged(amounts, node) if self.node_limits.by_name else amounts
 
     def _varies(self, pod: Pod) -> bool:
         return bool(pod.details) and any(each.charge_varies(pod) for each in self._chargeable)
@@ -237,6 +267,8 @@ def _holders(account: Account, resource: str | None) -> list[Application]:
 def _refusal(
     policy: QueuePolicy, need: QuotaNeed, account: Account, resource: str | None, *_: Mask
 ) -> Refusal:
+    if resource and resource.startswith(PODS + ON_NODES) and not account.maximum[resource]:
+        return Refusal(_BARRED, f"{account} may run no {resource}")
     # This is written to the pod, so it names only the applications of its own namespace.
     names: dict[str, None] = {}
     for each in _holders(account, resource):
@@ -254,7 +286,11 @@ def _refusal(
         f"needs {describe_amount(resource, wanted)}, "
         f"and {account} allows {format_amount(resource, most_allowed)}"
     )
-    name = f" ({name})" if (name := policy.limit_name(account, resource)) else ""
+    name = (
+        f" ({name})"
+        if ON_NODES not in resource and (name := policy.limit_name(account, resource))
+        else ""
+    )
     if wanted > most_allowed:
         return Refusal(code, f"{message} in all{name}", curable=account.moves)
     used = format_amount(resource, account.used.get(resource, 0))

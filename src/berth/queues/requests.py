@@ -24,6 +24,8 @@ class Requests:
         self.of_pod: dict[str, Request] = {}
         self.of_queue: defaultdict[Queue, Counter[str]] = defaultdict(Counter)
         """With those of the queues below."""
+        self.offered: dict[str, int] = {}
+        """By the name of each node limit, what its nodes offer."""
         self.revision = 0
         self._held: defaultdict[Queue | None, Counter[str]] = defaultdict(Counter)
 

@@ -82,7 +82,9 @@ class SharingPolicy(QueuePolicy, ABC):
                 touched.append(queue)
             old = queue.account.maximum
             # Pods wait on a gauge for each resource, so none may vanish.
-            new = queue.account.maximum = FrozenMap(dict.fromkeys(old, MAX_AMOUNT) | dict(maximum))
+            fixed = {each.name: each.amount for each in queue.spec.node_limits}
+            new = FrozenMap({**dict.fromkeys(old, MAX_AMOUNT), **maximum, **fixed})
+            queue.account.maximum = new
             touched += [QuotaLeft(queue.account, name) for name in old if new[name] != old[name]]
         if touched and isinstance(self.active, TreeActiveQueue):
             self.active.all_moved()

@@ -122,7 +122,7 @@ class Queue:
         """Take a new spec, with empty accounts."""
         self.spec = spec
         self.account = Account(
-            spec.path, "", spec.maximum, spec.max_applications, moves=spec.source is not None
+            spec.path, "", spec.maxima, spec.max_applications, moves=spec.source is not None
         )
         self.share: FrozenMap[float] = EMPTY
         """In a dialect's tree, what its policy owes it now."""

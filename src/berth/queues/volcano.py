@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from berth.model.dialects import Dialect, VolcanoSettings
 from berth.model.pod import Pod
-from berth.model.refusal import Refusal, not_modelled
+from berth.model.refusal import Refusal
 from berth.model.resources import MAX_AMOUNT, PODS, Resources, format_amount
 from berth.queues.order import Position
 from berth.queues.preemption import Floor, Reclaim, Target, VictimRule, WithinQueue
@@ -52,8 +52,6 @@ class VolcanoPolicy(SharingPolicy):
     def refusal(self, pod: Pod, queue: Queue) -> Refusal | None:
         if fault := self.settings.fault:
             return Refusal("QueueInvalid", f"Volcano's configuration cannot be used: {fault}")
-        if self.settings.node_groups:
-            return not_modelled("Volcano's node groups")
         return super().refusal(pod, queue)
 
     def victim_rules(self, pod: Pod, application: Application) -> Sequence[VictimRule]:

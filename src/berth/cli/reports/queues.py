@@ -3,18 +3,30 @@
 from collections.abc import Sequence
 
 from berth.cli.common.terminal import MOST_ROWS, Cell, echo, echo_table, safe
-from berth.model.resources import CPU, MAX_AMOUNT, MEMORY, PODS, format_amount
+from berth.model.resources import CPU, GPUS, MAX_AMOUNT, MEMORY, PODS, format_amount
 from berth.model.words import counted
 from berth.offline.results import Queue
 
-_TITLES = {
-    "yunikorn": ("GUARANTEED", "MAX", "USED", "DEMAND", "APPS"),
-    "volcano": ("DESERVED", "CAPABILITY", "ALLOCATED", "PENDING", "JOBS"),
-    "kai": ("QUOTA", "LIMIT", "ALLOCATED", "PENDING", "JOBS"),
-    "elasticquota": ("MIN", "MAX", "USED", "PENDING", "JOBS"),
-    "koordinator": ("MIN", "MAX", "USED", "PENDING", "JOBS"),
+_COLUMNS = {
+    "yunikorn": {"guaranteed": "GUARANTEED", "max": "MAX", "used": "USED", "demand": "DEMAND"},
+    "volcano": {"owed": "DESERVED", "max": "CAPABILITY", "used": "ALLOCATED", "demand": "PENDING"},
+    "kai": {
+        "guaranteed": "QUOTA",
+        "owed": "FAIR SHARE",
+        "max": "LIMIT",
+        "used": "ALLOCATED",
+        "demand": "PENDING",
+    },
+    "elasticquota": {"guaranteed": "MIN", "max": "MAX", "used": "USED", "demand": "PENDING"},
+    "koordinator": {
+        "guaranteed": "MIN",
+        "owed": "RUNTIME",
+        "max": "MAX",
+        "used": "USED",
+        "demand": "PENDING",
+    },
 }
-"""Each dialect's words for the amounts of `Queue`."""
+"""The amounts of `Queue` that each dialect has, in its own words."""
 _KUEUE_TITLES = (
     *("FLAVOR", "RESOURCE", "NOMINAL", "BORROWING LIMIT", "LENDING LIMIT"),
     *("USED", "BORROWED", "PENDING", "SHARE"),
@@ -32,7 +44,11 @@ def echo_queues(queues: Sequence[Queue], show_all: bool) -> None:
             _echo_kueues(own)
         else:
             rows = [row for queue in own for row in _rows(queue)]
-            echo_table(["QUEUE", "RESOURCE", *_TITLES[dialect]], rows, right=range(2, 7))
+            titles = [*_COLUMNS[dialect].values(), "APPS" if dialect == "yunikorn" else "JOBS"]
+            echo_table(["QUEUE", "RESOURCE", *titles], rows, right=range(2, 2 + len(titles)))
+        for queue in own:
+            if queue.inactive:
+                echo(safe(f"{_name(queue)} {queue.inactive}"))
     if len(shown) < len(queues):
         echo(f"{counted(len(queues) - len(shown), 'more queue')}; --all shows them")
 
@@ -49,9 +65,11 @@ def _echo_kueues(queues: Sequence[Queue]) -> None:
     width = len(_KUEUE_TITLES) + any(queue.share is not None for queue in queues)
     rows = [row[:width] for queue in queues if "." in queue.path for row in _flavor_rows(queue)]
     echo_table(["QUEUE", *_KUEUE_TITLES][:width], rows, right=range(3, width))
-    for queue in queues:
-        if queue.inactive:
-            echo(safe(f"{queue.path.rpartition('.')[2].replace('_dot_', '.')} {queue.inactive}"))
+
+
+def _name(queue: Queue) -> str:
+    name = queue.path.rpartition(".")[2]
+    return name if queue.dialect == "yunikorn" else name.replace("_dot_", ".")
 
 
 def _flavor_rows(queue: Queue) -> list[list[str | Cell]]:
@@ -69,15 +87,17 @@ def _flavor_rows(queue: Queue) -> list[list[str | Cell]]:
 
 
 def _rows(queue: Queue) -> list[list[str | Cell]]:
-    *ancestors, name = queue.path.split(".")
-    label = "  " * len(ancestors) + name + ("" if queue.configured else " (made by a rule)")
+    is_made = not (queue.configured or queue.inactive)
+    label = "  " * queue.path.count(".") + _name(queue) + " (made by a rule)" * is_made
     applications = f"{queue.applications:,}" + (
         f"/{most:,}" if (most := queue.max_applications) else ""
     )
     names = {*queue.guaranteed, *queue.max} | ({*queue.used, *queue.demand} - {PODS})
+    if queue.dialect == "kai":  # It counts all makers' GPUs together, and nothing but these.
+        names &= {GPUS, CPU, MEMORY}
     rows: list[list[str | Cell]] = []
     for resource in sorted(names, key=lambda n: (n != CPU, n != MEMORY, n)) or ["-"]:
-        columns = queue.guaranteed, queue.max, queue.used, queue.demand
+        columns = [getattr(queue, field) for field in _COLUMNS[queue.dialect]]
         amounts = [format_amount(resource, c[resource]) if resource in c else "-" for c in columns]
         rows.append(["" if rows else label, resource, *amounts, "" if rows else applications])
     return rows

@@ -82,7 +82,7 @@ class Explainer:
             predicate.passes[column] for predicate in predicates
         ):
             code, message = veto.refusal.code, veto.refusal.message
-            return NearestMiss(node, (Shortfall(code, f"{node}: {message}", "", ()),))
+            return NearestMiss(node, (Shortfall(code, f"{node}: {message}", veto.fix, ()),))
         only_this = np.arange(table.width) == column
         shortfalls = [
             self._shortfall(node, predicate.refusal(only_this).code, predicate.miss(column))

@@ -12,7 +12,7 @@ from berth.model.frozen import FrozenMap, Value
 from berth.model.pod import Pod
 from berth.model.queues import QueueSpec
 from berth.model.refusal import Reason
-from berth.model.resources import PODS, Resources
+from berth.model.resources import MAX_AMOUNT, ON_NODES, PODS, Resources
 from berth.queues.states import Stage
 from berth.queues.tree import Application, Queue
 
@@ -31,6 +31,23 @@ class QueueView(Value, frozen=True):
     children: tuple["QueueView", ...]
     share: Resources
     """In a dialect's tree, what it is owed now."""
+
+    @property
+    def dialect(self) -> str:
+        return self.spec.source.dialect.value if self.spec.source else "yunikorn"
+
+    @property
+    def inactive(self) -> str | None:
+        """Why it takes no work."""
+        source = self.spec.source
+        return (source and (source.fault or (source.state and f"is {source.state}"))) or None
+
+    @property
+    def maximum(self) -> Resources:
+        """With its node limits, but for those that only count or only keep it off."""
+        limits = (each for each in self.spec.node_limits if each.resource != PODS or each.amount)
+        shown = {each.name: each.amount for each in limits if each.amount < MAX_AMOUNT}
+        return FrozenMap(self.spec.maximum | shown)
 
     def walk(self) -> list["QueueView"]:
         return [self, *(view for child in self.children for view in child.walk())]
@@ -86,7 +103,14 @@ def _trees(engine: Engine, demands: Demands | None) -> list[QueueView]:
         demand = Counter(demands.get(queue.spec.path))
         for child in children:
             demand.update(child.demand)
-        used, running = nonzero(queue.account.used), len(queue.account.holders)
+        limited, running = queue.spec.maxima, len(queue.account.holders)
+        used = nonzero(
+            {
+                name: amount
+                for name, amount in queue.account.used.items()
+                if ON_NODES not in name or limited.get(name, MAX_AMOUNT) < MAX_AMOUNT
+            }
+        )
         share = nonzero({name: int(owed) for name, owed in queue.share.items() if name != PODS})
         return QueueView(
             queue.spec, queue.draining, used, nonzero(demand), running, children, share

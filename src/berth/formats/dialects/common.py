@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
+import msgspec
 from msgspec.structs import replace
 
 from berth.formats.kubernetes import schema
@@ -13,6 +14,7 @@ from berth.model.quantities import read_list, whole
 from berth.model.resources import Resources
 
 T = TypeVar("T", bound=schema.Object)
+V = TypeVar("V")
 
 
 def amounts(written: schema.ResourceList | None) -> Resources:
@@ -21,6 +23,15 @@ def amounts(written: schema.ResourceList | None) -> Resources:
     if negative := [name for name, amount in millis.items() if amount < 0]:
         raise ValueError(f"{negative[0]} is negative")
     return FrozenMap({**dict.fromkeys(millis, 0), **whole(millis)})
+
+
+def annotation(written: schema.Object, key: str, shape: type[V]) -> V | None:
+    """One that holds JSON."""
+    text = (written.metadata.annotations or {}).get(key)
+    try:
+        return msgspec.json.decode(text, type=shape) if text else None
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise ValueError(f"the annotation {key}: {error}") from None
 
 
 def converter(

@@ -1,17 +1,12 @@
 """ElasticQuota. The scheduler plugins and Koordinator each have it in an API group of their own."""
 
-from typing import TypeVar
-
-import msgspec
 from msgspec.structs import replace
 
-from berth.formats.dialects.common import amounts, converter
+from berth.formats.dialects.common import amounts, annotation, converter
 from berth.formats.kubernetes import schema
 from berth.model.dialects import Dialect, QueueObject
 from berth.model.frozen import EMPTY, FrozenMap
 from berth.model.resources import CPU, MEMORY
-
-T = TypeVar("T")
 
 PLUGINS_GROUP, KOORDINATOR_GROUP = "scheduling.x-k8s.io", "scheduling.sigs.k8s.io"
 KOORDINATOR = "quota.scheduling.koordinator.sh/"
@@ -56,8 +51,8 @@ def _of_plugins(written: ElasticQuota, named: QueueObject) -> QueueObject:
 def _of_koordinator(written: ElasticQuota, named: QueueObject) -> QueueObject:
     spec, labels = written.spec or ElasticQuotaSpec(), written.metadata.labels or {}
     ceiling, entitlement = amounts(spec.max), amounts(spec.min)
-    listed = _annotation(written, "namespaces", tuple[str, ...]) or ()
-    weights = amounts(_annotation(written, "shared-weight", schema.ResourceList))
+    listed = annotation(written, KOORDINATOR + "namespaces", tuple[str, ...]) or ()
+    weights = amounts(annotation(written, KOORDINATOR + "shared-weight", schema.ResourceList))
     parent = labels.get(KOORDINATOR + "parent") or _ROOT
     return replace(
         named,
@@ -69,16 +64,8 @@ def _of_koordinator(written: ElasticQuota, named: QueueObject) -> QueueObject:
         if labels.get(KOORDINATOR + "allow-lent-resource") == "false"
         else EMPTY,
         weights=FrozenMap(weights if any(weights.values()) else ceiling),
-        total=amounts(_annotation(written, "total-resource", schema.ResourceList)),
+        total=amounts(annotation(written, KOORDINATOR + "total-resource", schema.ResourceList)),
     )
-
-
-def _annotation(written: ElasticQuota, name: str, shape: type[T]) -> T | None:
-    text = (written.metadata.annotations or {}).get(KOORDINATOR + name)
-    try:
-        return msgspec.json.decode(text, type=shape) if text else None
-    except (msgspec.DecodeError, RecursionError) as error:
-        raise ValueError(f"the annotation {KOORDINATOR + name}: {error}") from None
 
 
 of_plugins = converter(Dialect.ELASTIC_QUOTA, _of_plugins)

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from berth.formats.dialects.common import converter
 from berth.formats.kubernetes import schema
 from berth.model import go_text
-from berth.model.dialects import Dialect, QueueObject
+from berth.model.dialects import NODE_POOL, Dialect, QueueObject
 from berth.model.frozen import FrozenMap
 from berth.model.resources import CPU, GPUS, MAX_AMOUNT, MEMORY
 
@@ -65,6 +65,7 @@ def _queue(written: Queue, named: QueueObject) -> QueueObject:
     return replace(
         named,
         parent=spec.parent_queue or "",
+        node_pool=(written.metadata.labels or {}).get(NODE_POOL) or "",
         priority=_DEFAULT_PRIORITY if spec.priority is None else spec.priority,
         entitlement=bounded({name: each.quota for name, each in bounds.items()}),
         ceiling=bounded({name: each.limit for name, each in bounds.items()}),

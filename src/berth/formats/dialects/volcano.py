@@ -2,20 +2,23 @@
 
 from typing import Any
 
+from msgspec import field
 from msgspec.structs import replace
 
-from berth.formats.dialects.common import amounts, converter
+from berth.formats.dialects.common import amounts, annotation, converter
 from berth.formats.documents.reader import only_document
 from berth.formats.documents.text import Text
 from berth.formats.errors import InputError
 from berth.formats.kubernetes import schema
 from berth.model.claims import quota_name
-from berth.model.dialects import Dialect, QueueObject, VolcanoSettings
+from berth.model.dialects import NODE_GROUP, Dialect, NodeLimit, QueueObject, VolcanoSettings
 from berth.model.frozen import FrozenMap
 from berth.model.resources import CPU, MEMORY, Resources
+from berth.model.selectors import Selector
 
 GROUP = "scheduling.volcano.sh"
 CONFIG_KEY = "volcano-scheduler.conf"
+NODE_GROUP_LIMITS = "volcano.sh/nodegroup-resource-limits"
 _DEVICE_CLASS = "deviceclass/"
 _EVICTIONS = {
     "reclaim": "reclaim",
@@ -31,6 +34,29 @@ class Guarantee(schema.Fields, frozen=True):
     resource: schema.ResourceList | None = None
 
 
+class NodeGroups(schema.Fields, frozen=True):
+    """Values of the nodes' group label."""
+
+    required: tuple[str, ...] | None = field(default=None, name=schema.REQUIRED)
+    preferred: tuple[str, ...] | None = field(default=None, name=schema.PREFERRED)
+
+
+class Affinity(schema.Fields, frozen=True):
+    """The node groups that a queue may use."""
+
+    node_group_affinity: NodeGroups | None = None
+    node_group_anti_affinity: NodeGroups | None = None
+
+    @property
+    def allowed(self) -> tuple[str, ...] | None:
+        """A group that it only prefers to avoid is allowed. None if it names none."""
+        near = self.node_group_affinity or NodeGroups()
+        far = self.node_group_anti_affinity or NodeGroups()
+        wanted = {*(near.required or ()), *(near.preferred or ())}
+        allowed = wanted.difference(far.required or ()).union(far.preferred or ())
+        return tuple(sorted(allowed)) if allowed or far.required else None
+
+
 class QueueSpec(schema.Fields, frozen=True):
     """A Volcano queue's place in the tree, and its bounds."""
 
@@ -41,6 +67,7 @@ class QueueSpec(schema.Fields, frozen=True):
     deserved: schema.ResourceList | None = None
     capability: schema.ResourceList | None = None
     guarantee: Guarantee | None = None
+    affinity: Affinity | None = None
 
 
 class QueueStatus(schema.Fields, frozen=True):
@@ -77,6 +104,7 @@ def _queue(written: Queue, named: QueueObject) -> QueueObject:
     spec, state = written.spec or QueueSpec(), written.status and written.status.state
     capability = _amounts(spec.capability)
     by_capacity = [name for name in capability if f".{_DEVICE_CLASS}" in name]
+    by_group = annotation(written, NODE_GROUP_LIMITS, dict[str, schema.ResourceList]) or {}
     if spec.weight is not None and spec.weight < 0:
         raise ValueError("its weight is negative")
     return replace(
@@ -89,6 +117,12 @@ def _queue(written: Queue, named: QueueObject) -> QueueObject:
         ceiling=FrozenMap((k, it) for k, it in capability.items() if it or k not in (CPU, MEMORY)),
         withheld=FrozenMap(
             (k, it) for k, it in _amounts((spec.guarantee or Guarantee()).resource).items() if it
+        ),
+        node_groups=(spec.affinity or Affinity()).allowed,
+        node_limits=tuple(
+            NodeLimit(name, Selector.of({NODE_GROUP: group}), most)
+            for group, limits in by_group.items()
+            for name, most in amounts(limits).items()
         ),
         state=state if state and state != "Open" else "",
         unmodelled=tuple(f'the capability "{name}"' for name in by_capacity),
@@ -124,6 +158,8 @@ def settings(text: str) -> VolcanoSettings:
     if "capacity" in plugins and "proportion" in plugins:
         return VolcanoSettings(fault="it has both the capacity and the proportion plugin")
     capacity, gang = plugins.get("capacity", _Plugin()), plugins.get("gang")
+    groups = plugins.get("nodegroup", _Plugin())
+    is_strict = (groups.arguments or {}).get("strict") is not False
     levels = (capacity.arguments or {}).get("ancestorReclaimLevel")
     return VolcanoSettings(
         plugin=next((name for name in ("capacity", "proportion") if name in plugins), ""),
@@ -131,5 +167,6 @@ def settings(text: str) -> VolcanoSettings:
         ancestor_reclaim_level=max(levels, 0) if isinstance(levels, int) else 0,
         evictions=tuple(dict.fromkeys(filter(None, map(_EVICTIONS.get, actions)))),
         preempts_gangs=gang is None or gang.enable_preemptable is False or "gangpreempt" in actions,
-        node_groups="nodegroup" in plugins,
+        node_groups=("strict" if is_strict else "lenient") if groups.name else "off",
+        inherits_node_groups=bool(groups.enable_hierarchy),
     )

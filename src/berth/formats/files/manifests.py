@@ -191,7 +191,7 @@ class Manifests:
         for key, positions in families.items():
             self._enlist(expansions[key], self._entries[key], pods, positions, gangs)
         if any(each.dialect is Dialect.KAI for each in all_of(QueueObject, cluster_objects)):
-            pods = grouped(pods, self._entries, self._classes)
+            pods = grouped(pods, gangs, self._entries, self._classes)
         completed, pods = complete(gangs, pods, self._succeeded())
         cluster_objects = [
             *self._classes,

@@ -11,9 +11,9 @@ from berth.formats.gangs.conventions import Convention
 from berth.formats.kubernetes import schema
 from berth.formats.kubernetes.pods.owners import Key
 from berth.formats.objects.members import KAI_MIN_MEMBER, stated_size
-from berth.formats.objects.unmodelled import KAI_GANG
+from berth.formats.objects.pod_groups import kai_gang
 from berth.model.dialects import Dialect, QueueRef
-from berth.model.gangs import Gang, Membership, PriorityClass
+from berth.model.gangs import Gang, GangKey, Membership, PriorityClass
 from berth.model.pod import Owner, Pod
 
 _CLASSES = {"train": 50, "build-preemptible": 75, "build": 100, "inference": 125}
@@ -28,9 +28,12 @@ _REPLICA = "leaderworkerset.sigs.k8s.io/group-index"
 
 
 def grouped(
-    pods: list[Pod], entries: Mapping[Key, Entry], classes: Sequence[PriorityClass]
+    pods: list[Pod],
+    gangs: dict[GangKey, Gang],
+    entries: Mapping[Key, Entry],
+    classes: Sequence[PriorityClass],
 ) -> list[Pod]:
-    """For an input that has KAI's queues."""
+    """For an input that has KAI's queues. The groups are added to `gangs`."""
     values = _CLASSES | {each.name: each.value for each in classes}
     owners = {key[1:]: entry.object.metadata for key, entry in entries.items()}
     sizes = Counter((pod.namespace, _group(pod)) for pod in pods)
@@ -42,9 +45,11 @@ def grouped(
         is_kais = named.dialect is Dialect.KAI if named else KAI_QUEUE in labels
         if not is_kais or (pod.membership and pod.membership.gang.startswith(Convention.KAI)):
             return pod
-        name = _group(pod)
+        name = pod.membership.gang if pod.membership else _group(pod)
         whole = sizes[pod.namespace, name] if owner.kind in _WHOLE else 1
-        gang = Gang(pod.namespace, name, stated_size(metadata, KAI_MIN_MEMBER) or whole)
+        if not pod.membership and (pod.namespace, name) not in gangs:
+            gang = Gang(pod.namespace, name, stated_size(metadata, KAI_MIN_MEMBER) or whole)
+            gangs[gang.key] = kai_gang(gang, labels)
         default = pod.priority or values[_CLASS_OF_KIND.get(owner.kind, "train")]
         preemptible = kai_preemptible(labels.get(KAI_PREEMPTIBILITY))
         ref = QueueRef(Dialect.KAI, labels.get(KAI_QUEUE, ""), preemptible)
@@ -52,8 +57,7 @@ def grouped(
             pod,
             priority=values.get(labels.get("priorityClassName", ""), default),
             submission=replace(pod.submission, named=ref),
-            membership=pod.membership or Membership(name, declared=gang),
-            unmodelled=tuple(each for each in pod.unmodelled if not each.startswith(KAI_GANG)),
+            membership=pod.membership or Membership(name),
         )
 
     return list(map(member, pods))

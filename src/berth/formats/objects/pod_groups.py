@@ -9,11 +9,12 @@ from berth.formats.dialects.naming import kai_preemptible
 from berth.formats.gangs.conventions import Convention, volcano_queue
 from berth.formats.kubernetes import schema
 from berth.formats.kubernetes.schema import DEFAULT_NAMESPACE
-from berth.formats.objects.unmodelled import KAI_GANG, is_protected, marks_of, of_workload
+from berth.formats.objects.unmodelled import KAI_GANG, KAI_POOL, is_protected, marks_of, of_workload
 from berth.model import go_text
 from berth.model.claims import PodClaim
-from berth.model.dialects import Dialect, QueueRef
+from berth.model.dialects import NODE_POOL, Dialect, QueueRef
 from berth.model.gangs import Disruption, Gang, Role
+from berth.model.selectors import Selector
 
 
 class GangPolicy(schema.Fields, frozen=True):
@@ -189,10 +190,10 @@ def pod_group_gangs(convention: Convention, group: PodGroup) -> Iterator[Gang]:
             if each.resource_claim_template_name
         ),
     )
-    yield _as_kais(gang, spec) if convention is Convention.KAI else gang
+    yield _as_kais(gang, spec, group.metadata) if convention is Convention.KAI else gang
 
 
-def _as_kais(gang: Gang, spec: PodGroupSpec) -> Gang:
+def _as_kais(gang: Gang, spec: PodGroupSpec, metadata: schema.Metadata) -> Gang:
     """Where it has subgroups, the minimums of those without children count, and not its own."""
     parents = {each.parent for each in spec.sub_groups or ()}
     leaves = [each for each in spec.sub_groups or () if each.name not in parents]
@@ -208,14 +209,24 @@ def _as_kais(gang: Gang, spec: PodGroupSpec) -> Gang:
     except ValueError:
         return replace(gang, unmodelled=(*gang.unmodelled, "preemptionDelay"))
     return replace(
-        gang,
+        kai_gang(gang, metadata.labels or {}),
         minimum=minimum,
         roles=task_roles(minimums, minimum),
         queue="",
         named=QueueRef(Dialect.KAI, spec.queue or "", preemptible),
         protected=preemptible is False,
         preemption_delay=delay,
-        unmodelled=tuple(each for each in gang.unmodelled if not each.startswith(KAI_GANG)),
+    )
+
+
+def kai_gang(gang: Gang, labels: Mapping[str, str | None]) -> Gang:
+    """The pod-grouper has turned its workload's minimum and node pool into the group's own."""
+    settles, pool = (KAI_GANG, KAI_POOL), labels.get(NODE_POOL)
+    return replace(
+        gang,
+        settles=settles,
+        node_selector=Selector.of({NODE_POOL: pool} if pool else {}),
+        unmodelled=tuple(each for each in gang.unmodelled if not each.startswith(settles)),
     )
 
 

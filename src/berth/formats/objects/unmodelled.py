@@ -16,7 +16,7 @@ JOBSET_EXCLUSIVE = "alpha.jobset.sigs.k8s.io/exclusive-topology"
 LWS_EXCLUSIVE = "leaderworkerset.sigs.k8s.io/exclusive-topology"
 LWS_SUBGROUP_EXCLUSIVE = "leaderworkerset.sigs.k8s.io/subgroup-exclusive-topology"
 NUMA_POLICY = "volcano.sh/numa-topology-policy"
-KAI_GANG = "KAI's gang of "
+KAI_GANG, KAI_POOL = "KAI's gang of ", "KAI's node pool "
 
 _KAI = "kai.scheduler/"
 _KOORDINATOR = "scheduling.koordinator.sh/"
@@ -42,10 +42,6 @@ class Constraint(NamedTuple):
 def _not_admitted(_: str, marks: Marks) -> bool:
     """Once Kueue admits a pod, it has made its topology a node selector."""
     return ADMITTED not in marks
-
-
-def _has_no_group(_: str, marks: Marks) -> bool:
-    return KAI_GROUP not in marks
 
 
 _NETWORK = Constraint(
@@ -75,8 +71,8 @@ CONSTRAINTS: dict[str, Constraint] = {
     _KAI + "segment-topology-required-placement": Constraint(
         'segments within one "{}"', on_workloads=True
     ),
-    _KAI + "batch-min-member": Constraint(KAI_GANG + "{}", _has_no_group, on_workloads=True),
-    _KAI + "node-pool": Constraint('KAI\'s node pool "{}"', on_workloads=True),
+    _KAI + "batch-min-member": Constraint(KAI_GANG + "{}", on_workloads=True),
+    _KAI + "node-pool": Constraint(KAI_POOL + '"{}"', on_workloads=True),
     **{key: Constraint(f'the device share "{key}"') for key in ("gpu-fraction", "gpu-memory")},
     **{_KOORDINATOR + key: Constraint(f"Koordinator's {key}") for key in _KOORDINATOR_KEYS},
     _KOORDINATOR_GANG + "network-topology-spec": Constraint(

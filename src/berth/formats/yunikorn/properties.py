@@ -1,5 +1,6 @@
 """A queue's properties. No value fails validation: a bad one just means the default."""
 
+import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import lru_cache
@@ -9,12 +10,17 @@ from berth.formats.kubernetes.names import suggestion
 from berth.formats.yunikorn.report import Report, quoted
 from berth.formats.yunikorn.schema import Words
 from berth.model import go_text
+from berth.model.dialects import NodeLimit
 from berth.model.frozen import FrozenMap
 from berth.model.queues import QueueSettings
+from berth.model.resources import GPUS
+from berth.model.selectors import Selector
 
 PREEMPTION_POLICY = "preemption.policy"
 QUOTA_PREEMPTION_DELAY = "quota.preemption.delay"
 LEAVES_ONLY = ("application.sort.policy", "preemption.delay")
+_MODEL_LABEL = "nvidia.com/gpu.product"
+_GPU_MODEL = re.compile(r"(?:(?P<label>[\w./-]+)=)?(?P<model>[\w.-]+) *: *(?P<count>[0-9]{1,9})")
 
 
 def _one_of(meanings: Mapping[str, object], fold: Callable[[str], str]) -> Callable[[str], object]:
@@ -44,6 +50,16 @@ def _count(text: str) -> int:
     return go_text.integer(text, bits=65)
 
 
+def _gpu_models(text: str) -> tuple[NodeLimit, ...]:
+    limits = []
+    for entry in filter(None, map(str.strip, text.split(","))):
+        if not (found := _GPU_MODEL.fullmatch(entry)):
+            raise ValueError("expected MODEL:COUNT or LABEL=MODEL:COUNT, joined by commas")
+        nodes = Selector.of({found["label"] or _MODEL_LABEL: found["model"]})
+        limits.append(NodeLimit(GPUS, nodes, 1000 * int(found["count"])))
+    return tuple(limits)
+
+
 # The field of QueueSettings that each property sets, if any, and how its text is read.
 _PROPERTIES: dict[str, tuple[str | None, Callable[[str], Any]]] = {
     "application.sort.policy": (
@@ -62,6 +78,7 @@ _PROPERTIES: dict[str, tuple[str | None, Callable[[str], Any]]] = {
     ),
     "preemption.delay": ("preemption_delay", _delay),
     QUOTA_PREEMPTION_DELAY: ("quota_preemption_delay", _wait),
+    "berth.max.gpu-models": ("gpu_models", _gpu_models),
     "application.unschedasks.backoff": (None, _count),
     "application.unschedasks.backoff.delay": (None, _delay),
 }

@@ -114,6 +114,7 @@ class _Tree:
             template if is_parent else None,
             own,
             settings,
+            node_limits=settings.gpu_models,
         )
 
     def _warn_of_idle_delay(self, queue: Queue) -> None:

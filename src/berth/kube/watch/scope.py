@@ -7,7 +7,6 @@ from msgspec.structs import replace
 from berth.formats.webhook.policy import Reach
 from berth.formats.yunikorn.settings import Settings
 from berth.kube.configuration import Configuration, DeviceConfig
-from berth.model.demand import NodeAffinity
 from berth.model.pod import Pod
 from berth.model.selectors import EVERYTHING, Selector
 
@@ -50,9 +49,4 @@ class Scope:
 
         It keeps the selector once it is bound, so that the engine knows it for the pod it placed.
         """
-        if self.nodes.requirements:
-            affinity = pod.demand.node_affinity or NodeAffinity()
-            selector = Selector(affinity.selector.requirements + self.nodes.requirements)
-            narrowed = replace(affinity, selector=selector)
-            pod = replace(pod, demand=replace(pod.demand, node_affinity=narrowed))
-        return pod
+        return pod.within(self.nodes)

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from berth.formats.yunikorn.amounts import VCORE
-from berth.model.resources import CPU, Resources
+from berth.model.resources import CPU, ON_NODES, Resources
 
 T = TypeVar("T")
 Json = dict[str, Any]
@@ -53,7 +53,11 @@ def present(**fields: object) -> Json:
 
 
 def amounts(resources: Mapping[str, T]) -> dict[str, T]:
-    return {VCORE if name == CPU else name: amount for name, amount in resources.items()}
+    return {
+        VCORE if name == CPU else name: amount
+        for name, amount in resources.items()
+        if ON_NODES not in name
+    }
 
 
 @lru_cache(maxsize=1024)

@@ -1,6 +1,15 @@
 // The queue tree, with each queue's guarantee, usage and demand.
 
 const MOST_RESOURCES = 4;
+/** Each dialect's words for a queue's bounds. */
+const BOUND_WORDS = {
+  yunikorn: { guaranteed: "guaranteed", max: "max" },
+  kueue: { guaranteed: "nominal", max: "with borrowing" },
+  volcano: { owed: "deserved", max: "capability" },
+  kai: { guaranteed: "quota", owed: "fair share", max: "limit" },
+  elasticquota: { guaranteed: "min", max: "max" },
+  koordinator: { guaranteed: "min", owed: "runtime", max: "max" },
+};
 
 function resourcesOf(queue) {
   return [queue.guaranteed, queue.max, queue.used, queue.demand].flatMap(Object.keys);
