@@ -25,10 +25,12 @@ from berth.cli.topology import Layout
 from berth.host.ipc import protocol
 from berth.kube import metrics
 from berth.kube.leftovers.report import Leftovers
+from berth.kube.scheduler import queue_metrics
 from berth.kube.scheduler.service import Candidate, ShadowService
 from berth.kube.scheduler.shadow import Comparison
 from berth.kube.scheduler.shares.metrics import FAMILIES
 from berth.kube.scheduler.waiting import Waiting
+from berth.kube.watch.scope import Scope
 from berth.offline.devices import Devices
 from berth.offline.locks import Locks
 from berth.offline.replay.fill import Fillings
@@ -119,7 +121,7 @@ def python_api():
 
 
 def routes():
-    reports = Candidate(*[Mock()] * 4).reports | ShadowService(Mock(), Mock(), None).reports
+    reports = Candidate(*[Mock()] * 4).reports | ShadowService(Mock(), Scope(), None).reports
     own = server.routes(Mock(), Mock(), reports)
     return {
         "scheduler": [each.path for each in own],
@@ -137,7 +139,7 @@ def metric_labels():
         for family in each.describe()
     }
     written = re.findall(r"# TYPE (yunikorn_\w+) ", inspect.getsource(yunikorn_metrics))
-    found |= dict.fromkeys(written, ())
+    found |= dict.fromkeys(written, ()) | {queue_metrics.NAME: queue_metrics.LABELS}
     return found | {f"hami_{name}": labels for name, (_, *labels) in FAMILIES.items()}
 
 

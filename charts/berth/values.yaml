@@ -20,6 +20,8 @@ scheduler:
   autoscaler: false
   # Volcano runs here too, so it is left to admit the PodGroups that have no pods yet.
   besideVolcano: false
+  # NAMESPACE/NAME, if it is not volcano-system/volcano-scheduler-configmap.
+  volcanoConfigMap: ""
   # Decide and compare, but write nothing. It runs as one replica, with no right to write.
   shadow: false
   logLevel: info

@@ -33,10 +33,10 @@ def from_chart(kind, *settings):
 
 
 class Installation:
-    def __init__(self, cluster, start):
+    def __init__(self, cluster, start, *settings):
         self._cluster, self._start = cluster, start
         cluster.api.create(namespace(HOME))
-        documents = rendered("scheduler.autoscaler=true")
+        documents = rendered("scheduler.autoscaler=true", *settings)
         cluster.api.create_all(each for each in documents if each["kind"] in _RIGHTS)
         for verb, resource, group, name in (
             ("list", "poddisruptionbudgets", "policy", ""),

@@ -42,8 +42,8 @@ def namespace(name, *, labels=None):
     }
 
 
-def custom_kind(group, version, kind):
-    """The definition of a namespaced kind that takes any fields."""
+def custom_kind(group, version, kind, scope="Namespaced", **more):
+    """The definition of a kind that takes any fields. `more` go to its version."""
     plural = f"{kind.lower()}s"
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
     return {
@@ -52,8 +52,10 @@ def custom_kind(group, version, kind):
         "metadata": {"name": f"{plural}.{group}"},
         "spec": {
             "group": group,
-            "scope": "Namespaced",
+            "scope": scope,
             "names": {"kind": kind, "plural": plural},
-            "versions": [{"name": version, "served": True, "storage": True, "schema": schema}],
+            "versions": [
+                {"name": version, "served": True, "storage": True, "schema": schema, **more}
+            ],
         },
     }

@@ -59,6 +59,9 @@ spec:
             {{- if .autoscaler }}
             - --autoscaler
             {{- end }}
+            {{- with .volcanoConfigMap }}
+            - {{ printf "--volcano-config=%s" . | quote }}
+            {{- end }}
             {{- if .besideVolcano }}
             - --beside-volcano
             {{- end }}

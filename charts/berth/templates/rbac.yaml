@@ -42,6 +42,10 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [csidrivers, csinodes, csistoragecapacities, storageclasses, volumeattachments]
     verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [{{ base (.Values.scheduler.volcanoConfigMap | default "volcano-scheduler-configmap") | quote }}]
+    verbs: [list, watch]
   {{- if and .Values.hami.enabled .Values.hami.configMap }}
   - apiGroups: [""]
     resources: [configmaps]
@@ -65,8 +69,18 @@ rules:
   - apiGroups: [scheduling.k8s.io, scheduling.run.ai, scheduling.sigs.k8s.io, scheduling.volcano.sh, scheduling.x-k8s.io]
     resources: [podgroups/status]
     verbs: [patch]
-  # Volcano's older CRDs have no status subresource.
+  {{- if has "volcano" .Values.scheduler.names }}
   - apiGroups: [scheduling.volcano.sh]
+    resources: [queues/status]
+    verbs: [patch]
+  {{- end }}
+  {{- if has "koord-scheduler" .Values.scheduler.names }}
+  - apiGroups: [scheduling.sigs.k8s.io]
+    resources: [elasticquotas]
+    verbs: [patch]
+  {{- end }}
+  # Koordinator's CRD, and Volcano's older ones, have no status subresource.
+  - apiGroups: [scheduling.sigs.k8s.io, scheduling.volcano.sh]
     resources: [podgroups]
     verbs: [patch]
   - apiGroups: [resource.k8s.io]

@@ -5,12 +5,14 @@ The kinds are those of `checks.kinds`, so whatever `plan` learns to read is save
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
+from functools import partial
 from http import HTTPStatus
 from typing import IO, Any
 
 import msgspec
 
 from berth.formats import kueue
+from berth.formats.dialects import volcano
 from berth.formats.documents.json_values import INCOMPLETE
 from berth.formats.errors import InputError
 from berth.formats.files.checks.kinds import every_type
@@ -109,15 +111,15 @@ async def _read(access: Access, warn: Warn, whole: bool) -> AsyncGenerator[Typed
                 yield _lacking(kind)
         try:
             items = await _queue_files(client, groups[""]["ConfigMap"])
-            items += await _device_configs(client, groups[""]["ConfigMap"])
+            kept = partial(_config_maps, client, groups[""]["ConfigMap"])
+            items += await kept(hami.DEFAULT_CONFIG_MAP, hami.KEY)
+            items += await kept(volcano.CONFIG_MAP, volcano.CONFIG_KEY, volcano.abridged)
             items += await _kueue_configs(client, groups[""]["ConfigMap"], warn)
             yield {"apiVersion": "v1", "kind": "ConfigMapList", "items": items}
         except ApiError as error:
             if error.status != HTTPStatus.FORBIDDEN:
                 raise
-            warn(
-                f"YuniKorn's, HAMi's and Kueue's ConfigMaps, if there are any, are missing: {error}"
-            )
+            warn(f"queue systems' and HAMi's ConfigMaps, if there are any, are missing: {error}")
             yield _lacking("ConfigMap")
 
 
@@ -148,21 +150,23 @@ async def _queue_files(client: Client, resource: Resource) -> list[msgspec.Raw]:
     return [msgspec.Raw(msgspec.json.encode(each)) for each in abridged]
 
 
-async def _device_configs(client: Client, resource: Resource) -> list[msgspec.Raw]:
-    """HAMi's, if it has the name that its chart gives it by default."""
-    selector = {"fieldSelector": f"metadata.name={hami.DEFAULT_CONFIG_MAP.partition('/')[2]}"}
+async def _config_maps(
+    client: Client, resource: Resource, usual: str, key: str, abridged: Callable[[str], str] = str
+) -> list[msgspec.Raw]:
+    """One key of those that have the `usual` name, in whichever namespace."""
+    selector = {"fieldSelector": f"metadata.name={usual.partition('/')[2]}"}
     found = [
         msgspec.json.decode(item, type=_ConfigMap)
         async for page in pages(client, resource.path(), selector)
         for item in page.items or ()
     ]
     kind = {"apiVersion": resource.api_version, "kind": resource.kind}
-    abridged = (
-        {**kind, "metadata": each.metadata, "data": {hami.KEY: each.data[hami.KEY]}}
+    kept = (
+        {**kind, "metadata": each.metadata, "data": {key: abridged(each.data[key])}}
         for each in found
-        if hami.KEY in each.data
+        if key in each.data
     )
-    return [msgspec.Raw(msgspec.json.encode(each)) for each in abridged]
+    return [msgspec.Raw(msgspec.json.encode(each)) for each in kept]
 
 
 async def _kueue_configs(client: Client, resource: Resource, warn: Warn) -> list[msgspec.Raw]:

@@ -27,6 +27,15 @@ class Dialect(StrEnum):
         return {self.VOLCANO: "Volcano queue", self.KAI: "KAI queue"}.get(self, "ElasticQuota")
 
 
+BOUND_WORDS: dict[str, dict[str, str]] = {
+    Dialect.VOLCANO: {"owed": "deserved", "max": "capability"},
+    Dialect.KAI: {"guaranteed": "quota", "owed": "fair share", "max": "limit"},
+    Dialect.ELASTIC_QUOTA: {"guaranteed": "min", "max": "max"},
+    Dialect.KOORDINATOR: {"guaranteed": "min", "owed": "runtime", "max": "max"},
+}
+"""What each dialect calls the bounds that it has, by their fields in a queue's result."""
+
+
 class NodeLimit(Value, frozen=True):
     """The most that a queue may use of one resource on some nodes."""
 

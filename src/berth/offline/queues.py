@@ -61,8 +61,8 @@ def _engine_queues(engine: Engine) -> list[results.Queue]:
             view.spec.max_applications or None,
             view.spec.managed,
             view.dialect,
-            view.inactive,
-            dict(view.share),
+            inactive=view.inactive,
+            owed=dict(view.share),
         )
         for view in shown_queues(engine)
     ]

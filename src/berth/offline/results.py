@@ -172,16 +172,16 @@ class Queue(Result, frozen=True):
     """False for one that a placement rule made, or a cohort that is only named."""
     dialect: str = "yunikorn"
     """The system whose objects configure it. All but YuniKorn's paths start with that."""
-    inactive: str | None = None
-    """Why it admits nothing."""
-    owed: dict[str, int] = msgspec.field(default_factory=dict)
-    """As things stand: Volcano's deserved share, KAI's fair share, or Koordinator's runtime."""
     flavors: tuple[FlavorQuota, ...] = ()
-    """Only Kueue's have these and the fields below."""
+    """Only Kueue's have these, `pending` and `share`."""
     pending: int | None = None
     """The workloads that wait for quota."""
     share: int | None = None
     """Under fair sharing: `weightedShare`, as in Kueue's status."""
+    inactive: str | None = None
+    """Why it admits nothing."""
+    owed: dict[str, int] = msgspec.field(default_factory=dict)
+    """As things stand: Volcano's deserved share, KAI's fair share, or Koordinator's runtime."""
 
 
 class Queues(Result, frozen=True):

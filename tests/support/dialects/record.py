@@ -66,7 +66,7 @@ def flags_of(dialect, scenario, folder, port):
 
 
 def carry_out(api, dialect):
-    """Bind, start and end pods. Returns the names of those that run, and whether any changed."""
+    """Bind, start and end pods. Returns those that are left, and whether any changed."""
     pods, changed = {pod["metadata"]["name"]: pod for pod in api.items(PODS)}, False
     for request in api.items(BIND_REQUESTS) if dialect == "kai" else ():
         name, node = request["spec"]["podName"], request["spec"]["selectedNode"]
@@ -81,7 +81,7 @@ def carry_out(api, dialect):
         elif pod["spec"].get("nodeName") and pod["status"]["phase"] != "Running":
             api.patch(f"{PODS}/{name}/status", {"status": {"phase": "Running"}})
             changed = True
-    return sorted(name for name, pod in pods.items() if pod["spec"].get("nodeName")), changed
+    return pods, changed
 
 
 def answer(cluster, dialect, binary, scenario):
@@ -123,7 +123,7 @@ def answer(cluster, dialect, binary, scenario):
         quiet, last = 0, 0
         while quiet < QUIET_CYCLES:
             last = wait_for("a cycle", lambda last=last: (now := cycles()) > last and now)
-            running, changed = carry_out(cluster.api, dialect)
+            pods, changed = carry_out(cluster.api, dialect)
             quiet = 0 if changed else quiet + 1
         text = metrics()
     for request in cluster.api.items(BIND_REQUESTS) if dialect == "kai" else ():
@@ -132,7 +132,11 @@ def answer(cluster, dialect, binary, scenario):
     shares = {
         name: round(float(it) / unit, 3) for name, it in re.findall(rf"^{share} (\S+)", text, re.M)
     }
-    return {"shares": {k: it for k, it in shares.items() if it}, "running": " ".join(running)}
+    return {
+        "shares": {name: amount for name, amount in shares.items() if amount and name != "root"},
+        "running": " ".join(sorted(name for name, it in pods.items() if "nodeName" in it["spec"])),
+        "evicted": " ".join(sorted(scenario.pods.keys() - pods.keys())),
+    }
 
 
 def main(dialect, binary, crds, first, count):

@@ -93,10 +93,10 @@ class Scenario:
     def running(self):
         return {name for name, pod in self.pods.items() if "nodeName" in pod["spec"]}
 
-    def go_on_to(self, running):
-        """Just these pods run, and those that ran before and are not among them are gone."""
+    def go_on_to(self, running, evicted):
+        """Just these pods run, and those are gone."""
         self.free = dict(self._sizes)
-        evicted, groups = self.running - running, {name.partition("-")[0] for name in running}
+        groups = {name.partition("-")[0] for name in running}
         self.objects = [it for it in self.objects if it["metadata"]["name"] not in evicted]
         for name in sorted(running):
             pod = self.pods[name]

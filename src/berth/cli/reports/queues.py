@@ -3,27 +3,17 @@
 from collections.abc import Sequence
 
 from berth.cli.common.terminal import MOST_ROWS, Cell, echo, echo_table, safe
+from berth.model.dialects import BOUND_WORDS
 from berth.model.resources import CPU, GPUS, MAX_AMOUNT, MEMORY, PODS, format_amount
 from berth.model.words import counted
 from berth.offline.results import Queue
 
+_USAGE = {"used": "ALLOCATED", "demand": "PENDING"}
 _COLUMNS = {
     "yunikorn": {"guaranteed": "GUARANTEED", "max": "MAX", "used": "USED", "demand": "DEMAND"},
-    "volcano": {"owed": "DESERVED", "max": "CAPABILITY", "used": "ALLOCATED", "demand": "PENDING"},
-    "kai": {
-        "guaranteed": "QUOTA",
-        "owed": "FAIR SHARE",
-        "max": "LIMIT",
-        "used": "ALLOCATED",
-        "demand": "PENDING",
-    },
-    "elasticquota": {"guaranteed": "MIN", "max": "MAX", "used": "USED", "demand": "PENDING"},
-    "koordinator": {
-        "guaranteed": "MIN",
-        "owed": "RUNTIME",
-        "max": "MAX",
-        "used": "USED",
-        "demand": "PENDING",
+    **{
+        dialect: {field: word.upper() for field, word in words.items()} | _USAGE
+        for dialect, words in BOUND_WORDS.items()
     },
 }
 """The amounts of `Queue` that each dialect has, in its own words."""

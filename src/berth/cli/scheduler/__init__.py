@@ -64,7 +64,15 @@ def _service(
     client: Client, options: Options, devices: DeviceConfig, configuration: Configuration
 ) -> Service:
     names, namespaces = frozenset(options.names), options.namespaces or frozenset()
-    scope = Scope(names, namespaces, options.node_selector, options.reach, devices, configuration)
+    scope = Scope(
+        names,
+        namespaces,
+        options.node_selector,
+        options.reach,
+        devices,
+        configuration,
+        options.volcano_config,
+    )
     if options.shadow:
         return ShadowService(client, scope, options.policy)
     duration = options.lease_duration

@@ -153,6 +153,11 @@ class Options:
         "NAMESPACE/NAME",
         config_map,
     )
+    volcano_config: str | None = _flag(
+        "Volcano's scheduler ConfigMap. Default: volcano-system/volcano-scheduler-configmap.",
+        "NAMESPACE/NAME",
+        config_map,
+    )
     webhook_tls: Certificate | None = _flag(
         "Serve the admission webhook, with the tls.crt and tls.key in this folder.",
         "FOLDER",

@@ -11,6 +11,7 @@ from berth.model.resources import CPU, MEMORY
 PLUGINS_GROUP, KOORDINATOR_GROUP = "scheduling.x-k8s.io", "scheduling.sigs.k8s.io"
 KOORDINATOR = "quota.scheduling.koordinator.sh/"
 ANNOTATIONS = tuple(KOORDINATOR + it for it in ("namespaces", "shared-weight", "total-resource"))
+RUNTIME, REQUEST = KOORDINATOR + "runtime", KOORDINATOR + "request"
 _ROOT = "koordinator-root-quota"
 _BUILT_IN = (_ROOT, "koordinator-default-quota", "koordinator-system-quota")
 """They bound nothing, and what their pods use is taken off what the others divide."""

@@ -1,7 +1,9 @@
 """Volcano's Queue, and the ConfigMap of its scheduler."""
 
+from collections.abc import Mapping
 from typing import Any
 
+import msgspec
 from msgspec import field
 from msgspec.structs import replace
 
@@ -13,10 +15,11 @@ from berth.formats.kubernetes import schema
 from berth.model.claims import quota_name
 from berth.model.dialects import NODE_GROUP, Dialect, NodeLimit, QueueObject, VolcanoSettings
 from berth.model.frozen import FrozenMap
-from berth.model.resources import CPU, MEMORY, Resources
+from berth.model.resources import CPU, MEMORY, ON_NODES, Resources
 from berth.model.selectors import Selector
 
 GROUP = "scheduling.volcano.sh"
+CONFIG_MAP = "volcano-system/volcano-scheduler-configmap"
 CONFIG_KEY = "volcano-scheduler.conf"
 NODE_GROUP_LIMITS = "volcano.sh/nodegroup-resource-limits"
 _DEVICE_CLASS = "deviceclass/"
@@ -84,9 +87,14 @@ class Queue(schema.Object, frozen=True):
     status: QueueStatus | None = None
 
 
+class _Arguments(schema.Fields, frozen=True):
+    strict: Any = None
+    ancestor_reclaim_level: Any = None
+
+
 class _Plugin(schema.Fields, frozen=True):
     name: str = ""
-    arguments: dict[str, Any] | None = None
+    arguments: _Arguments | None = None
     enable_hierarchy: bool | None = None
     enable_preemptable: bool | None = None
 
@@ -144,11 +152,33 @@ def _amounts(written: schema.ResourceList | None) -> Resources:
 queues = converter(Dialect.VOLCANO, _queue)
 
 
+def as_written(used: Mapping[str, int]) -> dict[str, int]:
+    """A queue's usage, under the names that Volcano's status has."""
+    suffix = quota_name("")
+    return {
+        _DEVICE_CLASS + name.removesuffix(suffix) if name.endswith(suffix) else name: amount
+        for name, amount in used.items()
+        if ON_NODES not in name
+    }
+
+
+def _configuration(text: str) -> _Configuration:
+    document = only_document(Text(CONFIG_KEY, bytearray(text.encode())))
+    return document.decode(_Configuration) if document else _Configuration()
+
+
+def abridged(text: str) -> str:
+    """Only what `settings` reads, as plugins' other arguments may hold addresses and secrets."""
+    try:
+        return msgspec.json.encode(_configuration(text)).decode()
+    except InputError:
+        return "malformed"
+
+
 def settings(text: str) -> VolcanoSettings:
     """Of the ConfigMap's `CONFIG_KEY`."""
     try:
-        document = only_document(Text(CONFIG_KEY, bytearray(text.encode())))
-        written = document.decode(_Configuration) if document else _Configuration()
+        written = _configuration(text)
     except InputError as error:
         return VolcanoSettings(fault=str(error))
     plugins = {each.name: each for tier in written.tiers or () for each in tier.plugins or ()}
@@ -159,8 +189,8 @@ def settings(text: str) -> VolcanoSettings:
         return VolcanoSettings(fault="it has both the capacity and the proportion plugin")
     capacity, gang = plugins.get("capacity", _Plugin()), plugins.get("gang")
     groups = plugins.get("nodegroup", _Plugin())
-    is_strict = (groups.arguments or {}).get("strict") is not False
-    levels = (capacity.arguments or {}).get("ancestorReclaimLevel")
+    is_strict = (groups.arguments or _Arguments()).strict is not False
+    levels = (capacity.arguments or _Arguments()).ancestor_reclaim_level
     return VolcanoSettings(
         plugin=next((name for name in ("capacity", "proportion") if name in plugins), ""),
         hierarchy=bool(capacity.enable_hierarchy),

@@ -19,6 +19,7 @@ from berth.kube.scheduler.evictor import Evictor
 from berth.kube.scheduler.gangs.status import GangStatusWriter
 from berth.kube.scheduler.options import SchedulerOptions
 from berth.kube.scheduler.other_schedulers import warn_of_other_scheduler
+from berth.kube.scheduler.queue_status import QueueStatusWriter
 from berth.kube.scheduler.shares.controller import ShareController
 from berth.kube.scheduler.solver import Solver
 from berth.kube.scheduler.waiting import QueueCounters, UnboundPod
@@ -64,6 +65,9 @@ class Driver:
         )
         self._evictor = Evictor(writer, self.view, self._events, self._tell)
         self._gang_status = GangStatusWriter(writer, self.view, scope, options, self.engine.gangs)
+        self._queue_status = QueueStatusWriter(
+            writer, self.view.objects, self.engine, scope, options
+        )
         self._solver = Solver(self._tell)
         self._claims = ClaimReconciler(
             writer, self.view, self.engine, scope.nodes, self._tasks, self._tell
@@ -104,6 +108,7 @@ class Driver:
                     self._claims.leftovers.run(),
                     self._evictor.work_queue.run(),
                     self._gang_status.run(self._idle),
+                    self._queue_status.run(self._idle),
                     self.shares.run(),
                     self._core_order.run(self.view.catch_up),
                 ):

@@ -11,6 +11,7 @@ from berth.kube.lease import Lease
 from berth.kube.scheduler.driver import Driver
 from berth.kube.scheduler.options import SchedulerOptions
 from berth.kube.scheduler.queue_file import report_problems
+from berth.kube.scheduler.queue_metrics import QueueMetrics
 from berth.kube.scheduler.shadow import Shadow
 from berth.kube.scheduler.waiting import Waiting
 from berth.kube.watch.scope import Scope
@@ -65,7 +66,10 @@ class Candidate(Service):
         return None if self._lease.holder and not self._lease.error else "cannot use the Lease"
 
     async def series(self, workloads: bool) -> bytes:
-        return await self._driver.shares.metrics(workloads) if self._driver else b""
+        if (driver := self._driver) is None:
+            return b""
+        queues = QueueMetrics(driver.engine).text() if workloads else b""
+        return await driver.shares.metrics(workloads) + queues
 
     async def run(self, stop: asyncio.Event) -> None:
         metrics.LEADER.set_function(lambda: self._lease.safe)

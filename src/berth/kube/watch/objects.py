@@ -46,6 +46,7 @@ class ObjectWatches:
         self.handlers: dict[KindKey, list[ObjectHandler]] = {key: [] for key in _LIVE}
         self._client, self._deliver = client, deliver
         self._reflectors: dict[KindKey, Reflector[Any]] = {}
+        self._served = {key: asyncio.Event() for key in _LIVE}
         self._watches: dict[KindKey, asyncio.Task[None]] = {}
         self._undiscovered: dict[str, ApiError | None] = {group: None for group, _ in _LIVE}
         self._known: dict[KindKey, dict[str, set[tuple[type[ClusterObject], Hashable]]]] = {
@@ -56,6 +57,9 @@ class ObjectWatches:
     def resource(self, kind: KindKey) -> Resource | None:
         """Where the cluster serves it, if it does."""
         return reflector.resource if (reflector := self._reflectors.get(kind)) else None
+
+    async def until_served(self, kind: KindKey) -> None:
+        await self._served[kind].wait()
 
     def is_current(self, kind: KindKey) -> bool:
         reflector = self._reflectors.get(kind)
@@ -120,6 +124,7 @@ class ObjectWatches:
                 optional=key != BUDGETS,  # Every cluster has them, so a 404 is a fault.
             )
             self._watches[key] = tasks.create_task(reflector.run())
+            self._served[key].set()
 
     def _seen(self, key: KindKey, stored: schema.Object) -> None:
         metadata = stored.metadata

@@ -25,6 +25,8 @@ class Scope:
     devices: DeviceConfig | None = None
     """Names the resources that are shares of cards. Without it, they have their usual names."""
     configuration: Configuration | None = None
+    volcano_config: str | None = None
+    """As NAMESPACE/NAME, if it is not the usual one."""
 
     @property
     def settings(self) -> Settings:

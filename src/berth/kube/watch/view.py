@@ -30,6 +30,7 @@ from berth.kube.api import NAMESPACES, NODES, PODS, Client, Ref, Reflector, Reso
 from berth.kube.watch.jobs import JOBS, Jobs, StoredJob
 from berth.kube.watch.objects import BUDGETS, ObjectWatches
 from berth.kube.watch.scope import Scope
+from berth.kube.watch.volcano import VolcanoConfig
 from berth.model.gangs import PriorityClass
 from berth.model.pod import Pod
 from berth.model.vendors import VENDORS, Vendor
@@ -90,6 +91,7 @@ class ClusterView:
         """They read what the model leaves out, and are told before `deliver` is called."""
         self.vendors: Sequence[Vendor] = VENDORS
         self.objects = ObjectWatches(client, deliver)
+        self._volcano = VolcanoConfig(client, self.objects, scope.volcano_config, deliver)
         self._scope, self._deliver, self._reader = scope, deliver, PodReader()
         self._out_of_scope: set[str] = set()
         """The nodes that are not Berth's."""
@@ -124,6 +126,7 @@ class ClusterView:
             async with asyncio.TaskGroup() as tasks:
                 *others, pods = self._reflectors
                 tasks.create_task(self.objects.run())
+                tasks.create_task(self._volcano.run())
                 tasks.create_task(self._forget_old_shapes())
                 for reflector in others:
                     tasks.create_task(reflector.run())
@@ -145,6 +148,7 @@ class ClusterView:
             (configuration.unusable if configuration else None)
             or next(filter(None, lags), None)
             or self.objects.lag
+            or self._volcano.lag
         )
 
     @property

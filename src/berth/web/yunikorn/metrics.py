@@ -22,7 +22,7 @@ async def text(engine: Engine, counters: QueueCounters, pacer: Pacer) -> str:
     async for view in pacer.over(views):
         lines += _resources(engine, view)
     lines.append("# TYPE yunikorn_queue_app gauge")
-    async for queue in pacer.over(engine.applications.tree.queues.values()):
+    async for queue in pacer.over(engine.applications.tree.root.walk()):
         states = Counter(application.state for application in queue.applications)
         for each in () if queue.spec.is_parent else _ACTIVE:
             labels = {"queue": queue.spec.path, "state": each.lower()}

@@ -20,6 +20,8 @@ SPACING = 1.0
 """Seconds between two writes to one group. Each member that is bound changes its status."""
 _KIND = "PodGroup"
 _VOLCANO, _KUBERNETES = POD_GROUP_APIS[Convention.VOLCANO], POD_GROUP_APIS[Convention.KUBERNETES]
+_MAY_LACK_STATUS = _VOLCANO, POD_GROUP_APIS[Convention.KOORDINATOR]
+"""Koordinator's CRD, and Volcano's older ones, have no status subresource."""
 _NOT_ADMITTED = (None, "", "Pending")
 
 Json = dict[str, Any]
@@ -156,8 +158,7 @@ class PodGroupWriter:
         try:
             await self._writer.write("PATCH", f"{path}/status", patch, style)
         except ApiError as error:
-            if error.status != HTTPStatus.NOT_FOUND or name.api != _VOLCANO:
+            if error.status != HTTPStatus.NOT_FOUND or name.api not in _MAY_LACK_STATUS:
                 raise
-            # Volcano's older CRDs have no status subresource.
             await self._writer.write("PATCH", path, patch, style)
         return True

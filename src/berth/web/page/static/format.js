@@ -11,8 +11,9 @@ const counted = (count, noun) => `${number(count)} ${noun}${number(count) === "1
 const naturally = new Intl.Collator("en", { numeric: true }).compare;
 const sum = (items, of) => items.reduce((total, item) => total + of(item), 0);
 
-function amount(resource, value) {
-  if (resource === "cpu") return (value < 1000 ? FINE_NUMBER : NUMBER).format(value / 1000);
+function amount(name, value) {
+  const [resource] = name.split(" on nodes with ");
+  if (["cpu", "GPU"].includes(resource)) return (value < 1000 ? FINE_NUMBER : NUMBER).format(value / 1000);
   if (!/^(memory$|ephemeral-storage$|hugepages-)/.test(resource) || !value) return number(value);
   const power = Math.min(Math.floor(Math.log2(value) / 10), BYTE_UNITS.length - 1);
   return `${number(value / 1024 ** power)} ${BYTE_UNITS[power]}`;
@@ -20,7 +21,7 @@ function amount(resource, value) {
 
 /** `gpu` for `nvidia.com/gpu`, and `gpu.nvidia.com` for the devices of that class. */
 function shortName(resource) {
-  return resource.replace(/\.deviceclass\.resource\.k8s\.io\/devices$/, "").replace(/^.*\//, "");
+  return resource.replace(/\.deviceclass\.resource\.k8s\.io\/devices$/, "").replace(/\S*\//g, "");
 }
 
 /** Devices first, as they are what is scarce. Pod slots are left out. */

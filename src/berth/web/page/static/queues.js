@@ -4,7 +4,7 @@ const MOST_RESOURCES = 4;
 /** Each dialect's words for a queue's bounds. */
 const BOUND_WORDS = {
   yunikorn: { guaranteed: "guaranteed", max: "max" },
-  kueue: { guaranteed: "nominal", max: "with borrowing" },
+  kueue: { guaranteed: "nominal", max: "max" },
   volcano: { owed: "deserved", max: "capability" },
   kai: { guaranteed: "quota", owed: "fair share", max: "limit" },
   elasticquota: { guaranteed: "min", max: "max" },
@@ -76,15 +76,14 @@ function scaleOf(model, resource) {
 }
 
 function meter({ model, palette }, queue, resource) {
+  const words = BOUND_WORDS[queue.dialect];
   const [used = 0, demand = 0, guaranteed, most] =
-    [queue.used, queue.demand, queue.guaranteed, queue.max].map((each) => each[resource]);
+    [queue.used, queue.demand, words.owed ? queue.owed : queue.guaranteed, queue.max].map((each) => each[resource]);
   if (!used && !demand && guaranteed === undefined && most === undefined) return muted("–");
   const place = (value) => `${(100 * value) / scaleOf(model, resource)}%`;
   const written = (value) => amount(resource, value);
-  const bounds = [
-    guaranteed !== undefined && `${written(guaranteed)} ${queue.dialect === "kueue" ? "nominal" : "guaranteed"}`,
-    most !== undefined && `${written(most)} max`,
-  ];
+  const bounds = Object.entries(words).map(([field, word]) =>
+    queue[field][resource] !== undefined && `${written(queue[field][resource])} ${word}`);
   return h("div.meter", { style: `--colour:${palette.colourOf(queue.path)}` },
     h("div.bar",
       h("i.used", { style: `width:${place(used)}` }),
