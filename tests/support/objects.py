@@ -49,7 +49,10 @@ def custom_kind(group, version, kind, scope="Namespaced", **more):
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{plural}.{group}"},
+        "metadata": {
+            "name": f"{plural}.{group}",
+            "annotations": {"api-approved.kubernetes.io": "unapproved"},  # For `*.k8s.io`.
+        },
         "spec": {
             "group": group,
             "scope": scope,
