@@ -41,7 +41,7 @@ class Cycles:
         """Workloads kept evicting each other, until one was no longer let."""
         self._cycle = self._turns = self._changes = self._parkings = 0
         self._evicted: dict[int, State] = {}
-        self._known: dict[Pending, int | None] = {}
+        self._known_at: dict[Pending, int | None] = {}
         """After how many changes each queue has last searched. None if within a cycle."""
         self._assigned: dict[Hashable, tuple[PodSetAssignment, ...]] = {}
 
@@ -77,7 +77,7 @@ class Cycles:
                 assignment = self._assign(state, pending, resume)
                 heads.append(Head(state, pending, assignment, pending.queue.usage.copy()))
         order: Iterable[Head] = heads
-        if len(heads) > 1:
+        if len(heads) > 1 and _order_matters(heads):
             order = ByShare(heads) if self.tree.setup.strategies else by_borrowing(heads)
         admitted = [head for head in order if self._serve(head)]
         for head in heads:
@@ -101,9 +101,9 @@ class Cycles:
         resume: dict[int, int],
         only: Sequence[int] | None = None,
     ) -> Assignment:
-        if only is not None or self._known.get(pending) != self._changes:
-            pending.assigner.in_vain.clear()
-        self._known[pending] = self._changes if only is None else None
+        if only is not None or self._known_at.get(pending) != self._changes:
+            pending.assigner.known.clear()
+        self._known_at[pending] = self._changes if only is None else None
         found = pending.assigner.assign(state.workload, state.line.asks, resume, only)
         if found.victims:
             is_spent = state.preemptions >= MOST_PREEMPTIONS
@@ -121,7 +121,7 @@ class Cycles:
         if overlaps:
             found = head.assignment = self._assign(state, pending, {}, found.chosen)
         if not found.is_viable:
-            if found.mode is not NO_FIT and pending.assigner.rules.within_cohort != "Any":
+            if _keeps_quota(head):
                 self._charge(head, _kept_for(head))
             if not pending.is_strict and not found.resume:
                 pending.park(state)
@@ -179,8 +179,20 @@ class Cycles:
         return Reservation(queue.name, self._assigned[key])
 
 
+def _order_matters(heads: list[Head]) -> bool:
+    viable = sum([head.assignment.is_viable for head in heads])
+    return viable > 1 or (
+        viable == 1 and any(not it.assignment.is_viable and _keeps_quota(it) for it in heads)
+    )
+
+
+def _keeps_quota(head: Head) -> bool:
+    """Of a head without victims: unless it could take back later whatever others borrow now."""
+    return head.assignment.mode is not NO_FIT and head.pending.assigner.rules.within_cohort != "Any"
+
+
 def _kept_for(head: Head) -> Usage:
-    """What a head without victims keeps for this cycle, as it could not take it back later."""
+    """For this cycle, up to its nominal quota, or to its borrowing limit if it would borrow."""
     queue, found, used = head.pending.queue, head.assignment, head.usage_before
     kept = []
     for slot, amount in found.usage:

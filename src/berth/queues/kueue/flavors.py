@@ -58,9 +58,8 @@ class Assigner:
         self.rules = rules = queue.rules.preemption if preempts else _NO_PREEMPTION
         self._strategies = queue.tree.setup.strategies
         self._goes_by_age = rules.within_queue == "LowerOrNewerEqualPriority"
-        self.in_vain: set[tuple[int, int, int]] = set()
-        """The slot, amount and priority of searches without a victim. Its owner empties it
-        whenever the tree's usage changes."""
+        self.known: dict[tuple[int, int, int], tuple[Mode, int]] = {}
+        """Modes by slot, amount and priority. Its owner empties it when the usage changes."""
         self._never_preempts = rules.within_queue == rules.within_cohort == "Never"
         self._preempts_to_borrow = rules.while_borrowing or (
             bool(self._strategies) and rules.within_cohort != "Never"
@@ -149,14 +148,17 @@ class Assigner:
         """The best option and the last that was tried, then the best's mode, borrowing level and
         the slots that it is short of. `taken` is what the earlier pod sets use."""
         best: tuple[int, Mode, int, Sequence[int]] = 0, NO_FIT, 0, ()
-        best_rank, last = None, 0
+        best_rank, last, known = None, 0, self.known
         for last in places:
             option = options[last]
             if option.mismatch:
                 continue
             worst, worst_level, highest, short = FIT, 0, 0, []
             for slot, amount in option.usage:
-                mode, level = self._mode(workload, slot, amount * count + taken.get(slot, 0))
+                key = slot, amount * count + taken.get(slot, 0), workload.priority
+                if self._goes_by_age or (found := known.get(key)) is None:
+                    found = known[key] = self._mode(workload, slot, key[1])
+                mode, level = found
                 if mode is NO_FIT:
                     break
                 if mode is not FIT:
@@ -196,11 +198,7 @@ class Assigner:
             return FIT, level
         if not (amount <= queue.nominal[slot] or is_below_root or self._preempts_to_borrow):
             return NO_FIT, level
-        key = slot, amount, workload.priority
-        if key in self.in_vain:
-            return NO_VICTIMS, level
         if not (victims := self._victims(workload, ((slot, amount),), frozenset((slot,)))):
-            self.in_vain.update(() if self._goes_by_age else (key,))
             return NO_VICTIMS, level
         for each in victims:
             each.queue.add(each.usage, -1)

@@ -211,8 +211,10 @@ class Verdicts:
                 Shortfall(refusal.code, f"{state.line.queue} has no quota of {names}", fix, ()),
             )
         found = []
-        first = self._ahead.get(state) or fixes.ahead_of(state, self.admission)
-        if first and refusal.code == QUEUE_BLOCKED:
+        is_blocked = refusal.code == QUEUE_BLOCKED
+        if is_blocked and (
+            first := self._ahead.get(state) or fixes.ahead_of(state, self.admission)
+        ):
             message = f"it waits behind {first.workload.full_name}, the first in {first.queue}"
             found.append(Shortfall(QUEUE_BLOCKED, message, "", ()))
         for gap in shortage.gaps:
@@ -223,7 +225,7 @@ class Verdicts:
             return ()
         if raises := fixes.by_trial(state, self.admission, members, trials):
             fix = fixes.in_words(raises)
-        elif refusal.code == QUEUE_BLOCKED:
+        elif is_blocked:
             fix = ""
         else:
             fix = fixes.in_words(fixes.closing(shortage.gaps, setup))
