@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 VERSION, K = "kueue.x-k8s.io/v1beta2", "kueue.x-k8s.io/"
 GPU, MIG, SCRATCH = "nvidia.com/gpu", "nvidia.com/mig-1g.5gb", "scratch.example.com/disk"
 FINAL, INITIAL = "LessThanOrEqualToFinalShare", "LessThanInitialShare"
+CONTESTED = 6000
 PRIORITIES = {"low": -10, "mid": 10, "high": 100}
 
 _FRAMEWORKS = ["batch/job", "pod", "jobset.x-k8s.io/jobset", "kubeflow.org/pytorchjob"]
@@ -79,25 +80,37 @@ class Submitted:
 
 
 class Scenario:
+    """From seed `CONTESTED` on, many small workloads contest the GPUs of queues that all reclaim."""
+
     def __init__(self, seed):
         self.seed, self.name = seed, f"s{seed}"
         self.configuration = CONFIGURATIONS[seed % len(CONFIGURATIONS)]
+        self._is_contested = contested = seed >= CONTESTED
         self._random = rng = random.Random(seed)
         self.namespaces = [self.name, f"{self.name}-guests"]
         self._groups = self._resource_groups()
         cohorts = self._cohorts()
         parents = [each["metadata"]["name"] for each in cohorts] + [f"{self.name}-root"] * 2
-        queues = [self._cluster_queue(n, parents) for n in range(rng.choice((1, 2, 3, 3, 4, 4)))]
+        queues = [
+            self._cluster_queue(n, parents)
+            for n in range(rng.choice((3, 4, 5) if contested else (1, 2, 3, 3, 4, 4)))
+        ]
         self._queues = [each["metadata"]["name"] for each in queues]
         declared = [each for each in cohorts if each["spec"]]
         self.setups = [[*self._local_objects(), *declared, *queues]]
         """For each step."""
         self.setups.append(self._changed(copy.deepcopy(self.setups[0])))
-        crowded = rng.sample(self._queues, rng.randint(1, len(queues)))
+        crowded = rng.sample(
+            self._queues,
+            rng.randint(2, len(queues) - 1) if contested else rng.randint(1, len(queues)),
+        )
         others = [each for each in self._queues if each not in crowded]
-        first = [self._submitted(n, crowded, 0) for n in range(rng.randint(5, 8))]
+        first = [
+            self._submitted(n, crowded, 0) for n in range(8 if contested else rng.randint(5, 8))
+        ]
         second = [
-            self._submitted(8 + n, self._queues + others * 2, 1) for n in range(rng.randint(1, 4))
+            self._submitted(8 + n, self._queues + others * 2, 1)
+            for n in range(rng.randint(1 + contested, 4))
         ]
         self.waves = [first, second]
         self.ending = {each.name for each in first if each.kind != "Pod" and self._chance(0.06)}
@@ -115,6 +128,8 @@ class Scenario:
     def _resource_groups(self):
         rng, general = self._random, ["cpu", "memory", "pods"][: self._random.choice((1, 2, 2, 3))]
         pools, models = ["plain", "owned", "spot"], ["a100", "h100", "l4"]
+        if self._is_contested:
+            return [(["cpu", GPU], ["a100", "h100"][: rng.choice((1, 1, 2))])]
         return rng.choice(
             (
                 [([*general, GPU], rng.sample(models, rng.choice((1, 2, 3))))],
@@ -141,6 +156,8 @@ class Scenario:
     def _quota(self, resource, has_parent, is_cohort):
         rng, unit = self._random, "Gi" if resource == "memory" else ""
         sizes = {GPU: (0, 2, 2, 4, 4, 6), "cpu": (4, 8, 12, 16, 40)}.get(resource, (8, 16, 64))
+        if self._is_contested:
+            sizes = (0, 1, 2, 3, 4, 5) if resource == GPU else (6, 20, 20)
         nominal = rng.choice(sizes) // (2 if is_cohort else 1)
         quota = {"name": resource, "nominalQuota": f"{nominal}{unit}"}
         if has_parent and self._chance(0.2):
@@ -169,7 +186,7 @@ class Scenario:
 
     def _cluster_queue(self, number, parents):
         rng, parent = self._random, self._chance(0.93) and self._random.choice(parents)
-        reclaims = rng.choice(("Never", "LowerPriority", "Any", "Any"))
+        reclaims = rng.choice(("Never", "LowerPriority", "Any", "Any")[self._is_contested :])
         within = rng.choice(
             ("Never", "LowerPriority", "LowerPriority", "LowerOrNewerEqualPriority")
         )
@@ -227,6 +244,14 @@ class Scenario:
     def _template(self, pod_class):
         rng, covered = self._random, self._groups[0][0]
         requests, limits, spec = {}, {}, {"restartPolicy": "Never"}
+        if self._is_contested:
+            resources = {"limits": {"cpu": rng.choice("23"), GPU: rng.choice("1112")}}
+            return {
+                "spec": {
+                    **spec,
+                    "containers": [{"name": "c", "image": "x", "resources": resources}],
+                }
+            }
         if self._chance(0.9):
             (requests if self._chance(0.8) else limits)["cpu"] = rng.choice(("500m", "1", "2", "3"))
         if "memory" in covered or self._chance(0.04):
@@ -268,7 +293,11 @@ class Scenario:
         pod_class = "pods-first" if kind != "Workload" and self._chance(0.1) else None
         pod_sets = []
         for name in names:
-            count = 1 if name in ("driver", "master") else rng.choice((1, 1, 2, 2, 3, 4))
+            count = (
+                1
+                if name in ("driver", "master")
+                else rng.choice((1, 1, 1, 2) if self._is_contested else (1, 1, 2, 2, 3, 4))
+            )
             pod_sets.append({"name": name, "count": count, "template": self._template(pod_class)})
             if kind in ("Job", "Workload") and count > 1 and self._chance(0.25):
                 pod_sets[-1]["minCount"] = rng.randint(1, count - 1)

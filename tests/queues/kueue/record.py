@@ -21,7 +21,7 @@ import urllib3
 from tests.queues.kueue import recorded
 from tests.support import kueue
 from tests.support.control_plane import ControlPlane, Rejected, path_of
-from tests.support.kueue_scenarios import CONFIGURATIONS, SHARED, Scenario, thing
+from tests.support.kueue_scenarios import CONFIGURATIONS, CONTESTED, SHARED, Scenario, thing
 from tests.support.processes import wait_for
 
 QUIET_SECONDS = 1.5
@@ -300,12 +300,16 @@ def main():
     parser.add_argument("crds", type=Path)
     parser.add_argument("--configuration", type=int, choices=range(len(CONFIGURATIONS)), default=0)
     parser.add_argument("--scenarios", type=int, default=100)
-    parser.add_argument("--seeds", type=int, nargs="+", help="Of one configuration.")
+    parser.add_argument("--contested", type=int, default=0, help="So many more, of that kind.")
     parser.add_argument("--into", type=Path, default=recorded.ANSWERS, help="It is added to.")
     parser.add_argument("--logs", type=Path, help="Keep Kueue's verbose log in this folder.")
     given = parser.parse_args()
     step = len(CONFIGURATIONS)
-    seeds = given.seeds or range(given.configuration, given.scenarios * step, step)
+    seeds = [
+        first + given.configuration + number * step
+        for first, count in ((0, given.scenarios), (CONTESTED, given.contested))
+        for number in range(count)
+    ]
     with tempfile.TemporaryDirectory() as scratch:
         folder, scenarios = given.logs or Path(scratch), list(map(Scenario, seeds))
         answers = record(given.binary, given.crds, scenarios, folder, 2 * bool(given.logs))
