@@ -425,6 +425,13 @@ def test_which_jobs_kueue_manages():
     assert plan(queue(), everything, system).pods[0].queue == "root.kube-system"
 
 
+def test_a_kind_that_kueue_does_not_integrate_gets_past_its_queue_with_a_warning():
+    written = manifest("apps/v1", "StatefulSet", "w", queued(), spec=replicas(2))
+    result = plan(configuration(), queue(quotas=0), written)
+    assert result.complete
+    assert 'does not list "statefulset" among its frameworks' in result.warnings[0]
+
+
 def test_a_changed_job_gives_its_quota_back_and_queues_again():
     old = running("t", "h", 8)
     assert fates(queue(), old, job("t", 4, pods=2)) == ["h", "h"]

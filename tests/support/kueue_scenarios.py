@@ -80,7 +80,7 @@ class Submitted:
 
 
 class Scenario:
-    """From seed `CONTESTED` on, many small workloads contest the GPUs of queues that all reclaim."""
+    """From seed `CONTESTED` on, small workloads contest the GPUs of queues that all reclaim."""
 
     def __init__(self, seed):
         self.seed, self.name = seed, f"s{seed}"

@@ -9,8 +9,10 @@ import lzma
 import re
 from collections import Counter, defaultdict
 from pathlib import Path
+from unittest import mock
 
 import berth
+from berth.queues.kueue import verdicts
 from tests.support.kueue_scenarios import (
     CONFIGURATIONS,
     GPU,
@@ -116,7 +118,8 @@ def _key(namespace, name):
 
 def planned(scenarios, step, answers):
     """By scenario: the pods that have quota, by workload; and the victims."""
-    plan = berth.plan(input_of(scenarios, step, answers))
+    with mock.patch.object(verdicts, "MOST_TRIED", 0):  # Trying the fixes would double the time.
+        plan = berth.plan(input_of(scenarios, step, answers))
     pods, victims = defaultdict(dict), defaultdict(set)
     for pod in plan.pods:
         scenario, name = _key(pod.namespace, pod.workload)

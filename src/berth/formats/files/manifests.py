@@ -265,6 +265,9 @@ class Manifests:
             elif expansion.is_submitted and expansion.is_queued and not self.admission:
                 message = f"{entry} is planned as if admitted: the input has none of Kueue's queues"
                 self._warn(entry.document, ("metadata", "labels"), message)
+            elif self._kueue and (cause := self._kueue.bypass(key, expansion)):
+                message = f"{entry} starts without its queue, as {cause}"
+                self._warn(entry.document, ("metadata", "labels"), message)
         self._skip(found)
 
     def _skip(self, found: list[tuple[Document, Skipped]]) -> None:

@@ -27,7 +27,7 @@ Manner = Literal["on", "report", "off", "alone"]
 
 QUEUE_BLOCKED = "QueueBlocked"
 _MOST_TRIALS = 24
-_MOST_TRIED = 20_000
+MOST_TRIED = 20_000
 """Workloads that are admitted afresh, over all trials of all fixes."""
 
 
@@ -190,7 +190,7 @@ class Verdicts:
         if state not in self._places or not refusals or refusals[0].code == NOT_MODELLED:
             return None
         members = self._members[state.line.queue.tree]
-        trials = min(_MOST_TRIED // (asked * len(members)), _MOST_TRIALS)
+        trials = min(MOST_TRIED // (asked * len(members)), _MOST_TRIALS)
         key = state if trials else (state.line, self._ahead.get(state), self._places[state] > 0)
         if key not in self._misses:
             shortfalls = self._shortfalls(state, refusals[0], trials, pods_of)

@@ -113,6 +113,14 @@ class Scope:
         written = self.owned[key].object if key in self.owned else None
         return workloads.stated_cause(written) if isinstance(written, shapes.Workload) else ""
 
+    def bypass(self, key: Key, expansion: Expansion) -> str:
+        """Why Kueue will not hold back a manifest that names a queue."""
+        if not (expansion.is_submitted and expansion.is_queued) or expansion.is_suspended:
+            return ""
+        if framework := "deployment" if key.kind == "Deployment" else FRAMEWORKS.get(key[:2]):
+            return self.exclusion(framework, key.namespace)
+        return "Kueue does not know its kind; put the label on its pod template"
+
     def holds(self, key: Key, written: Workload, expansion: Expansion) -> str:
         """Why a workload that names a queue never gets as far as its ClusterQueue."""
         framework = FRAMEWORKS.get(key[:2])
