@@ -23,8 +23,8 @@ from berth.formats.objects.abridge import MARK, abridge, abridge_settings
 from berth.formats.workloads.roles import Workload
 from berth.formats.yunikorn.config_maps import CONFIG_MAP_NAMES
 from berth.kube.api import NODES, PODS, Access, ApiError, Client, ClusterError, Resource
-from berth.kube.api.discovery import discover
 from berth.kube.api.pages import pages
+from berth.kube.api.resources import discover
 
 Warn = Callable[[str], object]
 TypedList = dict[str, Any]

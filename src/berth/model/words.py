@@ -14,6 +14,12 @@ def and_more(others: int) -> str:
     return f" and {others:,} more" if others > 0 else ""
 
 
+def clipped(text: str, size: int) -> str:
+    """At most `size` bytes of it."""
+    encoded = text.encode()
+    return text if len(encoded) <= size else encoded[: size - 3].decode(errors="ignore") + "..."
+
+
 def strerror(error: OSError) -> str:
     """For the middle of a sentence, and without the number and the path."""
     return (error.strerror or str(error)).lower()

@@ -3,8 +3,7 @@ import json
 import pytest
 
 from berth.kube.api import Access, ConfigError, find_access
-from berth.kube.api.kubeconfig import Cluster, User
-from berth.kube.api.proxies import choose_proxy
+from berth.kube.api.kubeconfig import Cluster, User, choose_proxy
 
 PLUGIN = {"apiVersion": "client.authentication.k8s.io/v1", "command": "login"}
 

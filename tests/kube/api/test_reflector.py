@@ -28,7 +28,7 @@ class Thing(msgspec.Struct):
 
 
 class Follower:
-    """Writes each callback into `story`: `+name` updated, `-name` deleted, `?name` unreadable."""
+    """Writes each callback into `story`: `+name` updated, `-name` deleted."""
 
     def __init__(self, client, resource, pace=QUICK, **options):
         self.story, self.uids = [], set()
@@ -37,8 +37,7 @@ class Follower:
             resource,
             Thing,
             on_update=lambda thing: self._note("+", thing.metadata, self.uids.add),
-            on_delete=lambda ref: self._note("-", ref, self.uids.remove),
-            on_unreadable=lambda ref, _: self._note("?", ref, self.uids.add),
+            on_delete=lambda ref: self._note("-", ref, self.uids.discard),
             pace=pace,
             **options,
         )
@@ -208,7 +207,7 @@ async def test_a_forbidden_kind_is_not_taken_for_an_absent_one(proxy, follow):
     assert not nodes.reflector.synced.is_set()
 
 
-async def test_a_kind_may_come_and_go_and_hold_unreadable_objects(cluster, follow):
+async def test_a_kind_may_come_and_go_and_hold_unreadable_objects(cluster, follow, caplog):
     widgets = follow(Resource("example.com/v1", "Widget", "widgets"), optional=True)
     await widgets.reflector.synced.wait()
 
@@ -221,11 +220,11 @@ async def test_a_kind_may_come_and_go_and_hold_unreadable_objects(cluster, follo
     for _ in range(2):
         cluster.api.create(definition)
         add_widget("a", "large")
-        await widgets.hears("?a")
         add_widget("b", 1)
         await widgets.hears("+b")
+        assert "cannot read Widget default/a" in caplog.text
         cluster.api.delete(path_of(definition))
-        await until(lambda: not widgets.uids and not cluster.api.find(path_of(definition)))
+        await until(lambda: len(widgets.story) == 2 and not cluster.api.find(path_of(definition)))
         assert sorted(widgets.story) == ["-a", "-b"]
         widgets.story.clear()
         await widgets.reflector.synced.wait()

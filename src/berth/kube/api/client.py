@@ -16,8 +16,7 @@ from yarl import URL
 
 from berth.kube.api.credentials import Credentials, Identity
 from berth.kube.api.errors import UNDECODABLE, ApiError, ConfigError
-from berth.kube.api.kubeconfig import Access
-from berth.kube.api.proxies import choose_proxy
+from berth.kube.api.kubeconfig import Access, choose_proxy
 
 JSON = "application/json"
 PROTOBUF = "application/vnd.kubernetes.protobuf"

@@ -1,12 +1,14 @@
-"""Find the cluster and the user, by kubectl's rules.
+"""Find the cluster, the user and the proxy, by kubectl's rules.
 
 `kubernetes_asyncio.config` does not serve: it takes seconds to import, lets the last file's
 `current-context` win, reads a token file only once, and ignores impersonation.
 """
 
+import contextlib
 import io
 import os
 from collections.abc import Mapping
+from ipaddress import ip_address, ip_network
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -235,7 +237,7 @@ def _anchored(fields: dict[str, Any], folder: Path) -> dict[str, Any]:
 
 
 def _problem(cluster: Cluster, user: User) -> str | None:
-    if not is_web_address(cluster.server):
+    if not _is_web_address(cluster.server):
         return f"server {cluster.server!r} is not an http or https URL"
     if cluster.tls_server_name and not _is_host(cluster.tls_server_name):
         return f"tls-server-name {cluster.tls_server_name!r} is not a host name"
@@ -248,7 +250,7 @@ def _problem(cluster: Cluster, user: User) -> str | None:
     return None
 
 
-def is_web_address(text: str) -> bool:
+def _is_web_address(text: str) -> bool:
     try:
         url = URL(text)
         return url.scheme in ("http", "https") and _is_host(url.host or "")
@@ -262,3 +264,32 @@ def _is_host(name: str) -> bool:
         return name.isprintable() and bool(name.encode("idna"))
     except UnicodeError:
         return False
+
+
+def choose_proxy(access: Access, environ: Mapping[str, str] = os.environ) -> URL | None:
+    """As kubectl does: `proxy-url`, else the environment's."""
+
+    def variable(name: str) -> str:
+        return environ.get(name.upper()) or environ.get(name, "")
+
+    server, proxy = URL(access.cluster.server), access.cluster.proxy_url
+    if not proxy:
+        exempt = ["localhost", "127.0.0.0/8", "::1", *variable("no_proxy").lower().split(",")]
+        if not any(_covers(entry.strip(), server) for entry in exempt):
+            proxy = variable(f"{server.scheme}_proxy")
+    if not proxy:
+        return None
+    if "://" not in proxy:
+        proxy = f"http://{proxy}"
+    if not _is_web_address(proxy):  # Its text may hold a password.
+        raise ConfigError(f"{access.origin}: the proxy must be an http or https URL")
+    return URL(proxy)
+
+
+def _covers(entry: str, server: URL) -> bool:
+    """The standard library's version knows no address ranges, which clusters rely on."""
+    host = server.host or ""
+    with contextlib.suppress(ValueError):
+        return ip_address(host) in ip_network(entry, strict=False)
+    domain = entry.removesuffix(f":{server.port}").removeprefix("*")
+    return entry == "*" or host == domain or host.endswith(f".{domain.removeprefix('.')}")

@@ -81,8 +81,8 @@ class Reflector(Generic[T]):
     """Calls `on_update` for each new version of an object, and `on_delete` once it is gone.
 
     An object that stops matching the selectors is gone. A namesake's deletion comes before its
-    successor. An object that does not decode as `shape` is logged and goes to `on_unreadable`;
-    its deletion is reported like any other. An `optional` kind is empty while the cluster lacks it.
+    successor. An object that does not decode as `shape` is only logged, but its deletion is
+    reported like any other. An `optional` kind is empty while the cluster lacks it.
     """
 
     def __init__(
@@ -90,10 +90,9 @@ class Reflector(Generic[T]):
         client: Client,
         resource: Resource,
         shape: type[T],
-        *,
         on_update: Callable[[T], object],
         on_delete: Callable[[Ref], object],
-        on_unreadable: Callable[[Ref, bytes], object] | None = None,
+        *,
         namespace: str = "",
         labels: str = "",
         fields: str = "",
@@ -109,7 +108,7 @@ class Reflector(Generic[T]):
 
         self._client, self._path, self._pace = client, resource.path(namespace), pace
         self._decode = msgspec.json.Decoder(shape).decode
-        self._on_update, self._on_delete, self._on_unreadable = on_update, on_delete, on_unreadable
+        self._on_update, self._on_delete = on_update, on_delete
         selectors = {"labelSelector": labels, "fieldSelector": fields}
         self._selectors = {key: value for key, value in selectors.items() if value}
         self._optional = optional
@@ -224,8 +223,6 @@ class Reflector(Generic[T]):
             decoded = self._decode(bytes(raw))
         except UNDECODABLE as error:
             log.warning("cannot read %s %s: %s", self.resource.kind, key.lstrip("/"), error)
-            if self._on_unreadable:
-                self._on_unreadable(Ref(meta.uid, meta.namespace, meta.name), bytes(raw))
         else:
             self._on_update(decoded)
         return key

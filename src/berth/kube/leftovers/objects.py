@@ -10,8 +10,8 @@ from berth.formats.dra.shapes import ClaimStatus
 from berth.formats.kubernetes import schema
 from berth.kube.api import LEASES, NODES, PODS, ApiError, Client, Resource
 from berth.kube.api.client import decode_reply
-from berth.kube.api.discovery import discover
 from berth.kube.api.pages import pages
+from berth.kube.api.resources import discover
 from berth.kube.lease import LABELS
 
 T = TypeVar("T")

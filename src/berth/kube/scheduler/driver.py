@@ -11,9 +11,8 @@ from berth.kube import metrics
 from berth.kube.bind.binding import Binding
 from berth.kube.bind.cores import CoreOrderStage
 from berth.kube.bind.pipeline import Phases, Pipeline
-from berth.kube.bind.shares.dry_run import DryRun
-from berth.kube.bind.volumes.binder import VolumeBinder
-from berth.kube.bind.volumes.stage import VolumeBinding
+from berth.kube.bind.shares.stages import DryRun
+from berth.kube.bind.volumes import VolumeBinder, VolumeBinding
 from berth.kube.scheduler.claim_reconciler import ClaimReconciler
 from berth.kube.scheduler.evictor import Evictor
 from berth.kube.scheduler.gangs.status import GangStatusWriter

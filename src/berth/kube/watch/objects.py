@@ -16,7 +16,7 @@ from berth.formats import dra
 from berth.formats.kubernetes import schema
 from berth.formats.objects.kinds import OBJECT_KINDS
 from berth.kube.api import ApiError, Client, Ref, Reflector, Resource
-from berth.kube.api.discovery import discover
+from berth.kube.api.resources import discover
 from berth.model.objects import ClusterObject
 from berth.model.quantities import QuantityError
 
@@ -136,10 +136,8 @@ class ObjectWatches:
         for handler in self.handlers[key]:
             handler.seen(key, stored)
         known, uid = self._known[key], metadata.uid or ""
-        before, known[uid] = (
-            known.get(uid, set()),
-            {(type(cluster_object), cluster_object.key) for cluster_object in cluster_objects},
-        )
+        before = known.get(uid, set())
+        known[uid] = {(type(each), each.key) for each in cluster_objects}
         for lost in before - known[uid]:
             self._deliver(ObjectGone(*lost))
         for cluster_object in cluster_objects:

@@ -53,16 +53,6 @@ class ObservedPod(NamedTuple):
     """Its `PodScheduled` condition."""
 
 
-class Kind(NamedTuple):
-    """One kind that the view watches, with its handlers."""
-
-    resource: Resource
-    shape: type[schema.Object]
-    seen: Callable[[Any], None]
-    gone: Callable[[Ref], None]
-    fields: str = ""
-
-
 class NodeHandler(Protocol):
     """Is told of each stored node before the engine is."""
 
@@ -98,18 +88,14 @@ class ClusterView:
         self._succeeded: set[str] = set()
         if scope.webhook:
             self._reader.trusts = scope.webhook.trusts
-        kinds = (
-            Kind(NODES, schema.Node, self.node_seen, self._node_gone),
-            Kind(NAMESPACES, schema.Namespace, self._namespace_seen, self._namespace_gone),
-            Kind(_PRIORITY_CLASSES, schema.PriorityClass, self._class_seen, self._class_gone),
-            Kind(JOBS, StoredJob, self._jobs.job_seen, self._jobs.job_gone),
-            Kind(PODS, schema.Pod, self._pod_seen, self._pod_gone, fields=_NOT_FAILED),
+        follow: Callable[..., Reflector[Any]] = partial(Reflector, client)
+        self._reflectors = (
+            follow(NODES, schema.Node, self.node_seen, self._node_gone),
+            follow(NAMESPACES, schema.Namespace, self._namespace_seen, self._namespace_gone),
+            follow(_PRIORITY_CLASSES, schema.PriorityClass, self._class_seen, self._class_gone),
+            follow(JOBS, StoredJob, self._jobs.job_seen, self._jobs.job_gone),
+            follow(PODS, schema.Pod, self._pod_seen, self._pod_gone, fields=_NOT_FAILED),
         )
-        follow = partial(Reflector, client)
-        self._reflectors = [
-            follow(it.resource, it.shape, on_update=it.seen, on_delete=it.gone, fields=it.fields)
-            for it in kinds
-        ]
 
     async def run(self) -> None:
         metrics.CAUGHT_UP.set_function(lambda: not self.lag)
@@ -187,10 +173,12 @@ class ClusterView:
             next((each for each in conditions if each.type == POD_SCHEDULED), None),
         )
 
-    def wrote(self, before: ObservedPod, after: ObservedPod) -> None:
+    def wrote(self, before: ObservedPod | None, reply: schema.Pod) -> None:
         """Take a write's reply ahead of the watch, so that the next write does not conflict."""
-        if self.waiting.get(before.pod.uid) is before and before.pod.asks_the_same(after.pod):
-            self.waiting[before.pod.uid] = after
+        if before and self.waiting.get(before.pod.uid) is before:
+            after = self.read(reply)
+            if after and before.pod.asks_the_same(after.pod):
+                self.waiting[before.pod.uid] = after
 
     def node_seen(self, stored: schema.Node) -> None:
         for handler in self.node_handlers:

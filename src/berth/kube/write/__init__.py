@@ -2,6 +2,6 @@
 
 writer       every request, checked against the Lease
 work_queue   writes that are repeated until they land
-conditions   the status of waiting pods, in the words of `wording`
+conditions   the status of waiting pods
 events       Kubernetes events
 """

@@ -1,23 +1,35 @@
-"""The status of waiting pods: `PodScheduled`, the nominated node, and perhaps their failure."""
+"""The status of waiting pods: `PodScheduled`, the nominated node, and perhaps their failure.
+
+The condition has a reason, then prose, a start estimate and the codes. Whether it is still true is
+told from its estimate and codes alone. So its figures may be old, and a new leader, which remembers
+nothing, repeats nothing.
+"""
 
 import asyncio
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from berth.engine.api import NO_NODES
+from berth.formats.kubernetes import schema
 from berth.kube import metrics
 from berth.kube.api import ApiError, timestamp
 from berth.kube.watch.view import POD_SCHEDULED, ClusterView, ObservedPod
 from berth.kube.write.events import EventRecorder
-from berth.kube.write.wording import Reasons, condition_message, condition_reason, says
 from berth.kube.write.writer import Writer, pod_key
 from berth.model.pod import Pod
 from berth.model.refusal import Reason, Refusal
+from berth.model.words import clipped
 
 log = logging.getLogger(__name__)
 
 WRITERS = 8
 _NAME = "condition"
+
+_LONGEST_PROSE = 600
+_STARTS = ". Starts: "
+
+Reasons = tuple[Reason, ...]
 
 
 class ConditionWriter:
@@ -118,8 +130,7 @@ class ConditionWriter:
             status |= {"phase": "Failed", "reason": verdict.code, "message": verdict.message}
         only_if = {"resourceVersion": seen.version}
         stored = await self._writer.patch_pod_status(pod.namespace, pod.name, status, only_if)
-        if after := self._view.read(stored):
-            self._view.wrote(seen, after)
+        self._view.wrote(seen, stored)
         metrics.CONDITIONS.labels("written").inc()
         if not (is_placed or says(seen.condition, reasons, start)):
             self._events.failed_scheduling(pod, message)
@@ -166,3 +177,32 @@ class ConditionWriter:
             else:
                 metrics.CONDITIONS.labels("failed").inc()
                 log.warning("cannot write a condition: %s", error)
+
+
+def condition_reason(reasons: Reasons) -> str:
+    """Autoscalers add nodes for `Unschedulable`, so it is only for pods that nodes refused."""
+    if any(reason.nodes or reason.refusal == NO_NODES for reason in reasons):
+        return "Unschedulable"
+    return min(reason.refusal.code for reason in reasons)
+
+
+def condition_message(reasons: Reasons, start: str = "") -> str:
+    return clipped("; ".join(map(str, reasons)), _LONGEST_PROSE) + _ending(reasons, start)
+
+
+def _ending(reasons: Reasons, start: str) -> str:
+    return f"{_STARTS if start else ''}{start} {_codes(reasons)}"
+
+
+def _codes(reasons: Reasons) -> str:
+    return f"[{', '.join(sorted({reason.refusal.code for reason in reasons}))}]"
+
+
+def says(condition: schema.Condition | None, reasons: Reasons, start: str = "") -> bool:
+    return (
+        condition is not None
+        and condition.status == "False"
+        and condition.reason == condition_reason(reasons)
+        and (condition.message or "").endswith(_ending(reasons, start))
+        and (_STARTS in (condition.message or "")) == bool(start)
+    )

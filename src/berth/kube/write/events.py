@@ -8,10 +8,10 @@ from berth.formats.kubernetes import schema
 from berth.formats.kubernetes.schema import DEFAULT_NAMESPACE
 from berth.kube import metrics
 from berth.kube.api import EVENTS, PROTOBUF, ApiError, protobuf
-from berth.kube.write.wording import clipped
 from berth.kube.write.writer import Writer
 from berth.model.pod import Pod
 from berth.model.refusal import Refusal
+from berth.model.words import clipped
 
 log = logging.getLogger(__name__)
 

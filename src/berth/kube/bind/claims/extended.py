@@ -78,6 +78,5 @@ class ExtendedClaims:
             stored = await self._writer.patch_pod_status(
                 pod.namespace, pod.name, status, {"uid": pod.uid}
             )
-            if before and (after := self._view.read(stored)):
-                self._view.wrote(before, after)
+            self._view.wrote(before, stored)
         return stored

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from http import HTTPStatus
 
 from msgspec.structs import replace
@@ -41,6 +41,8 @@ _NEVER_SERVED = {
     "reason": "NodeLockExpired",
     "message": "No device plugin served it before its node lock expired",
 }
+
+_REFUSED = (HTTPStatus.BAD_REQUEST, HTTPStatus.FORBIDDEN, HTTPStatus.UNPROCESSABLE_ENTITY)
 
 
 def _grant(placement: Placement) -> ShareGrant | None:
@@ -291,3 +293,29 @@ def _just_bound(placement: Placement, kinds: set[LockKind]) -> locks.Claimant:
     pod, now = placement.pod, time.time()
     who = locks.Who(pod.namespace, pod.name)
     return locks.Claimant(who, pod.uid, placement.node, pod.created, now, frozenset(kinds))
+
+
+class DryRun(Stage):
+    """Refuses a gang's member if the API server would refuse one of its writes.
+
+    That shows before the gang's first Binding. A node takes such pods one at a time, so their locks
+    cannot all be taken beforehand, as claims are. Instead each member's writes are sent as dry
+    runs, and it waits until its node's queue has moved.
+    """
+
+    def __init__(self, queue: NodeQueue, stages: Sequence[Write]) -> None:
+        self._queue, self._stages = queue, stages
+
+    def concerns(self, placement: Placement) -> bool:
+        return placement.pod.membership is not None and self._queue.concerns(placement)
+
+    async def run(self, placement: Placement) -> Refusal | None:
+        for stage in self._stages:
+            try:
+                await stage.dry_run(placement)
+            except ApiError as error:
+                if error.status in _REFUSED:  # Anything else may pass, and the stage copes with it.
+                    what = f"its {stage.name} for {placement.node}"
+                    return Refusal("BindFailed", f"a dry run of {what} failed: {error.cause}")
+        async with self._queue.turn(placement):
+            return None

@@ -12,7 +12,7 @@ from berth.formats.gangs.conventions import POD_GROUP_APIS, Convention, pod_grou
 from berth.formats.objects.pod_groups import PodGroup, PodGroupStatus
 from berth.kube.api import MERGE_PATCH, STRATEGIC_PATCH, ApiError, Ref, timestamp
 from berth.kube.watch.objects import KindKey, ObjectWatches
-from berth.kube.write.wording import condition_message, condition_reason, says
+from berth.kube.write.conditions import condition_message, condition_reason, says
 from berth.kube.write.work_queue import WorkQueue
 from berth.kube.write.writer import Writer
 

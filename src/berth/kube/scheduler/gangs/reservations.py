@@ -76,6 +76,4 @@ class ReservationWriter(Stage):
                 if error.status in _POD_IS_GONE:
                     return
                 raise
-            after = self._view.read(stored)
-            if before and after:
-                self._view.wrote(before, after)
+            self._view.wrote(before, stored)

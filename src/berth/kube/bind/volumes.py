@@ -1,4 +1,9 @@
-"""Asking Kubernetes' volume controller to bind a claim as granted, and waiting until it has."""
+"""Binding a placement's volume claims, before anything else is done about it.
+
+Kubernetes' volume controller is asked to bind each claim as granted, and a provisioner may take
+minutes, or for ever. Nothing that is written is taken back: the engine reads it back, and sends the
+pod to the same place next time.
+"""
 
 import asyncio
 import contextlib
@@ -7,13 +12,18 @@ from http import HTTPStatus
 from typing import Any
 
 from berth.fit.volumes.bindings import Bindings
+from berth.fit.volumes.ledger import awaited
 from berth.formats.kubernetes.volumes import BOUND_BY_CONTROLLER, SELECTED_NODE
 from berth.kube.api import MERGE_PATCH, ApiError, Ref, Resource
+from berth.kube.bind.stage import Placement, Stage
 from berth.kube.watch.objects import KindKey
+from berth.kube.watch.scope import Scope
 from berth.kube.watch.view import ClusterView
+from berth.kube.write.conditions import ConditionWriter
 from berth.kube.write.writer import Writer
-from berth.model.refusal import Refusal
-from berth.model.volumes import Use
+from berth.model.frozen import of_type
+from berth.model.refusal import Reason, Refusal
+from berth.model.volumes import Use, VolumeGrant
 from berth.operations.table import Key
 from berth.operations.waiting import until_set
 
@@ -25,6 +35,9 @@ _NAME = "volume binding"
 
 _Subject = tuple[str, str, str]
 """A kind, a namespace and a name."""
+
+REPORT_AFTER = 1.0
+"""Seconds that a pod waits before its condition says for what. Most claims are bound sooner."""
 
 
 class NotBound(Exception):
@@ -150,3 +163,46 @@ class VolumeBinder:
                 if not self._watchers[subject]:
                     del self._watchers[subject]
                     self._writer.backoff.forget(Key(subject), _NAME)
+
+
+class VolumeBinding(Stage):
+    """Has all of a pod's volume claims bound at once, within the configured time."""
+
+    def __init__(
+        self, binder: VolumeBinder, bindings: Bindings, scope: Scope, conditions: ConditionWriter
+    ) -> None:
+        self._binder, self._bindings = binder, bindings
+        self._scope, self._conditions = scope, conditions
+
+    def concerns(self, placement: Placement) -> bool:
+        return bool(self._unbound(placement))
+
+    async def run(self, placement: Placement) -> Refusal | None:
+        pod, seconds = placement.pod, self._scope.settings.volume_bind_timeout
+        uses = self._unbound(placement)
+        left, refusal = dict.fromkeys(uses), None
+
+        def reasons() -> tuple[Reason, ...]:
+            return tuple(Reason(awaited(use)) for use in left)
+
+        async def bind(use: Use) -> None:
+            await self._binder.bind(use)
+            del left[use]
+            if pod.uid in self._conditions.delays:
+                self._conditions.report_delay(pod, reasons())
+
+        try:
+            with self._conditions.delay(pod, REPORT_AFTER, reasons):
+                async with asyncio.timeout(seconds), asyncio.TaskGroup() as binds:
+                    for use in uses:
+                        binds.create_task(bind(use))
+        except* TimeoutError:
+            refusal = NotBound(next(iter(left), uses[0]), f"was not bound in {seconds:g} s").refusal
+        except* NotBound as failures:
+            refusal = next(it.refusal for it in failures.exceptions if isinstance(it, NotBound))
+        return refusal
+
+    def _unbound(self, placement: Placement) -> list[Use]:
+        grant, claims = of_type(VolumeGrant, placement.allotments), self._bindings.claims
+        uses = grant.uses if grant else ()
+        return [use for use in uses if not (use.key in claims and claims[use.key].bound)]
