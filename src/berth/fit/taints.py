@@ -14,6 +14,7 @@ from berth.model.demand import Toleration
 from berth.model.node import CORDON, Taint
 from berth.model.pod import Pod
 from berth.model.refusal import Refusal
+from berth.model.words import and_more
 
 Tolerations = tuple[Toleration, ...]
 
@@ -129,8 +130,7 @@ class TaintFilter(Filter[Tolerations]):
         counted = [(-int(refused[columns].sum()), str(taint)) for taint, columns in untolerated]
         commonest = [taint for count, taint in sorted(counted) if count]
         named = ", ".join(commonest[:_MOST_TAINTS_NAMED])
-        more = len(commonest) - _MOST_TAINTS_NAMED
-        others = f" and {more:,} more" if more > 0 else ""
+        others = and_more(len(commonest) - _MOST_TAINTS_NAMED)
         return Refusal("TaintToleration", f"does not tolerate {named}{others}")
 
     def _miss(self, tolerations: Tolerations, column: int) -> Miss:

@@ -44,8 +44,9 @@ def lowest(bits: int) -> int:
 
 def members(bits: int) -> Iterator[int]:
     while bits:
-        yield lowest(bits)
-        bits &= bits - 1
+        first = bits & -bits
+        yield first.bit_length() - 1
+        bits ^= first
 
 
 def set_of(numbers: Iterable[int]) -> int:

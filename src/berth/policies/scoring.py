@@ -11,12 +11,15 @@ from berth.fit.resources import COMMON
 from berth.model.frozen import FrozenMap, of_type
 from berth.model.pod import Pod
 from berth.model.resources import Resources
-from berth.model.shares import Shares
-from berth.policies import Direction, Frugal, Policy, Weighted, shares
+from berth.model.shares import NodeOrder, ShareRequest, Shares
+from berth.policies import Direction, Frugal, Policy, Weighted
 from berth.policies.preferences import PREFERENCES
 
 _TIE_BREAK = 1e-4
 """In cards: what an empty node is worth to a pod that takes none."""
+
+_CARD_SPAN = 3
+"""The fractions of slots, cores and memory, summed."""
 
 
 def score(
@@ -93,8 +96,8 @@ def _by_waste(
         scores *= _TIE_BREAK
         scores -= waste
         return scores, 0
-    together = shares.cohesion(cluster, asked) if asked else None
-    return -waste if together is None else together * shares.SPAN - waste, 0
+    together = cohesion(cluster, asked) if asked else None
+    return -waste if together is None else together * _CARD_SPAN - waste, 0
 
 
 def _otherwise(policy: Frugal, pod: Pod) -> Direction | Weighted:
@@ -106,7 +109,7 @@ def _by_fullness(policy: Direction | Weighted, cluster: Cluster, pod: Pod) -> tu
     """The scores, and how far apart two of them can be."""
     if cluster.shares.inventory.listing_nodes and (asked := _shares_asked(cluster, pod)):
         order = asked.node_policy or ("spread" if policy == "spread" else "binpack")
-        return shares.card_scores(cluster, asked, order), shares.SPAN
+        return card_scores(cluster, asked, order), _CARD_SPAN
     if isinstance(policy, Weighted):
         scores, span, policy = _weighted_room(cluster, policy.weights), 1, policy.name
     else:
@@ -148,3 +151,37 @@ def _add_scaled(scores: Floats, liking: Floats, feasible: Mask, span: float) -> 
 def _extent(values: Floats, feasible: Mask) -> float:
     among_feasible = values.compress(feasible)
     return float(among_feasible.max() - among_feasible.min()) if len(among_feasible) else 0
+
+
+def card_scores(cluster: Cluster, shares: Shares, order: NodeOrder) -> Floats:
+    """HAMi's node score, by how full a node's cards are now. Higher is better."""
+    inventory = cluster.shares.inventory
+    fullness = inventory.fullness
+    if shares.plain:
+        vendor = shares.asks[0].vendor
+        counted = _CARD_SPAN * (1 - cluster.resources.supplies[vendor.count].spare)
+        fullness = np.where(inventory.tables[vendor.word].managed, fullness, counted)
+    scores = fullness * (1 if order == "binpack" else -1)
+    together = cohesion(cluster, shares)
+    return scores if together is None else scores + together
+
+
+def cohesion(cluster: Cluster, shares: Shares) -> Floats | None:
+    """How well each node keeps the cards that work together on one network, if that matters."""
+    parts = [
+        _cohesion(cluster, ask, shares.card_policy.idle_only)
+        for ask in shares.asks
+        if ask.count > 1 and cluster.shares.inventory.tables[ask.vendor.word].networks
+    ]
+    return np.sum(parts, axis=0) if parts else None
+
+
+def _cohesion(cluster: Cluster, ask: ShareRequest, idle_only: bool) -> Floats:
+    """The fraction of the cards that could come from one network."""
+    table = cluster.shares.inventory.tables[ask.vendor.word]
+    fitting = table.fitting(ask, idle_only)
+    most = np.max(
+        [(fitting & (table.network == each)).sum(axis=0) for each in table.networks], axis=0
+    )
+    cohesion: Floats = np.minimum(most / ask.count, 1)
+    return cohesion

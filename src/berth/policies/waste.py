@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from berth.fit.claims.counts import DeviceCounts
+from berth.fit.claims.limits import DeviceCounts
 from berth.fit.cluster import Cluster
 from berth.fit.columns import Floats, Integers, Mask, Memo, NodeStamps
 from berth.fit.labels import LabelFilter
@@ -89,7 +89,7 @@ class Waste:
         )
 
     def of_placing(self, kind: Kind | None, cpu: int, memory: int, among: Mask | None) -> Floats:
-        """What a pod would add on the nodes `among`. `kind` is None if it takes none of these cards.
+        """What a pod would add on the nodes `among`. `kind` is None if it takes no such cards.
 
         Callers must not write to it: for counted cards it is kept, and mended where nodes changed.
         """

@@ -56,7 +56,7 @@ class Backfill:
         self._state, self._patience = state, reserve_after
         self._denied: dict[Hashable, Estimate | None] = {}
         """By a job's kind and rivals, what the last trial found. None if it could never fit."""
-        self._denied_at: tuple[float, int, int] = (-math.inf, 0, 0)
+        self._denied_at = -math.inf, (0, 0)
         self._awaited: set[str] = set()
         self._paused: dict[str, float] = {}
         """The jobs whose reservation lapsed, and when."""
@@ -262,15 +262,11 @@ class Backfill:
             self._awaited.add(found.estimate.after.uid)
 
     def _denials(self) -> dict[Hashable, Estimate | None]:
-        state, (since, *versions) = self._state, self._denied_at
-        current = [state.cluster.table.version, state.reservations.vacancies.count]
+        state, (since, versions) = self._state, self._denied_at
+        current = state.cluster.table.version, state.reservations.vacancies.count
         if versions != current or state.now >= since + DENIAL_STANDS:
             self._denied.clear()
-            self._denied_at = (
-                state.now,
-                state.cluster.table.version,
-                state.reservations.vacancies.count,
-            )
+            self._denied_at = state.now, current
         return self._denied
 
 

@@ -10,9 +10,7 @@ matching      a pod's claims and one node's devices, as a `problem` that names n
 answers       each problem's answer, which nodes in the same state share
 bounds        refutes a problem by counting and flow
 search        solves it within a budget; `solver` takes what is left
-revision      improves a solution: within a quota, and near the pod's CPUs
-limits        the devices that a request could use, counted on all nodes
-alternatives  every other answer, for a gang whose members compete
-counts        each node's free devices of a class, for the policies
+revision      other solutions: within a quota, near the pod's CPUs, or all of them for a gang
+limits        the devices that a request or a class could use, counted on all nodes
 wording       says why not
 """

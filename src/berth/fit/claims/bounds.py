@@ -7,15 +7,14 @@ flow is exact, and a search that it guides never goes back more than one step.
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import reduce
 from itertools import accumulate
-from operator import or_
 
 from berth.fit.claims.flow import bottleneck
 from berth.fit.claims.partial import Partial, Want
-from berth.fit.claims.problem import Conflict, Lack, Rule, members
-from berth.fit.claims.symmetry import rule_shape
+from berth.fit.claims.problem import Conflict, Lack, Rule
+from berth.fit.claims.symmetry import rule_shape, split
 from berth.model.claims import MAX_DEVICES
+from berth.model.cpusets import members, union
 
 Bin = tuple[int, int]
 """A set of devices, and the most that can be handed out from it."""
@@ -56,7 +55,7 @@ def _names(wants: Iterable[Want]) -> tuple[str, ...]:
 
 
 def _reach(wants: Iterable[Want]) -> int:
-    return reduce(or_, (want.open for want in wants), 0)
+    return union(want.open for want in wants)
 
 
 def _oversized(wants: list[Want]) -> Iterator[Conflict]:
@@ -119,9 +118,7 @@ def _bins(partial: Partial, wants: list[Want]) -> list[Bin]:
         if partitions := block & whole:
             bins.append((partitions, _most_partitions(partial, partitions)))
             whole ^= partitions
-    classes = [whole]
-    for devices in dict.fromkeys(want.open for want in wants):
-        classes = [part for each in classes for part in (each & devices, each & ~devices) if part]
+    classes = split(whole, (want.open for want in wants))
     return bins + [(devices, devices.bit_count()) for devices in classes]
 
 

@@ -1,8 +1,10 @@
 """A CEL expression as a tree. The engine gives it only in the protocol buffers of `cel.expr`."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import astuple
 
 from berth.model.protobuf import CEL, Message
 
@@ -26,58 +28,50 @@ class Type(NamedTuple):
         return self.name in _SCALARS
 
 
-@dataclass(frozen=True)
-class Constant:
+class _Typed(Struct, frozen=True):
+    type: Type
+
+
+class Constant(_Typed, frozen=True):
     """A literal."""
 
-    type: Type
     value: str | bytes | int | None
     """None for all but strings, bytes and `int`s, which are read as unsigned."""
 
 
-@dataclass(frozen=True)
-class Name:
+class Name(_Typed, frozen=True):
     """A variable, with the fields that the checker took as part of its name."""
 
-    type: Type
     path: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class Select:
+class Select(_Typed, frozen=True):
     """`operand.field`, or `has(operand.field)`."""
 
-    type: Type
     operand: "Node"
     field: str
     only_tests: bool
 
 
-@dataclass(frozen=True)
-class Call:
+class Call(_Typed, frozen=True):
     """A call of a function, a method or an operator."""
 
-    type: Type
     function: str
     operands: tuple["Node", ...]
     """A method's target is the first."""
     overloads: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class Aggregate:
+class Aggregate(_Typed, frozen=True):
     """A list or a map, written out."""
 
-    type: Type
     keys: tuple["Node", ...]
     values: tuple["Node", ...]
 
 
-@dataclass(frozen=True)
-class Comprehension:
+class Comprehension(_Typed, frozen=True):
     """What every macro becomes, `cel.bind` too."""
 
-    type: Type
     variables: tuple[str, ...]
     source: "Node"
     accumulator: str
@@ -101,7 +95,7 @@ def read_tree(serialized: bytes) -> Node:
 
 def walk(node: Node) -> Iterator[Node]:
     yield node
-    for value in vars(node).values():
+    for value in astuple(node):
         for part in value if isinstance(value, tuple) else (value,):
             if isinstance(part, Node):
                 yield from walk(part)

@@ -18,11 +18,11 @@ from berth.fit.claims.pools import (
     in_order,
     reaches,
 )
-from berth.fit.claims.problem import Amounts, Layout, Partition, Supply, members
+from berth.fit.claims.problem import Amounts, Layout, Partition, Supply
 from berth.fit.claims.symmetry import joined
 from berth.fit.columns import NodeStamps
 from berth.fit.table import NodeTable
-from berth.model.cpusets import NumaSet
+from berth.model.cpusets import NumaSet, members
 from berth.model.devices import Device, DeviceId, Slice
 from berth.model.frozen import Value, interned
 
@@ -243,7 +243,7 @@ class DeviceSets:
             self.pools.add(new)
             for reach in reaches(new):
                 if not isinstance(reach, str):
-                    self.forget_all()
+                    self.forget(self._of_column)
                 elif reach in self._table.columns:
                     self.forget([self._table.columns[reach]])
 
@@ -259,9 +259,6 @@ class DeviceSets:
             device_set.forget_supply()
             self.stamps.touch_all(device_set.columns)
         return list(changed)
-
-    def forget_all(self) -> None:
-        self.forget(self._of_column)
 
     def forget(self, columns: Iterable[int]) -> None:
         columns = list(columns)

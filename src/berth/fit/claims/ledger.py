@@ -7,17 +7,15 @@ from msgspec.structs import replace
 
 from berth.fit.capacity import Capacity, Limit
 from berth.fit.claims.allocations import Allocations
-from berth.fit.claims.alternatives import solutions
 from berth.fit.claims.answers import Answers
 from berth.fit.claims.catalog import Catalog, claims_of, key_of, least_devices
-from berth.fit.claims.counts import DeviceCounts
 from berth.fit.claims.device_sets import DeviceSet
 from berth.fit.claims.extended import ExtendedClaims, ExtendedNeed
 from berth.fit.claims.grants import ClaimGrants, Resolved
-from berth.fit.claims.limits import ClaimLimits
+from berth.fit.claims.limits import ClaimLimits, DeviceCounts
 from berth.fit.claims.matching import ClaimShape
-from berth.fit.claims.problem import Solution, members
-from berth.fit.claims.revision import Far, count_far
+from berth.fit.claims.problem import Solution
+from berth.fit.claims.revision import Far, count_far, solutions
 from berth.fit.claims.rules import ClaimRules, Need
 from berth.fit.columns import Mask, Memo
 from berth.fit.extended import ExtendedResources
@@ -40,7 +38,7 @@ from berth.model.claims import (
     PodClaims,
 )
 from berth.model.cpus import Locality
-from berth.model.cpusets import union
+from berth.model.cpusets import members, union
 from berth.model.demand import NodeAffinity
 from berth.model.devices import DeviceClass, DeviceId, Slice, TaintRule, UnhealthyPlugins
 from berth.model.frozen import EMPTY, of_type

@@ -5,8 +5,6 @@ Devices that can be shared count as unlimited, and partitions as if they drew on
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from functools import reduce
-from operator import or_
 
 import numpy as np
 from msgspec.structs import replace
@@ -14,10 +12,12 @@ from msgspec.structs import replace
 from berth.fit.capacity import Capacity, DeviceLimits, Limit, cluster_wide
 from berth.fit.claims.answers import Answers
 from berth.fit.claims.matching import ClaimShape
-from berth.fit.claims.problem import members
-from berth.fit.columns import Floats, Memo
+from berth.fit.claims.partial import Partial
+from berth.fit.claims.problem import Problem
+from berth.fit.columns import Floats, Integers, Memo, widened
 from berth.fit.table import NodeTable
 from berth.model.claims import ClaimGrant, ClaimSpec, Constraint, Option
+from berth.model.cpusets import members, union
 from berth.model.frozen import FrozenMap, of_type
 from berth.model.pod import Pod
 
@@ -78,7 +78,7 @@ class _IdleDevices:
             return
         matching = self._answers.matching(self._request, column)
         device_set, [choices] = matching.device_set, matching.ask.requests
-        candidates = reduce(or_, (choice.candidates for choice in choices))
+        candidates = union(choice.candidates for choice in choices)
         rules = (matching.ask.rules[number] for number in choices[0].rules if len(choices) == 1)
         values = next((rule.groups for rule in rules if not rule.distinct), (candidates,))
         if not (groups := [each & candidates for each in values if each & candidates]):
@@ -175,3 +175,44 @@ def _devices_held(_: Pod, grants: Iterable[object], __: int) -> float:
     grant = of_type(ClaimGrant, grants)
     allocations = (claimed.allocation for claimed in grant.claims) if grant else ()
     return sum(len(allocation.results) for allocation in allocations if allocation)
+
+
+class DeviceCounts:
+    """How many whole devices of a class each node has, and has free. Policies read it."""
+
+    def __init__(self, table: NodeTable, answers: Answers, any_one: ClaimShape) -> None:
+        """`any_one` asks for one device of the class."""
+        self.stamps = answers.device_sets.stamps
+        self._table, self._answers, self._shape = table, answers, any_one
+        self._idle: Memo[Problem, int] = Memo(_idle)
+        self._offered: Integers = np.zeros(0, dtype=np.int64)
+        self._free: Integers = np.zeros(0, dtype=np.int64)
+        self._as_of = 0
+
+    @property
+    def offered(self) -> Integers:
+        self._refresh()
+        return self._offered
+
+    @property
+    def free(self) -> Integers:
+        self._refresh()
+        return self._free
+
+    def _refresh(self) -> None:
+        if self._as_of == self.stamps.now:
+            return
+        self._offered = widened(self._offered, self._table.width)
+        self._free = widened(self._free, self._table.width)
+        for column in self.stamps.since(self._as_of).tolist():
+            self._offered[column] = self._free[column] = 0
+            if self._table.nodes[column]:
+                matching = self._answers.matching(self._shape, column)
+                self._offered[column] = self._idle[matching.problem(vacant=True)]
+                self._free[column] = self._idle[matching.problem()]
+        self._as_of = self.stamps.now
+
+
+def _idle(problem: Problem) -> int:
+    [want] = Partial.start(problem, problem.ask.requests[0]).wants
+    return (want.open & ~problem.supply.in_use).bit_count()

@@ -1,23 +1,14 @@
 """From claims and one node's devices to a problem, and from its solution back to allocations."""
 
 from collections.abc import Iterable, Sequence
-from functools import reduce
-from operator import or_
 from typing import NamedTuple
 
 from berth.fit.claims.device_sets import DeviceSet
 from berth.fit.claims.partial import Partial
 from berth.fit.claims.pools import ListedDevice
-from berth.fit.claims.problem import (
-    Amounts,
-    Choice,
-    DeviceRequest,
-    Problem,
-    Rule,
-    Solution,
-    members,
-)
+from berth.fit.claims.problem import Amounts, Choice, DeviceRequest, Problem, Rule, Solution
 from berth.model.claims import Allocation, ClaimSpec, Option, Result
+from berth.model.cpusets import members, union
 from berth.model.demand import NodeTerm
 from berth.model.devices import Device, DeviceClass, DeviceId, TaintRule
 from berth.model.frozen import FrozenMap, Value, interned
@@ -125,7 +116,7 @@ class Matching:
             for choices in self._requests(number, prefix, spec)
         ]
         self.ask = interned(DeviceRequest(tuple(requests), tuple(self._rules)))
-        wanted = reduce(or_, (choice.candidates for each in requests for choice in each), 0)
+        wanted = union(choice.candidates for each in requests for choice in each)
         self._contested = _widened(wanted, device_set.layout.blocks)
         groups = (group for level in device_set.layout.topology for group in level)
         self._related = _widened(self._contested, groups)
@@ -295,7 +286,7 @@ class Matching:
 
 
 def _widened(devices: int, sets: Iterable[int]) -> int:
-    return reduce(or_, (each for each in sets if each & devices), devices)
+    return devices | union(each for each in sets if each & devices)
 
 
 def _reads_list(selectors: Sequence[str], device: Device) -> bool:

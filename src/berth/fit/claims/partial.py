@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from operator import le, sub
 from typing import Self
 
-from berth.fit.claims.problem import Amounts, Choice, Problem, members
+from berth.fit.claims.problem import Amounts, Choice, Problem
+from berth.model.cpusets import members
 
 
 @dataclass(slots=True)

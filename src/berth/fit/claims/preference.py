@@ -1,7 +1,8 @@
 """Which device to try first: the one whose loss leaves the most for larger claims."""
 
 from berth.fit.claims.partial import Partial, Want
-from berth.fit.claims.problem import Layout, Partition, members
+from berth.fit.claims.problem import Layout, Partition
+from berth.model.cpusets import members, union
 
 Loss = tuple[float, float]
 """The size of the largest free partition that would be lost, and of all of them together."""
@@ -66,9 +67,7 @@ class Preference:
 def _standings(partial: Partial, want: Want, groups: Partition) -> dict[int, Standing]:
     """Use up groups that are broken already. If they do not suffice, a whole one must be opened
     anyway, so start there: with the smallest that is enough, or else with the largest."""
-    own = 0
-    for each in partial.wants:
-        own |= each.picked
+    own = union(each.picked for each in partial.wants)
     broken = sum(group for group in groups if group & partial.in_use)
     short = want.left - (want.open & broken).bit_count()
     standings: dict[int, Standing] = {}

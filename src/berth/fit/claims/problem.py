@@ -1,7 +1,6 @@
 """An allocation as pure combinatorics. Devices are numbered, and a set of them is a bit mask."""
 
 import enum
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from berth.model.frozen import Value
@@ -9,13 +8,6 @@ from berth.model.frozen import Value
 Amounts = tuple[int, ...]
 Partition = tuple[int, ...]
 """Disjoint sets of devices."""
-
-
-def members(devices: int) -> Iterator[int]:
-    while devices:
-        lowest = devices & -devices
-        yield lowest.bit_length() - 1
-        devices ^= lowest
 
 
 class Layout(Value, frozen=True):

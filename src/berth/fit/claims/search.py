@@ -6,14 +6,13 @@ equivalent one. So no set of devices is tried in two orders, and no two sets tha
 """
 
 from collections.abc import Sequence
-from functools import reduce
-from operator import or_
 
 from berth.fit.claims.bounds import first_conflict
 from berth.fit.claims.partial import Partial
 from berth.fit.claims.preference import Preference
 from berth.fit.claims.problem import Choice, Conflict, Impossible, Problem, Solution
 from berth.fit.claims.symmetry import orbit, twins
+from berth.model.cpusets import union
 
 SPARE_STEPS = 64
 """Beyond two for each device and choice, which is enough where the bounds are exact."""
@@ -157,7 +156,7 @@ def _loosest(choices: Sequence[Choice]) -> Choice:
         name=first.name.rpartition("/")[0],
         claim=first.claim,
         count=min(choice.count for choice in choices),
-        candidates=reduce(or_, (choice.candidates for choice in choices)),
+        candidates=union(choice.candidates for choice in choices),
         costs=first.costs if all(choice.costs == first.costs for choice in choices) else (),
         rules=tuple(rule for rule in first.rules if all(rule in each.rules for each in choices)),
     )

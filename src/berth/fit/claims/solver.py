@@ -2,17 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from functools import reduce
 from itertools import islice
-from operator import or_
 
 import highspy
 
 from berth.fit.claims.partial import Partial
-from berth.fit.claims.problem import Conflict, Impossible, Lack, Problem, Solution, members
+from berth.fit.claims.problem import Conflict, Impossible, Lack, Problem, Solution
 from berth.fit.claims.symmetry import split
 from berth.fit.program import NODES_PER_EFFORT, SECONDS_PER_EFFORT, ProgramBuilder, ones, values_of
 from berth.model.claims import MAX_DEVICES
+from berth.model.cpusets import members, union
 
 NODES_TO_IMPROVE = 20
 """Spent on an answer that keeps more whole, once there is an answer."""
@@ -48,7 +47,7 @@ def _improved(problem: Problem, solution: Solution) -> Solution:
     It is a program of its own, as telling whole groups apart would slow the first.
     """
     wholes = _wholes(problem)
-    picked = reduce(or_, (devices for _, devices in solution.picks))
+    picked = union(devices for _, devices in solution.picks)
     if not (cost := sum(weight for devices, weight in wholes if devices & picked)):
         return solution
     model = _Model(problem, apart=[devices for devices, _ in wholes])

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Hashable, Iterable
 
 from berth.fit.claims.partial import Partial, Want
-from berth.fit.claims.problem import Partition, Rule, members
+from berth.fit.claims.problem import Partition, Rule
+from berth.model.cpusets import members, union
 
 
 def joined(sets: Iterable[int]) -> Partition:
@@ -63,9 +64,7 @@ def orbit(partial: Partial, device: int) -> int:
     unmet = partial.unmet()
     numbers = {number for want in unmet for number in want.choice.rules}
     partitions = list({partial.problem.ask.rules[number].groups for number in numbers})
-    reach = 0
-    for want in unmet:
-        reach |= want.open
+    reach = union(want.open for want in unmet)
     ties = (*partial.problem.layout.blocks, *(group for each in partitions for group in each))
     clusters = list(joined(tie & reach for tie in ties))
     clusters += [1 << loner for loner in members(reach & ~sum(clusters))]

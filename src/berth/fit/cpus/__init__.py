@@ -2,8 +2,7 @@
 
     ledger      which node has what
     reports     the agent's word, which replaces a prediction
-    answers     kubelet's verdicts, shared by the nodes in one state
-    columns     the same in arrays, to screen and rank all nodes at once
+    columns     its verdicts in arrays, to screen and rank all nodes at once
     admission   one kubelet and one pod: merge the managers' hints, then let each allocate
     hints       the topology manager's merge
     cpu_manager, device_manager, memory_manager

@@ -1,10 +1,13 @@
-"""One kubelet's answer to one pod: its verdict, and what each container would get."""
+"""Kubelet's answer to a pod: its verdict, and what each container would get."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
+from berth.fit.columns import Memo
 from berth.fit.cpus.cpu_manager import CpuManager, StaticPolicy
 from berth.fit.cpus.device_manager import DeviceManager
 from berth.fit.cpus.hints import NO_HINT, Hint, Merger, ResourceHints, Subsets
@@ -23,6 +26,7 @@ from berth.model.cpus import (
 )
 from berth.model.cpusets import CpuSet, NumaSet, format_set, set_of, union
 from berth.model.frozen import EMPTY, FrozenMap
+from berth.model.refusal import Refusal
 from berth.model.resources import CPU, MEMORY, is_bytes
 from berth.model.words import plural
 
@@ -178,3 +182,34 @@ def _pod_amounts(asks: Asks) -> Amounts:
     """Kubelet overlooks huge pages that only init containers and sidecars ask for."""
     main = {resource for ask in asks if ask.role == "main" for resource in ask.amounts}
     return FrozenMap({r: n for r, n in peak(asks).items() if r in main or not is_bytes(r)})
+
+
+class Answers(Memo[tuple[Kubelet, Asks, Usage], Admitted | Rejection]):
+    """Kubelet's verdicts, which nodes in one state share, and its rejections as refusals."""
+
+    def __init__(self) -> None:
+        super().__init__(lambda key: key[0].admit(key[1], key[2]), limit=16_384)
+
+    def is_curable(self, kubelet: Kubelet, need: Asks) -> bool:
+        return isinstance(self[kubelet, need, Usage()], Admitted)
+
+    def refusal(self, kubelet: Kubelet, need: Asks, rejection: Rejection) -> Refusal:
+        advised = self.advised(kubelet, need, rejection)
+        return Refusal(rejection.code, str(advised), self.is_curable(kubelet, need))
+
+    def refusal_of_any(self, kubelet: Kubelet, needs: list[Asks], usage: Usage) -> Refusal | None:
+        """If they were admitted in turn, the largest first."""
+        for need in sorted(needs, key=lambda asks: (-peak(asks).get(CPU, 0), repr(asks))):
+            answer = self[kubelet, need, usage]
+            if isinstance(answer, Rejection):
+                return self.refusal(kubelet, need, answer)
+            usage = usage.plus(Pinning(FrozenMap({"": union(answer.cpus)}), answer.numa))
+        return None
+
+    def advised(self, kubelet: Kubelet, need: Asks, rejection: Rejection) -> Rejection:
+        """Freeing room is no advice for a pod that the empty node would refuse too."""
+        when_empty = self[kubelet, need, Usage()]
+        if rejection.fix != FREE_SOME or isinstance(when_empty, Admitted):
+            return rejection
+        fix = "ask for less" if when_empty.fix == FREE_SOME else when_empty.fix
+        return replace(rejection, fix=f"{fix}, as even an empty node would refuse it")

@@ -13,8 +13,7 @@ import numpy as np
 
 from berth.fit.capacity import Capacity, Order
 from berth.fit.columns import Floats, Integers, Mask, Memo, NodeStamps
-from berth.fit.cpus.admission import Kubelet, Usage
-from berth.fit.cpus.answers import Answers
+from berth.fit.cpus.admission import Answers, Kubelet, Usage
 from berth.fit.cpus.columns import NumaColumns
 from berth.fit.cpus.rejection import Rejection
 from berth.fit.cpus.reports import held_by, news, usage_of

@@ -6,11 +6,23 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from functools import partial
 from itertools import combinations, combinations_with_replacement, islice, product
 
-from berth.model.cards import ALL_CORES, ANY_CARD, MIG, WHOLE_CARD, Card, Cards, Profile, Span
+from berth.model.cards import (
+    ALL_CORES,
+    ANY_CARD,
+    MIG,
+    NO_NUMA,
+    WHOLE_CARD,
+    Card,
+    Cards,
+    Profile,
+    Span,
+)
+from berth.model.cpus import Locality
 from berth.model.resources import Resources
 from berth.model.shares import (
     IDLE,
     CardPolicy,
+    Container,
     DeviceAllocation,
     Load,
     ShareRequest,
@@ -326,3 +338,40 @@ def _best_linked(offers: list[Offer], count: int) -> Sequence[Offer]:
     if math.comb(len(offers), count) <= MOST_SETS_COMPARED:
         return max(combinations(offers, count), key=strength)
     return max(map(grown, offers[:16]), key=strength)
+
+
+def choose_near(
+    shares: Shares,
+    cards: Cards,
+    loads: Loads,
+    locality: Locality,
+    budget: Resources | None = None,
+    preferred: Rank | None = None,
+) -> list[DeviceAllocation] | None:
+    """As `choose`, with few allocations far from their CPUs. It succeeds wherever `choose` does."""
+    best, fewest = None, 0
+    if locality:
+        for allocations in attempts(
+            shares, cards, loads, preferred, lambda it, card: _is_far(locality, it.container, card)
+        ):
+            if allocations is None or not within(allocations, budget):
+                continue
+            if not (far := count_far(allocations, cards, locality)):
+                return allocations
+            if best is None or far < fewest:
+                best, fewest = allocations, far
+    return best or choose(shares, cards, loads, budget, preferred)
+
+
+def count_far(allocations: Sequence[DeviceAllocation], cards: Cards, locality: Locality) -> int:
+    return sum(
+        _is_far(locality, allocation.container, card)
+        for allocation in allocations
+        for card in cards.by_vendor[allocation.vendor.word]
+        if card.id == allocation.card
+    )
+
+
+def _is_far(locality: Locality, container: Container, card: Card) -> bool:
+    numa = locality.get(container.name)
+    return numa is not None and card.numa > NO_NUMA and not numa >> card.numa & 1

@@ -13,10 +13,18 @@ from berth.fit.hints import Changed, QueueingHints, StaleNode
 from berth.fit.ledger import Chargeable, Draft, NodeChange
 from berth.fit.predicates import Miss, Predicate, reject
 from berth.fit.shares import quota
-from berth.fit.shares.choice import Rank, choose, guess, share_grants, still_fit, within
+from berth.fit.shares.choice import (
+    Rank,
+    choose,
+    choose_near,
+    count_far,
+    guess,
+    share_grants,
+    still_fit,
+    within,
+)
 from berth.fit.shares.inventory import CardInventory, NodeCards
 from berth.fit.shares.limits import card_limits, counted
-from berth.fit.shares.nearness import choose_near, count_far
 from berth.fit.shares.predicates import CardChange, ask_predicates, joint_predicate
 from berth.fit.table import NodeTable
 from berth.model.cards import Cards

@@ -1,14 +1,14 @@
-"""The changes that a scheduler makes to a stored claim, as merge patches."""
+"""What a scheduler writes of claims: merge patches, and the claim for extended resources."""
 
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import msgspec
 
-from berth.formats.dra import shapes
+from berth.formats.dra import EXTENDED_CLAIM, shapes
 from berth.formats.kubernetes import schema
-from berth.model.claims import Allocation, Result, names_option
+from berth.model.claims import Allocation, ExtendedRequest, Result, names_option
 from berth.model.demand import NodeTerm
 from berth.model.pod import Pod
 from berth.model.quantities import from_millis
@@ -20,6 +20,8 @@ FINALIZER = "resource.kubernetes.io/delete-protection"
 Patch = dict[str, Any]
 Config = dict[str, Any]
 """A driver's settings, which are passed on unread."""
+
+EXTENDED_STATUS = "extendedResourceClaimStatus"
 
 
 class _Metadata(schema.Fields, frozen=True):
@@ -150,3 +152,46 @@ def _term(term: NodeTerm) -> schema.NodeSelectorTerm:
         return tuple(found) or None
 
     return schema.NodeSelectorTerm(written(term.labels), written(term.fields))
+
+
+def extended_claim(
+    api_version: str, name: str, pod: Pod, requests: Sequence[ExtendedRequest]
+) -> dict[str, Any]:
+    """What a scheduler writes for a pod whose extended resources a DeviceClass serves."""
+
+    def written(request: ExtendedRequest) -> dict[str, Any]:
+        option = request.option
+        exactly = {
+            "deviceClassName": option.device_class,
+            "allocationMode": "ExactCount",
+            "count": option.count,
+        }
+        is_flat = api_version.endswith("/v1beta1")
+        return {"name": option.name, **(exactly if is_flat else {"exactly": exactly})}
+
+    owner = {"apiVersion": "v1", "kind": "Pod", "name": pod.name, "uid": pod.uid}
+    return {
+        "apiVersion": api_version,
+        "kind": "ResourceClaim",
+        "metadata": {
+            "name": name,
+            "annotations": {EXTENDED_CLAIM: "true"},
+            "ownerReferences": [{**owner, "controller": True}],
+            "finalizers": [FINALIZER],
+        },
+        "spec": {"devices": {"requests": list(map(written, requests))}},
+    }
+
+
+def asks_for(claim: StoredClaim, requests: Sequence[ExtendedRequest]) -> bool:
+    stored = {name: (it.device_class_name, it.count) for name, it in claim.options.items()}
+    return stored == {it.option.name: (it.option.device_class, it.option.count) for it in requests}
+
+
+def extended_status(claim: str, requests: Sequence[ExtendedRequest]) -> Patch:
+    """It tells kubelet which devices each container gets."""
+    mappings = [
+        {"containerName": it.container, "resourceName": it.resource, "requestName": it.option.name}
+        for it in requests
+    ]
+    return {EXTENDED_STATUS: {"resourceClaimName": claim, "requestMappings": mappings}}

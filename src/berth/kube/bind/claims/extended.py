@@ -7,7 +7,7 @@ Callers hold the claim's turn.
 from collections.abc import Callable
 from http import HTTPStatus
 
-from berth.formats.dra import extended, writing
+from berth.formats.dra import writing
 from berth.formats.dra.writing import Patch, StoredClaim
 from berth.formats.kubernetes import schema
 from berth.kube.api import ApiError
@@ -28,7 +28,7 @@ class ExtendedClaims:
         """Returns its UID. One that an earlier attempt has left is used, if it asks the same."""
 
         def manifest(api_version: str) -> object:
-            return extended.manifest(api_version, claimed.key.name, pod, claimed.extended)
+            return writing.extended_claim(api_version, claimed.key.name, pod, claimed.extended)
 
         try:
             return await self._store.create(claimed.key, manifest)
@@ -39,14 +39,14 @@ class ExtendedClaims:
         if left and not left.belongs_to(pod.uid):
             raise Declined("was made for another pod")
         is_sound = left and not left.metadata.deletion_timestamp
-        if left and is_sound and extended.asks_for(left, claimed.extended):
+        if left and is_sound and writing.asks_for(left, claimed.extended):
             await self._store.listed(left.metadata.uid)
             return left.metadata.uid
         await self.remove(pod, claimed.key, lambda: True)
         return await self._store.create(claimed.key, manifest)
 
     async def announce(self, pod: Pod, claimed: Claimed) -> None:
-        stored = await self._patch(pod, extended.pod_status(claimed.key.name, claimed.extended))
+        stored = await self._patch(pod, writing.extended_status(claimed.key.name, claimed.extended))
         if not (stored.status and stored.status.extended_resource_claim_status):
             raise Declined("needs the API server's feature gate DRAExtendedResource")
 
@@ -58,7 +58,7 @@ class ExtendedClaims:
         if not allowed() or (stored and stored.spec.node_name):
             return
         if stored and stored.status and stored.status.extended_resource_claim_status:
-            await self._patch(pod, {extended.STATUS: None})
+            await self._patch(pod, {writing.EXTENDED_STATUS: None})
 
         async def change(claim: StoredClaim) -> Patch | None:
             if claim.status.allocation:
