@@ -243,6 +243,9 @@ def test_a_limit_ranges_default_request_can_keep_a_job_out_and_block_its_queue()
     odd = job("odd", containers=[container(limits={"cpu": 1})])
     objects = free, defaults, queue(queueingStrategy="StrictFIFO"), odd, job("t")
     assert fates(*objects) == ["NotAdmitted", "QueueBlocked"]
+    free["integrations"] = {"frameworks": ["pod"]}
+    plain = manifest("v1", "Pod", "p", queued(), spec=odd["spec"]["template"]["spec"])
+    assert plan(free, defaults, queue(), plain).complete
 
 
 def test_a_bad_or_cyclic_object_stops_only_its_own_queues():

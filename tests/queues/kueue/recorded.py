@@ -77,7 +77,11 @@ def _dumped(scenario, each, fate):
             {it: stored[it] for it in ("apiVersion", "kind")} | {"name": stored["metadata"]["name"]}
         )
         yield stored
-    spec = {"queueName": each.queue, "priority": fate["priority"], "podSets": each.pod_sets}
+    pod_sets = copy.deepcopy(each.pod_sets)
+    if each.kind == "Pod":  # As the API server has stored it.
+        resources = pod_sets[0]["template"]["spec"]["containers"][0]["resources"]
+        resources["requests"] = resources["limits"] | resources.get("requests", {})
+    spec = {"queueName": each.queue, "priority": fate["priority"], "podSets": pod_sets}
     spec["active"] = each.name not in scenario.deactivated
     status = {}
     if "reserved" in fate:

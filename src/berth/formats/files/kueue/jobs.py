@@ -14,6 +14,7 @@ from berth.formats.files.inventory import Entry
 from berth.formats.files.kueue.members import Group, Member, Origins, groups_of
 from berth.formats.files.kueue.scope import Scope, owners_of
 from berth.formats.kubernetes import schema
+from berth.formats.kubernetes.pods.defaults import with_defaults
 from berth.formats.kubernetes.pods.owners import Key
 from berth.formats.kueue import shapes
 from berth.formats.kueue.requests import Inadmissible, PodSets, amounts
@@ -199,7 +200,12 @@ class JobFinder:
         for member in members:
             name = _name(member, group) if group.head else ""
             if name not in firsts:
-                read = self._pod_sets.read("", 0, member.template, group.namespace)
+                template = member.template
+                if (
+                    not group.head
+                ):  # The API server has given a pod its defaults before Kueue sees it.
+                    template = replace(template, spec=with_defaults(template.spec))
+                read = self._pod_sets.read("", 0, template, group.namespace)
                 if not name:
                     following = f"role-{len(by_shape) + 1}" if by_shape else DEFAULT_POD_SET
                     name = by_shape.setdefault(read, member.mark(kueue.ROLE_HASH) or following)
