@@ -59,13 +59,16 @@ def _stored(written, uid, **metadata):
     return written
 
 
-def _dumped(scenario, each, fate):
+def _dumped(scenario, each, fate, later):
     """A workload of the first wave, as a dump has it before the second step."""
     is_running, owners = fate.get("admitted", False), []
     for written in each.objects if each.kind != "Workload" else ():
         stored = _stored(written, f"{each.namespace}/{written['metadata']['name']}")
         spec = stored["spec"]
         if each.kind == "Pod" and fate.get("evicted"):
+            # Its pods are deleted. By a race of Kueue's, its Workload may still queue without them.
+            if "reserved" in fate | later:
+                break
             return
         if is_running and each.kind == "Pod":
             del spec["schedulingGates"]
@@ -96,12 +99,14 @@ def _dumped(scenario, each, fate):
     yield _stored(workload, fate["uid"], creationTimestamp=fate["created"], ownerReferences=owners)
 
 
-def objects_of(scenario, step, first):
-    """`first` is Kueue's answer in the first step, from which the second starts."""
+def objects_of(scenario, step, steps):
+    """The second step starts from Kueue's answer in the first."""
     yield from scenario.setups[step]
     for each in scenario.waves[0] if step else ():
         if each.name not in scenario.ending:
-            yield from _dumped(scenario, each, first[each.name])
+            yield from _dumped(
+                scenario, each, steps[0][each.name], (steps[1] or steps[0])[each.name]
+            )
     for each in scenario.waves[step]:
         yield from each.objects
 
@@ -112,7 +117,7 @@ def input_of(scenarios, step, answers):
         "kind": "Configuration",
         **scenarios[0].configuration,
     }
-    own = (objects_of(each, step, answers[str(each.seed)]["steps"][0]) for each in scenarios)
+    own = (objects_of(each, step, answers[str(each.seed)]["steps"]) for each in scenarios)
     return [configuration, *SHARED, *_nodes(), *itertools.chain(*own)]
 
 

@@ -102,7 +102,7 @@ class Cycles:
         only: Sequence[int] | None = None,
     ) -> Assignment:
         if only is not None or self._known_at.get(pending) != self._changes:
-            pending.assigner.known.clear()
+            pending.assigner.in_vain.clear()
         self._known_at[pending] = self._changes if only is None else None
         found = pending.assigner.assign(state.workload, state.line.asks, resume, only)
         if found.victims:

@@ -5,7 +5,7 @@ from itertools import chain
 
 from berth.queues.kueue.preemption import Preemptor, above_quota, candidates, restore, spare
 from berth.queues.kueue.shares import share_of, share_without
-from berth.queues.kueue.tree import Holder, Node, Usage
+from berth.queues.kueue.tree import Holder, Node
 from berth.queues.kueue.values import Strategy
 
 
@@ -106,11 +106,9 @@ class _Search:
         if share > before:
             self.passed_over.setdefault(queue, first)
             return None
-        too_large: set[Usage] = set()
         for holder in chain((first,), rest):
-            if holder.usage not in too_large and share <= share_without(theirs, holder):
+            if share <= share_without(theirs, holder):
                 return holder
-            too_large.add(holder.usage)
             self.passed_over.setdefault(queue, holder)
         return None
 

@@ -58,8 +58,9 @@ class Assigner:
         self.rules = rules = queue.rules.preemption if preempts else _NO_PREEMPTION
         self._strategies = queue.tree.setup.strategies
         self._goes_by_age = rules.within_queue == "LowerOrNewerEqualPriority"
-        self.known: dict[tuple[int, int, int], tuple[Mode, int]] = {}
-        """Modes by slot, amount and priority. Its owner empties it when the usage changes."""
+        self.in_vain: set[tuple[int, int, int]] = set()
+        """The slot, amount and priority of searches that found no victims. Its owner empties it
+        when the usage changes."""
         self._never_preempts = rules.within_queue == rules.within_cohort == "Never"
         self._preempts_to_borrow = rules.while_borrowing or (
             bool(self._strategies) and rules.within_cohort != "Never"
@@ -148,17 +149,18 @@ class Assigner:
         """The best option and the last that was tried, then the best's mode, borrowing level and
         the slots that it is short of. `taken` is what the earlier pod sets use."""
         best: tuple[int, Mode, int, Sequence[int]] = 0, NO_FIT, 0, ()
-        best_rank, last, known = None, 0, self.known
+        best_rank, last = None, 0
         for last in places:
             option = options[last]
             if option.mismatch:
                 continue
             worst, worst_level, highest, short = FIT, 0, 0, []
             for slot, amount in option.usage:
-                key = slot, amount * count + taken.get(slot, 0), workload.priority
-                if self._goes_by_age or (found := known.get(key)) is None:
-                    found = known[key] = self._mode(workload, slot, key[1])
-                mode, level = found
+                # With one resource that has no victims, only a higher level can make it worse.
+                settled = worst_level if worst is NO_VICTIMS else -1
+                mode, level = self._mode(
+                    workload, slot, amount * count + taken.get(slot, 0), settled
+                )
                 if mode is NO_FIT:
                     break
                 if mode is not FIT:
@@ -188,8 +190,9 @@ class Assigner:
             return True
         return level > 0 and not rules.stops_at_borrowing
 
-    def _mode(self, workload: Workload, slot: int, amount: int) -> tuple[Mode, int]:
-        """For one resource on its own, with the borrowing level after any evictions."""
+    def _mode(self, workload: Workload, slot: int, amount: int, settled: int) -> tuple[Mode, int]:
+        """For one resource on its own, with the borrowing level after any evictions. No victims
+        are sought at a level up to `settled`."""
         queue = self.queue
         if amount > queue.potential[slot]:
             return NO_FIT, 0
@@ -198,7 +201,10 @@ class Assigner:
             return FIT, level
         if not (amount <= queue.nominal[slot] or is_below_root or self._preempts_to_borrow):
             return NO_FIT, level
+        if level <= settled or (key := (slot, amount, workload.priority)) in self.in_vain:
+            return NO_VICTIMS, level
         if not (victims := self._victims(workload, ((slot, amount),), frozenset((slot,)))):
+            self.in_vain.update(() if self._goes_by_age else (key,))
             return NO_VICTIMS, level
         for each in victims:
             each.queue.add(each.usage, -1)

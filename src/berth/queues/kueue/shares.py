@@ -10,20 +10,18 @@ WEIGHTLESS = 2.0**600
 
 def measure(node: Node, usage: Sequence[int]) -> float | None:
     """In thousandths, over the node's weight. None if it borrows nothing."""
-    if (parent := node.parent) is None:
+    quota, most = node.quota, None
+    for slots, lendable in node.lendable:
+        borrowed = 0
+        for slot in slots:
+            if usage[slot] > quota[slot]:
+                borrowed += usage[slot] - quota[slot]
+        if borrowed:
+            ratio = borrowed * 1000.0 / lendable if lendable else 0.0
+            if most is None or ratio > most:
+                most = ratio
+    if most is None:
         return None
-    quota, pairs = node.quota, node.tree.pairs
-    borrowed: dict[str, int] = {}
-    for slot in node.listed:
-        if (beyond := usage[slot] - quota[slot]) > 0:
-            resource = pairs[slot][1]
-            borrowed[resource] = borrowed.get(resource, 0) + beyond
-    if not borrowed:
-        return None
-    most = 0.0
-    for resource, amount in borrowed.items():
-        if (lendable := parent.lendable[resource]) and (ratio := amount * 1000.0 / lendable) > most:
-            most = ratio
     return most / weight if (weight := node.spec.weight) else most * WEIGHTLESS
 
 
@@ -31,17 +29,20 @@ def share_of(node: Node) -> float:
     """At its present usage. It also brings `node.borrows` up to date."""
     if (share := node.share) is None:
         measured = measure(node, node.usage)
-        node.borrows = measured is not None
+        node.borrows, node.shares_without = measured is not None, {}
         node.share = share = measured or 0.0
     return share
 
 
 def share_without(node: Node, holder: Holder) -> float:
-    """Of the holder's queue or a cohort above it, if the holder were gone."""
-    usage, below = node.usage.copy(), holder.queue.lineage[: -len(node.lineage)]
-    for slot, amount in holder.usage:
-        for each in below:
-            if (charged := each.usage[slot] - each.kept[slot]) < amount:
-                amount = charged if charged > 0 else 0
-        usage[slot] -= amount
-    return measure(node, usage) or 0.0
+    """Of the holder's queue or a cohort above it, if the holder were gone. After `share_of`."""
+    freed = holder.usage
+    for each in holder.queue.lineage[: -len(node.lineage)]:
+        if any(each.kept):
+            freed = tuple((at, min(n, max(each.usage[at] - each.kept[at], 0))) for at, n in freed)
+    if (share := node.shares_without.get(freed)) is None:
+        usage = node.usage.copy()
+        for slot, amount in freed:
+            usage[slot] -= amount
+        share = node.shares_without[freed] = measure(node, usage) or 0.0
+    return share

@@ -40,7 +40,7 @@ class Node:
     __slots__ = (
         *("spec", "name", "parent", "lineage", "cohorts", "queues", "tree", "height", "stopped"),
         *("nominal", "quota", "kept", "limit", "potential", "listed", "usage"),
-        *("lendable", "share", "borrows", "holders", "holders_of"),
+        *("lendable", "share", "borrows", "shares_without", "holders", "holders_of"),
     )  # fmt: skip
 
     def __init__(self, spec: ClusterQueue | Cohort, parent: "Node | None", tree: "Tree") -> None:
@@ -63,10 +63,12 @@ class Node:
         self.potential = [0] * width
         """What would be available if nothing were used."""
         self.listed: dict[int, None] = {}
-        self.lendable: dict[str, int] = {}
+        self.lendable: list[tuple[list[int], int]] = []
+        """For each resource: its slots, and how much of it the cohort above could lend."""
         self.share: float | None = None
-        """Kept by `shares.share_of` until the usage changes, as is `borrows`."""
+        """Kept by `shares.share_of` until the usage changes, as are the next two."""
         self.borrows = False
+        self.shares_without: dict[Usage, float] = {}
         self.holders: list[Holder] = []
         """A ClusterQueue's workloads with quota, the first to be evicted first."""
         self.holders_of: defaultdict[str, list[Holder]] = defaultdict(list)
@@ -212,9 +214,12 @@ class Tree:
         if node.parent is None:
             node.limit = [0] * len(self.pairs)  # It has nobody to borrow from.
         node.potential = [node.available(slot) for slot in range(len(self.pairs))]
-        if isinstance(node.spec, Cohort):
-            for (_, resource), amount in zip(self.pairs, node.potential, strict=True):
-                node.lendable[resource] = node.lendable.get(resource, 0) + amount
+        lendable: defaultdict[str, int] = defaultdict(int)
+        slots: defaultdict[str, list[int]] = defaultdict(list)
+        for slot, (_, resource) in enumerate(self.pairs) if node.parent else ():
+            lendable[resource] += node.lineage[1].potential[slot]
+            slots[resource] += [slot] if slot in node.listed else []
+        node.lendable = [(slots[it], amount) for it, amount in lendable.items() if slots[it]]
 
 
 def _stopped(spec: ClusterQueue) -> str:
