@@ -151,6 +151,19 @@ def test_a_victim_starts_again_in_another_flavor():
     ]
 
 
+def test_a_victim_evicts_in_its_turn():
+    nlp = queue("nlp", {"h100": 4, "a100": 8}, cohortName="lab", preemption=EVICTS)
+    holders = (
+        running("old", "h", 8, into="nlp", priority=1),
+        running("low", "a", 8, 1, "nlp", "a100"),
+    )
+    result = plan(LAB[:2], nlp, *holders, job("t", 4, into="vision"))
+    assert [(each.node, each.evicts) for each in result.pods] == [
+        ("a", ("default/low-0",)),
+        ("h", ("default/old-0",)),
+    ]
+
+
 def test_a_victim_without_pods_goes_by_its_workloads_name():
     old = dumped(workload("old", 8, into="nlp", status=admitted(8, into="nlp")))
     assert plan(LAB, old, job("t", 4, into="vision")).pods[0].evicts == ("default/old",)

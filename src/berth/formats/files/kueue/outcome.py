@@ -228,13 +228,18 @@ class Outcome:
             self._pods[place] = replace(pods[place], membership=membership)
 
     def _tell_of_victims(self) -> None:
-        """A victim without a running pod goes by the name of its workload."""
-        claimed = set()
-        for state, job in zip(self.verdicts.states, self._jobs, strict=True):
-            first = next((it.pod for it, _ in job.members if self._pods[it.place]), None)
-            for victim in state.victims if first else ():
-                assert first is not None
-                claimed.add(victim)
+        """A victim without a running pod goes by the name of its workload. The victims of a victim
+        that the plan has no pod for count as its preemptor's."""
+        states, claimed = self.verdicts.states, set()
+        firsts = [
+            next((it.pod for it, _ in job.members if self._pods[it.place]), None)
+            for job in self._jobs
+        ]
+        for state, first in zip(states, firsts, strict=True):
+            victims = list(state.victims)
+            while first and victims:
+                claimed.add(victim := victims.pop(0))
+                victims += () if firsts[victim.number] else victim.victims
                 members = self._jobs[victim.number].members
                 running = [it.pod.full_name for it, _ in members if it.pod.node]
                 self.evicts.setdefault(first.uid, []).extend(running or [victim.workload.full_name])
