@@ -12,7 +12,7 @@ from berth.queues.kueue.pending import State
 from berth.queues.kueue.tree import Node, Pair, Tree, trees_of
 from berth.queues.kueue.values import Reservation, Setup, Workload
 
-NOT_ADMITTED = "NotAdmitted"
+NOT_ADMITTED, _MISMATCH = "NotAdmitted", "NamespaceMismatch"
 _MISSING, _INVALID, _STOPPED = "QueueNotFound", "QueueInvalid", "QueueStopped"
 
 
@@ -64,6 +64,8 @@ class Admission:
                 return None
         if state.queue and not state.refusal:
             self.cycles[state.queue.tree].pending[state.queue].add(state)
+        elif state.queue and workload.position and refusal and refusal.code == _MISMATCH:
+            self.cycles[state.queue.tree].pending[state.queue].add_stranger(state)
         return None
 
     def _hold(self, state: State, reservation: Reservation) -> None:
@@ -125,4 +127,4 @@ class Admission:
         cause = f'its {queue} admits only the namespaces that match {selector}, not "{namespace}"'
         if str(selector) == "nothing":
             cause = f"its {queue} has no namespaceSelector, so it admits nobody; {{}} admits all"
-        return Refusal("NamespaceMismatch", cause)
+        return Refusal(_MISMATCH, cause)

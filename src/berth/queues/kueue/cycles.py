@@ -72,7 +72,9 @@ class Cycles:
         self._cycle += 1
         heads = []
         for pending in self.pending.values():
-            if state := pending.head():
+            if (state := pending.head()) and pending.spends_turn(state):
+                self._parkings += 1
+            elif state:
                 resume = (state.tried_in + 1 == self._cycle and state.resume) or {}
                 assignment = self._assign(state, pending, resume)
                 heads.append(Head(state, pending, assignment, pending.queue.usage.copy()))

@@ -72,7 +72,7 @@ class _Search:
         for queue in ranking:
             holder: Holder | None = first[queue]
             if queue is not own and not reclaims:
-                if self._is_hopeless(queue, first):
+                if own not in first and self.is_hopeless((queue, *first)):
                     self.passed_over = first | self.passed_over
                     return False
                 holder = self._first_fair(first[queue], rests[queue], strategy)
@@ -87,7 +87,7 @@ class _Search:
     def by_initial_share(self) -> bool:
         """At most one more victim from each queue."""
         for queue in _Ranking(self._own, self.passed_over):
-            if self._is_hopeless(queue, self.passed_over):
+            if self.is_hopeless((queue, *self.passed_over)):
                 return False
             ours, theirs = self._rivals(queue)
             holder = self.passed_over.pop(queue)
@@ -112,11 +112,9 @@ class _Search:
             self.passed_over.setdefault(queue, holder)
         return None
 
-    def _is_hopeless(self, highest: Node, left: dict[Node, Holder]) -> bool:
-        """No queue that is left has a share as high as the preemptor's, so none need be ranked."""
-        if self._own in left:
-            return False
-        for queue in (highest, *left):
+    def is_hopeless(self, others: Sequence[Node]) -> bool:
+        """None of these has a share as high as the preemptor's, so they need not be ranked."""
+        for queue in others:
             ours, theirs = self._rivals(queue)
             if share_of(ours) <= share_of(theirs):
                 return False
@@ -143,16 +141,20 @@ class _Search:
 def victims(preemptor: Preemptor, strategies: Sequence[Strategy]) -> list[Holder]:
     """Empty if no set will do. The tree is left as it was."""
     _, own, rules, usage, short, _ = preemptor
+    borrowers = above_quota(own.tree.queues, short) if rules.within_cohort != "Never" else []
+    borrowers = [queue for queue in borrowers if queue is not own and not queue.stopped]
     rests = {own: candidates(preemptor, own, rules.within_queue)}
-    for queue in above_quota(own.tree.queues, short) if rules.within_cohort != "Never" else ():
-        if queue is not own and not queue.stopped:
-            rests[queue] = candidates(preemptor, queue, rules.within_cohort)
-    first = {queue: holder for queue, rest in rests.items() if (holder := next(rest, None))}
-    if not first:
+    first = {own: holder} if (holder := next(rests[own], None)) else {}
+    if not first and not borrowers:
         return []
     search = _Search(preemptor)
     own.add(usage)
-    fits = search.by_first_strategy(rests, first, strategies[0])
+    if first or not own.is_above_quota(short) or not search.is_hopeless(borrowers):
+        for queue in borrowers:
+            rests[queue] = candidates(preemptor, queue, rules.within_cohort)
+            if holder := next(rests[queue], None):
+                first[queue] = holder
+    fits = bool(first) and search.by_first_strategy(rests, first, strategies[0])
     fits = fits or (len(strategies) > 1 and search.by_initial_share())
     own.add(usage, -1)
     if fits:

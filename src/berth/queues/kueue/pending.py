@@ -71,6 +71,18 @@ class Pending:
         self._firsts: list[tuple[Rank, State]] = []
         """Has the first of each `Alike` that is not parked, and entries that are out of date."""
         self._parked: list[Alike] = []
+        self._strangers: list[Rank] = []
+
+    def add_stranger(self, state: State) -> None:
+        """A new workload of a namespace that is not admitted takes one turn, to be sent away."""
+        heapq.heappush(self._strangers, state.rank)
+
+    def spends_turn(self, head: State) -> bool:
+        """On a stranger that comes before the head."""
+        if not self._strangers or head is self.preemptor or head.rank < self._strangers[0]:
+            return False
+        heapq.heappop(self._strangers)
+        return True
 
     def add(self, state: State) -> None:
         pod_sets = state.workload.pod_sets
