@@ -125,7 +125,8 @@ def answer(cluster, dialect, binary, scenario):
             last = wait_for("a cycle", lambda last=last: (now := cycles()) > last and now)
             pods, changed = carry_out(cluster.api, dialect)
             quiet = 0 if changed else quiet + 1
-        text = metrics()
+        # KAI empties its series at the start of each cycle.
+        text = max((metrics() for _ in range(5)), key=len)
     for request in cluster.api.items(BIND_REQUESTS) if dialect == "kai" else ():
         keys.append(stored_key(request))
     transact(cluster, [{"request_delete_range": {"key": key}} for key in keys])
