@@ -282,3 +282,15 @@ def test_the_advice_names_a_limit_and_works(queue, others, advice, path, value):
     assert waits.state == "waiting"
     assert advice in waits.nearest_miss.shortfalls[0].fix
     assert last(with_field(queue, path, value), others).state == "placed"
+
+
+@pytest.mark.parametrize("runs", [False, True])
+def test_a_closed_queue_has_no_headroom(runs):
+    plan = berth.plan([NODE, volcano("a", "Closed"), *in_volcano("a", 1, runs=runs)], headroom=True)
+    assert plan.workloads[0].headroom.pods == 0
+
+
+@pytest.mark.parametrize("queue", [volcano("a", capability={GPU: 5}), kai("a", 2, 5)])
+def test_headroom_stops_at_a_queues_limit(queue):
+    pod = (in_volcano if queue["apiVersion"] == VOLCANO else in_kai)("a", 1)
+    assert berth.plan([NODE, queue, *pod], headroom=True).workloads[0].headroom.pods == 4

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 import berth
 from tests.queues.test_dialects import GPU, in_kai, in_volcano, kai, pods, volcano
 from tests.support.manifests import manifest, workload
@@ -111,3 +113,13 @@ def test_each_of_kais_node_pools_is_divided_among_its_own_queues():
         [("a", "none")] * 4 + [("b", "x")] * 2 + [("c", "x")] * 2
     )
     assert [queue.owed["GPU"] for queue in plan.queues[1:]] == [4000, 2000, 2000]
+
+
+@pytest.mark.parametrize(("models", "more"), [("H100:2", 5), ("H100:1,L4:2", 2), ("L4:0", 3)])
+def test_headroom_stops_at_each_models_limit(models, more):
+    cluster = nodes(MODEL, "H100", "L4"), queue_file(models)
+    [one] = berth.plan(
+        cluster, pods("a", 1, {"labels": {"queue": "root.a"}}), headroom=True
+    ).workloads
+    assert one.headroom.pods == more
+    assert len(where(cluster, pods("a", 9, {"labels": {"queue": "root.a"}}))) == more + 1

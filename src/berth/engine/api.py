@@ -38,6 +38,7 @@ from berth.engine.queries.compaction import proposals
 from berth.engine.queries.estimates import MOST_ESTIMATES, each_alone, in_turn, reserved_start
 from berth.engine.queries.explain import Explanation
 from berth.engine.queries.headroom import headroom
+from berth.engine.queries.prospects import Prospects
 from berth.engine.queries.views import (
     Demands,
     PodView,
@@ -88,6 +89,7 @@ __all__ = [
     "PodSeen",
     "PodView",
     "PreemptionMode",
+    "Prospects",
     "QueueView",
     "QueuesSeen",
     "Refused",

@@ -135,10 +135,11 @@ class SchedulingCycle:
         alarms: tuple[Alarm, ...] = ()
         if not (is_undecided := search.is_undecided):  # or else it may need no victim
             progress = Progress.of_cycle(task.progress, solver_jobs.deferring)
-            nomination, notes, alarms = self._evictions.attempt(task, Selection.of([pod]), progress)
+            outcome = self._evictions.attempt(task, Selection.of([pod]), progress)
+            notes, alarms = outcome.reasons, outcome.alarms
             task.progress = progress if UNDECIDED.code in codes(notes) else None
             progress.conclude_cycle()
-            if nomination:  # It stays in line, and its next cycle says what it waits for.
+            if outcome.nomination:  # It stays in line, and its next cycle says what it waits for.
                 state.give_up_backfill(task)
                 task.start = ""
                 return

@@ -97,7 +97,7 @@ def test_pods_that_no_new_node_would_help_do_not_call_for_one(cluster, start):
     cluster.api.create(node("n1"))
     version = cluster.api.create(gated)["metadata"]["resourceVersion"]
     cluster.api.create(
-        unmodelled := pod("unmodelled", labels={"pod-group.scheduling.sigs.k8s.io": "data"})
+        unmodelled := pod("unmodelled", labels={"volcano.sh/numa-topology-policy": "data"})
     )
     start()
 

@@ -24,7 +24,7 @@ from berth.fit.hints import Changed
 from berth.fit.predicates import Predicate
 from berth.fit.solver_jobs import UNDECIDED
 from berth.model.frozen import EMPTY
-from berth.model.pod import role_of
+from berth.model.pod import Pod, role_of
 from berth.model.refusal import Reason, Refusal
 from berth.model.resources import Resources
 from berth.queues.charges import least_charge
@@ -105,6 +105,12 @@ class GangCycle:
         with Trial(self._state.cache) as trial:
             attempt = self._try(trial, None, recall=False)
         return _joined(attempt, Outcome() if attempt.placed else self._preempt(attempt, dry=True))
+
+    def victims(self) -> tuple[Pod, ...]:
+        """Whom the gang would evict now. No trace is left."""
+        with Trial(self._state.cache) as trial:
+            attempt = self._try(trial, None, recall=False)
+        return () if attempt.placed else self._preempt(attempt, dry=True).victims
 
     def arrangement(self) -> Arrangement | None:
         """None if it waits for more than room."""

@@ -64,6 +64,15 @@ class Gangs:
             return (Reason(refusal),)
         return GangCycle(self._state, self._evictions, pod_group, task).judge()
 
+    def victims(self, pod_group: PodGroupState, task: Task) -> tuple[Pod, ...]:
+        if self._impediment(pod_group, task):
+            return ()
+        return GangCycle(self._state, self._evictions, pod_group, task).victims()
+
+    def drop_placeholders(self) -> None:
+        for pod_group in self.pod_groups.values() if self._state.reservations.placeholders else ():
+            self.members.drop_placeholders(pod_group)
+
     def arrangement(self, pod_group: PodGroupState, task: Task) -> Arrangement | None:
         """How to place its lacking members. None if it waits for more than room."""
         if self._impediment(pod_group, task):

@@ -19,6 +19,7 @@ from berth.engine.progress import STEPS_PER_CYCLE, Progress
 from berth.engine.room.reservation import Reservation
 from berth.engine.waiting.backlog import Alarm, SharedAlarm
 from berth.fit.columns import Mask
+from berth.model.pod import Pod
 from berth.model.refusal import Reason
 from berth.model.resources import Resources
 from berth.queues.charges import least_charge, summed
@@ -44,6 +45,8 @@ class Outcome(NamedTuple):
     """To be added to the pod's own."""
     alarms: tuple[Alarm, ...] = ()
     """When to try again."""
+    victims: tuple[Pod, ...] = ()
+    """Those that a report is about."""
 
 
 class Attempt:

@@ -219,7 +219,8 @@ class Evictions:
         if is_in_vain or not choice:
             return Outcome(alarms=(proof and self.no_victims.add(*proof),))
         if dry or self.mode == "report":
-            return Outcome(reasons=_report(task.pod, choice), alarms=(state.now + RETRY_INTERVAL,))
+            victims = tuple(each.pod for each in choice.victims)
+            return Outcome(None, _report(task.pod, victims), (state.now + RETRY_INTERVAL,), victims)
         return Outcome(self._carry_out(task, choice, going, attempt.rights.rule.yields))
 
     def _carry_out(
@@ -274,8 +275,8 @@ def _why(victim: Pod, preemptor: Pod, queue: str | None) -> Refusal:
     return Refusal("Preempted", f"makes room for {who} of priority {preemptor.priority} in {queue}")
 
 
-def _report(pod: Pod, choice: Choice) -> tuple[Reason, ...]:
-    if not (victims := [each.pod for each in choice.victims]):
+def _report(pod: Pod, victims: tuple[Pod, ...]) -> tuple[Reason, ...]:
+    if not victims:
         return ()
     names = [victim.name for victim in victims if victim.namespace == pod.namespace][:3]
     among = f" ({', '.join(names)})" if names else ""

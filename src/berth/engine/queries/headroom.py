@@ -22,7 +22,7 @@ def headroom(engine: Engine, pods: Sequence[Pod]) -> tuple[int, bool]:
     """The copies, and whether that is exact: False if the trial stopped at its limit."""
     state = engine.state
     cache, policy = state.cache, state.policy
-    if any(pod.blockers for pod in pods):
+    if any(pod.blockers or _is_refused(state, pod) for pod in pods):
         return 0, True
     if (singles := _by_counting(state, pods)) is not None:
         return singles // len(pods), True
@@ -34,6 +34,12 @@ def headroom(engine: Engine, pods: Sequence[Pod]) -> tuple[int, bool]:
                 return copies, True
             copies += 1
     return copies, False
+
+
+def _is_refused(state: ClusterState, pod: Pod) -> bool:
+    application = state.applications.of(pod)
+    queue = application and application.queue
+    return bool(queue and state.quota.policy.refusal(pod, queue))
 
 
 def _by_counting(state: ClusterState, pods: Sequence[Pod]) -> int | None:
