@@ -97,11 +97,11 @@ def test_pods_that_no_new_node_would_help_do_not_call_for_one(cluster, start):
     cluster.api.create(node("n1"))
     version = cluster.api.create(gated)["metadata"]["resourceVersion"]
     cluster.api.create(
-        unmodelled := pod("unmodelled", labels={"volcano.sh/numa-topology-policy": "data"})
+        unmodelled := pod("unmodelled", labels={"volcano.sh/numa-topology-policy": "restricted"})
     )
     start()
 
-    assert wait_for_condition(cluster, unmodelled, '"data"')["reason"] == "NotModelled"
+    assert wait_for_condition(cluster, unmodelled, '"restricted"')["reason"] == "NotModelled"
     assert cluster.api.get(path_of(gated))["metadata"]["resourceVersion"] == version
     cluster.api.patch(path_of(gated), {"spec": {"schedulingGates": None}})
     assert wait_until_bound(cluster, 1) == {"gated": "n1"}
