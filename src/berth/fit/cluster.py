@@ -7,6 +7,7 @@ from berth.fit.claims.ledger import ClaimLedger
 from berth.fit.cpus.ledger import CpuLedger
 from berth.fit.cpus.whole_cores import WholeCoreLedger
 from berth.fit.extended import ExtendedResources
+from berth.fit.fractions import FractionLedger
 from berth.fit.gangs import GangLedger
 from berth.fit.hints import Changed, Freed, QueueingHint
 from berth.fit.labels import LabelFilter
@@ -38,6 +39,7 @@ class Cluster:
         self.extended = ExtendedResources(self.table)
         self.resources = ResourceLedger(self.table, self.extended)
         self.shares = ShareLedger(self.table, self.resources.total, self.extended)
+        self.fractions = FractionLedger(self.table, self.resources)
         self.solver_jobs = SolverJobs()
         self.claims = ClaimLedger(
             self.table, self.pod_index, self.labels, self.solver_jobs, self.extended
@@ -62,6 +64,7 @@ class Cluster:
             self.claims,
             self.cpus,  # Kubelet too counts quantities last.
             self.resources,
+            self.fractions,
             self.shares,
             WholeCoreLedger(self.table),  # It picks cores near the cards.
             self.spread,

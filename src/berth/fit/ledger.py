@@ -97,7 +97,7 @@ class Filter(Generic[Need]):
         return (self,)
 
     def caveats(self, pod: Pod, nodes: Mask) -> Iterable[Reason]:
-        """Where, among nodes that fit, this ledger's word is worth less than usual."""
+        """Where, among nodes that fit, this ledger's word is worth less than usual, or says more."""
         return ()
 
     def observe(self, change: NodeChange) -> QueueingHints:
@@ -117,6 +117,9 @@ class Allocator(Filter[Need], Generic[Need, Grant]):
 
     confirms_alone = False
     """True if `confirms` needs no search first, as a pod may keep what it would not get anew."""
+
+    borrows = False
+    """True if its grants may take of another ledger's amounts, which its `limits` do not show."""
 
     @abstractmethod
     def propose(self, need: Need, pod: Pod, draft: Draft) -> Grant | Refusal | None:

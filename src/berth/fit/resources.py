@@ -1,6 +1,7 @@
 """Countable resources: CPU, memory, storage, huge pages, pod slots and extended resources."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -47,6 +48,17 @@ class Supply(NamedTuple):
         return self.free * self.offer.unit
 
 
+@dataclass(slots=True)
+class Loan:
+    """The units of a resource that another ledger has taken, for pods that do not request it."""
+
+    part: Callable[[Pod, Iterable[object], int], float]
+    """At most how many a pod's leaving gives back, given its grants and column."""
+    units: dict[int, int] = field(default_factory=dict)
+    """By column."""
+    version: int = 0
+
+
 class ResourceLedger(Allocator[Resources, Resources]):
     """Counts pods' requests against what nodes can allocate."""
 
@@ -54,6 +66,7 @@ class ResourceLedger(Allocator[Resources, Resources]):
         self._table, self._extended = table, extended
         # Python integers are the truth: on an overcommitted node they go below zero, without bound.
         self._free: list[dict[str, int]] = []
+        self.loans: dict[str, Loan] = {}
         self.total: dict[str, int] = {}
         """All that the nodes offer."""
         self._offers: Memo[str, Offer] = Memo(self._offer, limit=256)
@@ -90,12 +103,24 @@ class ResourceLedger(Allocator[Resources, Resources]):
             )
 
     def limits(self, need: Resources) -> Iterable[Limit]:
-        return [Limit(name, amount, partial(self._free_of, name)) for name, amount in need.items()]
+        return [self._limit(name, amount) for name, amount in need.items()]
+
+    def is_counted(self, need: Resources, column: int) -> bool:
+        return not any(column in loan.units and name in need for name, loan in self.loans.items())
 
     def capacity(self, need: Resources, capacity: Capacity) -> None:
         capacity.limits += self.limits(need)
         for name, amount in need.items():
             capacity.nodes &= ~self._too_small(name, amount)
+            capacity.exact &= not (name in self.loans and self.loans[name].units)
+
+    def lend(self, name: str, column: int, units: int) -> None:
+        """The loan on this node is now so many units, or other pods have a part in it."""
+        loan = self.loans[name]
+        self._add(FrozenMap({name: loan.units.pop(column, 0) - units}), column, 1)
+        loan.version += 1
+        if units:
+            loan.units[column] = units
 
     def propose(self, need: Resources, pod: Pod, draft: Draft) -> Resources:
         return need
@@ -167,6 +192,16 @@ class ResourceLedger(Allocator[Resources, Resources]):
         if self._common_room is not None:
             self._common_room[column] = self._room(column)
         self.stamps.touch(column)
+
+    def _limit(self, name: str, amount: int) -> Limit:
+        free, loan = partial(self._free_of, name), self.loans.get(name)
+        if loan is None or not loan.units:
+            return Limit(name, amount, free)
+
+        def held(pod: Pod, grants: Iterable[object], column: int) -> float:
+            return pod.demand.resources.get(name, 0) + loan.part(pod, grants, column)
+
+        return Limit(name, amount, free, held, loan.version)
 
     def _free_of(self, name: str) -> Integers:
         return self._or_plenty(name, self.supplies[name].free)
@@ -240,8 +275,9 @@ class ResourceLedger(Allocator[Resources, Resources]):
             )
             return Miss(f"has {has}", f"add a node with {describe_amount(name, amount)}{smaller}")
         lacking = describe_amount(name, amount - free)
+        lent = self.loans[name].units.get(column, 0) if name in self.loans else 0
         return Miss(
-            f"lacks {lacking}",
+            f"lacks {lacking}" + f", as pods share {lent:,} of its {allocatable:,}" * bool(lent),
             f"free {lacking} there{smaller}",
             blame=lambda pod: pod.demand.resources.get(name, 0),
             gap=amount - free,

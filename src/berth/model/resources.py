@@ -13,8 +13,11 @@ MEMORY = "memory"
 PODS = "pods"
 GPUS = "GPU"
 """In thousandths: the GPUs of all makers together, as KAI's queues count them."""
+FRACTIONS = "gpu-fraction"
+"""In thousandths of a GPU: what a queue is charged for KAI's fractions."""
 ON_NODES = " on nodes with "
 """Joins a resource to a selector, in the name of what is used on those nodes."""
+IN_THOUSANDTHS = CPU, GPUS, FRACTIONS
 MAX_AMOUNT = 2**63 - 1
 
 _BYTE_UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB")
@@ -35,7 +38,8 @@ def is_accelerator_class(device_class: str) -> bool:
 def gpus_in(amounts: Mapping[str, int]) -> int:
     """In thousandths. A MIG instance counts as its compute slices, as in KAI."""
     found = ((_GPU.fullmatch(name), amount) for name, amount in amounts.items())
-    return 1000 * sum(amount * int(match[1] or 1) for match, amount in found if match)
+    whole = sum(amount * int(match[1] or 1) for match, amount in found if match)
+    return 1000 * whole + amounts.get(FRACTIONS, 0)
 
 
 def is_bytes(resource: str) -> bool:
@@ -49,7 +53,7 @@ def is_extended(resource: str) -> bool:
 def format_amount(resource: str, amount: int) -> str:
     """An amount for people to read: `1.5`, `2 GiB`, `8`."""
     resource = resource.partition(ON_NODES)[0]
-    if resource in (CPU, GPUS):
+    if resource in IN_THOUSANDTHS:
         return f"{amount / 1000:,.3f}".rstrip("0").rstrip(".")
     if not is_bytes(resource) or not amount:
         return f"{amount:,}"

@@ -27,7 +27,7 @@ class ExplainedPod(Result, frozen=True):
     """As `Kind/name`."""
     queue: str | None
     notes: tuple[Reason, ...] = ()
-    """Where Berth's word is worth less, among the nodes that fit."""
+    """On the nodes that fit: where Berth's word is worth less, and which GPU group it can join."""
     start: Start | None = None
     """For a pod that waits only for room."""
     flavors: dict[str, str] = msgspec.field(default_factory=dict)
@@ -104,6 +104,8 @@ class PlannedPod(Result, frozen=True):
     """For a pod that has a reservation."""
     flavors: dict[str, str] = msgspec.field(default_factory=dict)
     """By resource: the flavor that Kueue gives it."""
+    gpu_groups: tuple[str, ...] = ()
+    """For a fraction of a GPU: the group on each of its cards."""
 
 
 class Headroom(Result, frozen=True):

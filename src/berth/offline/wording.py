@@ -8,6 +8,7 @@ from berth.model.answers import Start
 from berth.model.claims import ClaimGrant
 from berth.model.cpus import Pinning
 from berth.model.cpusets import format_set
+from berth.model.fractions import GroupGrant
 from berth.model.objects import Allotment
 from berth.model.pod import Pod
 from berth.model.quantities import from_millis
@@ -63,6 +64,8 @@ def result_fields(allotments: Iterable[Allotment]) -> dict[str, Any]:
                 fields["devices"] += tuple(_claimed_devices(each))
             case ShareGrant():
                 fields["devices"] += tuple(map(_share, each.allocations))
+            case GroupGrant():
+                fields["gpu_groups"] = each.groups
             case Pinning():
                 fields["cpus"] = {name: format_set(cpus) for name, cpus in each.cpus.items()}
             case VolumeGrant(uses=uses):

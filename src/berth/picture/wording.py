@@ -7,6 +7,7 @@ from berth.engine.api import Estimate, Explanation
 from berth.model.claims import ClaimGrant
 from berth.model.cpus import Pinning
 from berth.model.cpusets import format_set
+from berth.model.fractions import GroupGrant
 from berth.model.objects import Allotment
 from berth.model.pod import Pod
 from berth.model.refusal import Reason
@@ -63,6 +64,9 @@ def grants(allotments: Iterable[Allotment]) -> Iterator[str]:
                     yield f"Card {allocation.card}: {size}" + f", cores {allocation.cores}" * bool(
                         allocation.cores
                     )
+            case GroupGrant():
+                for group in allotment.groups:
+                    yield f"GPU group {group}: {allotment.percent}% of a card"
             case ClaimGrant():
                 for claimed in allotment.claims:
                     for result in claimed.allocation.results if claimed.allocation else ():

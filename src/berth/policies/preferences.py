@@ -54,7 +54,13 @@ def well_aligned(cluster: Cluster, pod: Pod) -> Floats | None:
     return None if misalignment is None else -misalignment
 
 
-# kube-scheduler's weights, beside 1 for the policy itself.
+def in_used_groups(cluster: Cluster, pod: Pod) -> Floats | None:
+    if (need := cluster.fractions.need(pod)) is None:
+        return None
+    return (cluster.fractions.joinable(need) > 0).astype(np.float64)
+
+
+# kube-scheduler's weights, beside 1 for the policy itself. KAI ranks its own between the two.
 PREFERENCES = (
     (3, untainted),
     (2, preferred_nodes),
@@ -62,4 +68,5 @@ PREFERENCES = (
     (2, even_spread),
     (2, near_its_gang),
     (2, well_aligned),
+    (1.5, in_used_groups),
 )

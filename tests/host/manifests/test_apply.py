@@ -125,6 +125,13 @@ def test_a_gang_starts_whole_or_not_at_all(station):
             "has resource claims, which need a cluster",
         ),
         ([pod("p", container("true")) | {"apiVersion": "a.io/v1", "kind": "Task"}], "Task cannot"),
+        (
+            [
+                annotated({"gpu-fraction": "0.5"})
+                | {"spec": PLAIN["spec"] | {"schedulerName": "kai-scheduler"}}
+            ],
+            "its fraction of a GPU cannot be",
+        ),
         ([annotated({"gpu-fraction": "0.5"})], '"gpu-fraction" cannot be'),
         ([annotated({"pod-group-name": "g"})], 'kai/g", which the input lacks'),
         ([annotated({"gang.scheduling.koordinator.sh/groups": "[]"})], "group of gangs cannot be"),

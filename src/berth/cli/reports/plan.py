@@ -36,7 +36,8 @@ def echo_plan(plan: Plan, show_all: bool) -> None:
     if plan.workloads:
         _echo_workloads(plan, show_all)
         echo()
-    _echo_grants([pod for pod in plan.pods if pod.devices or pod.cpus or pod.volumes], show_all)
+    given = [it for it in plan.pods if it.devices or it.gpu_groups or it.cpus or it.volumes]
+    _echo_grants(given, show_all)
     _echo_refusals([pod for pod in plan.pods if pod.state != "placed"], show_all)
     _echo_evictions(plan, show_all)
     if plan.compactions is not None:
@@ -105,6 +106,7 @@ def _devices(pod: PlannedPod, show_all: bool) -> str:
         each["device"] + (f" ({each['memoryMiB']:,} MiB)" if "memoryMiB" in each else "")
         for each in pod.devices
     ]
+    names += (f"GPU group {group}" for group in pod.gpu_groups)
     return listed(names, _MOST_DEVICES_NAMED, show_all)
 
 

@@ -191,8 +191,9 @@ class Reservations:
     def confirm(self, newcomer: Assignment) -> Veto | None:
         pod, node = newcomer.pod, newcomer.node
         standing, column = self.standing(pod), self._table.columns[node]
+        borrows = any(ledger.borrows for ledger, _ in newcomer.grants)
         for refusal, room in self._rooms(standing):
-            if not (room.needs_trial[column] or pod.demand.pod_affinity):
+            if not (room.needs_trial[column] or pod.demand.pod_affinity or borrows):
                 continue
             if refusal is KEPT:
                 ahead = self._nominated(node, standing.priority)

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from berth.formats import kueue
-from berth.formats.dialects import elastic_quota, volcano
+from berth.formats.dialects import elastic_quota, fractions, volcano
 from berth.formats.hami import asks, locks, records, registration
 from berth.formats.kubelet import annotations as cores
 from berth.formats.kubelet.containers import MIRROR
@@ -33,6 +33,7 @@ _ANNOTATIONS = {
     *cores.ANNOTATIONS,
     *volumes.ANNOTATIONS,
     *kueue.ANNOTATIONS,
+    *fractions.ANNOTATIONS,
     MIRROR,
     *elastic_quota.ANNOTATIONS,
     volcano.NODE_GROUP_LIMITS,

@@ -3,6 +3,9 @@
 import math
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
+from berth.formats.dialects.fractions import cards_of
 from berth.formats.dra.devices import unhealthy_plugins
 from berth.formats.hami.registration import with_cards
 from berth.formats.kubelet.annotations import to_details
@@ -32,6 +35,8 @@ def to_node(node: schema.Node, vendors: Sequence[Vendor] = VENDORS, now: float =
         bool(spec.unschedulable),
         to_details(node.metadata.annotations) + unhealthy_plugins(status),
     )
+    if cards := cards_of(plain.labels, plain.allocatable):
+        plain = replace(plain, details=(*plain.details, cards))
     return with_cards(plain, node, vendors, now)
 
 

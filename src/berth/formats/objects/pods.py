@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from berth.formats.dialects import naming
+from berth.formats.dialects import fractions, naming
 from berth.formats.dra.requests import pod_claims
 from berth.formats.gangs.conventions import RESERVATION, Convention, read_reservation
 from berth.formats.gangs.topology import asked_topology, topology, unmet_topology
@@ -155,6 +155,12 @@ class PodReader:
             plain = replace(plain, details=(*plain.details, self._intern(disks)))
         if self._shares.concerns(demand.resources):
             plain = self._sharing(pod, plain, stored)
+        if metadata.annotations and not metadata.annotations.keys().isdisjoint(
+            fractions.ANNOTATIONS
+        ):
+            plain = self._fractional(pod, plain)
+        if fractions.reserved_group(plain):
+            plain = fractions.as_reservation(plain)
         if not self.unique_applications and _is_plain(pod):
             return plain
         spared = submissions.asks_to_be_spared(metadata)
@@ -164,6 +170,13 @@ class PodReader:
             spared=plain.spared if spared is None else spared,
         )
         return self._enlisted(pod, submitted)
+
+    def _fractional(self, written: schema.Pod, pod: Pod) -> Pod:
+        """Under another name than KAI's, its webhook has not prepared the pod for a fraction."""
+        if pod.scheduler == fractions.SCHEDULER and self._movable:
+            rest = tuple(each for each in pod.unmodelled if each not in unmodelled.FRACTIONS)
+            pod = replace(pod, unmodelled=rest)
+        return fractions.with_fraction(written, pod)
 
     def _timed(self, written: schema.Pod, pod: Pod) -> Pod:
         """Offline, a running pod's bad limit is told too: it is why a start is unknown."""

@@ -85,6 +85,9 @@ CONSTRAINTS: dict[str, Constraint] = {
 }
 """By the key of a label or an annotation."""
 
+FRACTIONS = tuple(CONSTRAINTS[key].phrase for key in ("gpu-fraction", "gpu-memory"))
+"""These are modelled for the pods of KAI's scheduler."""
+
 SHARE_RESOURCES = frozenset(
     (
         "volcano.sh/gpu-memory",

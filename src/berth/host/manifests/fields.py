@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 from berth.formats.files.inventory import Entry
 from berth.formats.objects.unmodelled import CONSTRAINTS, KAI_GANG
 from berth.formats.workloads.batch import Job
+from berth.model.fractions import Fraction
+from berth.model.frozen import of_type
 from berth.model.gangs import Gang
 from berth.model.pod import Pod
 
@@ -112,6 +114,8 @@ def unapplied_constraints(entry: Entry, pod: Pod, gang: Gang | None) -> list[str
     of_gang = gang.unmodelled if gang else ()
     phrases = [*pod.unmodelled, *(f"{each} of its gang" for each in of_gang)]
     needed = [each for each in phrases if each.startswith((*_SHARES, *_NESTED_GANGS))]
+    if of_type(Fraction, pod.details):
+        needed.append("its fraction of a GPU")
     if gang is None:
         needed += (each for each in pod.unmodelled if each.startswith(KAI_GANG))
         group = entry.object.spec.scheduling if isinstance(entry.object, Job) else None

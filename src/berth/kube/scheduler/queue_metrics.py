@@ -8,7 +8,7 @@ from prometheus_client.registry import Collector
 
 from berth.engine.api import Engine
 from berth.model.dialects import BOUND_WORDS
-from berth.model.resources import CPU, GPUS, MAX_AMOUNT, ON_NODES
+from berth.model.resources import IN_THOUSANDTHS, MAX_AMOUNT, ON_NODES
 
 NAME, LABELS = "berth_queue_resource", ("dialect", "queue", "resource", "kind")
 
@@ -40,7 +40,7 @@ class QueueMetrics(Collector):
             figures |= {"allocated": zeros | queue.account.used, "request": zeros | asked}
             for kind, amounts in figures.items():
                 for name, amount in amounts.items():
-                    unit = 1000 if name.partition(ON_NODES)[0] in (CPU, GPUS) else 1
+                    unit = 1000 if name.partition(ON_NODES)[0] in IN_THOUSANDTHS else 1
                     if amount < MAX_AMOUNT:
                         names = source.dialect.value, queue.spec.path, name, kind.replace(" ", "_")
                         family.add_metric(names, amount / unit)
