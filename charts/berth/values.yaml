@@ -38,6 +38,14 @@ podGroups:
   # The CRD of the coscheduling PodGroup, if nothing else installs it. It outlives the release.
   installCRD: false
 
+kueue:
+  # Answer Kueue's AdmissionChecks whose controllerName is berth/capacity. Kueue must be installed.
+  enabled: false
+  # The name of one to create, for ClusterQueues to opt in to. Empty creates none.
+  admissionCheck: berth
+  # How long reserved room waits for its pods, such as 5m. Empty means 15m.
+  timeout: ""
+
 webhook:
   # Routes the pods of namespaces that opt in, and stamps and checks their users.
   enabled: false

@@ -9,9 +9,12 @@ import pytest
 
 from berth.formats.objects.kinds import OBJECT_KINDS
 from tests.support.binaries import binary
-from tests.support.control_plane import Rejected
+from tests.support.control_plane import Rejected, path_of
+from tests.support.kueue_check import StandIn, admission_check, pod_set
+from tests.support.kueue_objects import gpu_node
 from tests.support.objects import pod
 from tests.support.processes import wait_for
+from tests.support.scheduler import Scheduler
 
 ROOT = Path(__file__).parents[2]
 CHART = ROOT / "charts/berth"
@@ -208,3 +211,21 @@ def test_routing_can_be_made_to_fail_closed(cluster, install):
         return False
 
     wait_for("the refusal", is_refused)
+
+
+def test_its_account_may_answer_the_admission_check_that_it_creates(cluster, install):
+    version = "v1beta1"
+    kueue = StandIn(cluster, version)
+    install(kueue={"enabled": True, "timeout": "5m"})
+    check = cluster.api.get(path_of(admission_check(version)))
+    assert check["spec"] == {"controllerName": "berth/capacity"}
+    assert check["metadata"]["annotations"]["berth/timeout"] == "5m"
+    cluster.api.create(gpu_node("n1"))
+    kueue.submit("job", pod_set())
+    kubeconfig = cluster.write_kubeconfig({"token": cluster.account_token(HOME, "berth")})
+    with Scheduler(cluster, f"--lease-namespace={HOME}", kubeconfig=kubeconfig) as berth:
+        assert kueue.answer("job")["state"] == "Ready"
+        wait_for("the check to be active", lambda: kueue.is_active(check))
+        assert [
+            it for it in berth.logged("cannot follow") if "configmaps" not in it["message"]
+        ] == []

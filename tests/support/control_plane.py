@@ -109,7 +109,7 @@ def _collection(document):
     root = "/api/v1" if version == "v1" else f"/apis/{version}"
     if namespace := document["metadata"].get("namespace"):
         root += f"/namespaces/{namespace}"
-    if kind.endswith("ty"):
+    if kind.endswith(("ty", "gy")):
         return f"{root}/{kind[:-1]}ies"
     return f"{root}/{kind}es" if kind.endswith("s") else f"{root}/{kind}s"
 

@@ -58,6 +58,24 @@ rules:
     resources: [nodes]
     verbs: [get, patch]
   {{- end }}
+  {{- if (.Values.kueue).enabled }}
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [admissionchecks, resourceflavors, workloads]
+    verbs: [list, watch]
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [admissionchecks/status, workloads/status]
+    verbs: [patch]
+  # What a workload's pods will be given when they are made.
+  - apiGroups: [""]
+    resources: [limitranges]
+    verbs: [list, watch]
+  - apiGroups: [node.k8s.io]
+    resources: [runtimeclasses]
+    verbs: [list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaimtemplates]
+    verbs: [list, watch]
+  {{- end }}
   - apiGroups: [""]
     resources: [pods]
     verbs: [patch{{ if .Values.scheduler.autoscaler }}, create, delete{{ end }}]

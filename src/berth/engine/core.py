@@ -101,6 +101,9 @@ class Engine:
                 self._pods.see(event.pod)
             case messages.PodGone(uid, succeeded):
                 self._pods.forget(uid, succeeded)
+            case messages.RoomAsked(like):
+                if placeholder := self.gangs.request(like):
+                    self._pods.see(placeholder)
             case messages.BindStarting(uid):
                 self._pods.start_bind(uid)
             case messages.BindFailed(uid, refusal):
@@ -137,7 +140,7 @@ class Engine:
         """Put new applications in their queues and restore their placeholders; place no pod."""
         self.state.now = now
         self._accept_applications()
-        self.gangs.refresh()
+        self._refresh_gangs()
         if self._requests.is_due:
             self._requests.update_limits()
 
@@ -152,7 +155,7 @@ class Engine:
             if len(self.evictions.evicted) != evicted or not self._cycle.take_next():
                 break
             self.steps += 1
-        self.gangs.refresh()
+        self._refresh_gangs()
         return self._sent()
 
     def still_fits(self, assignment: Assignment) -> bool:
@@ -179,6 +182,11 @@ class Engine:
         if self.cluster.solver_jobs.deferring:
             decisions += starmap(messages.Solve, self.cluster.solver_jobs.to_send())
         return decisions
+
+    def _refresh_gangs(self) -> None:
+        while spent := self.gangs.refresh():
+            for uid in spent:
+                self._pods.forget(uid)
 
     def _solved(self, solver_job: SolverJob, outcome: Outcome) -> None:
         state = self.state

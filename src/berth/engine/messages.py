@@ -65,6 +65,17 @@ class PodGone(Value, frozen=True):
     succeeded: bool = False
 
 
+class RoomAsked(Value, frozen=True):
+    """A gang that is declared `ahead` is to get its room. `GangChanged` answers, even if equal.
+
+    It waits in line until it has the room, or is gone. Room that it loses must be asked for again.
+    """
+
+    like: Pod
+    """Gives the gang, and its placeholders' priority, age and queue. With a note, the room was
+    promised earlier: it is proved again before anything is placed, and keeps its deadline."""
+
+
 class QueuesSeen(Value, frozen=True):
     """The queues' configuration is new, or may have changed."""
 
@@ -110,6 +121,7 @@ Event = (
     | ObjectGone
     | PodSeen
     | PodGone
+    | RoomAsked
     | BindStarting
     | BindFailed
     | QueuesSeen

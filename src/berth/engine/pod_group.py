@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -10,7 +11,7 @@ from msgspec.structs import replace
 from berth.engine.messages import GangChanged
 from berth.engine.progress import Progress
 from berth.engine.room.reservation import Kind, Reservation
-from berth.model.gangs import Gang, GangKey, Membership, Role
+from berth.model.gangs import Gang, GangKey, Membership, ReservationNote, Role
 from berth.model.pod import Pod, role_of
 from berth.model.refusal import Reason
 
@@ -46,11 +47,16 @@ class PodGroupState:
     """The members that are bound or being bound. With the first, a gang can only go forward."""
     placeholders: Reservation = field(init=False)
     """Pods that hold room for members that do not exist yet."""
+    request: str | None = None
+    """While its room is asked for: the placeholder that waits in line for it, as a member."""
+    promised: ReservationNote | None = None
+    """The note that came with the request, until it has been tried."""
     spare: Counter[str | None] | None = None
     """How many members it could lose of each role, and under None in all. None if it is no gang."""
     progress: Progress | None = None
     """Of a search that is undecided."""
-    succeeded: int = 0
+    succeeded_in: Counter[str] = field(default_factory=Counter)
+    """By role, the members that were seen to succeed."""
     reserved: bool = False
     """It has had its placeholders, and gets no more from its templates."""
     dissolved: bool = False
@@ -73,14 +79,21 @@ class PodGroupState:
         return self.spec is not None and any(role.template for role in self.spec.roles)
 
     @property
+    def is_ahead(self) -> bool:
+        return self.spec is not None and self.spec.ahead
+
+    @property
+    def succeeded(self) -> int:
+        return self.succeeded_in.total()
+
+    @property
     def bound(self) -> Counter[str]:
         return Counter(role_of(pod) for pod in self.members.values() if pod.node)
 
     @property
     def oldest(self) -> Pod | None:
-        return min(
-            self.members.values(), key=lambda p: (p.created, p.position, p.name), default=None
-        )
+        pods = (pod for pod in self.members.values() if not pod.is_placeholder)
+        return min(pods, key=lambda p: (p.created, p.position, p.name), default=None)
 
     def shortfall(self, with_room: Counter[str]) -> tuple[Counter[str], int]:
         """How many are lacking in each role, and in all."""
@@ -99,6 +112,9 @@ class PodGroupState:
 
     def _minima(self) -> tuple[Counter[str], int]:
         assert self.spec is not None
+        if self.spec.ahead:  # One role may end before another has any member.
+            left = Counter({it.name: it.minimum for it in self.spec.roles}) - self.succeeded_in
+            return left, left.total()
         succeeded = max(self.succeeded, self.spec.succeeded)
         # Nobody knows the roles of the members that have finished.
         minima = Counter({} if succeeded else {role.name: role.minimum for role in self.spec.roles})
@@ -107,11 +123,11 @@ class PodGroupState:
     def select(self, waiting: list[Pod], with_room: Counter[str]) -> Selection:
         by_role, total = self.shortfall(with_room)
         chosen, others = [], []
-        for pod in waiting:
+        for pod in sorted(waiting, key=attrgetter("is_placeholder")) if self.request else waiting:
             if by_role[role_of(pod)] > 0:
                 by_role[role_of(pod)] -= 1
                 chosen.append(pod)
-            else:
+            elif not pod.is_placeholder:
                 others.append(pod)
         assert self.spec is not None
         for role in () if self.reserved else self.spec.roles:

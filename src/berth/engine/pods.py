@@ -51,7 +51,8 @@ class Pods:
             if (
                 not pod.terminating and pod.uid not in state.cache.assignments
             ):  # a binding is for ever
-                state.forecast.mix.see(pod)
+                if not pod.is_placeholder:
+                    state.forecast.mix.see(pod)
                 application = state.applications.join(pod, state.now)
                 task = state.tasks[pod.uid] = Task(pod, application, min(pod.created, state.now))
                 if pod.membership:
@@ -85,7 +86,7 @@ class Pods:
         self._evictions.forget(uid)
         self._gangs.members.leave(uid, succeeded=succeeded)
         self._leave_application(uid)
-        if held and held.pod.membership and not was_evicted:
+        if held and held.pod.membership and not (was_evicted or held.pod.is_placeholder):
             self._gangs.members.keep_room(held)
 
     def start_bind(self, uid: str) -> None:

@@ -88,7 +88,7 @@ class EngineState(ClusterState):
         if refusal := task.verdict or application.refusal:
             task.move(Stage.BLOCKED)
             self.tell(task, (Reason(refusal),))
-            self.outbox.append(Terminate(pod, refusal))
+            self._send(Terminate(pod, refusal))
         elif blockers := self.blockers(task):
             task.move(Stage.BLOCKED)
             self.tell(task, tuple(map(Reason, blockers)))
@@ -176,13 +176,14 @@ class EngineState(ClusterState):
     def tell(self, task: Task, reasons: tuple[Reason, ...]) -> None:
         if task.reasons is not reasons and codes(task.reasons) != codes(reasons):
             task.reasons = reasons
-            self.outbox.append(Refused(task.pod, reasons, task.start))
+            self._send(Refused(task.pod, reasons, task.start))
 
     def tell_start(self, task: Task, start: str) -> None:
         """An estimate is in whole minutes, so that it is not sent again for every change."""
         if start != task.start:
             task.start = start
-            self.outbox += [Refused(task.pod, task.reasons, start)] if task.reasons else []
+            if task.reasons:
+                self._send(Refused(task.pod, task.reasons, start))
 
     def nominate(self, nomination: Reservation, deadline: float) -> None:
         """Its pods go first once their victims have left, unless they must give way to others."""
@@ -190,7 +191,7 @@ class EngineState(ClusterState):
         self.timers.set(nomination, deadline, partial(self.end_nomination, nomination))
         for uid, place in nomination.places.items():
             if task := self.tasks.get(uid):
-                self.outbox.append(Nominated(place.pod, place.node))
+                self._send(Nominated(place.pod, place.node))
                 task.progress = None
                 self._requeue_waiting(task)
 
@@ -200,7 +201,7 @@ class EngineState(ClusterState):
             charge.application.revise()
         for uid, place in () if used else nomination.places.items():
             if task := self.tasks.get(uid):
-                self.outbox.append(Nominated(place.pod, None))
+                self._send(Nominated(place.pod, None))
                 self._requeue_waiting(task)
 
     def give_up_backfill(self, task: Task) -> None:
@@ -210,6 +211,13 @@ class EngineState(ClusterState):
     def end_reservation(self, reservation: Reservation) -> None:
         self.timers.cancel(reservation)
         self.backlog.wake(self.reservations.remove(reservation))
+
+    def _send(self, decision: Refused | Nominated | Terminate) -> None:
+        """No driver knows a placeholder, so its gang's status speaks for it."""
+        if not decision.pod.is_placeholder:
+            self.outbox.append(decision)
+        elif pod_group := self.pod_group_of.get(decision.pod.uid):
+            self.changed_gangs[pod_group] = None
 
     def _requeue_waiting(self, task: Task) -> None:
         if task.pod.uid in self.backlog:

@@ -23,11 +23,13 @@ def _histogram(name: str, meaning: str) -> Histogram:
 LEADER = _gauge("leader", "1 while this process holds the Lease.")
 CAUGHT_UP = _gauge("caught_up", "1 while every watch is current, so that decisions are made.")
 WAITING_PODS = _gauge("waiting_pods", "Berth's pods that are not bound yet.")
+PLACEHOLDERS = _gauge("placeholders", "Members of gangs that do not exist yet, and have room.")
 STALE_AGENTS = _gauge("stale_agents", "Nodes scheduled by quantity, as their agent is stale.")
 OPERATIONS = _gauge("operations", "Writes that are running, unsettled, or waiting their turn.")
 QUEUE_FILE_BAD = _gauge("queue_file_bad", "1 while the queue file is invalid, or has been deleted.")
 
 DECISIONS = _counter("decisions", "The engine's decisions.", "decision")
+ADMISSION_CHECKS = _counter("admission_checks", "Answers to Kueue's workloads.", "answer")
 BINDINGS = _counter("bindings", "Binding requests, by their answer.", "result")
 CLAIM_WRITES = _counter("claim_writes", "Writes to device claims, by their answer.", "result")
 CONDITIONS = _counter("conditions", "Writes of the PodScheduled condition.", "result")

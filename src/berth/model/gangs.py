@@ -73,6 +73,8 @@ class Gang(Namespaced, frozen=True):
     node_selector: Selector = EVERYTHING
     preemption_delay: float = 0.0
     """Seconds for which it must have waited before it evicts."""
+    ahead: bool = False
+    """Its room is asked for before its members exist, and is kept while it has none."""
 
 
 class ReservationNote(Value, frozen=True):

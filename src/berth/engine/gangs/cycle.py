@@ -13,8 +13,8 @@ from berth.engine.placement.search import JobSearch, review_progress
 from berth.engine.pod_group import LOST_MEMBER_GRACE, PodGroupState, Selection
 from berth.engine.preemption.attempt import Outcome
 from berth.engine.preemption.evictions import WOULD_PREEMPT, Evictions, waiting_for
-from berth.engine.progress import Progress
-from berth.engine.room.reservation import Reservation
+from berth.engine.progress import STEPS_PER_CYCLE, Progress
+from berth.engine.room.reservation import Kind, Reservation
 from berth.engine.room.reservations import RESERVED
 from berth.engine.state import EngineState, Task, codes
 from berth.engine.trial import Arrangement, Trial
@@ -145,7 +145,7 @@ class GangCycle:
         state, pod_group, search = self._state, self._pod_group, attempt.search
         assert search is not None
         outcome = self._preempt(attempt, dry=False)
-        if nomination := outcome.nomination:
+        if nomination := outcome.nomination or self._await_departures(attempt):
             return self.refuse(waiting_for(nomination), proof.with_standing(None).also(nomination))
         next_chance, reasons, alarms = NO_CHANCE, _joined(attempt, outcome), outcome.alarms
         if not attempt.rejection:
@@ -163,9 +163,30 @@ class GangCycle:
             self._progress.conclude_cycle()
         self.refuse(reasons, proof, alarms, next_chance)
         if not attempt.rejection:
-            is_placeholder = (pod for pod in attempt.selection.chosen if pod.uid not in state.tasks)
+            is_placeholder = (pod for pod in attempt.selection.chosen if pod.is_placeholder)
             pod_group.missing = tuple(sorted(Counter(map(role_of, is_placeholder)).items()))
         return None
+
+    def _await_departures(self, attempt: _Attempt) -> Reservation | None:
+        """A request that is refused is not kept, so it must count on the pods that are leaving."""
+        state, pod, leaving = self._state, self._task.pod, self._evictions.leaving
+        if not self._pod_group.request:
+            return None
+        held = (state.cache.assignments[uid] for uid, until in leaving.items() if until > state.now)
+        if not (going := {each.pod.uid: each.node for each in held}):
+            return None
+        with Trial(state.cache) as trial:
+            for uid in going:
+                trial.release(uid)
+            progress = Progress(may_wait=False, left=STEPS_PER_CYCLE)
+            places = JobSearch(state, Job(state, attempt.selection), progress).place(trial, {})
+        if not places:
+            return None
+        nodes = {place.node for place in places}
+        waits_on = {uid for uid, node in going.items() if node in nodes} or set(going)
+        nomination = Reservation(Kind.NOMINATION, pod.uid, pod, waits_on, yields=True)
+        state.nominate(nomination.add(places), max(leaving[uid] for uid in waits_on))
+        return nomination
 
     def _proof(self, attempt: _Attempt) -> Proof:
         if attempt.rejection:
@@ -260,13 +281,17 @@ class GangCycle:
         assert pod_group.admitted is not None
         for assignment in self._spent:
             pod_group.placeholders.discard(assignment.pod.uid)
+        if pod_group.request:
+            state.dequeue(state.tasks[pod_group.request])
         for assignment in placed:
-            pod = assignment.pod
-            if task := state.tasks.get(pod.uid):
-                state.assume(task, assignment)
-            else:
+            if assignment.pod.is_placeholder:
                 state.reservations.add(pod_group.placeholders.add([assignment]))
-        if not pod_group.reserved and pod_group.has_templates:
+            else:
+                state.assume(state.tasks[assignment.pod.uid], assignment)
+        if pod_group.is_ahead:
+            if not pod_group.reserved and pod_group.holds_until <= state.now:
+                pod_group.holds_until = state.now + pod_group.spec.timeout
+        elif not pod_group.reserved and pod_group.has_templates:
             # A gang that got its room at the last moment still needs time to start.
             pod_group.holds_until = max(
                 pod_group.admitted + pod_group.spec.timeout, state.now + LOST_MEMBER_GRACE

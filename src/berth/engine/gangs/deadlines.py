@@ -28,7 +28,7 @@ class Deadlines:
     def review(self, pod_group: PodGroupState) -> None:
         """Act on the deadlines that have passed, and set a timer for the next."""
         state, spec = self._state, pod_group.spec
-        deadlines = [pod_group.not_before]
+        deadlines = [pod_group.not_before, pod_group.holds_until if pod_group.request else 0.0]
         if pod_group.placeholders.places:
             deadlines.append(pod_group.holds_until)
             if pod_group.holds_until <= state.now or spec is None:
@@ -39,7 +39,7 @@ class Deadlines:
             pod_group.dissolved = False
             forgotten = pod_group.not_before + LONGEST_BACKOFF if pod_group.timeouts else state.now
             if pod_group.key not in self._members.declared:
-                pod_group.spec, pod_group.succeeded = None, 0
+                pod_group.spec, pod_group.succeeded_in = None, Counter()
                 if forgotten <= state.now:
                     self._members.drop_placeholders(pod_group)
                     del state.pod_groups[pod_group.key]
@@ -57,7 +57,7 @@ class Deadlines:
         """When a gang must have been placed, or be whole again."""
         state = self._state
         if not pod_group.running:
-            is_unplaced = not pod_group.reserved and spec.style != "Strict"
+            is_unplaced = not (pod_group.reserved or pod_group.request or spec.style == "Strict")
             return (
                 pod_group.admitted + spec.timeout
                 if is_unplaced and pod_group.admitted is not None

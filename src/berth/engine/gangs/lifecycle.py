@@ -4,6 +4,8 @@ from collections import Counter
 from itertools import islice
 from typing import Literal
 
+from msgspec.structs import replace
+
 from berth.engine.backfill.reservations import Backfill
 from berth.engine.gangs.cycle import INCOMPLETE, GangCycle
 from berth.engine.gangs.deadlines import Deadlines
@@ -34,7 +36,7 @@ class Gangs:
         """False if this member is free to go like any other pod."""
         if pod_group.spec is None:
             return pod.membership is not None and not pod.membership.optional
-        if pod_group.spec.unmodelled:
+        if pod_group.spec.unmodelled or pod.is_placeholder:
             return True
         by_role, total = pod_group.shortfall(self.members.with_room(pod_group))
         if pod_group.dissolved or not total:
@@ -79,8 +81,36 @@ class Gangs:
             return None
         return GangCycle(self._state, self._evictions, pod_group, task).arrangement()
 
-    def refresh(self) -> None:
-        """Bring order, deadlines and status in line with what has happened since the last time."""
+    def request(self, like: Pod) -> Pod | None:
+        """The placeholder that is to get in line for the gang's room, unless none is needed."""
+        state, member = self._state, like.membership
+        pod_group = member and self.pod_groups.get((like.namespace, member.gang))
+        if not (member and pod_group and pod_group.spec and pod_group.spec.ahead):
+            return None
+        pod_group.last_status = None
+        self.members.stir(pod_group)
+        if pod_group.reserved:
+            return None
+        pod_group.reasons, pod_group.dissolved, pod_group.promised = (), False, member.noted
+        latest = state.now + pod_group.spec.timeout
+        pod_group.holds_until = min(member.noted.deadline, latest) if member.noted else 0.0
+        if task := state.tasks.get(pod_group.request or ""):  # It keeps its place, and its hold.
+            state.dequeue(task, keep_reservation=True)
+            task.pod = pod_group.members[task.pod.uid] = replace(task.pod, preempts=like.preempts)
+            state.enqueue(task)
+            return None
+        lacking, _ = pod_group.shortfall(self.members.with_room(pod_group))
+        role = max(pod_group.spec.roles, key=lambda each: lacking[each.name])
+        [pod] = pod_group.placeholders_for(role, 1, like)
+        pod_group.request = pod.uid
+        return pod
+
+    def refresh(self) -> list[str]:
+        """Bring order, deadlines and status in line with what has happened since the last time.
+
+        Returns the requests that have no more to wait for, which must be forgotten.
+        """
+        spent: dict[str, None] = {}
         while self.members.changed:
             pod_group = next(iter(self.members.changed))
             self.members.restore(pod_group)
@@ -89,6 +119,9 @@ class Gangs:
             self._evictions.track_gang(pod_group)
             self._reorder(pod_group)
             self._report(pod_group)
+            if pod_group.request and (pod_group.reserved or not pod_group.is_ahead):
+                spent[pod_group.request] = None
+        return list(spent)
 
     def _impediment(self, pod_group: PodGroupState, task: Task) -> Refusal | None:
         name, queue = pod_group.key[1], task.application.queue
@@ -127,13 +160,16 @@ class Gangs:
     def _swap(self, pod_group: PodGroupState, task: Task) -> bool:
         """Put a member where a placeholder of its role is, or anywhere if that frees its quota."""
         state, kept = self._state, pod_group.placeholders.roles.get(role_of(task.pod), {})
-        if task.pod.uid in state.reservations.nomination_of:
+        if task.pod.is_placeholder or task.pod.uid in state.reservations.nomination_of:
             return False
         for uid in islice(kept, MOST_SWAPS_TRIED):
             node = state.cache.assignments[uid].node
             with Trial(state.cache) as trial:
                 trial.release(uid)
-                if assignment := state.find(task.pod, node):
+                # A job that merely waits has no claim to room that is its member's already.
+                with state.reservations.without_backfill():
+                    assignment = state.search(task.pod).on(state.cluster.table.columns[node])
+                if assignment := assignment or state.find(task.pod, None):
                     trial.take(assignment)
                     pod_group.placeholders.discard(uid)
                     state.assume(task, assignment)
@@ -142,9 +178,10 @@ class Gangs:
         return False
 
     def _reorder(self, pod_group: PodGroupState) -> None:
-        """A gang that has started is mended before anything else is placed."""
+        """A gang that has started, or was promised its room, goes before anything else."""
         urgent = self.members.is_broken(pod_group) or bool(
-            pod_group.running and pod_group.placeholders.places
+            (pod_group.running and pod_group.placeholders.places)
+            or (pod_group.request and pod_group.holds_until)
         )
         if urgent != pod_group.urgent:
             pod_group.urgent = urgent
@@ -154,15 +191,13 @@ class Gangs:
         state, spec = self._state, pod_group.spec
         if spec is None:
             return
-        bound = pod_group.bound
+        bound, reasons = pod_group.bound, pod_group.reasons
+        if (task := state.tasks.get(pod_group.request or "")) and task.stage is Stage.BLOCKED:
+            reasons = task.reasons
         phase: Literal["Pending", "Admitted", "Running"] = "Admitted"
         if bound and not pod_group.shortfall(bound)[1]:
             phase = "Running"
-        elif (
-            pod_group.reasons
-            and pod_group.admitted is None
-            and INCOMPLETE not in codes(pod_group.reasons)
-        ):
+        elif reasons and pod_group.admitted is None and INCOMPLETE not in codes(reasons):
             phase = "Pending"
         reservation = None
         if pod_group.reserved and pod_group.has_templates:
@@ -175,7 +210,7 @@ class Gangs:
             phase,
             bound.total(),
             pod_group.oldest,
-            pod_group.reasons,
+            reasons,
             reservation,
             pod_group.missing,
         )

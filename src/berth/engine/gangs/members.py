@@ -1,13 +1,15 @@
 """Each gang's members as they come and go, and the placeholders for those that are absent."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from itertools import chain, repeat
 
 from berth.engine.cache import Assignment
 from berth.engine.pod_group import LOST_MEMBER_GRACE, PodGroupState
 from berth.engine.preemption.evictions import Evictions
 from berth.engine.state import EngineState
-from berth.model.gangs import Gang, GangKey
-from berth.model.pod import Pod
+from berth.model.gangs import Gang, GangKey, ReservationNote
+from berth.model.pod import Pod, role_of
 from berth.queues.states import Stage
 
 
@@ -30,6 +32,8 @@ class Members:
             self.declared.add(key)
         else:
             self.declared.discard(key)
+        if before and before.ahead and spec:
+            self._drop_roles(pod_group, {it.name for it in before.roles}, spec)
         self.unsettle(pod_group)
 
     def see(self, pod: Pod) -> None:
@@ -50,9 +54,11 @@ class Members:
 
     def leave(self, uid: str, *, succeeded: bool = False) -> None:
         if pod_group := self.of_pod.pop(uid, None):
-            del pod_group.members[uid]
+            pod = pod_group.members.pop(uid)
             pod_group.running.discard(uid)
-            pod_group.succeeded += succeeded
+            pod_group.succeeded_in[role_of(pod)] += succeeded
+            if uid == pod_group.request:
+                pod_group.request = pod_group.promised = None
             self.unsettle(pod_group)
 
     def unsettle(self, pod_group: PodGroupState) -> None:
@@ -60,7 +66,7 @@ class Members:
         self.stir(pod_group)
         if pod_group.running:
             return
-        if pod_group.members and self._may_start(pod_group):
+        if (pod_group.members or pod_group.is_ahead) and self._may_start(pod_group):
             return
         self.drop_placeholders(pod_group)
         pod_group.reserved = False
@@ -101,7 +107,12 @@ class Members:
     def restore(self, pod_group: PodGroupState) -> None:
         """A gang that started before this engine did. Its note is a hint, and is proved again."""
         state, spec = self._state, pod_group.spec
-        if pod_group.reserved or not pod_group.running or spec is None:
+        if pod_group.reserved or spec is None:
+            return
+        if spec.ahead:
+            self._restore_promise(pod_group, spec)
+            return
+        if not pod_group.running:
             return
         pod_group.reserved = True
         if (oldest := pod_group.oldest) is None or not pod_group.has_templates:
@@ -116,14 +127,12 @@ class Members:
         )
         if pod_group.holds_until <= state.now or (note and not note.places):
             return
-        lacking, _ = pod_group.shortfall(self.with_room(pod_group))
-        for role in (role for role in spec.roles if role.template):
-            places = (place for place in (note.places if note else ()) if place[0] == role.name)
-            nodes = (node for _, node, count in places for _ in range(count))
-            for pod in pod_group.placeholders_for(role, lacking[role.name], oldest):
-                if not (assignment := state.find(pod, next(nodes, None))):
-                    break
+        full: set[str] = set()
+        for pod, node in self._lacking(pod_group, spec, oldest, _places(note)):
+            if role_of(pod) not in full and (assignment := state.find(pod, node)):
                 self._hold(pod_group, assignment)
+            else:
+                full.add(role_of(pod))
 
     def drop_placeholders(self, pod_group: PodGroupState) -> None:
         if pod_group.key in self._state.reservations.placeholders:
@@ -139,6 +148,40 @@ class Members:
     def is_broken(self, pod_group: PodGroupState) -> bool:
         started = pod_group.spec is not None and bool(pod_group.running) and not pod_group.dissolved
         return started and not self._is_whole(pod_group)
+
+    def _restore_promise(self, pod_group: PodGroupState, spec: Gang) -> None:
+        """Only in its own places, as others may be another's. The rest is left to its cycle."""
+        state = self._state
+        task = state.tasks.get(pod_group.request or "")
+        note, pod_group.promised = pod_group.promised, None
+        if note and task and task.stage is Stage.WAITING:
+            used = Counter((role_of(it), it.node or "") for it in pod_group.members.values())
+            for pod, node in self._lacking(pod_group, spec, task.pod, _places(note) - used):
+                if (column := state.cluster.table.columns.get(node or "")) is not None:
+                    self._hold(pod_group, state.search(pod).on(column))
+        is_asked = task is not None and state.now < pod_group.holds_until
+        if (task and self._is_whole(pod_group)) or (pod_group.running and not is_asked):
+            pod_group.reserved = True
+        elif note and not pod_group.running:
+            self.drop_placeholders(pod_group)
+
+    def _lacking(
+        self, pod_group: PodGroupState, spec: Gang, like: Pod, places: Counter[tuple[str, str]]
+    ) -> Iterator[tuple[Pod, str | None]]:
+        """A placeholder for each member without room, and a node from `places` if any is left."""
+        lacking, _ = pod_group.shortfall(self.with_room(pod_group))
+        nodes: defaultdict[str, list[str]] = defaultdict(list)
+        for name, node in places.elements():
+            nodes[name].append(node)
+        for role in (role for role in spec.roles if role.template):
+            pods = pod_group.placeholders_for(role, lacking[role.name], like)
+            yield from zip(pods, chain(nodes[role.name], repeat(None)), strict=False)
+
+    def _drop_roles(self, pod_group: PodGroupState, before: set[str], spec: Gang) -> None:
+        for name in sorted(before - {role.name for role in spec.roles}):
+            for uid in list(pod_group.placeholders.roles.get(name, ())):
+                pod_group.placeholders.discard(uid)
+                self._state.changed(self._state.cache.release(uid))
 
     def _may_start(self, pod_group: PodGroupState) -> bool:
         if pod_group.spec is None:  # Its members go alone, unless they wait for a pod group.
@@ -161,3 +204,7 @@ class Members:
             self._state.backlog.wake([*self._state.cache.take(assignment), (pod_group,)])
             self._state.reservations.add(pod_group.placeholders.add([assignment]))
             self.changed[pod_group] = None
+
+
+def _places(note: ReservationNote | None) -> Counter[tuple[str, str]]:
+    return Counter({(role, node): count for role, node, count in (note.places if note else ())})

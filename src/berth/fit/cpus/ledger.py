@@ -277,10 +277,12 @@ class CpuLedger(PinsCpus[Asks, Pinning]):
         return answer.pinning(containers.names) if any(answer.cpus) or answer.numa else None
 
     def _keep_room(self, kubelet: Kubelet, pod: Pod, host: _Host) -> Pinning | Refusal | None:
-        """What kubelet could never admit as one container may yet come as several."""
+        """Where only a size is known, what kubelet could never admit may yet come in parts."""
         containers = of_type(Containers, pod.details)
         need = containers and self._needs[containers.asks]
-        if not need or not self._answers.is_curable(kubelet, need):
+        if not (containers and need):
+            return None
+        if not any(containers.names) and not self._answers.is_curable(kubelet, need):
             return None
         kept = Pinning(kept_for=need)
         return self._turned_away(kubelet, host, kept) or kept

@@ -1,5 +1,6 @@
 """A gang's name, by the system that declared it, and the note by which its room is kept."""
 
+from collections.abc import Iterable
 from enum import StrEnum
 from typing import Annotated, Literal
 
@@ -8,6 +9,12 @@ import msgspec
 from berth.model.gangs import MOST_PLACEHOLDERS, ReservationNote
 
 RESERVATION = "berth/reservation"
+CHECKED_WORKLOAD, CHECKED_POD_SET, CHECKED_LEVELS = (
+    "berth/workload",
+    "berth/pod-set",
+    "berth/topology-levels",
+)
+"""Kueue puts these on the pods of a workload for which Berth's admission check holds room."""
 
 
 class Convention(StrEnum):
@@ -54,6 +61,11 @@ def pattern_of(gang: str) -> str | None:
     if convention == Convention.WORKLOAD and len(names) == 3:
         return Convention.WORKLOAD.gang(*names[:2])
     return None
+
+
+def checked_role(pod_set: str, domain: Iterable[str]) -> str:
+    """`domain` has a value for each level, if Kueue has chosen one."""
+    return "/".join((pod_set, *domain))
 
 
 def volcano_queue(name: str | None) -> str:

@@ -4,7 +4,14 @@ import re
 
 from berth.formats.dialects.naming import KAI_GROUP, VOLCANO_GROUPS
 from berth.formats.gangs import topology
-from berth.formats.gangs.conventions import RESERVATION, Convention
+from berth.formats.gangs.conventions import (
+    CHECKED_LEVELS,
+    CHECKED_POD_SET,
+    CHECKED_WORKLOAD,
+    RESERVATION,
+    Convention,
+    checked_role,
+)
 from berth.formats.kubernetes import schema
 from berth.formats.kubernetes.pods.owners import apparent_owner
 from berth.formats.kubernetes.schema import first_of
@@ -39,6 +46,7 @@ ANNOTATIONS = frozenset(
         KAI_GROUP,
         *topology.ANNOTATIONS,
         *(MIN_MEMBER, VOLCANO_TASK, _KUEUE_SIZE, RESERVATION),
+        *(CHECKED_WORKLOAD, CHECKED_POD_SET, CHECKED_LEVELS),
         *(TASK_GROUPS, TASK_GROUP_NAME, PARAMETERS),
     )
 )
@@ -48,6 +56,17 @@ ANNOTATIONS = frozenset(
 def stated_size(metadata: schema.Metadata, annotation: str) -> int | None:
     text = (metadata.annotations or {}).get(annotation) or ""
     return int(text) if _SIZE.fullmatch(text) else None
+
+
+def checked_gang(pod: schema.Pod) -> Membership | None:
+    """The one that Berth's admission check holds room for. It goes before any other."""
+    annotations, selector = pod.metadata.annotations or {}, pod.spec.node_selector or {}
+    if not (attempt := annotations.get(CHECKED_WORKLOAD)):
+        return None
+    levels = filter(None, (annotations.get(CHECKED_LEVELS) or "").split(","))
+    domain = (selector.get(level) or "" for level in levels)
+    role = checked_role(annotations.get(CHECKED_POD_SET) or "", domain)
+    return Membership(Convention.KUEUE.gang(attempt), role, optional=True)
 
 
 def _kubernetes(pod: schema.Pod) -> Membership | None:

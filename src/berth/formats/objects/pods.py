@@ -216,7 +216,7 @@ class PodReader:
         """A bound pod keeps its membership, and loses what only a decision would need."""
         metadata = written.metadata
         membership, declaration = self._task_group(metadata, pod)
-        membership = membership or members.named_gang(written)
+        membership = members.checked_gang(written) or membership or members.named_gang(written)
         unknown = declaration.unmodelled
         if membership:
             note = (metadata.annotations or {}).get(RESERVATION)

@@ -4,7 +4,7 @@
                                ├─ Placed ─► kube.bind
                                ├─ Refused, Nominated, Terminate ─► kube.write.conditions
                                ├─ Evict ─► evictor
-                               ├─ GangChanged ─► gangs/
+                               ├─ GangChanged ─► gangs/, kueue/
                                └─ Solve ─► solver
 
 Only watches tell the engine what the cluster holds; a write's reply never does. `service` runs

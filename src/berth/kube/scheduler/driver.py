@@ -16,6 +16,7 @@ from berth.kube.bind.volumes import VolumeBinder, VolumeBinding
 from berth.kube.scheduler.claim_reconciler import ClaimReconciler
 from berth.kube.scheduler.evictor import Evictor
 from berth.kube.scheduler.gangs.status import GangStatusWriter
+from berth.kube.scheduler.kueue.controller import CheckController
 from berth.kube.scheduler.options import SchedulerOptions
 from berth.kube.scheduler.other_schedulers import warn_of_other_scheduler
 from berth.kube.scheduler.queue_status import QueueStatusWriter
@@ -90,12 +91,17 @@ class Driver:
         )
         self._pipeline = Pipeline(phases, writer.gate, self.view, self._tasks, self._tell)
         self._wakeup, self._idle = asyncio.Event(), asyncio.Event()
+        self._checks = CheckController(
+            writer, self.view, scope, self.engine, self._tell, self._wakeup.set
+        )
         self.has_synced = self._stopping = False
         self._steps_counted = 0
 
     async def run(self) -> None:
         """Run until cancelled."""
         metrics.OPERATIONS.set_function(lambda: len(self._writer.gate.table))
+        kept = self.engine.reservations.placeholders
+        metrics.PLACEHOLDERS.set_function(lambda: sum(len(it.places) for it in kept.values()))
         try:
             async with self._tasks:
                 for work in (
@@ -108,12 +114,14 @@ class Driver:
                     self._evictor.work_queue.run(),
                     self._gang_status.run(self._idle),
                     self._queue_status.run(self._idle),
+                    self._checks.run(),
                     self.shares.run(),
                     self._core_order.run(self.view.catch_up),
                 ):
                     self._tasks.create_task(work)
         finally:
-            metrics.OPERATIONS.set_function(lambda: 0)
+            for gauge in (metrics.OPERATIONS, metrics.PLACEHOLDERS):
+                gauge.set_function(lambda: 0)
 
     async def settle(self) -> None:
         """Stop deciding, and return once no write that matters can still land."""
@@ -135,6 +143,7 @@ class Driver:
                 public_reasons(task.reasons or self.delays.get(task.pod.uid, ())),
             )
             for task in sorted(self.engine.tasks.values(), key=lambda task: rank(task.pod))
+            if not task.pod.is_placeholder
         ]
 
     def _is_in_started_gang(self, uid: str) -> bool:
@@ -163,6 +172,7 @@ class Driver:
                     self._evictor.evict(decision)
                 case api.GangChanged():
                     self._gang_status.changed(decision)
+                    self._checks.gang_changed(decision)
                 case api.Solve():
                     self._solver.submit(decision)
                 case _:
@@ -207,6 +217,7 @@ class Driver:
             while self._stopping or not self._pipeline.has_room:
                 await self._sleep(None)
             await self.view.catch_up()
+            self._checks.review()
             now, wake = steady_time(), self.engine.next_wake
             if self._stopping:
                 continue

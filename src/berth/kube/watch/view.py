@@ -24,6 +24,8 @@ from berth.engine.api import (
 from berth.formats.kubernetes import schema
 from berth.formats.objects.nodes import to_namespace, to_node
 from berth.formats.objects.pods import PodReader
+from berth.formats.webhook.policy import Policy
+from berth.formats.webhook.rules import Case
 from berth.formats.yunikorn import stand_ins
 from berth.kube import heap, metrics
 from berth.kube.api import NAMESPACES, NODES, PODS, Client, Ref, Reflector, Resource
@@ -33,13 +35,14 @@ from berth.kube.watch.scope import Scope
 from berth.kube.watch.volcano import VolcanoConfig
 from berth.model.gangs import PriorityClass
 from berth.model.pod import Pod
+from berth.model.queues import NOBODY
 from berth.model.vendors import VENDORS, Vendor
 from berth.operations.waiting import as_long_as
 
 POD_SCHEDULED = "PodScheduled"
 SHAPES_KEPT = 60.0
 """Seconds, and at most twice as many, after the last pod of a shape was read."""
-_PRIORITY_CLASSES = Resource("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses")
+PRIORITY_CLASSES = Resource("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses")
 _NOT_FAILED = "status.phase!=Failed"
 """A pod that leaves a selector is reported as it last matched, so success must stay inside."""
 
@@ -69,6 +72,16 @@ class PodHandler(Protocol):
     def pod_gone(self, uid: str) -> None: ...
 
 
+class Follower(Protocol):
+    """Has watches of its own, which decisions depend on as well."""
+
+    @property
+    def lag(self) -> str | None: ...
+
+    @property
+    def problems(self) -> list[str]: ...
+
+
 class ClusterView:
     """Runs the watches. `deliver` gets every bound pod, and the unbound ones that `scope` owns."""
 
@@ -79,6 +92,7 @@ class ClusterView:
         self._jobs = Jobs(self._pod_seen)
         self.pod_handlers: list[PodHandler] = [self._jobs]
         """They read what the model leaves out, and are told before `deliver` is called."""
+        self.followers: list[Follower] = []
         self.vendors: Sequence[Vendor] = VENDORS
         self.objects = ObjectWatches(client, deliver)
         self._volcano = VolcanoConfig(client, self.objects, scope.volcano_config, deliver)
@@ -86,13 +100,15 @@ class ClusterView:
         self._out_of_scope: set[str] = set()
         """The nodes that are not Berth's."""
         self._succeeded: set[str] = set()
+        self._namespaces: dict[str, schema.Metadata] = {}
+        """Only with a webhook, which routes by them."""
         if scope.webhook:
             self._reader.trusts = scope.webhook.trusts
         follow: Callable[..., Reflector[Any]] = partial(Reflector, client)
         self._reflectors = (
             follow(NODES, schema.Node, self.node_seen, self._node_gone),
             follow(NAMESPACES, schema.Namespace, self._namespace_seen, self._namespace_gone),
-            follow(_PRIORITY_CLASSES, schema.PriorityClass, self._class_seen, self._class_gone),
+            follow(PRIORITY_CLASSES, schema.PriorityClass, self._class_seen, self._class_gone),
             follow(JOBS, StoredJob, self._jobs.job_seen, self._jobs.job_gone),
             follow(PODS, schema.Pod, self._pod_seen, self._pod_gone, fields=_NOT_FAILED),
         )
@@ -135,13 +151,15 @@ class ClusterView:
             or next(filter(None, lags), None)
             or self.objects.lag
             or self._volcano.lag
+            or next(filter(None, (each.lag for each in self.followers)), None)
         )
 
     @property
     def problems(self) -> list[str]:
         """All that cannot be followed, whether or not decisions wait for it."""
         broken = (each.resource.plural for each in self._reflectors if each.error)
-        return [*(f"cannot follow {plural}" for plural in broken), *self.objects.problems]
+        others = (each for it in (self.objects, *self.followers) for each in it.problems)
+        return [*(f"cannot follow {plural}" for plural in broken), *others]
 
     @property
     def objection_to_evictions(self) -> str | None:
@@ -172,6 +190,28 @@ class ClusterView:
             stored.metadata.resource_version or "",
             next((each for each in conditions if each.type == POD_SCHEDULED), None),
         )
+
+    def read_template(self, written: schema.Pod) -> Pod:
+        """One of Berth's pods that does not exist yet."""
+        return self._scope.with_node_selector(self._reader.convert(written, stored=False))
+
+    def would_own(self, written: schema.Pod) -> bool:
+        """Whether a pod made from this would be Berth's, by name or through its webhook."""
+        scope, namespace = self._scope, written.namespace
+        if scope.covers(written.spec.scheduler_name or "default-scheduler", namespace):
+            return True
+        if scope.webhook is None or namespace in scope.webhook.skipped:
+            return False
+        metadata = self._namespaces.get(namespace, schema.NO_METADATA)
+        policy = Policy(
+            namespace,
+            scope.webhook,
+            scope.settings.admission,
+            schema.strings(metadata.annotations),
+            namespace_labels=schema.strings(metadata.labels),
+            vendors=self.vendors,
+        )
+        return Case("Pod", written, None, False, NOBODY, policy, {}).is_for_berth
 
     def wrote(self, before: ObservedPod | None, reply: schema.Pod) -> None:
         """Take a write's reply ahead of the watch, so that the next write does not conflict."""
@@ -250,9 +290,12 @@ class ClusterView:
         self._deliver(NodeGone(ref.name))
 
     def _namespace_seen(self, stored: schema.Namespace) -> None:
+        if self._scope.webhook:
+            self._namespaces[stored.name] = stored.metadata
         self._deliver(NamespaceSeen(to_namespace(stored)))
 
     def _namespace_gone(self, ref: Ref) -> None:
+        self._namespaces.pop(ref.name, None)
         self._deliver(NamespaceGone(ref.name))
 
 
@@ -261,7 +304,7 @@ def _lag_of(reflector: Reflector[Any]) -> str | None:
     if error is None:
         return None if reflector.synced.is_set() else f"listing {resource.plural}"
     # Pods carry their own priority, and a group whose class is unknown is not evicted.
-    if resource is _PRIORITY_CLASSES and error.status == HTTPStatus.FORBIDDEN:
+    if resource is PRIORITY_CLASSES and error.status == HTTPStatus.FORBIDDEN:
         return None
     if resource is JOBS:  # They only sharpen holds and estimates.
         return None

@@ -37,7 +37,7 @@ class GangStatusWriter:
         pod_group = self._gangs.pod_groups.get(gang.key)
         succeeded = max(pod_group.succeeded if pod_group else 0, gang.succeeded)
         self._pod_groups.changed(Progress(status, succeeded), foreign=not is_ours)
-        if is_ours:
+        if is_ours and not gang.ahead:  # Whoever asked for its room keeps the note.
             self.reservations.changed(status)
             self._stand_ins.changed(status)
 
