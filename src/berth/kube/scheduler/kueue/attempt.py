@@ -24,10 +24,10 @@ from berth.formats.kueue.check_shapes import Workload
 from berth.formats.kueue.checks import Answer, Promise, Step
 from berth.formats.kueue.gangs import Unreservable, Wanted, wanted_by
 from berth.kube.watch.kueue import KueueWatches
-from berth.kube.write.wording import condition_message
+from berth.kube.write.conditions import condition_message
 from berth.model.gangs import Gang, GangKey, Membership, ReservationNote
 from berth.model.quantities import QuantityError
-from berth.model.refusal import Reason, Refusal
+from berth.model.refusal import Reason, not_modelled
 from berth.model.times import backoff
 
 FIRST_DELAY = 2.0
@@ -134,7 +134,7 @@ class Attempts:
             return checks.unreserved(str(cause))
         except QuantityError as error:
             self.release()
-            return self._retry((Reason(Refusal("InvalidPod", str(error))),), now)
+            return self._retry((Reason(not_modelled(f"its amounts: {error}")),), now)
         if wanted.refusals:
             self.release()
             return self._retry(tuple(map(Reason, wanted.refusals)), now)
