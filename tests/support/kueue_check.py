@@ -1,4 +1,4 @@
-"""Objects for Berth's admission check, and a stand-in that takes Kueue's steps when it is told to."""
+"""Objects for Berth's admission check, and a stand-in that takes Kueue's steps when told to."""
 
 from tests.support.control_plane import path_of
 from tests.support.kueue_objects import GPU, K, flavor

@@ -97,7 +97,7 @@ class Filter(Generic[Need]):
         return (self,)
 
     def caveats(self, pod: Pod, nodes: Mask) -> Iterable[Reason]:
-        """Where, among nodes that fit, this ledger's word is worth less than usual, or says more."""
+        """Where, among nodes that fit, this ledger's word is worth less than usual, or more."""
         return ()
 
     def observe(self, change: NodeChange) -> QueueingHints:

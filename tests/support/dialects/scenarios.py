@@ -1,4 +1,4 @@
-"""Each seed gives one dump. Which node a pod gets never matters: there is one, or pods are alike."""
+"""Each seed gives one dump. A pod's node never matters: there is one, or pods are alike."""
 
 import json
 import random

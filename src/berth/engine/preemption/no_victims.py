@@ -81,7 +81,7 @@ class NoVictims:
 
     @contextmanager
     def set_aside(self) -> Iterator[set[str]]:
-        """For the self-check. Yields the first pods of those that wait only on proofs which stand."""
+        """For the self-check. Yields the first pods of those waiting only on proofs that stand."""
         proofs, self._proofs = self._proofs, {}
         waiting = [(self._stands(proof), {*proof.alarm.waiting()}) for proof in proofs.values()]
         fallen = [uids for stands, uids in waiting if not stands]

@@ -1,4 +1,4 @@
-"""The dialects' queues as metrics. A queue can be named after a user, so they are served guarded."""
+"""The dialects' queues as metrics. A queue can have a user's name, so they are served guarded."""
 
 from collections.abc import Iterator, Mapping
 

@@ -202,7 +202,7 @@ class Shadow:
                 yield Reason(refusal.code, f"the node {predicate.miss(column).problem}", 1)
 
     async def _sweep(self) -> None:
-        """A pod counts as left waiting if it is so twice in a row: the other may be about to act."""
+        """A pod counts as left waiting if it is so twice in a row: the other may yet act."""
         earlier: set[str] = set()
         while True:
             await asyncio.sleep(SWEEP_SECONDS)

@@ -77,7 +77,7 @@ class KueueWatches:
 
     @property
     def lag(self) -> str | None:
-        """Promised room must be restored first. No failure is waited out, as all pods would wait."""
+        """Promised room is restored first. No failure is waited out, as all pods would wait."""
         if self._is_discovering:
             return f"discovering {kueue.GROUP}"
         for each in self._reflectors.values():

@@ -144,7 +144,8 @@ def test_on_a_fragmented_cluster_only_the_check_admits_nothing_that_cannot_start
             site.finish(name)
     retries = berth.metric('berth_admission_checks_total{answer="retry"}')
     print(
-        f"\nRESULT {has_check=} free={96 - sum(taken)} ran={len(ran)} stuck={len(stuck)} {busy=} {retries=}"
+        f"\n{has_check=} free={96 - sum(taken)} ran={len(ran)} stuck={len(stuck)}"
+        f" {busy=} {retries=}"
     )
     assert ran
     assert bool(stuck) != has_check
