@@ -19,8 +19,9 @@ from berth.engine.messages import Evict, NodeSeen, ObjectSeen, Placed, PodGone, 
 from berth.formats.yunikorn.reader import read_text
 from berth.model.demand import Demand
 from berth.model.frozen import FrozenMap
-from berth.model.gangs import Gang, Membership, TopologyConstraint
+from berth.model.gangs import Gang, Membership
 from berth.model.pod import Pod, Submission
+from berth.model.topology import TopologyConstraint
 
 NODES = make_nodes(5000)
 SECONDS = 30
@@ -98,7 +99,7 @@ def gangs():
         "just does not fit, two shapes": (NODES[:1400], [60, 62], None, 0),
     }
     for name, (nodes, shapes, topology, expected) in cases.items():
-        engine, member = Engine(), Membership("g", topology=topology)
+        engine, member = Engine(), Membership("g", topology=(topology,) if topology else ())
         timed(engine, [*map(NodeSeen, nodes), ObjectSeen(Gang("default", "g", 1000))])
         pods = [sized(f"m{n}", shapes[n % len(shapes)], membership=member) for n in range(1000)]
         seconds, placed = timed(engine, map(PodSeen, pods))

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from berth.model.demand import PodAffinity
-from berth.model.gangs import TopologyConstraint
+from berth.model.topology import TopologyConstraint
 from tests.support.model import node, pod, term
 from tests.support.queues import World, group, members
 

@@ -5,9 +5,10 @@ from berth.engine.messages import BindFailed, BindStarting, NodeGone, ObjectGone
 from berth.engine.queries.estimates import in_turn
 from berth.engine.queries.views import queue_tree
 from berth.model.demand import PodAffinity
-from berth.model.gangs import Membership, Role, TopologyConstraint
+from berth.model.gangs import Membership, Role
 from berth.model.pod import Submission
 from berth.model.refusal import Refusal
+from berth.model.topology import TopologyConstraint
 from tests.support.model import Bench, node, pod, term
 from tests.support.queues import World, group, job, members, queues, task_groups
 
@@ -101,7 +102,7 @@ RACKS = [
         (4, True, "b"),
         (5, True, ""),
         (3, False, "c"),
-        (5, False, "ab"),
+        (5, False, "ac"),
     ],
 )
 def test_a_gang_takes_the_tightest_domain_that_holds_it(size, required, racks):

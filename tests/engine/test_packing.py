@@ -5,7 +5,8 @@ from collections import Counter
 
 import pytest
 
-from berth.model.gangs import Role, TopologyConstraint
+from berth.model.gangs import Role
+from berth.model.topology import TopologyConstraint
 from tests.support.model import Bench, node
 from tests.support.queues import group, members
 

@@ -5,9 +5,10 @@ from msgspec.structs import replace
 
 from berth.engine.messages import Evict, EvictionFailed, Nominated, PodGone
 from berth.model.demand import HostPort, NodeAffinity
-from berth.model.gangs import Budget, TopologyConstraint
+from berth.model.gangs import Budget
 from berth.model.pod import Owner
 from berth.model.selectors import Selector
+from berth.model.topology import TopologyConstraint
 from berth.queues.yunikorn.preemption import ByGuarantee
 from tests.support.model import Bench, node, pod
 from tests.support.queues import World, group, job, jobs, members, queues, task_groups

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from berth.engine.messages import (
     PodGone,
 )
-from berth.model.gangs import TopologyConstraint
 from berth.model.pod import Submission
+from berth.model.topology import TopologyConstraint
 from tests.support.model import node
 from tests.support.queues import World, group, job, members, queues, task_groups
 

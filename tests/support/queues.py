@@ -37,7 +37,7 @@ def jobs(name, count, queue, **fields):
 
 
 def members(gang, count, role="", topology=None, start=0, **fields):
-    membership = Membership(gang, role, topology)
+    membership = Membership(gang, role, (topology,) if topology else ())
     numbers = range(start, start + count)
     return [pod(f"{gang}-{role}{n}", membership=membership, **fields) for n in numbers]
 

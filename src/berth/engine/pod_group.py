@@ -12,7 +12,7 @@ from berth.engine.messages import GangChanged
 from berth.engine.progress import Progress
 from berth.engine.room.reservation import Kind, Reservation
 from berth.model.gangs import Gang, GangKey, Membership, ReservationNote, Role
-from berth.model.pod import Pod, role_of
+from berth.model.pod import Pod, rank_of, role_of
 from berth.model.refusal import Reason
 
 LOST_MEMBER_GRACE = 60.0
@@ -47,6 +47,8 @@ class PodGroupState:
     """The members that are bound or being bound. With the first, a gang can only go forward."""
     placeholders: Reservation = field(init=False)
     """Pods that hold room for members that do not exist yet."""
+    placeholder_of: dict[tuple[str, int | None], str] = field(default_factory=dict)
+    """By role and rank, the UID of the last placeholder that was made."""
     request: str | None = None
     """While its room is asked for: the placeholder that waits in line for it, as a member."""
     promised: ReservationNote | None = None
@@ -140,14 +142,15 @@ class PodGroupState:
 
     def placeholders_for(self, role: Role, count: int, like: Pod) -> Iterator[Pod]:
         assert role.template is not None
-        membership = Membership(self.key[1], role.name, role.topology)
-        model = replace(like, demand=role.template, membership=membership, details=role.details)
-        return (self.placeholder(model) for _ in range(count))
+        model = replace(like, demand=role.template, details=role.details)
+        for rank in range(role.minimum - count, role.minimum):
+            membership = Membership(self.key[1], role.name, role.topology, rank=rank)
+            yield self.placeholder(replace(model, membership=membership))
 
     def placeholder(self, like: Pod) -> Pod:
         self.serial += 1
         name = f"{self.key[1]}-{role_of(like) or 'member'}-placeholder-{self.serial}"
-        uid = f"{self.key[0]} {name}"
+        uid = self.placeholder_of[role_of(like), rank_of(like)] = f"{self.key[0]} {name}"
         return replace(
             like,
             uid=uid,

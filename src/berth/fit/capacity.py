@@ -80,6 +80,13 @@ class Colocation(NamedTuple):
     domains: Integers
 
 
+class Slices(NamedTuple):
+    """Each domain takes a multiple of `size` pods."""
+
+    domains: Integers
+    size: int
+
+
 class Order(enum.IntEnum):
     """Where the order in which a gang's members are placed may decide whether they fit."""
 
@@ -100,6 +107,8 @@ class Capacity:
     device_limits: list[DeviceLimits] = field(default_factory=list)
     shared: list[SharedLimit] = field(default_factory=list)
     colocations: list[Colocation] = field(default_factory=list)
+    slices: list[Slices] = field(default_factory=list)
+    """The largest first. Each lies within one of those before it."""
     exact: bool = True
     """No rule is left out."""
     monotone: bool = True

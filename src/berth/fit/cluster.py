@@ -12,6 +12,7 @@ from berth.fit.gangs import GangLedger
 from berth.fit.hints import Changed, Freed, QueueingHint
 from berth.fit.labels import LabelFilter
 from berth.fit.ledger import Allocator, Filter, NodeChange
+from berth.fit.network import Network
 from berth.fit.pod_index import PodSelectorIndex
 from berth.fit.ports import PortLedger
 from berth.fit.remoteness import Remoteness
@@ -47,7 +48,8 @@ class Cluster:
         self.volumes = VolumeLedger(self.table, self.labels)
         self.affinity = AffinityLedger(self.table, self.pod_index)
         self.spread = SpreadFilter(self.table, self.pod_index, self.labels, self.taints)
-        self.gangs = GangLedger(self.table)
+        self.network = Network(self.table)
+        self.gangs = GangLedger(self.table, self.network)
         stamps = self.cpus.stamps, self.resources.stamps, self.claims.answers.device_sets.stamps
         self.remoteness = Remoteness(self.table, stamps, lambda: self.claims.version)
         self.best_node_fitted = True

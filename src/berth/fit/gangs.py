@@ -1,4 +1,4 @@
-"""Where each gang's members sit, and the rule that keeps them in one zone or rack."""
+"""Where each gang's members are, and the rule that keeps them in one zone, block or rack."""
 
 from collections import Counter
 from collections.abc import Hashable, Iterable
@@ -9,20 +9,17 @@ import numpy as np
 from berth.fit.capacity import Capacity, Colocation
 from berth.fit.columns import Mask, NodeCounts
 from berth.fit.hints import Changed, QueueingHints
-from berth.fit.ledger import Allocator, Draft
-from berth.fit.predicates import Miss, Predicate
+from berth.fit.ledger import Allocator, Draft, NodeChange
+from berth.fit.network import Network, Tree
+from berth.fit.predicates import Miss, Predicate, reject
 from berth.fit.table import NodeTable
-from berth.model.gangs import GangKey, TopologyConstraint
+from berth.model.gangs import GangKey
+from berth.model.objects import ClusterObject
 from berth.model.pod import Pod
 from berth.model.refusal import Refusal
+from berth.model.topology import HyperNode, Topology, TopologyConstraint, level_word
 
-
-class GangGrant(NamedTuple):
-    """A member's place in its gang's counts."""
-
-    gang: GangKey
-    role: str
-    topology: TopologyConstraint | None
+TOPOLOGY = "GangTopology"
 
 
 class TopologyGroup(NamedTuple):
@@ -32,61 +29,107 @@ class TopologyGroup(NamedTuple):
     topology: TopologyConstraint
 
 
+Groups = tuple[TopologyGroup, ...]
+
+
+class GangGrant(NamedTuple):
+    """A member's place in its gang's counts."""
+
+    gang: GangKey
+    role: str
+    groups: Groups
+
+
+def groups_of(pod: Pod) -> Groups:
+    """The largest first."""
+    if (member := pod.membership) is None or not member.topology:
+        return ()
+    own, namespace = (pod.demand.namespace, member.gang), (pod.demand.namespace, "")
+    return tuple(
+        [TopologyGroup(namespace if it.across_gangs else own, it) for it in member.topology]
+    )
+
+
+def required(groups: Groups) -> Groups:
+    return tuple([group for group in groups if group.topology.required])
+
+
 def gang_grant(pod: Pod) -> GangGrant | None:
     member = pod.membership
     if member is None or pod.terminating:
         return None
-    return GangGrant((pod.demand.namespace, member.gang), member.role, member.topology)
+    return GangGrant((pod.demand.namespace, member.gang), member.role, groups_of(pod))
 
 
-class GangLedger(Allocator[TopologyGroup | tuple[()], GangGrant]):
+class GangLedger(Allocator[Groups, GangGrant]):
     """Counts the members that have room, and enforces a required topology."""
 
-    def __init__(self, table: NodeTable) -> None:
-        self._table = table
+    reads = (Topology, HyperNode)
+
+    def __init__(self, table: NodeTable, network: Network) -> None:
+        self._table, self._network = table, network
         self.with_room: dict[GangKey, Counter[str]] = {}
         """How many members of each role hold room."""
-        self._groups: dict[TopologyGroup, NodeCounts] = {}
+        self.on_nodes: dict[GangKey | TopologyGroup, NodeCounts] = {}
 
-    def need(self, pod: Pod) -> TopologyGroup | tuple[()] | None:
-        if (member := pod.membership) is None:
-            return None
-        if member.topology is None or not member.topology.required:
-            return ()
-        return TopologyGroup((pod.demand.namespace, member.gang), member.topology)
+    def need(self, pod: Pod) -> Groups | None:
+        return None if pod.membership is None else required(groups_of(pod))
 
-    def admits(self, need: TopologyGroup | tuple[()], column: int) -> bool | None:
-        return None if need else True
+    def is_local(self, need: Groups) -> bool:
+        return True
 
-    def predicates(self, need: TopologyGroup | tuple[()]) -> Iterable[Predicate]:
-        if not need:
-            return
-        key, home = need.topology.key, self.home(need)
-        passes = self._table.domains[key].labelled if home is None else home
-        where = f"a node with the label {key}" if home is None else f"its gang's {key}"
-        yield Predicate(
-            passes=passes,
-            seldom_changes=True,
-            hints=(need, Changed.NODE_LABELS),
-            refusal=lambda _: Refusal("GangTopology", f"needs {where}"),
-            miss=lambda _: Miss(f"is not {where}", "make the topology preferred"),
-        )
+    def admits(self, need: Groups, column: int) -> bool:
+        for group in need:
+            of_node = self._network.domains(group.topology).of_node
+            if not (domain := of_node.item(column)):
+                return False
+            members = self.on_nodes.get(group)
+            if members and of_node.item(next(iter(members.nonzero))) != domain:
+                home = self.home(group)
+                if home is not None and not home[column]:
+                    return False
+        return True
 
-    def capacity(self, need: TopologyGroup | tuple[()], capacity: Capacity) -> None:
-        if need:
-            self.screen(need, capacity.nodes)
-            if self.home(need) is None:
-                domains = self._table.domains[need.topology.key].of_node
-                capacity.colocations.append(Colocation(need, domains))
+    def predicates(self, need: Groups) -> Iterable[Predicate]:
+        return map(self._predicate, need)
+
+    def capacity(self, need: Groups, capacity: Capacity) -> None:
+        for group in need:
+            domains = self._network.domains(group.topology)
+            if (home := self.home(group)) is None:
+                capacity.colocations.append(Colocation(group, domains.of_node))
+            capacity.nodes &= domains.labelled if home is None else home
 
     def home(self, group: TopologyGroup) -> Mask | None:
         """The nodes in the domains that the group has settled in, if it has."""
-        if group not in self._groups:
+        if (members := self.on_nodes.get(group)) is None:
             return None
-        home: Mask = self._table.domains[group.topology.key].totals(self._groups[group]) > 0
+        home: Mask = self._network.domains(group.topology).totals(members) > 0
         return home if np.count_nonzero(home) else None
 
-    def propose(self, need: TopologyGroup | tuple[()], pod: Pod, draft: Draft) -> GangGrant | None:
+    def spanned(self, pod: Pod, tree: Tree) -> list[Mask]:
+        """For each level, and last for the nodes: where the domains are that its gang is in."""
+        members = pod.membership and self.on_nodes.get((pod.namespace, pod.membership.gang))
+        if not members:
+            return []
+        columns, spanned = list(members.nonzero), []
+        for of_node in (*(level.of_node for level in tree.levels), np.arange(self._table.width)):
+            has_members = np.zeros(len(of_node), dtype=np.bool_)
+            has_members[of_node[columns]] = True
+            spanned.append(has_members[of_node])
+        return spanned
+
+    def observe(self, change: NodeChange) -> QueueingHints:
+        if not (change.old and change.new and change.old.labels == change.new.labels):
+            self._network.forget()
+        return ()
+
+    def learn(self, old: ClusterObject | None, new: ClusterObject | None) -> QueueingHints:
+        self._network.learn(old, new)
+        self._table.version += 1  # To a search, it is as if the nodes' labels had changed.
+        return (Changed.NODE_LABELS,)
+
+    def propose(self, need: Groups, pod: Pod, draft: Draft) -> GangGrant | None:
         return gang_grant(pod)
 
     def adopt(self, pod: Pod, earlier: GangGrant | None) -> GangGrant | None:
@@ -99,20 +142,35 @@ class GangLedger(Allocator[TopologyGroup | tuple[()], GangGrant]):
         return self._add(grant, column, -1)
 
     def usage(self, column: int) -> object:
-        here = {group: counts.nonzero.get(column) for group, counts in self._groups.items()}
+        here = {key: counts.nonzero.get(column) for key, counts in self.on_nodes.items()}
         return self.with_room, here
 
-    def _add(self, member: GangGrant, column: int, sign: int) -> list[Hashable]:
+    def _predicate(self, group: TopologyGroup) -> Predicate:
+        constraint, hints = group.topology, (group, Changed.NODE_LABELS)
+        if lacking := self._network.lacks(constraint):
+            refusal = Refusal(TOPOLOGY, f"needs {lacking}, which does not exist")
+            return reject(self._table.width, refusal, hints)
+        word, home = level_word(constraint.key), self.home(group)
+        where = f"in a {word}, by {constraint.key}" if home is None else f"in its gang's {word}"
+        return Predicate(
+            passes=self._network.domains(constraint).labelled if home is None else home,
+            seldom_changes=True,
+            hints=hints,
+            refusal=lambda _: Refusal(TOPOLOGY, f"needs a node {where}"),
+            miss=lambda _: Miss(f"is not {where}", "make the topology preferred"),
+        )
+
+    def _add(self, member: GangGrant, column: int, sign: int) -> Iterable[Hashable]:
         roles = self.with_room.get(member.gang) or self.with_room.setdefault(member.gang, Counter())
         roles[member.role] += sign
         if not roles[member.role]:
             del roles[member.role]
         if not roles:
             del self.with_room[member.gang]
-        if member.topology is None:
-            return []
-        group = TopologyGroup(member.gang, member.topology)
-        self._groups.setdefault(group, NodeCounts()).add(column, sign)
-        if not self._groups[group].nonzero:
-            del self._groups[group]
-        return [group]
+        keys: list[GangKey | TopologyGroup] = [member.gang, *member.groups]
+        for key in keys:
+            counts = self.on_nodes.get(key) or self.on_nodes.setdefault(key, NodeCounts())
+            counts.add(column, sign)
+            if not counts.nonzero:
+                del self.on_nodes[key]
+        return member.groups

@@ -8,6 +8,7 @@ from berth.model.dialects import QueueRef
 from berth.model.frozen import Value
 from berth.model.objects import Named, Namespaced
 from berth.model.selectors import EVERYTHING, Selector
+from berth.model.topology import Constraints
 
 GangKey = tuple[str, str]
 """A namespace, and a name that no other gang of any convention has in it."""
@@ -19,15 +20,6 @@ MOST_PLACEHOLDERS = 20_000
 """In one gang. A pod's annotation can ask for them, so they need a bound."""
 
 
-class TopologyConstraint(Value, frozen=True):
-    """Members of a gang with an equal `TopologyConstraint` share one value of a node label."""
-
-    key: str
-    required: bool
-    group: str = ""
-    """Sets apart members that may take another domain of the same label."""
-
-
 class Role(Value, frozen=True):
     """One kind of member of a gang, and how many of it are needed."""
 
@@ -35,7 +27,7 @@ class Role(Value, frozen=True):
     minimum: int
     template: Demand | None = None
     """If given, room is held for the members that do not exist yet."""
-    topology: TopologyConstraint | None = None
+    topology: Constraints = ()
     """For those members."""
     details: tuple[Value, ...] = ()
     """For those members too, as `Pod.details`."""
@@ -90,12 +82,14 @@ class Membership(Value, frozen=True):
 
     gang: str
     role: str = ""
-    topology: TopologyConstraint | None = None
+    topology: Constraints = ()
     declared: Gang | None = None
     """The gang, where the pod itself describes it. Otherwise the pod waits for the object."""
     noted: ReservationNote | None = None
     optional: bool = False
     """No object will come: unless a member has declared the gang, the pod is scheduled alone."""
+    rank: int | None = None
+    """Its index among the members of its role. Consecutive ones are placed side by side."""
 
 
 class PriorityClass(Named, frozen=True):

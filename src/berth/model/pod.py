@@ -114,3 +114,7 @@ class Pod(Value, frozen=True):
 
 def role_of(pod: Pod) -> str:
     return pod.membership.role if pod.membership else ""
+
+
+def rank_of(pod: Pod) -> int | None:
+    return pod.membership.rank if pod.membership else None

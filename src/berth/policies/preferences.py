@@ -1,11 +1,18 @@
 """The preferred forms of the rules. Each says how well the pod likes each node, or None."""
 
+from collections.abc import Iterator
+from functools import lru_cache
+
 import numpy as np
 
+from berth.fit.claims.catalog import claims_of
 from berth.fit.cluster import Cluster
-from berth.fit.columns import Floats
-from berth.fit.gangs import TopologyGroup
+from berth.fit.columns import Floats, Mask
+from berth.fit.gangs import groups_of
+from berth.model.frozen import of_type
 from berth.model.pod import Pod
+from berth.model.resources import Resources, is_accelerator
+from berth.model.shares import Shares
 
 
 def untainted(cluster: Cluster, pod: Pod) -> Floats | None:
@@ -43,10 +50,16 @@ def even_spread(cluster: Cluster, pod: Pod) -> Floats | None:
 
 def near_its_gang(cluster: Cluster, pod: Pod) -> Floats | None:
     member = pod.membership
-    if member is None or member.topology is None or member.topology.required:
+    if member is None or not (members := cluster.gangs.on_nodes.get((pod.namespace, member.gang))):
         return None
-    home = cluster.gangs.home(TopologyGroup((pod.namespace, member.gang), member.topology))
-    return None if home is None else home.astype(np.float64)
+    if not wants_neighbours(pod):
+        return None
+    tree = cluster.network.tree(member.topology, members.array(cluster.table.width) > 0)
+    homes = (cluster.gangs.home(it) for it in groups_of(pod) if not it.topology.required)
+    shared = [home for home in homes if home is not None]
+    shared += cluster.gangs.spanned(pod, tree) if tree.levels else ()
+    # Steep enough that one level nearer outweighs the policy.
+    return 4.0 ** np.sum(shared, axis=0) if shared else None
 
 
 def well_aligned(cluster: Cluster, pod: Pod) -> Floats | None:
@@ -70,3 +83,35 @@ PREFERENCES = (
     (2, well_aligned),
     (1.5, in_used_groups),
 )
+
+_MOST_LIKINGS = 3
+
+
+def best_liked(cluster: Cluster, pod: Pod, nodes: Mask) -> Iterator[Mask]:
+    """Growing parts of the nodes, by what the pod itself prefers. The last is all of them."""
+    liking = np.zeros(cluster.table.width)
+    for weight, preference in PREFERENCES:
+        if preference is not near_its_gang and (each := preference(cluster, pod)) is not None:
+            liking += each * (weight / (np.ptp(each[nodes]) or 1))
+    for least in np.unique(liking[nodes])[:0:-1][:_MOST_LIKINGS] if liking.any() else ():
+        yield nodes & (liking >= least)
+    yield nodes
+
+
+def uses_accelerators(pod: Pod) -> bool:
+    has_devices = bool(pod.details) and (of_type(Shares, pod.details) is not None or claims_of(pod))
+    return bool(has_devices) or _counts_accelerators(pod.demand.resources)
+
+
+def wants_neighbours(pod: Pod) -> bool:
+    """It has asked for that, or uses accelerators and has not asked to be kept apart."""
+    if pod.membership and pod.membership.topology:
+        return True
+    affinity = pod.demand.pod_affinity
+    shuns = affinity and any(weight < 0 for weight, _ in affinity.preferred)
+    return uses_accelerators(pod) and not (shuns or pod.demand.spread)
+
+
+@lru_cache(maxsize=4096)
+def _counts_accelerators(resources: Resources) -> bool:
+    return any(map(is_accelerator, resources))

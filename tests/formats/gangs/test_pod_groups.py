@@ -1,7 +1,8 @@
 import pytest
 
 from berth.formats.gangs.conventions import RESERVATION, pod_group_of, write_reservation
-from berth.model.gangs import ReservationNote, Role, TopologyConstraint
+from berth.model.gangs import ReservationNote, Role
+from berth.model.topology import TopologyConstraint
 from tests.support.manifests import loaded_from, marked_pod, read_stored, workload
 
 VOLCANO = "scheduling.volcano.sh/v1beta1"
@@ -108,7 +109,7 @@ NEAR = {KUEUE + "podset-preferred-topology": "rack"}
 )
 def test_what_members_share(annotations, affinity, topology):
     pod = read_stored(marked_pod("p", {"app": "web"}, IN_GROUP | annotations, affinity=affinity))
-    assert (pod.membership.topology, pod.unmodelled) == (topology, ())
+    assert (pod.membership.topology, pod.unmodelled) == ((topology,) if topology else (), ())
 
 
 def test_a_topology_needs_a_group_of_known_size():

@@ -50,7 +50,7 @@ def test_a_template_is_the_demand_of_the_pod_that_it_describes():
     [role] = pod.membership.declared.roles
     assert role.template is pod.demand
     assert role.topology == pod.membership.topology
-    assert role.topology.key == "zone"
+    assert role.topology[0].key == "zone"
 
 
 @pytest.mark.parametrize(

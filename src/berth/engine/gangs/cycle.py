@@ -1,5 +1,6 @@
 """A gang's cycle: all its lacking members get room in one trial, or it is told why not."""
 
+import math
 from collections import Counter
 from itertools import islice
 from typing import NamedTuple
@@ -24,9 +25,10 @@ from berth.fit.hints import Changed
 from berth.fit.predicates import Predicate
 from berth.fit.solver_jobs import UNDECIDED
 from berth.model.frozen import EMPTY
-from berth.model.pod import Pod, role_of
+from berth.model.pod import Pod, rank_of, role_of
 from berth.model.refusal import Reason, Refusal
 from berth.model.resources import Resources
+from berth.model.topology import level_word
 from berth.queues.charges import least_charge
 from berth.queues.order import rank
 from berth.queues.states import Stage
@@ -199,7 +201,7 @@ class GangCycle:
         """All but the search."""
         state, pod_group = self._state, self._pod_group
         self._give_up_placeholders(trial)
-        pods = sorted((task.pod for task in self._waiting), key=rank)
+        pods = sorted((task.pod for task in self._waiting), key=_member_order)
         selection = pod_group.select(
             pods, state.cluster.gangs.with_room.get(pod_group.key, Counter())
         )
@@ -221,7 +223,7 @@ class GangCycle:
             attempt.selection, [*self._spent, *(kept.places.values() if kept else ())]
         )
         unanswered = state.cluster.solver_jobs.unanswered
-        if placed := search.place(trial, preferred):
+        if placed := search.place(trial, preferred, is_free=not self._spent):
             return attempt._replace(placed=placed)
         if state.cluster.solver_jobs.unanswered != unanswered:
             self._progress.start_over()
@@ -311,7 +313,8 @@ class GangCycle:
     def _no_room(self, trial: Trial, job_search: JobSearch) -> tuple[Reason, ...]:
         search, selection = job_search.greedy, job_search.job.selection
         search.explain(trial)
-        where = f" within one {search.crowded_out}" if search.crowded_out else ""
+        crowded = search.crowded_out
+        where = f" within one {level_word(crowded.group.topology.key)}" if crowded else ""
         message = (
             f'the gang "{self._pod_group.key[1]}" needs room for {len(selection.chosen):,} at once'
             f"{where}, and found it for {search.most_placed:,}"
@@ -329,3 +332,10 @@ def _joined(attempt: _Attempt, outcome: Outcome) -> tuple[Reason, ...]:
         each for each in attempt.reasons if each.refusal.code not in (NO_ROOM, UNDECIDED.code)
     )
     return *outcome.reasons, *settled
+
+
+def _member_order(pod: Pod) -> tuple[object, ...]:
+    """A gang that starts with some of its members takes the lowest ranks, and whole groups."""
+    member, index = pod.membership, rank_of(pod)
+    groups = [each.group for each in member.topology] if member else []
+    return -pod.priority, math.inf if index is None else index, groups, rank(pod)

@@ -16,7 +16,7 @@ from berth.engine.preemption.evictions import Evictions
 from berth.engine.state import EngineState, Task, codes
 from berth.engine.trial import Arrangement, Trial
 from berth.model.gangs import ReservationNote
-from berth.model.pod import Pod, role_of
+from berth.model.pod import Pod, rank_of, role_of
 from berth.model.refusal import Reason, Refusal, not_modelled
 from berth.queues.states import Stage
 
@@ -158,11 +158,12 @@ class Gangs:
         return bool(paused) and _needs_one_of(pod_group, paused)
 
     def _swap(self, pod_group: PodGroupState, task: Task) -> bool:
-        """Put a member where a placeholder of its role is, or anywhere if that frees its quota."""
+        """Put a member where its rank's or its role's placeholder is, or else anywhere."""
         state, kept = self._state, pod_group.placeholders.roles.get(role_of(task.pod), {})
         if task.pod.is_placeholder or task.pod.uid in state.reservations.nomination_of:
             return False
-        for uid in islice(kept, MOST_SWAPS_TRIED):
+        own = pod_group.placeholder_of.get((role_of(task.pod), rank_of(task.pod)))
+        for uid in (*([own] if own and own in kept else []), *islice(kept, MOST_SWAPS_TRIED)):
             node = state.cache.assignments[uid].node
             with Trial(state.cache) as trial:
                 trial.release(uid)

@@ -1,14 +1,14 @@
 """Whether a job could fit at all, by counting, with any set of pods gone."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
 
 from berth.engine.cluster_state import ClusterState
-from berth.engine.placement.job import Job
-from berth.fit.capacity import Colocation, SharedLimit
+from berth.engine.placement.job import Job, MemberKind
+from berth.fit.capacity import Colocation, SharedLimit, Slices
 from berth.fit.columns import Floats, Integers, Mask
 from berth.fit.room import Holders, Room, times
 
@@ -63,11 +63,14 @@ class Bounds:
             and self._shared_limits_suffice(copies, gone)
         )
 
-    def on_nodes(self, number: int, copies: list[Floats]) -> int:
+    def on_nodes(self, number: int, copies: list[Floats], in_slices: bool = True) -> int:
         """At most how many of one kind the nodes hold, were there no other kind."""
-        totals = [copies[number].sum()]
-        for _, domains in self.rooms[number].capacity.colocations:
-            totals.append(np.bincount(domains[self.columns], copies[number], 2)[1:].max())
+        capacity, own = self.rooms[number].capacity, copies[number]
+        slices = capacity.slices if in_slices else []
+        everywhere = np.zeros(len(own), dtype=np.int64)
+        totals = [held(own, everywhere, 1, slices, self.columns)[0] if slices else own.sum()]
+        for _, domains in capacity.colocations:
+            totals.append(held(own, domains[self.columns], 2, slices, self.columns)[1:].max())
         return int(min(totals))
 
     def total(self, number: int, copies: list[Floats], gone: Mask | None = None) -> int:
@@ -85,6 +88,12 @@ class Bounds:
         frees = [room.free_without(gone) for room in self.rooms]
         copies = [room.copies_in(free) for room, free in zip(self.rooms, frees, strict=True)]
         return self._domains(key, frees, copies)
+
+    def hopeful(self, kinds: Sequence[MemberKind], domains: Integers) -> Mask:
+        """The domains that could hold all of these kinds now. `domains` has each column's."""
+        numbers, count = list(map(self.job.kinds.index, kinds)), int(domains.max(initial=0)) + 1
+        frees = [room.free for room in self.rooms]
+        return self._fit_together(numbers, domains[self.columns], count, frees, self.copies())
 
     def shared_free(self, limit: SharedLimit, copies: list[Floats], gone: Mask | None) -> Floats:
         """By domain. A spread allows more once the emptiest domain has all that `copies` allow."""
@@ -146,7 +155,8 @@ class Bounds:
         takers: dict[Hashable, list[tuple[float, int, Floats]]] = {}
         for number in numbers:
             if least := self.job.kinds[number].least:
-                hopeful &= np.bincount(domains, copies[number], count) >= least
+                slices = self.rooms[number].capacity.slices
+                hopeful &= held(copies[number], domains, count, slices, self.columns) >= least
                 for key, amount, needed, free in self._uniform(number, frees[number]):
                     usable = np.maximum(free, 0) * (copies[number] > 0)
                     takers.setdefault(key, []).append((amount, least * needed, usable))
@@ -178,3 +188,16 @@ class Bounds:
             if np.minimum(free, most).sum() < wanted:
                 return False
         return True
+
+
+def held(
+    copies: Floats, domains: Integers, count: int, slices: Sequence[Slices], columns: Integers
+) -> Floats:
+    """For each of at least `count` domains, how many of the nodes' `copies` are in whole slices."""
+    if slices:
+        inner = slices[0].domains[columns]
+        cells = domains * (inner.max(initial=0) + 1) + inner
+        _, first, cell_of = np.unique(cells, return_index=True, return_inverse=True)
+        copies = held(copies, cell_of, len(first), slices[1:], columns)
+        copies, domains = copies // slices[0].size * slices[0].size, domains[first]
+    return np.bincount(domains, copies, count).astype(np.float64, copy=False)

@@ -1,24 +1,46 @@
 """Placing a gang's members in turn, the hardest first, and in one domain where they want that."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
 from berth.engine.cache import Assignment
 from berth.engine.cluster_state import ClusterState
 from berth.engine.diagnosis import Diagnosis
-from berth.engine.placement.bounds import Bounds
-from berth.engine.placement.job import MemberKind
+from berth.engine.placement.bounds import Bounds, held
+from berth.engine.placement.job import MemberKind, in_rank_order
 from berth.engine.trial import Placer, Trial
-from berth.fit.columns import Floats, Mask
-from berth.fit.gangs import TopologyGroup
+from berth.fit.columns import Floats, Integers, Mask
+from berth.fit.gangs import TopologyGroup, groups_of
+from berth.fit.table import Domains
 from berth.model.pod import Pod
 from berth.model.refusal import Reason
 from berth.policies import DIRECTIONS, Policy
 
 _MOST_PLACEMENTS = 2500
 """Over all of a gang's attempts, though it always gets two."""
+
+
+class _Run(NamedTuple):
+    """One way of trying."""
+
+    trial: Trial
+    place: Placer
+    may_span: bool = True
+    """A group that only prefers one domain may take several."""
+    at_best: Mapping[MemberKind, Floats] | None = None
+    """What each node would hold, if `place` may clear it."""
+
+
+class Crowding(NamedTuple):
+    """A group's pods, and the domain that came nearest to holding them."""
+
+    group: TopologyGroup
+    pods: list[Pod]
+    nodes: Mask | None
 
 
 class Greedy:
@@ -32,30 +54,39 @@ class Greedy:
         self.most_placed = 0
         self.refusals: tuple[Reason, ...] = ()
         """Why the member at which the best attempt ended found no node."""
-        self.crowded_out: str | None = None
-        """The label of which no one value had room, if that was the trouble."""
+        self.crowded_out: Crowding | None = None
+        """The group for which no one domain had room, if that was the trouble."""
 
-    def place(self, trial: Trial, preferred: Mapping[str, str]) -> list[Assignment] | None:
+    def as_hinted(self, trial: Trial, preferred: Mapping[str, str]) -> list[Assignment] | None:
+        """`preferred` has nodes by UID. A member that does not fit its own goes to the best."""
+
+        def place(pod: Pod, only: Mask | None) -> Assignment | None:
+            return self._state.find(pod, preferred.get(pod.uid), only)
+
+        mark = trial.mark()
+        if preferred and self._fill(trial, place, self._chosen, None):
+            return list(self._placed)
+        trial.roll_back(mark)
+        return None
+
+    def place(self, trial: Trial) -> list[Assignment] | None:
         state = self._state
-        if preferred and (
-            placed := self._run(trial, partial(self._as_hinted, preferred), by_domain=False)
-        ):
-            return placed
         policies: list[Policy] = [state.policy]
         if len(self._job.kinds) > 1:
             policies += [policy for policy in reversed(DIRECTIONS) if policy != state.policy]
         policies = policies[: max(_MOST_PLACEMENTS // self._job.size, 2)]
-        prefers = any(kind.group and not kind.group.topology.required for kind in self._job.kinds)
+        samples = (groups_of(kind.pods[0]) for kind in self._job.kinds)
+        prefers = any(not group.topology.required for groups in samples for group in groups)
         for may_span in (False, True) if prefers and len(policies) > 1 else (True,):
             for policy in policies:
-                if placed := self._run(trial, partial(self._best, policy), may_span=may_span):
+                if placed := self._run(_Run(trial, partial(self._best, policy), may_span)):
                     return placed
         return None
 
     def explain(self, trial: Trial) -> None:
         """For a gang that does not fit: see how far it gets, and why no further."""
         mark, self._explains = trial.mark(), True
-        self._run(trial, partial(self._best, self._state.policy))
+        self._run(_Run(trial, partial(self._best, self._state.policy)))
         trial.roll_back(mark)
         self._explains = False
 
@@ -69,7 +100,7 @@ class Greedy:
             at_best[kind] = (counts * capacity.nodes)[columns].astype(np.float64)
         if any(copies.sum() < kind.least for kind, copies in at_best.items()):
             return None
-        return self._run(trial, place, at_best=at_best)
+        return self._run(_Run(trial, place, at_best=at_best))
 
     @cached_property
     def hardest_first(self) -> list[MemberKind]:
@@ -85,76 +116,121 @@ class Greedy:
     def _best(self, policy: Policy, pod: Pod, only: Mask | None) -> Assignment | None:
         return self._state.search(pod, only).best(policy)
 
-    def _as_hinted(
-        self, preferred: Mapping[str, str], pod: Pod, only: Mask | None
-    ) -> Assignment | None:
-        return self._state.find(pod, preferred.get(pod.uid), only)
+    @cached_property
+    def _chosen(self) -> list[Pod]:
+        kinds = self.hardest_first
+        return [pod for kind in kinds for pod in in_rank_order(kind.pods[: kind.chosen])]
 
-    def _run(
-        self,
-        trial: Trial,
-        place: Placer,
-        *,
-        by_domain: bool = True,
-        may_span: bool = True,
-        at_best: Mapping[MemberKind, Floats] | None = None,
-    ) -> list[Assignment] | None:
-        groups: dict[TopologyGroup | None, list[MemberKind]] = {}
-        for kind in self.hardest_first:
-            groups.setdefault(kind.group if by_domain else None, []).append(kind)
-        start = trial.mark()
-        for group in sorted(groups, key=lambda group: group is None):
-            pods = [pod for kind in groups[group] for pod in kind.pods[: kind.chosen]]
-            for only in self._domains(group, groups[group], at_best) if pods else [None]:
-                mark, spans = trial.mark(), group and pods and only is None
-                if (may_span or not spans) and self._fill(trial, place, pods, only):
+    def _run(self, run: _Run) -> list[Assignment] | None:
+        mark = run.trial.mark()
+        if self._arrange(run, self._chosen, 0, None):
+            return list(self._placed)
+        run.trial.roll_back(mark)
+        return None
+
+    def _arrange(self, run: _Run, pods: list[Pod], depth: int, only: Mask | None) -> bool:
+        """The pods share their first `depth` groups. Each of the next gets a domain in turn."""
+        parts: dict[TopologyGroup, list[Pod]] = {}
+        others: list[Pod] = []
+        for pod in pods:
+            inner = groups_of(pod)[depth:]
+            (parts.setdefault(inner[0], []) if inner else others).append(pod)
+        for group, members in parts.items():
+            nearest = None
+            for nodes in self._domains(run, group, members, only):
+                mark = run.trial.mark()
+                if self._arrange(run, members, depth + 1, nodes):
                     break
-                trial.roll_back(mark)
+                run.trial.roll_back(mark)
+                nearest = nodes if nearest is None else nearest
             else:
-                self.crowded_out = group.topology.key if group and group.topology.required else None
-                trial.roll_back(start)
-                return None
-        return list(self._placed)
+                if self._explains and group.topology.required:
+                    self._note_crowding(Crowding(group, members, nearest))
+                return False
+        return self._fill(run.trial, run.place, others, only)
+
+    def _note_crowding(self, crowding: Crowding) -> None:
+        """A larger group is to blame only if the smaller would have had room outside it."""
+        cluster, inner = self._state.cluster, self.crowded_out
+        if inner and inner.group != crowding.group:
+            kind = self._job.kind_of[inner.pods[0].uid]
+            domains = cluster.network.domains(inner.group.topology).of_node[self._bounds.columns]
+            size, wanted = len(inner.pods), len(kind.pods) if kind.slices else len(inner.pods)
+            if (np.bincount(domains, self._copies[kind], 2)[1:] // size).sum() * size < wanted:
+                return
+        self.crowded_out = crowding
 
     def _domains(
-        self,
-        group: TopologyGroup | None,
-        kinds: list[MemberKind],
-        at_best: Mapping[MemberKind, Floats] | None,
+        self, run: _Run, group: TopologyGroup, pods: list[Pod], only: Mask | None
     ) -> Iterator[Mask | None]:
-        """The tightest domain that may do comes first, to keep the large for large gangs.
+        cluster, is_required = self._state.cluster, group.topology.required
+        domains = cluster.network.domains(group.topology)
+        if run.at_best and not is_required:  # It would wait longer for one domain.
+            yield only
+            return
+        if (home := cluster.gangs.home(group)) is not None:
+            yield home if only is None else home & only
+        else:
+            for domain in self._hopeful(run, domains, pods, only):
+                yield (
+                    domains.of_node == domain
+                    if only is None
+                    else only & (domains.of_node == domain)
+                )
+        has_none = is_required and not domains.labelled.any()  # The ledger then says why.
+        if has_none or (run.may_span and not is_required):
+            yield only
 
-        One that has to make room starts with the roomiest, to wait for the fewest pods.
+    def _hopeful(
+        self, run: _Run, domains: Domains, pods: list[Pod], only: Mask | None
+    ) -> list[int]:
+        """The tightest comes first, to keep the large for large gangs.
+
+        Where room has to be made, it is the one that may have it soonest, and then the roomiest.
         """
-        cluster = self._state.cluster
-        if group and (home := cluster.gangs.home(group)) is not None:
-            yield home
-        elif group:
-            domains = cluster.table.domains[group.topology.key]
-            total = partial(np.bincount, domains.of_node[self._bounds.columns])
-            size = len(domains.values)
-            room = total(self._copies[kinds[0]], size)
-            hopeful = np.logical_and.reduce(
-                [
-                    total((at_best or self._copies)[kind], size) >= max(kind.least, 1)
-                    for kind in kinds
-                    if kind.least
-                ]
-                or [np.ones(size, dtype=np.bool_)]
-            )
-            sign = -1 if at_best else 1
-            tried = np.flatnonzero(hopeful[1:]) + 1
-            if (
-                not len(tried) and size > 1 and self._explains
-            ):  # The roomiest shows what is lacking.
-                tried = np.flatnonzero(room[1:] == room[1:].max()) + 1
-                tried = np.array([min(tried.tolist(), key=lambda d: domains.values[d] or "")])
-            for domain in sorted(tried.tolist(), key=lambda d: (sign * room[d], domains.values[d])):
-                yield domains.of_node == domain
-            if size == 1 and group.topology.required:
-                yield None
-        if group is None or not group.topology.required:
-            yield None
+        bounds, size = self._bounds, len(domains.values)
+        of_node = domains.of_node[bounds.columns] * (1 if only is None else only[bounds.columns])
+        wanted = Counter(self._job.kind_of[pod.uid] for pod in pods)
+        hopeful = np.arange(size) > 0
+        for kind, count in wanted.items():
+            is_whole, capacities = count == len(kind.pods), self._job.capacities
+            slices = capacities[self._job.kinds.index(kind)].slices if is_whole else []
+            left = self._left(kind, (run.at_best or self._copies)[kind])
+            hopeful &= held(left, of_node, size, slices, bounds.columns) >= min(count, kind.least)
+        kind, count = next(iter(wanted.items()))
+        room = np.bincount(of_node, self._left(kind, self._copies[kind]), size)
+        tried, names = np.flatnonzero(hopeful).tolist(), domains.values
+        if not tried and self._explains:  # The roomiest shows what is lacking.
+            inside = domains.of_node if only is None else domains.of_node[only]
+            present = sorted(set(inside.tolist()) - {0}, key=lambda it: (-room[it], names[it]))
+            return present[:1]
+        if not run.at_best:
+            return sorted(tried, key=lambda it: (room[it], names[it]))
+        starts = self._starts(kind, self._left(kind, run.at_best[kind]), count, of_node, size)
+        return sorted(tried, key=lambda it: (starts[it], -room[it], names[it]))
+
+    def _left(self, kind: MemberKind, copies: Floats) -> Floats:
+        """Less those of the kind's earlier slices."""
+        if not (kind.slices and self._placed):
+            return copies
+        table, kind_of = self._state.cluster.table, self._job.kind_of
+        own = [table.columns[it.node] for it in self._placed if kind_of[it.pod.uid] is kind]
+        left: Floats = copies - np.bincount(own, minlength=table.width)[self._bounds.columns]
+        return np.maximum(left, 0)
+
+    def _starts(
+        self, kind: MemberKind, copies: Floats, wanted: int, of_node: Integers, size: int
+    ) -> Floats:
+        """For each domain, a time before which it cannot hold that many."""
+        state, nodes = self._state, self._job.capacities[self._job.kinds.index(kind)].nodes
+        times = state.timeline.bounds(state.quota.least_for(kind.pods[0]), state.now, nodes)
+        times = np.where(self._copies[kind] > 0, state.now, times[self._bounds.columns])
+        order = np.lexsort((times, of_node))
+        totals, of_node = np.bincount(of_node, copies, size), of_node[order]
+        enough = copies[order].cumsum() - (totals.cumsum() - totals)[of_node] >= wanted
+        starts = np.full(size, np.inf)
+        np.minimum.at(starts, of_node[enough], times[order][enough])
+        return starts
 
     def _fill(self, trial: Trial, place: Placer, pods: list[Pod], only: Mask | None) -> bool:
         """A refused member gets another try after the others, as it may need one of them."""
@@ -184,7 +260,7 @@ class Greedy:
         for spare in self._job.selection.spares:
             kind = self._job.kind_of[spare.uid]
             unused = kind not in full and spare.uid not in self._state.cache.assignments
-            if unused and kind.group == own.group and (any_role or kind.role == own.role):
+            if unused and kind.groups == own.groups and (any_role or kind.role == own.role):
                 yield spare
 
     def _note_failure(self, pod: Pod) -> None:

@@ -1,10 +1,12 @@
 """A job: the pods that must get room together."""
 
+import math
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from operator import or_
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -14,13 +16,23 @@ from berth.engine.diagnosis import Diagnosis
 from berth.engine.pod_group import Selection
 from berth.engine.room.reservations import ReservationRank
 from berth.engine.search import Search, needs_of, needs_of_job
-from berth.fit.capacity import Capacity, Order, SharedLimit
-from berth.fit.columns import Mask
-from berth.fit.gangs import TopologyGroup, gang_grant
+from berth.fit.capacity import Capacity, Colocation, Order, SharedLimit, Slices
+from berth.fit.columns import Integers, Mask
+from berth.fit.gangs import GangLedger, Groups, TopologyGroup, groups_of, required
 from berth.fit.hints import Changed, QueueingHint
 from berth.fit.ledger import Needs
-from berth.model.pod import Pod, role_of
+from berth.fit.network import Tree
+from berth.model.pod import Pod, rank_of, role_of
+from berth.model.topology import TopologyConstraint
+from berth.policies.preferences import uses_accelerators, wants_neighbours
 from berth.queues.charges import QuotaNeed
+
+
+class Slicing(NamedTuple):
+    """Groups of one size that could trade places, each in a domain of one level."""
+
+    level: TopologyConstraint
+    size: int
 
 
 @dataclass(slots=True, eq=False)
@@ -31,13 +43,20 @@ class MemberKind:
     quota: QuotaNeed | None
     standing: ReservationRank
     role: str
-    group: TopologyGroup | None
+    groups: Groups
+    """Those that all its pods are in."""
+    slices: tuple[Slicing, ...] = ()
+    """Into which its pods fall, in their order; the largest first."""
     pods: list[Pod] = field(default_factory=list)
     """The spares last."""
     chosen: int = 0
     """How many of them are not spares."""
     least: int = 0
     """With fewer, the job cannot start."""
+
+    @property
+    def uses_accelerators(self) -> bool:
+        return uses_accelerators(self.pods[0])
 
 
 class Job:
@@ -50,28 +69,35 @@ class Job:
         *,
         with_quota: bool = True,
         stays_together: bool = False,
+        within: Integers | None = None,
         evicts_nearby: bool = False,
     ) -> None:
         """If it `stays_together`, a preferred topology counts as if it were required.
 
+        `within` has each node's domain, counted from 1, if all its pods are to share one.
+
         If it `evicts_nearby`, each member's victims are on its own node, as a lone pod's are.
         """
         self._state, self.selection = state, selection
-        self._stays_together, self._evicts_nearby = stays_together, evicts_nearby
+        self._stays_together, self._within = stays_together, within
+        self._evicts_nearby = evicts_nearby
         chosen, spares, bound_to_role, _ = selection
         self.size = len(chosen)
-        self.minima = Counter(role_of(pod) for pod in chosen if pod.uid in bound_to_role)
-        self.kind_of: dict[str, MemberKind] = {}
+        # Roles matter only in choosing among spares.
+        self.minima = Counter(role_of(it) for it in chosen if spares and it.uid in bound_to_role)
         kinds: dict[Hashable, MemberKind] = {}
         pods = chosen + spares
         each_needs, standing = needs_of_job(state.cluster, pods), state.reservations.standing
         quotas = state.quota.needs_of_job(pods) if with_quota else [None] * len(pods)
         for at, (pod, needs, quota) in enumerate(zip(pods, each_needs, quotas, strict=True)):
-            key = needs, quota, standing(pod), role_of(pod), _group(pod)
-            kind = self.kind_of[pod.uid] = kinds.get(key) or kinds.setdefault(key, MemberKind(*key))
+            key = needs, quota, standing(pod), role_of(pod) if spares else "", groups_of(pod)
+            kind = kinds.get(key) or kinds.setdefault(key, MemberKind(*key))
             kind.pods.append(pod)
             kind.chosen += at < self.size
         self.kinds = list(kinds.values())
+        if len(kinds) > 1 and not spares:
+            self.kinds = _in_slices(state.cluster.gangs, self.kinds)
+        self.kind_of = {pod.uid: kind for kind in self.kinds for pod in kind.pods}
         for kind in self.kinds:
             in_role = (
                 sum(len(it.pods) for it in self.kinds if it.role == kind.role) if spares else 0
@@ -86,7 +112,8 @@ class Job:
 
     def afresh(self) -> "Job":
         """For the cache as it is now."""
-        return Job(self._state, self.selection, stays_together=self._stays_together)
+        together, within = self._stays_together, self._within
+        return Job(self._state, self.selection, stays_together=together, within=within)
 
     def relaxed(self) -> "Job":
         """Without spread and affinity, by which a pod's leaving may make it fit worse."""
@@ -105,17 +132,29 @@ class Job:
             it.order is not Order.NONE or not it.monotone for it in self.capacities
         )
 
-    def spread_of(self, places: Sequence[Assignment]) -> int:
-        """How many more domains these take than its preferred topologies ask for."""
+    @cached_property
+    def tree(self) -> Tree | None:
+        """The levels of which it should span few domains; None if it has no such wish."""
+        if self.is_one_pod or not any(wants_neighbours(kind.pods[0]) for kind in self.kinds):
+            return None
+        constraints = [it for kind in self.kinds for it in _constraints(kind)]
+        tree = self._state.cluster.network.tree(constraints, self.nodes)
+        return tree if constraints or tree.levels else None
+
+    def spread_of(self, places: Sequence[Assignment]) -> list[int]:
+        """The domains that its preferred topologies take too many; then its span at each level."""
         cluster, used = self._state.cluster, dict[TopologyGroup, set[int]]()
-        for place in places:
-            if group := self.kind_of[place.pod.uid].group:
-                domains = cluster.table.domains[group.topology.key].of_node
+        columns = [cluster.table.columns[place.node] for place in places]
+        for place, column in zip(places, columns, strict=True):
+            for group in groups_of(place.pod):
+                domains = cluster.network.domains(group.topology).of_node
                 if group not in used:
                     home = cluster.gangs.home(group)
                     used[group] = set(() if home is None else domains[home].tolist())
-                used[group].add(int(domains[cluster.table.columns[place.node]]))
-        return sum(len(each) - 1 for each in used.values())
+                used[group].add(int(domains[column]))
+        levels = self.tree.levels if self.tree else ()
+        spans = (len(set(level.of_node[columns].tolist())) for level in levels)
+        return [sum(len(each) - 1 for each in used.values()), *spans]
 
     @property
     def is_one_pod(self) -> bool:
@@ -129,25 +168,31 @@ class Job:
     @cached_property
     def shape(self) -> Hashable:
         """Jobs of one shape fit the same nodes, whatever their quota."""
-        kinds = tuple((kind.needs, len(kind.pods), kind.role) for kind in self.kinds)
+        kinds = tuple((kind.needs, len(kind.pods), kind.role, kind.slices) for kind in self.kinds)
         return kinds, self.size, *self.minima.items()
 
     @cached_property
     def capacities(self) -> list[Capacity]:
         """For each kind."""
-        cluster, capacities = self._state.cluster, []
-        for kind in self.kinds:
-            capacity = Capacity(
-                cluster.table.occupied.copy(), self._evicts_nearby or self.is_one_pod
-            )
-            for ledger, need in kind.needs:
-                ledger.capacity(need, capacity)
-            if kind.quota:
-                self._state.quota.capacity(kind.quota, capacity)
-            if self._stays_together and kind.group and not kind.group.topology.required:
-                cluster.gangs.capacity(kind.group, capacity)
-            capacities.append(capacity)
-        return capacities
+        return list(map(self.capacity_now, self.kinds))
+
+    def capacity_now(self, kind: MemberKind) -> Capacity:
+        cluster = self._state.cluster
+        capacity = Capacity(cluster.table.occupied.copy(), self._evicts_nearby or self.is_one_pod)
+        if self._within is not None:
+            capacity.colocations.append(Colocation("within", self._within))
+        for ledger, need in kind.needs:
+            is_all = self._stays_together and ledger is cluster.gangs
+            ledger.capacity(kind.groups if is_all else need, capacity)
+        if kind.quota:
+            self._state.quota.capacity(kind.quota, capacity)
+        for level, size in kind.slices:
+            if level.required or self._stays_together:
+                domains = cluster.network.domains(level)
+                capacity.nodes &= domains.labelled
+                capacity.slices.append(Slices(domains.of_node, size))
+                capacity.depends_on_order(Order.ANYWHERE)
+        return capacity
 
     @cached_property
     def nodes(self) -> Mask:
@@ -187,6 +232,52 @@ def _relaxed(pod: Pod) -> Pod:
     return replace(pod, demand=replace(demand, spread=(), pod_affinity=affinity))
 
 
-def _group(pod: Pod) -> TopologyGroup | None:
-    member = gang_grant(pod)
-    return TopologyGroup(member.gang, member.topology) if member and member.topology else None
+def in_rank_order(pods: Iterable[Pod]) -> list[Pod]:
+    """A role of one pod, such as a master, comes first. Each group's pods are kept together."""
+    pods = list(pods)
+    sizes = Counter(map(role_of, pods))
+
+    def position(pod: Pod) -> tuple[bool, str, float]:
+        rank = rank_of(pod)
+        return sizes[role_of(pod)] > 1, role_of(pod), math.inf if rank is None else rank
+
+    pods.sort(key=position)
+    first: dict[TopologyConstraint, int] = {}
+    paths = {
+        pod.uid: [first.setdefault(each, at) for each in pod.membership.topology] + [at]
+        for at, pod in enumerate(pods)
+        if pod.membership
+    }
+    return sorted(pods, key=lambda pod: paths.get(pod.uid, []))
+
+
+def _constraints(kind: MemberKind) -> list[TopologyConstraint]:
+    return [*(group.topology for group in kind.groups), *(it.level for it in kind.slices)]
+
+
+def _in_slices(gangs: GangLedger, kinds: list[MemberKind]) -> list[MemberKind]:
+    """Kinds that differ only in their smallest group, which is theirs alone, become one."""
+    sharing = Counter(group for kind in kinds for group in kind.groups)
+    series: dict[Hashable, list[MemberKind]] = {}
+    for kind in kinds:
+        key: Hashable = kind
+        if kind.groups and sharing[last := kind.groups[-1]] == 1 and last not in gangs.on_nodes:
+            one = _as_slices(gangs, kind, kind.pods)
+            key = one.needs, one.quota, one.standing, one.groups, one.slices
+        series.setdefault(key, []).append(kind)
+    if len(series) == len(kinds):
+        return kinds
+    merged = [
+        _as_slices(gangs, first, in_rank_order(pod for it in (first, *rest) for pod in it.pods))
+        if rest
+        else first
+        for first, *rest in series.values()
+    ]
+    return _in_slices(gangs, merged)
+
+
+def _as_slices(gangs: GangLedger, like: MemberKind, pods: list[Pod]) -> MemberKind:
+    groups, level = like.groups[:-1], replace(like.groups[-1].topology, group="")
+    needs = tuple((it, required(groups) if it is gangs else need) for it, need in like.needs)
+    slices = Slicing(level, len(like.pods)), *like.slices
+    return MemberKind(needs, like.quota, like.standing, like.role, groups, slices, pods, len(pods))

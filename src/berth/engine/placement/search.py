@@ -1,7 +1,7 @@
 """Whether a job fits the room that is free now, and where."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from berth.engine.placement.exhaustive import Exhaustive
 from berth.engine.placement.greedy import Greedy
 from berth.engine.placement.job import Job, MemberKind
 from berth.engine.placement.solver import Model
+from berth.engine.placement.tightest import Tightest
 from berth.engine.progress import MOST_SOLVES, STEPS_OF_A_PROGRAM, Progress
 from berth.engine.search import limits_of
 from berth.engine.trial import Trial
@@ -53,8 +54,13 @@ class JobSearch:
     def greedy(self) -> Greedy:
         return Greedy(self._state, self.bounds)
 
-    def place(self, trial: Trial, preferred: Mapping[str, str]) -> list[Assignment] | None:
-        """Takes the room in the trial. `preferred` gives nodes to try first, by UID."""
+    def place(
+        self, trial: Trial, preferred: Mapping[str, str], is_free: bool = False
+    ) -> list[Assignment] | None:
+        """Takes the room in the trial. `preferred` gives nodes to try first, by UID.
+
+        If it `is_free` of them, they come after the layout that spans the fewest domains.
+        """
         job = self.job
         if job.is_one_pod:
             pod = job.kinds[0].pods[0]
@@ -63,8 +69,10 @@ class JobSearch:
             return assignment and [assignment]
         if not self.bounds.suffice():
             return None
-        if placed := self.greedy.place(trial, preferred):
-            return placed
+        ways = [partial(self.greedy.as_hinted, trial, preferred), partial(self._tightest, trial)]
+        for way in (*(ways[::-1] if is_free else ways), partial(self.greedy.place, trial)):
+            if placed := way():
+                return placed
         self._measure(trial)
         if not self.bounds.suffice():
             return None
@@ -98,7 +106,7 @@ class JobSearch:
                 shortages[-1] = shortage._replace(limits=(), standing=None)
             elif (
                 all(type(limit.key) is QuotaLeft for limit in capacity.shared)
-                and (lacking := kind.least - bounds.on_nodes(number, copies)) > 0
+                and (lacking := kind.least - bounds.on_nodes(number, copies, in_slices=False)) > 0
             ):
                 return Proof(job.hints([kind]), [shortage._replace(lacking=lacking)])
         # A quota may have refused a pod's real charge, which can be more than the least.
@@ -111,6 +119,10 @@ class JobSearch:
         }
         levels: list[Hashable] = [Level(gauge, max(gauge.free(), 0) + 1) for gauge in gauges]
         return Proof(job.hints(job.kinds).union(levels), shortages)
+
+    def _tightest(self, trial: Trial) -> list[Assignment] | None:
+        tree = self.job.tree
+        return Tightest(self._state, self.bounds, tree, trial).place() if tree else None
 
     def _exhaustive(self, trial: Trial) -> Exhaustive:
         return Exhaustive(self._state, trial, self.job, self._progress, self._context)

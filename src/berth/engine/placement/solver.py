@@ -84,6 +84,7 @@ class Model:
             self._add_row(row)
         self._add_counts()
         self._add_colocations()
+        self._add_slices()
 
     def solve(
         self, solver_jobs: SolverJobs, progress: Progress, may_wait: bool = True
@@ -107,16 +108,13 @@ class Model:
         return answer
 
     def layout(self, values: Sequence[int]) -> list[dict[int, int]]:
-        """For each kind, how many go on each column."""
-        columns = self._bounds.columns
-        return [
-            {
-                int(columns[node]): values[variable]
-                for node, variable in each.items()
-                if values[variable]
-            }
-            for each in self.members
-        ]
+        """For each kind, how many go on each column. The columns of a slice are neighbours."""
+        columns, layout = self._bounds.columns, []
+        for room, each in zip(self._bounds.rooms, self.members, strict=True):
+            counts = {int(columns[node]): values[it] for node, it in each.items() if values[it]}
+            paths = {at: [it.domains[at] for it in room.capacity.slices] for at in counts}
+            layout.append({at: counts[at] for at in sorted(counts, key=paths.__getitem__)})
+        return layout
 
     def _keep_roomiest(self, part: float) -> None:
         """For each kind, that part of its nodes. Ties keep neighbours, which may share a domain."""
@@ -235,3 +233,16 @@ class Model:
                     most = len(bounds.job.kinds[number].pods)
                     self.program.at_most([*ones(variables), (chosen[domain], -most)], 0)
             self.program.at_most(ones(chosen.values()), 1)
+
+    def _add_slices(self) -> None:
+        bounds = self._bounds
+        for room, members in zip(bounds.rooms, self.members, strict=True):
+            slices = room.capacity.slices
+            for depth, (_, size) in enumerate(slices, 1):
+                within: dict[Hashable, list[int]] = defaultdict(list)
+                for node, variable in members.items():
+                    path = (int(it.domains[bounds.columns[node]]) for it in slices[:depth])
+                    within[tuple(path)].append(variable)
+                for variables in within.values():
+                    whole = self.program.variable(bounds.job.size // size)
+                    self.program.exactly([*ones(variables), (whole, -size)], 0)

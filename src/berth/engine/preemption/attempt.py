@@ -1,6 +1,6 @@
 """One job's attempt to preempt: whom it may evict, and the proof if that is not enough."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ from berth.engine.progress import STEPS_PER_CYCLE, Progress
 from berth.engine.room.reservation import Reservation
 from berth.engine.waiting.backlog import Alarm, SharedAlarm
 from berth.fit.columns import Mask
+from berth.fit.network import Tree
 from berth.model.pod import Pod
 from berth.model.refusal import Reason
 from berth.model.resources import Resources
@@ -94,18 +95,32 @@ class Attempt:
         )
 
     def closer_together(self, choice: Choice) -> Choice:
-        """One that keeps to the job's preferred topology instead, if that costs no more victims."""
-        if not (self._job and choice.victims and (spread := self._job.spread_of(choice.places))):
+        """One that spans fewer domains instead, if that costs no more victims."""
+        if not (self._job and self._job.tree and choice.victims):
             return choice
-        job = Job(self._state, self._selection, stays_together=True)
-        rules = self._departures.rules(self._reach(self._charge), self.rights.own)
-        progress = Progress(left=STEPS_PER_CYCLE, may_wait=False)
-        other = VictimSearch(
-            self._state, self._candidates, rules, job, progress, self._is_permitted
-        ).run()
-        if other and other.cost[:2] <= choice.cost[:2] and job.spread_of(other.places) < spread:
-            return other
+        spread = self._job.spread_of(choice.places)
+        for job in self._closer_jobs(self._job.tree, spread):
+            rules = self._departures.rules(self._reach(self._charge), self.rights.own)
+            progress = Progress(left=STEPS_PER_CYCLE, may_wait=False)
+            other = VictimSearch(
+                self._state, self._candidates, rules, job, progress, self._is_permitted
+            ).run()
+            if (
+                other
+                and other.cost[:2] <= choice.cost[:2]
+                and self._job.spread_of(other.places) < spread
+            ):
+                return other
         return choice
+
+    def _closer_jobs(self, tree: Tree, spread: list[int]) -> Iterator[Job]:
+        """The job within one domain, the narrowest level first. `spread` is that of its choice."""
+        job = partial(Job, self._state, self._selection)
+        if spread[0]:
+            yield job(stays_together=True)
+        for level, span in reversed(list(zip(tree.levels, spread[1:], strict=True))):
+            if span > 1:
+                yield job(within=level.of_node + 1)
 
     def proof(self, search: VictimSearch | None) -> tuple[Hashable, ProofBasis, Prover]:
         """After a search in vain. If counting rules out every queue's job of this shape, say so."""

@@ -6,14 +6,15 @@ import numpy as np
 
 from berth.engine.cache import Assignment
 from berth.engine.cluster_state import ClusterState
-from berth.engine.placement.bounds import Bounds
+from berth.engine.placement.bounds import Bounds, held
 from berth.engine.placement.job import Job, MemberKind
 from berth.engine.preemption.options import Options, Sets
 from berth.engine.preemption.units import Units
 from berth.engine.progress import Progress
 from berth.engine.trial import Trial
-from berth.fit.capacity import Order
+from berth.fit.capacity import Order, Slices
 from berth.fit.columns import Floats, Integers, Mask
+from berth.fit.gangs import TopologyGroup
 from berth.model.pod import Pod
 
 _MOST_SETS_READ = 2_000
@@ -72,28 +73,70 @@ class GreedyVictims:
         return Bounds(self._state, self._job.part(pods), self._units.holders, only)
 
     def _place_kind(self, kind: MemberKind, number: int, whole: Bounds) -> bool:
-        """Victims are chosen for all its members at once, and then for each that is left over."""
-        pods, table = kind.pods[: kind.chosen], self._state.cluster.table
+        pods, gone = kind.pods[: kind.chosen], self._units.gone(self._usable)
         is_same = len(whole.job.kinds) == 1 and whole.rooms[0].capacity.exact
         bounds = whole if is_same else self._bounds_for(pods, None)
-        domains = np.ones(table.width, dtype=np.int64)
-        hopeful = np.array([False, True])
-        if colocations := bounds.rooms[0].capacity.colocations or (
-            [] if self.placed else whole.rooms[number].capacity.colocations
-        ):
-            key, domains = colocations[0]
-            hopeful = whole.domains(key, self._units.gone(self._usable))
-        for domain, planned in self._plans(bounds, len(pods), domains[bounds.columns], hopeful):
-            mark, only, victims = self._trial.mark(), domains == domain, planned
-            self._evict(victims)
-            if not self._earlier_ones_fit():
-                self._trial.roll_back(mark)
-                victims = []
-            left = self._place_as_counted(pods, bounds, only, victims)
-            if all(self._place_one(pod, self._bounds_for([pod], only)) for pod in left):
+        only, shared = bounds.rooms[0].capacity.nodes.copy(), []
+        unsettled = {key for key, _ in bounds.rooms[0].capacity.colocations}
+        for key, domains in whole.rooms[number].capacity.colocations:
+            if key in unsettled or not self.placed:
+                only &= whole.domains(key, gone)[domains]
+                shared.append(domains)
+            elif not isinstance(key, TopologyGroup):  # No ledger may know where the others went.
+                columns = self._state.cluster.table.columns
+                theirs = (whole.job.kinds[each] for each in whole.colocations[key][1])
+                uids = {pod.uid for each in theirs for pod in each.pods}
+                if homes := [columns[it.node] for it in self.placed if it.pod.uid in uids]:
+                    only &= domains == domains[homes[0]]
+        narrowest = max(shared, key=lambda domains: len(np.unique(domains)), default=None)
+        slices = whole.rooms[number].capacity.slices
+        return self._place_within(pods, bounds, only, narrowest, slices)
+
+    def _place_within(
+        self,
+        pods: list[Pod],
+        bounds: Bounds,
+        nodes: Mask,
+        shared: Integers | None,
+        slices: Sequence[Slices],
+    ) -> bool:
+        """In one domain of `shared`. Victims are chosen for all at once, or slice by slice."""
+        domains = nodes * (1 if shared is None else shared)
+        at_best = bounds.rooms[0].copies(self._units.gone(self._remaining))
+        own = domains[bounds.columns]
+        hopeful = held(at_best, own, 2, slices, bounds.columns) >= min(len(pods), self._least(pods))
+        hopeful[0] = False
+        for domain, planned in self._plans(bounds, len(pods), own, hopeful):
+            mark, only = self._trial.mark(), domains == domain
+            if (
+                self._place_slices(pods, only, slices)
+                if slices
+                else self._place_with(planned, pods, bounds, only)
+            ):
                 return True
             self._trial.roll_back(mark)
         return False
+
+    def _least(self, pods: list[Pod]) -> int:
+        return self._job.kind_of[pods[0].uid].least
+
+    def _place_slices(self, pods: list[Pod], only: Mask, slices: Sequence[Slices]) -> bool:
+        (domains, size), inner = slices[0], slices[1:]
+        parts = (pods[start : start + size] for start in range(0, len(pods), size))
+        return all(
+            self._place_within(part, self._bounds_for(part, only), only, domains, inner)
+            for part in parts
+        )
+
+    def _place_with(self, victims: list[int], pods: list[Pod], bounds: Bounds, only: Mask) -> bool:
+        """Those that are left over get victims of their own."""
+        mark = self._trial.mark()
+        self._evict(victims)
+        if not self._earlier_ones_fit():
+            self._trial.roll_back(mark)
+            victims = []
+        left = self._place_as_counted(pods, bounds, only, victims)
+        return all(self._place_one(pod, self._bounds_for([pod], only)) for pod in left)
 
     def _plans(
         self, bounds: Bounds, wanted: int, domains: Integers, hopeful: Mask

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from berth.formats.kubernetes import schema
 from berth.formats.kubernetes.schema import first_of
 from berth.model.demand import Demand, PodAffinity, PodTerm
-from berth.model.gangs import TopologyConstraint
 from berth.model.selectors import EVERYTHING
+from berth.model.topology import Constraints, TopologyConstraint
 
 KUEUE = "kueue.x-k8s.io/"
 REQUIRED_TOPOLOGY = KUEUE + "podset-required-topology"
@@ -44,10 +44,10 @@ def unmet_topology(key: str) -> str:
     return f'the need to share one "{key}" with a group of unknown size'
 
 
-def topology(metadata: schema.Metadata, demand: Demand, role: str) -> TopologyConstraint | None:
+def topology(metadata: schema.Metadata, demand: Demand, role: str) -> Constraints:
     """A requirement comes before a preference, and then Kueue's before pod affinity."""
     wishes = filter(None, (asked_topology(metadata, role), *_attractions(demand)))
-    return max(wishes, key=lambda wish: wish.required, default=None)
+    return tuple(sorted(wishes, key=lambda wish: not wish.required)[:1])
 
 
 def _attractions(demand: Demand) -> Iterator[TopologyConstraint]:

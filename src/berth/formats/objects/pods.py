@@ -225,8 +225,8 @@ class PodReader:
             pod = replace(
                 pod, membership=self._intern(replace(membership, topology=wish, noted=noted))
             )
-        elif (wish := asked_topology(metadata)) and wish.required:
-            unknown = (unmet_topology(wish.key),)
+        elif (asked := asked_topology(metadata)) and asked.required:
+            unknown = (unmet_topology(asked.key),)
         if unknown and (self._movable or not pod.node):
             pod = replace(pod, unmodelled=tuple(dict.fromkeys(pod.unmodelled + unknown)))
         if pod.node:

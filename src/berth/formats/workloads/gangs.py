@@ -58,7 +58,7 @@ def enlist(
 def _enlisted(pod: Pod, role: Role, like: Membership) -> Pod:
     metadata = replace(role.template.metadata or schema.NO_METADATA, labels=pod.demand.labels)
     wish = topology(metadata, pod.demand, role.task)
-    met = unmet_topology(wish.key) if wish else None
+    met = unmet_topology(wish[0].key) if wish else None
     return replace(
         pod,
         membership=replace(like, role=role.task, topology=wish, noted=None),
