@@ -78,9 +78,12 @@ def test_a_small_container_leaves_a_large_one_its_near_card():
     assert given(card_node(0, 0, 1, sizes=(16000, 8000)), pod) == {"p": ["n1-1", "n1-0"]}
 
 
-def test_far_cards_make_up_what_the_near_ones_lack_and_the_cpus_stay_kubelets():
-    [pod] = berth.plan(card_node(0, 0, 1), machines.pod("p", {"cpu": ON_1, GPU: 2})).pods
-    assert [each["device"] for each in pod.devices] == ["n1-2", "n1-0"]
+@pytest.mark.parametrize(
+    ("numa", "cards"), [((0, 1), ["n1-1", "n1-0"]), ((0, 0, 1), ["n1-0", "n1-1"])]
+)
+def test_if_too_few_cards_are_near_it_takes_the_best_linked_and_the_cpus_stay(numa, cards):
+    [pod] = berth.plan(card_node(*numa), machines.pod("p", {"cpu": ON_1, GPU: 2})).pods
+    assert [each["device"] for each in pod.devices] == cards
     assert pod.cpus == {"c0": "4-7,12-15"}
 
 

@@ -13,6 +13,7 @@ from berth.formats.objects.abridge import abridge
 from berth.formats.yunikorn.task_groups import TASK_GROUP_NAME, TASK_GROUPS
 from tests.support import machines, objects
 from tests.support.machines import GPU, pod, static
+from tests.support.shares import card, card_node
 
 ROWS = machines.machine(2, 2, 8)
 SINGLE = static("full-pcpus-only", policy="single-numa-node", reserved="0,8")
@@ -214,6 +215,23 @@ def test_a_node_is_drawn_with_its_holders():
         "A  unknown: a 1; b 9",
         "B  default/old: c0 4-5,12-13",
     ]
+
+
+def test_a_nodes_reported_links_are_drawn_and_inferred_ones_are_not():
+    host, scores = node(), [{"uuid": "a", "score": {"b": 420, "c": 10}}, {"uuid": "b"}]
+    cards = [card(name, numa=n // 2) for n, name in enumerate("abc")]
+    host["metadata"]["annotations"] |= card_node("n", *cards)["metadata"]["annotations"]
+    assert "Links" not in run("topology", "n", "-", given=[host]).output
+    host["metadata"]["annotations"]["hami.io/node-nvidia-score"] = json.dumps(scores)
+    assert run("topology", "n", "-", given=[host]).output.splitlines()[-8:-3] == [
+        "Links",
+        "        GPU0  GPU1  GPU2  NUMA",
+        "  GPU0  X     NV4   SYS   0",
+        "  GPU1  NV4   X     ?     0",
+        "  GPU2  SYS   ?     X     1",
+    ]
+    first = json.loads(run("topology", "n", "-", "-o", "json", given=[host]).output)["cards"][0]
+    assert (first["id"], first["links"], first["nics"]) == ("a", {"b": "NV4", "c": "SYS"}, {})
 
 
 def test_this_machine_is_drawn():

@@ -41,12 +41,13 @@ class Station:
         self.home = Home(self.folder / home)
         self._cards = self.folder / "gpus.json"
         self.set_gpus()
+        paths = str(Path(__file__).with_name("fake_nvml")), os.environ.get("PYTHONPATH")
         self.env = {
             "BERTH_HOME": str(self.home.path),
             "BERTH_SHARED_HOME": str(self.folder / "no-shared-home"),
             "BERTH_GRACE": "0.5s",
             "FAKE_GPUS": str(self._cards),
-            "PYTHONPATH": str(Path(__file__).with_name("fake_nvml")),
+            "PYTHONPATH": os.pathsep.join(filter(None, paths)),
             **env,
         }
         self._children = []

@@ -9,6 +9,7 @@ from berth.cli.common import terminal
 from berth.cli.common.inputs import Input, input_options
 from berth.cli.common.output import Output, format_option
 from berth.cli.common.terminal import echo
+from berth.cli.reports.links import LinkedCard, linked_cards
 from berth.cli.reports.topology import draw
 from berth.formats.kubernetes.names import is_domain
 from berth.machine.sysfs import discover, usable_cpus
@@ -28,6 +29,7 @@ class Layout(Result, frozen=True):
     holders: dict[str, dict[str, str]]
     """By holder, then by container."""
     warnings: list[str]
+    cards: list[LinkedCard]
 
 
 @click.command("topology")
@@ -35,7 +37,7 @@ class Layout(Result, frozen=True):
 @input_options
 @format_option
 def command(node: str | None, given: Input, output: Output) -> None:
-    """Draw sockets, NUMA nodes, caches, cores and their holders.
+    """Draw sockets, NUMA nodes, caches, cores and their holders, and the links between cards.
 
     Without NODE, of this machine. A node is drawn as its agent last reported it, from the live
     cluster unless PATH names a dump.
@@ -53,12 +55,17 @@ def _columns() -> int:
 def _this_machine() -> Occupancy:
     if sys.platform != "linux":
         terminal.fail("only Linux shows its topology; name a NODE instead")
+    from berth.host.scheduling.workstation import Workstation
+    from berth.machine.nvml import Nvml
+
     try:
         topology = discover()
     except (OSError, ValueError) as error:
         terminal.fail(f"cannot read this machine's topology: {error}")
     barred = topology.cpus & ~usable_cpus()
-    return Occupancy("this machine", topology, barred, "outside this process's cpuset")
+    _, gpus, links = Nvml().read()
+    cards = Workstation(topology, 0, gpus, links).cards()
+    return Occupancy("this machine", topology, barred, "outside this process's cpuset", cards=cards)
 
 
 def _node(name: str, given: Input) -> Occupancy:
@@ -79,4 +86,6 @@ def _as_result(found: Occupancy) -> Layout:
         for holder, containers in found.holders.items()
     }
     cores, barred = list(map(format_set, topology.cores)), format_set(found.barred)
-    return Layout(cores, sockets, numa, l3, barred, holders, list(found.warnings))
+    return Layout(
+        cores, sockets, numa, l3, barred, holders, list(found.warnings), linked_cards(found.cards)
+    )

@@ -39,11 +39,13 @@ class Cluster:
         self.cpus = CpuLedger(self.table)
         self.extended = ExtendedResources(self.table)
         self.resources = ResourceLedger(self.table, self.extended)
-        self.shares = ShareLedger(self.table, self.resources.total, self.extended)
         self.fractions = FractionLedger(self.table, self.resources)
         self.solver_jobs = SolverJobs()
         self.claims = ClaimLedger(
             self.table, self.pod_index, self.labels, self.solver_jobs, self.extended
+        )
+        self.shares = ShareLedger(
+            self.table, self.resources.total, self.extended, self.claims.numa_nodes
         )
         self.volumes = VolumeLedger(self.table, self.labels)
         self.affinity = AffinityLedger(self.table, self.pod_index)

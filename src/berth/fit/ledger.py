@@ -208,4 +208,4 @@ class PinsCpus(Allocator[Need, Grant]):
 
     @abstractmethod
     def locality(self, need: Need, pod: Pod, column: int) -> Locality:
-        """Where the CPUs that `propose` would grant lie."""
+        """Where the CPUs that `propose` would grant lie, or could lie."""

@@ -1,14 +1,19 @@
 """This machine's NVIDIA cards, and what computes on them. Without a driver there are none."""
 
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pynvml  # type: ignore[import-untyped]
 
+from berth.machine.nvml_links import address_of, read_links
 from berth.machine.sysfs import SYSFS
+from berth.model.links import Links
 
 _MIB = 1 << 20
+_LINK_SECONDS = 60
+"""Links take hundreds of calls to read, and seldom change."""
 
 
 class Process(NamedTuple):
@@ -40,6 +45,7 @@ class Reading(NamedTuple):
     driver: str
     """Its version, or why there is none."""
     gpus: tuple[Gpu, ...] = ()
+    links: Links | None = None
 
 
 class Nvml:
@@ -47,6 +53,8 @@ class Nvml:
 
     def __init__(self, sysfs: Path = SYSFS) -> None:
         self._sysfs, self._started = sysfs, False
+        self._links: Links | None = None
+        self._links_of: object = None
 
     def read(self) -> Reading:
         """It can take seconds, on a card that is waking up."""
@@ -58,20 +66,28 @@ class Nvml:
             count = pynvml.nvmlDeviceGetCount()
         except pynvml.NVMLError as error:
             return Reading(f"no NVIDIA driver ({error})")
-        found = []
+        found, handles = [], {}
         for index in range(count):
             try:
-                found.append(self._describe(pynvml.nvmlDeviceGetHandleByIndex(index)))
+                handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+                found.append(self._describe(handle))
+                handles[found[-1][0]] = handle
             except pynvml.NVMLError as error:
                 # Whether CUDA still counts it is unknown, and so is every later card's index.
                 driver += f"; card {index} does not answer ({error}), so those after it are unused"
                 break
-        ordered = (gpu._replace(position=place) for place, (_, gpu) in enumerate(sorted(found)))
-        return Reading(driver, tuple(ordered))
+        found.sort()
+        gpus = tuple(gpu._replace(position=place) for place, (_, gpu) in enumerate(found))
+        key = [(address, gpu.uuid) for address, gpu in found], time.monotonic() // _LINK_SECONDS
+        if key != self._links_of:
+            ordered = {address: handles[address] for address, _ in found}
+            is_sound = 0 < len(found) == len(ordered)  # Links go by address, so none may repeat.
+            self._links = read_links(ordered, self._sysfs) if is_sound else None
+            self._links_of = key
+        return Reading(driver, gpus, self._links)
 
     def _describe(self, handle: Any) -> tuple[str, Gpu]:
-        pci = pynvml.nvmlDeviceGetPciInfo(handle)
-        address = f"{pci.domain:04x}:{pci.bus:02x}:{pci.device:02x}.0"
+        address = address_of(pynvml.nvmlDeviceGetPciInfo(handle))
         fault, running, numa = "", [], -1
         with suppress(pynvml.NVMLError_NotSupported, pynvml.NVMLError_FunctionNotFound):
             if pynvml.nvmlDeviceGetMigMode(handle)[0]:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from berth.model.frozen import EMPTY, FrozenMap, Value, of_type
+from berth.model.links import Links, Location, inferred_links
 from berth.model.node import Node
 from berth.model.resources import Resources
 
@@ -61,8 +62,6 @@ class Card(Value, frozen=True):
     """Smallest first."""
     network: int | None = None
     """Cards that work together are best taken from one."""
-    links: FrozenMap[int] = EMPTY
-    """How well it is connected to other cards, by their ids."""
 
 
 class Cards(Value, frozen=True):
@@ -74,26 +73,27 @@ class Cards(Value, frozen=True):
     """Why a vendor that is listed has no cards."""
     offered: Resources = EMPTY
     """The cards' totals, of the resources that the node itself does not list."""
+    links: FrozenMap[Links] = EMPTY
+    """By the vendor's word, between its cards in their order here."""
 
     def has(self, ids: Iterable[str]) -> bool:
         return {card.id for cards in self.by_vendor.values() for card in cards}.issuperset(ids)
 
     def copied_to(self, node: str) -> "Cards":
         """The cards of a new machine that is built like this one."""
-        fresh = {}
-        for word, cards in self.by_vendor.items():
-            ids = {card.id: f"{node}-{word}-{number}" for number, card in enumerate(cards)}
-            fresh[word] = tuple(
-                replace(
-                    card,
-                    id=ids[card.id],
-                    healthy=True,
-                    cordoned=False,
-                    links=FrozenMap({ids[k]: v for k, v in card.links.items() if k in ids}),
-                )
-                for card in cards
+        fresh = {
+            word: tuple(
+                replace(card, id=f"{node}-{word}-{number}", healthy=True, cordoned=False)
+                for number, card in enumerate(cards)
             )
+            for word, cards in self.by_vendor.items()
+        }
         return replace(self, by_vendor=FrozenMap(fresh))
+
+
+def links_by_numa(cards: Iterable[Card]) -> Links | None:
+    """For cards of which nothing better is known."""
+    return inferred_links(tuple(Location(it.numa if it.numa > NO_NUMA else None) for it in cards))
 
 
 def capacity_of(node: Node) -> dict[str, int]:

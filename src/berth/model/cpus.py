@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
+from berth.model.cards import Cards
 from berth.model.cpusets import CpuSet, NumaSet, set_of, union
 from berth.model.frozen import EMPTY, FrozenMap, Value, of_type
 from berth.model.objects import Allotment, ClusterObject
@@ -190,6 +191,7 @@ class Occupancy(NamedTuple):
     held: Mapping[str, ByNuma] = EMPTY
     rules: Rules | None = None
     warnings: Sequence[str] = ()
+    cards: Cards | None = None
 
 
 def kubelet_uid(pod: Pod) -> str:

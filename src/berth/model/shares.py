@@ -64,6 +64,10 @@ class CardPolicy(Value, frozen=True):
     by_links: bool = False
     weights: Weights = Weights()
 
+    @property
+    def puts_links_first(self) -> bool:
+        return self.by_links or not self.order
+
 
 class Shares(Value, frozen=True):
     """All that a pod asks of cards."""

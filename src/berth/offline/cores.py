@@ -7,6 +7,7 @@ from berth.engine.api import Engine, ObjectSeen
 from berth.fit.cpus.admission import Kubelet, Usage
 from berth.formats.errors import InputError
 from berth.formats.kubelet.annotations import TOPOLOGY
+from berth.model.cards import Cards
 from berth.model.cpus import (
     STALE_AFTER,
     Machine,
@@ -49,6 +50,7 @@ def occupancy(sources: list[Sources], name: str, progress: Progress | None = Non
         held,
         machine.rules,
         warnings,
+        of_type(Cards, details),
     )
 
 

@@ -99,7 +99,8 @@ ROOTS = [c.device(f"gpu-{n}", {c.PCIE_ROOT: f"pci{n // 2}", "numaNode": n // 4})
         (["gpu-4"], 2, ["gpu-6", "gpu-7"]),
         (["gpu-0"], 4, ["gpu-4", "gpu-5", "gpu-6", "gpu-7"]),
         (["gpu-0", "gpu-1", "gpu-6"], 1, ["gpu-7"]),
-        (["gpu-0", "gpu-2"], 2, ["gpu-1", "gpu-3"]),
+        (["gpu-0", "gpu-2"], 2, ["gpu-4", "gpu-5"]),
+        (["gpu-0", "gpu-2", "gpu-4", "gpu-6"], 2, ["gpu-1", "gpu-3"]),
     ],
 )
 def test_whole_pcie_and_numa_groups_are_kept_free(taken, count, expected):

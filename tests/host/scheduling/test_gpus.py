@@ -3,6 +3,7 @@
 import getpass
 import os
 
+from tests.support.command import run_process
 from tests.support.processes import wait_for
 
 FIRST, SECOND = {"uuid": "GPU-a", "bus": 1}, {"uuid": "GPU-b", "bus": 9}
@@ -69,3 +70,12 @@ def test_a_cordon_follows_its_card_and_a_mig_card_is_not_used(station):
     assert station.codes(job) == ["CardCordoned"]
     station.berth("cordon", "--lift", "GPU-a")
     assert shown(station, job)[1] == "[1]"
+
+
+def test_a_job_gets_linked_cards_and_topology_shows_them(station):
+    bridges = {1: 3, 3: 1}
+    cards = [{"uuid": f"GPU-{bus}", "bus": bus} for bus in (1, 2, 3)]
+    station.set_gpus(*(it | {"nvlinks": [bridges.get(it["bus"], 9)] * 4} for it in cards))
+    assert shown(station, station.submit(SHOW, "--gpus", 1))[1] == "[1]"
+    assert shown(station, station.submit(SHOW, "--gpus", 2))[1] == "[0,2]"
+    assert "  GPU0  X     PHB   NV4 " in run_process("topology", env=station.env).stdout

@@ -1,5 +1,7 @@
 """Default shares and the choice of cores, on machines larger than the one that runs the tests."""
 
+from dataclasses import replace
+
 import pytest
 
 from berth.engine.core import Engine
@@ -17,7 +19,9 @@ from berth.host.scheduling.workstation import Workstation, running
 from berth.machine import nvml
 from berth.model.cpus import CoreGrant, Topology
 from berth.model.cpusets import format_set, parse_set
-from berth.model.frozen import of_type
+from berth.model.frozen import FrozenMap, of_type
+from berth.model.links import Links
+from berth.model.shares import ShareGrant
 
 GIB = 1 << 30
 ADA = Identity(1000, 100, (), "ada")
@@ -105,3 +109,28 @@ def test_a_gang_starts_only_if_each_member_gets_a_core(size, placed):
     gang = GangSpec("ring", size)
     members = [job(HYBRID, number, 1, gang=gang) for number in range(size)]
     assert len(place(engine_of(HYBRID), *members)) == placed
+
+
+def cards_of(engine, pod):
+    decisions = [*engine.handle(PodSeen(pod), 0), *engine.decide(0)]
+    engine.check()
+    [placed] = [each for each in decisions if isinstance(each, Placed)]
+    return [each.card for each in of_type(ShareGrant, placed.allotments).allocations]
+
+
+def test_cards_are_taken_where_cores_are_free():
+    engine = engine_of(TWO_SOCKETS, taken="0-2,8-10")
+    assert cards_of(engine, job(TWO_SOCKETS, 1, 4, gpus=1)) == ["GPU-2"]
+
+
+def test_without_links_the_cards_share_a_numa_node():
+    engine = engine_of(TWO_SOCKETS)
+    assert cards_of(engine, job(TWO_SOCKETS, 1, 1, gpus=1)) == ["GPU-0"]
+    assert cards_of(engine, job(TWO_SOCKETS, 2, 1, gpus=2)) == ["GPU-2", "GPU-3"]
+
+
+@pytest.mark.parametrize(("gpus", "cards"), [(1, ["GPU-3"]), (2, ["GPU-2", "GPU-3"])])
+def test_of_equally_linked_cards_it_takes_those_beside_the_nic(gpus, cards):
+    scores = Links.of(4, lambda one, other: 1820 if one // 2 == other // 2 else 1810).scores
+    station = replace(TWO_SOCKETS, links=Links(scores, FrozenMap({"mlx5_0": (10, 10, 20, 50)})))
+    assert cards_of(engine_of(station), job(station, 1, 1, gpus)) == cards

@@ -43,6 +43,7 @@ def _add_node(draft, pool, number):
         amounts[GPU] = str(CARD_ALLOCATIONS * cards)
         register = [_shared_card(name, index) for index in range(cards)]
         annotations["hami.io/node-nvidia-register"] = json.dumps(register)
+        annotations["hami.io/node-nvidia-score"] = json.dumps(_scores(name, cards))
     elif pool == "dra":
         model = ("H200", "141Gi") if number % 3 else ("H100", "80Gi")
         draft.add("ResourceSlice", name, spec=_slice(name, cards, *model))
@@ -71,12 +72,31 @@ def _shared_card(node, index):
     }
 
 
+def _scores(node, cards):
+    """Two cards to a PCIe switch."""
+    return [
+        {
+            "uuid": card_id(node, one),
+            "score": {
+                card_id(node, other): 50 if one // 2 == other // 2 else 20
+                for other in range(cards)
+                if other != one
+            },
+        }
+        for one in range(cards)
+    ]
+
+
 def _slice(node, cards, product, memory):
     devices = [
         {
             "name": f"gpu-{index}",
             "capacity": {"memory": {"value": memory}},
-            "attributes": {"productName": {"string": product}, "numaNode": {"int": index // 4}},
+            "attributes": {
+                "productName": {"string": product},
+                "numaNode": {"int": index // 4},
+                "resource.kubernetes.io/pcieRoot": {"string": f"pci0000:{index // 2:02x}"},
+            },
         }
         for index in range(cards)
     ]

@@ -1,9 +1,16 @@
-"""Stands in for NVML's bindings in a daemon under test. `FAKE_GPUS` names a JSON file of cards."""
+"""Stands in for NVML's bindings in a daemon under test. `FAKE_GPUS` names a JSON file of cards.
+
+A card's `nvlinks` has the bus at the far end of each of its NVLinks.
+"""
 
 import json
 import os
 from pathlib import Path
 from types import SimpleNamespace
+
+NVML_FEATURE_ENABLED, NVML_NVLINK_MAX_LINKS, NVML_NVLINK_DEVICE_TYPE_SWITCH = 1, 36, 2
+NVML_TOPOLOGY_INTERNAL, NVML_TOPOLOGY_SINGLE, NVML_TOPOLOGY_MULTIPLE = 0, 10, 20
+NVML_TOPOLOGY_HOSTBRIDGE, NVML_TOPOLOGY_NODE, NVML_TOPOLOGY_SYSTEM = 30, 40, 50
 
 
 class NVMLError(Exception):
@@ -40,6 +47,24 @@ def nvmlDeviceGetHandleByIndex(index):
 
 def nvmlDeviceGetPciInfo(card):
     return SimpleNamespace(domain=0xFFFF, bus=card["bus"], device=0)
+
+
+def nvmlDeviceGetTopologyCommonAncestor(one, other):
+    return NVML_TOPOLOGY_HOSTBRIDGE
+
+
+def nvmlDeviceGetNvLinkState(card, link):
+    if link >= len(card.get("nvlinks", ())):
+        raise NVMLError_NotSupported
+    return NVML_FEATURE_ENABLED
+
+
+def nvmlDeviceGetNvLinkRemoteDeviceType(card, link):
+    return 0
+
+
+def nvmlDeviceGetNvLinkRemotePciInfo(card, link):
+    return nvmlDeviceGetPciInfo({"bus": card["nvlinks"][link]})
 
 
 def nvmlDeviceGetMigMode(card):

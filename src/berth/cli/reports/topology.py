@@ -4,6 +4,7 @@ import string
 from collections.abc import Iterator, Mapping
 
 from berth.cli.common.terminal import Cell, safe, styled
+from berth.cli.reports.links import draw_links, linked_cards
 from berth.model.cpus import Occupancy, Topology, left_of
 from berth.model.cpusets import CpuSet, format_set, lowest, members, union
 from berth.model.resources import describe_amount, format_amount
@@ -47,6 +48,7 @@ def draw(cores: Occupancy, width: int) -> Iterator[str]:
     for holder, mark in marks.items():
         parts = [f"{name} {format_set(cpus)}" for name, cpus in cores.holders[holder].items()]
         yield f"{styled(*mark)}  {safe(holder)}: {safe('; '.join(parts))}"
+    yield from draw_links(linked_cards(cores.cards))
 
 
 def _heading(cores: Occupancy) -> Iterator[str]:

@@ -11,6 +11,7 @@ answers       each problem's answer, which nodes in the same state share
 bounds        refutes a problem by counting and flow
 search        solves it within a budget; `solver` takes what is left
 revision      other solutions: within a quota, near the pod's CPUs, or all of them for a gang
+linking       a better connected solution: cards beside each other and their NICs
 limits        the devices that a request or a class could use, counted on all nodes
 wording       says why not
 """

@@ -8,6 +8,7 @@ import numpy as np
 from berth.fit.claims import revision, wording
 from berth.fit.claims.allocations import Allocations
 from berth.fit.claims.device_sets import DeviceSet, DeviceSets
+from berth.fit.claims.linking import Linking, best_linked
 from berth.fit.claims.matching import ClaimShape, Matching
 from berth.fit.claims.problem import Impossible, Problem, Solution
 from berth.fit.claims.revision import Far
@@ -16,7 +17,7 @@ from berth.fit.columns import Integers, Mask, Memo, widened
 from berth.fit.hints import QueueingHint
 from berth.fit.solver_jobs import UNDECIDED, Outcome, SolverJob, SolverJobs
 from berth.fit.table import NodeTable
-from berth.model.cpusets import set_of, union
+from berth.model.cpusets import members, set_of, union
 from berth.model.refusal import Refusal
 
 _PASSES = 0
@@ -64,6 +65,7 @@ class Answers:
         self._sheets: Memo[ClaimShape, _Sheet] = Memo(lambda _: _Sheet(), limit=256)
         self._screened: Memo[Problem, Impossible | None] = Memo(self._screen, limit=8192)
         self._nearest: Memo[tuple[Problem, Solution, Far], Solution] = Memo(self._revise, 8192)
+        self._linked: Memo[Linking, Solution] = Memo(self._link, 8192)
         self._kinds: dict[tuple[str, bool], int] = {}
 
     def matching(self, shape: ClaimShape, column: int) -> Matching:
@@ -132,17 +134,33 @@ class Answers:
             return solution
         return self._nearest[matching.problem(), solution, far]
 
-    def around_claimed_cpus(self, matching: Matching, solution: Solution) -> Solution:
-        """If it has CPUs: all on one NUMA node, or else as near to those CPUs as can be."""
+    def far_from_claimed_cpus(self, matching: Matching, solution: Solution) -> Far:
+        """If it has CPUs: all but one NUMA node that could serve it, or else all but theirs."""
         device_set, requests = matching.device_set, len(solution.picks)
         cpus = union(picked for _, picked in solution.picks) & device_set.cpus
         if not (own := device_set.numa_nodes(cpus)):
-            return solution
+            return (0,) * requests
         for number in dict.fromkeys([*own, *device_set.numa_nodes(device_set.cpus)]):
             far = (device_set.outside(1 << number),) * requests
-            if not revision.count_far(found := self.nearest(matching, solution, far), far):
-                return found
-        return self.nearest(matching, solution, (device_set.outside(set_of(own)),) * requests)
+            if not revision.count_far(self.nearest(matching, solution, far), far):
+                return far
+        return (device_set.outside(set_of(own)),) * requests
+
+    def best_linked(self, matching: Matching, solution: Solution, far: Far, held: int) -> Solution:
+        """`held` has the devices of the pod's claims that are allocated already."""
+        devices = held | union(picked for _, picked in solution.picks)
+        if devices.bit_count() < 2:
+            return solution
+        locations = matching.device_set.locations
+        first, *others = {locations[device] for device in members(devices)}
+        if not others and (first.pcie_root or len(set(locations)) == 1):
+            return solution
+        return self._linked[Linking(matching.problem(), solution, locations, far, held)]
+
+    def _link(self, linking: Linking) -> Solution:
+        solution, steps = best_linked(linking)
+        self._solver_jobs.steps += steps
+        return solution
 
     def _revise(self, asked: tuple[Problem, Solution, Far]) -> Solution:
         solution, steps = revision.nearest(*asked)

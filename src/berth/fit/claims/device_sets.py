@@ -25,6 +25,7 @@ from berth.fit.table import NodeTable
 from berth.model.cpusets import NumaSet, members
 from berth.model.devices import Device, DeviceId, Slice
 from berth.model.frozen import Value, interned
+from berth.model.links import Location
 
 _STANDARD_NUMA = "resource.kubernetes.io/numaNode"
 _NUMA_NAME = re.compile(r".*numa(_?node)?(_?id)?", re.IGNORECASE)
@@ -80,17 +81,26 @@ class DeviceSet:
         return sorted(number for number, own in self._by_numa.items() if own & devices)
 
     @cached_property
-    def _by_numa(self) -> dict[int, int]:
+    def locations(self) -> tuple[Location, ...]:
         """A device that names only its PCIe root lies where the others under that root do."""
-        located = [
-            (number, _numa(offer), offer.device.attributes.get(_PCIE_ROOT))
-            for number, offer in enumerate(self.offers)
+        said = [
+            (_numa(offer), offer.device.attributes.get(_PCIE_ROOT))
             if isinstance(offer.device.reach, str)
+            else (None, None)
+            for offer in self.offers
         ]
-        of_root = {root: numa for _, numa, root in located if root and numa is not None}
+        of_root = {root: numa for numa, root in said if root and numa is not None}
+        found = (
+            Location(of_root.get(root) if root and numa is None else numa, root)
+            for numa, root in said
+        )
+        return interned(tuple(found))
+
+    @cached_property
+    def _by_numa(self) -> dict[int, int]:
         by_numa: dict[int, int] = defaultdict(int)
-        for number, own, root in located:
-            if (numa := of_root.get(root) if own is None and root else own) is not None:
+        for number, (numa, _) in enumerate(self.locations):
+            if numa is not None:
                 by_numa[numa] |= 1 << number
         return by_numa
 

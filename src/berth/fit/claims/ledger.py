@@ -30,6 +30,7 @@ from berth.model.claims import (
     EXTENDED_ENTRY,
     Assumption,
     Claim,
+    Claimed,
     ClaimGrant,
     ClaimKey,
     ClaimSpec,
@@ -38,7 +39,7 @@ from berth.model.claims import (
     PodClaims,
 )
 from berth.model.cpus import Locality
-from berth.model.cpusets import members, union
+from berth.model.cpusets import NumaSet, members, set_of, union
 from berth.model.demand import NodeAffinity
 from berth.model.devices import DeviceClass, DeviceId, Slice, TaintRule, UnhealthyPlugins
 from berth.model.frozen import EMPTY, of_type
@@ -176,9 +177,11 @@ class ClaimLedger(Chargeable[Need, ClaimGrant]):
                 solution = self.answers.affordable(shape, matching, solution, left) or solution
             if locality := draft.locality(pod):
                 far = _far(found, locality, matching.device_set)
-                solution = self.answers.nearest(matching, solution, far)
-            elif matching.device_set.cpus:
-                solution = self.answers.around_claimed_cpus(matching, solution)
+            else:
+                far = self.answers.far_from_claimed_cpus(matching, solution)
+            solution = self.answers.nearest(matching, solution, far)
+            held = _held(found, matching.device_set)
+            solution = self.answers.best_linked(matching, solution, far, held)
             fresh = matching.allocations(solution, self._table.node(column).name)
         return self.grants.proposed(pod, found, fresh) if found else None
 
@@ -191,6 +194,13 @@ class ClaimLedger(Chargeable[Need, ClaimGrant]):
             return 0
         solution = self.answers.nearest(matching, solution, far)
         return count_far(solution, far) / sum(it.bit_count() for _, it in solution.picks)
+
+    def numa_nodes(self, draft: Draft) -> NumaSet:
+        """Those of the devices that the draft's claims have, such as a NIC."""
+        if (grant := of_type(ClaimGrant, (each for _, each in draft.grants))) is None:
+            return 0
+        device_set = self.answers.device_sets[draft.column]
+        return set_of(device_set.numa_nodes(_held(grant.claims, device_set)))
 
     def confirms(self, need: Need, grant: ClaimGrant | None, column: int) -> bool:
         fresh, claims = [], grant.claims if grant else ()
@@ -340,6 +350,11 @@ class ClaimLedger(Chargeable[Need, ClaimGrant]):
 
 def _listing(node: Node | None) -> object:
     return node and (node.allocatable, of_type(UnhealthyPlugins, node.details))
+
+
+def _held(found: Iterable[Resolved | Claimed], device_set: DeviceSet) -> int:
+    given = (it.device for each in found if each.allocation for it in each.allocation.results)
+    return union(1 << device_set.numbers[it] for it in given if it in device_set.numbers)
 
 
 def _far(found: Iterable[Resolved], locality: Locality, device_set: DeviceSet) -> Far:

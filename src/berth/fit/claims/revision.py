@@ -43,8 +43,8 @@ def affordable(
     every = islice(product(*(range(len(choices)) for choices in offered)), _MOST_COMBINATIONS)
     for numbers in filter(is_within, every):
         chosen = [choices[number] for choices, number in zip(offered, numbers, strict=True)]
-        if isinstance(found := solve(_with(problem, chosen)), Solution):
-            return _numbered(found, numbers)
+        if isinstance(found := solve(with_choices(problem, chosen)), Solution):
+            return numbered(found, numbers)
     return None
 
 
@@ -60,10 +60,10 @@ def nearest(problem: Problem, solution: Solution, far: Far) -> tuple[Solution, i
     for choices in (only_near, chosen):
         if not count_far(solution, far):
             break
-        found = (search := Search(_with(problem, choices), far)).solve()
+        found = (search := Search(with_choices(problem, choices), far)).solve()
         steps += search.steps
         if isinstance(found, Solution) and count_far(found, far) < count_far(solution, far):
-            solution = _numbered(found, numbers)
+            solution = numbered(found, numbers)
     return solution, steps
 
 
@@ -72,13 +72,13 @@ def count_far(solution: Solution, far: Far) -> int:
     return sum((picked & devices).bit_count() for (_, picked), devices in pairs)
 
 
-def _with(problem: Problem, choices: Sequence[Choice]) -> Problem:
+def with_choices(problem: Problem, choices: Sequence[Choice]) -> Problem:
     return replace(
         problem, ask=DeviceRequest(tuple((choice,) for choice in choices), problem.ask.rules)
     )
 
 
-def _numbered(solution: Solution, numbers: Sequence[int]) -> Solution:
+def numbered(solution: Solution, numbers: Sequence[int]) -> Solution:
     return Solution(tuple(zip(numbers, (picked for _, picked in solution.picks), strict=True)))
 
 

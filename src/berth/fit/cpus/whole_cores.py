@@ -1,6 +1,7 @@
 """Whole cores on a node that has no kubelet, so that the choice is Berth's own.
 
-Kubelet's CPUs are predicted first, and devices follow them. Here the cores follow the cards.
+Kubelet's CPUs are predicted first, and devices follow them. Here the cards are taken where
+enough cores are free, and the cores follow them.
 """
 
 from collections import defaultdict
@@ -10,21 +11,21 @@ from functools import lru_cache
 from berth.fit.capacity import Capacity
 from berth.fit.cpus.picker import Picker
 from berth.fit.hints import QueueingHints
-from berth.fit.ledger import Allocator, Draft, NodeChange
+from berth.fit.ledger import Draft, NodeChange, PinsCpus
 from berth.fit.predicates import Predicate
 from berth.fit.table import NodeTable
 from berth.model.cards import Cards
-from berth.model.cpus import CoreGrant, CoreRequest, Topology
+from berth.model.cpus import CoreGrant, CoreRequest, Locality, Topology
 from berth.model.cpusets import CpuSet, members, set_of, union
-from berth.model.frozen import of_type
+from berth.model.frozen import EMPTY, of_type
 from berth.model.pod import Pod
 from berth.model.refusal import Refusal
-from berth.model.shares import ShareGrant
+from berth.model.shares import ShareGrant, Shares
 
 _TOO_FEW = Refusal("OutOfcpu", "needs whole cores, and too few are free", curable=True)
 
 
-class WholeCoreLedger(Allocator[int, CoreGrant]):
+class WholeCoreLedger(PinsCpus[int, CoreGrant]):
     """Picks a pod's cores on each node with a `Topology` detail. A need is a number of threads.
 
     The pod's CPU request counts them, so this refuses only where cores differ in size.
@@ -58,6 +59,17 @@ class WholeCoreLedger(Allocator[int, CoreGrant]):
         if free.bit_count() < need:
             return _TOO_FEW
         return _choose(picker, free, free & self._near_cards(picker.topology, draft), need)
+
+    def locality(self, need: int, pod: Pod, column: int) -> Locality:
+        """The NUMA nodes that could each give all its cores, if some can and some cannot."""
+        picker, shares = self._pickers.get(column), of_type(Shares, pod.details)
+        if picker is None or shares is None:
+            return EMPTY
+        numa, free = picker.topology.numa, ~self.usage(column)
+        roomy = [number for number, cpus in numa if (cpus & free).bit_count() >= need]
+        if len(roomy) in (0, len(numa)):
+            return EMPTY
+        return {ask.container.name: set_of(roomy) for ask in shares.asks}
 
     def confirms(self, need: int, grant: CoreGrant | None, column: int) -> bool:
         return not (grant and grant.held & self.usage(column))

@@ -1,11 +1,11 @@
 """Choosing a pod's cards on one node: container by container, in the order of its policy."""
 
-import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import combinations, combinations_with_replacement, islice, product
+from itertools import combinations_with_replacement, islice, product
 
+from berth.fit.shares.linked import LinkedChoice, Offer
 from berth.model.cards import (
     ALL_CORES,
     ANY_CARD,
@@ -18,6 +18,8 @@ from berth.model.cards import (
     Span,
 )
 from berth.model.cpus import Locality
+from berth.model.frozen import EMPTY
+from berth.model.links import Links
 from berth.model.resources import Resources
 from berth.model.shares import (
     IDLE,
@@ -40,7 +42,7 @@ IsFar = Callable[[ShareRequest, Card], bool]
 """Whether the card is on another NUMA node than the container's CPUs."""
 
 MOST_SETS_COMPARED = 2_000
-"""Beyond this many sets of cards, the best linked one is grown card by card."""
+"""Beyond this many sets of cards, a gang's member is offered no more."""
 
 
 def choose(
@@ -53,7 +55,8 @@ def choose(
     """Allocations for every ask, within `budget`; in the `preferred` order, if it can.
 
     The policy's order may give a small container the only card that a large one fits, or pick a
-    card of which a percentage is dearer. So before giving up, the tightest fit is tried.
+    card of which a percentage is dearer. So before giving up, the tightest fit is tried. Links
+    play no part here, so they never decide whether a pod fits.
     """
     for allocations in attempts(shares, cards, loads, preferred):
         if allocations is not None and within(allocations, budget):
@@ -62,18 +65,23 @@ def choose(
 
 
 def attempts(
-    shares: Shares, cards: Cards, loads: Loads, preferred: Rank | None, is_far: IsFar | None = None
+    shares: Shares,
+    cards: Cards,
+    loads: Loads,
+    preferred: Rank | None,
+    is_far: IsFar | None = None,
+    links: Mapping[str, Links] = EMPTY,
 ) -> Iterator[list[DeviceAllocation] | None]:
     """What each order gives: the preferred, the policy's, and the tightest fit."""
     policy = shares.card_policy
     for rank in (preferred, None) if preferred else (None,):
         allocations = _allocate_all(
-            shares.asks, cards, loads, policy, rank or _by_policy(policy), is_far
+            shares.asks, cards, loads, policy, rank or _by_policy(policy), is_far, links
         )
         yield allocations
     if allocations is not None or len(shares.asks) > 1:
         largest = sorted(shares.asks, key=lambda ask: (-ask.percent, -ask.memory, -ask.cores))
-        yield _allocate_all(largest, cards, loads, policy, _tightest, is_far)
+        yield _allocate_all(largest, cards, loads, policy, _tightest, is_far, links)
 
 
 def guess(shares: Shares, cards: Cards, loads: Loads) -> list[DeviceAllocation]:
@@ -223,6 +231,7 @@ def _allocate_all(
     policy: CardPolicy,
     rank: Rank,
     is_far: IsFar | None = None,
+    links: Mapping[str, Links] = EMPTY,
 ) -> list[DeviceAllocation] | None:
     """The containers that last come first. An init container then reuses their cards if it can."""
     allocations: list[DeviceAllocation] = []
@@ -230,16 +239,27 @@ def _allocate_all(
         if (present := cards.by_vendor.get(ask.vendor.word)) is None:
             continue  # The node counts this vendor's cards plainly.
         beside = _loads_beside(ask, allocations, loads) if allocations else loads
-        ranked = sorted(present, key=lambda card: rank(ask, card, beside.get(card.id, IDLE)))
-        if not ask.container.lasting:
-            own = {allocation.card for allocation in allocations}
-            ranked.sort(key=lambda card: card.id not in own)
-        chosen = None
-        if is_far:  # Links, pairs and networks then choose among the near cards, if they can.
-            ranked.sort(key=partial(is_far, ask))
-            chosen = _place_one(ask, [it for it in ranked if not is_far(ask, it)], beside, policy)
-        if (chosen := chosen or _place_one(ask, ranked, beside, policy)) is None:
+        own = None if ask.container.lasting else {each.card for each in allocations}
+        standings = {
+            card.id: (
+                is_far is not None and is_far(ask, card),
+                own is not None and card.id not in own,
+                rank(ask, card, beside.get(card.id, IDLE)),
+            )
+            for card in present
+        }
+        ranked = sorted(present, key=lambda card: standings[card.id])
+        known = links.get(ask.vendor.word)
+        linked = LinkedChoice(known, present, beside, policy, standings) if known else None
+        chosen = _place_one(ask, ranked, beside, policy, linked)
+        if chosen is None:
             return None
+        if is_far and any(standings[each.card][0] for each in chosen):
+            # Links, pairs and networks choose among the near cards, unless that costs NVLinks.
+            near_cards = [card for card in ranked if not is_far(ask, card)]
+            near = _place_one(ask, near_cards, beside, policy, linked)
+            if near and not (linked and linked.nvlinks(near) < linked.nvlinks(chosen)):
+                chosen = near
         allocations += chosen
     return sorted(
         allocations, key=lambda allocation: (allocation.container.position, allocation.vendor.word)
@@ -258,26 +278,27 @@ def _loads_beside(
     return beside
 
 
-Offer = tuple[Card, DeviceAllocation]
-
-
 def _place_one(
-    ask: ShareRequest, ranked: list[Card], loads: Loads, policy: CardPolicy
+    ask: ShareRequest,
+    ranked: list[Card],
+    loads: Loads,
+    policy: CardPolicy,
+    linked: LinkedChoice | None,
 ) -> list[DeviceAllocation] | None:
     offers: Iterable[Offer] = _offers(ask, ranked, loads, policy.idle_only)
+    ways = []
     for group in _numa_groups(offers) if ask.filter.one_numa else (offers,):
         if ask.count > 1 and ask.vendor.paired:
             group = _whole_modules(group)
-        elif policy.by_links:
-            group = _best_linked(list(group), ask.count)
         elif ask.count > 1 and all(card.network is not None for card in ranked):
             group = _fewest_networks(group)
-        if (
-            len(allocations := [allocation for _, allocation in islice(group, ask.count)])
-            == ask.count
-        ):
-            return allocations
-    return None
+        elif linked:
+            group = linked.best(list(group), ask.count)
+        if len(way := [allocation for _, allocation in islice(group, ask.count)]) == ask.count:
+            ways.append(way)
+    if linked and ways[1:] and policy.puts_links_first:
+        return max(ways, key=linked.pair_sum)
+    return ways[0] if ways else None
 
 
 def _offers(
@@ -315,31 +336,6 @@ def _fewest_networks(offers: Iterable[Offer]) -> list[Offer]:
     return [offer for network in networks for offer in network]
 
 
-def _best_linked(offers: list[Offer], count: int) -> Sequence[Offer]:
-    """The best linked set; or, for one card, the worst linked, which spares the good sets."""
-
-    def bond(offer: Offer, others: Iterable[Offer]) -> int:
-        return sum(offer[0].links.get(other.id, 0) for other, _ in others)
-
-    def strength(group: Sequence[Offer]) -> int:
-        return sum(bond(offer, group) for offer in group)
-
-    def grown(seed: Offer) -> list[Offer]:
-        group, rest = [seed], [offer for offer in offers if offer is not seed]
-        while len(group) < count:
-            group.append(max(rest, key=lambda offer: bond(offer, group)))
-            rest.remove(group[-1])
-        return group
-
-    if len(offers) <= count:
-        return offers
-    if count == 1:
-        return [min(offers, key=lambda offer: bond(offer, offers))]
-    if math.comb(len(offers), count) <= MOST_SETS_COMPARED:
-        return max(combinations(offers, count), key=strength)
-    return max(map(grown, offers[:16]), key=strength)
-
-
 def choose_near(
     shares: Shares,
     cards: Cards,
@@ -348,19 +344,23 @@ def choose_near(
     budget: Resources | None = None,
     preferred: Rank | None = None,
 ) -> list[DeviceAllocation] | None:
-    """As `choose`, with few allocations far from their CPUs. It succeeds wherever `choose` does."""
-    best, fewest = None, 0
-    if locality:
-        for allocations in attempts(
-            shares, cards, loads, preferred, lambda it, card: _is_far(locality, it.container, card)
-        ):
+    """As `choose`, well linked and with few allocations far from their CPUs.
+
+    It succeeds wherever `choose` does.
+    """
+    is_far = partial(_is_ask_far, locality) if locality else None
+    for links in (cards.links, EMPTY) if cards.links else (EMPTY,):
+        best, fewest = None, 0
+        for allocations in attempts(shares, cards, loads, preferred, is_far, links):
             if allocations is None or not within(allocations, budget):
                 continue
-            if not (far := count_far(allocations, cards, locality)):
+            if not locality or not (far := count_far(allocations, cards, locality)):
                 return allocations
             if best is None or far < fewest:
                 best, fewest = allocations, far
-    return best or choose(shares, cards, loads, budget, preferred)
+        if best:
+            return best
+    return choose(shares, cards, loads, budget, preferred) if locality else None
 
 
 def count_far(allocations: Sequence[DeviceAllocation], cards: Cards, locality: Locality) -> int:
@@ -370,6 +370,10 @@ def count_far(allocations: Sequence[DeviceAllocation], cards: Cards, locality: L
         for card in cards.by_vendor[allocation.vendor.word]
         if card.id == allocation.card
     )
+
+
+def _is_ask_far(locality: Locality, ask: ShareRequest, card: Card) -> bool:
+    return _is_far(locality, ask.container, card)
 
 
 def _is_far(locality: Locality, container: Container, card: Card) -> bool:

@@ -29,6 +29,7 @@ from berth.fit.shares.predicates import CardChange, ask_predicates, joint_predic
 from berth.fit.table import NodeTable
 from berth.model.cards import Cards
 from berth.model.cpus import Locality
+from berth.model.cpusets import NumaSet
 from berth.model.devices import DeviceClass
 from berth.model.frozen import EMPTY, FrozenMap, of_type
 from berth.model.objects import ClusterObject
@@ -67,9 +68,17 @@ class ShareLedger(Chargeable[Need, ShareGrant]):
     confirms_alone = True
 
     def __init__(
-        self, table: NodeTable, capacity: dict[str, int], extended: ExtendedResources
+        self,
+        table: NodeTable,
+        capacity: dict[str, int],
+        extended: ExtendedResources,
+        claimed_numa: Callable[[Draft], NumaSet],
     ) -> None:
-        """`capacity` is the cluster's, of which queues take fair shares. The cards add to it."""
+        """`capacity` is the cluster's, of which queues take fair shares. The cards add to it.
+
+        `claimed_numa` tells where a pod's other devices lie.
+        """
+        self._claimed_numa = claimed_numa
         self._table, self._capacity, self._extended = table, capacity, extended
         self.inventory = CardInventory(table)
         self.quotas = quota.Quotas()
@@ -183,6 +192,8 @@ class ShareLedger(Chargeable[Need, ShareGrant]):
             limits = sorted([*allowances.items(), *(budget or EMPTY).items()], reverse=True)
             lowest = FrozenMap(dict(limits))
         cards, loads, locality = node_cards.cards, node_cards.loads, draft.locality(pod)
+        if not locality and cards.links and (numa := self._claimed_numa(draft)):
+            locality = {ask.container.name: numa for ask in need.shares.asks}
         allocations = choose_near(need.shares, cards, loads, locality, lowest, preferred)
         if allocations is None:  # All are too dear, and it is for the queue to say so.
             allocations = choose(need.shares, cards, loads, budget)

@@ -14,9 +14,10 @@ import msgspec
 from msgspec.structs import replace
 
 from berth.formats.kubernetes import schema
-from berth.model.cards import ALL_CORES, NO_NUMA, SOFT, Card, Cards, Profile, Span
-from berth.model.frozen import EMPTY, FrozenMap
+from berth.model.cards import ALL_CORES, NO_NUMA, SOFT, Card, Cards, Profile, Span, links_by_numa
+from berth.model.frozen import FrozenMap
 from berth.model.go_text import BOOLEANS
+from berth.model.links import Links
 from berth.model.node import Node
 from berth.model.quantities import read_list, whole
 from berth.model.shares import Load, amounts
@@ -32,6 +33,7 @@ _TEMPLATED = "template"
 _REQUESTING = "Requesting"
 _REQUEST_TIME = "%Y-%m-%d %H:%M:%S"
 _SLOTS_BY_CAPACITY = 100
+_HIGHEST_SCORE = 1_000_000
 _SEPARATOR = re.compile("[,:;]")
 _Amount = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 
@@ -65,7 +67,7 @@ class _Device(msgspec.Struct):
     custominfo: dict[str, Any] | None = None
 
 
-class _Links(msgspec.Struct):
+class _Scores(msgspec.Struct):
     uuid: str = ""
     score: dict[str, int] | None = None
 
@@ -77,6 +79,7 @@ def with_cards(node: Node, stored: schema.Node, vendors: Sequence[Vendor], now: 
     listed = (stored.status and stored.status.allocatable) or capacity
     found: dict[str, tuple[Card, ...]] = {}
     faults: dict[str, str] = {}
+    links: dict[str, Links] = {}
     assumed: dict[str, int] = {}
     offered: dict[str, int] = {}
     for vendor in vendors:
@@ -95,16 +98,18 @@ def with_cards(node: Node, stored: schema.Node, vendors: Sequence[Vendor], now: 
         except ValueError as error:
             cards, faults[vendor.word] = (), str(error)
         found[vendor.word] = cards
+        scores = annotations.get(vendor.links, "")
+        if known := _links(scores, tuple(card.id for card in cards)) or links_by_numa(cards):
+            links[vendor.word] = known
         total = amounts((vendor, Load(card.slots, card.memory, card.cores)) for card in cards)
         # Kubelet does not check a resource that it does not list, so only the cards can.
         assumed |= {n: total[n] for n in vendor.advertised if n in total and n not in listed}
         offered |= {n: amount for n, amount in total.items() if n not in vendor.advertised}
     if not found:
         return node
+    detail = Cards(FrozenMap(found), FrozenMap(faults), FrozenMap(offered), FrozenMap(links))
     return replace(
-        node,
-        allocatable=FrozenMap(node.allocatable | assumed),
-        details=(*node.details, Cards(FrozenMap(found), FrozenMap(faults), FrozenMap(offered))),
+        node, allocatable=FrozenMap(node.allocatable | assumed), details=(*node.details, detail)
     )
 
 
@@ -143,7 +148,7 @@ def _read(
         cards = _from_capacity(vendor, node, whole(read_list(capacity)))
     else:
         try:
-            cards = _registered(annotations[vendor.register], annotations.get(vendor.links, ""))
+            cards = _registered(annotations[vendor.register])
         except (ValueError, RecursionError) as error:
             raise ValueError(f"its {vendor.register} cannot be read: {error}") from None
     if vendor.slicing:
@@ -178,7 +183,7 @@ def _from_capacity(vendor: Vendor, node: str, capacity: Mapping[str, int]) -> tu
 
 
 @lru_cache(maxsize=8192)
-def _registered(text: str, links: str) -> tuple[Card, ...]:
+def _registered(text: str) -> tuple[Card, ...]:
     """Cached, as a node changes twice for every lock that is taken on it."""
     text = text.strip()
     if text.startswith(("[", "{")) or text == "null":
@@ -191,8 +196,7 @@ def _registered(text: str, links: str) -> tuple[Card, ...]:
     for each in ids:
         if not each or _SEPARATOR.search(each) or ids.count(each) > 1:
             raise ValueError(f'the id "{each[:80]}" is empty, repeated, or holds one of , : ;')
-    scores = _scores(links)
-    return tuple(_card(device, scores.get(device.id, EMPTY)) for device in devices)
+    return tuple(map(_card, devices))
 
 
 def _legacy(entry: str, position: int) -> _Device:
@@ -206,16 +210,25 @@ def _legacy(entry: str, position: int) -> _Device:
     return msgspec.convert(named, _Device, strict=False)
 
 
-def _scores(text: str) -> dict[str, FrozenMap[int]]:
+@lru_cache(maxsize=8192)
+def _links(text: str, ids: tuple[str, ...]) -> Links | None:
     """Links only rank cards, so ones that cannot be read are done without."""
     try:
-        links = msgspec.json.decode(text, type=list[_Links]) if text else []
-    except (msgspec.DecodeError, RecursionError):
-        return {}
-    return {each.uuid: FrozenMap(each.score or {}) for each in links}
+        listed = msgspec.json.decode(text, type=list[_Scores]) if text else []
+    except (ValueError, RecursionError):
+        return None
+    scores = {each.uuid: each.score or {} for each in listed}
+
+    def score(one: int, other: int) -> int:
+        ways = (ids[one], ids[other]), (ids[other], ids[one])
+        said = [scores[start][end] for start, end in ways if end in scores.get(start, ())]
+        return min(max(min(said, default=0), 0), _HIGHEST_SCORE)
+
+    links = Links.of(len(ids), score) if scores else None
+    return links if links and any(map(any, links.scores)) else None
 
 
-def _card(device: _Device, links: FrozenMap[int]) -> Card:
+def _card(device: _Device) -> Card:
     network = (device.custominfo or {}).get("NetworkID")
     by_size = sorted(device.profiles or (), key=lambda each: (each.memory, each.slices))
     return Card(
@@ -230,7 +243,6 @@ def _card(device: _Device, links: FrozenMap[int]) -> Card:
         healthy=device.health,
         profiles=tuple(map(_profile, by_size)),
         network=network if isinstance(network, int) and network >= 0 else None,
-        links=links,
     )
 
 

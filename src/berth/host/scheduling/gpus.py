@@ -38,7 +38,7 @@ class GpuMonitor:
         scheduler = self._scheduler
         async with self._reading:
             reading = await asyncio.to_thread(self._nvml.read)
-        self.driver, scheduler.machine.gpus = reading
+        self.driver, scheduler.machine.gpus, scheduler.machine.links = reading
         scheduler.update_node()
         runs = {}
         for run in scheduler.running.values() if reading.gpus else ():

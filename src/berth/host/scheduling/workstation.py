@@ -17,6 +17,7 @@ from berth.model.cpusets import CpuSet, parse_set
 from berth.model.demand import Demand
 from berth.model.frozen import EMPTY, FrozenMap
 from berth.model.gangs import Budget, Gang, Membership
+from berth.model.links import Links
 from berth.model.node import Node
 from berth.model.pod import Pod, Submission
 from berth.model.queues import (
@@ -43,8 +44,6 @@ SHARES_PER_CARD = 32
 
 _CONTAINER = shares.Container("job")
 _NOT_PREEMPTIBLE = FrozenMap({"berth/preemptible": "false"})
-_PACKED = shares.CardPolicy(("binpack", "numa"))
-"""Shares fill one card before they take the next, which keeps cards whole."""
 
 
 @dataclass
@@ -54,6 +53,7 @@ class Workstation:
     topology: Topology
     memory: int
     gpus: tuple[nvml.Gpu, ...] = ()
+    links: Links | None = None
 
     @classmethod
     def discover(cls) -> "Workstation":
@@ -77,7 +77,7 @@ class Workstation:
         memory = f"{self.memory / 2**30:.1f} GiB of memory for jobs"
         return f"{cpus}, {memory} and {gpus if self.gpus else 'no GPU'}"
 
-    def node(self, cordons: Collection[str] = ()) -> Node:
+    def cards(self, cordons: Collection[str] = ()) -> model_cards.Cards:
         cards = tuple(
             model_cards.Card(
                 gpu.uuid,
@@ -91,13 +91,20 @@ class Workstation:
             )
             for gpu in self.gpus
         )
+        is_known = self.links and (self.links.nics or any(map(any, self.links.scores)))
+        links = self.links if is_known else model_cards.links_by_numa(cards)
+        return model_cards.Cards(
+            FrozenMap({NVIDIA.word: cards}), links=FrozenMap({NVIDIA.word: links} if links else {})
+        )
+
+    def node(self, cordons: Collection[str] = ()) -> Node:
         # A queue's share of the GPUs is that of their memory, which also measures parts of cards.
-        gpu_memory = sum(card.memory for card in cards)
+        gpu_memory = sum(gpu.memory for gpu in self.gpus)
         return Node(
             NODE,
             FrozenMap({CPU: self.threads * 1000, MEMORY: self.memory, NVIDIA.memory: gpu_memory}),
             cordoned=NODE in cordons,
-            details=(model_cards.Cards(FrozenMap({NVIDIA.word: cards})), self.topology),
+            details=(self.cards(cordons), self.topology),
         )
 
     def with_defaults(self, resources: ResourceRequest) -> ResourceRequest:
@@ -207,5 +214,7 @@ def _demand(user: str, threads: int, memory: int, preemptible: bool) -> Demand:
 def _details(threads: int, gpus: int, memory: int) -> tuple[CoreRequest | shares.Shares, ...]:
     whole = 0 if memory else 100
     each = shares.ShareRequest(_CONTAINER, NVIDIA, gpus, memory, percent=whole, cores=whole)
-    cards = [shares.Shares((each,), card_policy=_PACKED)] if gpus else []
+    # Shares fill one card before they take the next, which keeps cards whole.
+    policy = shares.CardPolicy(("binpack",), by_links=gpus > 1)
+    cards = [shares.Shares((each,), card_policy=policy)] if gpus else []
     return CoreRequest(threads), *cards
