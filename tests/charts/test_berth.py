@@ -30,7 +30,7 @@ POD_GROUPS = [
 WATCHED = [
     *("nodes", "namespaces", "pods", "scheduling.k8s.io/priorityclasses", "batch/jobs"),
     *(
-        f"{group}/{kind.lower()}s".replace("sss", "sses").replace("tys", "ties").lstrip("/")
+        f"{group}/{kind.lower()}s".replace("sss", "sses").replace("ys", "ies").lstrip("/")
         for (group, kind), row in OBJECT_KINDS.items()
         if row.live
     ),

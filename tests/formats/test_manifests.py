@@ -184,7 +184,8 @@ def test_every_template_in_other_projects_manifests_yields_pods():
         pods = loaded.pods(loaded.nodes)
         codes = {refusal.code for pod in pods for refusal in pod.obstacles}
         # One of HAMi's examples needs a device configuration that renames its resources.
-        assert codes <= {"UnknownShareResource"}, path
+        # One of Kueue's needs the Configuration that transforms them.
+        assert codes <= {"UnknownShareResource", "ResourceNotCovered"}, path
         expected = "as if admitted", "NodeResourceTopology"
         assert loaded.queues or all(any(it in w for it in expected) for w in loaded.warnings), path
         for written in yaml.safe_load_all(path.read_text()):

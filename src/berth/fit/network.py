@@ -132,7 +132,7 @@ class Network:
     def _resolve(self, level: tuple[str, str | None]) -> Domains:
         key, name = level
         if name == HYPER_NODES and (tier := self._tier(key)) is not None:
-            if all(each.tier < tier for each in self._hyper_nodes.values()):
+            if tier and all(each.tier < tier for each in self._hyper_nodes.values()):
                 return Domains("cluster" for _ in self._table.nodes)  # Volcano adds this root.
             return self._up_to(tier)
         if name is not None and (topology := self._topology(key, name)):

@@ -19,7 +19,10 @@ WELL_KNOWN_LEVELS = (
     *(f"oci.oraclecloud.com/host.{each}" for each in ("network_block_id", "rack_id")),
     *("ib/pkey", "ib/torset"),
     *(f"fabric.topograph.run/tier-{each}" for each in reversed(range(8))),
-    *(f"network.topology.nvidia.com/{each}" for each in ("core", "spine", "leaf", "accelerator")),
+    *(
+        f"network.topology.nvidia.com/{each}"
+        for each in ("datacenter", "core", "spine", "block", "leaf", "accelerator")
+    ),
     *(f"accelerator.topograph.run/{each}" for each in ("domain", "sub-domain")),
     CLIQUE,
 )

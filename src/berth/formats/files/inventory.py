@@ -13,13 +13,15 @@ from berth.formats import kueue
 from berth.formats.dialects import volcano
 from berth.formats.documents import Document
 from berth.formats.documents.sources import NOT_READ
-from berth.formats.errors import InputError
+from berth.formats.errors import InputError, place
 from berth.formats.files.checks import skipped, spelling, wellformed
 from berth.formats.files.checks.kinds import CLUSTER_WIDE, type_of
 from berth.formats.kubernetes import schema
 from berth.formats.kubernetes.names import derived_uid
 from berth.formats.kubernetes.pods.owners import Key, group_of
 from berth.formats.kubernetes.schema import DEFAULT_NAMESPACE, Path
+from berth.formats.objects.kinds import OBJECT_KINDS
+from berth.formats.topology import trees
 from berth.formats.workloads.roles import BadWorkload
 from berth.model.answers import Skipped
 from berth.model.quantities import QuantityError
@@ -87,8 +89,8 @@ class Inventory:
         for document in documents:
             self.documents_in[document.file] += 1
             self._add(document)
-        for place, warning in missing:
-            self.warn_at(place, warning)
+        for file, warning in missing:
+            self.warn_at(file, warning)
         self.unread = [
             Skipped("", "", "", file, skipped.FILE_NOT_READ, warning, fails_strict=True)
             for file, warning in missing
@@ -144,7 +146,14 @@ class Inventory:
             elif not skipped.is_harmless(group, kind):
                 self.skipped.append((document, skipped.unknown(document)))
             return
-        value = document.decode(type_)
+        try:
+            value = document.decode(type_)
+        except InputError as error:
+            if not ((row := OBJECT_KINDS.get((group, kind))) and row.dispensable):
+                raise
+            self.faults.append(error)
+            self.warn_at(place(error.file, error.line), f"this {kind} is left out: {error.cause}")
+            return
         dumped = _is_dumped(value)
         if not dumped:
             self._check(document, value)
@@ -193,7 +202,8 @@ class Inventory:
         if fingerprint not in self._checked:
             self._checked.add(fingerprint)
             wellformed.check(document, value)
-            for path, doubt in (*spelling.slips(value, written), *wellformed.doubts(value)):
+            doubts = *wellformed.doubts(value), *trees.doubts(value)
+            for path, doubt in (*spelling.slips(value, written), *doubts):
                 self.warn(document, path, doubt)
 
 

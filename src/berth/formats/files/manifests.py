@@ -297,8 +297,12 @@ class Manifests:
             if isinstance(value, budgets.DisruptionBudget) and not value.is_counted:
                 counter = budgets.BudgetCounter(pods) if counter is None else counter
                 value = budgets.with_status(value, counter)
-            with entry:
-                converted = list(kind.convert(value))
+            try:
+                with entry:
+                    converted = list(kind.convert(value))
+            except schema.InvalidObject as fault:
+                self._inventory.refuse(entry, fault.path, str(fault))
+                continue
             for queue in all_of(QueueObject, converted):
                 if queue.fault:
                     self._inventory.refuse(entry, ("spec",), f"it {queue.fault}")

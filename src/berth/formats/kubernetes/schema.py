@@ -27,6 +27,14 @@ class Fields(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True, gc
     """A part of an object, under the API's camelCase names."""
 
 
+class InvalidObject(Exception):
+    """What an object's own system would refuse it for. It stops only what depends on it."""
+
+    def __init__(self, path: Path, cause: str) -> None:
+        super().__init__(cause)
+        self.path = path
+
+
 class WhollyRead(Fields, frozen=True):
     """A part that exists for scheduling alone, so that any stray field in it is a slip."""
 

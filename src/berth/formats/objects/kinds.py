@@ -13,6 +13,7 @@ from berth.formats.kubernetes.admission.quotas import ResourceQuota
 from berth.formats.kubernetes.volumes import shapes as stored
 from berth.formats.kubernetes.volumes import storage
 from berth.formats.objects import pod_groups
+from berth.formats.topology import trees
 from berth.model.objects import ClusterObject
 
 
@@ -21,9 +22,11 @@ class ObjectKind(NamedTuple):
 
     shape: type[schema.Object]
     convert: Callable[[Any], Iterable[ClusterObject]]
-    """From one object of that shape. A bad amount in it raises `QuantityError`."""
+    """From one object of that shape. It may raise `QuantityError` or `InvalidObject`."""
     live: bool = True
     """False if it only stands in for a controller, so that a live scheduler must not follow it."""
+    dispensable: bool = False
+    """One that cannot even be decoded is left out, as no room seems free for lack of it."""
 
 
 OBJECT_KINDS: dict[tuple[str, str], ObjectKind] = {
@@ -42,6 +45,9 @@ OBJECT_KINDS: dict[tuple[str, str], ObjectKind] = {
     (elastic_quota.KOORDINATOR_GROUP, "ElasticQuota"): ObjectKind(
         elastic_quota.ElasticQuota, elastic_quota.of_koordinator
     ),
+    trees.KUEUE_TOPOLOGY: ObjectKind(trees.KueueTopology, trees.topologies, dispensable=True),
+    trees.KAI_TOPOLOGY: ObjectKind(trees.Topology, trees.topologies, dispensable=True),
+    trees.HYPER_NODE: ObjectKind(trees.HyperNode, trees.hyper_nodes, dispensable=True),
     ("policy", "PodDisruptionBudget"): ObjectKind(budgets.DisruptionBudget, budgets.budgets),
     ("", "ResourceQuota"): ObjectKind(ResourceQuota, share_quotas),
     (GROUP, "DeviceClass"): ObjectKind(shapes.DeviceClass, devices.classes),

@@ -130,7 +130,7 @@ class ObjectWatches:
         metadata = stored.metadata
         try:
             cluster_objects = list(OBJECT_KINDS[key].convert(stored))
-        except QuantityError as error:
+        except (QuantityError, schema.InvalidObject) as error:
             log.warning("cannot read %s %s: %s", key[1], metadata.name, error)
             cluster_objects = []
         for handler in self.handlers[key]:

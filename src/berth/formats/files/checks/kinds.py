@@ -36,6 +36,8 @@ CLUSTER_WIDE = (
     "AdmissionCheck",
     "WorkloadPriorityClass",
     "Queue",
+    "Topology",
+    "HyperNode",
 )
 
 
@@ -46,7 +48,7 @@ def every_type() -> dict[tuple[str, str], type[schema.Object]]:
 
 
 def type_of(group: str, kind: str) -> type[schema.Object] | None:
-    if group != kueue.GROUP:
+    if group != kueue.GROUP or (group, kind) in TYPES:
         return TYPES.get((group, kind))
     from berth.formats.kueue.shapes import KINDS
 

@@ -37,9 +37,7 @@ _HARMLESS_KINDS = {
     "bitnami.com": "SealedSecret",
     "trainer.kubeflow.org": "ClusterTrainingRuntime TrainingRuntime",
     # These matter only to pods that name them, and such pods are undecided.
-    "kueue.x-k8s.io": "Topology MultiKueueCluster MultiKueueConfig ProvisioningRequestConfig",
-    "kai.scheduler": "Topology",
-    "topology.volcano.sh": "HyperNode",
+    "kueue.x-k8s.io": "MultiKueueCluster MultiKueueConfig ProvisioningRequestConfig",
 }
 # Kubernetes' own, so that a familiar kind in one of them is a slip and not someone's CRD.
 _BUILT_IN_GROUPS = (
