@@ -256,28 +256,23 @@ def _constraints(kind: MemberKind) -> list[TopologyConstraint]:
 
 
 def _in_slices(gangs: GangLedger, kinds: list[MemberKind]) -> list[MemberKind]:
-    """Kinds that differ only in their smallest group, which is theirs alone, become one."""
+    """Kinds that differ only in their smallest groups, which are theirs alone, become one."""
     sharing = Counter(group for kind in kinds for group in kind.groups)
     series: dict[Hashable, list[MemberKind]] = {}
+    merged: dict[Hashable, MemberKind] = {}
     for kind in kinds:
-        key: Hashable = kind
-        if kind.groups and sharing[last := kind.groups[-1]] == 1 and last not in gangs.on_nodes:
-            one = _as_slices(gangs, kind, kind.pods)
-            key = one.needs, one.quota, one.standing, one.groups, one.slices
+        groups, slices = kind.groups, kind.slices
+        while groups and sharing[groups[-1]] == 1 and groups[-1] not in gangs.on_nodes:
+            slices = Slicing(replace(groups[-1].topology, group=""), len(kind.pods)), *slices
+            groups = groups[:-1]
+        needs = tuple((it, required(groups) if it is gangs else need) for it, need in kind.needs)
+        fields = needs, kind.quota, kind.standing, kind.role, groups, slices
+        key = kind if groups == kind.groups else fields
         series.setdefault(key, []).append(kind)
+        merged[key] = MemberKind(*fields) if key in merged else kind
     if len(series) == len(kinds):
         return kinds
-    merged = [
-        _as_slices(gangs, first, in_rank_order(pod for it in (first, *rest) for pod in it.pods))
-        if rest
-        else first
-        for first, *rest in series.values()
-    ]
-    return _in_slices(gangs, merged)
-
-
-def _as_slices(gangs: GangLedger, like: MemberKind, pods: list[Pod]) -> MemberKind:
-    groups, level = like.groups[:-1], replace(like.groups[-1].topology, group="")
-    needs = tuple((it, required(groups) if it is gangs else need) for it, need in like.needs)
-    slices = Slicing(level, len(like.pods)), *like.slices
-    return MemberKind(needs, like.quota, like.standing, like.role, groups, slices, pods, len(pods))
+    for key, alike in series.items():
+        merged[key].pods = in_rank_order(pod for kind in alike for pod in kind.pods)
+        merged[key].chosen = len(merged[key].pods)
+    return _in_slices(gangs, list(merged.values()))
