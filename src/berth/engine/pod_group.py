@@ -103,6 +103,9 @@ class PodGroupState:
         by_role = minima - with_room
         return by_role, max(total - with_room.total(), by_role.total())
 
+    def is_whole(self, with_room: Counter[str]) -> bool:
+        return self.spec is not None and not self.shortfall(with_room)[1]
+
     def count_spare(self, roles: Iterable[str]) -> None:
         """Given the role of each member that has room and stays."""
         self.spare, with_room = None, Counter(roles)
@@ -143,7 +146,9 @@ class PodGroupState:
     def placeholders_for(self, role: Role, count: int, like: Pod) -> Iterator[Pod]:
         assert role.template is not None
         model = replace(like, demand=role.template, details=role.details)
-        for rank in range(role.minimum - count, role.minimum):
+        exist = (pod for pod in self.members.values() if not pod.is_placeholder)
+        taken = {rank_of(pod) for pod in exist if role_of(pod) == role.name}
+        for rank in [it for it in range(count + len(taken)) if it not in taken][:count]:
             membership = Membership(self.key[1], role.name, role.topology, rank=rank)
             yield self.placeholder(replace(model, membership=membership))
 

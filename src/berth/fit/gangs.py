@@ -107,6 +107,10 @@ class GangLedger(Allocator[Groups, GangGrant]):
         home: Mask = self._network.domains(group.topology).totals(members) > 0
         return home if np.count_nonzero(home) else None
 
+    def first_unsettled(self, pod: Pod) -> TopologyGroup | None:
+        """The largest of its required groups in which no member has room yet."""
+        return next((it for it in required(groups_of(pod)) if it not in self.on_nodes), None)
+
     def spanned(self, pod: Pod, tree: Tree) -> list[Mask]:
         """For each level, and last for the nodes: where the domains are that its gang is in."""
         members = pod.membership and self.on_nodes.get((pod.namespace, pod.membership.gang))

@@ -43,7 +43,7 @@ class NearestMiss(Value, frozen=True):
     """The node that comes closest to fitting, and all that it lacks."""
 
     node: str | None
-    """None if it is not the nodes that refuse, but a quota."""
+    """None if it is not one node that refuses, but a quota or a topology."""
     shortfalls: tuple[Shortfall, ...]
 
 

@@ -40,6 +40,8 @@ class Forecast:
             if among is not None and not (is_sure or np.count_nonzero(among & waste.has_cards)):
                 continue
             added = waste.of_placing(kinds.get(resource), cpu, memory, among)
+            if resource in kinds and (levels := cluster.network.tree((), waste.has_cards).switches):
+                added = added + waste.of_breaking(levels)
             if resource in kinds and not is_sure:
                 added = added * waste.has_cards
             total = added if total is None else total + added

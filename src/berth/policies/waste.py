@@ -8,7 +8,7 @@ All figures are in cards. A placement costs what it adds to the sum of four term
     scarcity   what is taken of cards that pods with no other choice compete for
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ from berth.fit.claims.limits import DeviceCounts
 from berth.fit.cluster import Cluster
 from berth.fit.columns import Floats, Integers, Mask, Memo, NodeStamps
 from berth.fit.labels import LabelFilter
+from berth.fit.network import Level
 from berth.fit.shares.table import FULL, LEVELS
 from berth.model.cards import Card
 from berth.model.shares import ShareRequest
@@ -35,6 +36,8 @@ EXPECTED_JOBS = {2: 0.05, 4: 0.05, 8: 0.05}
 SCARCITY = 0.3
 EMPTINESS = 0.0035
 """For each free card, so that among equals the fuller node is taken."""
+INTACT = 0.002
+"""For the rack with most free cards, so that small jobs fill the others. Each level up has less."""
 _MOST_IDLE = 256
 
 
@@ -107,6 +110,14 @@ class Waste:
         kept.added[columns] = self._on(columns, kind, cpu, memory)
         kept.as_of = self._now()
         return kept.added
+
+    def of_breaking(self, levels: Sequence[Level]) -> Floats:
+        """What it costs on each node to take cards from its rack, its block and so on."""
+        free, cost = self._free(slice(None))[0], np.zeros(len(self.has_cards))
+        for height, level in enumerate(reversed(levels)):
+            around = np.bincount(level.of_node, free)
+            cost += (around * (INTACT / 8**height / (around.max() or 1))).take(level.of_node)
+        return cost
 
     def _of_cpu_pod(self, cpu: int, memory: int) -> Floats:
         free, changed = self._count_free(), self._changed_since(self._mended)

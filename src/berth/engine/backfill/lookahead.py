@@ -15,6 +15,7 @@ from berth.fit.columns import Mask
 from berth.fit.ledger import Needs
 from berth.model.pod import Pod
 from berth.model.times import format_duration, format_moment
+from berth.policies.preferences import near_its_gang
 
 MOST_NODES_TRIED = 24
 """For one pod. The soonest of those is still a time by which it fits."""
@@ -88,6 +89,8 @@ class Lookahead:
         bounds = state.timeline.bounds(state.quota.least_for(pod), state.now, hopeful)
         by_name = state.cluster.table.by_name
         soonest, chosen = math.inf, None
+        if (nearness := near_its_gang(state.cluster, pod)) is not None:
+            by_name = by_name[(-nearness[by_name]).argsort(kind="stable")]
         for column in by_name[bounds[by_name].argsort(kind="stable")[:MOST_NODES_TRIED]].tolist():
             if bounds[column] >= soonest:
                 break

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from berth.engine.backfill.reservations import NO_CHANCE, Backfill, NextChance
 from berth.engine.cache import Assignment
+from berth.engine.placement.crowding import Crowding, crowding
 from berth.engine.placement.job import Job
 from berth.engine.placement.search import JobSearch, review_progress
 from berth.engine.pod_group import LOST_MEMBER_GRACE, PodGroupState, Selection
@@ -21,6 +22,7 @@ from berth.engine.state import EngineState, Task, codes
 from berth.engine.trial import Arrangement, Trial
 from berth.engine.waiting.backlog import Alarm
 from berth.engine.waiting.openings import Proof
+from berth.fit.gangs import groups_of
 from berth.fit.hints import Changed
 from berth.fit.predicates import Predicate
 from berth.fit.solver_jobs import UNDECIDED
@@ -63,6 +65,14 @@ class GangCycle:
         )
         tasks = (state.tasks.get(uid) for uid in pod_group.members)
         self._waiting = [task for task in tasks if task and task.stage is Stage.WAITING]
+        gangs = state.cluster.gangs
+        is_whole = pod_group.is_whole(gangs.with_room.get(pod_group.key, Counter()))
+        self._is_further = is_whole and not task.pod.is_placeholder
+        """The gang has its minimum, so the attempt is for the next of its further groups."""
+        if self._is_further:
+            self._waiting = [
+                it for it in self._waiting if it is task or gangs.first_unsettled(it.pod)
+            ]
         nominations = (state.reservations.nomination_of.get(it.pod.uid) for it in self._waiting)
         self._nomination = next(filter(None, nominations), None)
         self._spent: list[Assignment] = []
@@ -107,6 +117,12 @@ class GangCycle:
         with Trial(self._state.cache) as trial:
             attempt = self._try(trial, None, recall=False)
         return _joined(attempt, Outcome() if attempt.placed else self._preempt(attempt, dry=True))
+
+    def crowding(self) -> Crowding | None:
+        """Why no domain holds the gang, if that is its trouble. No trace is left."""
+        with Trial(self._state.cache) as trial:
+            search = self._prepare(trial).search
+            return crowding(self._state, search.bounds) if search else None
 
     def victims(self) -> tuple[Pod, ...]:
         """Whom the gang would evict now. No trace is left."""
@@ -200,11 +216,15 @@ class GangCycle:
     def _prepare(self, trial: Trial) -> _Attempt:
         """All but the search."""
         state, pod_group = self._state, self._pod_group
-        self._give_up_placeholders(trial)
+        if not self._is_further:
+            self._give_up_placeholders(trial)
         pods = sorted((task.pod for task in self._waiting), key=_member_order)
-        selection = pod_group.select(
-            pods, state.cluster.gangs.with_room.get(pod_group.key, Counter())
-        )
+        gangs = state.cluster.gangs
+        if self._is_further and pods:
+            group = gangs.first_unsettled(pods[0])
+            selection = Selection.of(pod for pod in pods if group in groups_of(pod))
+        else:
+            selection = pod_group.select(pods, gangs.with_room.get(pod_group.key, Counter()))
         if not selection.chosen or (selection.absent and not pod_group.running):
             return _Attempt(selection, None, reasons=self._incomplete(selection))
         search = JobSearch(state, Job(state, selection), self._progress)
@@ -312,16 +332,18 @@ class GangCycle:
 
     def _no_room(self, trial: Trial, job_search: JobSearch) -> tuple[Reason, ...]:
         search, selection = job_search.greedy, job_search.job.selection
+        found = crowding(self._state, job_search.bounds)
         search.explain(trial)
         crowded = search.crowded_out
-        where = f" within one {level_word(crowded.group.topology.key)}" if crowded else ""
+        where = f" within one {level_word(crowded)}" if crowded else ""
         message = (
             f'the gang "{self._pod_group.key[1]}" needs room for {len(selection.chosen):,} at once'
             f"{where}, and found it for {search.most_placed:,}"
         )
         short_of_nodes = all(reason.nodes for reason in search.refusals)
         nodes = len(self._state.cluster.table.columns) if short_of_nodes else 0
-        return Reason(Refusal(NO_ROOM, message, curable=True), nodes), *search.refusals
+        topology = [Reason(found.refusal, nodes)] if found else []
+        return Reason(Refusal(NO_ROOM, message, curable=True), nodes), *topology, *search.refusals
 
 
 def _joined(attempt: _Attempt, outcome: Outcome) -> tuple[Reason, ...]:

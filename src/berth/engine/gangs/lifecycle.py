@@ -11,6 +11,7 @@ from berth.engine.gangs.cycle import INCOMPLETE, GangCycle
 from berth.engine.gangs.deadlines import Deadlines
 from berth.engine.gangs.members import Members
 from berth.engine.messages import GangChanged
+from berth.engine.placement.crowding import Crowding
 from berth.engine.pod_group import PodGroupState
 from berth.engine.preemption.evictions import Evictions
 from berth.engine.state import EngineState, Task, codes
@@ -39,8 +40,10 @@ class Gangs:
         if pod_group.spec.unmodelled or pod.is_placeholder:
             return True
         by_role, total = pod_group.shortfall(self.members.with_room(pod_group))
-        if pod_group.dissolved or not total:
+        if pod_group.dissolved:
             return False
+        if not total:  # A further slice or subgroup starts whole, in a domain with room for it.
+            return self._state.cluster.gangs.first_unsettled(pod) is not None
         # In a gang that has started, a member that mends nothing need not wait for the others.
         return not pod_group.running or role_of(pod) in by_role or total > by_role.total()
 
@@ -65,6 +68,9 @@ class Gangs:
         if refusal := self._impediment(pod_group, task):
             return (Reason(refusal),)
         return GangCycle(self._state, self._evictions, pod_group, task).judge()
+
+    def crowding(self, pod_group: PodGroupState, task: Task) -> Crowding | None:
+        return GangCycle(self._state, self._evictions, pod_group, task).crowding()
 
     def victims(self, pod_group: PodGroupState, task: Task) -> tuple[Pod, ...]:
         if self._impediment(pod_group, task):

@@ -190,7 +190,7 @@ class Members:
         return pod_group.dissolved or self._is_whole(pod_group)
 
     def _is_whole(self, pod_group: PodGroupState) -> bool:
-        return not pod_group.shortfall(self.with_room(pod_group))[1]
+        return pod_group.is_whole(self.with_room(pod_group))
 
     def _pod_group(self, key: GangKey) -> PodGroupState:
         return self.pod_groups.get(key) or self.pod_groups.setdefault(key, PodGroupState(key))

@@ -6,5 +6,6 @@ tightest     the layout on the fewest switches, which `spans` works out
 greedy       places the members in turn, as the policy likes
 solver       the counts as an integer program, with victims if there may be any
 exhaustive   tries every node and device in trials, for what counts cannot tell
+crowding     says why no domain has room, and who holds it
 search       all of these in order
 """

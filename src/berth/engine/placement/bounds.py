@@ -23,7 +23,7 @@ class Bounds:
         holders: Holders | None = None,
         only: Mask | None = None,
     ) -> None:
-        self.job, self.holders = job, holders
+        self.job, self.holders, self._resources = job, holders, state.cluster.resources
         by_name, reservations = state.cluster.table.by_name, state.reservations
         nodes = job.nodes if only is None else job.nodes & only
         self.columns: Integers = by_name.compress(nodes.take(by_name))
@@ -42,6 +42,15 @@ class Bounds:
     def copies(self, gone: Mask | None = None) -> list[Floats]:
         """For each kind, at most how many fit on each node."""
         return [room.copies(gone) for room in self.rooms]
+
+    def when_empty(self) -> list[Floats]:
+        """The same with every pod gone, by counted resources alone."""
+        copies = []
+        for kind, capacity in zip(self.job.kinds, self.job.capacities, strict=True):
+            asked = kind.pods[0].demand.resources.items()
+            counts = np.minimum.reduce([self._resources.allocatable(it) // n for it, n in asked])
+            copies.append((counts * capacity.nodes)[self.columns].astype(np.float64))
+        return copies
 
     def suffice(self, gone: Mask | None = None) -> bool:
         if len((job := self.job).kinds) == 1:

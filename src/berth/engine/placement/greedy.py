@@ -35,14 +35,6 @@ class _Run(NamedTuple):
     """What each node would hold, if `place` may clear it."""
 
 
-class Crowding(NamedTuple):
-    """A group's pods, and the domain that came nearest to holding them."""
-
-    group: TopologyGroup
-    pods: list[Pod]
-    nodes: Mask | None
-
-
 class Greedy:
     """The quick way to place a job. Its failure proves nothing."""
 
@@ -54,8 +46,8 @@ class Greedy:
         self.most_placed = 0
         self.refusals: tuple[Reason, ...] = ()
         """Why the member at which the best attempt ended found no node."""
-        self.crowded_out: Crowding | None = None
-        """The group for which no one domain had room, if that was the trouble."""
+        self.crowded_out: str | None = None
+        """The level at which no one domain had room, if that was the trouble."""
 
     def as_hinted(self, trial: Trial, preferred: Mapping[str, str]) -> list[Assignment] | None:
         """`preferred` has nodes by UID. A member that does not fit its own goes to the best."""
@@ -92,12 +84,7 @@ class Greedy:
 
     def by_making_room(self, trial: Trial, place: Placer) -> list[Assignment] | None:
         """For a `place` that may clear any node."""
-        resources, columns = self._state.cluster.resources, self._bounds.columns
-        at_best = {}
-        for kind, capacity in zip(self._job.kinds, self._job.capacities, strict=True):
-            asked = kind.pods[0].demand.resources.items()
-            counts = np.minimum.reduce([resources.allocatable(name) // n for name, n in asked])
-            at_best[kind] = (counts * capacity.nodes)[columns].astype(np.float64)
+        at_best = dict(zip(self._job.kinds, self._bounds.when_empty(), strict=True))
         if any(copies.sum() < kind.least for kind, copies in at_best.items()):
             return None
         return self._run(_Run(trial, place, at_best=at_best))
@@ -136,29 +123,16 @@ class Greedy:
             inner = groups_of(pod)[depth:]
             (parts.setdefault(inner[0], []) if inner else others).append(pod)
         for group, members in parts.items():
-            nearest = None
             for nodes in self._domains(run, group, members, only):
                 mark = run.trial.mark()
                 if self._arrange(run, members, depth + 1, nodes):
                     break
                 run.trial.roll_back(mark)
-                nearest = nodes if nearest is None else nearest
             else:
-                if self._explains and group.topology.required:
-                    self._note_crowding(Crowding(group, members, nearest))
+                is_whole = group.topology.required and len(members) == len(pods)
+                self.crowded_out = group.topology.key if is_whole else None
                 return False
         return self._fill(run.trial, run.place, others, only)
-
-    def _note_crowding(self, crowding: Crowding) -> None:
-        """A larger group is to blame only if the smaller would have had room outside it."""
-        cluster, inner = self._state.cluster, self.crowded_out
-        if inner and inner.group != crowding.group:
-            kind = self._job.kind_of[inner.pods[0].uid]
-            domains = cluster.network.domains(inner.group.topology).of_node[self._bounds.columns]
-            size, wanted = len(inner.pods), len(kind.pods) if kind.slices else len(inner.pods)
-            if (np.bincount(domains, self._copies[kind], 2)[1:] // size).sum() * size < wanted:
-                return
-        self.crowded_out = crowding
 
     def _domains(
         self, run: _Run, group: TopologyGroup, pods: list[Pod], only: Mask | None
@@ -202,8 +176,8 @@ class Greedy:
         tried, names = np.flatnonzero(hopeful).tolist(), domains.values
         if not tried and self._explains:  # The roomiest shows what is lacking.
             inside = domains.of_node if only is None else domains.of_node[only]
-            present = sorted(set(inside.tolist()) - {0}, key=lambda it: (-room[it], names[it]))
-            return present[:1]
+            present = np.flatnonzero(np.bincount(inside)[1:]) + 1
+            return sorted(present.tolist(), key=lambda it: (-room[it], names[it]))[:1]
         if not run.at_best:
             return sorted(tried, key=lambda it: (room[it], names[it]))
         starts = self._starts(kind, self._left(kind, run.at_best[kind]), count, of_node, size)

@@ -267,7 +267,7 @@ def _in_slices(gangs: GangLedger, kinds: list[MemberKind]) -> list[MemberKind]:
             groups = groups[:-1]
         needs = tuple((it, required(groups) if it is gangs else need) for it, need in kind.needs)
         fields = needs, kind.quota, kind.standing, kind.role, groups, slices
-        key = kind if groups == kind.groups else fields
+        key: Hashable = kind if groups == kind.groups else fields
         series.setdefault(key, []).append(kind)
         merged[key] = MemberKind(*fields) if key in merged else kind
     if len(series) == len(kinds):

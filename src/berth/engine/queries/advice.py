@@ -9,10 +9,11 @@ from berth.engine.pod_group import PodGroupState, Selection
 from berth.engine.preemption.evictions import waiting_for
 from berth.engine.progress import Progress
 from berth.engine.queries.explain import Explainer, Explanation
-from berth.engine.state import Task
+from berth.engine.state import Task, codes
 from berth.engine.trial import Trial
+from berth.fit.gangs import TOPOLOGY
 from berth.model.pod import role_of
-from berth.model.refusal import Reason
+from berth.model.refusal import NearestMiss, Reason
 from berth.queues.charges import summed
 from berth.queues.states import Stage
 
@@ -23,7 +24,7 @@ class JobExplainer:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._explainer = Explainer(engine.cache, engine.state.search)
-        self._gangs: dict[PodGroupState, tuple[Reason, ...]] = {}
+        self._gangs: dict[PodGroupState, Explanation] = {}
         self._preemptions: dict[Hashable, tuple[Reason, ...]] = {}
         self._beside_placeholders: dict[Hashable, Explanation] = {}
 
@@ -54,8 +55,10 @@ class JobExplainer:
         )
         if pod_group and engine.gangs.needs_gang_cycle(pod_group, pod):
             if pod_group not in self._gangs:
-                self._gangs[pod_group] = engine.gangs.judge(pod_group, task)
-            return replace(answer, reasons=self._gangs[pod_group] or answer.reasons)
+                self._gangs[pod_group] = self._of_gang(pod_group, task)
+            whole = self._gangs[pod_group]
+            nearest = whole.nearest or answer.nearest
+            return replace(answer, reasons=whole.reasons or answer.reasons, nearest=nearest)
         if answer.fits or not (rights := engine.evictions.rights(task)):
             return answer
         key = engine.state.search(pod).key, rights
@@ -64,6 +67,12 @@ class JobExplainer:
             outcome = engine.evictions.attempt(task, Selection.of([pod]), progress, dry=True)
             self._preemptions[key] = outcome.reasons
         return replace(answer, reasons=answer.reasons + self._preemptions[key])
+
+    def _of_gang(self, pod_group: PodGroupState, task: Task) -> Explanation:
+        gangs = self._engine.gangs
+        reasons = gangs.judge(pod_group, task)
+        found = gangs.crowding(pod_group, task) if TOPOLOGY in codes(reasons) else None
+        return Explanation((), reasons, found and NearestMiss(None, (found.shortfall,)))
 
     def _in_placeholders_room(self, task: Task, pod_group: PodGroupState) -> Explanation:
         state, pod = self._engine.state, task.pod

@@ -7,9 +7,14 @@ from msgspec.structs import replace
 from berth.engine.cache import Cache
 from berth.engine.cluster_state import ClusterState
 from berth.engine.core import Engine
+from berth.engine.placement.bounds import held
 from berth.engine.placement.job import Job
+from berth.engine.placement.search import JobSearch
+from berth.engine.progress import STEPS_PER_CYCLE, Progress
 from berth.engine.search import Search
 from berth.engine.trial import Trial
+from berth.fit.capacity import Slices
+from berth.fit.gangs import TopologyGroup, groups_of, required
 from berth.fit.room import Room
 from berth.model.pod import Pod
 from berth.policies import Policy
@@ -24,16 +29,33 @@ def headroom(engine: Engine, pods: Sequence[Pod]) -> tuple[int, bool]:
     cache, policy = state.cache, state.policy
     if any(pod.blockers or _is_refused(state, pod) for pod in pods):
         return 0, True
-    if (singles := _by_counting(state, pods)) is not None:
-        return singles // len(pods), True
+    has_topology = any(required(groups_of(pod)) for pod in pods)
+    if (counted := _by_counting(state, _copy(pods, 0), has_topology)) is not None:
+        return counted, True
     copies = 0
     with Trial(cache) as trial:
         while copies * len(pods) < MOST_TRIAL_PODS:
-            copy = [replace(pod, uid=f"{pod.uid} copy {copies}", node=None) for pod in pods]
-            if not _place_all(cache, trial, copy, policy):
+            copy = _copy(pods, copies)
+            if has_topology:
+                progress = Progress(left=STEPS_PER_CYCLE, may_wait=False)
+                search = JobSearch(state, Job.of(state, copy), progress)
+                if not search.place(trial, {}):
+                    return copies, not search.is_undecided
+            elif not _place_all(cache, trial, copy, policy):
                 return copies, True
             copies += 1
     return copies, False
+
+
+def _copy(pods: Sequence[Pod], number: int) -> list[Pod]:
+    """Another gang, which may take other domains."""
+    copies = []
+    for pod in pods:
+        if member := pod.membership:
+            topology = tuple(replace(each, across_gangs=False) for each in member.topology)
+            member = replace(member, gang=f"{member.gang} copy {number}", topology=topology)
+        copies.append(replace(pod, uid=f"{pod.uid} copy {number}", node=None, membership=member))
+    return copies
 
 
 def _is_refused(state: ClusterState, pod: Pod) -> bool:
@@ -42,23 +64,27 @@ def _is_refused(state: ClusterState, pod: Pod) -> bool:
     return bool(queue and state.quota.policy.refusal(pod, queue))
 
 
-def _by_counting(state: ClusterState, pods: Sequence[Pod]) -> int | None:
+def _by_counting(state: ClusterState, pods: Sequence[Pod], has_topology: bool) -> int | None:
     """Where the pods are alike and the ledgers count exactly, nothing needs to be placed."""
-    cluster = state.cluster
     searches = [Search(state.cache, pod) for pod in pods]
-    if len({each.key for each in searches}) > 1 or not searches[0].is_exact:
+    if len({each.key for each in searches}) > 1 and not has_topology:
         return None
-    [capacity] = Job.of(state, pods[:1]).capacities
-    if not capacity.exact or capacity.colocations:
+    capacity, *others = Job.of(state, pods if has_topology else pods[:1]).capacities
+    if others or not (capacity.exact and searches[0].is_exact):
         return None
-    copies = Room(capacity, cluster.table.by_name, _ANY_NUMBER, {}).copies().sum()
+    if not all(isinstance(key, TopologyGroup) for key, _ in capacity.colocations):
+        return None
+    columns = state.cluster.table.by_name
+    slices = [Slices(domains, len(pods)) for _, domains in capacity.colocations] + capacity.slices
+    on_nodes = Room(capacity, columns, _ANY_NUMBER, {}).copies()
+    [copies] = held(on_nodes, 0 * columns, 1, slices, columns)
     allowed = (
         max(limit.free[0], 0) // limit.amount
         if limit.amount
         else _ANY_NUMBER * (limit.free[0] >= 0)
         for limit in capacity.shared
     )
-    return int(min([copies, *allowed]))
+    return int(min([copies, *allowed])) // len(pods)
 
 
 def _place_all(cache: Cache, trial: Trial, pods: list[Pod], policy: Policy) -> bool:
