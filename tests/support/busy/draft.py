@@ -12,6 +12,7 @@ SHARE_MIB = (2000, 3000, 4000, 5000, 6000, 8000, 10000, 12000, 16000)
 _TOLERATIONS = [{"key": GPU, "operator": "Exists", "effect": "NoSchedule"}]
 _VERSIONS = {
     "DeviceClass": "resource.k8s.io/v1",
+    "Topology": "kueue.x-k8s.io/v1beta2",
     "ResourceClaim": "resource.k8s.io/v1",
     "ResourceClaimTemplate": "resource.k8s.io/v1",
     "ResourceSlice": "resource.k8s.io/v1",

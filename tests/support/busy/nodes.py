@@ -4,6 +4,7 @@ import json
 
 from tests.support.busy.draft import Room
 from tests.support.busy.pools import (
+    BLOCK,
     CARD_ALLOCATIONS,
     CARD_CORES,
     CARD_MIB,
@@ -17,13 +18,16 @@ from tests.support.busy.pools import (
     ZONE,
 )
 
-_NODES_A_RACK, _ZONES = 16, 3
+_NODES_A_RACK, _RACKS_A_BLOCK, _ZONES = 16, 4, 3
 
 
 def add_all(draft):
     selector = {"cel": {"expression": f'device.driver == "{DRIVER}"'}}
     serves = {} if "no-extended" in draft.options else {"extendedResourceName": EXTENDED}
     draft.add("DeviceClass", DRIVER, spec={"selectors": [selector], **serves})
+    if "no-topology" not in draft.options:
+        levels = [{"nodeLabel": each} for each in (ZONE, BLOCK, RACK, HOST)]
+        draft.add("Topology", "network", spec={"levels": levels})
     for name, pool in POOLS.items():
         for number in range(pool.nodes(draft.size)):
             _add_node(draft, name, number)
@@ -48,6 +52,7 @@ def _add_node(draft, pool, number):
         model = ("H200", "141Gi") if number % 3 else ("H100", "80Gi")
         draft.add("ResourceSlice", name, spec=_slice(name, cards, *model))
     labels = {HOST: name, "pool": pool, ZONE: f"zone-{rack % _ZONES}", RACK: f"{pool}-r{rack}"}
+    labels[BLOCK] = f"{pool}-b{rack // _ZONES // _RACKS_A_BLOCK}"
     ready = {"type": "Ready", "status": "True"}
     draft.add(
         "Node",

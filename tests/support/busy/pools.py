@@ -8,6 +8,7 @@ EXTENDED = GPU
 """The class of the claimed cards serves it, on the nodes that have no device plugin."""
 DEVICES = f"{DRIVER}.deviceclass.resource.k8s.io/devices"
 HOST, ZONE, RACK = "kubernetes.io/hostname", "topology.kubernetes.io/zone", "example.com/rack"
+BLOCK = "example.com/block"
 POD_GROUP = "scheduling.x-k8s.io/pod-group"
 TOPOLOGY = "kueue.x-k8s.io/podset-required-topology"
 EXTENDED_STATUS = "extendedResourceClaimStatus"

@@ -1,6 +1,6 @@
 """One job's attempt to preempt: whom it may evict, and the proof if that is not enough."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -19,7 +19,6 @@ from berth.engine.progress import STEPS_PER_CYCLE, Progress
 from berth.engine.room.reservation import Reservation
 from berth.engine.waiting.backlog import Alarm, SharedAlarm
 from berth.fit.columns import Mask
-from berth.fit.network import Tree
 from berth.model.pod import Pod
 from berth.model.refusal import Reason
 from berth.model.resources import Resources
@@ -98,29 +97,26 @@ class Attempt:
         """One that spans fewer domains instead, if that costs no more victims."""
         if not (self._job and self._job.tree and choice.victims):
             return choice
-        spread = self._job.spread_of(choice.places)
-        for job in self._closer_jobs(self._job.tree, spread):
-            rules = self._departures.rules(self._reach(self._charge), self.rights.own)
-            progress = Progress(left=STEPS_PER_CYCLE, may_wait=False)
-            other = VictimSearch(
-                self._state, self._candidates, rules, job, progress, self._is_permitted
-            ).run()
-            if (
-                other
-                and other.cost[:2] <= choice.cost[:2]
-                and self._job.spread_of(other.places) < spread
-            ):
-                return other
+        spread_of, job = self._job.spread_of, partial(Job, self._state, self._selection)
+        if spread_of(choice.places)[0]:
+            choice = self._no_dearer(choice, job(stays_together=True)) or choice
+        for depth, level in enumerate(self._job.tree.levels, 1):
+            if spread_of(choice.places)[depth] > 1:
+                if not (other := self._no_dearer(choice, job(within=level.of_node + 1))):
+                    break  # A narrower domain would cost no less.
+                choice = other
         return choice
 
-    def _closer_jobs(self, tree: Tree, spread: list[int]) -> Iterator[Job]:
-        """The job within one domain, the narrowest level first. `spread` is that of its choice."""
-        job = partial(Job, self._state, self._selection)
-        if spread[0]:
-            yield job(stays_together=True)
-        for level, span in reversed(list(zip(tree.levels, spread[1:], strict=True))):
-            if span > 1:
-                yield job(within=level.of_node + 1)
+    def _no_dearer(self, choice: Choice, job: Job) -> Choice | None:
+        """The stricter job's choice, if it is closer together too."""
+        rules = self._departures.rules(self._reach(self._charge), self.rights.own)
+        progress = Progress(left=STEPS_PER_CYCLE, may_wait=False)
+        other = VictimSearch(
+            self._state, self._candidates, rules, job, progress, self._is_permitted
+        ).run()
+        if other is None or other.cost[:2] > choice.cost[:2]:
+            return None
+        return other if job.spread_of(other.places) < job.spread_of(choice.places) else None
 
     def proof(self, search: VictimSearch | None) -> tuple[Hashable, ProofBasis, Prover]:
         """After a search in vain. If counting rules out every queue's job of this shape, say so."""
