@@ -64,6 +64,14 @@ def choose(
     return None
 
 
+def fits(shares: Shares, cards: Cards, loads: Loads) -> bool:
+    """Whether `choose` would succeed. For one ask, the order of the cards cannot matter."""
+    ask, *others = shares.asks
+    if others or (present := cards.by_vendor.get(ask.vendor.word)) is None:
+        return choose(shares, cards, loads) is not None
+    return _place_one(ask, present, loads, shares.card_policy, None) is not None
+
+
 def attempts(
     shares: Shares,
     cards: Cards,
@@ -280,7 +288,7 @@ def _loads_beside(
 
 def _place_one(
     ask: ShareRequest,
-    ranked: list[Card],
+    ranked: Sequence[Card],
     loads: Loads,
     policy: CardPolicy,
     linked: LinkedChoice | None,
@@ -293,7 +301,7 @@ def _place_one(
         elif ask.count > 1 and all(card.network is not None for card in ranked):
             group = _fewest_networks(group)
         elif linked:
-            group = linked.best(list(group), ask.count)
+            group = linked.best(group, ask.count)
         if len(way := [allocation for _, allocation in islice(group, ask.count)]) == ask.count:
             ways.append(way)
     if linked and ways[1:] and policy.puts_links_first:
@@ -302,7 +310,7 @@ def _place_one(
 
 
 def _offers(
-    ask: ShareRequest, ranked: list[Card], loads: Loads, idle_only: bool
+    ask: ShareRequest, ranked: Sequence[Card], loads: Loads, idle_only: bool
 ) -> Iterator[Offer]:
     """One allocation on each card that has room; on a MIG card, one for each instance."""
     for card in ranked:

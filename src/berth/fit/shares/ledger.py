@@ -18,6 +18,7 @@ from berth.fit.shares.choice import (
     choose,
     choose_near,
     count_far,
+    fits,
     guess,
     share_grants,
     still_fit,
@@ -108,7 +109,7 @@ class ShareLedger(Chargeable[Need, ShareGrant]):
             ask.vendor.word not in node_cards.cards.by_vendor for ask in shares.asks
         ):
             return None
-        return choose(shares, node_cards.cards, node_cards.loads) is not None
+        return fits(shares, node_cards.cards, node_cards.loads)
 
     def screen(self, need: Need, nodes: Mask) -> None:
         if not self._is_only_counted(need.shares, nodes):

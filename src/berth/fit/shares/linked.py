@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from berth.fit.links import Pick, Question, best_set
 from berth.model.cards import Card
-from berth.model.cpusets import members
 from berth.model.links import NVLINK, Links
 from berth.model.shares import CardPolicy, DeviceAllocation, Load
 
@@ -30,31 +29,49 @@ class LinkedChoice:
         standings: Mapping[str, Standing],
     ) -> None:
         self._links, self._policy, self._standings = links, policy, standings
+        self._cards, self._loads = cards, loads
         self._positions = {card.id: position for position, card in enumerate(cards)}
-        self._idle = self._set_of(
-            card.id for card in cards if card.healthy and not (card.cordoned or card.id in loads)
-        )
 
-    def best(self, offers: Sequence[Offer], count: int) -> Sequence[Offer]:
-        """The offers keep their order. MIG instances cannot use links."""
-        if len(offers) <= count or any(allocation.span for _, allocation in offers):
-            return offers
-        standings = {self._positions[card.id]: self._standings[card.id] for card, _ in offers}
+    def best(self, offers: Iterable[Offer], count: int) -> Sequence[Offer]:
+        """The offers are in the order of their standings, and keep it."""
+        rivals = self._rivals(offers, count)
+        if len(rivals) <= count or any(allocation.span for _, allocation in rivals):
+            return rivals  # MIG instances cannot use links.
+        standings = {self._positions[card.id]: self._standings[card.id] for card, _ in rivals}
         tiers = self._tiers(standings, count)
         last = sorted(tiers.values())[count - 1]
-        fixed = sum(1 << position for position, tier in tiers.items() if tier < last)
-        tied = sum(1 << position for position, tier in tiers.items() if tier == last)
-        chosen, pick = fixed | tied, Pick(tied, count - fixed.bit_count())
-        if chosen.bit_count() > count:
-            costs = self._costs({position: standings[position] for position in members(tied)})
-            chosen = best_set(Question(self._links, (pick,), fixed, self._idle, costs))
-        return [offer for offer in offers if chosen >> self._positions[offer[0].id] & 1]
+        fixed = sum([1 << position for position, tier in tiers.items() if tier < last])
+        tied = {position: standings[position] for position, tier in tiers.items() if tier == last}
+        pick = Pick(sum([1 << position for position in tied]), count - fixed.bit_count())
+        chosen = best_set(Question(self._links, (pick,), fixed, self._idle(), self._costs(tied)))
+        return [offer for offer in rivals if chosen >> self._positions[offer[0].id] & 1]
 
     def pair_sum(self, allocations: Iterable[DeviceAllocation]) -> int:
         return sum(self._pair_scores(allocations))
 
     def nvlinks(self, allocations: Iterable[DeviceAllocation]) -> int:
         return sum(score // NVLINK for score in self._pair_scores(allocations))
+
+    def _rivals(self, offers: Iterable[Offer], count: int) -> list[Offer]:
+        """Where links only break ties, the offers after those are not even made."""
+        if self._policy.by_links or (count > 1 and self._policy.puts_links_first):
+            return list(offers)
+        rivals: list[Offer] = []
+        last = None
+        for offer in offers:
+            standing = self._standings[offer[0].id]
+            if len(rivals) >= count and standing != last:
+                break
+            rivals.append(offer)
+            last = standing
+        return rivals
+
+    def _idle(self) -> int:
+        idle = 0
+        for position, card in enumerate(self._cards):
+            if card.healthy and not (card.cordoned or card.id in self._loads):
+                idle |= 1 << position
+        return idle
 
     def _tiers(
         self, standings: Mapping[int, Standing], count: int
