@@ -35,7 +35,7 @@ from berth.offline.devices import Devices
 from berth.offline.locks import Locks
 from berth.offline.replay.fill import Fillings
 from berth.offline.replay.report import Reports
-from berth.offline.results import Queues
+from berth.offline.results import Network, Queues
 from berth.web import server
 from berth.web.server import webhook_application
 from berth.web.yunikorn import metrics as yunikorn_metrics
@@ -54,6 +54,7 @@ DOCUMENTS = {
     "queues": Queues,
     "queues check": Check,
     "topology": Layout,
+    "topology --network": Network,
     "queue": protocol.Listing,
     "explain JOB": protocol.JobDetails,
     "devices here": Cards,

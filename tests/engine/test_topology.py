@@ -22,6 +22,7 @@ from berth.model.topology import (
     MemberSelector,
     Topology,
     TopologyConstraint,
+    level_word,
 )
 from tests.support import trees
 from tests.support.model import node, pod
@@ -127,6 +128,12 @@ class TestUnasked:
         world = World(NET, *machines(), *busy("ax1 ax2 ay1 bx1")).run(*gang(4, minimum=2))
         assert places(world) == "by1 by2 by3 by4"
 
+    def test_members_beyond_the_minimum_keep_their_order(self):
+        _, *members = gang(6)
+        shuffled = (replace(it, position=it.membership.rank * 5 % 7) for it in members)
+        world = World(NET, *machines()).run(group("g", 1), *shuffled)
+        assert places(world) == "ax1 ax2 ax3 ax4 ay1 ay2"
+
     def test_members_that_come_late_take_their_ranks_placeholders(self):
         declared = Gang("default", "g", 6, (Role("", 6, member(0, 8).demand),), "Soft")
         world = World(NET, *machines())
@@ -171,6 +178,14 @@ class TestRequired:
         world.run(group("g", 2), *sliced(4, 2)[1:])
         assert places(world) == "ax1 ax2"
         assert places(world.run(PodGone("on-ay1"))) == "ax1 ax2 ay1 ay2"
+
+    def test_the_first_slice_takes_a_block_with_room_for_the_next(self):
+        world = World(NET, *machines("ab xy 12"), *busy("ay1 ay2"))
+        assert places(world.run(group("g", 1), *sliced(4, 2, BLOCK)[1:])) == "bx1 bx2 by1 by2"
+
+    def test_two_halves_of_slices_are_no_minimum(self):
+        world = World(NET, *machines("a xy 12")).run(group("g", 4), *sliced(8, 4)[1:])
+        assert places(world) == ""
 
     @pytest.mark.parametrize(
         ("tier", "size", "nodes"),
@@ -255,3 +270,18 @@ class TestAnswers:
         [shortfall] = world.advice("g-0").nearest.shortfalls
         assert shortfall.message == f"the gang {message}"
         assert world.told["g-0"][1].refusal.message == message.partition(":")[0]
+
+
+@pytest.mark.parametrize(
+    ("key", "word"),
+    [
+        ("cloud.google.com/gce-topology-subblock", "subblock"),
+        ("topology.k8s.aws/network-node-layer-3", "layer-3 domain"),
+        ("oci.oraclecloud.com/host.network_block_id", "block"),
+        (CLIQUE, "clique"),
+        (HOST, "node"),
+        ("2", "tier-2 HyperNode"),
+    ],
+)
+def test_a_level_has_a_short_word(key, word):
+    assert level_word(key) == word

@@ -7,7 +7,7 @@ import click
 
 from berth.cli.common import terminal
 from berth.cli.common.inputs import Input, input_options
-from berth.cli.common.output import Output, format_option
+from berth.cli.common.output import Output, output_options
 from berth.cli.common.terminal import echo
 from berth.cli.reports.links import LinkedCard, linked_cards
 from berth.cli.reports.topology import draw
@@ -34,18 +34,31 @@ class Layout(Result, frozen=True):
 
 @click.command("topology")
 @click.argument("node", required=False)
+@click.option("--network", is_flag=True, help="Draw the blocks and racks, with their free cards.")
 @input_options
-@format_option
-def command(node: str | None, given: Input, output: Output) -> None:
+@output_options
+def command(node: str | None, network: bool, given: Input, output: Output) -> None:
     """Draw sockets, NUMA nodes, caches, cores and their holders, and the links between cards.
 
     Without NODE, of this machine. A node is drawn as its agent last reported it, from the live
-    cluster unless PATH names a dump.
+    cluster unless PATH names a dump. --network takes no NODE, and reads the same way.
     """
+    if network:
+        return _network(given._replace(paths=(node, *given.paths)) if node else given, output)
     if not (given.is_empty if node is None else is_domain(node)):
         raise click.UsageError("Name the NODE to draw, before any PATH.")
     found = _this_machine() if node is None else _node(node, given.or_cluster())
     output.show(_as_result(found), lambda *_: echo("\n".join(draw(found, _columns()))))
+    return None
+
+
+def _network(given: Input, output: Output) -> None:
+    from berth.cli.reports.network import echo_network
+    from berth.offline.network import network
+
+    with terminal.progress_bar() as progress:
+        found = network(given.or_cluster().sources(), progress)
+    output.show(found, echo_network)
 
 
 def _columns() -> int:

@@ -50,7 +50,9 @@ class SchedulingCycle:
         search = state.search(pod)
         if backlog.has_sleepers and self._join_sleepers(task, search):
             return True
-        if assignment := search.preferring(pod.nominated, state.policy):
+        pod_group = state.pod_group_of.get(uid)
+        node = pod.nominated or (pod_group.planned.pop(uid, None) if pod_group else None)
+        if assignment := search.preferring(node, state.policy):
             self._place(task, assignment)
         else:
             self._refuse(task, search)

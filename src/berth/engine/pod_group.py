@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from berth.engine.messages import GangChanged
 from berth.engine.progress import Progress
 from berth.engine.room.reservation import Kind, Reservation
+from berth.fit.gangs import groups_of, required
 from berth.model.gangs import Gang, GangKey, Membership, ReservationNote, Role
 from berth.model.pod import Pod, rank_of, role_of
 from berth.model.refusal import Reason
@@ -49,6 +50,8 @@ class PodGroupState:
     """Pods that hold room for members that do not exist yet."""
     placeholder_of: dict[tuple[str, int | None], str] = field(default_factory=dict)
     """By role and rank, the UID of the last placeholder that was made."""
+    planned: dict[str, str] = field(default_factory=dict)
+    """By UID, the node of each waiting member in a layout for the whole gang."""
     request: str | None = None
     """While its room is asked for: the placeholder that waits in line for it, as a member."""
     promised: ReservationNote | None = None
@@ -141,7 +144,11 @@ class PodGroupState:
         free = max(total - len(chosen) - by_role.total(), 0)
         bound_to_role = {pod.uid for pod in chosen}
         chosen += others[:free]
-        return Selection(chosen, others[free:], bound_to_role, total - len(chosen))
+        absent, spares = total - len(chosen), others[free:]
+        # A slice starts whole, so no member of another may stand in for one of its own.
+        begun = {group for pod in chosen for group in groups_of(pod)} if spares else set()
+        spares = [pod for pod in spares if begun.issuperset(required(groups_of(pod)))]
+        return Selection(chosen, spares, bound_to_role, absent)
 
     def placeholders_for(self, role: Role, count: int, like: Pod) -> Iterator[Pod]:
         assert role.template is not None

@@ -14,6 +14,7 @@ from berth.fit.network import Network, Tree
 from berth.fit.predicates import Miss, Predicate, reject
 from berth.fit.table import NodeTable
 from berth.model.gangs import GangKey
+from berth.model.node import HOSTNAME_LABEL
 from berth.model.objects import ClusterObject
 from berth.model.pod import Pod
 from berth.model.refusal import Refusal
@@ -122,6 +123,17 @@ class GangLedger(Allocator[Groups, GangGrant]):
             has_members[of_node[columns]] = True
             spanned.append(has_members[of_node])
         return spanned
+
+    def span(self, pod: Pod) -> dict[str, int]:
+        """By level, and last for the nodes: how many domains its gang is in. Empty if in none."""
+        member = pod.membership
+        if not (member and (members := self.on_nodes.get((pod.namespace, member.gang)))):
+            return {}
+        tree = self._network.tree(member.topology, members.array(self._table.width) > 0)
+        columns = list(members.nonzero)
+        levels = (it for it in tree.levels if it.domains.labelled[columns].any())
+        span = {level.key: len(set(level.of_node[columns].tolist())) for level in levels}
+        return span | {HOSTNAME_LABEL: len(columns)}
 
     def observe(self, change: NodeChange) -> QueueingHints:
         if not (change.old and change.new and change.old.labels == change.new.labels):

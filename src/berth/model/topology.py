@@ -1,5 +1,7 @@
 """The network's levels, such as blocks and racks, and the constraints that name them."""
 
+import re
+
 from berth.model.frozen import EMPTY, FrozenMap, Value
 from berth.model.objects import ClusterObject, Named
 from berth.model.patterns import Pattern
@@ -85,5 +87,8 @@ Constraints = tuple[TopologyConstraint, ...]
 
 def level_word(key: str) -> str:
     """`block` for `example.com/topology-block`."""
-    word = key.rpartition("/")[2].rpartition("topology-")[2]
-    return f"tier-{key} HyperNode" if key.isdecimal() else "node" if word == "hostname" else word
+    if key.isdecimal():
+        return f"tier-{key} HyperNode"
+    word = re.split(r"/|\.|topology-|network[-_](?:node-)?", key)[-1]
+    word = re.sub(r"[-_]id$", "", word) or key
+    return "node" if word == "hostname" else f"{word} domain" if word[-1:].isdecimal() else word

@@ -29,6 +29,7 @@ from berth.offline import results, summaries
 from berth.offline.arguments import Progress, Sources, StrPath, as_names, collector_paused
 from berth.offline.cores import core_warnings
 from berth.offline.drawing import PlanDrawing
+from berth.offline.network import gang_spans
 from berth.offline.queues import queue_results
 from berth.offline.scenario import Given, Scenario, scenario_of
 from berth.offline.shares import guess_warnings
@@ -154,6 +155,7 @@ def plan_and_draw(
             stats=stats,
             compactions=compactions(engine) if compact else None,
             skipped=tuple(scenario.skipped),
+            gangs=gang_spans(engine, unbound),
         )
     journal = outcome.journal
     return result, PlanDrawing(engine, journal, scenario, result) if journal else None

@@ -133,6 +133,49 @@ class PlannedWorkload(Result, frozen=True):
     headroom: Headroom | None = None
 
 
+class PlannedGang(Result, frozen=True):
+    """A gang of which the plan has placed a member."""
+
+    namespace: str
+    workload: str
+    """Of its first such member, as `Kind/name`."""
+    name: str
+    pods: int
+    """Those that have room."""
+    span: dict[str, int]
+    """How many domains it is in, by level, widest first. The last is `kubernetes.io/hostname`."""
+
+
+class Domain(Result, frozen=True):
+    """A zone, a block or a rack."""
+
+    path: str
+    level: str
+    depth: int
+    nodes: int
+    idle: int
+    """The nodes whose cards are all free."""
+    cards: int
+    free: float
+
+
+class Tree(Result, frozen=True):
+    """The domains of one Topology, of the HyperNodes, or of well-known labels; parents first."""
+
+    name: str
+    levels: list[str]
+    domains: list[Domain]
+
+
+class Network(Result, frozen=True):
+    """What `berth topology --network` reports."""
+
+    trees: list[Tree]
+    outside: list[str]
+    """The nodes that are in no domain."""
+    warnings: list[str]
+
+
 class Capacity(Result, frozen=True):
     """One resource over all nodes but the drained, in the units of `PlannedWorkload.requests`."""
 
@@ -252,6 +295,7 @@ class Plan(Result, frozen=True):
     compactions: list[Compaction] | None = None
     """Only with `compact=`."""
     skipped: tuple[Skipped, ...] = ()
+    gangs: tuple[PlannedGang, ...] = ()
 
     @property
     def complete(self) -> bool:

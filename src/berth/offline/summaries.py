@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from berth.engine.api import Engine, proposals
 from berth.engine.api import headroom as count_headroom
+from berth.fit.gangs import groups_of, required
 from berth.model.frozen import EMPTY, of_type
 from berth.model.pod import Pod
 from berth.model.resources import CPU, MEMORY, PODS
@@ -61,7 +62,8 @@ def _headroom(engine: Engine, scenario: Scenario, pods: list[Pod]) -> results.He
             allowed = min(allowed, scenario.admission.copies(copy))
         return (int(allowed), True) if allowed <= fitting else (fitting, exact)
 
-    if len({(replace(pod.demand, labels=EMPTY), of_type(Shares, pod.details)) for pod in pods}) > 1:
+    shapes = {(replace(pod.demand, labels=EMPTY), of_type(Shares, pod.details)) for pod in pods}
+    if len(shapes) > 1 or any(required(groups_of(pod)) for pod in pods):
         copies, exact = count(pods)
         return results.Headroom(copies, None, exact)
     singles, exact = count(pods[-1:])

@@ -32,6 +32,7 @@ from berth.model.resources import CPU, MEMORY, PODS, Resources
 from berth.model.times import format_duration
 from berth.picture import cards, cores, operations, values, wording
 from berth.picture.journal import Journal
+from berth.picture.network import NetworkDrawing, span_words
 from berth.picture.stranding import MinRequests
 from berth.picture.values import Picture
 from berth.queues.states import Stage
@@ -91,11 +92,13 @@ class Drawing:
         held = engine.cache.assignments.copy()
         tasks = [task for uid, task in engine.tasks.items() if uid not in held]
         nodes = list(filter(None, engine.cluster.table.nodes))
+        network = NetworkDrawing(engine.cluster)
         picture.operations += operations.holds(engine)
         on_node = yield from self._draw_assignments(held.values())
         yield from self.draw_roomless(tasks)
         yield from self._draw_queues(tasks)
-        yield from self._draw_nodes(nodes, on_node)
+        yield from self._draw_nodes(nodes, on_node, network)
+        picture.trees = network.trees()
         yield from self.draw_operations()
         picture.amounts, picture.reasons = list(self.amounts), list(self.reasons)
         picture.jobs, picture.layouts = list(self.job_table), list(self._layouts)
@@ -270,7 +273,7 @@ class Drawing:
         ]
 
     def _draw_nodes(
-        self, nodes: Iterable[Node], on_node: dict[str, list[Assignment]]
+        self, nodes: Iterable[Node], on_node: dict[str, list[Assignment]], network: NetworkDrawing
     ) -> Steps[None]:
         ledger = self.engine.cluster.claims
         pools, devices = ledger.answers.device_sets.pools, defaultdict(list)
@@ -287,6 +290,7 @@ class Drawing:
         for node in nodes:
             held = on_node.pop(node.name, [])
             self.picture.nodes.append(self._node(node, held, devices.get(node.name, [])))
+            network.add(self.picture.nodes[-1])
             yield
 
     def _node(
@@ -341,5 +345,6 @@ class Drawing:
             "Gang": pod_group
             and pod_group.spec
             and f"at least {pod_group.spec.minimum:,} together",
+            "Spans": span_words(self.engine.cluster.gangs.span(pod)),
         }
         return {title: str(value) for title, value in summary.items() if value}

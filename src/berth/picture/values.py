@@ -91,6 +91,30 @@ class Node(Record, omit_defaults=True):
     """What is amiss."""
     is_pool: bool = False
     """It stands for devices that belong to no one node."""
+    domain: str = ""
+    """The path of its narrowest."""
+
+
+class Domain(Record):
+    """A zone, a block or a rack."""
+
+    path: str
+    level: str
+    depth: int
+    nodes: int = 0
+    idle: int = 0
+    """The nodes whose cards are all free."""
+    cards: int = 0
+    free: float = 0
+    """Without those that are stranded."""
+
+
+class Tree(Record):
+    """One source's domains, parents first."""
+
+    name: str
+    levels: list[str]
+    domains: list[Domain]
 
 
 class Queue(Record):
@@ -182,6 +206,7 @@ class Picture(Record):
     """Why there is nothing to show."""
     warnings: list[str] = []
     nodes: list[Node] = []
+    trees: list[Tree] = []
     pods: list[Pod] = []
     queues: list[Queue] = []
     """Parents first."""

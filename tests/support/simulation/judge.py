@@ -146,6 +146,8 @@ class Judge:
             return  # A stray may fill its queue, which keeps its limits even if it left the file.
         if job.gang and (job.nic or job.disk == "solo" or any(map(self._has_volume, uids))):
             return  # Its members are tied to places, and counting does not settle that.
+        if job.topology == "sliced":
+            return  # Brute force judges those, on small trees.
         rooms = Counter()
         for name in cluster.nodes:
             domain = cluster.machines[name].zone if job.topology == "required" else ""

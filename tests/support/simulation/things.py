@@ -4,6 +4,7 @@ import json
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from berth.formats.kubernetes import schema
 from berth.formats.objects.nodes import to_node
@@ -15,6 +16,7 @@ from berth.model.devices import Attribute, Device, DeviceClass, Slice
 from berth.model.frozen import FrozenMap
 from berth.model.gangs import Gang
 from berth.model.selectors import Selector
+from berth.model.topology import Topology, TopologyConstraint
 from tests.support import machines, objects, shares
 from tests.support.queues import queues
 
@@ -89,7 +91,7 @@ class Job(NamedTuple):
     """`Strict` for a pod group, and `Soft` or `Hard` for task groups."""
     minimum: int = 0
     topology: str = ""
-    """`required` or `preferred`, of one zone."""
+    """`required` or `preferred`, of one zone; or `sliced`, with each two members in one."""
     time_limit: int = 0
     foreign: bool = False
     tier: str = ""
@@ -165,7 +167,11 @@ class Job(NamedTuple):
         if claim_made:
             made = {"name": "gpus", "resourceClaimName": f"{uid}-gpus"}
             document["status"] = {"resourceClaimStatuses": [made]}
-        return _reader.read(msgspec.convert(document, schema.Pod))
+        pod = _reader.read(msgspec.convert(document, schema.Pod))
+        if self.topology == "sliced" and self.gang == "Strict":
+            own = (TopologyConstraint(ZONE, True, f"slice {member // 2}"),)
+            return replace(pod, membership=replace(pod.membership, topology=own, rank=member))
+        return pod
 
     def _neighbours(self):
         def term(key, **labels):
@@ -194,7 +200,7 @@ class Job(NamedTuple):
 
     def _notes(self, member, size, placing):
         notes = {"berth/time-limit": f"{self.time_limit}s"} if self.time_limit else {}
-        if self.topology:
+        if self.topology in ("required", "preferred"):
             notes[f"kueue.x-k8s.io/podset-{self.topology}-topology"] = ZONE
         if self.gang in ("Soft", "Hard"):
             roles = {"lead": 1, "work": self.minimum - 1}.items()
@@ -244,6 +250,7 @@ def reach(label, value):
 
 def fixtures():
     """The classes and shared claims that every history has."""
+    yield Topology("Kueue", "net", (ZONE, "tier"))
     for name in ("gpu", "nic"):
         yield DeviceClass(name, (f'device.driver == "{name}"',))
     for name in ("nic-a", "nic-b"):
@@ -292,8 +299,8 @@ FEATURES = {
     "backfill": lambda pick: {"time_limit": pick([20, 100, 700])},
     "gangs": lambda pick: {
         "gang": pick(["Strict", "Strict", "Soft", "Hard"]),
-        "minimum": pick([2, 2, 3]),
-        "topology": pick(["", "", "required", "preferred"]),
+        "minimum": pick([2, 2, 3, 4]),
+        "topology": pick(["", "", "required", "preferred", "sliced"]),
     },
 }
 

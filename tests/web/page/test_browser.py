@@ -13,7 +13,7 @@ import pytest
 import urllib3
 from playwright.sync_api import expect
 
-from tests.support import claims, manifests, shares
+from tests.support import claims, manifests, racks, shares
 from tests.support import kueue_objects as kueue
 from tests.support.browser import chromium
 from tests.support.command import run
@@ -93,6 +93,18 @@ def test_kueues_queues_flavors_and_reasons(page, tmp_path):
     page.get_by_role("link", name="train").first.click()
     for words in "kueue.lab.nlp", "has 1 left", "borrowed by vision (3)", "from 4 to 6":
         expect(page.locator("#details")).to_contain_text(words)
+
+
+def test_the_network_has_free_room_and_leads_to_its_nodes(page, tmp_path):
+    open_plan(page, tmp_path, *racks.cluster(), racks.training(2))
+    go(page, "network")
+    row = page.locator("tr", has=page.get_by_role("link", name="b2", exact=True))
+    expect(row).to_contain_text("32 of 32 free")
+    page.get_by_role("link", name="r2").first.click()
+    expect(page.locator("#tabs [aria-current]")).to_have_text("Nodes2")
+    page.goto(page.url.partition("#")[0] + "#/jobs")
+    page.get_by_role("link", name="train").first.click()
+    expect(page.locator("#details")).to_contain_text("1 block, 1 subblock, 2 nodes")
 
 
 def test_the_demo_shows_cards_cores_queues_blockers_and_the_gang_s_story(page, tmp_path):

@@ -22,9 +22,11 @@ from berth.offline.results import (
     Compaction,
     Headroom,
     Plan,
+    PlannedGang,
     PlannedPod,
     PlannedWorkload,
 )
+from berth.picture.network import span_words
 
 _MOST_NODES_NAMED = 3
 _MOST_REFUSALS_SHOWN = 10
@@ -36,6 +38,7 @@ def echo_plan(plan: Plan, show_all: bool) -> None:
     if plan.workloads:
         _echo_workloads(plan, show_all)
         echo()
+    _echo_spans([gang for gang in plan.gangs if len(gang.span) > 1], show_all)
     given = [it for it in plan.pods if it.devices or it.gpu_groups or it.cpus or it.volumes]
     _echo_grants(given, show_all)
     _echo_refusals([pod for pod in plan.pods if pod.state != "placed"], show_all)
@@ -80,6 +83,19 @@ def _echo_workloads(plan: Plan, show_all: bool) -> None:
     header = ["NAMESPACE", "WORKLOAD", "PLACED", "CPU", "MEMORY", "OTHER"]
     echo_table([*header, *["HEADROOM"] * has_headroom, "NODES"], rows, right=range(2, 5))
     echo_left_out(len(workloads) - len(shown), "workload")
+
+
+def _echo_spans(gangs: list[PlannedGang], show_all: bool) -> None:
+    if not gangs:
+        return
+    shown = gangs if show_all else gangs[:_MOST_GRANTS_SHOWN]
+    rows = [
+        [f"{it.namespace}/{it.name.rpartition('/')[2]}", f"{it.pods:,}", span_words(it.span)]
+        for it in shown
+    ]
+    echo_table(["GANG", "PODS", "SPANS"], rows, right=[1])
+    echo_left_out(len(gangs) - len(shown), "gang")
+    echo()
 
 
 def _echo_grants(pods: list[PlannedPod], show_all: bool) -> None:

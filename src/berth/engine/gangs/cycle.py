@@ -31,6 +31,7 @@ from berth.model.pod import Pod, rank_of, role_of
 from berth.model.refusal import Reason, Refusal
 from berth.model.resources import Resources
 from berth.model.topology import level_word
+from berth.policies.preferences import wants_neighbours
 from berth.queues.charges import least_charge
 from berth.queues.order import rank
 from berth.queues.states import Stage
@@ -76,6 +77,7 @@ class GangCycle:
         nominations = (state.reservations.nomination_of.get(it.pod.uid) for it in self._waiting)
         self._nomination = next(filter(None, nominations), None)
         self._spent: list[Assignment] = []
+        self._planned: dict[str, str] = {}
         self._progress = Progress.of_cycle(None, state.cluster.solver_jobs.deferring)
 
     def end_own_reservations(self) -> None:
@@ -243,7 +245,9 @@ class GangCycle:
             attempt.selection, [*self._spent, *(kept.places.values() if kept else ())]
         )
         unanswered = state.cluster.solver_jobs.unanswered
-        if placed := search.place(trial, preferred, is_free=not self._spent):
+        planned = {} if self._spent else self._plan_for_all(trial, search)
+        if placed := search.place(trial, planned or preferred, not (self._spent or planned)):
+            self._planned = planned
             return attempt._replace(placed=placed)
         if state.cluster.solver_jobs.unanswered != unanswered:
             self._progress.start_over()
@@ -259,6 +263,20 @@ class GangCycle:
             known = tuple(each for each in pod_group.reasons if each.refusal.code not in notes)
             return attempt._replace(reasons=known)
         return attempt._replace(reasons=self._no_room(trial, search))
+
+    def _plan_for_all(self, trial: Trial, search: JobSearch) -> dict[str, str]:
+        """A gang that may start with some of its members starts where the others fit too."""
+        state, selection = self._state, search.job.selection
+        everyone = {pod.uid: pod for pod in (*selection.chosen, *(it.pod for it in self._waiting))}
+        if len(everyone) == len(selection.chosen) or not wants_neighbours(self._task.pod):
+            return {}
+        if (known := self._pod_group.planned) and everyone.keys() <= known.keys():
+            return known
+        whole = JobSearch(state, Job.of(state, list(everyone.values())), self._progress)
+        mark = trial.mark()
+        places = whole.tightest(trial) if whole.bounds.suffice() else None
+        trial.roll_back(mark)
+        return {place.pod.uid: place.node for place in places or ()}
 
     def _least_charge(self, selection: Selection) -> Resources:
         """To this member's accounts. Spares may stand in, so the smallest amounts count."""
@@ -303,6 +321,7 @@ class GangCycle:
         assert pod_group.admitted is not None
         for assignment in self._spent:
             pod_group.placeholders.discard(assignment.pod.uid)
+        pod_group.planned = self._planned
         if pod_group.request:
             state.dequeue(state.tasks[pod_group.request])
         for assignment in placed:
@@ -334,7 +353,7 @@ class GangCycle:
         search, selection = job_search.greedy, job_search.job.selection
         found = crowding(self._state, job_search.bounds)
         search.explain(trial)
-        crowded = search.crowded_out
+        crowded = search.crowded_out if len(selection.chosen) > 1 else None
         where = f" within one {level_word(crowded)}" if crowded else ""
         message = (
             f'the gang "{self._pod_group.key[1]}" needs room for {len(selection.chosen):,} at once'

@@ -56,6 +56,7 @@ class Members:
         if pod_group := self.of_pod.pop(uid, None):
             pod = pod_group.members.pop(uid)
             pod_group.running.discard(uid)
+            pod_group.planned.pop(uid, None)
             pod_group.succeeded_in[role_of(pod)] += succeeded
             if uid == pod_group.request:
                 pod_group.request = pod_group.promised = None

@@ -69,7 +69,7 @@ class JobSearch:
             return assignment and [assignment]
         if not self.bounds.suffice():
             return None
-        ways = [partial(self.greedy.as_hinted, trial, preferred), partial(self._tightest, trial)]
+        ways = [partial(self.greedy.as_hinted, trial, preferred), partial(self.tightest, trial)]
         for way in (*(ways[::-1] if is_free else ways), partial(self.greedy.place, trial)):
             if placed := way():
                 return placed
@@ -120,7 +120,7 @@ class JobSearch:
         levels: list[Hashable] = [Level(gauge, max(gauge.free(), 0) + 1) for gauge in gauges]
         return Proof(job.hints(job.kinds).union(levels), shortages)
 
-    def _tightest(self, trial: Trial) -> list[Assignment] | None:
+    def tightest(self, trial: Trial) -> list[Assignment] | None:
         tree = self.job.tree
         return Tightest(self._state, self.bounds, tree, trial).place() if tree else None
 

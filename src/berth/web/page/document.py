@@ -25,6 +25,7 @@ SCRIPTS = (
     "widgets.js",
     "sources.js",
     "map.js",
+    "network.js",
     "queues.js",
     "jobs.js",
     "operations.js",

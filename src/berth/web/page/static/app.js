@@ -7,6 +7,7 @@ const VIEWS = [
   { id: "waiting", title: "Waiting", draw: waitingView, lists: "waiting" },
   { id: "jobs", title: "Jobs", draw: jobsView, lists: "jobs" },
   { id: "operations", title: "Operations", draw: operationsView, lists: "operations" },
+  { id: "network", title: "Network", draw: networkView, lists: "domains", needs: "trees" },
 ];
 const KIND_TITLES = { plan: "Plan", replay: "Replay", cluster: "Live", workstation: "Live" };
 const STATE_TITLES = { connecting: "Connecting", locked: "Locked", disconnected: "Disconnected" };
@@ -60,6 +61,7 @@ function findAll(model) {
     waiting: model.waiting.filter(test.job),
     jobs: [...model.jobs.values()].filter(test.job),
     operations: model.operations.filter(test.operation),
+    domains: model.trees.flatMap((tree) => tree.domains).filter(test.domain),
   };
 }
 
@@ -94,7 +96,8 @@ const sentence = (clause) => `${clause[0].toUpperCase()}${clause.slice(1)}.`;
 function renderScene(scene) {
   const { model, finds } = scene;
   const isBare = model.comparison && !model.nodes.size;
-  const views = VIEWS.filter((view) => (view.lists ? !isBare : model.comparison));
+  const views = VIEWS.filter((view) => (view.lists ? !isBare : model.comparison))
+    .filter((view) => !view.needs || model[view.needs].length);
   const view = views.find((each) => each.id === here.view) ?? views[0];
   here.view = view.id;
   document.body.dataset.kind = model.kind;

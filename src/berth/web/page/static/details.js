@@ -47,6 +47,7 @@ function nodeDetails(scene, node) {
       ["Stranded", lost.length && lost],
       ["Reserved", node.cores?.reserved && `CPUs ${node.cores.reserved}`],
       ["Zone", node.zone],
+      ["Domain", node.domain !== node.zone && node.domain],
       ["Taints", node.taints.length && node.taints.map((taint) => h("p", taint))],
     ]),
     operationsOn(scene, (each) => each.node === node.name),

@@ -52,7 +52,7 @@ function readWaiting(model, row) {
 }
 
 function readNode(model, record) {
-  const { name, zone, taints = [], notes = [], stranded, isPool, amounts: place, banks, cores } = record;
+  const { name, zone, domain, taints = [], notes = [], stranded, isPool, amounts: place, banks, cores } = record;
   const readCard = ({ 0: name, 1: parts, 2: size, 3: stranded }) => ({
     name,
     size,
@@ -63,6 +63,7 @@ function readNode(model, record) {
   const node = {
     name,
     zone,
+    domain,
     taints,
     notes,
     stranded,
@@ -136,7 +137,7 @@ function searchFor(text) {
     key, queue, waiting && "waiting", waiting?.application, waiting?.reasons.map((r) => r.code),
   ]);
   const node = has((n) => [
-    n.name, n.zone, n.notes, n.taints,
+    n.name, n.zone, n.domain && `/${n.domain}/`, n.notes, n.taints,
     n.banks.map((bank) => [bank.kind, bank.name, bank.cards.map((card) => card.name)]),
     n.room.stranded || capacity([stockOf(n, "cpu")]).stranded ? "stranded" : "",
   ]);
@@ -145,6 +146,7 @@ function searchFor(text) {
     pod,
     node: (n) => node(n) || n.pods.some(pod),
     job: (j) => job(j) || j.pods.some(pod),
+    domain: has((each) => [`/${each.path}/`, each.level]),
     queue: has((queue) => [queue.path]),
     operation: has((each) => [each.group, each.subject, each.state, each.node, each.pod]),
   };

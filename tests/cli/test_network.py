@@ -1,0 +1,53 @@
+"""The tree of domains in the terminal: `topology --network`, and what `plan` and `explain` add."""
+
+import json
+
+from tests.support.command import run
+from tests.support.objects import node
+from tests.support.racks import LEVEL, cluster, training
+
+REQUIRED = {"kueue.x-k8s.io/podset-required-topology": f"{LEVEL}block"}
+
+
+def output(*arguments, given):
+    result = run(*arguments, "-", given=given)
+    assert result.exit_code == 0, result.output
+    return result.stdout
+
+
+def test_the_tree_has_each_domains_free_room():
+    assert output("topology", "--network", given=[*cluster()]).splitlines() == [
+        "node labels: block > subblock > node",
+        "DOMAIN  LEVEL     NODES  IDLE  CARDS  FREE  IN USE",
+        "b1      block         4     3     32    28  ##..................",
+        "  r1    subblock      2     1     16    12  #####...............",
+        "  r2    subblock      2     2     16    16  ....................",
+        "b2      block         4     4     32    32  ....................",
+        "  r1    subblock      2     2     16    16  ....................",
+        "  r2    subblock      2     2     16    16  ....................",
+        "",
+        "In no domain, for want of a label: login",
+    ]
+
+
+def test_without_a_tree_it_says_what_would_make_one():
+    assert "No Topology, HyperNode or" in output("topology", "--network", given=[node("n")])
+
+
+def test_a_plan_gives_each_gangs_span():
+    given = [*cluster(), training(3)]
+    assert "default/train     3  1 block, 2 subblocks, 3 nodes" in output("plan", given=given)
+    [gang] = json.loads(output("plan", "-o", "json", given=given))["gangs"]
+    assert (gang["workload"], list(gang["span"].values())) == ("Job/train", [1, 2, 3])
+
+
+def test_headroom_keeps_each_copy_in_one_block():
+    plan = output("plan", "--headroom", "-o", "json", given=[*cluster(), training(3, **REQUIRED)])
+    assert json.loads(plan)["workloads"][0]["headroom"]["copies"] == 1
+
+
+def test_explain_names_the_roomiest_block_and_who_holds_the_rest():
+    nodes = [it for it in cluster() if it["metadata"]["name"] != "b2-r2-2"]
+    told = " ".join(output("explain", given=[*nodes, training(4, **REQUIRED)]).split())
+    assert "needs 4 nodes in one block; the roomiest, b1, has 3; 1 job holds the rest:" in told
+    assert "default/notebook" in told
