@@ -93,6 +93,10 @@ class Room:
         """For each node, once the holders in `gone` have left."""
         return self.now if gone is None else self.copies_in(self.free_without(gone))
 
+    def lower(self, node: int, most: float) -> None:
+        """A trial has shown that it holds no more."""
+        self.ceiling[node], self.now[node] = most, min(self.now[node], most)
+
     def free_on(self, nodes: Integers) -> Floats:
         # Indexing would lay it out by column, which makes every later step slower.
         return self.free.take(nodes, axis=1)

@@ -137,7 +137,7 @@ class JobSearch:
             doubtful = np.flatnonzero(copies * (reserved[bounds.columns] | (not capacity.exact)))
             left = _MOST_MEASURED * job.size + SMALL
             for node in doubtful.tolist():
-                room.ceiling[node] = self._most_on(trial, kind, bounds.columns[node], copies[node])
+                room.lower(node, self._most_on(trial, kind, bounds.columns[node], copies[node]))
                 if (left := left - room.ceiling[node]) < 0:
                     break
 
