@@ -103,21 +103,6 @@ def test_a_job_that_kueue_holds_waits(objects, ending):
 EXCLUSIVE = {"annotations": {"alpha.jobset.sigs.k8s.io/exclusive-topology": "rack"}}
 
 
-def test_exclusive_placement_on_a_job_template_or_a_subgroup():
-    jobs = [
-        {"name": "a", "template": {"metadata": EXCLUSIVE, "spec": {"template": template()}}},
-        {"name": "b", "template": {"spec": {"template": template()}}},
-    ]
-    jobset = workload("jobset.x-k8s.io/v1alpha2", "JobSet", replicatedJobs=jobs)
-    assert states(jobset) == ["undecided", "placed"]
-    marks = {"annotations": {"leaderworkerset.sigs.k8s.io/subgroup-exclusive-topology": "rack"}}
-    group = {"size": 2, "workerTemplate": template()}
-    lws = workload(
-        "leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", metadata=marks, leaderWorkerTemplate=group
-    )
-    assert states(lws) == ["undecided"] * 2
-
-
 def test_what_its_own_project_has_settled_can_be_judged():
     assert states(dumped(bare_pod(metadata=EXCLUSIVE))) == ["placed"]
     slices = {"kueue.x-k8s.io/podset-slice-required-topology": "rack"}

@@ -44,7 +44,7 @@ def namespace(name, *, labels=None):
 
 def custom_kind(group, version, kind, scope="Namespaced", **more):
     """The definition of a kind that takes any fields. `more` go to its version."""
-    plural = f"{kind.lower()}s"
+    plural = f"{kind.lower()}s".replace("gys", "gies")
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
     return {
         "apiVersion": "apiextensions.k8s.io/v1",

@@ -1,6 +1,7 @@
 """Manifests of networks, and of jobs that ask for a place in them."""
 
 import berth
+from berth.model.topology import CLIQUE
 from tests.support.kueue_objects import GPU, VERSION, gpu_template
 from tests.support.manifests import manifest
 from tests.support.objects import node
@@ -74,3 +75,31 @@ def racks_of(*objects, **options):
     """By pod: its block and rack, or its state if it has no node."""
     pods = berth.plan(objects, **options).pods
     return {each.name: each.node[:5] if each.node else each.state for each in pods}
+
+
+def kueue(slices=None, group=None, **modes):
+    """The annotations of a pod template. `slices` is a level and a size."""
+    asked = {f"podset-{mode}-topology": value for mode, value in modes.items()}
+    if slices:
+        asked |= {"podset-slice-required-topology": slices[0], "podset-slice-size": str(slices[1])}
+    if group:
+        asked["podset-group-name"] = group
+    return {f"kueue.x-k8s.io/{key}": value for key, value in asked.items()}
+
+
+def compute_domain(template):
+    spec = {"numNodes": 0, "channel": {"resourceClaimTemplate": {"name": template}}}
+    return manifest("resource.nvidia.com/v1beta1", "ComputeDomain", "domain", spec=spec)
+
+
+def nvlink(**cliques):
+    """Nodes with the channel that NVIDIA's driver publishes. `x` are in no clique."""
+    driver, dra = "compute-domain.nvidia.com", "resource.k8s.io/v1"
+    yield manifest(dra, "DeviceClass", "compute-domain-default-channel.nvidia.com", spec={})
+    for clique, size in cliques.items():
+        for name in (f"{clique}-{number}" for number in range(size)):
+            labels = {} if clique == "x" else {CLIQUE: clique}
+            yield node(name, resources={GPU: "1"}, labels=labels)
+            pool, devices = {"name": name, "resourceSliceCount": 1}, [{"name": "channel-0"}]
+            fields = {"driver": driver, "nodeName": name, "pool": pool, "devices": devices}
+            yield manifest(dra, "ResourceSlice", name, spec=fields)

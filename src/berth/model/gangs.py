@@ -5,10 +5,10 @@ from typing import Literal
 from berth.model.claims import PodClaim
 from berth.model.demand import Demand
 from berth.model.dialects import QueueRef
-from berth.model.frozen import Value
+from berth.model.frozen import EMPTY, FrozenMap, Value
 from berth.model.objects import Named, Namespaced
 from berth.model.selectors import EVERYTHING, Selector
-from berth.model.topology import Constraints
+from berth.model.topology import Constraints, Subgroups
 
 GangKey = tuple[str, str]
 """A namespace, and a name that no other gang of any convention has in it."""
@@ -67,6 +67,12 @@ class Gang(Namespaced, frozen=True):
     """Seconds for which it must have waited before it evicts."""
     ahead: bool = False
     """Its room is asked for before its members exist, and is kept while it has none."""
+    topology: Constraints = ()
+    """For all its members, before their own."""
+    role_topology: FrozenMap[Constraints] = EMPTY
+    """For those of each role."""
+    subgroups: tuple[Subgroups, ...] = ()
+    """A member is in the first that it matches."""
 
 
 class ReservationNote(Value, frozen=True):

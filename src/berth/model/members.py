@@ -1,4 +1,4 @@
-"""What a pod group decides for its members: their priority, and the claims that they share."""
+"""What a pod group decides for its members: their priority, and shared claims and domains."""
 
 from collections.abc import Mapping
 
@@ -8,6 +8,7 @@ from berth.model.claims import PodClaim, PodClaims
 from berth.model.frozen import Value
 from berth.model.gangs import SYSTEM_CLASSES, Gang, PriorityClass
 from berth.model.pod import Pod
+from berth.model.topology import joined
 
 
 def as_member(written: Pod, gang: Gang | None, classes: Mapping[str, PriorityClass]) -> Pod:
@@ -20,6 +21,8 @@ def as_member(written: Pod, gang: Gang | None, classes: Mapping[str, PriorityCla
         pod = replace(pod, unmodelled=left).within(gang.node_selector)
     if gang.claims:
         pod = replace(pod, details=tuple(_shared(each, gang) for each in pod.details))
+    if gang.topology or gang.role_topology or gang.subgroups:
+        pod = _constrained(pod, gang)
     return written if pod is written or pod == written else replace(pod, written=written)
 
 
@@ -40,6 +43,18 @@ def _ranked(pod: Pod, gang: Gang, classes: Mapping[str, PriorityClass]) -> Pod:
         )
     # Every cluster has classes. With none in sight, the group's may be above any preemptor's.
     return replace(pod, protected=True) if gang.priority_class and not classes else pod
+
+
+def _constrained(pod: Pod, gang: Gang) -> Pod:
+    if (member := pod.membership) is None:
+        return pod
+    inner = gang.role_topology.get(member.role, ())
+    for subgroups in gang.subgroups:
+        if name := subgroups.of(pod.demand.labels):
+            inner += tuple(replace(each, group=name) for each in subgroups.topology)
+            break
+    topology = joined(gang.topology, inner, member.topology)
+    return replace(pod, membership=replace(member, topology=topology))
 
 
 def _shared(detail: Value, gang: Gang) -> Value:

@@ -1,6 +1,7 @@
 """The network's levels, such as blocks and racks, and the constraints that name them."""
 
 import re
+from collections.abc import Mapping
 
 from berth.model.frozen import EMPTY, FrozenMap, Value
 from berth.model.objects import ClusterObject, Named
@@ -83,6 +84,59 @@ class TopologyConstraint(Value, frozen=True):
 
 Constraints = tuple[TopologyConstraint, ...]
 """From the largest set of pods to the smallest."""
+
+
+def joined(*parts: Constraints) -> Constraints:
+    """Each once, and those of a whole gang first. Pods that say themselves how they share a
+    level are not also held to one domain of it with other gangs."""
+    given = dict.fromkeys(each for part in parts for each in part)
+    if len(given) < 2:
+        return tuple(given)
+    own = {each.key for each in given if not each.across_gangs}
+    kept = (each for each in given if not (each.across_gangs and each.key in own))
+    return tuple(sorted(kept, key=lambda each: (bool(each.group), not each.across_gangs)))
+
+
+class PodSetTopology(Value, frozen=True):
+    """What one of Kueue's pod sets asks. With neither a level nor slices, it is unconstrained."""
+
+    level: str = ""
+    required: bool = False
+    group: str = ""
+    """Names a leader and its workers, which share the domain."""
+    slices: tuple[tuple[str, int], ...] = ()
+    """Levels and sizes, the widest first."""
+
+    @property
+    def levels(self) -> tuple[str, ...]:
+        return tuple(filter(None, (self.level, *(level for level, _ in self.slices))))
+
+    def of_all(self, pod_set: str, tree: str = ANY_TREE) -> Constraints:
+        group = f"group {self.group}" if self.group else pod_set
+        return (TopologyConstraint(self.level, self.required, group, tree),) if self.level else ()
+
+    def of_slices(self, pod_set: str, rank: int | None, tree: str = ANY_TREE) -> Constraints:
+        if rank is None:
+            return ()
+        return tuple(
+            TopologyConstraint(level, True, f"{pod_set} slice {rank // size}".lstrip(), tree)
+            for level, size in self.slices
+        )
+
+
+class Subgroups(Value, frozen=True):
+    """Of the members that match, those with equal values of some labels form one subgroup."""
+
+    name: str
+    selector: Selector
+    label_keys: tuple[str, ...]
+    topology: Constraints = ()
+
+    def of(self, labels: Mapping[str, str]) -> str | None:
+        """The name of a pod's subgroup, if it is in one of these."""
+        values = [labels.get(key, "") for key in self.label_keys]
+        is_in = values and all(values) and self.selector.matches(labels)
+        return " ".join((self.name, *values)) if is_in else None
 
 
 def level_word(key: str) -> str:

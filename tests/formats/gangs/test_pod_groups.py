@@ -1,9 +1,10 @@
 import pytest
+from msgspec.structs import replace
 
 from berth.formats.gangs.conventions import RESERVATION, pod_group_of, write_reservation
 from berth.model.gangs import ReservationNote, Role
-from berth.model.topology import TopologyConstraint
-from tests.support.manifests import loaded_from, marked_pod, read_stored, workload
+from berth.model.topology import ANY_TREE, TopologyConstraint
+from tests.support.manifests import dumped, loaded_from, marked_pod, read_stored, workload
 
 VOLCANO = "scheduling.volcano.sh/v1beta1"
 COSCHEDULING = "scheduling.x-k8s.io/v1alpha1"
@@ -46,7 +47,7 @@ def test_a_pod_finds_its_own_conventions_group_among_namesakes(written, link):
         (group(minMember=3, minTaskMember={"ps": 1, "idle": 0}), {"roles": (Role("ps", 1),)}),
         (group(minMember=3, minTaskMember={"ps": 2, "worker": 2}), {"roles": ()}),
         (group(status={"phase": "Completed", "succeeded": 2}), {"succeeded": 2}),
-        (group(networkTopology={"mode": "hard"}), {"unmodelled": ("networkTopology",)}),
+        (group(subGroupPolicy=[{"subGroupSize": 4, "minSubGroups": 2}]), {"minimum": 8}),
     ],
 )
 def test_what_a_group_comes_to(written, fields):
@@ -72,8 +73,9 @@ def test_each_replica_of_a_workloads_group_is_a_gang():
 
 
 def test_a_constraint_that_is_not_modelled_is_named():
-    assert gang_of(group(networkTopology={"mode": "hard"})).unmodelled == ("networkTopology",)
-    assert gang_of(group(networkTopology={"mode": "soft"})).unmodelled == ()
+    selector = {"matchExpressions": [{"key": "a", "operator": "Near"}]}
+    written = group(subGroupPolicy=[{"labelSelector": selector}])
+    assert gang_of(dumped(written)).unmodelled == ('the selector operator "Near"',)
 
 
 def attraction(app="web", *, required=True):
@@ -88,33 +90,32 @@ RACK = {KUEUE + "podset-required-topology": "rack"}
 NEAR = {KUEUE + "podset-preferred-topology": "rack"}
 
 
+IN_RACK, NEAR_RACK = (TopologyConstraint("rack", it, tree=ANY_TREE) for it in (True, False))
+IN_ZONE = TopologyConstraint("zone", True, "app=web")
+
+
 @pytest.mark.parametrize(
     ("annotations", "affinity", "topology"),
     [
-        ({}, None, None),
-        (RACK, None, TopologyConstraint("rack", True)),
-        (NEAR | {"volcano.sh/task-spec": "ps"}, None, TopologyConstraint("rack", False, "ps")),
-        (
-            RACK | {KUEUE + "podset-group-name": "both"},
-            None,
-            TopologyConstraint("rack", True, "both"),
-        ),
-        (RACK | {KUEUE + "workload": "admitted"}, None, None),
-        ({}, attraction(), TopologyConstraint("zone", True, "app=web")),
-        ({}, attraction(required=False), TopologyConstraint("zone", False, "app=web")),
-        ({}, attraction("db"), None),
-        (NEAR, attraction(), TopologyConstraint("zone", True, "app=web")),
-        (RACK, attraction(), TopologyConstraint("rack", True)),
+        ({}, None, []),
+        (RACK, None, [IN_RACK]),
+        (NEAR | {"volcano.sh/task-spec": "ps"}, None, [replace(NEAR_RACK, group="ps")]),
+        (RACK | {KUEUE + "podset-group-name": "a"}, None, [replace(IN_RACK, group="group a")]),
+        (RACK | {KUEUE + "workload": "admitted"}, None, []),
+        ({}, attraction(), [IN_ZONE]),
+        ({}, attraction(required=False), [replace(IN_ZONE, required=False)]),
+        ({}, attraction("db"), []),
+        (NEAR, attraction(), [NEAR_RACK, IN_ZONE]),
+        (RACK, attraction(required=False), [IN_RACK]),
     ],
 )
 def test_what_members_share(annotations, affinity, topology):
     pod = read_stored(marked_pod("p", {"app": "web"}, IN_GROUP | annotations, affinity=affinity))
-    assert (pod.membership.topology, pod.unmodelled) == ((topology,) if topology else (), ())
+    assert (list(pod.membership.topology), pod.unmodelled) == (topology, ())
 
 
-def test_a_topology_needs_a_group_of_known_size():
-    [phrase] = read_stored(marked_pod(annotations=RACK)).unmodelled
-    assert "unknown size" in phrase
+def test_pods_with_a_topology_start_singly_unless_their_group_has_a_size():
+    assert read_stored(marked_pod(annotations=RACK)).membership.declared.minimum == 1
     counted = RACK | {KUEUE + "pod-group-total-count": "4"}
     pod = read_stored(marked_pod("p", {KUEUE + "pod-group-name": "g"}, counted))
     assert (pod.membership.declared.minimum, pod.unmodelled) == (4, ())

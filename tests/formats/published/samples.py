@@ -17,16 +17,11 @@ VALUES = {
 """For the keys that constrain only with certain values."""
 
 ELSEWHERE = "kueue.x-k8s.io/multikueue"
-HARD = {"mode": "hard", "highestTierAllowed": 1}
 TEMPLATE = {"template": template()}
 JOB = [workload("batch/v1", "Job", **TEMPLATE)]
 JOBS = [{"name": "a", "template": {"spec": TEMPLATE}}]
 JOBSET = [workload("jobset.x-k8s.io/v1alpha2", "JobSet", replicatedJobs=JOBS)]
 VOLCANO_JOB = [workload("batch.volcano.sh/v1alpha1", "Job", tasks=[{"replicas": 2, **TEMPLATE}])]
-VOLCANO_GROUP = [
-    workload("scheduling.volcano.sh/v1beta1", "PodGroup", "g", minMember=1),
-    marked_pod(annotations={"scheduling.k8s.io/group-name": "g"}),
-]
 KAI_GROUP = [
     workload("scheduling.run.ai/v2alpha2", "PodGroup", "g", minMember=1),
     marked_pod(annotations={"pod-group-name": "g"}),
@@ -104,19 +99,7 @@ FIELDS = {
     "scheduling.PodGroupSpec.parentCompositePodGroupName": with_field(
         POD_GROUP, "parentCompositePodGroupName", "all"
     ),
-    "scheduling.PodGroupSpec.schedulingConstraints": with_field(
-        POD_GROUP, "schedulingConstraints.topology", [{"key": "rack"}]
-    ),
     "kai.PodGroupSpec.minSubGroup": with_field(KAI_GROUP, "minSubGroup", 1),
-    "kai.TopologyConstraint.requiredTopologyLevel": with_field(
-        KAI_GROUP, "topologyConstraint", {"requiredTopologyLevel": "rack"}
-    ),
-    "volcano.PodGroupSpec.networkTopology": with_field(VOLCANO_GROUP, "networkTopology", HARD),
-    "volcano.PodGroupSpec.subGroupPolicy": with_field(VOLCANO_GROUP, "subGroupPolicy", [{}]),
-    "volcano-batch.JobSpec.networkTopology": with_field(VOLCANO_JOB, "networkTopology", HARD),
-    "volcano-batch.TaskSpec.partitionPolicy": with_field(
-        VOLCANO_JOB, "tasks.0.partitionPolicy", {"partitionSize": 2, "totalPartitions": 1}
-    ),
     "volcano-batch.TaskSpec.topologyPolicy": with_field(
         VOLCANO_JOB, "tasks.0.topologyPolicy", "single-numa-node"
     ),

@@ -2,7 +2,7 @@
 
 import pytest
 
-from berth.model.topology import TopologyConstraint
+from berth.model.topology import ANY_TREE, TopologyConstraint
 from tests.support.manifests import dumped, loaded_from, marked_pod, template, workload
 
 POD = {"template": template()}
@@ -98,8 +98,8 @@ def test_sparks_templates_are_as_large_as_its_pods():
 def test_each_pod_set_takes_a_domain_of_its_own():
     _, pods = gangs_of(pytorch(pod=IN_RACK))
     assert {pod.membership.topology[0] for pod in pods} == {
-        TopologyConstraint("rack", True, "master"),
-        TopologyConstraint("rack", True, "worker"),
+        TopologyConstraint("rack", True, "master", ANY_TREE),
+        TopologyConstraint("rack", True, "worker", ANY_TREE),
     }
 
 

@@ -150,19 +150,6 @@ def test_rays_autoscaler_runs_beside_the_head():
     assert head.demand.resources["cpu"] == 1500
 
 
-@pytest.mark.parametrize(
-    ("written", "phrase"),
-    [
-        (
-            jobset(metadata={"annotations": {"alpha.jobset.sigs.k8s.io/exclusive-topology": "r"}}),
-            'exclusive placement by "r"',
-        ),
-    ],
-)
-def test_what_a_workload_adds_that_cannot_be_judged(written, phrase):
-    assert {pod.unmodelled for pod in pods_of(written)} == {(phrase,)}
-
-
 def test_a_daemon_set_follows_the_nodes_that_it_is_given():
     pods = pods_of(workload("apps/v1", "DaemonSet", **POD), node("a"), node("b"))
     pins = [str(pod.demand.node_affinity.required[0].fields) for pod in pods]

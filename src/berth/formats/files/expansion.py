@@ -1,5 +1,6 @@
 """A workload's roles, set against the pods that it already has: which to make, which to drop."""
 
+import dataclasses
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -15,8 +16,9 @@ from berth.formats.kubernetes.names import derived_uid
 from berth.formats.kubernetes.pods import placement
 from berth.formats.kubernetes.schema import is_finished, walk
 from berth.formats.objects.abridge import abridge, is_abridged
+from berth.formats.topology import constraints, leader_worker_sets
 from berth.formats.workloads import changes, gangs
-from berth.formats.workloads.roles import Role, Slot, Workload, within_limit
+from berth.formats.workloads.roles import Role, Slot, Workload, inheriting, within_limit
 from berth.model.frozen import FrozenMap
 from berth.model.gangs import Gang
 from berth.model.node import Node
@@ -55,7 +57,7 @@ class Expansion:
             self._applied = bool(self._stale) or not changes.same_spec(stored, written)
             if not self._applied:
                 workload = self._workload = old.object
-                self._roles = _roles(workload, nodes)
+                self._roles = _roles(workload, nodes, entry.object.metadata)
             elif not changes.same_templates(stored, written):
                 self._stale |= set(self._roles)
             self.may_have_changed &= not self._stale.issuperset(self._roles)
@@ -70,8 +72,10 @@ class Expansion:
         """Its user has suspended it."""
         self._idle = self.is_paused or has_ended
         self._key_sets = dict.fromkeys(tuple(role.marks) for role in self._roles.values())
-        self._gangs = gangs.implied_gangs(entry.key.kind, workload, self._roles.values())
+        self._gangs = gangs.ImpliedGangs(entry.key.kind, workload, self._roles.values())
         self._has_pods = False
+        self.forms_gangs = self._gangs.has_any
+        """After `run`: whether its pods need `enlist`."""
 
     @property
     def size(self) -> int:
@@ -114,19 +118,15 @@ class Expansion:
             dropped += stale + surplus
         return made, dropped if self._applied else []
 
-    @property
-    def forms_gangs(self) -> bool:
-        return bool(self._gangs)
-
     def enlist(self, pods: list[Pod]) -> tuple[list[Pod], list[Gang]]:
         """After `run`: all its pods, as members of the gangs that it implies, and those gangs."""
-        if self._has_pods and not any(pod.membership for pod in pods) and self._workload.gang():
-            return pods, []  # Its pods show that its operator makes no PodGroups.
-        return gangs.enlist(self._gangs, self._with_roles(pods))
+        # Its pods may show that its operator makes no PodGroups.
+        with_operator = not self._has_pods or any(map(constraints.gang_membership, pods))
+        return self._gangs.enlist(self._with_roles(pods), with_operator)
 
     def running_groups(self, pods: list[Pod]) -> list[Gang]:
         """For a dump that lacks its PodGroups."""
-        return gangs.of_running(self._gangs, self._with_roles(pods))
+        return self._gangs.of_running(self._with_roles(pods))
 
     def role_of(self, pod: Pod) -> Role | None:
         marks = self._marks(pod.demand.labels)
@@ -177,7 +177,11 @@ class Expansion:
         running = schema.strings(newest.metadata.labels if newest else None)
         labels = _labels(role, {key: running.get(key, own) for key, own in role.stand_ins.items()})
         first = self._create(role, slots[0], labels)
-        reads_labels = bool(slots[0].labels) and _reads_own_labels(role.template.spec)
+        self.forms_gangs |= first.membership is not None
+        reads_labels = bool(slots[0].labels) and (
+            leader_worker_sets.SUBGROUP_KEY in slots[0].labels
+            or _reads_own_labels(role.template.spec)
+        )
         reads_uid = first.submission.application.endswith(first.uid)
         for slot in slots:
             if slot.node or reads_labels or reads_uid:
@@ -185,7 +189,7 @@ class Expansion:
                 continue
             demand = first.demand
             if slot.labels:
-                demand = replace(demand, labels=FrozenMap({**labels, **slot.labels}))
+                demand = replace(demand, labels=FrozenMap({**demand.labels, **slot.labels}))
             uid = derived_uid("Pod", self._namespace, slot.name)
             yield replace(first, uid=uid, name=slot.name, demand=demand)
 
@@ -197,18 +201,28 @@ class Expansion:
             annotations=(role.template.metadata or schema.NO_METADATA).annotations,
         )
         pod = self._new.create(schema.Pod(metadata, role.template.spec), slot.node, self._name)
+        if role.obstacles:
+            pod = replace(pod, obstacles=role.obstacles + pod.obstacles)
         if unmodelled := role.unmodelled + self._workload.unmodelled:
             return replace(pod, unmodelled=pod.unmodelled + unmodelled)
         return pod
 
 
-def _roles(workload: Workload, nodes: Sequence[Node]) -> dict[Marks, Role]:
+def _roles(
+    workload: Workload, nodes: Sequence[Node], applied: schema.Metadata | None = None
+) -> dict[Marks, Role]:
+    """`applied` is the metadata of a manifest that leaves the workload's spec as it is."""
     roles: dict[Marks, Role] = {}
-    total = 0
+    total, applied = 0, applied or workload.metadata
+    passes_down = not constraints.ANNOTATIONS.isdisjoint(applied.annotations or ())
     workload.stated_size()  # It refuses a count past the limit before the roles are made.
     try:
         for role in workload.roles(nodes):
             total = within_limit(total + role.count)
+            if passes_down:
+                owners = applied, role.template.metadata
+                template = inheriting(role.template, constraints.WORKLOAD_ANNOTATIONS, *owners)
+                role = dataclasses.replace(role, template=template)
             roles[tuple(role.marks.items())] = role
     except placement.Unknown:
         return {}  # Only a newer Kubernetes can say where this dumped DaemonSet belongs.

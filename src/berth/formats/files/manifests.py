@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from berth.formats import kueue
+from berth.formats import dra, kueue
 from berth.formats.documents import Document, Source, read
 from berth.formats.errors import InputError
 from berth.formats.files import configs
@@ -28,6 +28,7 @@ from berth.formats.objects import unmodelled
 from berth.formats.objects.kinds import OBJECT_KINDS
 from berth.formats.objects.nodes import namespace_quota, to_namespace, to_node
 from berth.formats.objects.pods import PodReader
+from berth.formats.topology.compute_domains import ComputeDomain
 from berth.formats.workloads.roles import Workload
 from berth.model.answers import Skipped
 from berth.model.cards import Cards
@@ -118,6 +119,8 @@ class Manifests:
                     self._warn(entry.document, ("metadata", "annotations"), warning)
             elif isinstance(entry.object, schema.PriorityClass):
                 self._classes.append(self._reader.class_seen(entry.object))
+            elif isinstance(entry.object, ComputeDomain):
+                self._reader.compute_domains.see(entry.object)
             elif isinstance(entry.object, ResourceQuota):
                 with entry:
                     self.quotas.add(entry.object)
@@ -289,6 +292,9 @@ class Manifests:
 
     def _cluster_objects(self, pods: list[Pod]) -> Iterator[ClusterObject]:
         yield from configs.volcano_settings(self._inventory)
+        for template in self._reader.compute_domains.templates():
+            if Key(dra.GROUP, "ResourceClaimTemplate", *template.key) not in self._entries:
+                yield template
         counter = None
         for key, entry in self._entries.items():
             if (kind := OBJECT_KINDS.get((key.group, key.kind))) is None:

@@ -12,6 +12,7 @@ from berth.formats.kubernetes import schema
 from berth.formats.kubernetes.pods.owners import Key
 from berth.formats.objects.members import KAI_MIN_MEMBER, stated_size
 from berth.formats.objects.pod_groups import kai_gang
+from berth.formats.topology.constraints import gang_membership, regrouped
 from berth.model.dialects import Dialect, QueueRef
 from berth.model.gangs import Gang, GangKey, Membership, PriorityClass
 from berth.model.pod import Owner, Pod
@@ -45,9 +46,10 @@ def grouped(
         is_kais = named.dialect is Dialect.KAI if named else KAI_QUEUE in labels
         if not is_kais or (pod.membership and pod.membership.gang.startswith(Convention.KAI)):
             return pod
-        name = pod.membership.gang if pod.membership else _group(pod)
+        own = gang_membership(pod)
+        name = own.gang if own else _group(pod)
         whole = sizes[pod.namespace, name] if owner.kind in _WHOLE else 1
-        if not pod.membership and (pod.namespace, name) not in gangs:
+        if not own and (pod.namespace, name) not in gangs:
             gang = Gang(pod.namespace, name, stated_size(metadata, KAI_MIN_MEMBER) or whole)
             gangs[gang.key] = kai_gang(gang, labels)
         default = pod.priority or values[_CLASS_OF_KIND.get(owner.kind, "train")]
@@ -57,7 +59,7 @@ def grouped(
             pod,
             priority=values.get(labels.get("priorityClassName", ""), default),
             submission=replace(pod.submission, named=ref),
-            membership=pod.membership or Membership(name),
+            membership=own or regrouped(pod, Membership(name)),
         )
 
     return list(map(member, pods))

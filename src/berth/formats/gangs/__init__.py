@@ -1,1 +1,1 @@
-"""What several systems share: `conventions` for naming gangs, and `topology` keys."""
+"""What several systems share: `conventions` for naming gangs."""

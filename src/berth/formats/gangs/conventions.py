@@ -35,6 +35,8 @@ class Convention(StrEnum):
     KUEUE = "kueue"
     OWNER = "owner"
     """All pods of one workload: its kind and its name."""
+    SIBLINGS = "siblings"
+    """The same, where they share a domain but start one by one."""
 
     def gang(self, *names: str) -> str:
         return "/".join((self, *names))

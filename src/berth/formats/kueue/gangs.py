@@ -19,12 +19,12 @@ from berth.formats.gangs.conventions import (
     Convention,
     checked_role,
 )
-from berth.formats.gangs.topology import topology
 from berth.formats.kubernetes import schema
 from berth.formats.kubernetes.pods.owners import JOBSET_NAME, group_of
 from berth.formats.kueue import shapes
 from berth.formats.kueue.check_shapes import PodSetAssignment, Workload
 from berth.formats.kueue.workloads import DEFAULT_POD_SET, pods_of
+from berth.formats.topology.constraints import Position, asked, cliques
 from berth.model.gangs import MOST_PLACEHOLDERS, Gang, Membership, Role
 from berth.model.pod import Pod
 from berth.model.refusal import Refusal, not_modelled
@@ -132,7 +132,7 @@ def _like(workload: Workload, gang: str, pods: list[Pod]) -> Pod:
 def _roles(
     name: str, count: int, given: PodSetAssignment, written: schema.Pod, pod: Pod
 ) -> Iterator[Role]:
-    wish = topology(written.metadata, pod.demand, name)
+    wish = asked(written.metadata, pod.demand, Position(name, inherited=cliques(pod))).topology
     if (chosen := given.topology_assignment) is None:
         yield Role(name, count, pod.demand, wish, pod.details)
         return

@@ -19,6 +19,7 @@ from berth.formats.kubernetes import schema, volumes
 from berth.formats.kubernetes.pods.time_limits import TIME_LIMIT
 from berth.formats.objects import members, unmodelled
 from berth.formats.objects.nodes import is_quota_annotation
+from berth.formats.topology import constraints
 from berth.formats.yunikorn import submissions
 from berth.formats.yunikorn.task_groups import TASK_GROUPS, Malformed, read_task_groups
 from berth.model.vendors import LOCKS, VENDORS
@@ -30,6 +31,7 @@ _ANNOTATIONS = {
     *unmodelled.KEYS,
     *submissions.ANNOTATIONS,
     *members.ANNOTATIONS,
+    *constraints.QUALIFIERS,
     *cores.ANNOTATIONS,
     *volumes.ANNOTATIONS,
     *kueue.ANNOTATIONS,

@@ -13,7 +13,7 @@ from berth.formats.kubernetes.admission.quotas import ResourceQuota
 from berth.formats.kubernetes.volumes import shapes as stored
 from berth.formats.kubernetes.volumes import storage
 from berth.formats.objects import pod_groups
-from berth.formats.topology import trees
+from berth.formats.topology import compute_domains, trees
 from berth.model.objects import ClusterObject
 
 
@@ -48,6 +48,9 @@ OBJECT_KINDS: dict[tuple[str, str], ObjectKind] = {
     trees.KUEUE_TOPOLOGY: ObjectKind(trees.KueueTopology, trees.topologies, dispensable=True),
     trees.KAI_TOPOLOGY: ObjectKind(trees.Topology, trees.topologies, dispensable=True),
     trees.HYPER_NODE: ObjectKind(trees.HyperNode, trees.hyper_nodes, dispensable=True),
+    compute_domains.KIND: ObjectKind(
+        compute_domains.ComputeDomain, compute_domains.checked, dispensable=True
+    ),
     ("policy", "PodDisruptionBudget"): ObjectKind(budgets.DisruptionBudget, budgets.budgets),
     ("", "ResourceQuota"): ObjectKind(ResourceQuota, share_quotas),
     (GROUP, "DeviceClass"): ObjectKind(shapes.DeviceClass, devices.classes),

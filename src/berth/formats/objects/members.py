@@ -3,7 +3,6 @@
 import re
 
 from berth.formats.dialects.naming import KAI_GROUP, VOLCANO_GROUPS
-from berth.formats.gangs import topology
 from berth.formats.gangs.conventions import (
     CHECKED_LEVELS,
     CHECKED_POD_SET,
@@ -15,6 +14,7 @@ from berth.formats.gangs.conventions import (
 from berth.formats.kubernetes import schema
 from berth.formats.kubernetes.pods.owners import apparent_owner
 from berth.formats.kubernetes.schema import first_of
+from berth.formats.topology import constraints, pod_sets
 from berth.formats.yunikorn.task_groups import PARAMETERS, TASK_GROUP_NAME, TASK_GROUPS
 from berth.model.gangs import Gang, Membership
 
@@ -35,8 +35,8 @@ _KOORDINATOR_SIZE = (
     ("labels", "pod-group.scheduling.sigs.k8s.io/min-available"),
     ("annotations", "gang.scheduling.koordinator.sh/min-available"),
 )
-_KUEUE_GROUP = topology.KUEUE + "pod-group-name"
-_KUEUE_SIZE = topology.KUEUE + "pod-group-total-count"
+_KUEUE_GROUP = pod_sets.KUEUE + "pod-group-name"
+_KUEUE_SIZE = pod_sets.KUEUE + "pod-group-total-count"
 _SIZE = re.compile(r"[1-9][0-9]{0,8}")
 
 LABELS = frozenset((_COSCHEDULING_GROUP, *(key for _, key in _KOORDINATOR_GROUP)))
@@ -44,7 +44,7 @@ ANNOTATIONS = frozenset(
     (
         *(key for _, key in (*_VOLCANO_GROUP, *_KOORDINATOR_GROUP, *_KOORDINATOR_SIZE)),
         KAI_GROUP,
-        *topology.ANNOTATIONS,
+        *constraints.ANNOTATIONS,
         *(MIN_MEMBER, VOLCANO_TASK, _KUEUE_SIZE, RESERVATION),
         *(CHECKED_WORKLOAD, CHECKED_POD_SET, CHECKED_LEVELS),
         *(TASK_GROUPS, TASK_GROUP_NAME, PARAMETERS),
@@ -115,7 +115,7 @@ def _kueue(pod: schema.Pod) -> Membership | None:
     """Kueue's group of plain pods, where it asks for a topology that Kueue has not chosen."""
     name = (pod.metadata.labels or {}).get(_KUEUE_GROUP)
     size = stated_size(pod.metadata, _KUEUE_SIZE)
-    if name and size and topology.asked_topology(pod.metadata):
+    if name and size and pod_sets.asks_for_domains(pod.metadata):
         return _self_described(pod, Convention.KUEUE.gang(name), size)
     return None
 

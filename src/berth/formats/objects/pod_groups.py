@@ -8,13 +8,16 @@ from msgspec.structs import replace
 from berth.formats.dialects.naming import kai_preemptible
 from berth.formats.gangs.conventions import Convention, volcano_queue
 from berth.formats.kubernetes import schema
+from berth.formats.kubernetes.pods.placement import Unknown
 from berth.formats.kubernetes.schema import DEFAULT_NAMESPACE
 from berth.formats.objects.unmodelled import KAI_GANG, KAI_POOL, is_protected, marks_of, of_workload
+from berth.formats.topology import kai, volcano
 from berth.model import go_text
 from berth.model.claims import PodClaim
 from berth.model.dialects import NODE_POOL, Dialect, QueueRef
 from berth.model.gangs import Disruption, Gang, Role
 from berth.model.selectors import Selector
+from berth.model.topology import TopologyConstraint
 
 
 class GangPolicy(schema.Fields, frozen=True):
@@ -29,16 +32,6 @@ class Policy(schema.Fields, frozen=True):
     gang: GangPolicy | None = None
 
 
-class NetworkTopology(schema.Fields, frozen=True):
-    """Volcano's `networkTopology`, hard or soft."""
-
-    mode: str | None = None
-
-
-def is_hard(topology: NetworkTopology | None) -> bool:
-    return topology is not None and topology.mode != "soft"
-
-
 class DisruptionMode(schema.Fields, frozen=True):
     """Whether a group's pods are evicted singly or all together."""
 
@@ -46,25 +39,16 @@ class DisruptionMode(schema.Fields, frozen=True):
     all: schema.Fields | None = None
 
 
+class TopologyKey(schema.Fields, frozen=True):
+    """A node label whose value all the pods share."""
+
+    key: str | None = None
+
+
 class Constraints(schema.Fields, frozen=True):
     """The topology that Kubernetes' own PodGroup requires."""
 
-    topology: tuple[schema.Fields, ...] | None = None
-
-
-class KaiTopology(schema.Fields, frozen=True):
-    """The level within which KAI must place a group."""
-
-    required_topology_level: str | None = None
-
-
-class SubGroup(schema.Named, frozen=True):
-    """One role of a KAI PodGroup."""
-
-    min_member: schema.Int32 | None = None
-    min_sub_group: schema.Int32 | None = None
-    parent: str | None = None
-    topology_constraint: KaiTopology | None = None
+    topology: tuple[TopologyKey, ...] | None = None
 
 
 class PodGroupSpec(schema.Fields, frozen=True):
@@ -74,8 +58,8 @@ class PodGroupSpec(schema.Fields, frozen=True):
     min_task_member: dict[str, schema.Int32] | None = None
     queue: str | None = None
     scheduling_policy: Policy | None = None
-    network_topology: NetworkTopology | None = None
-    sub_group_policy: tuple[schema.Named, ...] | None = None
+    network_topology: volcano.NetworkTopology | None = None
+    sub_group_policy: tuple[volcano.SubGroupPolicy, ...] | None = None
     scheduling_constraints: Constraints | None = None
     parent_composite_pod_group_name: str | None = None
     priority: schema.Int32 | None = None
@@ -86,9 +70,9 @@ class PodGroupSpec(schema.Fields, frozen=True):
     resource_claims: tuple[schema.PodClaim, ...] | None = None
     preemptibility: str | None = None
     preemption_delay: str | None = None
-    sub_groups: tuple[SubGroup, ...] | None = None
+    sub_groups: tuple[kai.SubGroup, ...] | None = None
     min_sub_group: schema.Int32 | None = None
-    topology_constraint: KaiTopology | None = None
+    topology_constraint: kai.Placement | None = None
 
     @property
     def disruption(self) -> Disruption:
@@ -101,21 +85,13 @@ class PodGroupSpec(schema.Fields, frozen=True):
     @property
     def unmodelled(self) -> Iterator[str]:
         """The fields that would change where its pods go."""
-        if is_hard(self.network_topology):
-            yield "networkTopology"
-        if self.sub_group_policy:
-            yield "subGroupPolicy"
-        if self.scheduling_constraints and self.scheduling_constraints.topology:
-            yield "schedulingConstraints"
         if self.parent_composite_pod_group_name:
             yield "parentCompositePodGroupName"
         groups = self.sub_groups or ()
-        parts: dict[str | None, PodGroupSpec | SubGroup] = {
+        parts: dict[str | None, PodGroupSpec | kai.SubGroup] = {
             None: self,
             **{it.name: it for it in groups},
         }
-        if any(it.topology_constraint not in (None, KaiTopology()) for it in parts.values()):
-            yield "topologyConstraint"
         children = Counter(each.parent for each in groups)
         if any(it.min_sub_group not in (None, children[name]) for name, it in parts.items()):
             yield "minSubGroup"
@@ -190,7 +166,28 @@ def pod_group_gangs(convention: Convention, group: PodGroup) -> Iterator[Gang]:
             if each.resource_claim_template_name
         ),
     )
+    gang = with_topology(gang, spec)
     yield _as_kais(gang, spec, group.metadata) if convention is Convention.KAI else gang
+
+
+def with_topology(gang: Gang, spec: PodGroupSpec) -> Gang:
+    """The subgroups that Volcano needs for a start count toward the minimum."""
+    keys = (spec.scheduling_constraints and spec.scheduling_constraints.topology) or ()
+    policies = spec.sub_group_policy or ()
+    try:
+        return replace(
+            gang,
+            minimum=max(gang.minimum, sum(each.least for each in policies)),
+            topology=(
+                *(TopologyConstraint(each.key or "", True) for each in keys),
+                *volcano.constraints(spec.network_topology),
+                *kai.constraints(spec.topology_constraint),
+            ),
+            role_topology=kai.by_role(spec.sub_groups or ()),
+            subgroups=tuple(map(volcano.subgroups, policies)),
+        )
+    except Unknown as phrase:
+        return replace(gang, unmodelled=(*gang.unmodelled, str(phrase)))
 
 
 def _as_kais(gang: Gang, spec: PodGroupSpec, metadata: schema.Metadata) -> Gang:

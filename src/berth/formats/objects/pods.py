@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
 from berth.formats.dialects import fractions, naming
 from berth.formats.dra.requests import pod_claims
 from berth.formats.gangs.conventions import RESERVATION, Convention, read_reservation
-from berth.formats.gangs.topology import asked_topology, topology, unmet_topology
 from berth.formats.hami.reading import ShareReader
 from berth.formats.kubelet.containers import MIRROR, is_guaranteed, to_containers
 from berth.formats.kubernetes import schema
@@ -30,6 +29,8 @@ from berth.formats.kubernetes.schema import DEFAULT_NAMESPACE, is_finished
 from berth.formats.kubernetes.volumes.storage import inline_disks, pod_volumes
 from berth.formats.objects import members, unmodelled
 from berth.formats.objects.memo import Memo
+from berth.formats.topology import constraints, exclusive, ranks
+from berth.formats.topology.compute_domains import ComputeDomains
 from berth.formats.yunikorn import submissions, task_groups
 from berth.model.cpus import Containers
 from berth.model.demand import Demand, HostPort
@@ -41,6 +42,7 @@ from berth.model.refusal import Refusal
 from berth.model.resources import Resources
 from berth.model.selectors import Labels
 from berth.model.shares import QuotaScopes
+from berth.model.topology import Constraints
 from berth.model.vendors import VENDORS, Vendor
 from berth.model.words import plural
 
@@ -50,6 +52,17 @@ H = TypeVar("H", bound=Hashable)
 _NO_AFFINITY = schema.Affinity()
 _TELLING_LABELS = submissions.LABELS | members.LABELS | naming.LABELS
 _TELLING_ANNOTATIONS = submissions.ANNOTATIONS | members.ANNOTATIONS
+
+
+class FromJob(NamedTuple):
+    """What only a pod's Job tells."""
+
+    topology: Constraints = ()
+    size: int | None = None
+    """For one of a JobSet's, whose pods' ranks go on from those of the Job before."""
+
+
+NO_JOB = FromJob()
 
 
 class PodReader:
@@ -63,6 +76,8 @@ class PodReader:
         """YuniKorn's `generateUniqueAppId`: a pod that names no application is one of its own."""
         self.reads_task_groups = True
         """False under YuniKorn's `disableGangScheduling`."""
+        self.compute_domains = ComputeDomains()
+        """They count for the pods that are read from now on."""
         self._classes: dict[str | None, PriorityClass] = {}
         self._movable = movable
         self._shares = ShareReader(vendors)
@@ -88,12 +103,13 @@ class PodReader:
     def class_gone(self, name: str) -> None:
         self._classes.pop(name, None)
 
-    def read(self, pod: schema.Pod) -> Pod | None:
+    def read(self, pod: schema.Pod, job: FromJob = NO_JOB) -> Pod | None:
         """None for a finished pod, which holds nothing."""
-        return None if is_finished(pod) else self.convert(pod)
+        return None if is_finished(pod) else self.convert(pod, job=job)
 
-    def convert(self, pod: schema.Pod, *, stored: bool = True) -> Pod:
+    def convert(self, pod: schema.Pod, *, stored: bool = True, job: FromJob = NO_JOB) -> Pod:
         """`stored` is false for a pod that no API server has seen."""
+        pod = pod if stored else exclusive.as_stored(pod)
         metadata, spec = pod.metadata, pod.spec
         name, namespace = metadata.name or "", interned(metadata.namespace or DEFAULT_NAMESPACE)
         unknown: list[str] = []
@@ -161,7 +177,9 @@ class PodReader:
             plain = self._fractional(pod, plain)
         if fractions.reserved_group(plain):
             plain = fractions.as_reservation(plain)
-        if not self.unique_applications and _is_plain(pod):
+        if spec.resource_claims and (cliques := self.compute_domains.constraints(pod)):
+            job = job._replace(topology=cliques + job.topology)
+        if not (self.unique_applications or job.topology) and _is_plain(pod):
             return plain
         spared = submissions.asks_to_be_spared(metadata)
         submitted = replace(
@@ -169,7 +187,7 @@ class PodReader:
             submission=self._submission(pod, plain),
             spared=plain.spared if spared is None else spared,
         )
-        return self._enlisted(pod, submitted)
+        return self._enlisted(pod, submitted, job)
 
     def _fractional(self, written: schema.Pod, pod: Pod) -> Pod:
         """Under another name than KAI's, its webhook has not prepared the pod for a fraction."""
@@ -212,27 +230,33 @@ class PodReader:
         queue, named = submissions.named_queue(metadata), naming.named_queue(written)
         return self._intern(Submission(application, queue, user, named))
 
-    def _enlisted(self, written: schema.Pod, pod: Pod) -> Pod:
+    def _enlisted(self, written: schema.Pod, pod: Pod, job: FromJob) -> Pod:
         """A bound pod keeps its membership, and loses what only a decision would need."""
         metadata = written.metadata
         membership, declaration = self._task_group(metadata, pod)
         membership = members.checked_gang(written) or membership or members.named_gang(written)
-        unknown = declaration.unmodelled
-        if membership:
+        position = _position(metadata, membership, job)
+        gang = membership.gang if membership else ""
+        asked = constraints.asked(metadata, pod.demand, position, gang)
+        if membership or asked.is_stated:
             note = (metadata.annotations or {}).get(RESERVATION)
-            wish = topology(metadata, pod.demand, membership.role)
-            noted = self._part(read_reservation, note) if note else None
-            pod = replace(
-                pod, membership=self._intern(replace(membership, topology=wish, noted=noted))
+            membership = replace(
+                membership or constraints.siblings(pod, pod.owner),
+                role=position.pod_set,
+                topology=self._intern(asked.topology),
+                noted=self._part(read_reservation, note) if note else None,
+                rank=position.rank,
             )
-        elif (asked := asked_topology(metadata)) and asked.required:
-            unknown = (unmet_topology(asked.key),)
+            is_shared = position.rank is None
+            pod = replace(pod, membership=self._intern(membership) if is_shared else membership)
+        unknown = declaration.unmodelled + asked.unmodelled
         if unknown and (self._movable or not pod.node):
             pod = replace(pod, unmodelled=tuple(dict.fromkeys(pod.unmodelled + unknown)))
         if pod.node:
             return pod
-        warnings = pod.warnings + declaration.warnings
-        return replace(pod, warnings=warnings, obstacles=pod.obstacles + declaration.obstacles)
+        warnings = pod.warnings + declaration.warnings + asked.warnings
+        obstacles = pod.obstacles + declaration.obstacles + asked.obstacles
+        return replace(pod, warnings=warnings, obstacles=obstacles)
 
     def _task_group(
         self, metadata: schema.Metadata, pod: Pod
@@ -275,9 +299,9 @@ class PodReader:
             )
         if spec.tolerations:
             tolerations = self._rule(unknown, placement.tolerations, spec.tolerations)
-        if constraints := spec.topology_spread_constraints:
-            read = labels if any(each.match_label_keys for each in constraints) else EMPTY
-            spread = self._rule(unknown, placement.spread, constraints, read)
+        if rules := spec.topology_spread_constraints:
+            read = labels if any(each.match_label_keys for each in rules) else EMPTY
+            spread = self._rule(unknown, placement.spread, rules, read)
         return self._intern(
             Demand(
                 resources,
@@ -318,6 +342,23 @@ def _is_plain(pod: schema.Pod) -> bool:
         and _TELLING_ANNOTATIONS.isdisjoint(metadata.annotations or ())
         and pod.spec.scheduler_name not in naming.SCHEDULERS
         and not (pod.spec.scheduling_group or pod.spec.workload_ref)
+    )
+
+
+def _position(
+    metadata: schema.Metadata, member: Membership | None, job: FromJob
+) -> constraints.Position:
+    """Task groups and Berth's admission check name every role that their gangs have."""
+    labels = metadata.labels or {}
+    if ranks.COMPLETION_INDEX not in labels:  # Before Kubernetes 1.28, it is only an annotation.
+        index = (metadata.annotations or {}).get(ranks.COMPLETION_INDEX)
+        labels = labels | {ranks.COMPLETION_INDEX: index} if index else labels
+    is_named = member is not None and (member.role or member.optional)
+    return constraints.Position(
+        member.role if member and is_named else ranks.pod_set_of(metadata),
+        ranks.rank_of(labels, job.size),
+        job.size is not None or not ranks.needs_stride(labels),
+        job.topology,
     )
 
 

@@ -8,20 +8,17 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from berth.formats.dialects.naming import KAI_GROUP
-from berth.formats.gangs.topology import ADMITTED, KUEUE
 from berth.formats.kubernetes import schema
+from berth.formats.topology import exclusive, leader_worker_sets
+from berth.formats.topology.pod_sets import KUEUE
 from berth.model.resources import Resources
 
-JOBSET_EXCLUSIVE = "alpha.jobset.sigs.k8s.io/exclusive-topology"
-LWS_EXCLUSIVE = "leaderworkerset.sigs.k8s.io/exclusive-topology"
-LWS_SUBGROUP_EXCLUSIVE = "leaderworkerset.sigs.k8s.io/subgroup-exclusive-topology"
 NUMA_POLICY = "volcano.sh/numa-topology-policy"
 KAI_GANG, KAI_POOL = "KAI's gang of ", "KAI's node pool "
 
 _KAI = "kai.scheduler/"
 _KOORDINATOR = "scheduling.koordinator.sh/"
 _KOORDINATOR_GANG = "gang." + _KOORDINATOR
-_NETWORK_MODE = "volcano.sh/network-topology-mode"
 
 Marks = Mapping[str, str]
 """An object's labels and annotations together."""
@@ -39,37 +36,23 @@ class Constraint(NamedTuple):
     """Its project's webhook turns it into affinity, so a stored pod can be judged."""
 
 
-def _not_admitted(_: str, marks: Marks) -> bool:
-    """Once Kueue admits a pod, it has made its topology a node selector."""
-    return ADMITTED not in marks
+def _lacks_its_job(_: str, marks: Marks) -> bool:
+    return exclusive.JOB_KEY not in marks and leader_worker_sets.GROUP_KEY not in marks
 
 
-_NETWORK = Constraint(
-    "Volcano's hard network topology",
-    lambda _, marks: marks.get(_NETWORK_MODE, "").lower() != "soft",
-    on_workloads=True,
+_EXCLUSIVE = Constraint(
+    'exclusive placement by "{}" without its workload', _lacks_its_job, by_webhook=True
 )
-_EXCLUSIVE = Constraint('exclusive placement by "{}"', by_webhook=True)
 _KOORDINATOR_KEYS = (
     *("device-allocate-hint", "device-joint-allocate", "gpu-partition-spec"),
     *("numa-topology-spec", "resource-spec", "network-topology-selector"),
     *("reservation-affinity", "exact-match-reservation", "operating-mode"),
 )
 CONSTRAINTS: dict[str, Constraint] = {
-    **dict.fromkeys((JOBSET_EXCLUSIVE, LWS_EXCLUSIVE, LWS_SUBGROUP_EXCLUSIVE), _EXCLUSIVE),
-    KUEUE + "podset-slice-required-topology": Constraint('slices within one "{}"', _not_admitted),
-    KUEUE + "podset-slice-required-topology-constraints": Constraint("slices", _not_admitted),
+    **dict.fromkeys(exclusive.KEY_LABELS, _EXCLUSIVE),
     KUEUE + "admission-gated-by": Constraint('the admission gate "{}"', on_workloads=True),
-    _NETWORK_MODE: _NETWORK,
-    "volcano.sh/network-topology-highest-tier": _NETWORK,
     NUMA_POLICY: Constraint(
         'the NUMA policy "{}"', lambda value, _: value in ("restricted", "single-numa-node")
-    ),
-    _KAI + "topology-required-placement": Constraint(
-        'KAI\'s placement within one "{}"', on_workloads=True
-    ),
-    _KAI + "segment-topology-required-placement": Constraint(
-        'segments within one "{}"', on_workloads=True
     ),
     _KAI + "batch-min-member": Constraint(KAI_GANG + "{}", on_workloads=True),
     _KAI + "node-pool": Constraint(KAI_POOL + '"{}"', on_workloads=True),

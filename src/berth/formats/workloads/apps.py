@@ -1,6 +1,6 @@
 """Workloads that keep pods running: those of the `apps` group, and LeaderWorkerSet."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Annotated
 
 import msgspec
@@ -11,13 +11,16 @@ from berth.formats.kubernetes.admission.plugins import NOT_READY_TAINTS
 from berth.formats.kubernetes.names import digest
 from berth.formats.kubernetes.pods import placement
 from berth.formats.kubernetes.pods.owners import LEADER_WORKER_SET_NAME, TEMPLATE_HASH
-from berth.formats.objects.unmodelled import LWS_EXCLUSIVE, LWS_SUBGROUP_EXCLUSIVE
+from berth.formats.topology import constraints, exclusive, kai
+from berth.formats.topology import leader_worker_sets as lws
+from berth.formats.topology.ranks import WORKER_INDEX
 from berth.formats.workloads.roles import (
     MAX_REPLICAS,
     Count,
     Role,
     Slot,
     Workload,
+    annotated,
     generated,
     inheriting,
     numbered,
@@ -29,11 +32,11 @@ from berth.formats.workloads.roles import (
 )
 from berth.model.demand import Toleration
 from berth.model.node import Node
+from berth.model.refusal import Refusal
 
 _REVISION = "controller-revision-hash"
 _POD_INDEX = "apps.kubernetes.io/pod-index"
 _POD_NAME = "statefulset.kubernetes.io/pod-name"
-_LWS = "leaderworkerset.sigs.k8s.io/"
 _DAEMON_TAINTS = ("disk-pressure", "memory-pressure", "pid-pressure", "unschedulable")
 
 
@@ -98,6 +101,7 @@ class StatefulSet(Workload, frozen=True, kw_only=True):
             fixed=True,
             stand_ins={_REVISION: template_hash(spec.template)},
             keeps_size=spec.replicas is None,
+            first_index=start,
         )
 
 
@@ -167,6 +171,13 @@ def _daemon_node(pod: schema.Pod) -> str | None:
     return next((names[0] for names in pins if names), None)
 
 
+class SubGroupPolicy(schema.Fields, frozen=True):
+    """How a group is divided, and whether its leader is in the first part."""
+
+    sub_group_size: Count | None = None
+    sub_group_policy_type: str | None = None
+
+
 class LeaderWorkerTemplate(schema.Fields, frozen=True):
     """One group: a leader and its workers."""
 
@@ -174,6 +185,16 @@ class LeaderWorkerTemplate(schema.Fields, frozen=True):
     leader_template: schema.PodTemplate | None = None
     size: Count | None = None
     volume_claim_templates: tuple[schema.VolumeClaimTemplate, ...] | None = None
+    sub_group_policy: SubGroupPolicy | None = None
+
+    @property
+    def annotations(self) -> dict[str, str]:
+        """Those by which its controller tells each pod of the group."""
+        told = {lws.SIZE: str(self.size or 1)}
+        if (policy := self.sub_group_policy) and policy.sub_group_size:
+            told[lws.SUBGROUP_SIZE] = str(policy.sub_group_size)
+            told[lws.POLICY] = policy.sub_group_policy_type or "LeaderWorker"
+        return told
 
 
 class LeaderWorkerSetSpec(schema.Fields, frozen=True):
@@ -194,37 +215,64 @@ class LeaderWorkerSet(Workload, frozen=True, kw_only=True):
 
     def roles(self, nodes: Sequence[Node]) -> Iterator[Role]:
         group, groups = self.spec.leader_worker_template, or_one(self.spec.replicas)
-        size, worker = group.size or 1, group.worker_template
-        revision = {f"{_LWS}template-revision-hash": template_hash(worker)}
-        leader_template, worker = (
-            inheriting(
-                with_member_volumes(each, group.volume_claim_templates),
-                (LWS_EXCLUSIVE, LWS_SUBGROUP_EXCLUSIVE),
-                self.metadata,
-            )
-            for each in (group.leader_template or worker, worker)
+        size, told, obstacles = group.size or 1, group.annotations, tuple(self._faults())
+        revision = {f"{lws.PREFIX}template-revision-hash": template_hash(group.worker_template)}
+        leader, worker = map(
+            self._template, (group.leader_template or group.worker_template, group.worker_template)
         )
+        is_exclusive = not {exclusive.GROUP, exclusive.SUBGROUP}.isdisjoint(
+            self.metadata.annotations or ()
+        )
+        is_apart = group.leader_template is not None
         for index in range(groups):
-            name, marks = f"{self.name}-{index}", {f"{_LWS}group-index": str(index)}
+            name, marks = f"{self.name}-{index}", {lws.GROUP_INDEX: str(index)}
             key = digest(f"{self.metadata.namespace}/{name}".encode(), 40)
-            leader = numbered(self.name, [index], _POD_INDEX, name_label=_POD_NAME)
-            workers = numbered(
-                name, range(1, size), _POD_INDEX, f"{_LWS}worker-index", name_label=_POD_NAME
-            )
-            for template, count, slots, own_marks in (
-                (leader_template, 1, leader, {f"{_LWS}worker-index": "0"}),
-                (worker, size - 1, workers, {}),
+            first = numbered(self.name, [index], _POD_INDEX, name_label=_POD_NAME)
+            others = numbered(name, range(1, size), _POD_INDEX, WORKER_INDEX, name_label=_POD_NAME)
+            for task, template, start, count, slots, own_marks in (
+                ("leader", leader, 0, 1, first, {WORKER_INDEX: "0"}),
+                ("worker", worker, 1, size - 1, others, {}),
             ):
                 yield Role(
                     template,
                     count,
-                    slots,
+                    _in_subgroups(slots, name, start, told) if group.sub_group_policy else slots,
                     fixed=True,
                     marks=marks | own_marks,
                     labels={LEADER_WORKER_SET_NAME: self.name},
-                    stand_ins=revision | {f"{_LWS}group-key": key},
+                    stand_ins=revision | {lws.GROUP_KEY: key},
+                    task=task * is_apart,
                     part=f"-{index}",
+                    exclusive=name * is_exclusive,
+                    first_index=start * is_apart,
+                    obstacles=obstacles,
                 )
+
+    def _template(self, written: schema.PodTemplate) -> schema.PodTemplate:
+        """KAI takes the segments of the leader, too, from the workers' template."""
+        group = self.spec.leader_worker_template
+        template = with_member_volumes(written, group.volume_claim_templates)
+        template = inheriting(template, kai.SEGMENT_ANNOTATIONS, group.worker_template.metadata)
+        passed_down = exclusive.GROUP, exclusive.SUBGROUP, kai.SEGMENT_SIZE
+        return annotated(inheriting(template, passed_down, self.metadata), group.annotations)
+
+    def _faults(self) -> Iterator[Refusal]:
+        group = self.spec.leader_worker_template
+        size, each = group.size or 1, (group.sub_group_policy or SubGroupPolicy()).sub_group_size
+        if each and (each > size or size % each > 1):
+            cause = f"subgroups of {each:,} divide neither its {size:,} pods nor its workers"
+            yield constraints.invalid(f"LeaderWorkerSet would refuse it: {cause}")
+        if not each and exclusive.SUBGROUP in (self.metadata.annotations or ()):
+            cause = f"{exclusive.SUBGROUP} needs a subGroupSize"
+            yield constraints.invalid(f"LeaderWorkerSet would refuse it: {cause}")
+
+
+def _in_subgroups(
+    slots: Iterable[Slot], leader: str, start: int, annotations: Mapping[str, str]
+) -> Iterator[Slot]:
+    for worker, slot in enumerate(slots, start):
+        added = lws.subgroup_labels(leader, worker, annotations)
+        yield slot._replace(labels={**slot.labels, **added})
 
 
 class ScaleTarget(schema.Named, frozen=True):

@@ -4,12 +4,16 @@ import dataclasses
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
+from msgspec.structs import replace
+
 from berth.formats.kubernetes import schema
 from berth.formats.kubernetes.names import derived_uid, digest
 from berth.formats.kubernetes.pods.owners import JOBSET_NAME
 from berth.formats.kubernetes.pods.time_limits import Deadline
 from berth.formats.objects import unmodelled
 from berth.formats.objects.pod_groups import PodGroupSpec
+from berth.formats.topology import constraints, exclusive
+from berth.formats.topology.ranks import COMPLETION_INDEX, JOB_INDEX
 from berth.formats.workloads.roles import (
     Count,
     Finite,
@@ -27,7 +31,6 @@ from berth.formats.workloads.roles import (
 from berth.model.node import Node
 
 JOB_NAME = "batch.kubernetes.io/job-name"
-_COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
 _JOBSET = "jobset.sigs.k8s.io/"
 _INTERVAL = re.compile(r"([0-9]{1,10})(?:-([0-9]{1,10}))?")
 
@@ -94,7 +97,7 @@ def job_role(
     if (spec.completion_mode or default_mode) != "Indexed":
         return role
     slots = (
-        Slot(f"{name}-{index}", {_COMPLETION_INDEX: index}, identity=index)
+        Slot(f"{name}-{index}", {COMPLETION_INDEX: index}, identity=index)
         for index in map(str, _open_indices(completions or count, status))
     )
     return dataclasses.replace(role, slots=slots, identify=_completion_index)
@@ -111,7 +114,7 @@ def _open_indices(completions: int, status: JobStatus) -> Iterator[int]:
 
 def _completion_index(pod: schema.Pod) -> str | None:
     marks = (pod.metadata.annotations or {}) | (pod.metadata.labels or {})
-    return marks.get(_COMPLETION_INDEX)
+    return marks.get(COMPLETION_INDEX)
 
 
 class Job(Finite, frozen=True, kw_only=True):
@@ -137,7 +140,8 @@ class JobTemplate(schema.Fields, frozen=True):
     def role(self, namespace: str | None, name: str, default_mode: str = "NonIndexed") -> Role:
         role = job_role(namespace, name, self.spec, default_mode=default_mode)
         own = unmodelled.of_workload(self.metadata) if self.metadata else ()
-        return dataclasses.replace(role, unmodelled=role.unmodelled + own)
+        topology = constraints.of_job(self.metadata, name)
+        return dataclasses.replace(role, unmodelled=role.unmodelled + own, topology=topology)
 
 
 class CronJobSpec(SuspendableSpec, frozen=True):
@@ -202,6 +206,16 @@ class JobSet(Finite, frozen=True, kw_only=True):
                 return Deadline.of(job.template.spec.active_deadline_seconds)
         return None
 
+    def _exclusive(self, role: Role, job: str, owners: Sequence[schema.Metadata | None]) -> Role:
+        asking = [it for it in owners if it and exclusive.JOBSET in (it.annotations or ())]
+        if not asking:
+            return role
+        if any(exclusive.BY_NODE_SELECTOR in (it.annotations or ()) for it in asking):
+            spec = exclusive.by_node_selector(role.template.spec, self.namespace, job)
+            return dataclasses.replace(role, template=replace(role.template, spec=spec))
+        template = inheriting(role.template, [exclusive.JOBSET], *asking)
+        return dataclasses.replace(role, template=template, exclusive=job)
+
     def stated_size(self) -> int:
         return within_limit(sum(each.size for each in self.spec.replicated_jobs or ()))
 
@@ -214,13 +228,13 @@ class JobSet(Finite, frozen=True, kw_only=True):
             role = job.template.role(namespace, name, default_mode="Indexed")
             owners = self.metadata, job.template.metadata
             yield dataclasses.replace(
-                role,
-                template=inheriting(role.template, [unmodelled.JOBSET_EXCLUSIVE], *owners),
-                marks={f"{_JOBSET}replicatedjob-name": job.name, f"{_JOBSET}job-index": str(index)},
+                self._exclusive(role, name, owners),
+                stride=role.count,
+                marks={f"{_JOBSET}replicatedjob-name": job.name, JOB_INDEX: str(index)},
                 labels={JOBSET_NAME: self.name},
                 stand_ins={
                     **role.stand_ins,
-                    f"{_JOBSET}job-key": digest(f"{namespace}/{name}".encode(), 40),
+                    exclusive.JOB_KEY: digest(f"{namespace}/{name}".encode(), 40),
                     f"{_JOBSET}job-global-index": str(global_index),
                     f"{_JOBSET}global-replicas": str(total),
                     f"{_JOBSET}replicatedjob-replicas": str(or_one(job.replicas)),

@@ -124,6 +124,7 @@ def _cluster_roles(owner: Workload, cluster: RayClusterSpec) -> Iterator[tuple[R
     """Each with the fewest pods that it can run with."""
     groups = [("head", "headgroup", f"{owner.name}-head", _head(cluster), 1, 1)]
     labels = {"headgroup": cluster.head_group_spec.labels}
+    hosts = {each.group_name: each.num_of_hosts for each in cluster.worker_group_specs or ()}
     for each in cluster.worker_group_specs or ():
         labels[each.group_name] = each.labels
         stem = f"{owner.name}-{each.group_name}-worker".lower()
@@ -137,6 +138,7 @@ def _cluster_roles(owner: Workload, cluster: RayClusterSpec) -> Iterator[tuple[R
             labels=schema.strings(labels[group]) | {"ray.io/is-ray-node": "yes"},
             stand_ins={"ray.io/cluster": owner.name},
             task=group,
+            stride=hosts.get(group) or 1,
             unmodelled=(*cluster.unmodelled, *cluster.additions),
         )
         yield role, least

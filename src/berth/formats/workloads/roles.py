@@ -15,10 +15,13 @@ from berth.formats.kubernetes.pods.requests import limits_of, peak, requests_of
 from berth.formats.kubernetes.pods.time_limits import Deadline
 from berth.formats.kubernetes.schema import Path
 from berth.formats.kueue import QUEUE_NAME
+from berth.formats.topology.ranks import pod_set_of
 from berth.formats.yunikorn.task_groups import TaskGroup
 from berth.model.frozen import EMPTY
 from berth.model.gangs import Gang
 from berth.model.node import Node
+from berth.model.refusal import Refusal
+from berth.model.topology import Constraints
 
 MAX_REPLICAS = 250_000
 
@@ -73,6 +76,20 @@ class Role:
     """Its name among the roles of a gang."""
     part: str = ""
     """Ends the name of its gang, in a workload that has several."""
+    exclusive: str = ""
+    """The name of its job or group, if that is to have a domain to itself."""
+    topology: Constraints = ()
+    """What its Job's annotations ask."""
+    stride: int | None = None
+    """The size of its Job or replica, where each of several counts its pods from 0."""
+    first_index: int = 0
+    """That of the pod whose rank is 0."""
+    obstacles: tuple[Refusal, ...] = ()
+    """Why its operator would make no pods."""
+
+    @property
+    def pod_set(self) -> str:
+        return self.task or pod_set_of(schema.Metadata(labels={**self.labels, **self.marks}))
 
 
 class _Abstract(msgspec.StructMeta, ABCMeta):

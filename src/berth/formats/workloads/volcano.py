@@ -5,9 +5,19 @@ from collections.abc import Iterator, Sequence
 from berth.formats.gangs.conventions import Convention, volcano_queue
 from berth.formats.kubernetes import schema
 from berth.formats.objects.members import VOLCANO_TASK
-from berth.formats.objects.pod_groups import NetworkTopology, is_hard, task_roles
+from berth.formats.objects.pod_groups import PodGroupSpec, task_roles, with_topology
 from berth.formats.objects.unmodelled import NUMA_POLICY, is_protected, marks_of
-from berth.formats.workloads.roles import Count, Role, Workload, annotated, numbered, with_spec
+from berth.formats.topology.constraints import invalid
+from berth.formats.topology.volcano import PARTITION, NetworkTopology, SubGroupPolicy
+from berth.formats.workloads.roles import (
+    Count,
+    Role,
+    Slot,
+    Workload,
+    annotated,
+    numbered,
+    with_spec,
+)
 from berth.model.gangs import Gang
 from berth.model.node import Node
 
@@ -21,6 +31,30 @@ class VolcanoVolume(schema.Fields, frozen=True):
     volume_claim: schema.Fields | None = None
 
 
+class PartitionPolicy(schema.Fields, frozen=True):
+    """Divides a task's pods, by their indices, into equal subgroups."""
+
+    total_partitions: Count | None = None
+    partition_size: Count | None = None
+    min_partitions: Count | None = None
+    network_topology: NetworkTopology | None = None
+
+    @property
+    def least(self) -> int:
+        return (self.min_partitions or 0) * (self.partition_size or 0)
+
+    def of_task(self, task: str) -> SubGroupPolicy:
+        """As the controller writes it in the PodGroup."""
+        return SubGroupPolicy(
+            task,
+            schema.LabelSelector({VOLCANO_TASK: task}),
+            (PARTITION,),
+            self.partition_size,
+            self.min_partitions,
+            self.network_topology,
+        )
+
+
 class VolcanoTask(schema.Fields, frozen=True):
     """The pods of one role, and their minimum."""
 
@@ -28,13 +62,23 @@ class VolcanoTask(schema.Fields, frozen=True):
     name: str | None = None
     replicas: Count | None = None
     min_available: Count | None = None
-    partition_policy: schema.Fields | None = None
-    """Each partition is a gang of its own. Only its presence is read."""
+    partition_policy: PartitionPolicy | None = None
     topology_policy: str | None = None
 
     @property
     def least(self) -> int:
-        return (self.replicas if self.min_available is None else self.min_available) or 0
+        if self.min_available is not None:
+            return self.min_available
+        return (self.partition_policy and self.partition_policy.least) or self.replicas or 0
+
+    def slots(self, stem: str) -> Iterator[Slot]:
+        slots = numbered(stem, range(self.replicas or 0), "volcano.sh/task-index")
+        if not (size := self.partition_policy and self.partition_policy.partition_size):
+            return slots
+        return (
+            slot._replace(labels={**slot.labels, PARTITION: str(index // size)})
+            for index, slot in enumerate(slots)
+        )
 
 
 class VolcanoJobSpec(schema.Fields, frozen=True):
@@ -48,13 +92,21 @@ class VolcanoJobSpec(schema.Fields, frozen=True):
     network_topology: NetworkTopology | None = None
     volumes: tuple[VolcanoVolume, ...] | None = None
 
-    @property
-    def unmodelled(self) -> Iterator[str]:
-        """The fields that its controller would copy to the PodGroup."""
-        if is_hard(self.network_topology):
-            yield "networkTopology"
-        if any(task.partition_policy for task in self.tasks or ()):
-            yield "partitionPolicy"
+    def faults(self) -> Iterator[str]:
+        """What Volcano's webhook refuses, of topologies and partitions."""
+        topologies = [self.network_topology]
+        for task in self.tasks or ():
+            if (policy := task.partition_policy) is None:
+                continue
+            topologies.append(policy.network_topology)
+            pods = (policy.total_partitions or 0) * (policy.partition_size or 0)
+            if not pods or pods != task.replicas:
+                yield "a task's replicas must be its totalPartitions times its partitionSize"
+            if policy.least and policy.least != task.least:
+                yield "a task's minAvailable must be its minPartitions times its partitionSize"
+        for each in filter(None, topologies):
+            if each.highest_tier_allowed is not None and each.highest_tier_name:
+                yield "highestTierAllowed and highestTierName exclude each other"
 
 
 class VolcanoStatus(schema.Fields, frozen=True):
@@ -88,16 +140,21 @@ class VolcanoJob(Workload, frozen=True, kw_only=True):
     def gang(self) -> Gang:
         minimums = {name: task.least for name, task in self._tasks().items()}
         minimum = self.spec.min_available or sum(minimums.values()) or 1
-        return Gang(
+        gang = Gang(
             self.namespace,
             Convention.VOLCANO.gang(self.name),
             minimum,
             task_roles(minimums, minimum),
             queue=volcano_queue(self.spec.queue),
-            unmodelled=tuple(self.spec.unmodelled),
             priority_class=self.spec.priority_class_name or "",
             protected=is_protected(marks_of(self.metadata)),
         )
+        partitions = ((name, task.partition_policy) for name, task in self._tasks().items())
+        group = PodGroupSpec(
+            network_topology=self.spec.network_topology,
+            sub_group_policy=tuple(each.of_task(name) for name, each in partitions if each),
+        )
+        return with_topology(gang, group)
 
     def roles(self, nodes: Sequence[Node]) -> Iterator[Role]:
         job = self.spec
@@ -105,6 +162,7 @@ class VolcanoJob(Workload, frozen=True, kw_only=True):
         volumes = [
             schema.Volume(name=it, persistent_volume_claim=schema.ClaimSource(it)) for it in claims
         ]
+        obstacles = tuple(invalid(f"Volcano would refuse it: {it}") for it in job.faults())[:1]
         for name, task in self._tasks().items():
             count = task.replicas or 0
             own = task.template.spec
@@ -119,10 +177,11 @@ class VolcanoJob(Workload, frozen=True, kw_only=True):
             yield Role(
                 template,
                 count,
-                numbered(f"{self.name}-{name}", range(count), "volcano.sh/task-index"),
+                task.slots(f"{self.name}-{name}"),
                 fixed=True,
                 marks={VOLCANO_TASK: name},
                 task=name,
+                obstacles=obstacles,
                 labels={
                     "volcano.sh/job-name": self.name,
                     "volcano.sh/job-namespace": self.metadata.namespace or "",

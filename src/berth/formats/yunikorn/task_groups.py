@@ -8,10 +8,10 @@ from typing import Annotated, Any
 import msgspec
 
 from berth.formats.gangs.conventions import Convention
-from berth.formats.gangs.topology import topology
 from berth.formats.kubelet.containers import pinned_details
 from berth.formats.kubernetes import schema
 from berth.formats.kubernetes.pods.requests import too_broad
+from berth.formats.topology.constraints import Position, asked
 from berth.formats.yunikorn.submissions import APPLICATION, YUNIKORN
 from berth.model.frozen import Value, of_type
 from berth.model.gangs import MOST_PLACEHOLDERS, Gang, Role
@@ -109,7 +109,7 @@ def declare(
         template = convert(written)
         if refusals := too_broad(written.spec, template.demand):
             return Declaration(obstacles=refusals)
-        wish = topology(written.metadata, template.demand, group.name)
+        wish = asked(written.metadata, template.demand, Position(group.name)).topology
         details: tuple[Value, ...] = pinned_details(group.min_resource) if pinned else ()
         if shares := of_type(Shares, template.details):
             details += (shares,)

@@ -1,4 +1,4 @@
-"""What Kubernetes does not copy from a Job to its pods: its deadline, and its annotations.
+"""What Kubernetes does not copy from a Job to its pods: its deadline, size and annotations.
 
 Jobs and pods come by different watches, in any order, so a Job's pods are kept to be read again.
 """
@@ -10,7 +10,9 @@ from msgspec.structs import replace
 
 from berth.formats.kubernetes import schema
 from berth.formats.kubernetes.pods.time_limits import Deadline, counted_from_start, within
+from berth.formats.objects.pods import NO_JOB, FromJob
 from berth.formats.objects.unmodelled import of_workload
+from berth.formats.topology import constraints, ranks
 from berth.formats.workloads.batch import JobStatus
 from berth.kube.api import Ref, Resource
 from berth.model.pod import Pod
@@ -20,6 +22,8 @@ JOBS = Resource("batch/v1", "Job", "jobs")
 
 class _Spec(schema.Fields, frozen=True):
     active_deadline_seconds: int | None = None
+    parallelism: int | None = None
+    completions: int | None = None
 
 
 class StoredJob(schema.Object, frozen=True):
@@ -32,6 +36,7 @@ class StoredJob(schema.Object, frozen=True):
 class _Terms(NamedTuple):
     deadline: Deadline | None = None
     unmodelled: tuple[str, ...] = ()
+    told: FromJob = NO_JOB
 
 
 _NO_TERMS = _Terms()
@@ -47,17 +52,23 @@ class Jobs:
         self._pods: dict[str, dict[str, schema.Pod]] = {}
         """By their Job's UID, then by their own."""
 
+    def told(self, stored: schema.Pod) -> FromJob:
+        return self._of_job.get(_job_uid(stored), _NO_TERMS).told if self._of_job else NO_JOB
+
     def applied(self, stored: schema.Pod, pod: Pod) -> Pod:
         if not self._of_job:
             return pod
-        deadline, unmodelled = self._of_job.get(_job_uid(stored), _NO_TERMS)
+        deadline, unmodelled, _ = self._of_job.get(_job_uid(stored), _NO_TERMS)
         if unmodelled and not pod.node:
             pod = replace(pod, unmodelled=tuple(dict.fromkeys(pod.unmodelled + unmodelled)))
         return within(counted_from_start(stored, pod), deadline) if deadline else pod
 
     def job_seen(self, job: StoredJob) -> None:
         deadline = Deadline.of(job.spec.active_deadline_seconds, job.status.start_time)
-        self._set(job.metadata.uid or "", _Terms(deadline, of_workload(job.metadata)))
+        size = min(filter(None, (job.spec.parallelism, job.spec.completions)), default=1)
+        is_one_of_many = ranks.JOB_INDEX in (job.metadata.labels or ())
+        told = FromJob(constraints.of_job(job.metadata, job.name), size if is_one_of_many else None)
+        self._set(job.metadata.uid or "", _Terms(deadline, of_workload(job.metadata), told))
 
     def job_gone(self, ref: Ref) -> None:
         self._set(ref.uid, _NO_TERMS)

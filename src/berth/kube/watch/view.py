@@ -24,11 +24,13 @@ from berth.engine.api import (
 from berth.formats.kubernetes import schema
 from berth.formats.objects.nodes import to_namespace, to_node
 from berth.formats.objects.pods import PodReader
+from berth.formats.topology import compute_domains
 from berth.formats.webhook.policy import Policy
 from berth.formats.webhook.rules import Case
 from berth.formats.yunikorn import stand_ins
 from berth.kube import heap, metrics
 from berth.kube.api import NAMESPACES, NODES, PODS, Client, Ref, Reflector, Resource
+from berth.kube.watch.compute_domains import ComputeDomainPods
 from berth.kube.watch.jobs import JOBS, Jobs, StoredJob
 from berth.kube.watch.objects import BUDGETS, ObjectWatches
 from berth.kube.watch.scope import Scope
@@ -97,6 +99,9 @@ class ClusterView:
         self.objects = ObjectWatches(client, deliver)
         self._volcano = VolcanoConfig(client, self.objects, scope.volcano_config, deliver)
         self._scope, self._deliver, self._reader = scope, deliver, PodReader()
+        domains = ComputeDomainPods(self._reader.compute_domains, self._pod_seen)
+        self.pod_handlers.append(domains)
+        self.objects.handlers[compute_domains.KIND].append(domains)
         self._out_of_scope: set[str] = set()
         """The nodes that are not Berth's."""
         self._succeeded: set[str] = set()
@@ -179,7 +184,7 @@ class ClusterView:
 
     def read(self, stored: schema.Pod) -> ObservedPod | None:
         """None for a finished pod."""
-        pod = self._reader.read(stored)
+        pod = self._reader.read(stored, self._jobs.told(stored))
         if pod is None:
             return None
         pod = self._jobs.applied(stored, pod)
@@ -260,7 +265,7 @@ class ClusterView:
 
     def _pod_succeeded(self, stored: schema.Pod) -> None:
         """A member counts for its gang even if it ended before this term, so its life is retold."""
-        pod = self._reader.convert(stored)
+        pod = self._reader.convert(stored, job=self._jobs.told(stored))
         if pod.membership and self._scope.owns(pod) and pod.uid not in self._succeeded:
             self._succeeded.add(pod.uid)
             self._deliver(PodSeen(replace(pod, node=None, terminating=False)))

@@ -22,6 +22,7 @@ from berth.formats.kubernetes.pods.owners import Key
 from berth.formats.kueue import shapes
 from berth.formats.kueue.workloads import DEFAULT_POD_SET
 from berth.formats.objects.pods import gate_refusals
+from berth.formats.topology.constraints import gang_membership, regrouped
 from berth.formats.workloads.roles import MAX_REPLICAS, within_limit
 from berth.model import node
 from berth.model.demand import Demand, NodeAffinity
@@ -221,11 +222,11 @@ class Outcome:
         workload = self._jobs[number].workload
         pods = {place: pod for place in places if (pod := self._pods[place])}
         self.checked[number] = [pod.uid for pod in pods.values()]
-        loose = [place for place, pod in pods.items() if pod.membership is None]
+        loose = [place for place, pod in pods.items() if gang_membership(pod) is None]
         name = Convention.KUEUE.gang(str(number), workload.name)
         membership = Membership(name, declared=Gang(workload.namespace, name, len(loose)))
         for place in loose if len(loose) > 1 else ():
-            self._pods[place] = replace(pods[place], membership=membership)
+            self._pods[place] = replace(pods[place], membership=regrouped(pods[place], membership))
 
     def _tell_of_victims(self) -> None:
         """A victim without a running pod goes by the name of its workload. The victims of a victim
