@@ -24,6 +24,7 @@ PROBE = {"exec": {"command": ["true"]}}
 KAI = "kai.scheduler/"
 OWN_GANG = {"schedulingPolicy": {"gang": {"minCount": 2}}}
 DEVICE = {"name": "v", "devicePath": "/dev/v"}
+IN_TIER = {"volcano.sh/network-topology-highest-tier": "1"}
 QUEUES = {"partitions": [{"name": "default", "queues": [{"name": "root"}]}]}
 CLONE = {
     "accessModes": ["ReadWriteOnce"],
@@ -191,8 +192,8 @@ def test_a_manifest_cannot_name_cards_that_it_was_not_given(station):
         ),
         (pod("p", container("true"), labels={f"{KAI}node-pool": "a"}), "KAI's node pool"),
         (
-            pod("p", container("true"), labels={f"{KAI}topology-required-placement": "rack"}),
-            "KAI's placement",
+            pod("p", container("true")) | {"metadata": {"name": "p", "annotations": IN_TIER}},
+            'its topology by "1"',
         ),
         (
             pod("p", container("true", resources=limited_to("1Pi"))),

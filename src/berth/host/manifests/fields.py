@@ -99,7 +99,6 @@ def _prefixes(*keys: str) -> tuple[str, ...]:
 
 _SHARES = _prefixes("gpu-fraction", "gpu-memory")
 _NESTED_GANGS = (
-    "subGroupPolicy",
     "parentCompositePodGroupName",
     *_prefixes("gang.scheduling.koordinator.sh/groups"),
 )
@@ -114,6 +113,11 @@ def unapplied_constraints(entry: Entry, pod: Pod, gang: Gang | None) -> list[str
     of_gang = gang.unmodelled if gang else ()
     phrases = [*pod.unmodelled, *(f"{each} of its gang" for each in of_gang)]
     needed = [each for each in phrases if each.startswith((*_SHARES, *_NESTED_GANGS))]
+    if gang and gang.subgroups:
+        needed.append("subGroupPolicy of its gang")
+    own = pod.membership.topology if pod.membership else ()
+    stated = (*own, *(gang.topology if gang else ()))
+    phrases += sorted({f'its topology by "{each.key}"' for each in stated if each.required})
     if of_type(Fraction, pod.details):
         needed.append("its fraction of a GPU")
     if gang is None:

@@ -10,6 +10,7 @@ from berth.formats.documents import Source, read
 from berth.formats.files.inventory import Entry
 from berth.formats.files.manifests import Manifests
 from berth.formats.kubernetes import schema
+from berth.formats.topology.constraints import gang_membership
 from berth.formats.workloads.batch import Job
 from berth.host.jobs.values import (
     INDEX_REFERENCE,
@@ -212,7 +213,7 @@ def _resources(entry: Entry, pod: Pod) -> ResourceRequest:
 
 
 def _gang(entry: Entry, pod: Pod, gangs: dict[GangKey, Gang]) -> Gang | None:
-    if (member := pod.membership) is None:
+    if (member := gang_membership(pod)) is None:
         return None
     if gang := gangs.get((pod.namespace, member.gang)) or member.declared:
         return gang
