@@ -55,7 +55,7 @@ class _Run(NamedTuple):
     evicts: dict[str, list[str]]
     """The victims' names, by their preemptor's UID."""
     retried: dict[str, Explanation]
-    """By UID: why the pods of a workload that failed Berth's admission check had no room."""
+    """By UID: why the pods of a workload that gave its quota back had no room."""
 
 
 def plan(
@@ -114,9 +114,10 @@ def plan_and_draw(
     deciding = 0.0
 
     def run(given: Given) -> _Run:
-        """A workload that fails Berth's admission check gives its quota back, for others."""
+        """A workload that fails Berth's admission check, or has no room in its flavor's
+        topology, gives its quota back for others."""
         nonlocal deciding
-        failed, retried = frozenset[int](), dict[str, Explanation]()
+        failed, retried = frozenset[tuple[int, str]](), dict[str, Explanation]()
         for left in reversed(range(_MOST_RETRIES)):
             scenario = scenario_of(given, preemption, failed)
             started = time.perf_counter()
@@ -129,7 +130,7 @@ def plan_and_draw(
             failed |= more
             if not left:
                 scenario.warnings.append(
-                    "more workloads fail Berth's admission check than a plan retries;"
+                    "more of Kueue's workloads find no room than a plan retries;"
                     " the last of them keep their quota here"
                 )
         return outcome
@@ -177,7 +178,7 @@ def _run(run: _Run, progress: Progress | None) -> None:
             progress("Placing", min(engine.steps, total), total)
 
 
-def _failed_checks(run: _Run) -> set[int]:
+def _failed_checks(run: _Run) -> set[tuple[int, str]]:
     """It also notes why. A workload of which Berth cannot tell has not failed."""
     engine, admission, failed = run.engine, run.scenario.admission, set()
     explainer = JobExplainer(engine)
@@ -187,7 +188,7 @@ def _failed_checks(run: _Run) -> set[int]:
         if left and all(codes(each.reasons).isdisjoint(_UNDECIDED) for each in answers.values()):
             failed.add(job)
             run.retried.update(dict.fromkeys(uids, answers[left[0].pod.uid]) | answers)
-    return failed
+    return admission.setbacks(failed) if admission and failed else set()
 
 
 def _evict(run: _Run, eviction: Evict, now: float) -> None:

@@ -41,6 +41,7 @@ from berth.policies import PolicyName
 if TYPE_CHECKING:
     from berth.formats.files.kueue.outcome import Outcome
     from berth.formats.files.queue_change import QueueChange
+    from berth.queues.kueue.values import Setback
     from berth.queues.kueue.verdicts import Manner
 
 
@@ -139,7 +140,7 @@ def read_scenario(
 
 
 def scenario_of(
-    given: Given, manner: "Manner" = "alone", retried: frozenset[int] = frozenset()
+    given: Given, manner: "Manner" = "alone", retried: frozenset["Setback"] = frozenset()
 ) -> Scenario:
     change, drain, add_nodes, like = given.change, given.drain, given.add_nodes, given.like
     queues, warnings = _queue_file(change)

@@ -44,6 +44,7 @@ from berth.model.refusal import Refusal
 if TYPE_CHECKING:
     from berth.formats.files.kueue.outcome import Outcome
     from berth.formats.files.kueue.scope import Scope
+    from berth.queues.kueue.values import Setback
     from berth.queues.kueue.verdicts import Manner
 
 _NO_OBJECTS = "it holds no Kubernetes object: nothing in it has a `kind`"
@@ -150,7 +151,7 @@ class Manifests:
         self,
         nodes: Sequence[Node],
         manner: "Manner" = "alone",
-        retried: frozenset[int] = frozenset(),
+        retried: frozenset["Setback"] = frozenset(),
     ) -> list[Pod]:
         """Every unfinished pod and those that workloads would make on `nodes`, in input order.
 

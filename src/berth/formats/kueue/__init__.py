@@ -23,17 +23,10 @@ ROLE_HASH = GROUP + "/role-hash"
 MIN_PARALLELISM = GROUP + "/job-min-parallelism"
 GATED_BY = GROUP + "/admission-gated-by"
 REPLACES_SLICE = GROUP + "/workload-slice-replacement-for"
-TOPOLOGY_REQUESTS = tuple(
-    f"{GROUP}/podset-{name}"
-    for name in (
-        *("required-topology", "preferred-topology", "unconstrained-topology"),
-        *("slice-required-topology", "slice-required-topology-constraints"),
-    )
-)
 ADMISSION_GATE, TOPOLOGY_GATE = GROUP + "/admission", GROUP + "/topology"
 
 ANNOTATIONS = (
     *(WORKLOAD, PREBUILT_WORKLOAD, POD_GROUP, POD_GROUP_SIZE, FAST_ADMISSION, ROLE_HASH),
-    *(MIN_PARALLELISM, GATED_BY, REPLACES_SLICE, *TOPOLOGY_REQUESTS),
+    *(MIN_PARALLELISM, GATED_BY, REPLACES_SLICE),
 )
 """Those that admission reads."""

@@ -14,11 +14,11 @@ from berth.formats.kubernetes.admission.plugins import container_defaults, viola
 from berth.formats.kubernetes.pods import placement
 from berth.formats.kubernetes.pods.defaults import with_defaults, with_resources, without_images
 from berth.formats.kubernetes.pods.requests import is_pod_level, limits_of, peak, requests_of
-from berth.formats.kueue import TOPOLOGY_REQUESTS
 from berth.formats.kueue.configuration import Configuration, DeviceClassMapping, ResourceRules
+from berth.formats.topology import constraints, pod_sets
 from berth.model.claims import ClaimTemplate
 from berth.model.devices import DeviceClass
-from berth.model.frozen import EMPTY, FrozenMap
+from berth.model.frozen import FrozenMap
 from berth.model.quantities import Millis, read_list, show
 from berth.model.refusal import Refusal, not_modelled
 from berth.model.resources import CPU, MAX_AMOUNT, Resources
@@ -81,9 +81,11 @@ class PodSets:
         shape = msgspec.json.encode((is_local and namespace, spec))
         if (known := self._known.get(shape)) is None:
             known = self._known[shape] = self._read(spec, namespace)
-        annotations = (template.metadata and template.metadata.annotations) or EMPTY
-        asks = not annotations.keys().isdisjoint(TOPOLOGY_REQUESTS)
-        return replace(known, name=name, count=count, asks_topology=asks)
+        try:
+            topology = pod_sets.request_of(template.metadata)
+        except pod_sets.InvalidRequest as fault:
+            raise Inadmissible(constraints.refused_by_kueue(fault)) from None
+        return replace(known, name=name, count=count, topology=topology)
 
     def _read(self, spec: schema.PodSpec, namespace: str) -> PodSet:
         wanted = spec.affinity.node_affinity if spec.affinity else None

@@ -1,6 +1,7 @@
 """All of an administrator's objects together, as one `Setup`."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -8,6 +9,7 @@ from berth.formats.kubernetes import schema
 from berth.formats.kubernetes.schema import Path
 from berth.formats.kueue import queues, shapes
 from berth.formats.kueue.configuration import Configuration, ResourceRules
+from berth.formats.topology import trees
 from berth.model.frozen import FrozenMap
 from berth.model.node import NAMESPACE_NAME_LABEL
 from berth.queues.kueue.values import ClusterQueue, Cohort, LocalQueue, Setup
@@ -25,7 +27,11 @@ def read_setup(
     setup = Setup(strategies=config.strategies, ignores_undeclared=strategy == "IgnoreUndeclared")
     unusable: dict[tuple[type, str], str] = {}
     active: set[str] = set()
+    levels: dict[str, tuple[str, ...]] = {}
     for each in objects:
+        if isinstance(each, trees.KueueTopology):
+            with suppress(schema.InvalidObject):  # It is reported with the other objects' faults.
+                levels |= {it.name: it.levels for it in trees.topologies(each)}
         try:
             _add(each, setup)
         except queues.Fault as fault:
@@ -36,6 +42,8 @@ def read_setup(
             unusable[type(each), each.name] = "is not active"
         elif isinstance(each, shapes.ClusterQueue) and each.status:
             active.update([each.name] if each.status.condition("Active") else ())
+    for name, flavor in setup.flavors.items():
+        setup.flavors[name] = replace(flavor, levels=levels.get(flavor.topology, ()))
     has_usage_order = config.admission_fair_sharing is not None or not config.api_version
     for name, queue in setup.cluster_queues.items():
         queue = _with_references(queue, setup, unusable, name in active)

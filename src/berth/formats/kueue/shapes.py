@@ -3,6 +3,8 @@
 from berth.formats.kubernetes import schema
 from berth.formats.kubernetes.schema import Fields, Int32, Named, Quantity, WhollyRead
 from berth.formats.kueue import GROUP
+from berth.formats.kueue.assignments import TopologyAssignment
+from berth.formats.topology.pod_sets import Layer
 
 
 class Condition(schema.Condition, frozen=True):
@@ -209,7 +211,9 @@ class TopologyRequest(Fields, frozen=True):
     preferred: str | None = None
     unconstrained: bool | None = None
     pod_set_slice_required_topology: str | None = None
-    podset_slice_required_topology_constraints: tuple[Fields, ...] | None = None
+    pod_set_slice_size: Int32 | None = None
+    podset_slice_required_topology_constraints: tuple[Layer, ...] | None = None
+    pod_set_group_name: str | None = None
 
 
 class PodSet(Named, frozen=True):
@@ -240,11 +244,12 @@ class WorkloadSpec(Fields, frozen=True):
 
 
 class PodSetAssignment(Named, frozen=True):
-    """The flavors and quota of one pod set."""
+    """The flavors, quota and domains of one pod set."""
 
     flavors: dict[str, str] | None = None
     resource_usage: schema.ResourceList | None = None
     count: Int32 | None = None
+    topology_assignment: TopologyAssignment | None = None
 
 
 class Admission(Fields, frozen=True):

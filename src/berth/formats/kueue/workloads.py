@@ -8,15 +8,17 @@ from msgspec.structs import replace
 from berth.formats.kubernetes import schema
 from berth.formats.kueue import GATED_BY, REPLACES_SLICE, shapes
 from berth.formats.kueue.requests import Inadmissible, PodSets, amounts
+from berth.formats.topology.constraints import refused_by_kueue
+from berth.formats.topology.pod_sets import InvalidRequest, check
 from berth.model.frozen import FrozenMap
 from berth.model.gangs import SYSTEM_CLASSES
 from berth.model.quantities import read_list
 from berth.model.refusal import Refusal, not_modelled
 from berth.model.resources import PODS, Resources
+from berth.model.topology import PodSetTopology
 from berth.queues.kueue.values import PodSet, PodSetAssignment, Reservation, Workload
 
 _NO_SPEC, _NO_STATUS = shapes.WorkloadSpec(), shapes.WorkloadStatus()
-_NO_TOPOLOGY = None, shapes.TopologyRequest()
 _SENT_TO_THE_BACK = "PodsReadyTimeout", "AdmissionCheck"
 DEFAULT_POD_SET = "main"
 
@@ -128,9 +130,25 @@ def _pod_set(
         template = replace(template, spec=replace(template.spec, resource_claims=None))
     read = reader.read(name, counts[name], template, namespace)
     read = replace(read, requests=counted.get(name, read.requests))
-    asks_topology = read.asks_topology or written.topology_request not in _NO_TOPOLOGY
     least = written.min_count if (written.min_count or 0) > 0 else None
-    return replace(read, min_count=least, asks_topology=asks_topology)
+    return replace(read, min_count=least, topology=_topology(written) or read.topology)
+
+
+def _topology(written: shapes.PodSet) -> PodSetTopology | None:
+    """Kueue also writes a request that only names the labels of ranks."""
+    if (asked := written.topology_request) is None or asked == shapes.TopologyRequest():
+        return None
+    layers = asked.podset_slice_required_topology_constraints or ()
+    slices = tuple((each.topology, each.size) for each in layers)
+    if not slices and asked.pod_set_slice_required_topology:
+        slices = ((asked.pod_set_slice_required_topology, asked.pod_set_slice_size or 0),)
+    level, group = asked.required or asked.preferred or "", asked.pod_set_group_name or ""
+    request = PodSetTopology(level, bool(asked.required), group, slices)
+    try:
+        check(request)
+    except InvalidRequest as fault:
+        raise Inadmissible(refused_by_kueue(fault)) from None
+    return request
 
 
 def _reservation(status: shapes.WorkloadStatus, counts: dict[str, int]) -> Reservation | None:
@@ -167,8 +185,8 @@ def _obstacle(written: shapes.Workload) -> Refusal | None:
     until = status.requeue_state and status.requeue_state.requeue_at
     if spec.active is False:
         cause = "its Workload is deactivated; set its spec.active to true"
-    elif check := _failed_check(status):
-        cause = f'the admission check "{check.name}" has answered {check.state}'
+    elif failed := _failed_check(status):
+        cause = f'the admission check "{failed.name}" has answered {failed.state}'
     elif gate := annotations.get(GATED_BY):
         cause = f'its admission is gated by "{gate}"'
     elif status.condition("Requeued", "False") and until:

@@ -65,7 +65,7 @@ def asked(metadata: schema.Metadata, demand: Demand, position: Position, gang: s
     try:
         request = pod_sets.pending_request(metadata)
     except pod_sets.InvalidRequest as fault:
-        request, obstacles = None, [invalid(f"Kueue would refuse it: {fault}")]
+        request, obstacles = None, [refused_by_kueue(fault)]
     lacks_rank = segment is None or bool(request and request.slices and rank is None)
     wide += request.of_all(pod_set) if request else ()
     wide += inherited + exclusive.constraints(metadata)
@@ -90,6 +90,10 @@ def of_job(metadata: schema.Metadata | None, name: str) -> Constraints:
 
 def invalid(cause: str) -> Refusal:
     return Refusal(INVALID, cause, final=True)
+
+
+def refused_by_kueue(fault: object) -> Refusal:
+    return invalid(f"Kueue would refuse it: {fault}")
 
 
 def siblings(pod: Pod, owner: Owner | None) -> Membership:

@@ -112,8 +112,7 @@ class ImpliedGangs:
                 with suppress(pod_sets.InvalidRequest):  # Its pods say so themselves.
                     requests[role.pod_set] = pod_sets.pending_request(role.template.metadata)
         asked = {name: (counts[name], it) for name, it in requests.items() if it}
-        for fault in pod_sets.faults(asked):
-            yield constraints.invalid(f"Kueue would refuse it: {fault}")
+        return map(constraints.refused_by_kueue, pod_sets.faults(asked))
 
     def _enlisted(
         self,

@@ -1,12 +1,16 @@
 """What a workload's pod sets ask of one ClusterQueue, and which flavors could serve them at all."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 from berth.model.frozen import FrozenMap
 from berth.model.resources import PODS
 from berth.model.selectors import Selector
+from berth.model.topology import PodSetTopology
 from berth.queues.kueue.tree import Node, Usage
 from berth.queues.kueue.values import Flavor, PodSet, PodSetAssignment
+
+CROWDED = "has no room for the pods in its topology"
 
 
 class Option(NamedTuple):
@@ -56,10 +60,14 @@ def asks_of(pod_sets: tuple[PodSet, ...], queue: Node) -> tuple[Ask, ...]:
 
 
 def _mismatch(pod_set: PodSet, flavor: Flavor, only_topology: bool) -> str:
-    if pod_set.asks_topology and not flavor.topology:
+    if pod_set.topology and not flavor.topology:
         return "has no topologyName, and the pods ask for a topology"
-    if flavor.topology and not (pod_set.asks_topology or only_topology):
+    if flavor.topology and not (pod_set.topology or only_topology):
         return "is only for pods that ask for a topology"
+    if pod_set.topology and flavor.levels and (fault := _misfit(pod_set.topology, flavor)):
+        return fault
+    if flavor.name in pod_set.crowded:
+        return CROWDED
     tolerations = pod_set.tolerations + flavor.tolerations
     for taint in flavor.taints:
         if taint.effect != "PreferNoSchedule" and not any(
@@ -72,6 +80,16 @@ def _mismatch(pod_set: PodSet, flavor: Flavor, only_topology: bool) -> str:
             return f"has node labels that contradict the node selector {affinity.selector}"
         if terms and not any(_allows(term, flavor) for term in terms):
             return "has node labels that contradict the pods' node affinity"
+    return ""
+
+
+def _misfit(request: PodSetTopology, flavor: Flavor) -> str:
+    """The widest slices may be of the pod set's own level."""
+    if lacking := [each for each in request.levels if each not in flavor.levels]:
+        return f'has no level "{lacking[0]}" in its Topology "{flavor.topology}"'
+    for wider, level in pairwise(request.levels):
+        if flavor.levels.index(level) < flavor.levels.index(wider):
+            return f'has "{level}" above "{wider}", but slices must go from wide to narrow'
     return ""
 
 

@@ -1,19 +1,50 @@
-"""Where an answer rests on what Berth does not model: topology, and admission fair sharing."""
+"""Where an answer rests on what Berth does not model: some of topology-aware admission, and
+admission fair sharing."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from berth.queues.kueue.pending import State
+from berth.queues.kueue.preemption import Preemptor, above_quota, candidates
 from berth.queues.kueue.tree import Node
-from berth.queues.kueue.values import Reservation, Setup
+from berth.queues.kueue.values import Flavor, Reservation, Setup, Workload
 
 
-def of_reservation(reservation: Reservation, setup: Setup) -> str:
-    """Kueue admits to such a flavor only if it also finds the nodes."""
+def of_reservation(workload: Workload, reservation: Reservation, setup: Setup) -> str:
+    """Kueue finds the nodes of a pod set, or of a group of them, in one flavor's Topology."""
+    groups = {it.name: it.topology.group for it in workload.pod_sets if it.topology}
+    given: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
     for pod_set in reservation.pod_sets:
-        for name in pod_set.flavors.values():
-            if name in setup.flavors and setup.flavors[name].topology:
-                return _topology(name)
+        group = groups.get(pod_set.name, "")
+        for flavor in filter(None, map(setup.flavors.get, pod_set.flavors.values())):
+            if flavor.topology and not flavor.levels:
+                return _unknown(flavor)
+            if flavor.topology:
+                given[group, "" if group else pod_set.name].add(flavor.name)
+    for names in (sorted(each) for each in given.values() if len(each) > 1):
+        return f'one topology for pods that get both the flavors "{names[0]}" and "{names[1]}"'
     return ""
+
+
+def of_crowding(state: State, preempts: bool) -> str:
+    """For one that waits. To find room in a topology, Kueue also evicts, and admits in part."""
+    workload, queue = state.workload, state.line.queue
+    for pod_set in workload.pod_sets:
+        for flavor in pod_set.crowded:
+            if pod_set.min_count is not None:
+                return f'partial admission to the topology of the flavor "{flavor}"'
+            if preempts and _has_candidates(workload, queue, flavor):
+                return f'Kueue\'s evictions for room in the topology of the flavor "{flavor}"'
+    return ""
+
+
+def _has_candidates(workload: Workload, queue: Node, flavor: str) -> bool:
+    rules = queue.rules.preemption
+    slots = frozenset(slot for pair, slot in queue.tree.slots.items() if pair[0] == flavor)
+    preemptor = Preemptor.of(workload, queue, rules, (), slots)
+    borrowers = [it for it in above_quota(queue.tree.queues, slots) if it is not queue]
+    policies = {queue: rules.within_queue} | dict.fromkeys(borrowers, rules.within_cohort)
+    return any(next(candidates(preemptor, *each), None) for each in policies.items())
 
 
 def of_preemption(preemptor: State, victims: Sequence[State]) -> str:
@@ -21,8 +52,9 @@ def of_preemption(preemptor: State, victims: Sequence[State]) -> str:
     flavors = queue.tree.setup.flavors
     for ask in preemptor.line.asks:
         for option in ask.options:
-            if not option.mismatch and flavors[option.flavor].topology:
-                return _topology(option.flavor)
+            flavor = flavors[option.flavor]
+            if not option.mismatch and flavor.topology and not flavor.levels:
+                return _unknown(flavor)
     for each in dict.fromkeys((queue, *(it.holder.queue for it in victims if it.holder))):
         routes = (
             it for it in queue.tree.setup.local_queues.values() if it.cluster_queue == each.name
@@ -38,8 +70,8 @@ def of_order(queue: Node, contenders: Sequence[State]) -> str:
     return _usage_order(queue) if queue.rules.orders_by_usage and len(routes) > 1 else ""
 
 
-def _topology(flavor: str) -> str:
-    return f'Kueue\'s topology-aware admission to the flavor "{flavor}"'
+def _unknown(flavor: Flavor) -> str:
+    return f'admission to the flavor "{flavor.name}" without its Topology "{flavor.topology}"'
 
 
 def _usage_order(queue: Node) -> str:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from berth.model.refusal import Refusal
 from berth.model.resources import describe_amount, format_amount
 from berth.queues.kueue import preemption
-from berth.queues.kueue.asks import Ask, Option
+from berth.queues.kueue.asks import CROWDED, Ask, Option
 from berth.queues.kueue.pending import State
 from berth.queues.kueue.tree import Holder, Node
 from berth.queues.kueue.values import Preemption
@@ -122,7 +122,8 @@ def _refusals(ask: Ask, gaps: dict[Option, list[Gap]], pod_set: str) -> list[Ref
     for option in ask.options:
         if option.mismatch:
             cause = f'the flavor "{option.flavor}" {option.mismatch}'
-            found.append(Refusal("NoMatchingFlavor", cause))
+            code = "WaitingForTopology" if option.mismatch == CROWDED else "NoMatchingFlavor"
+            found.append(Refusal(code, cause, curable=option.mismatch == CROWDED))
     return found[:_MOST_FLAVORS_TOLD]
 
 

@@ -10,6 +10,7 @@ from berth.model.node import Taint
 from berth.model.refusal import Refusal
 from berth.model.resources import Resources
 from berth.model.selectors import NOTHING, Labels, Selector
+from berth.model.topology import PodSetTopology
 
 CAPACITY_CONTROLLER = "berth/capacity"
 """The `controllerName` of Berth's own check, which passes if the whole workload can be placed."""
@@ -17,6 +18,9 @@ CAPACITY_CONTROLLER = "berth/capacity"
 StopPolicy = Literal["None", "Hold", "HoldAndDrain"]
 PreemptionPolicy = Literal["Never", "LowerPriority", "LowerOrNewerEqualPriority", "Any"]
 Strategy = Literal["LessThanOrEqualToFinalShare", "LessThanInitialShare"]
+Setback = tuple[int, str]
+"""A workload's number, and a flavor whose topology has no room for it. Without a flavor, it has
+failed Berth's own check."""
 
 
 class Flavor(Value, frozen=True):
@@ -27,6 +31,8 @@ class Flavor(Value, frozen=True):
     taints: tuple[Taint, ...] = ()
     tolerations: tuple[Toleration, ...] = ()
     topology: str = ""
+    levels: tuple[str, ...] = ()
+    """Those of that Topology, if it is at hand."""
 
 
 class Quota(Value, frozen=True):
@@ -148,7 +154,9 @@ class PodSet(Value, frozen=True):
     min_count: int | None = None
     node_affinity: NodeAffinity | None = None
     tolerations: tuple[Toleration, ...] = ()
-    asks_topology: bool = False
+    topology: PodSetTopology | None = None
+    crowded: tuple[str, ...] = ()
+    """The flavors in whose topology it has been found to have no room."""
     fault: str = ""
     """Why Kueue finds its resources invalid. It still queues, and so blocks a strict queue."""
 

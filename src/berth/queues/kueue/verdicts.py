@@ -159,7 +159,10 @@ class Verdicts:
         doubted: dict[State, str] = {}
         for state in new:
             reservation = verdicts[state.number].reservation
-            if reservation and (doubt := doubts.of_reservation(reservation, setup)):
+            if reservation and (doubt := doubts.of_reservation(state.workload, reservation, setup)):
+                doubted[state] = doubt
+        for state in short:
+            if doubt := doubts.of_crowding(state, self._manner != "off"):
                 doubted[state] = doubt
         contenders: defaultdict[Node, list[State]] = defaultdict(list)
         for state in (*(it for it in new if it.turn), *short):

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -17,6 +17,7 @@ from berth.formats.kubernetes import schema
 from berth.formats.kubernetes.pods.defaults import with_defaults
 from berth.formats.kubernetes.pods.owners import Key
 from berth.formats.kueue import shapes
+from berth.formats.kueue.assignments import TopologyAssignment
 from berth.formats.kueue.requests import Inadmissible, PodSets, amounts
 from berth.formats.kueue.workloads import DEFAULT_POD_SET, Priorities, read_workload
 from berth.formats.workloads import roles
@@ -55,6 +56,8 @@ class Job:
     """Its Workload, if the plan's pods come from nothing else."""
     restarts: bool = False
     """A manifest has changed it, so Kueue stops the pods that run and queues it anew."""
+    domains: Mapping[str, TopologyAssignment] = EMPTY
+    """By pod set, those that Kueue has chosen."""
 
 
 class JobFinder:
@@ -122,7 +125,8 @@ class JobFinder:
                 )
                 name = next(filter(names.__contains__, told), None) or self._alike(member, workload)
             members.append((member, name))
-        return Job(replace(workload, requeues=_is_made_again(group)), members)
+        workload = replace(workload, requeues=_is_made_again(group))
+        return Job(workload, members, domains=_domains(group.written))
 
     def _alike(self, member: Member, workload: Workload) -> str:
         """The first pod set that asks for what the pod does."""
@@ -148,7 +152,7 @@ class JobFinder:
             return None
         requeues = not owners or any(key.kind != "Pod" for key in owners)
         if entries.keys().isdisjoint(owners):
-            return Job(replace(workload, requeues=requeues), entry=entry)
+            return Job(replace(workload, requeues=requeues), entry=entry, domains=_domains(entry))
         return Job(replace(workload, requeues=False)) if workload.reservation else None
 
     def _derived(self, group: Group) -> Job:
@@ -292,6 +296,16 @@ class JobFinder:
             for resource, total in totals.items():
                 if (more := total - self._held[entry.key.name, flavor.name or "", resource]) > 0:
                     yield flavor.name or "", resource, more
+
+
+def _domains(entry: Entry | None) -> dict[str, TopologyAssignment]:
+    status = entry.object.status if entry and isinstance(entry.object, shapes.Workload) else None
+    given = (status and status.admission and status.admission.pod_set_assignments) or ()
+    return {
+        each.name or DEFAULT_POD_SET: each.topology_assignment
+        for each in given
+        if each.topology_assignment
+    }
 
 
 def _likeness(setup: Setup, pod_set: PodSet, node: Labels, flavor: str) -> tuple[int, bool]:

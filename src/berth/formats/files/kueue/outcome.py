@@ -1,8 +1,8 @@
 """The plan's pods after admission: held back, on their flavors' nodes, or evicted."""
 
 import math
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from berth.formats import kueue
 from berth.formats.files.controllers import MAX_PODS
 from berth.formats.files.inventory import Entry
+from berth.formats.files.kueue import domains
 from berth.formats.files.kueue.jobs import Job, JobFinder
 from berth.formats.files.kueue.members import Member, Origins
 from berth.formats.files.kueue.scope import Scope, owners_of
@@ -26,7 +27,7 @@ from berth.formats.topology.constraints import gang_membership, regrouped
 from berth.formats.workloads.roles import MAX_REPLICAS, within_limit
 from berth.model import node
 from berth.model.demand import Demand, NodeAffinity
-from berth.model.frozen import FrozenMap
+from berth.model.frozen import EMPTY, FrozenMap
 from berth.model.gangs import Gang, Membership
 from berth.model.objects import ClusterObject
 from berth.model.pod import Owner, Pod
@@ -34,7 +35,7 @@ from berth.model.refusal import NearestMiss, Refusal
 from berth.model.selectors import Selector
 from berth.queues.kueue.admission import NOT_ADMITTED
 from berth.queues.kueue.tree import Node
-from berth.queues.kueue.values import PodSet, PodSetAssignment, Setup
+from berth.queues.kueue.values import PodSet, PodSetAssignment, Setback, Setup, Workload
 from berth.queues.kueue.verdicts import Manner, Verdict, Verdicts
 
 RETRY = Refusal(
@@ -66,20 +67,25 @@ class Outcome:
         nodes: Sequence[node.Node],
         new: NewPods,
         manner: Manner,
-        retried: frozenset[int] = frozenset(),
+        retried: frozenset[Setback] = frozenset(),
     ) -> None:
-        """`retried` are the jobs that have failed Berth's own check in an earlier `Outcome`."""
-        finder = JobFinder(origins, scope, cluster_objects, {it.name: it.labels for it in nodes})
+        """`retried` are the `setbacks` of earlier outcomes."""
+        self._node_labels = {it.name: it.labels for it in nodes}
+        finder = JobFinder(origins, scope, cluster_objects, self._node_labels)
         self._jobs, self._setup, self._new = finder.jobs, finder.setup, new
-        for job in map(self._jobs.__getitem__, retried):
-            job.workload = replace(job.workload, reservation=None, obstacle=RETRY)
+        for number, flavor in sorted(retried):
+            self._jobs[number].workload = _set_back(self._jobs[number].workload, flavor)
         self.verdicts = Verdicts(self._setup, [job.workload for job in self._jobs], manner)
         self.seats: dict[str, Seat] = {}
         """By UID, as the next."""
         self.evicts: dict[str, list[str]] = {}
         self.leaving: list[Pod] = []
         self.checked: dict[int, list[str]] = {}
-        """The jobs that await Berth's own check, each with the UIDs of its pods."""
+        """The jobs that keep their quota only if their pods, of these UIDs, are all placed."""
+        self._seeking: dict[int, set[str]] = {}
+        """The jobs that need room in a topology, each with its flavors that have one."""
+        self._promised: list[int] = []
+        """The places of the pods whose domains Kueue has chosen."""
         self.warnings: list[str] = []
         self._pods: list[Pod | None] = list(origins.pods)
         self._sources = list(origins.sources)
@@ -88,12 +94,25 @@ class Outcome:
         for number, job in enumerate(self._jobs):
             self._apply(number, job)
         self._tell_of_victims()
+        self._keep_turns()
         self._order_by_turn()
 
     def pods(self) -> tuple[list[Pod], list[Key]]:
         """With where each comes from."""
         kept = [at for at, pod in enumerate(self._pods) if pod]
         return list(filter(None, self._pods)), [self._sources[at] for at in kept]
+
+    def setbacks(self, failed: Iterable[int]) -> set[Setback]:
+        """For checked jobs whose pods found no room. Those that wait and are alike would fail
+        one after another."""
+        found = {(job, flavor) for job in failed for flavor in self._seeking.get(job, ("",))}
+        crowded = defaultdict[Hashable, set[str]](set)
+        for number, flavor in found:
+            crowded[_shape(self._jobs[number])].update(filter(None, [flavor]))
+        for number, job in enumerate(self._jobs) if self._seeking else ():
+            if not self.verdicts[number].reservation:
+                found.update((number, flavor) for flavor in crowded.get(_shape(job), ()))
+        return found
 
     def nearest_misses(self, uids: Iterable[str]) -> dict[str, NearestMiss]:
         """For those of these pods that wait for quota."""
@@ -141,7 +160,8 @@ class Outcome:
         verdict, before = self.verdicts[number], job.workload.reservation
         is_stopped = bool(self.verdicts.states[number].eviction) or job.restarts
         was_admitted = before is not None and before.is_admitted
-        if job.entry and (not was_admitted or (is_stopped and verdict.reservation)):
+        chosen = EMPTY if is_stopped or before is None else job.domains
+        if job.entry and (chosen or not was_admitted or (is_stopped and verdict.reservation)):
             job.members = list(self._made(job, job.entry))
         queue = self.verdicts.queue_of(number)
         path = self._paths[queue] if queue else None
@@ -155,9 +175,8 @@ class Outcome:
             pod = self._stopped(member, pod_set, job, verdict) if is_stopped else member.pod
             if pod and not pod.node:
                 seated[name] += 1
-                is_let = (
-                    was_admitted and not is_stopped and kueue.ADMISSION_GATE not in member.gates
-                )
+                gates = {kueue.ADMISSION_GATE, *[kueue.TOPOLOGY_GATE] * (name in chosen)}
+                is_let = was_admitted and not is_stopped and gates.isdisjoint(member.gates)
                 pod = pod if is_let else _ungated(pod, member)
                 if refusals := _refusals(verdict, name, seated[name], assignment, pod_set):
                     obstacles = tuple(dict.fromkeys(refusals + pod.obstacles))
@@ -166,8 +185,44 @@ class Outcome:
                     pod = replace(pod, demand=self._flavored(pod.demand, assignment.flavors))
                     starting.append(member.place)
             self._pods[member.place] = pod
-        if verdict.needs_capacity and starting:
+        if chosen and starting:
+            self._send_to_domains(job, set(starting))
+        elif starting and (is_stopped or before is None):
+            self._seek_domains(number, given, set(starting))
+        if starting and (verdict.needs_capacity or number in self._seeking):
             self._enlist(number, starting)
+
+    def _by_pod_set(self, job: Job, places: set[int]) -> dict[str, dict[int, Pod]]:
+        found = defaultdict[str, dict[int, Pod]](dict)
+        for member, name in job.members:
+            if member.place in places and (pod := self._pods[member.place]):
+                found[name or ""][member.place] = pod
+        return found
+
+    def _send_to_domains(self, job: Job, places: set[int]) -> None:
+        """Its pods have been promised their room since it got its quota."""
+        time = job.workload.reservation.time if job.workload.reservation else math.inf
+        for name, pods in self._by_pod_set(job, places).items():
+            others = (it for it, own in job.members if own == name and it.place not in places)
+            if chosen := job.domains.get(name):
+                settled = [domains.whereabouts(each, self._node_labels) for each in others]
+                for place, pod in domains.assigned(pods, chosen, settled):
+                    created = min(pod.created, time if time < math.inf else 0.0)
+                    self._pods[place] = replace(pod, created=created, position=0)
+                    self._promised.append(place)
+
+    def _seek_domains(
+        self, number: int, given: Mapping[str, PodSetAssignment], places: set[int]
+    ) -> None:
+        job = self._jobs[number]
+        if not (flavors := domains.flavors_with_trees(job.workload, given, self._setup)):
+            return
+        self._seeking[number] = {each.name for each in flavors.values()}
+        requests = {each.name: each.topology for each in job.workload.pod_sets}
+        for name, pods in self._by_pod_set(job, places).items():
+            if flavor := flavors.get(name):
+                for place, pod in domains.requested(pods, name, requests[name], flavor):
+                    self._pods[place] = pod
 
     def _stopped(
         self, member: Member, pod_set: PodSet | None, job: Job, verdict: Verdict
@@ -218,15 +273,32 @@ class Outcome:
         return known
 
     def _enlist(self, number: int, places: list[int]) -> None:
-        """Pods that are in a gang already stay in it."""
-        workload = self._jobs[number].workload
+        """Pods stay in a gang that they have, unless Berth has only inferred it from a topology."""
+        workload, seeks = self._jobs[number].workload, number in self._seeking
         pods = {place: pod for place in places if (pod := self._pods[place])}
         self.checked[number] = [pod.uid for pod in pods.values()]
-        loose = [place for place, pod in pods.items() if gang_membership(pod) is None]
+        loose = [
+            place
+            for place, pod in pods.items()
+            if (own := gang_membership(pod)) is None
+            or (seeks and own.gang.startswith((Convention.OWNER, Convention.KUEUE)))
+        ]
         name = Convention.KUEUE.gang(str(number), workload.name)
-        membership = Membership(name, declared=Gang(workload.namespace, name, len(loose)))
-        for place in loose if len(loose) > 1 else ():
-            self._pods[place] = replace(pods[place], membership=regrouped(pods[place], membership))
+        gang = Membership(name, declared=Gang(workload.namespace, name, len(loose)))
+        for place in loose if seeks or len(loose) > 1 else ():
+            self._pods[place] = replace(pods[place], membership=regrouped(pods[place], gang))
+
+    def _keep_turns(self) -> None:
+        """Kueue gives out a topology's room in its own order, whatever the pods' priorities."""
+        states = (self.verdicts.states[number] for number in self._seeking)
+        ahead = [pod for place in self._promised if (pod := self._pods[place])]
+        for state in sorted((it for it in states if it.turn), key=lambda it: it.turn):
+            places = [member.place for member, _ in self._jobs[state.number].members]
+            pods = {at: pod for at in places if (pod := self._pods[at]) and not pod.obstacles}
+            pods = domains.behind(ahead, pods)
+            for place, pod in pods.items():
+                self._pods[place] = pod
+            ahead = list(pods.values()) or ahead
 
     def _tell_of_victims(self) -> None:
         """A victim without a running pod goes by the name of its workload. The victims of a victim
@@ -266,6 +338,17 @@ class Outcome:
         ):
             if pod.position != position:
                 self._pods[place] = replace(pod, position=position)
+
+
+def _set_back(workload: Workload, flavor: str) -> Workload:
+    if not flavor:
+        return replace(workload, reservation=None, obstacle=RETRY)
+    pod_sets = tuple(replace(it, crowded=(*it.crowded, flavor)) for it in workload.pod_sets)
+    return replace(workload, pod_sets=pod_sets)
+
+
+def _shape(job: Job) -> Hashable:
+    return job.workload.namespace, job.workload.queue, job.workload.pod_sets
 
 
 def _owner_of(workload: Entry) -> Owner:
