@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from berth.engine.messages import GangChanged
 from berth.engine.progress import Progress
 from berth.engine.room.reservation import Kind, Reservation
-from berth.fit.gangs import groups_of, required
+from berth.fit.gangs import Groups, groups_of, required
 from berth.model.gangs import Gang, GangKey, Membership, ReservationNote, Role
 from berth.model.pod import Pod, rank_of, role_of
 from berth.model.refusal import Reason
@@ -146,8 +146,14 @@ class PodGroupState:
         chosen += others[:free]
         absent, spares = total - len(chosen), others[free:]
         # A slice starts whole, so no member of another may stand in for one of its own.
-        begun = {group for pod in chosen for group in groups_of(pod)} if spares else set()
-        spares = [pod for pod in spares if begun.issuperset(required(groups_of(pod)))]
+        begun: dict[str, set[Groups]] = {}
+        for pod in chosen if spares else ():
+            begun.setdefault(role_of(pod), set()).add(required(groups_of(pod)))
+        spares = [
+            pod
+            for pod in spares
+            if role_of(pod) not in begun or required(groups_of(pod)) in begun[role_of(pod)]
+        ]
         return Selection(chosen, spares, bound_to_role, absent)
 
     def placeholders_for(self, role: Role, count: int, like: Pod) -> Iterator[Pod]:
