@@ -28,8 +28,14 @@ def _several(*choices: str) -> Callable[[click.Context, click.Parameter, str | N
 
 
 @click.command("replay")
-@click.option("--nodes", metavar="CSV", type=_FILE, help="The node list of an openb trace.")
-@click.option("--pods", metavar="FILE", type=_FILE, required=True, help="Its pods, or an SWF log.")
+@click.argument("log", metavar="[TRACE]", type=_FILE, required=False)
+@click.option(
+    "--nodes",
+    metavar="SHAPE|FILE",
+    type=_FILE,
+    help="64x8 for 64 nodes of 8 GPUs, or 64x8,cpu=96,mem=768G; a dump; or openb's node list.",
+)
+@click.option("--pods", metavar="FILE", type=_FILE, help="Another way to name TRACE.")
 @click.option("--fill", is_flag=True, help="Place the pods in file order; none leaves.")
 @click.option(
     "--policy",
@@ -61,8 +67,9 @@ def _several(*choices: str) -> Callable[[click.Context, click.Parameter, str | N
 @html_option
 @format_option
 def command(
+    log: str | None,
     nodes: str | None,
-    pods: str,
+    pods: str | None,
     fill: bool,
     policies: list[PolicyName],
     orders: "list[Order]",
@@ -75,9 +82,13 @@ def command(
 ) -> None:
     """Run a trace through the scheduler, on a simulated clock.
 
+    TRACE is an export of `sacct --parsable2`, the Philly table, openb's pod list, or a log in the
+    Standard Workload Format.
+
     \b
+      berth replay sacct.txt --nodes 64x8 --queues queues.yaml
       berth replay --nodes nodes.csv --pods pods.csv --fill --policy frugal,pack
-      berth replay --pods log.swf --order backfill,greedy,fifo
+      berth replay log.swf --order backfill,greedy,fifo
     """
     from berth.cli.reports.replay import echo_side_by_side, filling_columns, report_columns
     from berth.offline.arguments import collector_paused
@@ -86,6 +97,8 @@ def command(
     from berth.offline.replay.replaying import read_trace, replay
     from berth.offline.replay.report import while_filling
 
+    if (jobs := log or pods) is None or (log and pods):
+        raise click.UsageError("Name one trace, as TRACE or with --pods.")
     if fill and (orders or queues or limits or speedup is not None):
         raise click.UsageError("--fill takes no --order, --queues, --limits or --speedup.")
     if nodes is not None and processors:
@@ -94,7 +107,7 @@ def command(
         raise click.BadParameter("must be from 1e-9 to 1e9.", param_hint="--speedup")
     result: Result
     with terminal.progress_bar() as progress:
-        trace = read_trace(nodes, pods, processors)
+        trace = read_trace(nodes, jobs, processors)
         if fill:
             with collector_paused():
                 runs = [filled(trace, each, progress) for each in policies or ["frugal"]]

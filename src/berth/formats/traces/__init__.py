@@ -1,1 +1,7 @@
-"""Recorded workloads: Alibaba's openb CSV files, and the Standard Workload Format."""
+"""Recorded workloads, and the nodes to replay them on.
+
+kinds                       tells a file's kind from its content
+sacct, philly, swf, openb   one reader each
+machines                    nodes from a shape, a node list or a dump
+jobs                        a log's records as pods and gangs for those nodes
+"""

@@ -3,6 +3,8 @@
 import csv
 import re
 from collections.abc import Collection, Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
 from decimal import Decimal
 from functools import cached_property
 from itertools import chain, islice
@@ -21,6 +23,11 @@ _GROUPED = re.compile(
     r"(?P<whole>[1-9][0-9]{0,2}(?P<mark>[.,'\u2019\s])(?:[0-9]{2,3}(?P=mark)){0,5}[0-9]{3})"
     r"(?:(?!(?P=mark))[.,]0+)?"
 )
+_PLAIN = re.compile(r"[0-9]{1,12}(\.[0-9]{0,20})?")
+_NO_TIME = ("", "unknown")
+_UNIX_TIME = re.compile(r"[0-9]{9,11}(\.[0-9]{0,9})?")
+_YEAR_FIRST = re.compile(r"([0-9]{4})[-/.]([0-9]{1,2})[-/.]([0-9]{1,2})(?:[ T]+([0-9]{1,2})(:.*))?")
+_YEARS = range(1970, 9000)
 _EITHER = re.compile(r"[1-9][0-9]{0,2}([.,])000")
 
 
@@ -32,16 +39,21 @@ class Row:
 
     def text(self, column: str) -> str:
         """Empty if the table has no such column."""
-        text = self._cell(column)
+        text = self.name(column)
         return "" if text.casefold() in _BLANKS else text
 
-    def _cell(self, column: str) -> str:
+    def title(self, column: str) -> str:
+        """As the header spells it."""
+        return self._sheet.titles[self._sheet.columns[column]]
+
+    def name(self, column: str) -> str:
+        """As it stands, since a user may be called `nan`."""
         at = self._sheet.columns.get(column, len(self._cells))
         return self._cells[at] if at < len(self._cells) else ""
 
     def number(self, column: str) -> int:
         if (number := self.optional(column)) is None:
-            cell = self._cell(column)
+            cell = self.name(column)
             raise self.error(
                 f'{column} is "{cell}", not a number' if cell else f"{column} is empty"
             )
@@ -59,6 +71,26 @@ class Row:
             raise self.error(f"{column} is above the limit of {LARGEST_NUMBER:,}")
         return number
 
+    def fraction(self, column: str) -> float:
+        """Where commas part the cells, a point is a decimal point."""
+        text = self.text(column)
+        if _PLAIN.fullmatch(text) and self._sheet.separator == ",":
+            return float(text)
+        if _PLAIN.fullmatch(plain := text.replace(",", ".")) and not _GROUPED.fullmatch(text):
+            return float(plain)
+        return self.number(column)
+
+    def moment(self, column: str) -> float | None:
+        """Unix time. Without a zone it is read as UTC, so that it is the same everywhere."""
+        if (text := self.text(column)).casefold() in _NO_TIME:
+            return None
+        if _UNIX_TIME.fullmatch(text):
+            return float(text)
+        if (moment := _date(text) or _date(_padded(text))) and moment.year in _YEARS:
+            return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        cause = "not a time such as 2025-01-31T09:30:00"
+        raise self.error(f'{self.title(column)} is "{text:.40}", {cause}')
+
     def error(self, cause: str) -> InputError:
         return InputError(self._sheet.file, self._line, cause)
 
@@ -68,7 +100,8 @@ class Sheet:
 
     def __init__(self, text: Lines, required: Collection[str]) -> None:
         self.file, self._lines = text
-        self._start, self._separator, self._header = self._find_header(required)
+        self._start, self.separator, self.titles = self._find_header(required)
+        self._header = list(map(_column_name, self.titles))
         self.columns = {name: at for at, name in enumerate(self._header) if name}
         if twice := [name for name in self.columns if self._header.count(name) > 1]:
             raise InputError(self.file, self._start, f"the column {twice[0]:.40} appears twice")
@@ -105,7 +138,7 @@ class Sheet:
     @cached_property
     def _marks(self) -> tuple[set[str], set[str]]:
         """The marks that surely group digits somewhere in the table, and the decimal marks."""
-        grouping, decimal = {","} & {self._separator}, set()
+        grouping, decimal = {","} & {self.separator}, set()
         for cell in {cell for _, cells in self._records() for cell in cells}:
             if _EITHER.fullmatch(cell):
                 continue
@@ -118,7 +151,7 @@ class Sheet:
     def _records(self) -> Iterator[tuple[int, list[str]]]:
         lines = (f"{line}\n" for line in islice(self._lines, self._start, None))
         # Only a quote that is left open takes in this last, empty line.
-        reader = csv.reader(chain(lines, ["\n"]), delimiter=self._separator, skipinitialspace=True)
+        reader = csv.reader(chain(lines, ["\n"]), delimiter=self.separator, skipinitialspace=True)
         line = self._start
         try:
             for cells in reader:
@@ -132,20 +165,44 @@ class Sheet:
 
     def _find_header(self, required: Collection[str]) -> tuple[int, str, list[str]]:
         missing, nearest = list(required), None
-        for line, text in enumerate(self._lines[:_MOST_TITLE_LINES], 1):
-            for separator in _SEPARATORS:
-                cells = next(csv.reader([text[:10_000]], delimiter=separator), [])
-                header = list(map(_column_name, cells))
-                lacking = [name for name in required if name not in header]
-                if not lacking:
-                    return line, separator, header
-                if len(lacking) < len(missing):
-                    missing, nearest = lacking, line
+        for line, separator, cells in _candidates(self._lines):
+            header = set(map(_column_name, cells))
+            lacking = [name for name in required if name not in header]
+            if not lacking:
+                return line, separator, [cell.strip() for cell in cells]
+            if len(lacking) < len(missing):
+                missing, nearest = lacking, line
         cause = "the header lacks" if nearest else "there is no header with"
         cause += f" the columns {', '.join(missing)}"
         if not nearest and len(self._lines) > _MOST_TITLE_LINES:
             cause += f" in the first {_MOST_TITLE_LINES} lines"
         raise InputError(self.file, nearest, cause)
+
+
+def headers(lines: list[str]) -> list[set[str]]:
+    """The column names of each line that could be the header."""
+    return [set(map(_column_name, cells)) for _, _, cells in _candidates(lines)]
+
+
+def _candidates(lines: list[str]) -> Iterator[tuple[int, str, list[str]]]:
+    for line, text in enumerate(lines[:_MOST_TITLE_LINES], 1):
+        for separator in _SEPARATORS:
+            with suppress(csv.Error):
+                yield line, separator, next(csv.reader([text[:10_000]], delimiter=separator), [])
+
+
+def _date(text: str) -> datetime | None:
+    try:
+        return datetime.fromisoformat(text)
+    except ValueError:
+        return None
+
+
+def _padded(text: str) -> str:
+    """A spreadsheet writes `2025/1/31 9:30`. With the year last, the month would be a guess."""
+    if not (found := _YEAR_FIRST.fullmatch(text)):
+        return ""
+    return "{}-{:0>2}-{:0>2}T{:0>2}{}".format(*found.groups(""))
 
 
 def _is_summary(key: str) -> bool:

@@ -3,11 +3,16 @@
 import os
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from berth.formats.documents.sources import read_file
 from berth.formats.documents.text import Text
 from berth.formats.errors import InputError
+from berth.model.demand import Demand
+from berth.model.gangs import Gang, Membership
 from berth.model.node import Node
 from berth.model.pod import Pod
+from berth.model.topology import Topology
 
 MOST_BYTES = 512 << 20
 MOST_JOBS = 2_000_000
@@ -25,6 +30,26 @@ class Job(NamedTuple):
     queue: str
     submitted: float = 0.0
     runs_for: float | None = None
+    user: str = ""
+    ranks: tuple[Demand, ...] = ()
+    """Of a gang: what each member takes. Otherwise `pod` is all of the job."""
+
+    def pods(self, attempt: int = 0) -> list[Pod]:
+        """A gang that starts again is a new gang."""
+        if not self.ranks:
+            return [self.pod]
+        pod, name = self.pod, f"{self.pod.uid}.{attempt}"
+        gang = Gang(pod.namespace, name, len(self.ranks), disruption="All")
+        return [
+            replace(
+                pod,
+                uid=f"{name}.{rank}",
+                name=f"{pod.name}-{rank}",
+                demand=demand,
+                membership=Membership(name, declared=gang, rank=rank),
+            )
+            for rank, demand in enumerate(self.ranks)
+        ]
 
 
 class Trace(NamedTuple):
@@ -38,6 +63,7 @@ class Trace(NamedTuple):
     capacity: int
     """In thousandths of that."""
     warnings: list[str]
+    topologies: tuple[Topology, ...] = ()
 
 
 class Lines(NamedTuple):

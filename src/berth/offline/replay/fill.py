@@ -3,10 +3,11 @@
 import time
 from typing import TypedDict
 
-from berth.engine.api import Engine, NodeSeen, PodSeen
-from berth.formats.traces.trace import Job, Trace
+from berth.engine.api import Engine, NodeSeen, ObjectSeen, PodSeen
+from berth.formats.traces.trace import Trace
 from berth.model.answers import Result, public_reasons
 from berth.model.frozen import of_type
+from berth.model.pod import Pod
 from berth.model.shares import ShareGrant
 from berth.offline import results
 from berth.offline.arguments import Progress
@@ -48,6 +49,8 @@ class Fillings(Result, frozen=True):
 def with_nodes(engine: Engine, trace: Trace) -> Engine:
     for node in sorted(trace.nodes, key=lambda node: node.name):
         engine.handle(NodeSeen(node), 0)
+    for topology in trace.topologies:
+        engine.handle(ObjectSeen(topology), 0)
     return engine
 
 
@@ -62,16 +65,17 @@ def filled(
     for done, job in enumerate(trace.jobs):
         if progress and done % 256 == 0:
             progress(f"Filling ({policy})", done, len(trace.jobs))
-        engine.handle(PodSeen(job.pod), 0)
+        for pod in (pods := job.pods()):
+            engine.handle(PodSeen(pod), 0)
         while engine.busy:
             engine.decide(0)
         asked += job.size
-        allocated += job.size * (job.pod.uid in engine.cache.assignments)
+        allocated += job.size * (pods[0].uid in engine.cache.assignments)
         if at_capacity is None and asked >= trace.capacity:
             at_capacity = allocated / trace.capacity
     stats = results.Stats(time.perf_counter() - started, engine.search_steps, len(trace.nodes))
     filling = Filling(
-        pods=[_outcome(engine, job) for job in trace.jobs],
+        pods=[_outcome(engine, pod) for job in trace.jobs for pod in job.pods()],
         workloads=[],
         capacity=[],
         warnings=trace.warnings,
@@ -83,8 +87,8 @@ def filled(
     return filling, engine
 
 
-def _outcome(engine: Engine, job: Job) -> FilledPod:
-    pod, held = job.pod, engine.cache.assignments.get(job.pod.uid)
+def _outcome(engine: Engine, pod: Pod) -> FilledPod:
+    held = engine.cache.assignments.get(pod.uid)
     share_grant = of_type(ShareGrant, held.allotments) if held else None
     allocations = share_grant.allocations if share_grant else ()
     return FilledPod(

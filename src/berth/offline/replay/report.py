@@ -1,5 +1,6 @@
 """A replay's figures and its page's curves, worked out from the jobs' runs alone."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -11,8 +12,8 @@ from berth.offline.replay.fill import Filling
 from berth.offline.replay.simulation import Order, Run
 from berth.picture.values import Plot
 
-LARGE = 90
-"""The percentile of size from which a job counts as large."""
+LARGE = 0.1
+"""The share of the jobs that count as large, at most."""
 
 POINTS = 200
 
@@ -61,7 +62,7 @@ def report(trace: Trace, policy: str, order: Order, runs: Sequence[Run]) -> Repo
     first = min((run.job.submitted for run in runs), default=0)
     seconds = max((run.end for run in runs), default=0) - first
     offered = trace.capacity * seconds or 1
-    large = np.percentile([run.job.size for run in finished] or [0], LARGE, method="higher")
+    large = _least_large([job.size for job in trace.jobs])
     by_queue: dict[str, list[Run]] = {}
     for run in finished:
         by_queue.setdefault(run.queue, []).append(run)
@@ -77,6 +78,13 @@ def report(trace: Trace, policy: str, order: Order, runs: Sequence[Run]) -> Repo
         large_jobs=_waits([run for run in finished if run.job.size >= large]),
         queues={name: _waits(by_queue[name]) for name in sorted(by_queue, key=str.casefold)},
     )
+
+
+def _least_large(sizes: Sequence[int]) -> float:
+    """Jobs of one size are all large or none. The largest are, unless there are no others."""
+    distinct, counts = np.unique(sizes, return_counts=True)
+    few = counts[::-1].cumsum()[::-1] <= LARGE * len(sizes)
+    return math.inf if len(distinct) < 2 else float(distinct[few].min(initial=distinct[-1]))
 
 
 def _waits(runs: Sequence[Run]) -> Waits:
@@ -131,7 +139,8 @@ def while_filling(trace: Trace, fillings: Sequence[Filling]) -> list[Plot]:
         return np.concatenate(([0], np.cumsum(each)))[picked]
 
     asked, title = totals(sizes), f"{trace.unit}s asked for, as a share of all"
-    fates = [np.array([pod.node is not None for pod in each.pods], bool) for each in fillings]
+    firsts = np.cumsum([0, *(len(job.ranks) or 1 for job in trace.jobs)])[:-1]
+    fates = [np.array([it.node is not None for it in each.pods], bool)[firsts] for each in fillings]
     allocated = [_line(asked, totals(sizes * placed)) for placed in fates]
     dropped = [_line(asked, totals(~placed)) for placed in fates]
     return [

@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections import deque
+from collections import Counter, deque
 from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
@@ -11,7 +11,7 @@ from berth.engine import api
 from berth.engine.api import RESERVE_AFTER, Engine, Search
 from berth.formats.traces.trace import Job, Trace
 from berth.model.pod import Submission
-from berth.model.queues import QueueConfig
+from berth.model.queues import NOBODY, QueueConfig, User
 from berth.offline.arguments import Progress
 from berth.offline.replay.fill import with_nodes
 from berth.policies import PolicyName
@@ -42,9 +42,14 @@ class Simulation:
         self._engine = with_nodes(Engine(policy, reserve_after=reserve_after), trace)
         self._engine.handle(api.QueuesSeen(queues), 0)
         self._in_turn, self._has_queues = order == "fifo", queues is not None
+        self._paths = _paths(queues) if queues else {}
         self._jobs = {job.pod.uid: job for job in trace.jobs if self._could_ever_fit(job)}
         self._to_come = deque(sorted(self._jobs.values(), key=lambda job: job.submitted))
         self._arrived: deque[Job] = deque()
+        self._job_of: dict[str, Job] = {}
+        """By the UID of each pod that the engine has."""
+        self._pods_of: dict[str, list[str]] = {}
+        self._evictions = Counter[str]()
         self._running: dict[str, Run] = {}
         self._ends: list[tuple[float, str]] = []
         self._now = self._last_event = 0.0
@@ -58,7 +63,7 @@ class Simulation:
                 _, uid = heapq.heappop(self._ends)
                 if uid in self._running and self._running[uid].end <= self._now:
                     self._runs.append(self._running.pop(uid))
-                    self._send(api.PodGone(uid, succeeded=True))
+                    self._remove(uid, succeeded=True)
             while self._to_come and self._to_come[0].submitted <= self._now:
                 self._arrived.append(self._to_come.popleft())
             self._settle()
@@ -89,11 +94,25 @@ class Simulation:
                 return
 
     def _submit(self, job: Job) -> None:
-        pod = replace(job.pod, created=job.submitted)
-        if self._has_queues:
-            queue = f"root.{job.queue.lower() or 'default'}"
-            pod = replace(pod, submission=Submission(pod.uid, queue))
-        self._send(api.PodSeen(pod))
+        uid, pods = job.pod.uid, job.pods(self._evictions[job.pod.uid])
+        submission = self._submission(job) if self._has_queues else job.pod.submission
+        self._pods_of[uid] = [pod.uid for pod in pods]
+        for pod in pods:
+            self._job_of[pod.uid] = job
+            self._send(api.PodSeen(replace(pod, created=job.submitted, submission=submission)))
+
+    def _submission(self, job: Job) -> Submission:
+        """The queue's name is also the user's group, for a queue file's limits and ACLs."""
+        name = job.queue.lower() or "default"
+        user = User(job.user, (name,)) if job.user else NOBODY
+        return Submission(job.pod.uid, self._paths.get(name) or f"root.{name}", user)
+
+    def _remove(self, job: str, *, succeeded: bool = False) -> None:
+        pods = self._pods_of.pop(job)
+        for uid in pods:
+            del self._job_of[uid]
+        for uid in pods:
+            self._send(api.PodGone(uid, succeeded))
 
     def _send(self, event: api.Event) -> None:
         self._last_event = self._now
@@ -102,17 +121,26 @@ class Simulation:
 
     def _carry_out(self, decision: api.Decision) -> None:
         match decision:
-            case api.Placed(pod, node):
-                job, path = self._jobs[pod.uid], self._engine.tasks[pod.uid].application.path
-                queue = (path if self._has_queues else job.queue) or "default"
-                end = self._now + (job.runs_for or 0)
-                self._running[pod.uid] = Run(job, queue, self._now, end)
-                heapq.heappush(self._ends, (end, pod.uid))
+            case api.Placed(pod, node) if job := self._job_of.get(pod.uid):
+                if (uid := job.pod.uid) not in self._running:
+                    path = self._engine.tasks[pod.uid].application.path
+                    queue = (path if self._has_queues else job.queue) or "default"
+                    end = self._now + (job.runs_for or 0)
+                    self._running[uid] = Run(job, queue, self._now, end)
+                    heapq.heappush(self._ends, (end, uid))
                 self._send(api.PodSeen(replace(pod, node=node, started=self._now)))
-            case api.Evict(pod):  # it starts again from the beginning
-                run = self._running.pop(pod.uid)
+            case api.Evict(pod) if job := self._job_of.get(pod.uid):  # it starts from the beginning
+                run = self._running.pop(uid := job.pod.uid)
                 self._runs.append(run._replace(end=self._now, evicted=True))
-                self._send(api.PodGone(pod.uid))
-                self._submit(run.job)
-            case api.Terminate(pod):
-                self._send(api.PodGone(pod.uid))
+                self._evictions[uid] += 1
+                self._remove(uid)
+                self._submit(job)
+            case api.Terminate(pod) if job := self._job_of.get(pod.uid):
+                self._remove(job.pod.uid)
+
+
+def _paths(queues: QueueConfig) -> dict[str, str]:
+    """By name, since a log does not say where an account stands in the tree. The highest wins."""
+    below_root = [spec for spec in queues.root.walk() if spec is not queues.root]
+    deepest_first = sorted(below_root, key=lambda spec: -spec.path.count("."))
+    return {spec.name.lower(): spec.path for spec in deepest_first}
