@@ -31,6 +31,7 @@ from berth.kube.scheduler.shadow import Comparison
 from berth.kube.scheduler.shares.metrics import FAMILIES
 from berth.kube.scheduler.waiting import Waiting
 from berth.kube.watch.scope import Scope
+from berth.model.usage_report import Usage
 from berth.offline.devices import Devices
 from berth.offline.locks import Locks
 from berth.offline.replay.fill import Fillings
@@ -48,6 +49,7 @@ DOCUMENTS = {
     "explain": berth.Explanation,
     "replay": Reports,
     "replay --fill": Fillings,
+    "usage": Usage,
     "devices": Devices,
     "locks": Locks,
     "leftovers": Leftovers,

@@ -95,8 +95,6 @@ def test_an_account_finds_its_queue_at_any_depth_and_evicts_a_whole_gang(replay,
 def test_a_queue_file_knows_the_user(replay, tmp_path):
     queues = tree("{name: physics}, {name: biology}", root="submitacl: bob")
     (tmp_path / "queues").write_text(queues)
-        tree("{name: physics}, {name: biology}", root="submitacl: bob")
-    )
     report = only_run(replay(SACCT, "--nodes", "2x8", "--queues", tmp_path / "queues"))
     assert (list(report["queues"]), report["neverStarted"]) == (["root.biology"], 1)
 

@@ -21,6 +21,7 @@ SECTIONS = {
         "locks": "List the node locks of HAMi's device plugins.",
         "snapshot": "Save what `plan` needs from a cluster.",
         "replay": "Run a trace through the scheduler, and compare policies.",
+        "usage": "Say who used how many GPU, CPU and memory hours.",
     },
     "Run jobs on this machine": {
         "run": "Run a command on cards and cores of its own.",

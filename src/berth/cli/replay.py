@@ -1,13 +1,12 @@
 """`berth replay`."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
 from berth.cli.common import terminal
 from berth.cli.common.files import html_option, write_page
-from berth.cli.common.options import whole_number
+from berth.cli.common.options import several, whole_number
 from berth.cli.common.output import Output, Result, format_option
 from berth.policies import POLICIES, PolicyName
 
@@ -17,14 +16,6 @@ if TYPE_CHECKING:
 
 _FILE = click.Path(readable=False, allow_dash=True)
 _MOST_SPEEDUP = 1e9
-
-
-def _several(*choices: str) -> Callable[[click.Context, click.Parameter, str | None], Any]:
-    def split(context: click.Context, option: click.Parameter, text: str | None) -> list[str]:
-        names = dict.fromkeys(name.strip() for name in text.split(",")) if text else ()
-        return [click.Choice(choices).convert(name, option, context) for name in names]
-
-    return split
 
 
 @click.command("replay")
@@ -41,14 +32,14 @@ def _several(*choices: str) -> Callable[[click.Context, click.Parameter, str | N
     "--policy",
     "policies",
     metavar="A,B",
-    callback=_several(*POLICIES),
+    callback=several(*POLICIES),
     help="Compare any of frugal (the default), spread and pack.",
 )
 @click.option(
     "--order",
     "orders",
     metavar="A,B",
-    callback=_several("backfill", "greedy", "fifo"),
+    callback=several("backfill", "greedy", "fifo"),
     help="Compare any of backfill (the default), greedy (no holds) and fifo (no overtaking).",
 )
 @click.option("--queues", metavar="FILE", type=_FILE, help="Run the jobs in this file's queues.")

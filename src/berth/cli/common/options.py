@@ -55,6 +55,16 @@ def whole_number(least: int, most: int) -> Callable[[str], int]:
     return convert
 
 
+def several(*choices: str) -> Callable[[click.Context, click.Parameter, str | None], Any]:
+    """A callback for a list with commas."""
+
+    def split(context: click.Context, option: click.Parameter, text: str | None) -> list[str]:
+        names = dict.fromkeys(name.strip() for name in text.split(",")) if text else ()
+        return [click.Choice(choices).convert(name, option, context) for name in names]
+
+    return split
+
+
 def bundle(parameter: str, kind: Any, *options: Decorator) -> Decorator:
     """Options that reach the command together, as one named tuple of their values."""
 

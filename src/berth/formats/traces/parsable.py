@@ -32,8 +32,9 @@ class Parsable(Sheet):
     def _rows(self) -> Iterator[Row]:
         width, header = len(self._header), self._lines[self._start - 1].strip()
         lines = enumerate(islice(self._lines, self._start, None), self._start + 1)
+        remarks = ("```",) if 0 in self._free else ("```", "#")
         for line, text in lines:
-            if text.strip() in ("", header) or (text.startswith(("#", "```")) and "|" not in text):
+            if text.strip() in ("", header) or text.startswith(remarks):
                 continue
             cells = text.split("|")
             if len(cells) < width and any(at < len(cells) for at in self._free):
