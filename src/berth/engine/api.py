@@ -31,6 +31,7 @@ from berth.engine.messages import (
     Solve,
     Solved,
     Terminate,
+    UsageSeen,
     Withdrawn,
 )
 from berth.engine.preemption.evictions import WOULD_PREEMPT
@@ -101,6 +102,7 @@ __all__ = [
     "Task",
     "Terminate",
     "Trial",
+    "UsageSeen",
     "Withdrawn",
     "add_demands",
     "codes",

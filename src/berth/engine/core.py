@@ -5,6 +5,7 @@ from itertools import starmap
 from typing import assert_never
 
 from berth.engine import messages
+from berth.engine.accounting import Accounting
 from berth.engine.backfill import RESERVE_AFTER
 from berth.engine.backfill.reservations import Backfill
 from berth.engine.cache import Assignment
@@ -58,8 +59,15 @@ class Engine:
         self._backfill = Backfill(state, reserve_after)
         self.gangs = Gangs(state, self.evictions, self._backfill)
         self._requests = RequestCounter(state, self.evictions.no_victims)
+        self.accounting = Accounting(state, self.evictions)
         self._pods = Pods(
-            state, self.gangs, self.evictions, self._backfill, self._requests, schedulers
+            state,
+            self.gangs,
+            self.evictions,
+            self._backfill,
+            self._requests,
+            self.accounting,
+            schedulers,
         )
         self._cycle = SchedulingCycle(state, self.gangs, self.evictions, self._backfill)
         self.steps = 0
@@ -83,7 +91,12 @@ class Engine:
         """Whether `decide` has work to do now."""
         state = self.state
         due = state.timers.next is not None and state.timers.next <= state.now
-        due = due or self._requests.is_due or state.applications.tree.outdated
+        due = (
+            due
+            or self._requests.is_due
+            or self.accounting.is_due
+            or state.applications.tree.outdated
+        )
         return bool(
             state.backlog.has_work or state.applications.new or self.gangs.members.changed or due
         )
@@ -99,8 +112,8 @@ class Engine:
         match event:
             case messages.PodSeen():
                 self._pods.see(event.pod)
-            case messages.PodGone(uid, succeeded):
-                self._pods.forget(uid, succeeded)
+            case messages.PodGone(uid, succeeded, ended):
+                self._pods.forget(uid, succeeded, ended)
             case messages.RoomAsked(like):
                 if placeholder := self.gangs.request(like):
                     self._pods.see(placeholder)
@@ -132,6 +145,8 @@ class Engine:
                     self._configure(config)
             case messages.Solved(solver_job, outcome):
                 self._solved(solver_job, outcome)
+            case messages.UsageSeen(history):
+                self.accounting.restore(history)
             case _:
                 assert_never(event)
         return self._sent()
@@ -140,6 +155,7 @@ class Engine:
         """Put new applications in their queues and restore their placeholders; place no pod."""
         self.state.now = now
         self._accept_applications()
+        self.accounting.update()
         self._refresh_gangs()
         if self._requests.is_due:
             self._requests.update_limits()
@@ -268,6 +284,7 @@ class Engine:
         state.applications.configure(config, state.now)
         state.choose_policy(config)
         state.backlog.active = self.quota.choose_policy().active
+        self.accounting.configured()
         state.changed([(self.evictions.no_victims,)])
         if charged_otherwise or state.applications.tree.forest.roots or self.quota.node_limits:
             self._requests.changed([*self.tasks, *self.cache.assignments])

@@ -1,7 +1,7 @@
 """All that goes into the engine, and all that comes out."""
 
 from collections.abc import Hashable
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from berth.fit.solver_jobs import Outcome, SolverJob
 from berth.model.frozen import Value
@@ -11,6 +11,7 @@ from berth.model.objects import Allotment, ClusterObject
 from berth.model.pod import Pod
 from berth.model.queues import QueueConfig
 from berth.model.refusal import Reason, Refusal
+from berth.model.usage import History
 
 PreemptionMode = Literal["off", "report", "on"]
 
@@ -63,6 +64,14 @@ class PodGone(Value, frozen=True):
 
     uid: str
     succeeded: bool = False
+    ended: float | None = None
+    """If that was a while ago."""
+
+
+class UsageSeen(NamedTuple):
+    """The stored history, which the engine adds to from now on."""
+
+    history: History
 
 
 class RoomAsked(Value, frozen=True):
@@ -127,6 +136,7 @@ Event = (
     | QueuesSeen
     | EvictionFailed
     | Solved
+    | UsageSeen
 )
 
 

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from functools import partial
 from operator import attrgetter
 
+from berth.engine.accounting import Accounting
 from berth.engine.backfill.reservations import Backfill
 from berth.engine.gangs.lifecycle import Gangs
 from berth.engine.messages import Withdrawn
@@ -33,16 +34,19 @@ class Pods:
         evictions: Evictions,
         backfill: Backfill,
         requests: RequestCounter,
+        accounting: Accounting,
         schedulers: Collection[str] | None,
     ) -> None:
         self._state, self._gangs, self._evictions = state, gangs, evictions
         self._backfill, self._requests, self._schedulers = backfill, requests, schedulers
+        self._accounting = accounting
         self._classes: dict[str, PriorityClass] = {}
 
     def see(self, pod: Pod) -> None:
         state = self._state
         task = state.tasks.get(pod.uid)
         self._requests.changed((pod.uid,))
+        self._accounting.changed((pod.uid,))
         if pod.membership:
             pod = self._as_member(pod, pod.membership.gang)
         if pod.node is not None:
@@ -70,11 +74,13 @@ class Pods:
                 self.resubmit(task)
             self._rejoin(task)
 
-    def forget(self, uid: str, succeeded: bool = False) -> None:
+    def forget(self, uid: str, succeeded: bool = False, ended: float | None = None) -> None:
         """Nothing is owed twice: whatever the pod's stage, a second call finds nothing to do."""
         state = self._state
         held = state.cache.assignments.get(uid)
+        was_evicted = uid in self._evictions.evicted
         self._requests.changed((uid,))
+        self._accounting.gone(uid, ended, was_evicted and not succeeded)
         if task := state.tasks.get(uid):
             state.dequeue(task)
             self._close(task, Stage.ENDED)
@@ -82,7 +88,6 @@ class Pods:
             state.changed(state.cache.release(uid))
         state.timeline.since.pop(uid, None)
         self._backfill.pod_changed(uid)
-        was_evicted = uid in self._evictions.evicted
         self._evictions.forget(uid)
         self._gangs.members.leave(uid, succeeded=succeeded)
         self._leave_application(uid)
@@ -185,6 +190,7 @@ class Pods:
             gang = pod_group.spec if pod_group else None
             state.applications.accept(application, gang, bool(bound), state.now)
             self._requests.changed(application.pods)
+            self._accounting.changed(application.pods)
             for pod in bound if application.route else ():
                 state.cache.charge_anew(pod.uid)
             running += bound

@@ -1,5 +1,6 @@
 """The life of a pod that is not bound yet: waiting, assumed or nominated."""
 
+import math
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from functools import partial
@@ -12,7 +13,7 @@ from berth.engine.progress import Progress
 from berth.engine.room.reservation import Reservation
 from berth.engine.room.reservations import KEPT
 from berth.engine.timers import Timers
-from berth.engine.waiting.backlog import Alarm, Backlog, ParkedGroup
+from berth.engine.waiting.backlog import Alarm, Backlog, ParkedGroup, Tier
 from berth.engine.waiting.keys import WaitKey
 from berth.engine.waiting.openings import Proof
 from berth.fit.hints import QueueingHints
@@ -21,6 +22,8 @@ from berth.model.pod import Pod
 from berth.model.refusal import Reason, Refusal
 from berth.model.times import backoff
 from berth.policies import PolicyName
+from berth.policies.preferences import uses_accelerators
+from berth.queues.budgets import Balance, Budgets
 from berth.queues.states import TASK_MOVES, ApplicationState, Stage, moved
 from berth.queues.tree import Application
 
@@ -67,6 +70,7 @@ class EngineState(ClusterState):
             self.quota.policy.active, self.timers, self.reservations, self.node_changes
         )
         self.tasks: dict[str, Task] = {}
+        self.budgets = Budgets(self.applications.tree, self.applications.meter)
         self.outside_changes = 0
         self.pod_groups: dict[GangKey, PodGroupState] = {}
         self.changed_gangs: dict[PodGroupState, None] = {}
@@ -97,13 +101,32 @@ class EngineState(ClusterState):
             pod_group = self.pod_group_of.get(pod.uid)
             nomination = self.reservations.nomination_of.get(pod.uid)
             is_nominated = pod.nominated is not None or bool(nomination and not nomination.yields)
-            self.backlog.add(pod, is_nominated or (pod_group is not None and pod_group.urgent))
+            is_urgent = is_nominated or (pod_group is not None and pod_group.urgent)
+            tier = Tier.LAST if self.spent_budget(pod, stops=False) else Tier.USUAL
+            self.backlog.add(pod, Tier.URGENT if is_urgent else tier)
 
     def blockers(self, task: Task) -> tuple[Refusal, ...]:
         """Why no node is even tried: the pod's own causes, and its queue's."""
         queue = task.application.queue
         refusal = queue and self.quota.policy.refusal(task.pod, queue)
+        if not refusal and (spent := self.spent_budget(task.pod, stops=True)):
+            refusal = self.budgets.refusal(spent)
         return (*task.pod.blockers, refusal) if refusal else task.pod.blockers
+
+    def spent_budget(self, pod: Pod, stops: bool) -> Balance | None:
+        """One with that effect, that was spent before the pod's job started."""
+        application = self.budgets.exist and self.applications.of_pod.get(pod.uid)
+        if not (application and uses_accelerators(pod)):
+            return None
+        pod_group = self.pod_group_of.get(pod.uid)
+        members = [pod_group.members[uid] for uid in pod_group.running] if pod_group else []
+        runs = self.applications.meter.runs
+        starts = (
+            runs[it.uid].started if it.uid in runs else it.started or self.now
+            for it in (pod, *members)
+            if it.node
+        )
+        return self.budgets.spent(application, stops, by=min(starts, default=math.inf))
 
     def dequeue(self, task: Task, *, keep_reservation: bool = False) -> None:
         """Take back all that a task has: its place in line, or its room."""

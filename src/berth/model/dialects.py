@@ -8,6 +8,7 @@ from berth.model.frozen import EMPTY, FrozenMap, Value
 from berth.model.objects import ClusterObject
 from berth.model.resources import MAX_AMOUNT, ON_NODES, Resources
 from berth.model.selectors import Selector
+from berth.model.usage import GpuBudget
 
 NODE_POOL = "kai.scheduler/node-pool"
 NODE_GROUP = "volcano.sh/nodegroup-name"
@@ -96,6 +97,8 @@ class QueueObject(DialectObject, frozen=True):
     node_limits: tuple[NodeLimit, ...] = ()
     preempt_min_runtime: float | None = None
     reclaim_min_runtime: float | None = None
+    budgets: tuple[GpuBudget, ...] = ()
+    spent_stops: bool = True
     unmodelled: tuple[str, ...] = ()
     fault: str = ""
     """Why it cannot be used."""

@@ -13,6 +13,7 @@ from berth.model.dialects import NodeLimit, QueueObject
 from berth.model.frozen import EMPTY, FrozenMap, Value
 from berth.model.patterns import Pattern
 from berth.model.resources import CPU, MEMORY, Resources
+from berth.model.usage import GpuBudget
 
 ROOT = "root"
 DEFAULT_QUEUE = "root.default"
@@ -79,6 +80,13 @@ class QueueSettings(Value, frozen=True):
     quota_preemption_delay: float = 0.0
     """The wait before evicting down to a lowered maximum; 0 is never."""
     gpu_models: tuple[NodeLimit, ...] = ()
+    half_life: float = 0.0
+    """If set, its children, or a leaf's users, go by their use over time."""
+    weight: float = 1.0
+    """Among siblings that do."""
+    budgets: tuple[GpuBudget, ...] = ()
+    spent_stops: bool = True
+    """Otherwise the jobs that start over a budget go last, and may be evicted."""
 
 
 class Template(Value, frozen=True):

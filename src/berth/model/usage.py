@@ -1,8 +1,13 @@
 """Who used how much, and when."""
 
-from typing import NamedTuple
+from collections.abc import Collection, Iterable, Iterator
+from datetime import UTC, datetime, timedelta
+from typing import Literal, NamedTuple
 
-HOUR = 3600.0
+from berth.model.frozen import Value
+
+HOUR, DAY = 3600.0, 86_400.0
+KEPT_FOR = 400 * DAY
 
 
 class UsageKey(NamedTuple):
@@ -40,3 +45,73 @@ class Span(NamedTuple):
     start: float
     end: float
     amounts: Amounts
+
+
+Period = Literal["day", "week", "month"]
+
+
+class GpuBudget(Value, frozen=True):
+    """So many GPU hours in each period, for a queue with all below it."""
+
+    hours: float
+    period: Period
+    user: str = ""
+    """If given, the budget is this user's within the queue. `*` gives one to every other."""
+
+
+def period_around(period: Period, time: float) -> tuple[float, float]:
+    """By the calendar in UTC, where a week starts on Monday."""
+    day = datetime.fromtimestamp(time // DAY * DAY, UTC)
+    if period == "month":
+        first = day.replace(day=1)
+        return first.timestamp(), (first + timedelta(32)).replace(day=1).timestamp()
+    start = day.timestamp() - DAY * day.weekday() * (period == "week")
+    return start, start + DAY * (7 if period == "week" else 1)
+
+
+def format_hours(seconds: float) -> str:
+    return f"{seconds / HOUR:,.{1 if seconds >= HOUR else 2}f}".rstrip("0").rstrip(".")
+
+
+class History:
+    """Use by the hour for today and yesterday, and by the day for 400 days before, in UTC."""
+
+    def __init__(self, spans: Iterable[Span] = (), now: float = 0.0) -> None:
+        self.as_of = now
+        """All use before this is counted."""
+        self._hourly_from = now // DAY * DAY - DAY
+        self._buckets: dict[UsageKey, dict[float, Amounts]] = {}
+        """By their start."""
+        for span in spans:
+            self.add(span)
+
+    @property
+    def keys(self) -> Collection[UsageKey]:
+        return self._buckets.keys()
+
+    def add(self, span: Span) -> None:
+        key, start, end, amounts = span
+        buckets, at = self._buckets.setdefault(key, {}), max(start, self._hourly_from - KEPT_FOR)
+        while at < end or at == start:
+            size = HOUR if at >= self._hourly_from else DAY
+            bucket = at // size * size
+            part = (min(bucket + size, end) - at) / (end - start) if end > start else 1
+            buckets[bucket] = buckets.get(bucket, _NOTHING).plus(amounts, part)
+            at = bucket + size
+
+    def advance(self, now: float) -> None:
+        """All use before `now` has been added."""
+        self.as_of = max(self.as_of, now)
+        if self.as_of >= self._hourly_from + 2 * DAY:
+            folded = History(self.spans(), self.as_of)
+            self._hourly_from = folded._hourly_from
+            self._buckets = {key: own for key, own in folded._buckets.items() if own}
+
+    def spans(self, keys: Iterable[UsageKey] | None = None) -> Iterator[Span]:
+        for key in self._buckets if keys is None else keys:
+            for start, amounts in self._buckets.get(key, {}).items():
+                end = start + (HOUR if start >= self._hourly_from else DAY)
+                yield Span(key, start, self.as_of if start < self.as_of < end else end, amounts)
+
+
+_NOTHING = Amounts()

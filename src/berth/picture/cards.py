@@ -1,11 +1,17 @@
 """A node's cards, whether it counts them, shares them or publishes them as devices."""
 
-import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 
 from berth.engine.api import Assignment
+from berth.fit.cards_held import (
+    card_name,
+    is_accelerator_driver,
+    model_of,
+    part_of_card,
+    part_of_device,
+)
 from berth.fit.claims.ledger import ClaimLedger
 from berth.fit.claims.matching import taints_on
 from berth.fit.claims.pools import ListedDevice, Pool, in_order
@@ -25,8 +31,6 @@ Places = Mapping[str, int]
 """By UID, each pod's place in the picture."""
 
 _COUNTS = {vendor.word: vendor.count for vendor in VENDORS}
-_ACCELERATING = re.compile(r"\b(gpu|[tn]pu|gaudi|neuron)\b")
-_MODEL_ATTRIBUTES = ("/productName", "/model")
 
 
 def counted(node: Node, held: Sequence[Assignment], places: Places) -> Iterator[Bank]:
@@ -58,7 +62,6 @@ def _accelerators(offered: Resources) -> list[tuple[str, int]]:
 def shared(
     node: Node, held: Sequence[Assignment], places: Places, min_requests: MinRequests
 ) -> Iterator[Bank]:
-    """A share is as large as the larger of its parts of the card's memory and cores."""
     if (cards := of_type(Cards, node.details)) is None:
         return
     loads: defaultdict[str, list[tuple[int, Load]]] = defaultdict(list)
@@ -78,8 +81,7 @@ def shared(
             parts: list[tuple[Holder, float]] = []
             for holder, load in loads.get(card.id, ()):
                 slots, memory = slots + load.slots, memory + load.memory
-                size = max(load.memory / (card.memory or 1), load.cores / (card.cores or 100))
-                parts.append((holder, int(size * 1000 + 0.5) / 1000))
+                parts.append((holder, int(part_of_card(card, load) * 1000 + 0.5) / 1000))
             drawn.append(Card(card.id, parts, 1, min_requests.strands_rest(card, slots, memory)))
         if drawn:
             yield Bank(_COUNTS.get(word, word), present[0].model, True, drawn)
@@ -96,11 +98,13 @@ def published(ledger: ClaimLedger, pool: Pool, places: Places) -> Iterator[tuple
         cards: dict[str, Card] = {}
         usable = set()
         for listed in in_order(offers):
-            name = listed.draws[0][0].counter_set if listed.draws else listed.device.name
+            name = card_name(listed)
             card = cards.get(name) or cards.setdefault(name, Card(name, []))
             for use in uses.get(listed.device.name, ()):
                 holder = next(map(places.get, ledger.allocated.holders(use.claim)), None)
-                card.parts.append((holder, round(_size(pool, listed, use.result.share), 3)))
+                card.parts.append(
+                    (holder, round(part_of_device(pool, listed, use.result.share), 3))
+                )
             taints = taints_on(listed, rules) if rules else listed.device.taints
             if not any(taint.effect in ("NoSchedule", "NoExecute") for taint in taints):
                 usable.add(name)
@@ -109,19 +113,5 @@ def published(ledger: ClaimLedger, pool: Pool, places: Places) -> Iterator[tuple
                 card.stranded = f"its pool lists {pool.duplicate} twice"
             elif name not in usable:
                 card.stranded = "the device is tainted"
-        is_accelerator = _ACCELERATING.search(driver) is not None
-        yield node, Bank(driver, _model(offers[0]), is_accelerator, list(cards.values()))
-
-
-def _size(pool: Pool, listed: ListedDevice, share: Mapping[str, int] | None) -> float:
-    def largest(parts: Iterable[tuple[int, int]]) -> float:
-        return max((part / whole for part, whole in parts if whole), default=1)
-
-    size = largest((amount, pool.counters[counter]) for counter, amount in listed.draws or ())
-    capacity = listed.device.capacity if share else {}
-    return size * largest(((share or {}).get(n, 0), each.total) for n, each in capacity.items())
-
-
-def _model(listed: ListedDevice) -> str:
-    named = (v for k, (_, v) in listed.device.attributes.items() if k.endswith(_MODEL_ATTRIBUTES))
-    return str(next(named, ""))
+        is_accelerator = is_accelerator_driver(driver)
+        yield node, Bank(driver, model_of(offers[0]), is_accelerator, list(cards.values()))

@@ -15,6 +15,7 @@ from berth.model.pod import Pod
 from berth.model.queues import NamespaceQuota, QueueConfig
 from berth.model.refusal import Refusal
 from berth.queues.forest import Route
+from berth.queues.meter import Meter
 from berth.queues.placement import Request
 from berth.queues.states import ApplicationState
 from berth.queues.tree import Application, Queue, Tree, application_id
@@ -44,6 +45,7 @@ class Applications:
 
     def __init__(self) -> None:
         self.tree = Tree()
+        self.meter = Meter()
         self.active: dict[Application, None] = {}
         self.finished: deque[Application] = deque(maxlen=MOST_REMEMBERED)
         self.new: dict[Application, None] = {}

@@ -1,6 +1,6 @@
 """Which queue policies a configuration calls for, and how several of them act as one."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 from berth.fit.hints import QueueingHint
 from berth.model.dialects import Dialect
@@ -44,6 +44,7 @@ class SeveralPolicies(QueuePolicy):
         """`others` are by their roots, and `own` has all that is below none of those."""
         self._own, self._others = own, others
         self.all = [own, *others.values()]
+        self.reads_history = any(policy.reads_history for policy in self.all)
         super().__init__(own.applications, own.capacity, own.requests)
 
     def of(self, queue: Queue | None) -> QueuePolicy:
@@ -54,6 +55,12 @@ class SeveralPolicies(QueuePolicy):
 
     def usage_changed(self, application: Application) -> None:
         self.of(application.queue).usage_changed(application)
+
+    def history_changed(self) -> list[QueueingHint]:
+        return [hint for policy in self.all for hint in policy.history_changed()]
+
+    def notes_on_order(self, application: Application) -> Iterable[Refusal]:
+        return self.of(application.queue).notes_on_order(application)
 
     def update_limits(self) -> list[QueueingHint]:
         return [hint for policy in self.all for hint in policy.update_limits()]

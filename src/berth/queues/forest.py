@@ -19,7 +19,7 @@ from berth.model.dialects import (
 from berth.model.frozen import of_type
 from berth.model.gangs import SYSTEM_CLASSES, Gang
 from berth.model.pod import Pod
-from berth.model.queues import QueueSpec
+from berth.model.queues import QueueSettings, QueueSpec
 from berth.model.resources import CPU, GPUS, MEMORY, PODS
 from berth.model.selectors import Requirement, Selector
 from berth.queues.placement import MAX_DEPTH
@@ -154,6 +154,7 @@ def _spec(parent: str, name: str, source: QueueObject) -> QueueSpec:
         f"{parent}.{name}",
         guaranteed=source.entitlement,
         maximum=source.ceiling,
+        settings=QueueSettings(budgets=source.budgets, spent_stops=source.spent_stops),
         source=source,
     )
 

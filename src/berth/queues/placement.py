@@ -17,6 +17,7 @@ from berth.model.queues import (
     ROOT,
     NamespaceQuota,
     PlacementRule,
+    QueueSettings,
     QueueSpec,
     Template,
     User,
@@ -86,11 +87,12 @@ def place(rules: Sequence[PlacementRule], request: Request, lookup: Lookup) -> s
 def dynamic_spec(
     parent: QueueSpec, name: str, is_parent: bool, namespace_quota: NamespaceQuota | None = None
 ) -> QueueSpec:
-    """A queue that a rule creates. It takes its properties from the template, not from `parent`."""
+    """A queue that a rule creates. Of its parent's properties it takes only the half-life."""
     name = name.lower()
     spec = QueueSpec(name, f"{parent.path}.{name}", is_parent, managed=False)
+    half_life = parent.settings.half_life
     if is_parent:
-        return replace(spec, template=parent.template)
+        return replace(spec, template=parent.template, settings=QueueSettings(half_life=half_life))
     if spec.path == RECOVERY_QUEUE:
         return spec
     template, quota = parent.template or Template(), namespace_quota or NamespaceQuota()
@@ -102,7 +104,7 @@ def dynamic_spec(
         maximum=bounds.maximum,
         max_applications=quota.max_applications or template.max_applications,
         properties=template.properties,
-        settings=template.settings,
+        settings=replace(template.settings, half_life=template.settings.half_life or half_life),
         node_limits=template.settings.gpu_models,
     )
 

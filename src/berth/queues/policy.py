@@ -4,7 +4,7 @@ The engine asks only these questions, and does not know which system answers. A 
 routing and access rules are not here: they come from a `QueueConfig`, or from `QueueObject`s.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from berth.fit.hints import QueueingHint
 from berth.model.gangs import Gang
@@ -24,6 +24,9 @@ class QueuePolicy:
     A new one is made whenever the queues' configuration changes.
     """
 
+    reads_history = False
+    """Whether it needs `applications.meter` to run."""
+
     def __init__(
         self, applications: Applications, capacity: Mapping[str, int], requests: Requests
     ) -> None:
@@ -37,6 +40,14 @@ class QueuePolicy:
 
     def usage_changed(self, application: Application) -> None:
         """For an order that depends on usage, such as fair share."""
+
+    def history_changed(self) -> list[QueueingHint]:
+        """For an order or a limit that depends on past use. Returns what it has touched."""
+        return []
+
+    def notes_on_order(self, application: Application) -> Iterable[Refusal]:
+        """How past use has set its place."""
+        return ()
 
     def update_limits(self) -> list[QueueingHint]:
         """May it start: set the accounts' maxima that follow demand or capacity.

@@ -15,6 +15,10 @@ Leaving = Mapping[Queue, Mapping[str, int]]
 """Usage that is on its way out or merely held, and so keeps no queue at its guarantee."""
 
 
+OVER_BUDGET = -(2**32)
+"""As a victim, the priority of a pod that started when its budget was spent. No pod's is so low."""
+
+
 class Floor(NamedTuple):
     """What evictions must leave a queue."""
 
@@ -91,6 +95,14 @@ class ByPriority:
 
     def depends_on(self) -> list[tuple[Account, str]]:
         return []
+
+
+@dataclass(frozen=True, slots=True)
+class OverBudget(ByPriority):
+    """The pods that started when their budget was spent, whatever their queue is owed."""
+
+    def widest(self, priority: int) -> VictimQueues:
+        return dict.fromkeys(open_to_preemption(self.tree.queues.values()), Target(OVER_BUDGET, ()))
 
 
 @dataclass(frozen=True, slots=True)

@@ -177,6 +177,7 @@ class JobActiveQueue(TreeActiveQueue):
         if isinstance(subject, Queue):
             own = source(subject)
             return *self.queue_key(subject, branch.head()), own.created, subject.spec.name
+        assert isinstance(subject, Application)
         # A pod that is in no gang is a job of its own.
         oldest = rank(subject.first) if subject.gang else branch.members[0]
         growth = self.growth_key(subject) if subject.has_minimum else 0

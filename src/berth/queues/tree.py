@@ -15,6 +15,7 @@ from berth.model.queues import (
     Limit,
     NamespaceQuota,
     QueueConfig,
+    QueueSettings,
     QueueSpec,
     User,
 )
@@ -303,6 +304,13 @@ class Tree:
         """The queue file's queues and then each dialect's, parents first."""
         for root in [queue for queue in self.queues.values() if queue.parent is None]:
             yield from root.walk()
+
+    def every_setting(self) -> Iterator[QueueSettings]:
+        """Of the queues, and of those that rules may yet make."""
+        for queue in self.queues.values():
+            yield queue.spec.settings
+            if queue.spec.template:
+                yield queue.spec.template.settings
 
     def routed(self, route: Route) -> Queue:
         if path := self.forest.paths.get(route[:2]):

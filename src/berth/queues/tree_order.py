@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from bisect import bisect_left, insort
 from collections.abc import Hashable
 from operator import attrgetter
+from typing import NamedTuple
 
 from berth.model.pod import Pod
 from berth.queues.applications import Applications
@@ -11,12 +12,22 @@ from berth.queues.order import Position, exposed_priority
 from berth.queues.tree import Application, Queue
 
 
+class UserInQueue(NamedTuple):
+    """One user's applications in a leaf."""
+
+    leaf: Queue
+    name: str
+
+
+BranchSubject = Application | UserInQueue | Queue
+
+
 class Branch:
-    """An application or a queue that has active pods. Its members are sorted, the next first."""
+    """A queue, user or application that has active pods. Its members are sorted, the next first."""
 
     __slots__ = ("depth", "entry", "members", "parent", "priorities", "priority", "size", "subject")
 
-    def __init__(self, subject: Application | Queue, parent: "Branch | None") -> None:
+    def __init__(self, subject: BranchSubject, parent: "Branch | None") -> None:
         self.subject, self.parent = subject, parent
         self.depth: int = parent.depth + 1 if parent else 0
         self.members: list[Position] = []
@@ -29,7 +40,7 @@ class Branch:
     def head(self) -> "Branch":
         """That of the application which is next, here or below."""
         branch = self
-        while isinstance(branch.subject, Queue):
+        while not isinstance(branch.subject, Application):
             branch = branch.members[0][-1]
         return branch
 
@@ -40,7 +51,7 @@ class TreeActiveQueue(ABC):
     def __init__(self, applications: Applications, root: Queue) -> None:
         self._applications = applications
         self._root = Branch(root, None)
-        self._branches: dict[Application | Queue, Branch] = {root: self._root}
+        self._branches: dict[BranchSubject, Branch] = {root: self._root}
         self._moved: dict[Branch, None] = {}
 
     @abstractmethod
@@ -53,6 +64,10 @@ class TreeActiveQueue(ABC):
     @abstractmethod
     def sort_key(self, branch: Branch, parent: Queue) -> Position:
         """Unique among its siblings, and the least goes first."""
+
+    def holder_of(self, application: Application) -> UserInQueue | Queue | None:
+        """Among whose applications it is sorted."""
+        return application.queue
 
     def add(self, position: Position) -> None:
         branch = self._branch(self._applications.of_pod[position[-1]])
@@ -74,15 +89,18 @@ class TreeActiveQueue(ABC):
         self._moved.update(dict.fromkeys(self._branches.values()))
 
     def usage_moved(self, application: Application) -> None:
-        subjects: list[Application | Queue] = [application]
+        subjects: list[BranchSubject | None] = [application, self.holder_of(application)]
         subjects += application.queue.lineage if application.queue else ()
         for subject in subjects:
-            if branch := self._branches.get(subject):
+            if subject and (branch := self._branches.get(subject)):
                 self._moved[branch] = None
 
-    def _branch(self, subject: Application | Queue) -> Branch:
+    def _branch(self, subject: BranchSubject) -> Branch:
         if subject not in self._branches:
-            parent = subject.queue if isinstance(subject, Application) else subject.parent
+            if isinstance(subject, Application):
+                parent = self.holder_of(subject)
+            else:
+                parent = subject.parent if isinstance(subject, Queue) else subject.leaf
             assert parent is not None
             self._branches[subject] = Branch(subject, self._branch(parent))
         return self._branches[subject]
@@ -103,11 +121,14 @@ class TreeActiveQueue(ABC):
         if not branch.size:
             del self._branches[subject]
             return
-        assert isinstance(parent.subject, Queue)
+        queue = parent.subject.leaf if isinstance(parent.subject, UserInQueue) else parent.subject
+        assert isinstance(queue, Queue)
         if isinstance(subject, Application):
             branch.priority = -branch.members[0][0]
-        else:
+        elif isinstance(subject, Queue):
             branch.priority = exposed_priority(subject, branch.priorities[-1])
-        branch.entry = (*self.sort_key(branch, parent.subject), branch)
+        else:
+            branch.priority = branch.priorities[-1]
+        branch.entry = (*self.sort_key(branch, queue), branch)
         insort(parent.members, branch.entry)
         insort(parent.priorities, branch.priority)

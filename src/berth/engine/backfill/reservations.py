@@ -74,6 +74,8 @@ class Backfill:
             return False
         if task.pod.is_node_bound or (rivals := self._rivals(task)) is None:
             return False
+        if state.spent_budget(task.pod, stops=False):
+            return False
         denied, key = self._denials(), (kind, *rivals)
         return key not in denied or self._deserves(task, denied[key])
 

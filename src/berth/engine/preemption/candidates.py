@@ -67,16 +67,18 @@ class Candidates:
         self._index: SelectorIndex[BudgetKey] = SelectorIndex()
         self._in_namespace: dict[str, set[int]] = {}
 
-    def put(self, assignment: Assignment, column: int, queue: int, charge: Resources) -> None:
+    def put(
+        self, assignment: Assignment, column: int, queue: int, charge: Resources, priority: int
+    ) -> None:
         pod = assignment.pod
         self.discard(pod.uid)
         if not self._vacant:
             self._grow()
         slot = self.slots[pod.uid] = self._vacant.pop()
         self.assignments[slot] = assignment
-        self.priorities[pod.priority] += 1
-        self.column[slot], self.queue[slot], self.priority[slot] = column, queue + 1, pod.priority
-        self.worth[slot] = pod.priority + SPARED * pod.spared
+        self.priorities[priority] += 1
+        self.column[slot], self.queue[slot], self.priority[slot] = column, queue + 1, priority
+        self.worth[slot] = priority + SPARED * pod.spared
         self.born[slot] = pod.created if math.isfinite(pod.created) else _UNDATED + pod.position
         requests = pod.demand.resources
         self._write(self.requests, slot, requests)
@@ -92,9 +94,9 @@ class Candidates:
         pod = self.assignment(slot).pod
         self.assignments[slot], self.queue[slot] = None, 0
         self.gang[slot], self.is_needed[slot] = 0, False
-        self.priorities[pod.priority] -= 1
-        if not self.priorities[pod.priority]:
-            del self.priorities[pod.priority]
+        self.priorities[priority := int(self.priority[slot])] -= 1
+        if not self.priorities[priority]:
+            del self.priorities[priority]
         for amounts in (*self.requests.values(), *self.extras.values()):
             amounts[slot] = 0
         for holdings in self._holdings.values():

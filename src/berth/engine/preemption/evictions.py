@@ -20,7 +20,7 @@ from berth.model.gangs import Budget
 from berth.model.pod import Pod, role_of
 from berth.model.refusal import Reason, Refusal
 from berth.model.words import counted
-from berth.queues.preemption import within
+from berth.queues.preemption import OVER_BUDGET, OverBudget, within
 from berth.queues.tree import Queue
 
 WOULD_PREEMPT = "WouldPreempt"
@@ -56,11 +56,13 @@ class Evictions:
             self.candidates.discard(pod.uid)
         elif application and application.queue:
             assignment = state.cache.assignments[pod.uid]
+            own = OVER_BUDGET if state.spent_budget(pod, stops=False) else pod.priority
             if charge := assignment.charge:
-                self.candidates.put(assignment, column, application.queue.number, charge.amounts)
+                queue = application.queue.number
+                self.candidates.put(assignment, column, queue, charge.amounts, own)
             if pod_group := state.pod_group_of.get(pod.uid):
                 state.changed_gangs[pod_group] = None
-            for priority in [each for each in self._without_lower if each > pod.priority]:
+            for priority in [each for each in self._without_lower if each > own]:
                 state.backlog.ring(self._without_lower.pop(priority))
         if column is not None and self.no_victims:
             state.node_changes.touch(column)
@@ -129,8 +131,12 @@ class Evictions:
     def rights(self, task: Task) -> tuple[Rights, ...]:
         """One for each rule under which it could evict."""
         pod, application = task.pod, task.application
-        if self.mode == "off" or not pod.preempts:
+        state = self._state
+        if self.mode == "off" or not pod.preempts or state.spent_budget(pod, stops=False):
             return ()
+        rules = state.quota.policy.victim_rules(pod, application)
+        if state.budgets.allow_evictions:
+            rules = OverBudget(state.applications.tree), *rules
         pod_group = self._state.pod_group_of.get(pod.uid)
         gang = (pod_group,) if pod_group and pod_group.running else ()
         is_named = application.grants and (pod.membership or pod.submission.application)
@@ -142,7 +148,7 @@ class Evictions:
                     application.bounded,
                     (*gang, application) if is_named and rule.by_priority else gang,
                 )
-                for rule in self._state.quota.policy.victim_rules(pod, application)
+                for rule in rules
             ]
         )
 
@@ -230,7 +236,10 @@ class Evictions:
         members = {place.node: place.pod for place in reversed(choice.places)}
         for victim in choice.victims:
             preemptor = members.get(victim.node, choice.places[0].pod)
-            self.evict(victim.pod, _why(victim.pod, preemptor, task.application.path), preemptor)
+            why = _why(victim.pod, preemptor, task.application.path)
+            if state.spent_budget(victim.pod, stops=False):
+                why = Refusal(why.code, f"started over its budget, and {why.message}")
+            self.evict(victim.pod, why, preemptor)
         waits_on = {victim.pod.uid for victim in choice.victims}
         waits_on |= {uid for uid, node in going.items() if node in members}
         waits_on = waits_on or set(going)  # those elsewhere may be what frees its quota

@@ -13,9 +13,11 @@ from berth.engine.state import Task, codes
 from berth.engine.trial import Trial
 from berth.fit.gangs import TOPOLOGY
 from berth.model.pod import role_of
-from berth.model.refusal import NearestMiss, Reason
+from berth.model.refusal import NearestMiss, Reason, Refusal
+from berth.policies.preferences import uses_accelerators
 from berth.queues.charges import summed
 from berth.queues.states import Stage
+from berth.queues.tree import Application
 
 
 class JobExplainer:
@@ -26,17 +28,28 @@ class JobExplainer:
         self._explainer = Explainer(engine.cache, engine.state.search)
         self._gangs: dict[PodGroupState, Explanation] = {}
         self._preemptions: dict[Hashable, tuple[Reason, ...]] = {}
+        self._histories: dict[Hashable, list[Refusal]] = {}
         self._beside_placeholders: dict[Hashable, Explanation] = {}
 
     def explain(self, task: Task) -> Explanation:
         """`fits` is for the pod on its own, even if its gang keeps it waiting."""
         answer, application, quota = self._explain(task), task.application, self._engine.quota
+        notes: list[Refusal] = []
         if application.route and any(reason.nodes for reason in answer.reasons):
             count = application.gang.minimum - application.grants if application.gang else 1
             charge = summed([quota.least_for(task.pod)] * max(count, 1))
-            if note := quota.policy.note_on_room(application, charge):
-                return replace(answer, reasons=(*answer.reasons, Reason(note)))
-        return answer
+            notes += filter(None, [quota.policy.note_on_room(application, charge)])
+        if application.queue and any(reason.refusal.curable for reason in answer.reasons):
+            notes += self._of_history(application, uses_accelerators(task.pod))
+        return replace(answer, reasons=(*answer.reasons, *map(Reason, notes))) if notes else answer
+
+    def _of_history(self, application: Application, has_gpus: bool) -> list[Refusal]:
+        key = application.queue, application.first.submission.user, has_gpus
+        if key not in self._histories:
+            state = self._engine.state
+            budgets = state.budgets.notes(application) if has_gpus else ()
+            self._histories[key] = [*state.quota.policy.notes_on_order(application), *budgets]
+        return self._histories[key]
 
     def _explain(self, task: Task) -> Explanation:
         engine, pod = self._engine, task.pod

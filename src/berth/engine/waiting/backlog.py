@@ -12,6 +12,7 @@ Which pod is first may depend on the queues' usage. So a group has a subqueue fo
 sends the first of every subqueue, but only once a probe has shown that its needs can be met.
 """
 
+import enum
 from bisect import bisect_left, insort
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -35,10 +36,19 @@ _EFFORT_OF_A_ROUND = 16
 """In nodes looked at. Where room keeps being left over, waking all who want it costs less."""
 
 
+class Tier(enum.Enum):
+    """An urgent pod goes before all others, whatever its queue, and a last one after them."""
+
+    URGENT = enum.auto()
+    USUAL = enum.auto()
+    LAST = enum.auto()
+
+
 class SubqueueKey(NamedTuple):
     """Equal for the pods of a parked group that can be tried in one fixed order."""
 
-    is_urgent: bool
+    tier: object
+    """The active queue that they go to."""
     order: Hashable
     """Pods with the same always go in the order of their positions."""
     distinction: Hashable
@@ -93,7 +103,7 @@ class Backlog:
     ) -> None:
         """It notes in `changes` the nodes that gain room."""
         self.active = active
-        self._urgent = PriorityActiveQueue()
+        self._urgent, self._last = PriorityActiveQueue(), PriorityActiveQueue()
         self._timers = timers
         self._places: dict[str, tuple[ActiveQueue, Position]] = {}
         self._active_count = 0
@@ -123,9 +133,9 @@ class Backlog:
     def has_sleepers(self) -> bool:
         return bool(self._sleepers)
 
-    def add(self, pod: Pod, urgent: bool) -> None:
-        """An urgent pod goes before all others, whatever its queue."""
-        active = self._urgent if urgent else self.active
+    def add(self, pod: Pod, tier: Tier) -> None:
+        other = self._urgent if tier is Tier.URGENT else self._last
+        active = self.active if tier is Tier.USUAL else other
         position = active.position(pod)
         self._places[pod.uid] = active, position
         active.add(position)
@@ -138,7 +148,7 @@ class Backlog:
         while True:
             if self._offers_lag:
                 self._offer()
-            position = self._active_count and (self._urgent.first() or self.active.first())
+            position = self._active_count and self._first()
             uid: str | None = position[-1] if position else None
             if not (
                 uid and self._offers_may_be_void and self._subqueue_of.get(uid) in self._offered
@@ -161,7 +171,7 @@ class Backlog:
 
     def subqueue_key(self, pod: Pod, distinction: Hashable) -> SubqueueKey:
         active, _ = self._places[pod.uid]
-        return SubqueueKey(active is self._urgent, active.subqueue(pod), distinction)
+        return SubqueueKey(active, active.subqueue(pod), distinction)
 
     def park(
         self, uid: str, key: WaitKey, subqueue_key: SubqueueKey, *alarms: Alarm
@@ -255,7 +265,7 @@ class Backlog:
         assert len(set(parked)) == len(parked) == len(self._places) - self._active_count, (
             "a pod is lost"
         )
-        assert bool(self._active_count) == bool(self._urgent.first() or self.active.first())
+        assert bool(self._active_count) == bool(self._first())
         for group in self._groups.values():
             assert group.subqueues, "an empty group is kept"
             for subqueue in group.subqueues.values():
@@ -271,6 +281,9 @@ class Backlog:
     @property
     def _is_open(self) -> bool:
         return bool(self._openings.nodes or self._sleepers.open_gauges)
+
+    def _first(self) -> Position | None:
+        return self._urgent.first() or self.active.first() or self._last.first()
 
     def _wake(self, group: ParkedGroup) -> None:
         self._unsubscribe(group)
@@ -296,7 +309,7 @@ class Backlog:
                     self._offered.pop(subqueue, None)
                 self.open(group)
             hopeful.clear()
-        firsts: dict[Hashable, tuple[Position, _Subqueue]] = {}
+        firsts: dict[object, tuple[Position, _Subqueue]] = {}
         for group in hopeful:
             for key, subqueue in group.subqueues.items():
                 position = self._places[subqueue.sent][1] if subqueue.sent else subqueue.parked[0]

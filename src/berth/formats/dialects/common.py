@@ -1,17 +1,20 @@
 """What reading any queue object involves."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
+from berth.formats.budgets import read_budgets, stops_jobs
 from berth.formats.kubernetes import schema
 from berth.model.dialects import Dialect, QueueObject
 from berth.model.frozen import FrozenMap
 from berth.model.quantities import read_list, whole
 from berth.model.resources import Resources
+
+BUDGET, WHEN_SPENT = "berth/budget-gpu-hours", "berth/budget-when-spent"
 
 T = TypeVar("T", bound=schema.Object)
 V = TypeVar("V")
@@ -48,10 +51,19 @@ def converter(
             created=created.timestamp() if created else math.inf,
         )
         try:
-            yield read(written, named)
+            yield read(written, _with_budgets(named, metadata.annotations or {}))
         except ValueError as error:
             is_local = dialect in (Dialect.ELASTIC_QUOTA, Dialect.KOORDINATOR)
             fault = f"cannot be read: {error}"
             yield replace(named, fault=fault, namespaces=(named.namespace,) * is_local)
 
     return convert
+
+
+def _with_budgets(queue: QueueObject, annotations: Mapping[str, str | None]) -> QueueObject:
+    try:
+        budgets = read_budgets(annotations.get(key := BUDGET) or "")
+        stops = stops_jobs(annotations.get(key := WHEN_SPENT) or "stop")
+    except ValueError as error:
+        raise ValueError(f"the annotation {key}: {error}") from None
+    return replace(queue, budgets=budgets, spent_stops=stops)

@@ -12,6 +12,7 @@ import msgspec
 
 from berth.formats import kueue
 from berth.formats.dialects import elastic_quota, fractions, volcano
+from berth.formats.dialects.common import BUDGET, WHEN_SPENT
 from berth.formats.hami import asks, locks, records, registration
 from berth.formats.kubelet import annotations as cores
 from berth.formats.kubelet.containers import MIRROR
@@ -69,6 +70,7 @@ def _is_read(annotation: str) -> bool:
     return (
         annotation in _ANNOTATIONS
         or annotation.startswith("hami.io/")
+        or annotation in (BUDGET, WHEN_SPENT)
         or is_quota_annotation(annotation)
     )
 

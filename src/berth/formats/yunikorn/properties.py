@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
+from berth.formats.budgets import read_budgets, stops_jobs
 from berth.formats.kubernetes.names import suggestion
 from berth.formats.yunikorn.report import Report, quoted
 from berth.formats.yunikorn.schema import Words
@@ -15,10 +16,14 @@ from berth.model.frozen import FrozenMap
 from berth.model.queues import QueueSettings
 from berth.model.resources import GPUS
 from berth.model.selectors import Selector
+from berth.model.times import duration
 
 PREEMPTION_POLICY = "preemption.policy"
 QUOTA_PREEMPTION_DELAY = "quota.preemption.delay"
 LEAVES_ONLY = ("application.sort.policy", "preemption.delay")
+_SHORTEST_HALF_LIFE = 60
+_NUMBER = re.compile(r"[0-9]{1,9}(\.[0-9]{1,9})?")
+_NOT_PASSED_DOWN = ("berth.fair-share.weight", "berth.budget.gpu-hours")
 _MODEL_LABEL = "nvidia.com/gpu.product"
 _GPU_MODEL = re.compile(r"(?:(?P<label>[\w./-]+)=)?(?P<model>[\w.-]+) *: *(?P<count>[0-9]{1,9})")
 
@@ -50,6 +55,20 @@ def _count(text: str) -> int:
     return go_text.integer(text, bits=65)
 
 
+def _half_life(text: str) -> float:
+    if text.lower() in ("0", "off"):
+        return 0
+    if (seconds := duration(text)) < _SHORTEST_HALF_LIFE:
+        raise ValueError("expected at least a minute")
+    return seconds
+
+
+def _weight(text: str) -> float:
+    if not (_NUMBER.fullmatch(text) and float(text)):
+        raise ValueError("expected a number above 0")
+    return float(text)
+
+
 def _gpu_models(text: str) -> tuple[NodeLimit, ...]:
     limits = []
     for entry in filter(None, map(str.strip, text.split(","))):
@@ -79,6 +98,10 @@ _PROPERTIES: dict[str, tuple[str | None, Callable[[str], Any]]] = {
     "preemption.delay": ("preemption_delay", _delay),
     QUOTA_PREEMPTION_DELAY: ("quota_preemption_delay", _wait),
     "berth.max.gpu-models": ("gpu_models", _gpu_models),
+    "berth.fair-share.half-life": ("half_life", _half_life),
+    "berth.fair-share.weight": ("weight", _weight),
+    "berth.budget.gpu-hours": ("budgets", read_budgets),
+    "berth.budget.when-spent": ("spent_stops", stops_jobs),
     "application.unschedasks.backoff": (None, _count),
     "application.unschedasks.backoff.delay": (None, _delay),
 }
@@ -104,7 +127,13 @@ def passed_down(properties: FrozenMap[str]) -> FrozenMap[str]:
     resets = dict(_NOT_INHERITED)
     if properties.get(PREEMPTION_POLICY, "").lower() != "disabled":
         resets[PREEMPTION_POLICY] = "default"
-    return FrozenMap({key: resets.get(key, value) for key, value in properties.items()})
+    return FrozenMap(
+        {
+            key: resets.get(key, value)
+            for key, value in properties.items()
+            if key not in _NOT_PASSED_DOWN
+        }
+    )
 
 
 @lru_cache(maxsize=256)

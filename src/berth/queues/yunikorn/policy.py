@@ -1,7 +1,8 @@
 """The policy of a YuniKorn queue file."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
+from berth.fit.hints import QueueingHint
 from berth.model.gangs import Gang
 from berth.model.pod import Pod
 from berth.model.refusal import Refusal
@@ -22,6 +23,14 @@ class YuniKornPolicy(QueuePolicy):
 
     def usage_changed(self, application: Application) -> None:
         self.active.usage_moved(application)
+
+    def history_changed(self) -> list[QueueingHint]:
+        if self.active.has_history:
+            self.active.all_moved()
+        return []
+
+    def notes_on_order(self, application: Application) -> Iterable[Refusal]:
+        return self.active.over_time.notes(application)
 
     def gang_refusal(self, gang: Gang, queue: Queue) -> Refusal | None:
         if queue.spec.settings.sort_policy != "fair" or not any(it.template for it in gang.roles):
