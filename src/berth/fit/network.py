@@ -234,11 +234,12 @@ class Network:
             chains[each.name] = (each, *above)
         of_node: list[tuple[HyperNode, ...]] = [()] * self._table.width
         for each in reversed(ordered):
-            for column in self._members(each.nodes):
+            for column in self.members(each.nodes):
                 of_node[column] = chains[each.name]
         return of_node
 
-    def _members(self, selector: MemberSelector) -> Iterator[int]:
+    def members(self, selector: MemberSelector) -> Iterator[int]:
+        """The columns of the nodes that it selects."""
         table = self._table
         yield from (table.columns[name] for name in _matching(selector, table.columns))
         for labels in selector.labels:

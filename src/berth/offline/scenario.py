@@ -30,12 +30,14 @@ from berth.model.objects import ClusterObject
 from berth.model.pod import Pod
 from berth.model.queues import QueueConfig
 from berth.model.shares import has_record
+from berth.model.topology import HyperNode
 from berth.model.vendors import Vendor
 from berth.offline.arguments import Progress, Sources, StrPath, as_names, flattened, named_node
 from berth.offline.caveats import caveats
 from berth.offline.holders import Holders
 from berth.offline.whatif import claims, volumes
 from berth.offline.whatif.nodes import clones, start_daemons
+from berth.offline.whatif.racks import NewRacks
 from berth.policies import PolicyName
 
 if TYPE_CHECKING:
@@ -147,6 +149,8 @@ def scenario_of(
     loaded = manifests.Manifests(given.inventory.overlaid(change.objects if change else ()))
     nodes = {node.name: node for node in loaded.nodes}
     added = clones(nodes, add_nodes, like)
+    if racks := NewRacks(loaded.nodes, loaded.trees(), like) if like else None:
+        added = racks.labelled(added)
     for name in drain:
         node = named_node(nodes, name, "--drain")
         nodes[name] = replace(node, cordoned=True, taints=(*dict.fromkeys((*node.taints, CORDON)),))
@@ -185,7 +189,9 @@ def scenario_of(
         scenario.cluster_objects = volumes.after_leaving(
             scenario.cluster_objects, leaving, scenario.replaced
         )
-    if added and like:
+    if racks and like:
+        others = (each for each in scenario.cluster_objects if not isinstance(each, HyperNode))
+        scenario.cluster_objects = [*others, *racks.hyper_nodes(added)]
         start_daemons(scenario.pods, added, like)
         scenario.cluster_objects += list(
             claims.cloned_slices(scenario.cluster_objects, like, [n.name for n in added])

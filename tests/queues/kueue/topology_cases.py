@@ -150,6 +150,23 @@ class Case:
 _SUSPENDED = {"suspend": True}
 
 
+class Differing(Case):
+    """One rack of two nodes with 3 GPUs each, where Berth knowingly answers otherwise."""
+
+    def __init__(self, name, levels, gpus, pods, asked):
+        self.name, self.levels, self.gpus, self.running = name, levels, gpus, []
+        self.nodes = [
+            node(host, resources={GPU: "3"}, labels={RACK: "r", HOST: host, "case": name})
+            for host in (f"{name}-a", f"{name}-b")
+        ]
+        self.job = self._job(pods, asked)
+        self.job["metadata"] |= HERE | queued(name)
+
+
+BY_SUM = Differing("sum", (RACK,), 2, 3, kueue(required=RACK))
+WITH_REMAINDER = Differing("remainder", (RACK, HOST), 3, 3, kueue(slices=(RACK, 2)))
+
+
 def _answer(workload):
     """None until Kueue has judged it."""
     if admission := admission_of(workload):
@@ -194,6 +211,7 @@ def main():
     parser.add_argument("--cases", type=int, default=300)
     given = parser.parse_args()
     cases = [Case(given.first + number) for number in range(given.cases)]
+    cases += BY_SUM, WITH_REMAINDER
     with tempfile.TemporaryDirectory() as scratch:
         answers = record(given.binary, given.crds, cases, Path(scratch))
     recorded.save((recorded.load(ANSWERS) if ANSWERS.exists() else {}) | answers, ANSWERS)

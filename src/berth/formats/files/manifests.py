@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -29,6 +30,7 @@ from berth.formats.objects.kinds import OBJECT_KINDS
 from berth.formats.objects.nodes import namespace_quota, to_namespace, to_node
 from berth.formats.objects.pods import PodReader
 from berth.formats.topology.compute_domains import ComputeDomain
+from berth.formats.topology.trees import HyperNode, Topology
 from berth.formats.workloads.roles import Workload
 from berth.model.answers import Skipped
 from berth.model.cards import Cards
@@ -129,6 +131,15 @@ class Manifests:
     def objects(self) -> list[schema.Object]:
         """As they were written, for what the model leaves out."""
         return [entry.object for entry in self._entries.values()]
+
+    def trees(self) -> list[ClusterObject]:
+        """The valid Topologies and HyperNodes, for those who need them before `pods`."""
+        found: list[ClusterObject] = []
+        for key, entry in self._entries.items():
+            if isinstance(entry.object, Topology | HyperNode):
+                with suppress(schema.InvalidObject):
+                    found += OBJECT_KINDS[key.group, key.kind].convert(entry.object)
+        return found
 
     @property
     def warnings(self) -> list[str]:
