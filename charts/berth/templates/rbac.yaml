@@ -101,6 +101,11 @@ rules:
     resources: [queues/status]
     verbs: [patch]
   {{- end }}
+  {{- if has "kai-scheduler" .Values.scheduler.names }}
+  - apiGroups: [scheduling.run.ai]
+    resources: [bindrequests]
+    verbs: [get, list, create, delete]
+  {{- end }}
   {{- if has "koord-scheduler" .Values.scheduler.names }}
   - apiGroups: [scheduling.sigs.k8s.io]
     resources: [elasticquotas]

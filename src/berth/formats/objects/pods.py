@@ -191,7 +191,7 @@ class PodReader:
 
     def _fractional(self, written: schema.Pod, pod: Pod) -> Pod:
         """Under another name than KAI's, its webhook has not prepared the pod for a fraction."""
-        if pod.scheduler == fractions.SCHEDULER and self._movable:
+        if pod.scheduler == fractions.SCHEDULER:
             rest = tuple(each for each in pod.unmodelled if each not in unmodelled.FRACTIONS)
             pod = replace(pod, unmodelled=rest)
         return fractions.with_fraction(written, pod)

@@ -4,9 +4,9 @@ Start with `stage`, the interface, and `pipeline`, which runs it. A placement sk
 do not concern it, so a plain pod has only the Binding.
 
 Phase       Stages                                    Then
-provision   volumes                                   the gang barrier
+provision   volumes, fractions: ended reservations    the gang barrier
 order       cores
 reserve     DryRun, a gang's note, claims/            the gang barrier
 permit      shares/stages: the node's queue           the engine checks its decision again
-bind        shares/stages: lock, annotations; binding
+bind        shares/stages: lock, annotations; binding, or for a fraction its BindRequest
 """

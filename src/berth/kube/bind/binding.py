@@ -13,6 +13,8 @@ from berth.kube.watch.view import ClusterView, ObservedPod
 from berth.kube.write.conditions import ConditionWriter
 from berth.kube.write.events import EventRecorder
 from berth.kube.write.writer import Writer, pod_key
+from berth.model.fractions import GroupGrant
+from berth.model.frozen import of_type
 from berth.model.refusal import Reason, Refusal
 
 log = logging.getLogger(__name__)
@@ -33,7 +35,7 @@ class Binding(Write):
         """By UID, the node of each pod whose Binding may have landed, until a watch shows that."""
 
     def concerns(self, placement: Placement) -> bool:
-        return True
+        return of_type(GroupGrant, placement.allotments) is None  # KAI's binder binds those.
 
     async def run(self, placement: Placement) -> None:
         pod = placement.pod

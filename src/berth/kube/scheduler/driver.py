@@ -10,6 +10,7 @@ from berth.engine.api import BindFailed, Decision, Engine, Event, PodGone, PodSe
 from berth.kube import metrics
 from berth.kube.bind.binding import Binding
 from berth.kube.bind.cores import CoreOrderStage
+from berth.kube.bind.fractions import BindRequests, ReservationsEnded
 from berth.kube.bind.pipeline import Phases, Pipeline
 from berth.kube.bind.shares.stages import DryRun
 from berth.kube.bind.volumes import VolumeBinder, VolumeBinding
@@ -72,14 +73,20 @@ class Driver:
         self._claims = ClaimReconciler(
             writer, self.view, self.engine, scope.nodes, self._tasks, self._tell
         )
+        self._requests = BindRequests(
+            writer, self.view, self._binding.sent, self._tasks, self._tell
+        )
         cores = CoreOrderStage(self.engine, self.view, self._tell)
         self._core_order, bindings = cores.order, self.engine.cluster.volumes.bindings
         binder, writes = (
             VolumeBinder(writer, self.view, bindings),
-            [*self.shares.stages, self._binding],
+            [*self.shares.stages, self._binding, self._requests],
         )
         phases = Phases(
-            provision=[VolumeBinding(binder, bindings, scope, self._conditions)],
+            provision=[
+                VolumeBinding(binder, bindings, scope, self._conditions),
+                ReservationsEnded(self.engine),
+            ],
             order=[cores],
             reserve=[
                 DryRun(self.shares.queue, writes),
@@ -211,6 +218,7 @@ class Driver:
 
     async def _decide(self) -> None:
         await self.view.catch_up()
+        await self._requests.inherit(self._scope)
         self.has_synced = True
         log.info("caught up, and deciding", extra={"waiting": len(self.view.waiting)})
         while True:
