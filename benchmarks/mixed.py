@@ -1,6 +1,6 @@
 """`berth plan` on a busy cluster with every feature at once, beside the bare NumPy loop.
 
-    .venv/bin/python -m benchmarks.mixed [--nodes 5000] [--seed 1] [--write FILE]
+    .venv/bin/python -m benchmarks.mixed [--nodes 5000] [--seed 1] [--dialect kai] [--write FILE]
 
 A decision is a waiting pod, and its time is the plan's `stats.decideSeconds`. The exit status is 1
 if the checker finds a fault or a pod is undecided; a missed target is only printed.
@@ -62,14 +62,17 @@ def run_plan(source, output):
     return Run(json.loads(output.read_bytes()), seconds, peak_mib)
 
 
-def measure(size, seed, count, keep=None):
+def measure(size, seed, dialect, count, keep=None):
     """Prints a row for the median of `count` runs. Every run's plan is checked."""
     cluster = busy.generate(size, seed)
     with tempfile.TemporaryDirectory() as folder:
         source = keep or Path(folder, "cluster.json")
-        source.write_text(json.dumps(cluster, separators=(",", ":")))
+        written = busy.translated(cluster, dialect) if dialect else cluster
+        source.write_text(json.dumps(written, separators=(",", ":")))
         runs = [run_plan(source, Path(folder, "plan.json")) for _ in range(count)]
-    faults = {kind: it for run in runs for kind, it in busy.faults(cluster, run.plan).items()}
+    faults = {
+        kind: it for run in runs for kind, it in busy.faults(cluster, run.plan, dialect).items()
+    }
     undecided = max(run.pods_in("undecided") for run in runs)
     run = sorted(runs, key=lambda run: run.decide_seconds)[count // 2]
     pods, gpus = run.plan["pods"], busy.gpus_moved(cluster, run.plan)
@@ -98,6 +101,7 @@ def main():
     parser.add_argument("--nodes", type=int, default=5000)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--runs", type=int, default=5, help=f"on {SMALL} nodes")
+    parser.add_argument("--dialect", choices=busy.DIALECTS, help="in place of the queue file")
     parser.add_argument("--write", type=Path, metavar="FILE", help="keep the cluster of --nodes")
     options = parser.parse_args()
     if min(options.nodes, options.runs) < 1:
@@ -105,8 +109,8 @@ def main():
     sys.stdout.reconfigure(line_buffering=True)
     before = loop_rate()
     print(HEADING)
-    small = measure(SMALL, options.seed, options.runs)
-    large = measure(options.nodes, options.seed, 1, options.write)
+    small = measure(SMALL, options.seed, options.dialect, options.runs)
+    large = measure(options.nodes, options.seed, options.dialect, 1, options.write)
     after = loop_rate()
     slower, growth = statistics.mean((before, after)) / large.rate, small.rate / large.rate
     print(

@@ -4,13 +4,15 @@ About 90% of its GPUs are held, as whole cards, claims and shares, under a tree 
 three pods a node wait, in hundreds of shapes.
 
     generator   `pools` and `teams` ─► `nodes`, `running` and `waiting` add to a `draft`
+    dialects    puts the queue file into Volcano's, KAI's or Koordinator's objects
     checker     `outcome` reads a cluster and its plan as plain figures ─► `checks`
 
 To add a kind of waiting work, see `waiting`; to add a rule, `checks`. Nothing here imports Berth.
 """
 
 from tests.support.busy.checks import faults
+from tests.support.busy.dialects import DIALECTS, translated
 from tests.support.busy.generator import OPTIONS, generate
 from tests.support.busy.outcome import gpus_moved
 
-__all__ = ["OPTIONS", "faults", "generate", "gpus_moved"]
+__all__ = ["DIALECTS", "OPTIONS", "faults", "generate", "gpus_moved", "translated"]

@@ -9,10 +9,19 @@ from tests.support.busy.outcome import Outcome, by_node, by_queue
 from tests.support.busy.pools import DEVICES, GPU_CORES, GPU_MEMORY, TOPOLOGY, ZONE
 
 
-def faults(cluster, plan):
-    """By kind, the faults of `plan`, the parsed output of `berth plan -o json`. Empty if clean."""
+def faults(cluster, plan, dialect=None):
+    """By kind, the faults of `plan`, the parsed output of `berth plan -o json`. Empty if clean.
+
+    With a `dialect`, the plan is of the cluster `translated`, whose shares the checker cannot know.
+    """
     outcome, found = Outcome(cluster, plan), defaultdict(list)
-    for rule in _RULES:
+    if dialect == "kai":  # It has no limit on the memory of shared cards.
+        outcome.queues = {
+            path: it for path, it in outcome.queues.items() if GPU_MEMORY not in it.most
+        }
+    if dialect in ("proportion", "koordinator"):  # Their parents limit nothing.
+        outcome.queues = {path: it for path, it in outcome.queues.items() if path.count(".") > 1}
+    for rule in _RULES + (() if dialect else _RULES_OF_THE_QUEUE_FILE):
         for kind, subject in rule(outcome):
             found[kind].append(subject)
     return dict(found)
@@ -108,7 +117,7 @@ def _maximums(outcome):
                 yield "queue above its maximum", f"{path}: {used} {name} of {most}"
 
 
-def _laws_of_preemption(outcome):
+def _victims(outcome):
     for name, times in Counter(victim.name for victim, _ in outcome.evictions).items():
         if times > 1:
             yield "victim twice", name
@@ -118,6 +127,11 @@ def _laws_of_preemption(outcome):
             yield "victim did not run", pair
         if "ownerReferences" in victim.metadata:
             yield "victim is a daemon", pair
+
+
+def _laws_of_preemption(outcome):
+    for victim, preemptor in outcome.evictions:
+        pair = f"{victim.name} for {preemptor.name}"
         lead = preemptor.spec["priority"] - victim.spec["priority"]
         equals_may_go = outcome.queues and victim.queue != preemptor.queue
         if lead < 0 or (lead == 0 and not equals_may_go):
@@ -163,7 +177,6 @@ _RULES = (
     _gangs,
     _spread,
     _maximums,
-    _laws_of_preemption,
-    _needless_victims,
-    _missed_room,
+    _victims,
 )
+_RULES_OF_THE_QUEUE_FILE = (_laws_of_preemption, _needless_victims, _missed_room)
