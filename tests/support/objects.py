@@ -62,3 +62,8 @@ def custom_kind(group, version, kind, scope="Namespaced", **more):
             ],
         },
     }
+
+
+def priority_class(name, value, **fields):
+    head = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass"}
+    return {**head, "metadata": {"name": name}, "value": value, **fields}

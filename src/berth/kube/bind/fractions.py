@@ -30,7 +30,7 @@ _RELEASE_TIMEOUT = 30.0
 
 
 class BindRequests(Write):
-    """Takes the Binding's place. The pod keeps its room until it is bound or its request is gone."""
+    """Stands for the Binding. The pod keeps its room until it is bound or its request is gone."""
 
     name = KIND
 
@@ -144,7 +144,7 @@ class BindRequests(Write):
 
 
 class ReservationsEnded(Stage):
-    """Holds a pod for whole cards while kubelet still has them given to the pods of empty groups."""
+    """Holds back a pod for whole cards while the reservation pods of empty groups have them."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine

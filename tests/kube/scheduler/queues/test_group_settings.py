@@ -2,16 +2,12 @@
 
 from tests.support.control_plane import path_of
 from tests.support.installed import annotated, terminating, wait_for_bound, wait_for_reason
-from tests.support.manifests import manifest, template, workload
-from tests.support.objects import custom_kind, node, pod
+from tests.support.manifests import template, workload
+from tests.support.objects import custom_kind, node, pod, priority_class
 from tests.support.processes import wait_for
 
 VOLCANO = "scheduling.volcano.sh/v1beta1"
 HERE = {"namespace": "default"}
-
-
-def priority_class(name, value):
-    return manifest("scheduling.k8s.io/v1", "PriorityClass", name, value=value)
 
 
 def test_a_group_is_evicted_only_once_its_priority_is_lower(cluster, berth):

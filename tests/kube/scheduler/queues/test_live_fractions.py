@@ -1,4 +1,4 @@
-"""GPU fractions in the place of KAI's scheduler, under the chart's rights. The test is the binder."""
+"""GPU fractions in place of KAI's scheduler, with the chart's rights. The test is the binder."""
 
 import pytest
 
