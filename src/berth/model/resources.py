@@ -21,7 +21,8 @@ IN_THOUSANDTHS = CPU, GPUS, FRACTIONS
 MAX_AMOUNT = 2**63 - 1
 
 _BYTE_UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB")
-_GPU = re.compile(r"[^/]+/(?:gpu|mig-([0-9])g\..+)|gpu\.[^/]+/devices")
+_GPU = re.compile(r"[^/]+/(?:gpu|mig-([0-9])g\..+)")
+_CLAIMED_GPU = re.compile(r"gpu\.([^/]+)\.deviceclass\.resource\.k8s\.io/devices")
 _ACCELERATOR = re.compile(r"[^/]+/(gpu|[tn]pu|gaudi|neuron|neuroncore|i915|xe|mig-.+|gpu\.shared)")
 
 
@@ -39,6 +40,9 @@ def gpus_in(amounts: Mapping[str, int]) -> int:
     """In thousandths. A MIG instance counts as its compute slices, as in KAI."""
     found = ((_GPU.fullmatch(name), amount) for name, amount in amounts.items())
     whole = sum(amount * int(match[1] or 1) for match, amount in found if match)
+    for name, amount in amounts.items():
+        if match := _CLAIMED_GPU.fullmatch(name):  # Its class may serve the maker's own resource.
+            whole += max(amount - amounts.get(f"{match[1]}/gpu", 0), 0)
     return 1000 * whole + amounts.get(FRACTIONS, 0)
 
 

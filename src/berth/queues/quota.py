@@ -128,7 +128,7 @@ class Quota:
 
     def least_for_each(self, pods: Sequence[Pod]) -> list[Resources]:
         """For the pods of one job. Added up, these are the least that it is charged."""
-        if len(pods) == 1 or not any(pod.details for pod in pods):
+        if (len(pods) == 1 and not pods[0].membership) or not any(pod.details for pod in pods):
             return [self.least_for(pod) for pod in pods]
         extras = zip(*(each.least_charges(pods) for each in self._chargeable), strict=True)
         return [
