@@ -58,7 +58,7 @@ class Engine:
         self.evictions = Evictions(state, preemption, instant)
         self._backfill = Backfill(state, reserve_after)
         self.gangs = Gangs(state, self.evictions, self._backfill)
-        self._requests = RequestCounter(state, self.evictions.no_victims)
+        self._requests = RequestCounter(state)
         self.accounting = Accounting(state, self.evictions)
         self._pods = Pods(
             state,

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 
-from berth.engine.preemption.no_victims import NoVictims
 from berth.engine.state import EngineState
 from berth.model.frozen import EMPTY
 from berth.queues.requests import Request
@@ -11,8 +10,8 @@ from berth.queues.requests import Request
 class RequestCounter:
     """Counts pods in batches, so that a burst of them moves the limits once."""
 
-    def __init__(self, state: EngineState, no_victims: NoVictims) -> None:
-        self._state, self._no_victims = state, no_victims
+    def __init__(self, state: EngineState) -> None:
+        self._state = state
         self._changed: set[str] = set()
         self.is_due = False
 
@@ -31,7 +30,7 @@ class RequestCounter:
             quota.requests.offered = offered
             quota.requests.revision += 1
         if touched := quota.policy.update_limits():
-            state.backlog.wake([touched, (quota, self._no_victims)])
+            state.backlog.wake([touched, (quota,)])
 
     def check(self) -> None:
         state = self._state

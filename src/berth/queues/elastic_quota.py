@@ -1,6 +1,5 @@
 """ElasticQuota, as the scheduler plugins read it and as Koordinator does."""
 
-import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,7 +7,14 @@ from dataclasses import dataclass
 from berth.model.dialects import Dialect
 from berth.model.pod import Pod
 from berth.model.resources import PODS, Resources, format_amount
-from berth.queues.preemption import Floor, Reclaim, Target, VictimQueues, VictimRule, WithinQueue
+from berth.queues.preemption import (
+    Reclaim,
+    Target,
+    VictimQueues,
+    VictimRule,
+    WithinQueue,
+    above_share,
+)
 from berth.queues.sharing import Allowance, SharingPolicy, divided, source, stays_within
 from berth.queues.tree import Account, Application, Queue
 
@@ -48,7 +54,10 @@ class _ReclaimMin(Reclaim):
         return stays_within(self.leaf, charge, self.leaf.share)
 
     def targets(self, charge: Resources) -> Iterable[tuple[Queue, Target]]:
-        return ((q, Target(math.inf, (Floor(q, q.share, False),))) for q in self.others())
+        return ((queue, above_share(queue)) for queue in self.others())
+
+    def widest(self, priority: int) -> VictimQueues:
+        return {queue: above_share(queue) for queue in self.leaves()}
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +79,9 @@ class KoordinatorPolicy(SharingPolicy):
         tops = self.usable(self.root)
         outside = self.requests.held_outside(self.root)
         total = {name: amount - outside[name] for name, amount in self.capacity.items()}
+        # What no node lists, such as claimed devices, only a `max` bounds.
+        for name in {name for queue in self.root.walk() for name in queue.spec.maximum} - {*total}:
+            total[name] = sum(top.spec.maximum.get(name, 0) for top in tops)
         allowances = dict(self._among([top for top in tops if not source(top).total], total))
         for top in (top for top in tops if source(top).total):
             allowances.update(self._among([top], source(top).total))

@@ -4,13 +4,14 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import groupby
+from itertools import groupby, pairwise
 
 from berth.model.dialects import Dialect
-from berth.model.frozen import EMPTY, FrozenMap
+from berth.model.frozen import FrozenMap
 from berth.model.pod import Pod
 from berth.model.refusal import Refusal
 from berth.model.resources import CPU, GPUS, MEMORY, Resources, format_amount, gpus_in
+from berth.queues.charges import summed
 from berth.queues.order import Position
 from berth.queues.preemption import Floor, Reclaim, Target, VictimRule, WithinQueue
 from berth.queues.sharing import Allowance, JobActiveQueue, SharingPolicy, source, stays_within
@@ -60,9 +61,7 @@ class KaiPolicy(SharingPolicy):
             return ()
         delay = application.gang.preemption_delay if application.gang else 0
         stated = (source(queue).preempt_min_runtime for queue in leaf.lineage)
-        return *_ReclaimFairShare(leaf, delay).fullest_first(), WithinQueue(
-            leaf, _first(stated), delay
-        )
+        return _ReclaimFairShare(leaf, delay), WithinQueue(leaf, _first(stated), delay)
 
     def limit_name(self, account: Account, resource: str) -> str:
         return "its quota" if account.subject else "its limit"
@@ -134,18 +133,17 @@ class _ReclaimFairShare(Reclaim):
 
     def targets(self, charge: Resources) -> Iterable[tuple[Queue, Target]]:
         """Two leaves are compared by their ancestors that are siblings."""
-        for leaf in self.others():
-            pairs = zip(reversed(self.leaf.lineage), reversed(leaf.lineage), strict=False)
-            own, other = next(((a, b) for a, b in pairs if a is not b), (None, None))
-            if own is None or other is None or source(own).node_pool != source(other).node_pool:
-                continue
-            if _would_be_fuller(own, other, charge):
-                continue
-            floor = _allocatable(other)
-            if stays_within(own, charge, own.spec.guaranteed):
-                floor |= {n: min(quota, floor[n]) for n, quota in other.spec.guaranteed.items()}
-            stated = (source(queue).reclaim_min_runtime for queue in other.lineage)
-            yield leaf, Target(math.inf, (Floor(other, FrozenMap(floor), False),), _first(stated))
+        for own, parent in pairwise(self.leaf.lineage):
+            only_quota = stays_within(own, charge, own.spec.guaranteed)
+            for other in parent.children.values():
+                if other is own or source(own).node_pool != source(other).node_pool:
+                    continue
+                if _would_be_fuller(own, other, charge):
+                    continue
+                floor = _floor(other.spec.guaranteed, other.share, other.spec.maximum, only_quota)
+                stated = (source(queue).reclaim_min_runtime for queue in other.lineage)
+                target = Target(math.inf, (Floor(other, floor, False),), _first(stated))
+                yield from ((leaf, target) for leaf in other.walk() if leaf.applications)
 
     def depends_on(self) -> list[tuple[Account, str]]:
         parents = [each for queue in self.leaf.lineage[2:] for each in queue.children.values()]
@@ -163,10 +161,16 @@ def _would_be_fuller(own: Queue, other: Queue, charge: Resources) -> bool:
     return False
 
 
-def _allocatable(queue: Queue) -> dict[str, float]:
-    """Its quota or its fair share, whichever is more, within its limit. Unlisted is unbounded."""
-    owed = {n: max(quota, queue.share.get(n, 0)) for n, quota in queue.spec.guaranteed.items()}
-    return owed | {n: min(most, owed.get(n, most)) for n, most in queue.spec.maximum.items()}
+@lru_cache(maxsize=4096)
+def _floor(
+    quota: Resources, share: FrozenMap[float], limit: Resources, only_quota: bool = False
+) -> FrozenMap[float]:
+    """What a queue may keep: its quota or its fair share, whichever is more, within its limit.
+
+    From a queue that is within its own quota, it may keep `only_quota`. Unlisted is unbounded.
+    """
+    owed = {name: max(n, 0 if only_quota else share.get(name, 0)) for name, n in quota.items()}
+    return FrozenMap(owed | {name: min(n, owed.get(name, n)) for name, n in limit.items()})
 
 
 class _Order(JobActiveQueue):
@@ -175,7 +179,8 @@ class _Order(JobActiveQueue):
         self._policy = policy
 
     def queue_key(self, queue: Queue, head: Branch) -> Position:
-        used, job, allocatable = queue.account.used, self._next_charge(head), _allocatable(queue)
+        used, job = queue.account.used, self._next_charge(head)
+        allocatable = _floor(queue.spec.guaranteed, queue.share, queue.spec.maximum)
         after = {name: used.get(name, 0) + job.get(name, 0) for name in _STEPS}
         return (
             all(used.get(name, 0) > share for name, share in queue.share.items()),
@@ -193,13 +198,11 @@ class _Order(JobActiveQueue):
 
     def _next_charge(self, head: Branch) -> Resources:
         """Of the pods that its job needs at once."""
-        job, total = head.subject, dict.fromkeys(_STEPS, 0)
+        job, requests = head.subject, self._policy.requests.of_pod
         assert isinstance(job, Application)
-        for position in head.members[: max(job.gang.minimum - job.grants, 1) if job.gang else 1]:
-            request = self._policy.requests.of_pod.get(position[-1])
-            for name in total:
-                total[name] += (request.amounts if request else EMPTY).get(name, 0)
-        return FrozenMap(total)
+        first = head.members[: max(job.gang.minimum - job.grants, 1) if job.gang else 1]
+        charges = [it.amounts for position in first if (it := requests.get(position[-1]))]
+        return charges[0] if len(charges) == 1 else summed(charges)
 
     def _dominant(self, used: Mapping[str, int], allocatable: Mapping[str, float]) -> float:
         wholes = {**self._policy.root.share, **allocatable}

@@ -3,9 +3,10 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
-from typing import NamedTuple, Protocol, Self
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
 
+from berth.fit.columns import Memo
 from berth.model.dialects import Dialect
 from berth.model.frozen import FrozenMap
 from berth.model.resources import Resources
@@ -59,6 +60,9 @@ class VictimRule(Protocol):
     def victim_queues(self, priority: int, charge: Resources) -> VictimQueues:
         """The leaves whose pods may go, for a job of this priority and size."""
 
+    def preferred(self, reach: VictimQueues) -> VictimQueues:
+        """Those of them that lose pods first, if that suffices. Empty if all are alike."""
+
     def widest(self, priority: int) -> VictimQueues | None:
         """Covers `victim_queues` of every rule of this class. None if they share no proofs."""
 
@@ -81,6 +85,9 @@ class ByPriority:
 
     def victim_queues(self, priority: int, charge: Resources) -> VictimQueues:
         return self.widest(priority)
+
+    def preferred(self, reach: VictimQueues) -> VictimQueues:
+        return {}
 
     def widest(self, priority: int) -> VictimQueues:
         """An ElasticQuota's pods give way only to those of an ElasticQuota."""
@@ -117,6 +124,9 @@ class WithinQueue:
     def victim_queues(self, priority: int, charge: Resources) -> VictimQueues:
         return {self.leaf: Target(priority - 1, (), self.min_runtime)}
 
+    def preferred(self, reach: VictimQueues) -> VictimQueues:
+        return {}
+
     def widest(self, priority: int) -> None:
         return None
 
@@ -133,8 +143,6 @@ class Reclaim(ABC):
 
     leaf: Queue
     delay: float = 0.0
-    fullest_only: bool = False
-    """Only from the one that is furthest above its share."""
     by_priority = yields = False
 
     @abstractmethod
@@ -143,22 +151,25 @@ class Reclaim(ABC):
     @abstractmethod
     def targets(self, charge: Resources) -> Iterable[tuple[Queue, Target]]: ...
 
+    def leaves(self) -> Iterator[Queue]:
+        return (queue for queue in self.leaf.lineage[-1].walk() if queue.applications)
+
     def others(self) -> Iterator[Queue]:
-        return (q for q in self.leaf.lineage[-1].walk() if q.applications and q is not self.leaf)
+        return (queue for queue in self.leaves() if queue is not self.leaf)
 
     def victim_queues(self, priority: int, charge: Resources) -> VictimQueues:
-        targets = dict(self.targets(charge)) if self.may_reclaim(charge) else {}
-        if not self.fullest_only:
-            return targets
-        above = [leaf for leaf, target in targets.items() if all(map(_is_above, target.guarded))]
+        return dict(self.targets(charge)) if self.may_reclaim(charge) else {}
+
+    def preferred(self, reach: VictimQueues) -> VictimQueues:
+        """The one that is furthest above its share."""
+        is_above, saturation = Memo(_is_above).__getitem__, Memo(_saturation)
+        above = [leaf for leaf, target in reach.items() if all(map(is_above, target.guarded))]
         if len(above) < 2:
             return {}
-        return {(fullest := max(above, key=_saturations)): targets[fullest]}
+        fullest = max(above, key=lambda leaf: [saturation[it] for it in leaf.lineage[-2::-1]])
+        return {fullest: reach[fullest]}
 
-    def fullest_first(self) -> tuple[Self, Self]:
-        return replace(self, fullest_only=True), self
-
-    def widest(self, priority: int) -> None:
+    def widest(self, priority: int) -> VictimQueues | None:
         return None
 
     def is_satisfied(self, charge: Resources, leaving: Iterable[tuple[Queue, Resources]]) -> bool:
@@ -168,23 +179,20 @@ class Reclaim(ABC):
         return [(queue.account, name) for queue in self.leaf.lineage[:-1] for name in queue.share]
 
 
+def above_share(leaf: Queue) -> Target:
+    """Any of its pods, for as long as it has borrowed."""
+    return Target(math.inf, (Floor(leaf, leaf.share, False),) if leaf.share else ())
+
+
 def _is_above(floor: Floor) -> bool:
-    return max(surplus_of(floor, {}).values(), default=0) > 0
+    used = floor.queue.account.used
+    return any(used.get(name, 0) > int(owed) for name, owed in floor.amounts.items())
 
 
-def _saturations(leaf: Queue) -> list[float]:
-    """From the top down: how many times its share each queue uses, of the resource where most."""
-    return [
-        max(
-            (
-                used / (queue.share[name] or 0.001)
-                for name, used in queue.account.used.items()
-                if name in queue.share
-            ),
-            default=0,
-        )
-        for queue in reversed(leaf.lineage[:-1])
-    ]
+def _saturation(queue: Queue) -> float:
+    """How many times its share it uses, of the resource where most."""
+    used = queue.account.used
+    return max([used.get(it, 0) / (owed or 0.001) for it, owed in queue.share.items()], default=0)
 
 
 def within(top: Queue) -> VictimQueues:

@@ -58,12 +58,13 @@ class SharingPolicy(QueuePolicy, ABC):
     dialect: ClassVar[Dialect]
     share_word: ClassVar[str]
     ceiling_word: ClassVar[str]
+    follows_demand: ClassVar[bool] = True
 
     def __init__(
         self, applications: Applications, capacity: Mapping[str, int], requests: Requests
     ) -> None:
         self.root = applications.tree.queues[self.dialect]
-        self._divided_for: Hashable = None
+        self._divided_for: tuple[int, dict[str, int]] = -1, {}
         super().__init__(applications, capacity, requests)
 
     @abstractmethod
@@ -71,24 +72,28 @@ class SharingPolicy(QueuePolicy, ABC):
         """For the capacity and the requests as they are."""
 
     def update_limits(self) -> list[QueueingHint]:
-        inputs = self.requests.revision, FrozenMap(self.capacity)
-        if inputs == self._divided_for:
+        before, capacity = self._divided_for
+        revision = self.requests.revision if self.follows_demand else 0
+        if before == revision and capacity == self.capacity:
             return []
-        self._divided_for = inputs
+        self._divided_for = revision, dict(self.capacity)
         touched: list[QueueingHint] = []
+        moved = []
         for queue, (share, maximum) in self.divide().items():
-            if share != queue.share:
-                queue.share = FrozenMap(share)
-                touched.append(queue)
             old = queue.account.maximum
             # Pods wait on a gauge for each resource, so none may vanish.
-            fixed = {each.name: each.amount for each in queue.spec.node_limits}
-            new = FrozenMap({**dict.fromkeys(old, MAX_AMOUNT), **maximum, **fixed})
-            queue.account.maximum = new
-            touched += [QuotaLeft(queue.account, name) for name in old if new[name] != old[name]]
-        if touched and isinstance(self.active, TreeActiveQueue):
-            self.active.all_moved()
-        return touched
+            new = {**dict.fromkeys(old, MAX_AMOUNT), **maximum}
+            new.update((each.name, each.amount) for each in queue.spec.node_limits)
+            if share != queue.share or new != old:
+                queue.share, queue.account.maximum = FrozenMap(share), FrozenMap(new)
+                queue.account.revision += 1
+                moved.append(queue)
+                touched += [QuotaLeft(queue.account, it) for it in old if new[it] != old[it]]
+        if isinstance(self.active, TreeActiveQueue):
+            if capacity != self.capacity:
+                self.active.all_moved()
+            self.active.queues_moved(self.root.walk() if self.root in moved else moved)
+        return [*moved, *touched]
 
     def usage_changed(self, application: Application) -> None:
         if isinstance(self.active, TreeActiveQueue):

@@ -58,7 +58,7 @@ class Account:
         self.maximum, self.max_applications = maximum, max_applications
         self.used: dict[str, int] = {}
         self.revision = 0
-        """Rises when some of its usage starts or stops being sure to stay."""
+        """Rises when its bounds move, or some of its usage starts or stops being sure to stay."""
         self.holders: dict[Application, None] = {}
         """The applications that run, which are those that hold anything."""
 
@@ -134,7 +134,10 @@ class Queue:
     def walk(self) -> Iterator["Queue"]:
         yield self
         for name in sorted(self.children):
-            yield from self.children[name].walk()
+            if (child := self.children[name]).children:
+                yield from child.walk()
+            else:
+                yield child
 
     def group_of(self, user: User) -> str | None:
         """The one group that an application is charged to: the first match, from leaf to root."""

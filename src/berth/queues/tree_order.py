@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from bisect import bisect_left, insort
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -87,6 +87,11 @@ class TreeActiveQueue(ABC):
 
     def all_moved(self) -> None:
         self._moved.update(dict.fromkeys(self._branches.values()))
+
+    def queues_moved(self, queues: Iterable[Queue]) -> None:
+        """The applications keep their order within each."""
+        for queue in queues:
+            self._moved.update(dict.fromkeys(filter(None, map(self._branches.get, queue.lineage))))
 
     def usage_moved(self, application: Application) -> None:
         subjects: list[BranchSubject | None] = [application, self.holder_of(application)]

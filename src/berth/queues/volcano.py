@@ -11,7 +11,15 @@ from berth.model.pod import Pod
 from berth.model.refusal import Refusal
 from berth.model.resources import MAX_AMOUNT, PODS, Resources, format_amount
 from berth.queues.order import Position
-from berth.queues.preemption import Floor, Reclaim, Target, VictimRule, WithinQueue
+from berth.queues.preemption import (
+    Floor,
+    Reclaim,
+    Target,
+    VictimQueues,
+    VictimRule,
+    WithinQueue,
+    above_share,
+)
 from berth.queues.sharing import (
     Allowance,
     JobActiveQueue,
@@ -124,7 +132,7 @@ class ProportionPolicy(VolcanoPolicy):
         return (_dominant(queue.account.used, queue.share),)
 
     def reclaim(self, leaf: Queue) -> Sequence[VictimRule]:
-        return _ReclaimDeserved(leaf).fullest_first()
+        return (_ReclaimDeserved(leaf),)
 
     def limit_name(self, account: Account, resource: str) -> str:
         queue = self.queue_of(account)
@@ -175,6 +183,8 @@ class ProportionPolicy(VolcanoPolicy):
 class CapacityPolicy(VolcanoPolicy):
     """Queues deserve what they state, and may borrow up to their capability."""
 
+    follows_demand = False
+
     def divide(self) -> Mapping[Queue, Allowance]:
         # In a hierarchy the nodes bound nothing, so only a capability can withhold a guarantee.
         total = self.root.spec.maximum if self.settings.hierarchy else self.capacity
@@ -184,7 +194,7 @@ class CapacityPolicy(VolcanoPolicy):
         return (_dominant(queue.account.used, queue.share), False) if queue.share else (1, True)
 
     def reclaim(self, leaf: Queue) -> Sequence[VictimRule]:
-        return _ReclaimStated(leaf, levels=self.settings.ancestor_reclaim_level).fullest_first()
+        return (_ReclaimStated(leaf, levels=self.settings.ancestor_reclaim_level),)
 
     def _below(self, parent: Queue, total: Mapping[str, int]) -> Iterator[tuple[Queue, Allowance]]:
         for queue, ceiling in self.ceilings(parent, total).items():
@@ -202,9 +212,10 @@ class _ReclaimDeserved(Reclaim):
         return stays_within(self.leaf, charge, asked | {PODS: math.inf})
 
     def targets(self, charge: Resources) -> Iterable[tuple[Queue, Target]]:
-        for queue in self.others():
-            if source(queue).reclaimable and queue.share:
-                yield queue, Target(math.inf, (Floor(queue, queue.share, is_firm=False),))
+        return (each for each in self.widest(0).items() if each[0] is not self.leaf)
+
+    def widest(self, priority: int) -> VictimQueues:
+        return {q: above_share(q) for q in self.leaves() if source(q).reclaimable and q.share}
 
 
 @dataclass(frozen=True, slots=True)
@@ -224,12 +235,16 @@ class _ReclaimStated(Reclaim):
     def targets(self, charge: Resources) -> Iterable[tuple[Queue, Target]]:
         if self.leaf.account.exceeded(charge):
             return
+        lineage = self.leaf.lineage
         for queue in self.others():
             if (own := source(queue)).reclaimable:
-                above = (each for each in self._line(queue) if each not in self.leaf.lineage)
-                floors = [Floor(each, each.share, False) for each in above if each.share]
+                apart = [each for each in self._line(queue) if each not in lineage]
+                floors = [Floor(each, each.share, False) for each in apart if each.share]
                 floors += [Floor(queue, own.withheld)] if own.withheld else []
                 yield queue, Target(math.inf, tuple(floors))
+
+    def widest(self, priority: int) -> VictimQueues:
+        return {queue: above_share(queue) for queue in self.leaves() if source(queue).reclaimable}
 
     def _line(self, leaf: Queue) -> Sequence[Queue]:
         return leaf.lineage[:-1][: self.levels + 1]

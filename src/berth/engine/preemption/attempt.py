@@ -47,6 +47,8 @@ class Outcome(NamedTuple):
     """When to try again."""
     victims: tuple[Pod, ...] = ()
     """Those that a report is about."""
+    needs_none: bool = False
+    """Only room that is reserved for another job holds it back, so no rule can help."""
 
 
 class Attempt:
@@ -65,6 +67,7 @@ class Attempt:
         charges = state.quota.least_for_each(selection.chosen + selection.spares)
         self._charge = least_charge(charges, len(selection.chosen))
         self._job: Job | None = None
+        self._searched: VictimQueues = {}
 
     def known_proof(self, no_victims: NoVictims, is_patient: bool) -> SharedAlarm | None:
         """The widest proof comes first, as it takes least to look up."""
@@ -85,6 +88,7 @@ class Attempt:
         """None if its queue may evict nobody for so large a job."""
         if not (reach := self._reach(self._charge)):
             return None
+        self._searched = reach
         if self._job is None or cache_changed:
             self._job = Job(self._state, self._selection)
         review_progress(self._state, self._job, progress)
@@ -93,9 +97,20 @@ class Attempt:
             self._state, self._candidates, rules, self._job, progress, self._is_permitted
         )
 
+    def from_preferred_queues(self, choice: Choice) -> Choice:
+        """One with victims only from the queues that its rule prefers instead, if there is one."""
+        if not (self._job and (reach := self.rights.rule.preferred(self._searched))):
+            return choice
+        if not _are_within(reach, choice):
+            if not (other := self._optional_search(reach, self._job)):
+                return choice
+            choice = other
+        self._searched = reach
+        return choice
+
     def closer_together(self, choice: Choice) -> Choice:
         """One that spans fewer domains instead, if that costs no more victims."""
-        if not (self._job and self._job.tree and choice.victims):
+        if not (self._job and self._job.tree):
             return choice
         spread_of, job = self._job.spread_of, partial(Job, self._state, self._selection)
         if spread_of(choice.places)[0]:
@@ -109,11 +124,7 @@ class Attempt:
 
     def _no_dearer(self, choice: Choice, job: Job) -> Choice | None:
         """The stricter job's choice, if it is closer together too."""
-        rules = self._departures.rules(self._reach(self._charge), self.rights.own)
-        progress = Progress(left=STEPS_PER_CYCLE, may_wait=False)
-        other = VictimSearch(
-            self._state, self._candidates, rules, job, progress, self._is_permitted
-        ).run()
+        other = self._optional_search(self._searched, job)
         if other is None or other.cost[:2] > choice.cost[:2]:
             return None
         return other if job.spread_of(other.places) < job.spread_of(choice.places) else None
@@ -125,9 +136,15 @@ class Attempt:
         own, common = self._keys(shape := self._job.shape)
         if not search.may_succeed and (widest := self._in_vain(shape, for_any_queue=True)):
             return common, widest, partial(self._still_in_vain, shape, for_any_queue=True)
-        reach = self._reach(self._charge)
-        basis = self._basis(self._job, search.nodes, reach, self._own_usage())
+        basis = self._basis(self._job, search.nodes, self._searched, self._own_usage())
         return own, basis, partial(self._still_in_vain, shape, for_any_queue=False)
+
+    def _optional_search(self, reach: VictimQueues, job: Job) -> Choice | None:
+        rules = self._departures.rules(reach, self.rights.own)
+        progress = Progress(left=STEPS_PER_CYCLE, may_wait=False)
+        return VictimSearch(
+            self._state, self._candidates, rules, job, progress, self._is_permitted
+        ).run()
 
     @cached_property
     def _claim(self) -> Hashable:
@@ -202,5 +219,8 @@ class Attempt:
         charge = summed(it.amounts for place in choice.places if (it := place.charge))
         if charge == self._charge or self.rights.rule.by_priority:
             return True
-        reach, charges = self._reach(charge), (each.charge for each in choice.victims)
-        return all(each and each.application.queue in reach for each in charges)
+        return _are_within(self._reach(charge), choice)
+
+
+def _are_within(reach: VictimQueues, choice: Choice) -> bool:
+    return all(each.charge and each.charge.application.queue in reach for each in choice.victims)

@@ -171,7 +171,7 @@ class Evictions:
             if not isinstance(outcome, Outcome):
                 outcome = self._search(task, outcome, progress, dry)
             alarms += outcome.alarms
-            if outcome.nomination or outcome.reasons:
+            if outcome.nomination or outcome.reasons or outcome.needs_none:
                 return outcome._replace(alarms=alarms)
         return Outcome(alarms=alarms)
 
@@ -213,8 +213,8 @@ class Evictions:
         state, unanswered = self._state, self._state.cluster.solver_jobs.unanswered
         with self._departures.gone() as going:
             search = attempt.search(progress, cache_changed=bool(going))
-            if choice := search and search.run():
-                choice = attempt.closer_together(choice)
+            if (choice := search and search.run()) and choice.victims:
+                choice = attempt.closer_together(attempt.from_preferred_queues(choice))
             if state.cluster.solver_jobs.unanswered != unanswered:  # fewer victims may do
                 progress.start_over()
                 return Outcome(reasons=(Reason(UNDECIDED),), alarms=(state.now + RETRY_INTERVAL,))
@@ -223,7 +223,7 @@ class Evictions:
             is_in_vain = not choice or not (choice.victims or going)
             proof = attempt.proof(search) if is_in_vain and not dry else None
         if is_in_vain or not choice:
-            return Outcome(alarms=(proof and self.no_victims.add(*proof),))
+            return Outcome(alarms=(proof and self.no_victims.add(*proof),), needs_none=bool(choice))
         if dry or self.mode == "report":
             victims = tuple(each.pod for each in choice.victims)
             return Outcome(None, _report(task.pod, victims), (state.now + RETRY_INTERVAL,), victims)

@@ -6,9 +6,9 @@ import numpy as np
 
 from berth.engine.placement.bounds import Bounds
 from berth.engine.placement.solver import Model
-from berth.engine.preemption.units import Units
+from berth.engine.preemption.units import Losses, Units
 from berth.fit.columns import Floats, Mask
-from berth.fit.program import SMALL, Terms
+from berth.fit.program import SMALL, Terms, ones
 
 
 class VictimModel(Model):
@@ -49,6 +49,25 @@ class VictimModel(Model):
                 spending.setdefault(key, []).append((variable, amount))
         for key, terms in spending.items():
             self.program.at_most(terms, self._units.allowed[key])
+        for surplus, losses in self._units.in_turn(self.units):
+            self._add_floor({name: spare for name, spare in surplus.items() if spare > 0}, losses)
+
+    def _add_floor(self, above: dict[str, int], losses: Losses) -> None:
+        """Before the last victim goes, its queue is still above the floor in some resource."""
+        program, waived = self.program, []
+        for name, spare in above.items():
+            taken = [(self.units[unit], lost.get(name, 0)) for unit, lost in losses.items()]
+            if (excess := sum(amount for _, amount in taken) - spare + 1) <= 0:
+                return
+            is_last = {amount: program.variable() for amount in sorted({n for _, n in taken if n})}
+            for amount, last in is_last.items():
+                program.at_most([(last, 1), *((it, -1) for it, n in taken if n == amount)], 0)
+            program.at_most(ones(is_last.values()), 1)
+            waived.append(program.variable())
+            spared = ((last, -amount) for amount, last in is_last.items())
+            program.at_most([*taken, *spared, (waived[-1], -excess)], spare - 1)
+        if waived:
+            program.at_most(ones(waived), len(waived) - 1)
 
     def _exclude(self, victims: frozenset[str], and_subsets: bool) -> None:
         """Some other pod must go or, unless subsets fail too, one of these must stay."""

@@ -1,7 +1,7 @@
 """The pods that one job may evict, in the units in which they would go: alone, or a gang whole."""
 
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from berth.engine.cluster_state import ClusterState
 from berth.engine.preemption.allowances import Allowance
 from berth.engine.preemption.candidates import Candidates
 from berth.fit.capacity import Limit, SharedLimit
-from berth.fit.columns import Floats, Integers, Mask, Memo
+from berth.fit.columns import Floats, Integers, Mask
 from berth.fit.resources import SIZES
 from berth.model.pod import role_of
 from berth.queues.charges import summed
@@ -26,6 +26,9 @@ from berth.queues.preemption import (
     surplus_of,
 )
 from berth.queues.tree import add_usage
+
+Losses = dict[int, dict[str, int]]
+"""What each unit takes from one queue."""
 
 
 @dataclass(slots=True)
@@ -181,16 +184,13 @@ class Units:
     def allow(self, units: Iterable[int]) -> bool:
         """Whether budgets, guarantees and the victims' own gangs let all these go."""
         spent: dict[Hashable, int] = {}
-        losses: dict[Floor, list[dict[str, int]]] = {}
-        for unit in units:
+        for unit in (units := list(units)):
             if (spends := self.spends(unit)) is None:
                 return False
             for key, amount in spends.items():
                 spent[key] = spent.get(key, 0) + amount
-            for floor, lost in self._losses.get(unit, {}).items():
-                losses.setdefault(floor, []).append(lost)
         return all(amount <= self.allowed[key] for key, amount in spent.items()) and all(
-            can_go_in_turn(self._surplus[floor], each) for floor, each in losses.items()
+            can_go_in_turn(surplus, list(each.values())) for surplus, each in self.in_turn(units)
         )
 
     def spends(self, unit: int) -> dict[Hashable, int] | None:
@@ -200,6 +200,14 @@ class Units:
             fits = spends is not None and all(n <= self.allowed[k] for k, n in spends.items())
             self._spends[unit] = spends if fits else None
         return self._spends[unit]
+
+    def in_turn(self, units: Iterable[int]) -> Iterator[tuple[dict[str, int], Losses]]:
+        """For each floor that is not firm: how far its queue is above it, and what these take."""
+        losses: dict[Floor, Losses] = {}
+        for unit in units:
+            for floor, lost in self._losses.get(unit, {}).items():
+                losses.setdefault(floor, {})[unit] = lost
+        return ((self._surplus[floor], each) for floor, each in losses.items())
 
     @cached_property
     def allowances(self) -> list[Allowance]:
@@ -236,13 +244,12 @@ class Units:
             if floor.is_firm:
                 if not can_spare(surplus, lost):
                     return None
-                bounds = {name: surplus[name] for name in lost if surplus.get(name, -1) >= 0}
+                for name in (name for name in lost if surplus.get(name, -1) >= 0):
+                    self.allowed[floor, name], spends[floor, name] = surplus[name], lost[name]
             else:
                 if not can_go_in_turn(surplus, [lost]):
                     return None
-                self._losses.setdefault(unit, {})[floor], bounds = lost, self._overshoot(floor)
-            for name, amount in bounds.items():
-                self.allowed[floor, name], spends[floor, name] = amount, lost.get(name, 0)
+                self._losses.setdefault(unit, {})[floor] = lost
         pod_group = state.pod_group_of.get(pods[0].pod.uid)
         if pod_group and pod_group.spare:
             for role in (None, role_of(pods[0].pod)):
@@ -250,21 +257,6 @@ class Units:
                 if not is_whole or role is None:  # Going whole leaves no member to go alone.
                     spends[pod_group, role] = most if is_whole else 1
         return spends
-
-    def _overshoot(self, floor: Floor) -> dict[str, int]:
-        """A bound on all that may be taken: the surplus, and the largest unit as the last."""
-        above = {name: spare for name, spare in self._surplus[floor].items() if spare > 0}
-        if len(above) != 1:
-            return {}
-        return {name: spare - 1 + self._largest_unit[name] for name, spare in above.items()}
-
-    @cached_property
-    def _largest_unit(self) -> Memo[str, int]:
-        def largest(name: str) -> int:
-            charged = self._candidates.charged(name, self.holders.slots)
-            return int(np.bincount(self.unit_of, charged).max())
-
-        return Memo(largest)
 
     def _by_queue(self) -> tuple[Floats, dict[str, Floats]]:
         """For each queue, the highest priority that it may lose, and the most of each resource."""

@@ -48,6 +48,9 @@ class ByGuarantee:
                     targets.update(_descend(sibling, priority, ()))
         return targets
 
+    def preferred(self, reach: VictimQueues) -> VictimQueues:
+        return {}
+
     def widest(self, priority: int) -> VictimQueues:
         ceiling = math.inf if self.tree.shifts_priorities else priority
         return {
