@@ -123,7 +123,7 @@ class Search:
                     break
             for column in self.vetoes:
                 nodes[column] = False
-            if self._quota.node_limits.by_name:
+            if type(self.admission) is QuotaNeed and self.admission.varies:
                 self._screen_by_quota(nodes)
             if self._guard and len(columns := np.flatnonzero(nodes & self._guard.reserved)):
                 self._ask_guard(columns)

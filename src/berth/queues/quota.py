@@ -16,6 +16,7 @@ from berth.fit.columns import Mask
 from berth.fit.hints import Level, QueueingHint, QueueingHints
 from berth.fit.ledger import Chargeable, Grants
 from berth.fit.predicates import Miss, Predicate
+from berth.model.claims import quota_name
 from berth.model.frozen import EMPTY, FrozenMap, of_type
 from berth.model.pod import Pod
 from berth.model.refusal import Refusal
@@ -78,9 +79,13 @@ class Quota:
         return [each[0]._replace(least=summed(it.least for it in each)) for each in needs.values()]
 
     def capacity(self, need: QuotaNeed, capacity: Capacity) -> None:
+        least = need.least
+        for nodes, devices in self._from_slices(need):
+            if not (capacity.nodes & ~nodes).any():
+                least = with_extras(least, devices)
         for account in need.accounts:
             amounts: dict[str | None, int] = {
-                name: need.least[name] for name in account.maximum if need.least.get(name)
+                name: least[name] for name in account.maximum if least.get(name)
             }
             if need.starts and account.max_applications and need.starts not in account.holders:
                 amounts[None] = 0
@@ -98,8 +103,12 @@ class Quota:
                 capacity.shared.append(SharedLimit(left, amount, by_domain, nodes * 1, held))
 
     def closed_nodes(self, need: Admission) -> Iterator[tuple[Mask, Refusal, str]]:
-        """For each node limit that leaves too little: its nodes, why, and what would mend that."""
+        """The nodes where it costs more than some limit leaves, why, and what would mend that."""
         if type(need) is QuotaNeed and need.varies:
+            for nodes, devices in self._from_slices(need):
+                there = need._replace(least=with_extras(need.least, devices))
+                for account, resource in islice(_breaches(there), 1):
+                    yield nodes, _refusal(self.policy, there, account, resource), ""
             for account, name, amount in self.node_limits.bounding(need.accounts, need.least):
                 if (total := account.used.get(name, 0) + amount) > account.maximum[name]:
                     there = need._replace(least=FrozenMap({name: amount}))
@@ -210,6 +219,14 @@ class Quota:
     def _amounts(self, pod: Pod, grants: Grants, node: str) -> Resources:
         amounts = self.policy.charge(pod, amounts_of(pod, grants))
         return self.node_limits.charged(amounts, node) if self.node_limits.by_name else amounts
+
+    def _from_slices(self, need: QuotaNeed) -> Iterator[tuple[Mask, Resources]]:
+        """The nodes where a class serves one of its resources, and what it then costs besides."""
+        extended = self._cluster.extended
+        for name in need.least if need.varies else ():
+            if device_class := extended.classes.get(name):
+                devices = FrozenMap({quota_name(device_class): need.least[name]})
+                yield extended.from_slices(name), devices
 
     def _varies(self, pod: Pod) -> bool:
         return bool(pod.details) and any(each.charge_varies(pod) for each in self._chargeable)
