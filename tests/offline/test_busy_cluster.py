@@ -19,6 +19,18 @@ def test_the_plan_is_clean_and_decided(seed, options):
     assert busy.gpus_moved(cluster, plan).evicted > 0
 
 
+@pytest.mark.parametrize("dialect", busy.DIALECTS)
+def test_the_plan_is_clean_and_decided_under_each_dialect(dialect):
+    cluster = busy.generate(30, 1)
+    given = busy.translated(cluster, dialect)
+    plan = json.loads(run("plan", "-", "-o", "json", given=given).stdout)
+    assert busy.faults(cluster, plan, dialect) == {}
+    assert {pod["state"] for pod in plan["pods"]} == {"placed", "waiting"}
+    root = dialect if dialect in ("kai", "koordinator") else "volcano"
+    assert {pod["queue"].split(".")[0] for pod in plan["pods"]} == {root}
+    assert busy.gpus_moved(cluster, plan).evicted > 0
+
+
 def test_leaving_out_a_kind_of_work_changes_no_other():
     def pods(*options):
         items = busy.generate(20, 1, options)["items"]

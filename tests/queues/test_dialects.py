@@ -3,10 +3,13 @@
 import copy
 import json
 from collections import Counter
+from itertools import combinations
+from random import Random
 
 import pytest
 
 import berth
+from tests.support import claims
 from tests.support.manifests import bare_pod, container, dumped, manifest, template, workload
 
 GPU = "nvidia.com/gpu"
@@ -114,6 +117,42 @@ def test_volcano_evicts_only_by_the_actions_that_are_listed():
     assert outcome(configured("allocate, preempt"), urgent) == {"a": -1, "u": 1}
 
 
+@pytest.mark.parametrize("seed", range(40))
+def test_a_gang_reclaims_the_fewest_pods_that_brute_force_finds(seed):
+    chance, sizes = Random(seed), [[4, 4], [2, 2, 4], [1, 1, 2, 4], [1, 1, 6], [2, 2, 2, 2]]
+    held = [(node, size) for node in range(3) for size in chance.choice(sizes)]
+    above, members, each = chance.randint(2, 9), chance.randint(2, 3), chance.choice([3, 4, 5])
+
+    def serves(victims):
+        freed = [sum(size for at, size in victims if at == node) for node in range(3)]
+        before_the_last = sum(freed) - max(size for _, size in victims)
+        return before_the_last < above and sum(n // each for n in freed) >= members
+
+    def member(name, size, marks, **spec):
+        asks = [container(requests={GPU: size}, limits={GPU: size})]
+        return dumped(bare_pod(name, {"annotations": marks}, containers=asks, priority=0, **spec))
+
+    in_a, in_gang = {"scheduling.volcano.sh/queue-name": "a"}, {"scheduling.k8s.io/group-name": "g"}
+    plan = berth.plan(
+        [NODE | {"metadata": {"name": f"n{node}"}} for node in range(3)],
+        configured("allocate, reclaim", "capacity"),
+        [volcano("a", deserved={GPU: 24 - above}), volcano("b", deserved={GPU: 24})],
+        workload(VOLCANO, "PodGroup", "g", minMember=members, queue="b"),
+        [member(f"a-{n}", size, in_a, nodeName=f"n{at}") for n, (at, size) in enumerate(held)],
+        [member(f"b-{n}", each, in_gang) for n in range(members)],
+    )
+    counts = (n for n in range(1, len(held) + 1) if any(map(serves, combinations(held, n))))
+    assert sum(len(pod.evicts) for pod in plan.pods) == (fewest := next(counts, 0))
+    assert {pod.state for pod in plan.pods} == {"placed" if fewest else "waiting"}
+
+
+def test_the_queue_furthest_above_its_share_loses_pods_first():
+    queues = [volcano(name, deserved={GPU: n}) for name, n in {"a": 1, "b": 4, "c": 3}.items()]
+    running = in_volcano("a", 3, runs=True, priority=5), in_volcano("b", 5, runs=True)
+    settings = configured("allocate, reclaim", "capacity")
+    assert outcome(settings, queues, running, in_volcano("c", 1)) == {"a": -1, "c": 1}
+
+
 def test_a_parents_capability_counts_only_in_a_hierarchy():
     cluster = volcano("lab", capability={GPU: 2}), volcano("a", parent="lab"), in_volcano("a", 4)
     assert outcome(configured(plugin="capacity"), cluster) == {"a": 4}
@@ -159,6 +198,22 @@ def test_kais_non_preemptible_work_stays_within_quota():
     assert outcome(kai("a", 2), in_kai("a", 4, labels={"priorityClassName": "build"})) == {"a": 2}
     marked = {"kai.scheduler/preemptibility": "preemptible"}
     assert outcome(kai("a", 2), in_kai("a", 4, labels=marked, priority=100)) == {"a": 4}
+
+
+def test_kai_counts_a_gpu_once_if_a_device_class_serves_it():
+    served = claims.device_class("gpu.nvidia.com", extendedResourceName=GPU)
+    node = claims.machine("d"), claims.resource_slice(claims.gpus(4), "d")
+    plan = berth.plan(node, served, kai("a", 0, limit=3), in_kai("a", 4))
+    assert [len(pod.devices) for pod in plan.pods] == [1, 1, 1, 0]
+
+
+def test_only_koordinators_max_bounds_what_no_node_lists():
+    served = claims.device_class(extendedResourceName=GPU)
+    node = claims.machine("d"), claims.resource_slice(claims.gpus(4), "d")
+    most = {"gpu.deviceclass.resource.k8s.io/devices": 3}
+    quota = workload(KOORDINATOR, "ElasticQuota", "a", {"namespace": "a"}, max=most)
+    plan = berth.plan(node, served, quota, pods("a", 4, {"namespace": "a"}))
+    assert [len(pod.devices) for pod in plan.pods] == [1, 1, 1, 0]
 
 
 def test_what_a_kai_queue_leaves_out_is_zero():
