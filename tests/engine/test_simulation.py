@@ -46,6 +46,11 @@ def test_no_queue_goes_over_a_limit_under_a_dialect(dialect):
     pytest.fail("no seed has both a refusal and an eviction")
 
 
+def test_a_placeholder_leaves_no_request_behind():
+    history = History(110, check_every=0, dialect="koordinator").run()
+    assert history.counts["decision Placed"]
+
+
 @pytest.mark.parametrize("ledger", LEDGERS)
 def test_each_ledger_grants_refuses_and_is_preempted_for(ledger):
     verbs = ["granted", "refused", *["preempted for"] * (ledger not in INCURABLE)]

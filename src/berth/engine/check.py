@@ -85,7 +85,8 @@ def _check_proofs(state: EngineState, evictions: Evictions, gangs: Gangs) -> Non
                     task, Selection.of([task.pod]), progress, dry=True
                 ).reasons
             has_victims = uid in without_victims and WOULD_PREEMPT in codes(reasons)
-            assert not has_victims, f"{uid} could preempt, but its proof stands"
+            is_told = WOULD_PREEMPT in codes(task.reasons)  # by another rule than the proof's
+            assert is_told or not has_victims, f"{uid} could preempt, but its proof stands"
 
 
 def _check_reservations(state: EngineState) -> None:

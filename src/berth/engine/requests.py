@@ -45,7 +45,7 @@ class RequestCounter:
         leaf = application.queue if application else None
         if task := state.tasks.get(uid):
             return Request(leaf, state.quota.least_for(task.pod), EMPTY)
-        if (held := state.cache.assignments.get(uid)) is None:
+        if (held := state.cache.assignments.get(uid)) is None or held.pod.is_placeholder:
             return None
         amounts = held.charge.amounts if held.charge and not held.pod.terminating else EMPTY
         holds = state.quota.node_limits.charged(held.pod.demand.resources, held.node)

@@ -18,6 +18,8 @@ DIALECTS = {
 }
 QUEUE_CODES = {"QueueQuotaExceeded", "QueueNotFound", "QueueInvalid", "QueueStopped"}
 _PLAIN = Job._fields.index("gang")
+_PLENTY = {"memory": 2**40, "nvidia.com/gpu": 100}
+"""The scheduler plugins admit nothing of a resource that no `min` lists."""
 
 
 def cpus(amount):
@@ -48,12 +50,13 @@ def random_objects(chance, name):
     for path in ["default" if is_plugins else "p", *LEAVES[: pick([3, 4, 4])]]:
         parent, _, leaf = path.rpartition(".")
         is_bounded = dialect is Dialect.KOORDINATOR or chance.random() < 0.6
+        owed = pick([0, 2, 4, 6])
         yield QueueObject(
             dialect,
             leaf,
             leaf * is_plugins,
             parent="" if is_plugins else parent or pick([""] * 9 + ["a"]) * (leaf == "p"),
-            entitlement=cpus(owed := pick([0, 2, 4, 6])),
+            entitlement=FrozenMap(cpus(owed) | (_PLENTY if is_plugins else {})),
             ceiling=cpus(owed + pick([0, 2, 4, 20]) if is_bounded else None),
             withheld=cpus(pick([None, None, owed // 2])),
             weight=pick([1, 2]),
