@@ -48,12 +48,12 @@ def headroom(engine: Engine, pods: Sequence[Pod]) -> tuple[int, bool]:
 
 
 def _copy(pods: Sequence[Pod], number: int) -> list[Pod]:
-    """Another gang, which may take other domains."""
+    """They may take other domains. The gang keeps its name, by which its queue is found."""
     copies = []
     for pod in pods:
         if member := pod.membership:
-            topology = tuple(replace(each, across_gangs=False) for each in member.topology)
-            member = replace(member, gang=f"{member.gang} copy {number}", topology=topology)
+            apart = (replace(it, group=f"{it.group} copy {number}") for it in member.topology)
+            member = replace(member, topology=tuple(apart))
         copies.append(replace(pod, uid=f"{pod.uid} copy {number}", node=None, membership=member))
     return copies
 
