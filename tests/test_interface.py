@@ -25,7 +25,7 @@ from berth.cli.topology import Layout
 from berth.host.ipc import protocol
 from berth.kube import metrics
 from berth.kube.leftovers.report import Leftovers
-from berth.kube.scheduler import queue_metrics
+from berth.kube.scheduler import queue_metrics, usage_metrics
 from berth.kube.scheduler.service import Candidate, ShadowService
 from berth.kube.scheduler.shadow import Comparison
 from berth.kube.scheduler.shares.metrics import FAMILIES
@@ -143,6 +143,7 @@ def metric_labels():
     }
     written = re.findall(r"# TYPE (yunikorn_\w+) ", inspect.getsource(yunikorn_metrics))
     found |= dict.fromkeys(written, ()) | {queue_metrics.NAME: queue_metrics.LABELS}
+    found |= usage_metrics.LABELS
     return found | {f"hami_{name}": labels for name, (_, *labels) in FAMILIES.items()}
 
 

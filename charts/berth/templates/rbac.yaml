@@ -187,6 +187,15 @@ rules:
     resources: [leases]
     resourceNames: [{{ include "berth.name" . }}]
     verbs: [get, create, update]
+  # The usage history. Server-side apply creates by name too.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames:
+      - {{ include "berth.name" . }}-usage
+      {{- range untilStep 1 13 1 }}
+      - {{ include "berth.name" $ }}-usage-{{ printf "%02d" . }}
+      {{- end }}
+    verbs: [get, create, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

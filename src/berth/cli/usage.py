@@ -1,13 +1,15 @@
 """`berth usage`."""
 
+import re
+import time
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, tzinfo
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import click
 
 from berth.cli.common import terminal
-from berth.cli.common.inputs import cluster_options
+from berth.cli.common.inputs import cluster_errors_exit, cluster_options
 from berth.cli.common.options import several
 from berth.cli.reports.usage import echo_csv, echo_usage
 from berth.formats.errors import InputError
@@ -22,6 +24,11 @@ from berth.model.usage_report import (
     Window,
     summarise,
 )
+
+if TYPE_CHECKING:
+    from berth.offline.arguments import Sources
+
+_SNAPSHOT = re.compile(r"\.(json|ya?ml)(\.\w+)?$", re.IGNORECASE)
 
 
 class Source(NamedTuple):
@@ -67,6 +74,36 @@ def _of_trace(path: str) -> Source:
     return Source(log.file, spans, end, UTC, log.warnings, log.has_dates)
 
 
+def _of_this_machine() -> Source:
+    from berth.cli.common import host
+    from berth.host.ipc import protocol
+
+    found = host.ask(protocol.GetUsage(), protocol.Usage)
+    return Source("this machine", found.spans, time.time(), None)
+
+
+def _of_cluster(kubeconfig: str | None, context: str | None) -> Source:
+    from berth.kube.api import find_access
+    from berth.kube.snapshot import usage_history
+
+    with cluster_errors_exit():
+        found = _of_objects("the cluster", usage_history(find_access(kubeconfig, context)))
+    return found._replace(now=time.time())
+
+
+def _of_objects(name: str, sources: "Sequence[Sources]") -> Source:
+    """The scheduler keeps days by UTC."""
+    from berth.formats.files.configs import usage_history
+    from berth.formats.files.manifests import take_inventory
+    from berth.offline.arguments import flattened
+
+    inventory = take_inventory(flattened(sources), None)
+    if history := usage_history(inventory):
+        return Source(name, history.spans(), history.as_of, UTC, inventory.warnings)
+    none = f"{name} has no usage history; a leading `berth scheduler` saves one every 20 s"
+    return Source(name, (), time.time(), UTC, [*inventory.warnings, none])
+
+
 @click.command("usage")
 @click.argument("trace", type=click.Path(readable=False, allow_dash=True), required=False)
 @click.option("--cluster", is_flag=True, help="Read the live cluster. The next two flags imply it.")
@@ -103,7 +140,8 @@ def command(
 ) -> None:
     """Say who used how many GPU, CPU and memory hours.
 
-    TRACE is an export of `sacct --parsable2`, or any other trace that `berth replay` reads.
+    TRACE is an export of `sacct --parsable2`, any other trace that `berth replay` reads, or a
+    snapshot. Without it or --cluster, the use is this machine's.
 
     \b
       berth usage sacct.txt --since 2025-01-01 --until 2025-02-01
@@ -111,11 +149,13 @@ def command(
     """
     if len(periods := [each for each in by if each in PERIODS]) > 1:
         raise click.BadParameter("takes only one of day, week and month.", param_hint="--by")
-    if trace is None:
-        raise click.UsageError("Name a TRACE.")
-    if cluster or kubeconfig or context:
+    is_live = cluster or kubeconfig or context
+    if trace and is_live:
         raise click.UsageError("Name a TRACE or give --cluster, but not both.")
-    source = _of_trace(trace)
+    if trace:
+        source = _of_objects(trace, [trace]) if _SNAPSHOT.search(trace) else _of_trace(trace)
+    else:
+        source = _of_cluster(kubeconfig, context) if is_live else _of_this_machine()
     window = Window(
         _unix_time(since, source, ALWAYS.since), _unix_time(until, source, ALWAYS.until)
     )

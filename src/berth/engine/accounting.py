@@ -1,12 +1,13 @@
 """Keeps the meter in step with the pods, and acts on budgets as they are spent and refilled."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from berth.engine.cache import Assignment
 from berth.engine.preemption.evictions import Evictions
 from berth.engine.state import EngineState
 from berth.fit.cards_held import cards_held, cards_offered
+from berth.model.pod import Pod
 from berth.model.resources import CPU, MEMORY
 from berth.model.usage import IDLE, Amounts, History, UsageKey
 from berth.policies.preferences import uses_accelerators
@@ -38,9 +39,9 @@ class Accounting:
     def is_due(self) -> bool:
         return bool(self._changed)
 
-    def restore(self, history: History) -> None:
+    def restore(self, history: History, has_running: bool = True) -> None:
         self._meter.restore(history)
-        self._counted_until = history.as_of
+        self._counted_until = history.as_of if has_running else 0
         self._state.timers.set(Budgets, self._state.now, self._review_budgets)
         self._gpus, self._held = {}, 0.0
         self.changed([*self._state.tasks, *self._state.cache.assignments])
@@ -96,6 +97,14 @@ class Accounting:
         self._state.now = max(now, self._state.now)
         self.update()
         return self._meter.flush()
+
+    def budgets(self) -> Iterator[tuple[Balance, float]]:
+        """Those under which a job has run or waited, with the GPU seconds that each has left."""
+        return self._state.budgets.watched()
+
+    def is_over_budget(self, pod: Pod) -> bool:
+        """Whether it may be evicted for that."""
+        return self._state.spent_budget(pod, stops=False) is not None
 
     def _count(self, uid: str) -> None:
         state, meter = self._state, self._meter

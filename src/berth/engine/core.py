@@ -145,8 +145,8 @@ class Engine:
                     self._configure(config)
             case messages.Solved(solver_job, outcome):
                 self._solved(solver_job, outcome)
-            case messages.UsageSeen(history):
-                self.accounting.restore(history)
+            case messages.UsageSeen(history, has_running):
+                self.accounting.restore(history, has_running)
             case _:
                 assert_never(event)
         return self._sent()

@@ -72,6 +72,8 @@ class UsageSeen(NamedTuple):
     """The stored history, which the engine adds to from now on."""
 
     history: History
+    has_running: bool = True
+    """Whether it has the use so far of the pods that still run."""
 
 
 class RoomAsked(Value, frozen=True):

@@ -65,7 +65,8 @@ class Lease:
         self.error: ApiError | None = None
         """Why the last attempt failed, unless it was only another candidate that got in the way."""
 
-        self._client, self._name, self._path = client, name, LEASES.path(namespace, name)
+        self.namespace, self.name = namespace, name
+        self._client, self._path = client, LEASES.path(namespace, name)
         self._duration, self._retry = duration, retry
         self._record, self._version, self._changed_at = _Record(), "", -math.inf
         self._slow_after, self._strained_until = math.inf, -math.inf
@@ -172,7 +173,7 @@ class Lease:
             if error.status != HTTPStatus.NOT_FOUND:
                 raise
             # Deleting the Lease does not stop its holder, so that counts as one last renewal.
-            stored = _Stored({"name": self._name, "labels": LABELS}, self._record)
+            stored = _Stored({"name": self.name, "labels": LABELS}, self._record)
         version = stored.metadata.get("resourceVersion", "")
         if stored.spec != self._record or (self._version and not version):
             self._changed_at = time.monotonic()

@@ -11,7 +11,7 @@ from typing import IO, Any
 
 import msgspec
 
-from berth.formats import kueue
+from berth.formats import kueue, usage
 from berth.formats.dialects import volcano
 from berth.formats.documents.json_values import INCOMPLETE
 from berth.formats.errors import InputError
@@ -115,6 +115,7 @@ async def _read(access: Access, warn: Warn, whole: bool) -> AsyncGenerator[Typed
             items += await kept(hami.DEFAULT_CONFIG_MAP, hami.KEY)
             items += await kept(volcano.CONFIG_MAP, volcano.CONFIG_KEY, volcano.abridged)
             items += await _kueue_configs(client, groups[""]["ConfigMap"], warn)
+            items += await _usage(client, groups[""]["ConfigMap"])
             yield {"apiVersion": "v1", "kind": "ConfigMapList", "items": items}
         except ApiError as error:
             if error.status != HTTPStatus.FORBIDDEN:
@@ -126,6 +127,28 @@ async def _read(access: Access, warn: Warn, whole: bool) -> AsyncGenerator[Typed
 def _lacking(kind: str) -> TypedList:
     """So that whoever plans on a snapshot is warned too, and not only whoever saves it."""
     return {"apiVersion": "v1", "kind": "List", "items": [], INCOMPLETE: [kind]}
+
+
+def usage_history(access: Access) -> list[TypedList]:
+    """The ConfigMaps alone."""
+
+    async def fetch() -> list[TypedList]:
+        async with Client(access) as client:
+            items = await _usage(client, Resource("v1", "ConfigMap", "configmaps"))
+        return [{"apiVersion": "v1", "kind": "ConfigMapList", "items": items}]
+
+    return asyncio.run(fetch())
+
+
+async def _usage(client: Client, resource: Resource) -> list[msgspec.Raw]:
+    kind, kept = {"apiVersion": resource.api_version, "kind": resource.kind}, []
+    async for page in pages(client, resource.path(), {"labelSelector": usage.LABEL}):
+        for each in (msgspec.json.decode(item, type=schema.ConfigMap) for item in page.items or ()):
+            names, data = each.metadata, {usage.KEY: (each.binary_data or {}).get(usage.KEY)}
+            labels = {usage.LABEL: (names.labels or {}).get(usage.LABEL)}
+            metadata = {"name": names.name, "namespace": names.namespace, "labels": labels}
+            kept.append({**kind, "metadata": metadata, "binaryData": data})
+    return [msgspec.Raw(msgspec.json.encode(each)) for each in kept]
 
 
 async def _queue_files(client: Client, resource: Resource) -> list[msgspec.Raw]:

@@ -79,7 +79,7 @@ class History:
     def __init__(self, spans: Iterable[Span] = (), now: float = 0.0) -> None:
         self.as_of = now
         """All use before this is counted."""
-        self._hourly_from = now // DAY * DAY - DAY
+        self.hourly_from = now // DAY * DAY - DAY
         self._buckets: dict[UsageKey, dict[float, Amounts]] = {}
         """By their start."""
         for span in spans:
@@ -91,9 +91,9 @@ class History:
 
     def add(self, span: Span) -> None:
         key, start, end, amounts = span
-        buckets, at = self._buckets.setdefault(key, {}), max(start, self._hourly_from - KEPT_FOR)
+        buckets, at = self._buckets.setdefault(key, {}), max(start, self.hourly_from - KEPT_FOR)
         while at < end or at == start:
-            size = HOUR if at >= self._hourly_from else DAY
+            size = HOUR if at >= self.hourly_from else DAY
             bucket = at // size * size
             part = (min(bucket + size, end) - at) / (end - start) if end > start else 1
             buckets[bucket] = buckets.get(bucket, _NOTHING).plus(amounts, part)
@@ -102,15 +102,15 @@ class History:
     def advance(self, now: float) -> None:
         """All use before `now` has been added."""
         self.as_of = max(self.as_of, now)
-        if self.as_of >= self._hourly_from + 2 * DAY:
+        if self.as_of >= self.hourly_from + 2 * DAY:
             folded = History(self.spans(), self.as_of)
-            self._hourly_from = folded._hourly_from
+            self.hourly_from = folded.hourly_from
             self._buckets = {key: own for key, own in folded._buckets.items() if own}
 
     def spans(self, keys: Iterable[UsageKey] | None = None) -> Iterator[Span]:
         for key in self._buckets if keys is None else keys:
             for start, amounts in self._buckets.get(key, {}).items():
-                end = start + (HOUR if start >= self._hourly_from else DAY)
+                end = start + (HOUR if start >= self.hourly_from else DAY)
                 yield Span(key, start, self.as_of if start < self.as_of < end else end, amounts)
 
 

@@ -17,9 +17,11 @@ from berth.engine.api import (
     PodSeen,
     PreemptionMode,
     QueuesSeen,
+    UsageSeen,
 )
 from berth.formats.errors import InputError
 from berth.formats.files import manifests
+from berth.formats.files.configs import usage_history
 from berth.formats.files.inventory import Inventory
 from berth.formats.kubernetes import schema
 from berth.formats.kubernetes.admission.quotas import Quotas
@@ -31,6 +33,7 @@ from berth.model.pod import Pod
 from berth.model.queues import QueueConfig
 from berth.model.shares import has_record
 from berth.model.topology import HyperNode
+from berth.model.usage import History
 from berth.model.vendors import Vendor
 from berth.offline.arguments import Progress, Sources, StrPath, as_names, flattened, named_node
 from berth.offline.caveats import caveats
@@ -72,6 +75,7 @@ class Scenario:
     objects: Callable[[], list[schema.Object]]
     admission: "Outcome | None"
     """What Kueue has made of the pods, if the input has its queues."""
+    history: History | None
 
     @property
     def unbound(self) -> list[Pod]:
@@ -98,10 +102,12 @@ class Scenario:
     def now(self) -> float:
         """The input's latest time, so that the same files always give the same plan."""
         times = (pod.created if pod.started is None else pod.started for pod in self.pods)
-        return max(filter(math.isfinite, times), default=0.0)
+        return max([self.history.as_of if self.history else 0.0, *filter(math.isfinite, times)])
 
     def _events(self) -> Iterator[Event]:
         yield from map(NamespaceSeen, self.namespaces)
+        if self.history:  # An engine adds to its own.
+            yield UsageSeen(History(self.history.spans(), self.history.as_of))
         yield QueuesSeen(self.queues)
         yield from map(NodeSeen, sorted(self.nodes, key=lambda node: node.name))
         yield from map(ObjectSeen, self.cluster_objects)
@@ -146,7 +152,8 @@ def scenario_of(
 ) -> Scenario:
     change, drain, add_nodes, like = given.change, given.drain, given.add_nodes, given.like
     queues, warnings = _queue_file(change)
-    loaded = manifests.Manifests(given.inventory.overlaid(change.objects if change else ()))
+    inventory = given.inventory.overlaid(change.objects if change else ())
+    history, loaded = usage_history(inventory), manifests.Manifests(inventory)
     nodes = {node.name: node for node in loaded.nodes}
     added = clones(nodes, add_nodes, like)
     if racks := NewRacks(loaded.nodes, loaded.trees(), like) if like else None:
@@ -182,6 +189,7 @@ def scenario_of(
         quotas=loaded.quotas,
         objects=loaded.objects,
         admission=loaded.admission,
+        history=history,
     )
     _evacuate(scenario)
     if leaving := {*scenario.drained_from, *(pod.uid for pod in scenario.replaced)}:

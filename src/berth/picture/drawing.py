@@ -30,7 +30,8 @@ from berth.model.queues import NOBODY
 from berth.model.refusal import Reason
 from berth.model.resources import CPU, MEMORY, PODS, Resources
 from berth.model.times import format_duration
-from berth.picture import cards, cores, operations, values, wording
+from berth.operations.waiting import steady_time
+from berth.picture import cards, cores, operations, usage, values, wording
 from berth.picture.journal import Journal
 from berth.picture.network import NetworkDrawing, span_words
 from berth.picture.stranding import MinRequests
@@ -100,6 +101,8 @@ class Drawing:
         yield from self._draw_nodes(nodes, on_node, network)
         picture.trees = network.trees()
         yield from self.draw_operations()
+        if picture.kind != "replay":
+            picture.usage = yield from usage.chart(engine.accounting.history(self.now()))
         picture.amounts, picture.reasons = list(self.amounts), list(self.reasons)
         picture.jobs, picture.layouts = list(self.job_table), list(self._layouts)
         return picture
@@ -141,6 +144,10 @@ class Drawing:
         if pod.membership:
             return f"Gang/{pod.membership.gang.rpartition('/')[2]}"  # Without its dialect.
         return f"{pod.owner.kind}/{pod.owner.name}" if pod.owner else f"Pod/{pod.name}"
+
+    def now(self) -> float:
+        """A live engine's own time stands still while nothing happens."""
+        return self.engine.now if self.picture.kind == "plan" else steady_time()
 
     def queue_of(self, pod: Pod, path: str | None) -> str | None:
         """`path` is its queue in the engine."""

@@ -188,7 +188,7 @@ class Plot(Record):
 
 
 class Comparison(Record):
-    """The runs of a replay, side by side."""
+    """The runs of a replay, or the queues' use, side by side."""
 
     runs: list[str]
     figures: list[dict[str, str]]
@@ -213,6 +213,7 @@ class Picture(Record):
     waiting: list[Waiting] = []
     operations: list[Operation] = []
     comparison: Comparison | None = None
+    usage: Comparison | None = None
     jobs: list[Job] = []
     amounts: list[Resources] = []
     layouts: list[Layout] = []

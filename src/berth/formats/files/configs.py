@@ -1,13 +1,15 @@
-"""The queue file, and Volcano's and HAMi's configurations, where they are among a plan's input."""
+"""The queue file, other systems' configurations and the usage history, in a plan's input."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from berth.formats import usage
 from berth.formats.dialects import volcano
 from berth.formats.documents import Document
 from berth.formats.files.inventory import Inventory
 from berth.formats.kubernetes import schema
 from berth.model.dialects import VolcanoSettings
+from berth.model.usage import History
 from berth.model.vendors import VENDORS, Vendor
 
 if TYPE_CHECKING:
@@ -54,6 +56,20 @@ def volcano_settings(inventory: Inventory) -> list[VolcanoSettings]:
     if (settings := volcano.settings(data[volcano.CONFIG_KEY] or "")).fault:
         inventory.warn(document, ("data",), f"Volcano's queues take no work: {settings.fault}")
     return [settings]
+
+
+def usage_history(inventory: Inventory) -> History | None:
+    """Of a ConfigMap that is given twice, the last counts."""
+    histories: dict[tuple[str | None, str], dict[str | None, usage.Part]] = {}
+    for document in inventory.usage_parts:
+        stored = document.decode(schema.ConfigMap)
+        if base := (stored.metadata.labels or {}).get(usage.LABEL):
+            parts = histories.setdefault((stored.metadata.namespace, base), {})
+            try:
+                parts[stored.metadata.name] = usage.read_part(stored.binary_data)
+            except ValueError as error:
+                inventory.warn(document, ("binaryData",), f"this usage is left out: {error}")
+    return usage.history_of(list(parts.values()) for parts in histories.values())
 
 
 def vendors(inventory: Inventory) -> tuple[Vendor, ...]:

@@ -9,7 +9,7 @@ from typing import Any, Self
 import msgspec
 from msgspec.structs import replace
 
-from berth.formats import kueue
+from berth.formats import kueue, usage
 from berth.formats.dialects import volcano
 from berth.formats.documents import Document
 from berth.formats.documents.sources import NOT_READ
@@ -28,6 +28,7 @@ from berth.model.quantities import QuantityError
 
 MAX_WARNINGS = 200
 _VOLCANO_KEY = f'"{volcano.CONFIG_KEY}"'.encode()
+_USAGE_KEY = f'"{usage.KEY}"'.encode()
 
 
 @dataclass(slots=True)
@@ -74,6 +75,7 @@ class Inventory:
         self.device_configs: list[Document] = []
         """Those that may be HAMi's."""
         self.volcano_configs: list[Document] = []
+        self.usage_parts: list[Document] = []
         self.kueue_configs: list[Document] = []
         """Kueue's Configurations, and the ConfigMaps that may hold one."""
         self.faults: list[InputError] = []
@@ -133,7 +135,9 @@ class Inventory:
         group, kind = group_of(document.api_version), document.kind
         type_ = type_of(group, kind)
         if type_ is None:
-            if (group, kind) == ("", "ConfigMap") and b'"yunikorn-' in bytes(document.json):
+            if (group, kind) == ("", "ConfigMap") and _USAGE_KEY in bytes(document.json):
+                self.usage_parts.append(document)
+            elif (group, kind) == ("", "ConfigMap") and b'"yunikorn-' in bytes(document.json):
                 self.config_maps.append(document)
             elif (group, kind) == ("", "ConfigMap") and b"device-config" in bytes(document.json):
                 self.device_configs.append(document)

@@ -24,7 +24,7 @@ from berth.formats.kubernetes.pods.requests import (
     host_ports,
     too_broad,
 )
-from berth.formats.kubernetes.pods.time_limits import TIME_LIMIT, counted_from_start, time_limit
+from berth.formats.kubernetes.pods.time_limits import TIME_LIMIT, time_limit
 from berth.formats.kubernetes.schema import DEFAULT_NAMESPACE, is_finished
 from berth.formats.kubernetes.volumes.storage import inline_disks, pod_volumes
 from berth.formats.objects import members, unmodelled
@@ -126,7 +126,7 @@ class PodReader:
             containers = replace(containers, static_uid=static_uid)
         owner = apparent_owner(metadata)
         created = metadata.creation_timestamp
-        started = pod.status.start_time if pod.status and self._movable else None
+        started = pod.status.start_time if pod.status else None
         waiting = not spec.node_name
         marks, class_ = unmodelled.marks_of(metadata), self._classes.get(spec.priority_class_name)
         if waiting or self._movable:
@@ -200,8 +200,7 @@ class PodReader:
         """Offline, a running pod's bad limit is told too: it is why a start is unknown."""
         limit, warnings = time_limit(written)
         told = warnings if self._movable or not pod.node else ()
-        timed = replace(pod, time_limit=limit, warnings=pod.warnings + told)
-        return counted_from_start(written, timed)
+        return replace(pod, time_limit=limit, warnings=pod.warnings + told)
 
     def _sharing(self, written: schema.Pod, pod: Pod, stored: bool) -> Pod:
         if scopes := scopes_of(written.spec):

@@ -31,6 +31,7 @@ from berth.machine.sockets import connect, listen
 KEPT_SECONDS = 30 * 24 * 3600.0
 KEPT_JOBS = 10_000
 _PRUNE_SECONDS = 3600.0
+_IDLE_SECONDS = 30.0
 _ROUND_SECONDS = 10.0
 _LOCK_SECONDS = 60.0
 
@@ -106,6 +107,7 @@ async def _serve(
             tasks.create_task(runs.volumes.serve())
             tasks.create_task(Server(home, handlers).serve(listener, tasks))
             tasks.create_task(_housekeep(home, store, handlers))
+            tasks.create_task(_keep_idle_time(scheduler))
             log.info("serving %s", machine)
             on_ready()
             await handlers.stopping.wait()
@@ -130,6 +132,12 @@ async def _housekeep(home: Home, store: JobStore, handlers: RequestHandler) -> N
     handlers.stopping.set()
 
 
+async def _keep_idle_time(scheduler: Scheduler) -> None:
+    while True:
+        await asyncio.sleep(_IDLE_SECONDS)
+        await scheduler.store_idle_time()
+
+
 def prune(home: Home, store: JobStore, now: float, kept: int = KEPT_JOBS) -> None:
     """Logs go first, which also helps on a full disk."""
     expired = store.expired(now - KEPT_SECONDS, kept)
@@ -137,6 +145,7 @@ def prune(home: Home, store: JobStore, now: float, kept: int = KEPT_JOBS) -> Non
         for task in store.tasks(JobRef(header.id)):
             logs.remove(home.log(header.owner.uid, task.ref))
     store.forget(expired)
+    store.usage.compact(now)
 
 
 def _lock(home: Home) -> None:

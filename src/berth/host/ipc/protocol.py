@@ -12,8 +12,9 @@ import msgspec
 from berth.host.jobs.mounts import Claim
 from berth.host.jobs.values import Grant, JobRef, NewJob, Outcome
 from berth.model.answers import Reason, Start
+from berth.model.usage import Span
 
-VERSION = 4
+VERSION = 5
 MOST_REQUEST_BYTES = 64 << 20
 """Of a client's message. A reply is as large as the queue that it lists."""
 CHUNK = 1 << 16
@@ -91,6 +92,10 @@ class GetStatus(Message, frozen=True):
     """Ask for the `Status`."""
 
 
+class GetUsage(Message, frozen=True):
+    """Asks for the history of everybody's use."""
+
+
 class OpenPage(Message, frozen=True):
     """Ask for a link to the page, which comes in `Done`."""
 
@@ -130,6 +135,7 @@ Request = (
     | OpenLog
     | Cordon
     | GetStatus
+    | GetUsage
     | OpenPage
     | ListVolumes
     | CreateVolume
@@ -285,6 +291,12 @@ class Volumes(Message, frozen=True):
     warnings: tuple[str, ...] = ()
 
 
+class Usage(Message, frozen=True):
+    """With that of the jobs that still run."""
+
+    spans: list[Span]
+
+
 class Output(Message, frozen=True):
     """Part of what an attached job wrote."""
 
@@ -309,6 +321,7 @@ Reply = (
     | Log
     | Status
     | Volumes
+    | Usage
     | Output
     | Consumed
 )

@@ -53,7 +53,7 @@ class EngineLoop:
         self.pods.add(pod.uid)
         self.send(PodSeen(pod))
 
-    def remove_pod(self, uid: str, *, succeeded: bool = False) -> None:
+    def remove_pod(self, uid: str, *, succeeded: bool = False, ended: float | None = None) -> None:
         self.pods.discard(uid)
         self._freed.set()
-        self.send(PodGone(uid, succeeded=succeeded))
+        self.send(PodGone(uid, succeeded, ended))

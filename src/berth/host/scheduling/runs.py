@@ -87,6 +87,9 @@ class Run:
     control: Channel[None] | None = None
     """To its supervisor, while that lives."""
     warning: str = ""
+    queue: str | None = None
+    is_over_budget: bool = False
+    """It started when its budget was spent, and so may be evicted."""
     deadline: float = math.inf
     """When its whole job must end. Its supervisor keeps that, as the daemon may be down by then."""
 

@@ -39,6 +39,8 @@ from berth.model.objects import Allotment
 from berth.model.pod import Pod
 from berth.model.queues import QueueConfig
 from berth.model.refusal import Refusal
+from berth.model.usage import IDLE, Amounts, Span
+from berth.operations.waiting import steady_time
 
 
 class Scheduler:
@@ -72,6 +74,9 @@ class Scheduler:
             self._fail_gang,
         )
         self._deadlines: dict[Job, asyncio.Task[None]] = {}
+        store.usage.count_earlier_runs(machine.use_of, now := time.time())
+        self._idle_stored = Span(IDLE, now, now, Amounts())
+        self.loop.send(api.UsageSeen(store.usage.history(now), has_running=False))
         self.loop.send(api.QueuesSeen(queues or machine.default_queues()))
         self.update_node()
 
@@ -92,7 +97,7 @@ class Scheduler:
         for task in started:
             assert task.grant is not None
             job, stop = jobs[task.ref.job], Stop("cancelled", task.note)
-            run = Run(job.header, task.ref, task.grant, task.started or 0)
+            run = Run(job.header, task.ref, task.grant, task.started or 0, queue=task.queue)
             run.stop = stop if task.state == "stopping" else None
             job.offered[task.ref.task] = self._pod(job, task.ref.task)
             job.held_back.remove(task.ref.task)
@@ -101,6 +106,7 @@ class Scheduler:
         self.runs.volumes.recover([(ref, run.grant.token) for ref, run in self.running.items()])
         for job in jobs.values():  # After the runs, so that those which ended in time count first.
             self._keep_deadline(job)
+        self.engine.settle_arrivals(steady_time())  # So that a run which has ended is counted.
         self._release(jobs.values())
 
     def configure(self, queues: QueueConfig | None) -> None:
@@ -144,6 +150,15 @@ class Scheduler:
         self.store.cordon(subject, cordoned)
         self.cordons = self.store.cordons()
         self.update_node()
+
+    async def store_idle_time(self) -> None:
+        """No run's end does that."""
+        now, stored = self.engine.accounting.history(steady_time()).as_of, self._idle_stored
+        total = self.engine.applications.meter.totals.get(IDLE, Amounts())
+        self._idle_stored = stored._replace(end=now, amounts=total)
+        if total != stored.amounts:
+            self.store.stage_usage(Span(IDLE, stored.end, now, total.plus(stored.amounts, -1)))
+            await self.store.durable()
 
     def queue_of(self, ref: JobRef) -> str | None:
         """Known only while the engine sees the task."""
@@ -253,7 +268,9 @@ class Scheduler:
     def _put_pod(self, job: Job, index: Index) -> None:
         pod = job.offered[index]
         if run := self.running.get(JobRef(job.header.id, index)):
-            pod = workstation.running(replace(pod, started=run.started), run.grant)
+            pod = workstation.running(
+                replace(pod, started=run.started), run.grant, run.is_over_budget
+            )
         self.loop.put_pod(pod)
 
     def _pod(self, job: Job, index: Index) -> Pod:
@@ -327,7 +344,7 @@ class Scheduler:
                 self._start(pod, allotments)
             case api.Evict(pod, why):
                 run = self.running[ref_of(pod)]
-                if run.job.spec.resources.preemptible:
+                if run.job.spec.resources.preemptible or self.engine.accounting.is_over_budget(pod):
                     run.end(run.stop or Stop("evicted", why.message))
                 else:  # A budget keeps preemptors off, but not a broken gang's timeout.
                     self.loop.send(api.EvictionFailed(pod.uid))
@@ -344,13 +361,14 @@ class Scheduler:
         ref = ref_of(pod)
         job = self.job_table.jobs[ref.job]
         grant = self.runs.grant(self.machine, job.header.spec, allotments, self.running.values())
-        run = Run(job.header, ref, grant, time.time())
+        run = Run(job.header, ref, grant, time.time(), queue=self.queue_of(ref))
+        run.is_over_budget = self.engine.accounting.is_over_budget(pod)
         if job.started is None:
             job.started = run.started
             self.store.stage_first_start(ref.job, run.started)
             self._keep_deadline(job)
         run.deadline = job.deadline
-        self.store.stage_start(ref, grant, self.queue_of(ref), run.started)
+        self.store.stage_start(ref, grant, run.queue, run.started)
         self._track(job, run, self._launch(job, run))
 
     async def _launch(self, job: Job, run: Run) -> RunEnd:
@@ -370,6 +388,7 @@ class Scheduler:
         if outcome is None and stop:
             outcome = Outcome.cancelled(stop.note)
         del self.running[run.ref]
+        self._stage_usage(run, ended, is_evicted=outcome is None and run.stop is not None)
         self._gang_mounts.forget(run.ref)
         if outcome is None:
             await self._requeue(job, run)
@@ -379,6 +398,12 @@ class Scheduler:
             self._stage_end(run, outcome, ended)
             await self._finish(job, run)
         self._advance(job)
+
+    def _stage_usage(self, run: Run, ended: float, is_evicted: bool) -> None:
+        span = self.machine.use_of(run.queue, run.job.owner.name, run.grant, run.started, ended)
+        self.store.stage_usage(span)
+        if is_evicted and span.amounts.gpus:
+            self.store.stage_usage(Span(span.key, ended, ended, Amounts(lost=span.amounts.gpus)))
 
     async def _requeue(self, job: Job, run: Run) -> None:
         index = run.ref.task
@@ -396,7 +421,7 @@ class Scheduler:
                 self._put_pod(job, index)
 
     def _stage_end(self, run: Run, outcome: Outcome, ended: float) -> None:
-        self.loop.remove_pod(str(run.ref), succeeded=True)
+        self.loop.remove_pod(str(run.ref), succeeded=True, ended=ended)
         self.runs.volumes.release(run.ref)
         self.store.stage_end(run.ref, outcome, ended)
 
@@ -462,7 +487,7 @@ class Scheduler:
         attempts = sum(failures := progress.failures[index])
         cause = outcome.note or f"exit status {outcome.status}"
         backoff = Backoff(ended + policy.delay(attempts), f"attempt {attempts} failed: {cause}")
-        self.loop.remove_pod(str(run.ref))
+        self.loop.remove_pod(str(run.ref), ended=ended)
         self.runs.volumes.release(run.ref)
         self.store.stage_retry(run.ref, failures, *backoff)
         del job.offered[index]

@@ -32,11 +32,13 @@ from berth.model.queues import (
 )
 from berth.model.resources import CPU, MEMORY
 from berth.model.selectors import Selector
+from berth.model.usage import DAY, Amounts, Span, UsageKey
 from berth.model.vendors import NVIDIA
 from berth.model.words import counted
 
 NODE = "this machine"
 SCHEDULER = "berth"
+HALF_LIFE = 7 * DAY
 MIB = 1 << 20
 SYSTEM_MEMORY_PERCENT = 5
 """Is given to no job."""
@@ -144,15 +146,27 @@ class Workstation:
             time_limit=resources.time_limit or None,
         )
 
+    def use_of(self, queue: str | None, user: str, grant: Grant, start: float, end: float) -> Span:
+        """A card that has since been taken out counts whole."""
+        cards = {gpu.uuid: gpu for gpu in self.gpus}
+        known = [(it, cards.get(it.uuid)) for it in grant.gpus]
+        gpus = sum(it.memory / card.memory if card and grant.shared else 1 for it, card in known)
+        model = next((card.model for _, card in known if card), "")
+        rate = Amounts(gpus, parse_set(grant.held_cpus).bit_count(), grant.memory / 2**30)
+        key = UsageKey(queue or default_queue(user, preemptible=False).lower(), user, model)
+        return Span(key, start, max(start, end), Amounts().plus(rate, max(end - start, 0)))
+
     def default_queues(self) -> QueueConfig:
-        """Each user has a queue, and the one that uses least goes next, whatever its priorities.
+        """Each user has a queue, and the one that has used least lately goes next.
 
         Ordinary jobs are guaranteed the whole machine, which lets them evict preemptible ones.
         """
         user = Template(settings=QueueSettings(priority_fence=True, preemption_delay=0))
 
         def tier(name: str, offset: int, guaranteed: FrozenMap[int]) -> QueueSpec:
-            settings = QueueSettings(priority_fence=True, priority_offset=offset, takes_turns=True)
+            settings = QueueSettings(
+                priority_fence=True, priority_offset=offset, takes_turns=True, half_life=HALF_LIFE
+            )
             path = f"{ROOT}.{name}"
             return QueueSpec(name, path, True, (), guaranteed, template=user, settings=settings)
 
@@ -183,11 +197,12 @@ def no_eviction_budget(user: str) -> Budget:
     return Budget(user, "not-preemptible", Selector.of(_NOT_PREEMPTIBLE), allowed=0)
 
 
-def running(pod: Pod, grant: Grant) -> Pod:
+def running(pod: Pod, grant: Grant, is_over_budget: bool = False) -> Pod:
     """The pod as it holds its grant, from which a later daemon's engine learns it too."""
     pinned = CoreGrant(parse_set(grant.cpus), parse_set(grant.held_cpus))
     cores = 0 if grant.shared else model_cards.ALL_CORES
-    demand = _demand(pod.namespace, pinned.held.bit_count(), grant.memory, not pod.demand.labels)
+    preemptible = is_over_budget or not pod.demand.labels
+    demand = _demand(pod.namespace, pinned.held.bit_count(), grant.memory, preemptible)
     bound = replace(pod, node=NODE, demand=demand)
     allocations = [
         shares.DeviceAllocation(_CONTAINER, NVIDIA, gpu.uuid, gpu.memory, cores)

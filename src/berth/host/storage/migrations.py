@@ -56,4 +56,14 @@ MIGRATIONS = (
         json_extract(spec, '$.retries.first_delay')
     )) WHERE json_valid(spec) AND json_type(spec, '$.retries') = 'object'
     """,
+    """
+    CREATE TABLE usage (           -- model.usage.Span
+        queue TEXT NOT NULL, user TEXT NOT NULL, model TEXT NOT NULL,
+        started REAL NOT NULL, ended REAL NOT NULL,
+        gpus REAL NOT NULL, cpus REAL NOT NULL, gib REAL NOT NULL, lost REAL NOT NULL
+    );
+    CREATE TABLE uncounted (job INTEGER NOT NULL, task INTEGER NOT NULL);  -- until the next start
+    INSERT INTO uncounted SELECT job, task FROM tasks
+        WHERE "grant" NOTNULL AND started NOTNULL AND ended NOTNULL
+    """,
 )

@@ -19,6 +19,8 @@ from berth.host.jobs.values import (
     Program,
 )
 from berth.host.storage.database import Database, as_json
+from berth.host.storage.usage import UsageStore, addition
+from berth.model.usage import Span
 
 _ONLY_TASK = -1
 _RETRY_SECONDS = 1.0
@@ -66,6 +68,7 @@ class JobStore:
 
     def __init__(self, database: Database) -> None:
         self._database, self._select, self._decode = database, database.select, database.decode
+        self.usage = UsageStore(database)
         self._staged: list[tuple[str, tuple[Any, ...]]] = []
         self.fault = ""
         """Why the last write failed, if it did."""
@@ -113,6 +116,9 @@ class JobStore:
         start = """state = 'running', "grant" = ?, queue = ?, started = ?, retry_at = NULL"""
         values = as_json(grant), queue, now, *_key(ref)
         self._staged.append((f"UPDATE tasks SET {start} WHERE {_TASK}", values))
+
+    def stage_usage(self, span: Span) -> None:
+        self._staged.append(addition(span))
 
     def stage_first_start(self, job: int, now: float) -> None:
         self._staged.append(("UPDATE jobs SET started = ? WHERE id = ?", (now, job)))

@@ -23,6 +23,7 @@ from berth.kube.scheduler.other_schedulers import warn_of_other_scheduler
 from berth.kube.scheduler.queue_status import QueueStatusWriter
 from berth.kube.scheduler.shares.controller import ShareController
 from berth.kube.scheduler.solver import Solver
+from berth.kube.scheduler.usage import UsageKeeper
 from berth.kube.scheduler.waiting import QueueCounters, UnboundPod
 from berth.kube.watch.scope import Scope
 from berth.kube.watch.view import ClusterView
@@ -70,6 +71,7 @@ class Driver:
             writer, self.view.objects, self.engine, scope, options
         )
         self._solver = Solver(self._tell)
+        self._usage = UsageKeeper(writer, self.engine, self._tell)
         self._claims = ClaimReconciler(
             writer, self.view, self.engine, scope.nodes, self._tasks, self._tell
         )
@@ -117,6 +119,7 @@ class Driver:
                     self._events.run(),
                     self._decide(),
                     self._solver.run(),
+                    self._usage.run(lambda: self.has_synced),
                     self._claims.leftovers.run(),
                     self._evictor.work_queue.run(),
                     self._gang_status.run(self._idle),
@@ -137,6 +140,8 @@ class Driver:
         await self._pipeline.stop(must_finish=self._is_in_started_gang)
         await self._evictor.work_queue.flush()
         await self._conditions.stop()
+        if self.has_synced:
+            await self._usage.save()
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._events.flush(), self._writer.client.write_timeout)
 
@@ -217,6 +222,7 @@ class Driver:
                 self._events.ignored(pod, warning)
 
     async def _decide(self) -> None:
+        await self._usage.load()
         await self.view.catch_up()
         await self._requests.inherit(self._scope)
         self.has_synced = True

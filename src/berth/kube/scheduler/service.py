@@ -5,6 +5,8 @@ import logging
 from collections.abc import Callable, Mapping
 from typing import Protocol
 
+from prometheus_client import generate_latest
+
 from berth.kube import metrics
 from berth.kube.api import Client
 from berth.kube.lease import Lease
@@ -13,6 +15,7 @@ from berth.kube.scheduler.options import SchedulerOptions
 from berth.kube.scheduler.queue_file import report_problems
 from berth.kube.scheduler.queue_metrics import QueueMetrics
 from berth.kube.scheduler.shadow import Shadow
+from berth.kube.scheduler.usage_metrics import UsageMetrics
 from berth.kube.scheduler.waiting import Waiting
 from berth.kube.watch.scope import Scope
 from berth.kube.write.writer import Writer
@@ -69,7 +72,8 @@ class Candidate(Service):
         if (driver := self._driver) is None:
             return b""
         queues = QueueMetrics(driver.engine).text() if workloads else b""
-        return await driver.shares.metrics(workloads) + queues
+        usage = generate_latest(UsageMetrics(driver.engine)) if workloads else b""
+        return await driver.shares.metrics(workloads) + queues + usage
 
     async def run(self, stop: asyncio.Event) -> None:
         metrics.LEADER.set_function(lambda: self._lease.safe)

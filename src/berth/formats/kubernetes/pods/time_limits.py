@@ -35,11 +35,6 @@ def within(pod: Pod, deadline: Deadline) -> Pod:
     return replace(pod, time_limit=left if pod.time_limit is None else min(left, pod.time_limit))
 
 
-def counted_from_start(written: schema.Pod, pod: Pod) -> Pod:
-    started = written.status.start_time if written.status and pod.node else None
-    return replace(pod, started=started.timestamp()) if started else pod
-
-
 def time_limit(pod: schema.Pod) -> tuple[float | None, tuple[str, ...]]:
     """The limit in seconds, and a warning if the annotation is ignored."""
     deadline = pod.spec.active_deadline_seconds

@@ -1,13 +1,14 @@
 // The frame around the views, and the one loop: something changes, and all is drawn again.
 
 const VIEWS = [
-  { id: "replay", title: "Replay", draw: replayView },
+  { id: "replay", title: "Replay", draw: replayView, isShown: (model) => model.comparison },
   { id: "nodes", title: "Nodes", draw: nodesView, lists: "nodes" },
   { id: "queues", title: "Queues", draw: queuesView, lists: "queues" },
   { id: "waiting", title: "Waiting", draw: waitingView, lists: "waiting" },
   { id: "jobs", title: "Jobs", draw: jobsView, lists: "jobs" },
   { id: "operations", title: "Operations", draw: operationsView, lists: "operations" },
-  { id: "network", title: "Network", draw: networkView, lists: "domains", needs: "trees" },
+  { id: "network", title: "Network", draw: networkView, lists: "domains", isShown: (model) => model.trees.length },
+  { id: "usage", title: "Usage", draw: usageView, isShown: (model) => model.usage },
 ];
 const KIND_TITLES = { plan: "Plan", replay: "Replay", cluster: "Live", workstation: "Live" };
 const STATE_TITLES = { connecting: "Connecting", locked: "Locked", disconnected: "Disconnected" };
@@ -96,8 +97,7 @@ const sentence = (clause) => `${clause[0].toUpperCase()}${clause.slice(1)}.`;
 function renderScene(scene) {
   const { model, finds } = scene;
   const isBare = model.comparison && !model.nodes.size;
-  const views = VIEWS.filter((view) => (view.lists ? !isBare : model.comparison))
-    .filter((view) => !view.needs || model[view.needs].length);
+  const views = VIEWS.filter((view) => view.isShown?.(model) ?? !isBare);
   const view = views.find((each) => each.id === here.view) ?? views[0];
   here.view = view.id;
   document.body.dataset.kind = model.kind;

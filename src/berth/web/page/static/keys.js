@@ -2,7 +2,7 @@
 
 const KEYS = [
   ["/", "Search; Enter opens the first match"],
-  ["1 … 7", "Go to a view"],
+  ["1 … 8", "Go to a view"],
   ["j, k, arrows", "Move among nodes or rows"],
   ["Enter", "Open"],
   ["Esc", "Close the panel, then clear the search"],

@@ -1,4 +1,4 @@
-// A replay's runs, side by side: plots, and the figures that the command prints.
+// A replay's runs, or the queues' use, side by side: plots, and their figures.
 
 const PLOT = { width: 460, height: 270, left: 58, right: 22, top: 12, bottom: 42 };
 const DASHES = ["", "7 3", "2 3"];
@@ -7,8 +7,10 @@ const AXIS_FORMATS = { time: duration, share: percent, count: number };
 
 const runColour = (at) => `var(--c${at % COLOURS})`;
 
-function replayView({ model }) {
-  const { runs, figures, plots } = model.comparison;
+const replayView = ({ model }) => sideBySide(model.comparison);
+const usageView = ({ model }) => sideBySide(model.usage);
+
+function sideBySide({ runs, figures, plots }) {
   const keyed = (run, at) => h("span", swatch(runColour(at)), run);
   const titles = [...new Set(figures.flatMap(Object.keys))];
   return [

@@ -1,0 +1,95 @@
+"""Keeps the usage history in ConfigMaps beside the Lease, for the next leader and `berth usage`."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+
+from berth.engine.api import Engine, Event, UsageSeen
+from berth.formats import usage
+from berth.formats.kubernetes import schema
+from berth.kube.api import ApiError, Resource
+from berth.kube.write.writer import Writer
+from berth.model.usage import History
+from berth.operations.waiting import steady_time
+
+log = logging.getLogger(__name__)
+
+INTERVAL = 20.0
+"""Seconds between writes. With the Lease's duration, a crash loses less than a minute."""
+_CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps")
+_APPLY = "application/apply-patch+yaml"
+
+
+class UsageKeeper:
+    """Each write is a whole state with its time, so one that is repeated or late adds nothing."""
+
+    def __init__(self, writer: Writer, engine: Engine, tell: Callable[[Event], object]) -> None:
+        self._writer, self._engine, self._tell = writer, engine, tell
+        self._names = usage.names(f"{writer.lease.name}-usage")
+        self._is_loaded = False
+        self._months: dict[int, usage.Part] = {}
+        """As they are stored."""
+        self._saved: object = None
+        self._archived_until = 0.0
+        self._fault = ""
+        self._lock = asyncio.Lock()
+
+    async def load(self) -> None:
+        """What cannot be read is never written over."""
+        try:
+            found = await asyncio.gather(*map(self._read, self._names))
+        except (ApiError, ValueError) as error:
+            self._report(f"usage history cannot be read, so none is saved: {error}")
+            return
+        history = usage.history_of([[part for part in found if part]])
+        self._months = {month: part for month, part in enumerate(found) if month and part}
+        self._tell(UsageSeen(history or History(now=steady_time())))
+        self._is_loaded = True
+
+    async def run(self, has_synced: Callable[[], bool]) -> None:
+        while True:
+            await asyncio.sleep(INTERVAL)
+            if has_synced():
+                await (self.save() if self._is_loaded else self.load())
+
+    async def save(self) -> None:
+        if not self._is_loaded:
+            return
+        async with self._lock:
+            now = steady_time()
+            self._engine.settle_arrivals(now)  # A pod in no queue yet would lose its time so far.
+            history = self._engine.accounting.history(now)
+            if (totals := dict(self._engine.applications.meter.totals)) == self._saved:
+                return
+            latest, since = usage.latest_part(history), history.hourly_from
+            months = usage.month_parts(history) if since != self._archived_until else {}
+            try:
+                for month, part in months.items():
+                    if part != self._months.get(month):
+                        await self._write(self._names[month], part)
+                        self._months[month] = part
+                await self._write(self._names[0], latest)
+            except ApiError as error:
+                self._report(f"usage history cannot be saved: {error}")
+                return
+            self._saved, self._archived_until, self._fault = totals, since, ""
+
+    async def _read(self, name: str) -> usage.Part | None:
+        stored = await self._writer.find(self._path(name), schema.ConfigMap)
+        try:
+            return usage.read_part(stored.binary_data) if stored else None
+        except ValueError as error:
+            raise ValueError(f"ConfigMap {name}: {error}; delete it to go on without") from None
+
+    async def _write(self, name: str, part: usage.Part) -> None:
+        body = await asyncio.to_thread(usage.config_map, self._names[0], name, part)
+        query = "fieldManager=berth&force=true"
+        await self._writer.write("PATCH", self._path(name), body, _APPLY, query)
+
+    def _path(self, name: str) -> str:
+        return _CONFIG_MAPS.path(self._writer.lease.namespace, name)
+
+    def _report(self, fault: str) -> None:
+        if fault != self._fault:
+            log.warning("%s", fault)
+        self._fault = fault
