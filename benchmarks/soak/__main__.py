@@ -2,6 +2,7 @@ import argparse
 import contextlib
 import json
 import sched
+import subprocess
 import sys
 import tempfile
 import time
@@ -14,6 +15,7 @@ from benchmarks.soak.judge import LIMITS, Judge
 from benchmarks.soak.nodes import NODES, Nodes
 from benchmarks.soak.replicas import Replicas, growth
 from benchmarks.soak.workload import QUEUE_FILE, Workload
+from tests.support.command import BERTH
 from tests.support.control_plane import ControlPlane
 from tests.support.device_plugin import Plugins
 from tests.support.installed import HOME, from_chart
@@ -138,6 +140,15 @@ def report(run):
     return faults
 
 
+def report_usage(run, cluster):
+    """Pods that come and go while no leader watches are missed, but none may count twice."""
+    command = *BERTH, "usage", "--kubeconfig", cluster.kubeconfig, "-o", "json"
+    rows = json.loads(subprocess.check_output(command))["rows"]
+    counted, true = 3600 * sum(row["cpuHours"] for row in rows), run.judge.cpu_seconds
+    print(f"Usage has {counted:,.0f} of the {true:,.0f} CPU seconds: {counted / true - 1:+.2%}.")
+    return ["usage is counted too high"] * (counted > 1.005 * true)
+
+
 def main():
     parser = argparse.ArgumentParser(description=soak.__doc__.splitlines()[0])
     parser.add_argument("--minutes", type=float, default=20)
@@ -154,7 +165,7 @@ def main():
         cluster = stack.enter_context(ControlPlane(folder.resolve()))
         run = Soak(cluster, options.seed, stack)
         run.run(options.minutes * 60)
-        faults = report(run)
+        faults = report(run) + report_usage(run, cluster)
     print("\n".join(faults[:50]) or "No faults.")
     return bool(faults)
 

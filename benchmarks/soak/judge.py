@@ -114,6 +114,7 @@ class Judge:
         self._since, self._overdue = {}, set()
         self._now = self._timed = 0.0
         self._revision = 0
+        self.cpu_seconds, self._running_since = 0.0, {}
 
     def see(self, revision, time, gone, thing):
         self._revision, self._now = revision, max(self._now, time)
@@ -124,6 +125,7 @@ class Judge:
             self._objects[kind][name] = thing
         if kind == "Pod":
             self._pod_changed(before, thing)
+            self._count_use(thing, holds=node_of(thing) and not (gone or has_ended(thing)))
         elif kind == "Node":
             self._last_nodes[name] = thing  # A Binding may cross the deletion of its node.
             self.counts["nodes lost"] += gone
@@ -155,6 +157,13 @@ class Judge:
     def _holders(self):
         """The pods that hold room. Those that are terminating still do."""
         return [pod for pod in self._all("Pod") if node_of(pod) and not has_ended(pod)]
+
+    def _count_use(self, pod, holds):
+        uid = pod["metadata"]["uid"]
+        if holds:
+            self._running_since.setdefault(uid, self._now)
+        elif since := self._running_since.pop(uid, None):
+            self.cpu_seconds += (self._now - since) * requests(pod)["cpu"] / 1000
 
     def _pod_changed(self, before, pod):
         if before and condition(pod, "DisruptionTarget"):

@@ -130,7 +130,9 @@ class Accounting:
         key = UsageKey(application.path, application.first.submission.user.name, model)
         rate = Amounts(gpus, resources.get(CPU, 0) / 1000, resources.get(MEMORY, 0) / 2**30)
         if (run := meter.runs.get(pod.uid)) is None:
-            started = min(state.now if pod.started is None else pod.started, state.now)
+            # Kubernetes cuts times to whole seconds, which would add half of one to every run.
+            is_new = pod.started is None or pod.started > state.now - 1.5
+            started = state.now if is_new else pod.started or 0
             since = max(started, self._counted_until or 0)
             meter.start(pod.uid, key, rate, started, since)
             self._has_backfilled |= since < state.now - _RECOUNT_AFTER

@@ -70,6 +70,7 @@ class Meter:
         self.cards = 0.0
         """In the whole cluster."""
         self.runs: dict[str, _Run] = {}
+        self.stops = 0
         self._flows: dict[UsageKey, _Flow] = {}
         self.restore(History())
 
@@ -92,6 +93,7 @@ class Meter:
 
     def stop(self, uid: str, ended: float, is_evicted: bool = False) -> None:
         if run := self.runs.pop(uid, None):
+            self.stops += 1
             self._change(run.key, run.rate, -1, ended)
             if is_evicted and (lost := run.rate.gpus * max(ended - run.started, 0)):
                 self._add(Span(run.key, ended, ended, Amounts(lost=lost)))

@@ -16,6 +16,8 @@ log = logging.getLogger(__name__)
 
 INTERVAL = 20.0
 """Seconds between writes. With the Lease's duration, a crash loses less than a minute."""
+_BYTES_A_SECOND = 10_000
+"""At this rate it writes sooner after a pod has gone, since the next leader cannot count that."""
 _CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps")
 _APPLY = "application/apply-patch+yaml"
 
@@ -31,6 +33,7 @@ class UsageKeeper:
         """As they are stored."""
         self._saved: object = None
         self._archived_until = 0.0
+        self._size = 0
         self._fault = ""
         self._lock = asyncio.Lock()
 
@@ -47,9 +50,13 @@ class UsageKeeper:
         self._is_loaded = True
 
     async def run(self, has_synced: Callable[[], bool]) -> None:
+        meter, stops, last = self._engine.applications.meter, 0, steady_time()
         while True:
-            await asyncio.sleep(INTERVAL)
-            if has_synced():
+            await asyncio.sleep(1)
+            is_pressing = meter.stops != stops and not self._fault
+            pause = min(self._size / _BYTES_A_SECOND, INTERVAL) if is_pressing else INTERVAL
+            if has_synced() and steady_time() >= last + pause:
+                stops, last = meter.stops, steady_time()
                 await (self.save() if self._is_loaded else self.load())
 
     async def save(self) -> None:
@@ -84,7 +91,7 @@ class UsageKeeper:
     async def _write(self, name: str, part: usage.Part) -> None:
         body = await asyncio.to_thread(usage.config_map, self._names[0], name, part)
         query = "fieldManager=berth&force=true"
-        await self._writer.write("PATCH", self._path(name), body, _APPLY, query)
+        self._size = len(await self._writer.write("PATCH", self._path(name), body, _APPLY, query))
 
     def _path(self, name: str) -> str:
         return _CONFIG_MAPS.path(self._writer.lease.namespace, name)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from berth.formats.kubernetes import schema
-from berth.formats.kubernetes.pods.time_limits import Deadline, counted_from_start, within
+from berth.formats.kubernetes.pods.time_limits import Deadline, within
 from berth.formats.objects.pods import NO_JOB, FromJob
 from berth.formats.objects.unmodelled import of_workload
 from berth.formats.topology import constraints, ranks
@@ -61,7 +61,7 @@ class Jobs:
         deadline, unmodelled, _ = self._of_job.get(_job_uid(stored), _NO_TERMS)
         if unmodelled and not pod.node:
             pod = replace(pod, unmodelled=tuple(dict.fromkeys(pod.unmodelled + unmodelled)))
-        return within(counted_from_start(stored, pod), deadline) if deadline else pod
+        return within(pod, deadline) if deadline else pod
 
     def job_seen(self, job: StoredJob) -> None:
         deadline = Deadline.of(job.spec.active_deadline_seconds, job.status.start_time)
