@@ -15,6 +15,7 @@ from berth.model.queues import NOBODY, QueueConfig, User
 from berth.offline.arguments import Progress
 from berth.offline.replay.fill import with_nodes
 from berth.policies import PolicyName
+from berth.queues.budgets import SPENT
 
 Order = Literal["backfill", "greedy", "fifo"]
 """With holds; without, so that whatever fits starts; or strictly in the order of arrival."""
@@ -57,7 +58,7 @@ class Simulation:
 
     def run(self, progress: Progress | None = None) -> list[Run]:
         """It ends when nothing runs and nothing is to come; a job that waits then has no run."""
-        while self._to_come or self._running:
+        while self._to_come or self._running or self._awaits_refill():
             self._now = self._next_moment()
             while self._ends and self._ends[0][0] <= self._now:
                 _, uid = heapq.heappop(self._ends)
@@ -70,6 +71,12 @@ class Simulation:
             if progress:
                 progress("Replaying", len(self._runs), len(self._jobs))
         return self._runs
+
+    def _awaits_refill(self) -> bool:
+        """A budget that has let nothing start for over a month never will."""
+        is_held = any(SPENT in api.codes(task.reasons) for task in self._engine.tasks.values())
+        wake = self._engine.next_wake
+        return is_held and wake is not None and wake <= self._last_event + 32 * 86400
 
     def _could_ever_fit(self, job: Job) -> bool:
         return bool(Search(self._engine.cache, job.pod).candidates().any())
