@@ -60,6 +60,11 @@ class AffinityLedger(Allocator[AffinityNeed, PodAffinity]):
         self._holders: dict[RunningTerm, NodeCounts] = {}
         self._index: SelectorIndex[RunningTerm] = SelectorIndex()
 
+    @property
+    def binds_others(self) -> bool:
+        """Whether a pod without terms of its own may have a need."""
+        return bool(self._holders)
+
     def need(self, pod: Pod) -> AffinityNeed | None:
         demand = pod.demand
         if not self._holders and demand.pod_affinity is None:

@@ -54,6 +54,7 @@ class Cluster:
         self.gangs = GangLedger(self.table, self.network)
         stamps = self.cpus.stamps, self.resources.stamps, self.claims.answers.device_sets.stamps
         self.remoteness = Remoteness(self.table, stamps, lambda: self.claims.version)
+        self.object_changes = 0
         self.best_node_fitted = True
         """Whether the next search had best try its best-scored node before it screens any."""
         # A refused node is counted under the first ledger that refuses it. What the pod chose
@@ -90,6 +91,7 @@ class Cluster:
         ]
 
     def learn(self, old: ClusterObject | None, new: ClusterObject | None) -> list[QueueingHint]:
+        self.object_changes += 1
         readers = [ledger for ledger in self.ledgers if isinstance(new or old, ledger.reads)]
         return [hint for ledger in readers for hint in ledger.learn(old, new)]
 

@@ -66,6 +66,8 @@ class Backfill:
         """What each holder needs of its queues. One that they no longer admit must give up."""
         self._version = 0
         self._changes = 0, 0
+        self._all_local_at: tuple[int, int] | None = None
+        """The versions of nodes and objects at which no reservation was exposed."""
 
     def may_reserve(self, task: Task, kind: Hashable) -> bool:
         """Whether a trial is worth making. Jobs of one `kind` fit the same room."""
@@ -106,6 +108,7 @@ class Backfill:
         new = Reservation(Kind.BACKFILL, owner, task.pod, found.waits_on, True, start, after)
         self._make_way(task, old)
         state.reservations.add(new.add(found.places))
+        self._all_local_at = None
         return self._keep(task, new)
 
     def next_chance(self, task: Task, kind: Hashable) -> NextChance:
@@ -144,7 +147,7 @@ class Backfill:
         moved, version = state.timeline.take_moves(), state.cluster.table.version
         for each in state.reservations.backfills.values():
             nodes = each.nodes if version != self._version else moved & each.nodes.keys()
-            if any(self._seen[node] != self._picture(node) for node in nodes):
+            if nodes and any(self._seen[node] != self._picture(node) for node in nodes):
                 self._seen.update((node, self._picture(node)) for node in nodes)
                 state.backlog.wake([(each,), state.reservations.touch(nodes)])
             if not all(map(state.quota.admits, self._quotas[each])):
@@ -161,12 +164,13 @@ class Backfill:
         def is_local(pod: Pod) -> bool:
             return all(ledger.is_local(need) for ledger, need in needs_of(cluster, pod))
 
+        versions = cluster.table.version, cluster.object_changes
+        if versions == self._all_local_at and not cluster.affinity.binds_others:
+            return []
         reservations = self._state.reservations.backfills.values()
-        return [
-            reservation
-            for reservation in reservations
-            if not all(map(is_local, _kinds(reservation)))
-        ]
+        exposed = [each for each in reservations if not all(map(is_local, _kinds(each)))]
+        self._all_local_at = None if exposed else versions
+        return exposed
 
     def _wake_exposed(self) -> None:
         self._state.backlog.wake([self._exposed()])

@@ -35,6 +35,8 @@ class KeptRoom:
         self.amounts: dict[Hashable, Floats] = {}
         self.needs_trial: Mask = np.zeros(0, dtype=np.bool_)
         self.outdated = set(nodes)
+        self.edition = 0
+        """Changes with `amounts`."""
         self._claimed: set[str] = set()
         self._mask: Mask = np.zeros(0, dtype=np.bool_)
         self._as_of, self._version, self._until = 0, -1, math.inf
@@ -45,6 +47,7 @@ class KeptRoom:
             self.amounts, self._version, self._until = {}, table.version, math.inf
             self.needs_trial, self._mask = np.zeros((2, table.width), dtype=np.bool_)
             self.outdated |= self._claimed
+            self.edition += 1
         elif self._claimed and self._as_of != stamps.now:
             changed = stamps.since(self._as_of)
             self.outdated.update([table.node(at).name for at in changed[self._mask[changed]]])
@@ -53,18 +56,12 @@ class KeptRoom:
             self._write(self.outdated.pop())
         return self
 
-    def refuses(self, left: Mapping[Hashable, Floats], columns: Integers) -> Mask:
-        """For each of these nodes: whether what is `left` there is too little."""
-        refused = np.zeros(len(columns), dtype=np.bool_)
-        for key in left.keys() & self.amounts.keys():
-            refused |= left[key] < self.amounts[key].take(columns)
-        return refused
-
     def _write(self, node: str) -> None:
         claim, column = self._claim_on(node), self._cluster.table.columns.get(node)
         (self._claimed.add if claim else self._claimed.discard)(node)
         if column is None:
             return
+        self.edition += 1
         for amounts in self.amounts.values():
             amounts[column] = 0
         self._mask[column] = claim is not None
@@ -83,6 +80,25 @@ class KeptRoom:
             if key not in self.amounts:
                 self.amounts[key] = np.zeros(len(self._mask))
             self.amounts[key][column] = max(amount, 0)
+
+
+def most_kept(rooms: Iterable[KeptRoom]) -> dict[Hashable, Floats]:
+    """By limit, the most that any of them withholds on each node."""
+    kept: dict[Hashable, Floats] = {}
+    for room in rooms:
+        for key, amounts in room.amounts.items():
+            kept[key] = np.maximum(kept[key], amounts) if key in kept else amounts
+    return kept
+
+
+def too_little(
+    left: Mapping[Hashable, Floats], kept: Mapping[Hashable, Floats], columns: Integers
+) -> Mask:
+    """For each of these nodes: whether what is `left` there is less than is kept."""
+    refused = np.zeros(len(columns), dtype=np.bool_)
+    for key in left.keys() & kept.keys():
+        refused |= left[key] < kept[key].take(columns)
+    return refused
 
 
 def left_after(limits: Iterable[Limit], columns: Integers) -> dict[Hashable, Floats]:

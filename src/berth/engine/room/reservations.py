@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from berth.engine.cache import Assignment, Cache
-from berth.engine.room.kept import Claim, KeptRoom, left_after
+from berth.engine.room.kept import Claim, KeptRoom, left_after, most_kept, too_little
 from berth.engine.room.reservation import Kind, Reservation
 from berth.engine.room.timeline import OVERRUN, UNKNOWN, Timeline
 from berth.engine.search import Search, Veto, limits_of, needs_of_job
@@ -84,6 +84,7 @@ class Reservations:
         self._limits: dict[Reservation, dict[str, tuple[Needs, list[Limit]]]] = {}
         self._backfill_room: dict[Reservation, KeptRoom] = {}
         self._nominated_room: Memo[float, KeptRoom] = Memo(self._room_above, limit=16)
+        self._merged: tuple[list[tuple[KeptRoom, int]], dict[Hashable, Floats]] = [], {}
         self._waived = False
 
     def __iter__(self) -> Iterator[Reservation]:
@@ -166,11 +167,7 @@ class Reservations:
 
     def kept_from(self, standing: ReservationRank) -> dict[Hashable, Floats]:
         """By limit, what such a pod may not use of each node."""
-        kept: dict[Hashable, Floats] = {}
-        for _, room in self._rooms(standing):
-            for key, amounts in room.amounts.items():
-                kept[key] = np.maximum(kept[key], amounts) if key in kept else amounts
-        return kept
+        return dict(self._most_kept([room for _, room in self._rooms(standing)]))
 
     @property
     def reserved(self) -> Mask:
@@ -183,8 +180,11 @@ class Reservations:
         rooms = self._rooms(self.standing(pod))
         left = left_after(limits_of(needs), columns) if rooms else {}
         passing = np.ones(len(columns), dtype=np.bool_)
-        for refusal, room in rooms:
-            if len(refused := (room.refuses(left, columns) & passing).nonzero()[0]):
+        for refusal in RESERVED, KEPT:
+            if not (alike := [room for each, room in rooms if each is refusal]):
+                continue
+            lacking = too_little(left, self._most_kept(alike), columns)
+            if len(refused := (lacking & passing).nonzero()[0]):
                 yield columns[refused], Veto((Changed.ROOM,), refusal, is_by_amounts=True)
                 passing[refused] = False
 
@@ -261,6 +261,13 @@ class Reservations:
         if self.nominations:
             rooms.append((KEPT, self._nominated_room[standing.priority]))
         return [(refusal, room.refresh(self._clock())) for refusal, room in rooms]
+
+    def _most_kept(self, rooms: list[KeptRoom]) -> dict[Hashable, Floats]:
+        if len(rooms) == 1:
+            return rooms[0].amounts
+        if (editions := [(room, room.edition) for room in rooms]) != self._merged[0]:
+            self._merged = editions, most_kept(rooms)
+        return self._merged[1]
 
     def _room_above(self, priority: float) -> KeptRoom:
         def claim_on(node: str) -> Claim | None:

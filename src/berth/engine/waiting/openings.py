@@ -20,6 +20,11 @@ from berth.model.refusal import Reason
 T = TypeVar("T")
 
 _NODES_AT_ONCE = 64
+_FEW = 64
+"""Open nodes times shortages. Up to here, a loop is done sooner than arrays are set up."""
+_ANY_NUMBER = 1e9
+
+_Takes = tuple[tuple[Hashable, float], ...]
 
 
 class Shortage(NamedTuple):
@@ -57,6 +62,13 @@ class Proof(NamedTuple):
         return Proof(self.hints, shortages)
 
 
+def _kind(shortage: Shortage) -> tuple[_Takes, ReservationRank | None]:
+    takes: dict[Hashable, float] = {}
+    for limit in shortage.limits:
+        takes[limit.key] = max(takes.get(limit.key, 0), float(limit.amount))
+    return tuple([each for each in takes.items() if each[1]]), shortage.standing
+
+
 class Openings(Generic[T]):
     """A node is open from when it gains room until no waiting job could use it."""
 
@@ -72,6 +84,8 @@ class Openings(Generic[T]):
         self._since: Integers = np.zeros(0, dtype=np.int64)
         self._lacking: Floats = np.zeros(0)
         self._amounts: dict[Hashable, tuple[Limit, Floats]] = {}
+        self._alike: dict[tuple[_Takes, ReservationRank | None], dict[int, int]] = {}
+        """The rows that take the same, each with its `_since`."""
         self._users: Counter[Hashable] = Counter()
 
     def __bool__(self) -> bool:
@@ -86,6 +100,7 @@ class Openings(Generic[T]):
             self._entries[row] = job, shortage._replace(nodes=shortage.nodes[:0].copy())
             self._wanted[: len(bits), row] = bits
             self._since[row], self._lacking[row] = now, shortage.lacking
+            self._alike.setdefault(_kind(shortage), {})[row] = now
             for limit in shortage.limits:
                 known = self._amounts.get(limit.key)
                 amounts = known[1] if known else np.zeros(len(self._entries))
@@ -95,7 +110,10 @@ class Openings(Generic[T]):
 
     def remove(self, job: T) -> None:
         for row in self._rows.pop(job, ()):
-            for key, *_ in self._entry(row)[1].limits:
+            del self._alike[kind := _kind(shortage := self._entry(row)[1])][row]
+            if not self._alike[kind]:
+                del self._alike[kind]
+            for key, *_ in shortage.limits:
                 self._amounts[key][1][row] = 0
                 self._users[key] -= 1
                 if not self._users[key]:
@@ -105,6 +123,66 @@ class Openings(Generic[T]):
 
     def hopeful(self) -> list[T]:
         """The jobs that the open nodes may have room for. Nodes that help none of them close."""
+        is_few = len(self.nodes) * (len(self._entries) - len(self._vacant)) <= _FEW
+        rows = self._enough_by_loop() if is_few else self._enough_by_arrays()
+        return [self._entry(row)[0] for row in rows]
+
+    def _enough_by_loop(self) -> list[int]:
+        by_node = {at: self._copies_on(at) for at in self.nodes if at >> 3 < len(self._wanted)}
+        gained: dict[int, float] = {}
+        for copies in by_node.values():
+            for row, count in copies.items():
+                gained[row] = gained.get(row, 0) + count
+        enough = {row for row, count in gained.items() if count >= self._lacking.item(row)}
+        opened, self.nodes = self.nodes, {}
+        for column, copies in by_node.items():
+            if not enough.isdisjoint(copies):
+                self.nodes[column] = opened[column]
+                continue
+            for row, count in copies.items():
+                self._lacking[row] -= count
+        return sorted(enough)
+
+    def _copies_on(self, column: int) -> dict[int, float]:
+        """By row, at most how many copies the node holds, if any."""
+        opened, bit, found = self.nodes[column], 128 >> (column & 7), {}
+        wanted, free = self._wanted[column >> 3].tolist(), dict[Hashable, list[float]]()
+        for (takes, standing), rows in self._alike.items():
+            rows_here = [row for row, since in rows.items() if wanted[row] & bit and since < opened]
+            if rows_here and (copies := self._count(column, takes, standing, free)):
+                found.update(dict.fromkeys(rows_here, copies))
+        return found
+
+    def _count(
+        self,
+        column: int,
+        takes: _Takes,
+        standing: ReservationRank | None,
+        free: dict[Hashable, list[float]],
+    ) -> float:
+        """`free` remembers what each limit has left on the node's devices."""
+        copies = _ANY_NUMBER
+        for key, amount in takes:
+            if (left := free.get(key)) is None:
+                each = self._amounts[key][0].free()
+                left = [each.item(column)] if each.ndim == 1 else each[:, column].tolist()
+                left = free[key] = [it for it in left if it > 0]
+            fits = 0.0
+            for it in left:
+                fits += (it + 0.5) // amount  # as `times` does
+            if not fits:
+                return 0
+            copies = min(copies, fits)
+        reservations = self._reservations
+        if standing and reservations.guards_any and reservations.reserved.item(column):
+            kept = reservations.kept_from(standing)
+            for key, amount in takes:
+                if key in kept:
+                    spare = max(sum(free[key]) - kept[key].item(column), 0)
+                    copies = min(copies, (spare + 0.5) // amount)
+        return copies
+
+    def _enough_by_arrays(self) -> list[int]:
         columns = np.array([at for at in self.nodes if at >> 3 < len(self._wanted)], np.int64)
         parts = [
             (part, *self._copies(part))
@@ -120,14 +198,14 @@ class Openings(Generic[T]):
             self._lacking[rows] -= copies[~helps].sum(axis=0)
             still_open += part[helps].tolist()
         self.nodes = {column: self.nodes[column] for column in still_open}
-        return [self._entry(row)[0] for row in np.flatnonzero(enough).tolist()]
+        return [*np.flatnonzero(enough).tolist()]
 
     def _copies(self, columns: Integers) -> tuple[Integers, Floats]:
         """The rows that want any of these nodes, and at most how many copies each node holds."""
         opened = np.array([self.nodes[column] for column in columns.tolist()])[:, None]
         wanted = self._wanted[columns >> 3] & (128 >> (columns & 7)).astype(np.uint8)[:, None]
         rows = np.flatnonzero(wanted.any(axis=0))
-        copies = ((wanted[:, rows] > 0) & (self._since[rows] < opened)) * 1e9
+        copies = ((wanted[:, rows] > 0) & (self._since[rows] < opened)) * _ANY_NUMBER
         for limit, amounts in self._amounts.values() if len(rows) else ():
             if np.count_nonzero(each := amounts[rows]):
                 free = np.atleast_2d(np.maximum(limit.free().take(columns, -1), 0))

@@ -1,9 +1,10 @@
 """The table that Slurm's `--parsable2` prints. It quotes nothing, though a name may hold a `|`."""
 
 from collections.abc import Iterator, Mapping
-from itertools import combinations_with_replacement, islice
+from itertools import islice, pairwise
 from re import Pattern
 
+from berth.formats.errors import InputError
 from berth.formats.traces.sheet import Row, Sheet
 from berth.formats.traces.trace import Lines
 
@@ -11,8 +12,8 @@ _FREE_TEXT = (
     *("jobname", "constraints", "comment", "submitline", "workdir", "admincomment"),
     *("systemcomment", "extra", "wckey", "container", "licenses", "stdin", "stdout", "stderr"),
 )
-"""The columns that users write, the likeliest to hold a `|` first."""
-_MOST_READINGS = 200
+"""The columns that users write."""
+_MOST_BARS = 10_000
 _MOST_LINE_BREAKS = 100
 
 
@@ -21,7 +22,7 @@ class Parsable(Sheet):
 
     def __init__(self, text: Lines, key: str, forms: Mapping[str, Pattern[str]]) -> None:
         super().__init__(text, (key,))
-        self._free = [self.columns[name] for name in _FREE_TEXT if name in self.columns]
+        self._free = sorted(self.columns[name] for name in _FREE_TEXT if name in self.columns)
         self._forms = [(self.columns[it], form) for it, form in forms.items() if it in self.columns]
         self.doubtful: list[int] = []
         """The lines that could be read in several ways."""
@@ -46,26 +47,37 @@ class Parsable(Sheet):
             yield Row(self, line, [cell.strip() for cell in cells])
 
     def _mended(self, line: int, cells: list[str]) -> list[str]:
-        extra = len(cells) - len(self._header)
-        ways = combinations_with_replacement(self._free, extra) if 0 < extra < 1000 else ()
-        readings = [
-            reading
-            for way in islice(ways, _MOST_READINGS)
-            for reading in [_joined(cells, way)]
-            if all(form.fullmatch(reading[at].strip()) for at, form in self._forms)
-        ]
-        if not readings:
-            cause = f"{len(cells)} cells under a header of {len(self._header)}"
-            raise Row(self, line, cells).error(cause)
-        if len({tuple(reading[at] for at, _ in self._forms) for reading in readings}) > 1:
+        """Each stretch after a column of free text is shifted at least as far as the one before."""
+        width = len(self._header)
+        extra, stretches = len(cells) - width, list(pairwise([*self._free, width]))
+        if not stretches or not 0 < extra <= _MOST_BARS:
+            raise self._misfit(line, cells)
+
+        def fitting(stretch: tuple[int, int], shifts: range) -> int:
+            forms = [(at, form) for at, form in self._forms if stretch[0] < at < stretch[1]]
+            for shift in shifts:
+                if all(form.fullmatch(cells[at + shift].strip()) for at, form in forms):
+                    return shift
+            raise self._misfit(line, cells)
+
+        least, most = [0], [fitting(stretches[-1], range(extra, extra + 1))]
+        for each, mirror in zip(stretches[:-1], reversed(stretches[:-1]), strict=True):
+            least.append(fitting(each, range(least[-1], extra + 1)))
+            most.insert(0, fitting(mirror, range(most[0], -1, -1)))
+        least = [*least[1:], extra]
+        one, other = self._joined(cells, least), self._joined(cells, most)
+        if any(one[at] != other[at] for at, _ in self._forms):
             self.doubtful.append(line)
-        return readings[0]
+        before_name = sum(at < self.columns.get("jobname", 0) for at in self._free)
+        return self._joined(cells, least[:before_name] + most[before_name:])
 
+    def _joined(self, cells: list[str], shifts: list[int]) -> list[str]:
+        cells = cells.copy()
+        for at, (before, after) in zip(self._free, pairwise([0, *shifts]), strict=True):
+            end = at + 1 + after - before
+            cells[at:end] = ["|".join(cells[at:end])]
+        return cells
 
-def _joined(cells: list[str], columns: tuple[int, ...]) -> list[str]:
-    """Each of the columns takes in the cell after it."""
-    cells = cells.copy()
-    for at in sorted(set(columns)):
-        end = at + 1 + columns.count(at)
-        cells[at:end] = ["|".join(cells[at:end])]
-    return cells
+    def _misfit(self, line: int, cells: list[str]) -> InputError:
+        cause = f"{len(cells)} cells under a header of {len(self._header)}"
+        return InputError(self.file, line, cause)

@@ -34,6 +34,7 @@ _FORMS = {
         ("elapsedraw", "timelimitraw"): r"[0-9]*|UNLIMITED|Partition_Limit|INVALID",
         (*_CPUS, *_NODES, "reqmem"): r"[0-9]\S*|",
         ("state",): r"(?-i:[A-Z_]+)( by [0-9]+)?",
+        ("cputime", "totalcpu", "usercpu", "systemcpu"): r"[-0-9]+:[0-9:.]+|INVALID",
         ("exitcode",): r"[0-9]+:[0-9]+|",
         ("user", "account"): r"\S*",
     }.items()
