@@ -40,6 +40,7 @@ from berth.formats.traces.swf import read_swf
 from berth.formats.traces.trace import lines_of
 from berth.formats.webhook import review
 from berth.formats.webhook.policy import Policy, Reach
+from berth.formats.workloads.changes import pod_templates
 from berth.formats.yunikorn import stand_ins, submissions, task_groups
 from berth.formats.yunikorn.config_maps import CONFIG_MAP_NAMES, ConfigMap
 from berth.formats.yunikorn.reader import read_path, read_text
@@ -311,6 +312,17 @@ def _replay_start(trace):
 
 NODES, ANNOTATED = objects_of("nodes"), objects_of("nodes", "annotated")
 CLUSTERS = [ANNOTATED, objects_of("nodes", "workloads"), objects_of("nodes", "claims")]
+_RANKED = {"apps.kubernetes.io/pod-index": "1"}
+_TREES = {"kai.scheduler/topology": "tree", "volcano.sh/network-topology-highest-tier": "1"}
+_NETWORK = objects_of("topology")
+_ASKING = [
+    *(each for each in _NETWORK if each["kind"] == "Node"),
+    *(
+        bare_pod(f"p{number}", {"labels": _RANKED, "annotations": {**_TREES, **annotations}})
+        for number, (_, template) in enumerate(pod_templates(_NETWORK))
+        if (annotations := template.get("metadata", {}).get("annotations"))
+    ),
+]
 _PODS = [each for each in ANNOTATED if each["kind"] == "Pod"]
 _NOTES = {
     key: text for pod in _PODS for key, text in pod["metadata"].get("annotations", {}).items()
@@ -390,6 +402,10 @@ TARGETS = {
     "fast-yaml": Target(fast_and_exact_agree, [yaml.dump([pod]) for pod in _PODS], (), mutate_text),
     "plan": Target(plan_objects, CLUSTERS, _FILE, mutate_objects, quick=40),
     "kueue": Target(plan_objects, [objects_of("kueue")], _FILE, mutate_objects, quick=30),
+    "topology": Target(plan_objects, [_NETWORK], _FILE, mutate_objects, quick=25),
+    "topology-annotations": Target(
+        others_are_still_placed, [_ASKING], (), mutate_annotations, quick=25
+    ),
     "explain": Target(explain_objects, CLUSTERS, _FILE, mutate_objects, quick=15),
     "annotations": Target(others_are_still_placed, [ANNOTATED], (), mutate_annotations, quick=40),
     "queue-file": Target(plan_with_queues, [text_of("queues")], _FILE, as_text_or_yaml, quick=25),
