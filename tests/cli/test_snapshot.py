@@ -17,6 +17,7 @@ from berth.formats.files import manifests
 from berth.formats.kueue import CONFIG_KEY, CONFIG_MAP
 from berth.kube.api.pages import PAGE_SIZE
 from tests.support import kueue_objects as kueue
+from tests.support import topologies as network
 from tests.support.binaries import binary
 from tests.support.control_plane import free_ports
 from tests.support.manifests import manifest
@@ -253,3 +254,22 @@ def test_a_plan_of_the_snapshot_admits_as_one_of_the_cluster(cluster):
     assert (plan.pods[0].evicts, "secret" in saved) == (("default/newer",), False)
     assert [each.node for each in plan.pods] == ["h", "h", *[None] * 7]
     assert (plan.pods, plan.queues) == (berth.plan(stored).pods, berth.plan(stored).queues)
+
+
+def test_it_has_the_network_and_what_workloads_ask_of_it(cluster):
+    nodes, here = network.racks(b1r1=1, b2r1=1, b2r2=3), {"namespace": "default"}
+    domain = network.compute_domain("channel")
+    domain["metadata"] |= here
+    trees = [network.topology(), network.topology(version=network.KAI_VERSION, name="kai")]
+    trees += network.hyper_nodes(nodes)
+    for version, kind in {(each["apiVersion"], each["kind"]) for each in trees}:
+        cluster.api.create(custom_kind(*version.split("/"), kind, "Cluster"))
+    cluster.api.create(custom_kind(*domain["apiVersion"].split("/"), "ComputeDomain"))
+    asked = network.kueue(slices=(network.RACK, 2))
+    job = network.indexed_job(4, asked, metadata=here, restartPolicy="Never")
+    cluster.api.create_all([*nodes, *trees, domain, job])
+    saved = json.loads(snapshot(cluster.kubeconfig).stdout)
+    kept = {(it["apiVersion"], it["metadata"]["name"]): it.get("spec") for it in saved["items"]}
+    assert all(kept[it["apiVersion"], it["metadata"]["name"]] == it["spec"] for it in trees)
+    assert kept[domain["apiVersion"], "domain"] == {"channel": domain["spec"]["channel"]}
+    assert [each.state for each in berth.plan(saved).pods] == ["waiting"] * 4

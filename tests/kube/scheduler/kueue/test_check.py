@@ -181,7 +181,11 @@ def test_devices_shares_cores_volumes_and_domains_are_reserved(cluster, start, k
     cores = machines.machine(sockets=2, numa=2, cores=8, threads=1)
     c.create(
         cluster,
-        *(c.machine("devices", labels), c.device_class(), c.resource_slice(c.gpus(3), "devices")),
+        *(
+            c.machine("devices", labels | {HOST: "devices"}),
+            c.device_class(),
+            c.resource_slice(c.gpus(3), "devices"),
+        ),
         c.claim_template("two", c.request("r", 2)),
         shares.card_node("cards", shares.card("a"), labels=labels),
         machines.node("cores", cores, machines.static(policy="single-numa-node"), labels=labels),
