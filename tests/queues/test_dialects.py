@@ -10,6 +10,7 @@ import pytest
 
 import berth
 from tests.support import claims
+from tests.support.command import run
 from tests.support.manifests import bare_pod, container, dumped, manifest, template, workload
 
 GPU = "nvidia.com/gpu"
@@ -185,6 +186,27 @@ def test_a_bad_queue_stops_only_its_own_pods(queues, code, words):
     pod = last(cluster)
     assert (pod.state, pod.reasons[0].code) == ("waiting", code)
     assert words in pod.reasons[0].message
+
+
+@pytest.mark.parametrize(
+    ("queues", "status", "lines"),
+    [
+        ([kai("a", 1), kai("b", 1, parentQueue="a")], 0, ["is valid, with 2 queues"]),
+        ([kai("a", 1, parentQueue="b")], 0, ['"b", which does not exist', "is valid"]),
+        ([kai("a", 1, parentQueue="a")], 2, ["its parents form a cycle: a > a"]),
+        ([volcano("a", parent="c"), volcano("c", parent="a")], 2, ["a cycle: a > c > a"]),
+        ([elastic(KOORDINATOR, "a", 3, 2)], 0, [f"min of 3 {GPU} is above its max of 2", "valid"]),
+    ],
+)
+def test_queues_check_judges_the_objects(queues, status, lines):
+    result = run("queues", "check", "-", given=queues)
+    assert result.exit_code == status
+    assert all(it in line for it, line in zip(lines, result.output.splitlines(), strict=True))
+
+
+def test_a_lone_pod_under_kai_is_not_called_a_gang():
+    assert [it.code for it in last(kai("a", 0), in_kai("a", 9)).reasons] == [f"OutOf{GPU}"]
+    assert last(kai("a", 0, limit=1), in_kai("a", 2)).reasons[0].message.startswith("needs 1 GPU")
 
 
 def test_kai_reclaims_down_to_the_fair_share_and_no_non_preemptible_work():

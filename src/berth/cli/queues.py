@@ -116,7 +116,6 @@ def _judged(file: str) -> tuple[InputError | None, list[str], list[str] | None]:
     from berth.offline.queues import judge_objects
 
     found, faults = judge_objects(change)
-    paths = [queue.path for queue in found.queues if queue.path != "kueue"]
     if faults:
         return faults[0], [*map(str, faults[1:]), *found.warnings], None
-    return None, found.warnings, paths
+    return None, found.warnings, [queue.path for queue in found.queues]

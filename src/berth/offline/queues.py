@@ -33,7 +33,10 @@ def judge_objects(change: "QueueChange") -> tuple[results.Queues, list[InputErro
     scenario = scenario_of(Given(Inventory(()), change))
     queues, told = queue_results(scenario, scenario.engine()) or [], set(map(str, scenario.faults))
     warnings = [each for each in scenario.warnings if each != NO_NODES and each not in told]
-    warnings += (f"{each.path} {each.inactive}" for each in queues if each.inactive and not told)
+    stopped = [(it.path, it.inactive) for it in queues if it.inactive and not told]
+    warnings += [f"{path} {why}" for path, why in stopped if not any(why in it for it in warnings)]
+    # The roots of the dialects' trees are no objects.
+    queues = [each for each in queues if "." in each.path or each.dialect == "yunikorn"]
     return results.Queues(queues, warnings), scenario.faults
 
 

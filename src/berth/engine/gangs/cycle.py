@@ -344,15 +344,24 @@ class GangCycle:
         message = f'the gang "{name}" has {have:,} of the {have + selection.absent:,} pods it needs'
         return (Reason(Refusal(INCOMPLETE, message)),)
 
+    @property
+    def _is_one_pod(self) -> bool:
+        """Under KAI every pod has a group, but nobody thinks of a lone one as a gang."""
+        spec = self._pod_group.spec
+        return bool(spec and spec.minimum == len(self._pod_group.members) == 1 and not spec.ahead)
+
     def _over_quota(self, rejection: Predicate) -> tuple[Reason, ...]:
         refusal = rejection.refusal(self._state.cluster.table.occupied)
-        message = f'for the gang "{self._pod_group.key[1]}" as a whole: {refusal.message}'
+        whole = f'for the gang "{self._pod_group.key[1]}" as a whole: ' * (not self._is_one_pod)
+        message = whole + refusal.message
         return (Reason(replace(refusal, message=message, final=not refusal.curable)),)
 
     def _no_room(self, trial: Trial, job_search: JobSearch) -> tuple[Reason, ...]:
         search, selection = job_search.greedy, job_search.job.selection
         found = crowding(self._state, job_search.bounds)
         search.explain(trial)
+        if self._is_one_pod and search.refusals and not found:
+            return tuple(search.refusals)
         crowded = search.crowded_out if len(selection.chosen) > 1 else None
         where = f" within one {level_word(crowded)}" if crowded else ""
         message = (

@@ -12,7 +12,7 @@ from berth.formats import dra, kueue
 from berth.formats.documents import Document, Source, read
 from berth.formats.errors import InputError
 from berth.formats.files import configs
-from berth.formats.files.checks import skipped
+from berth.formats.files.checks import queue_objects, skipped
 from berth.formats.files.controllers import complete, expand, expansions_of, with_group_claims
 from berth.formats.files.cores import CoreInputs
 from berth.formats.files.expansion import Expansion
@@ -307,7 +307,7 @@ class Manifests:
         for template in self._reader.compute_domains.templates():
             if Key(dra.GROUP, "ResourceClaimTemplate", *template.key) not in self._entries:
                 yield template
-        counter = None
+        counter, queues = None, dict[QueueObject, Entry]()
         for key, entry in self._entries.items():
             if (kind := OBJECT_KINDS.get((key.group, key.kind))) is None:
                 continue
@@ -321,10 +321,16 @@ class Manifests:
             except schema.InvalidObject as fault:
                 self._inventory.refuse(entry, fault.path, str(fault))
                 continue
-            for queue in all_of(QueueObject, converted):
-                if queue.fault:
-                    self._inventory.refuse(entry, ("spec",), f"it {queue.fault}")
+            queues.update(dict.fromkeys(all_of(QueueObject, converted), entry))
             yield from converted
+        self._judge_queues(queues)
+
+    def _judge_queues(self, entries: dict[QueueObject, Entry]) -> None:
+        for queue, fault in queue_objects.faults(list(entries)):
+            self._inventory.refuse(entries[queue], ("spec",), fault)
+        for queue, entry in entries.items():
+            for doubt in queue_objects.doubts(queue):
+                self._inventory.warn(entry.document, ("spec",), f"{entry}: {doubt}")
 
     @staticmethod
     def _enlist(
