@@ -508,6 +508,28 @@ def test_admission_fair_sharing_is_undecided_where_the_order_matters(second, gpu
     assert [each.state for each in result.pods] == states
 
 
+@pytest.mark.parametrize(
+    ("used", "weight", "settings", "placed"),
+    [
+        ({GPU: "3"}, "1", {}, "b0 b1 b2 b3"),
+        ({GPU: "3"}, "4", {}, "a0 a1 a2 a3"),
+        ({GPU: "500m", "cpu": "9"}, "1", {"resourceWeights": {"cpu": 0}}, "a0 a1 a2 a3"),
+        ({GPU: "1100m"}, "1", {"usageHalfLifeTime": "5m"}, "a0 a1 b0 b1"),
+    ],
+)
+def test_the_local_queue_that_has_used_least_is_admitted_first(used, weight, settings, placed):
+    def noted(local, consumed):
+        sharing = {"admissionFairSharingStatus": {"consumedResources": consumed}}
+        return local | {"status": {"fairSharing": sharing}}
+
+    by_usage = queue(admissionScope={"admissionMode": "UsageBasedAdmissionFairSharing"})
+    a, b = local_queue("a", "main", fairSharing={"weight": weight}), local_queue("b", "main")
+    config = configuration(admissionFairSharing={"usageHalfLifeTime": "168h"} | settings)
+    jobs = [job(f"{name}{n}", 2, into=name) for name in "ab" for n in range(4)]
+    result = plan(by_usage, config, noted(a, used), noted(b, {GPU: "1"}), *jobs)
+    assert " ".join(each.name[:2] for each in result.pods if each.node) == placed
+
+
 def test_the_nearest_miss_names_the_borrower_and_the_limit():
     objects = [*CLUSTER, *LAB, *running("old", "h", 7, into="vision"), job("t", 3, into="nlp")]
     [shortfall] = berth.explain(objects).pods[0].nearest_miss.shortfalls

@@ -9,6 +9,8 @@ from random import Random
 import pytest
 
 import berth
+from berth.formats import usage
+from berth.model.usage import DAY, Amounts, History, Span, UsageKey
 from tests.support import claims
 from tests.support.command import run
 from tests.support.manifests import bare_pod, container, dumped, manifest, template, workload
@@ -371,3 +373,44 @@ def test_a_closed_queue_has_no_headroom(runs):
 def test_headroom_stops_at_a_queues_limit(queue):
     pod = (in_volcano if queue["apiVersion"] == VOLCANO else in_kai)("a", 1)
     assert berth.plan([NODE, queue, *pod], headroom=True).workloads[0].headroom.pods == 4
+
+
+def after_kai_a_held_all(days_ago, k_value=1, **params):
+    """For a day, with nothing held since."""
+    now = 1_800_000_000 // DAY * DAY
+    span = Span(
+        UsageKey("kai.a"), now - (days_ago + 1) * DAY, now - days_ago * DAY, Amounts(8 * DAY)
+    )
+    history = History([span], now)
+    parts = {"u": usage.latest_part(history)}
+    parts |= {f"u-{month:02}": part for month, part in usage.month_parts(history).items()}
+    settings = {"usageDBConfig": {"usageParams": params}, "kValue": k_value}
+    stamp = {"creationTimestamp": "2027-01-15T00:00:00Z"}
+    return [
+        workload("kai.scheduler/v1", "SchedulingShard", "default", stamp, **settings),
+        *(usage.config_map("u", name, part) for name, part in parts.items()),
+        *(kai(name, 0) for name in "ab"),
+        *(in_kai(name, 8) for name in "ab"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("days_ago", "settings", "of_a"),
+    [
+        (0, {}, 0),
+        (0, {"k_value": 0}, 4),
+        (1, {}, 3),
+        (1, {"windowSize": "20h"}, 4),
+        (1, {"halfLifePeriod": "1h"}, 4),
+        (1, {"windowSize": "1d", "windowType": "tumbling"}, 4),
+    ],
+)
+def test_kai_gives_less_of_the_surplus_to_a_queue_that_has_used_more(days_ago, settings, of_a):
+    counts = outcome(after_kai_a_held_all(days_ago, **settings))
+    assert (counts.get("a", 0), counts["b"]) == (of_a, 8 - of_a)
+
+
+def test_a_shard_that_cannot_be_read_is_told_and_leaves_the_shares_by_weight():
+    plan = berth.plan(NODE, after_kai_a_held_all(0, windowSize="a week"))
+    assert any("windowSize is not a time" in str(each) for each in plan.warnings)
+    assert Counter(pod.name[0] for pod in plan.pods if pod.node) == {"a": 4, "b": 4}

@@ -108,6 +108,28 @@ class QueueObject(DialectObject, frozen=True):
         return self.dialect, self.namespace, self.name
 
 
+class KaiUsageSettings(DialectObject, frozen=True):
+    """A SchedulingShard's time-based fair share. Times are in seconds."""
+
+    name: str
+    node_pool: str
+    k_value: float
+    window: float
+    half_life: float = 0.0
+    """0 for no decay."""
+    first_window: float | None = None
+    """When the first of its tumbling windows began. None if the window slides."""
+
+    @property
+    def key(self) -> str:
+        return self.name
+
+    def window_start(self, now: float) -> float:
+        if self.first_window is None:
+            return now - self.window
+        return now - max(now - self.first_window, 0) % self.window
+
+
 class VolcanoSettings(DialectObject, frozen=True):
     """What the scheduler's ConfigMap comes to. The defaults are those of Volcano's chart."""
 

@@ -11,6 +11,7 @@ from berth.model.dialects import (
     NODE_POOL,
     Dialect,
     DialectObject,
+    KaiUsageSettings,
     NodeLimit,
     QueueObject,
     QueueRef,
@@ -45,6 +46,8 @@ class Forest:
     def __init__(self, objects: Iterable[DialectObject] = ()) -> None:
         objects = list(objects)
         self.volcano = of_type(VolcanoSettings, objects) or VolcanoSettings()
+        shards = (each for each in objects if isinstance(each, KaiUsageSettings))
+        self.kai_usage = {each.node_pool: each for each in sorted(shards, key=lambda it: it.name)}
         self._named: defaultdict[Dialect, dict[str, QueueObject]] = defaultdict(dict)
         self._of_namespace: dict[str, QueueObject] = {}
         queues = (each for each in objects if isinstance(each, QueueObject))

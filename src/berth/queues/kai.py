@@ -1,19 +1,24 @@
 """KAI's queues: a quota first, then a fair share of the rest, which other queues may reclaim."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import groupby, pairwise
 
+from berth.fit.hints import QueueingHint
 from berth.model.dialects import Dialect
 from berth.model.frozen import FrozenMap
 from berth.model.pod import Pod
 from berth.model.refusal import Refusal
 from berth.model.resources import CPU, GPUS, MEMORY, Resources, format_amount, gpus_in
+from berth.queues.applications import Applications
 from berth.queues.charges import summed
+from berth.queues.kai_usage import mean_use, surplus_weights
+from berth.queues.meter import Subject
 from berth.queues.order import Position
 from berth.queues.preemption import Floor, Reclaim, Target, VictimRule, WithinQueue
+from berth.queues.requests import Requests
 from berth.queues.sharing import Allowance, JobActiveQueue, SharingPolicy, source, stays_within
 from berth.queues.tree import Account, Application, Queue
 from berth.queues.tree_order import Branch
@@ -30,6 +35,37 @@ class KaiPolicy(SharingPolicy):
 
     dialect, share_word, ceiling_word = Dialect.KAI, "fair share", "limit"
 
+    def __init__(
+        self, applications: Applications, capacity: Mapping[str, int], requests: Requests
+    ) -> None:
+        self._settings = applications.tree.forest.kai_usage
+        self.reads_history = bool(self._settings)
+        self._past: dict[Queue, dict[str, float]] = {}
+        super().__init__(applications, capacity, requests)
+
+    def history_changed(self) -> list[QueueingHint]:
+        if not self._settings:
+            return []
+        meter = self.applications.meter
+        starts = (span.start for span in meter.spans(Subject(self.root.spec.path)))
+        first = min(starts, default=meter.now)
+        self._past = {
+            queue: mean_use(meter, queue, settings, first)
+            for queue in self.root.walk()
+            if queue.parent and (settings := self._settings.get(source(queue).node_pool))
+        }
+        self._divided_for = -1, {}
+        return self.update_limits()
+
+    def notes_on_order(self, application: Application) -> Iterator[Refusal]:
+        for queue in reversed(application.queue.lineage) if application.queue else ():
+            if (gpus := self._past.get(queue, {}).get(GPUS, 0)) >= 1:
+                used = (
+                    f"{queue.account} has used {format_amount(GPUS, round(gpus))} GPUs on average"
+                )
+                share = format_amount(GPUS, int(queue.share.get(GPUS, 0)))
+                yield Refusal("PastUse", f"{used} lately, which leaves it a fair share of {share}")
+
     def order(self) -> JobActiveQueue:
         return _Order(self)
 
@@ -45,7 +81,7 @@ class KaiPolicy(SharingPolicy):
         for queues in pools.values():
             names = {each.resource: each.name for each in queues[0].spec.node_limits}
             total = {name: free.get(names.get(name, name), 0) for name in _STEPS}
-            allowances.update(self._among(queues, total))
+            allowances.update(self._among(queues, total, total))
         return allowances
 
     def refusal(self, pod: Pod, queue: Queue) -> Refusal | None:
@@ -71,15 +107,17 @@ class KaiPolicy(SharingPolicy):
         return f"{raised}, or make the job preemptible" if account.subject else raised
 
     def _among(
-        self, queues: list[Queue], total: Mapping[str, float]
+        self, queues: list[Queue], total: Mapping[str, float], pool: Mapping[str, float]
     ) -> Iterator[tuple[Queue, Allowance]]:
-        shares = {name: self._fair_shares(name, total[name], queues) for name in _STEPS}
+        shares = {name: self._fair_shares(name, total[name], queues, pool[name]) for name in _STEPS}
         for queue in queues:
             share = {name: each[queue] for name, each in shares.items()}
             yield queue, Allowance(share, queue.spec.maximum)
-            yield from self._among(self.usable(queue), share)
+            yield from self._among(self.usable(queue), share, pool)
 
-    def _fair_shares(self, name: str, total: float, queues: list[Queue]) -> dict[Queue, float]:
+    def _fair_shares(
+        self, name: str, total: float, queues: list[Queue], pool: float
+    ) -> dict[Queue, float]:
         most = {
             queue: min(self.requests.of_queue[queue][name], queue.spec.maximum.get(name, math.inf))
             for queue in queues
@@ -87,10 +125,15 @@ class KaiPolicy(SharingPolicy):
         shares = {q: min(q.spec.guaranteed.get(name, total), most[q]) for q in queues}
         left, step = total - sum(shares.values()), _STEPS[name]
         by_priority = sorted(queues, key=lambda queue: -source(queue).priority)
+        settings = self._settings.get(source(queues[0]).node_pool) if queues else None
+        used = {it: self._past.get(it, {}).get(name, 0) / (pool or 1) for it in queues if settings}
+        reweigh = (
+            partial(surplus_weights, used=used, k_value=settings.k_value) if settings else None
+        )
         claims: list[Queue] = []
         for _, equals in groupby(by_priority, lambda queue: source(queue).priority):
             weights = {queue: source(queue).weights.get(name, 0) for queue in equals}
-            left, fractions = _hand_out(left, step, weights, most, shares)
+            left, fractions = _hand_out(left, step, weights, most, shares, reweigh)
             claims += sorted(
                 fractions, key=lambda q: (-fractions[q], source(q).created, q.spec.name)
             )
@@ -106,12 +149,14 @@ def _hand_out(
     weights: Mapping[Queue, float],
     most: Mapping[Queue, float],
     shares: dict[Queue, float],
+    reweigh: Callable[[Mapping[Queue, float]], dict[Queue, float]] | None,
 ) -> tuple[float, dict[Queue, float]]:
     """Add whole steps to `shares`, by weight. Returns the rest, and what rounding has cost whom."""
     fractions: dict[Queue, float] = {}
     some_have_enough = True
     while some_have_enough and left > 0:
         unmet = {q: weight for q, weight in weights.items() if weight > 0 and shares[q] < most[q]}
+        unmet = reweigh(unmet) if reweigh else unmet
         offered, all_weights, some_have_enough = left, sum(unmet.values()), False
         for queue, weight in unmet.items():
             due, wanted = offered * weight / all_weights, most[queue] - shares[queue]

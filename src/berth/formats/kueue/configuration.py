@@ -13,10 +13,12 @@ from berth.formats.kubernetes import schema
 from berth.formats.kubernetes.pods import placement
 from berth.formats.kubernetes.schema import Fields, Named
 from berth.formats.kueue import CONFIG_KEY, CONFIGURATION, shapes
+from berth.model import go_text
+from berth.model.frozen import FrozenMap
 from berth.model.node import NAMESPACE_NAME_LABEL
 from berth.model.quantities import QuantityError, read_list
 from berth.model.selectors import Requirement, Selector
-from berth.queues.kueue.values import Strategy
+from berth.queues.kueue.values import Strategy, UsageOrder
 
 _BOTH: tuple[Strategy, ...] = "LessThanOrEqualToFinalShare", "LessThanInitialShare"
 _STRATEGIES = _BOTH, _BOTH[:1], _BOTH[1:]
@@ -41,6 +43,23 @@ class FairSharing(Fields, frozen=True):
 
     enable: bool | None = None
     preemption_strategies: tuple[str, ...] | None = None
+
+
+class AdmissionFairSharing(Fields, frozen=True):
+    """How a LocalQueue's usage decays, and what each resource weighs."""
+
+    usage_half_life_time: str | None = None
+    usage_sampling_interval: str | None = None
+    resource_weights: dict[str, float] | None = None
+
+    def order(self) -> UsageOrder:
+        """Raises ValueError."""
+        half_life = go_text.seconds(self.usage_half_life_time or "0s")
+        interval = go_text.seconds(self.usage_sampling_interval or "0s") or 300
+        if min(half_life, interval, *(self.resource_weights or {}).values()) < 0:
+            raise ValueError("a time or a weight is negative")
+        penalty = 1 - 0.5 ** (interval / half_life) if half_life else 0
+        return UsageOrder(FrozenMap(self.resource_weights or {}), penalty)
 
 
 class Transformation(Fields, frozen=True):
@@ -90,7 +109,7 @@ class Configuration(Fields, frozen=True):
     managed_jobs_namespace_selector: schema.LabelSelector | None = None
     integrations: Integrations | None = None
     fair_sharing: FairSharing | None = None
-    admission_fair_sharing: Fields | None = None
+    admission_fair_sharing: AdmissionFairSharing | None = None
     resources: ResourceRules | None = None
     wait_for_pods_ready: WaitForPodsReady | None = None
     feature_gates: dict[str, bool] | None = None
@@ -180,6 +199,10 @@ def _checked(document: Document) -> Configuration:
     if listed and listed not in _STRATEGIES:
         cause = f"preemptionStrategies are {_BOTH[0]}, {_BOTH[1]}, or both in that order"
         raise document.error(("fairSharing", "preemptionStrategies"), cause)
+    try:
+        (config.admission_fair_sharing or AdmissionFairSharing()).order()
+    except ValueError as error:
+        raise document.error(("admissionFairSharing",), f"admissionFairSharing: {error}") from None
     rules = config.resources or ResourceRules()
     if rules.quota_check_strategy not in (None, "BlockUndeclared", "IgnoreUndeclared"):
         cause = "quotaCheckStrategy is BlockUndeclared or IgnoreUndeclared"

@@ -71,7 +71,17 @@ def flavor(written: shapes.ResourceFlavor) -> Flavor:
 def local_queue(written: shapes.LocalQueue) -> LocalQueue:
     metadata, spec = written.metadata, written.spec or shapes.LocalQueueSpec()
     stop = _choice(spec.stop_policy, _STOPS, "stopPolicy")
-    return LocalQueue(metadata.namespace or "", metadata.name or "", spec.cluster_queue or "", stop)
+    sharing = written.status and written.status.fair_sharing
+    noted = sharing.admission_fair_sharing_status if sharing else None
+    used = ((noted and noted.consumed_resources) or {}).items()
+    return LocalQueue(
+        metadata.namespace or "",
+        metadata.name or "",
+        spec.cluster_queue or "",
+        stop,
+        weight=_weight(spec.fair_sharing),
+        consumed=FrozenMap((it, _millis(n, f"its use of {it}", ()) / 1000) for it, n in used),
+    )
 
 
 def cohort(written: shapes.Cohort) -> Cohort:

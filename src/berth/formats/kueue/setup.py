@@ -24,7 +24,12 @@ def read_setup(
 ) -> Setup:
     """Of `objects`, it reads Kueue's and the Namespaces. It raises for none of them."""
     strategy = (config.resources or ResourceRules()).quota_check_strategy
-    setup = Setup(strategies=config.strategies, ignores_undeclared=strategy == "IgnoreUndeclared")
+    sharing = config.admission_fair_sharing
+    setup = Setup(
+        strategies=config.strategies,
+        usage_order=sharing.order() if sharing else None,
+        ignores_undeclared=strategy == "IgnoreUndeclared",
+    )
     unusable: dict[tuple[type, str], str] = {}
     active: set[str] = set()
     levels: dict[str, tuple[str, ...]] = {}

@@ -179,10 +179,29 @@ class LocalQueueSpec(WhollyRead, frozen=True):
     fair_sharing: FairSharing | None = None
 
 
+class Consumed(Fields, frozen=True):
+    """A LocalQueue's decayed mean usage."""
+
+    consumed_resources: schema.ResourceList | None = None
+
+
+class LocalFairSharing(Fields, frozen=True):
+    """What admission fair sharing has noted."""
+
+    admission_fair_sharing_status: Consumed | None = None
+
+
+class LocalQueueStatus(Fields, frozen=True):
+    """What Kueue has noted on a LocalQueue."""
+
+    fair_sharing: LocalFairSharing | None = None
+
+
 class LocalQueue(schema.Object, frozen=True):
     """Kueue's way from a namespace into a ClusterQueue."""
 
     spec: LocalQueueSpec | None = None
+    status: LocalQueueStatus | None = None
 
 
 class AdmissionCheckSpec(Fields, frozen=True):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
-from berth.formats.dialects import elastic_quota, kai, volcano
+from berth.formats.dialects import elastic_quota, kai, kai_shards, volcano
 from berth.formats.dra import GROUP, devices, requests, shapes
 from berth.formats.gangs.conventions import POD_GROUP_APIS
 from berth.formats.hami.reading import share_quotas
@@ -39,6 +39,9 @@ OBJECT_KINDS: dict[tuple[str, str], ObjectKind] = {
     ("scheduling.k8s.io", "Workload"): ObjectKind(pod_groups.Workload, pod_groups.workload_gangs),
     (volcano.GROUP, "Queue"): ObjectKind(volcano.Queue, volcano.queues),
     (kai.GROUP, "Queue"): ObjectKind(kai.Queue, kai.queues),
+    kai_shards.KIND: ObjectKind(
+        kai_shards.SchedulingShard, kai_shards.usage_settings, dispensable=True
+    ),
     (elastic_quota.PLUGINS_GROUP, "ElasticQuota"): ObjectKind(
         elastic_quota.ElasticQuota, elastic_quota.of_plugins
     ),

@@ -168,7 +168,7 @@ class Cycles:
         self._changes += 1
         state.turn = self._turns
         hold(state, queue, self.reservation(state, head.assignment), head.assignment.usage)
-        head.pending.remove(state)
+        head.pending.admitted(state)
 
     def reservation(self, state: State, found: Assignment) -> Reservation:
         """Of a workload that still waits."""

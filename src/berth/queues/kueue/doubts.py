@@ -1,5 +1,5 @@
 """Where an answer rests on what Berth does not model: some of topology-aware admission, and
-admission fair sharing."""
+of admission fair sharing."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -60,14 +60,15 @@ def of_preemption(preemptor: State, victims: Sequence[State]) -> str:
             it for it in queue.tree.setup.local_queues.values() if it.cluster_queue == each.name
         )
         if each.rules.orders_by_usage and len(list(routes)) > 1:
-            return _usage_order(each)
+            return f"evictions under {_usage_order(each)}"
     return ""
 
 
 def of_order(queue: Node, contenders: Sequence[State]) -> str:
     """For workloads of which some, but not all, would get quota."""
     routes = {(each.workload.namespace, each.workload.queue) for each in contenders}
-    return _usage_order(queue) if queue.rules.orders_by_usage and len(routes) > 1 else ""
+    is_unknown = queue.rules.orders_by_usage and queue.tree.setup.usage_order is None
+    return f"{_usage_order(queue)} without Kueue's Configuration" * (is_unknown and len(routes) > 1)
 
 
 def _unknown(flavor: Flavor) -> str:

@@ -1,6 +1,7 @@
 """Kueue's objects as values. Amounts are in the model's units, and keep their zeros."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -125,6 +126,22 @@ class LocalQueue(Value, frozen=True):
     cluster_queue: str
     stop: StopPolicy = "None"
     fault: str = ""
+    weight: float = 1.0
+    consumed: FrozenMap[float] = EMPTY
+    """Its decayed mean usage, as Kueue has noted it: in cores, bytes or units."""
+
+
+class UsageOrder(Value, frozen=True):
+    """The Configuration's `admissionFairSharing`."""
+
+    weights: FrozenMap[float] = EMPTY
+    """A resource that is not listed weighs 1."""
+    penalty: float = 0.0
+    """The part of its requests that an admission adds to the usage at once."""
+
+    def weighed(self, amounts: Mapping[str, float], queue: LocalQueue) -> float:
+        total = sum(self.weights.get(name, 1) * amount for name, amount in sorted(amounts.items()))
+        return total / queue.weight if queue.weight else math.inf
 
 
 @dataclass(frozen=True)
@@ -140,6 +157,8 @@ class Setup:
     namespaces: dict[str, Labels] = field(default_factory=dict)
     strategies: tuple[Strategy, ...] = ()
     """Empty without fair sharing."""
+    usage_order: UsageOrder | None = None
+    """None also if the Configuration is not at hand."""
     ignores_undeclared: bool = False
     """A resource that a ClusterQueue does not cover is free, rather than forbidden."""
 
