@@ -47,8 +47,6 @@ class Outcome(NamedTuple):
     """When to try again."""
     victims: tuple[Pod, ...] = ()
     """Those that a report is about."""
-    needs_none: bool = False
-    """Only room that is reserved for another job holds it back, so no rule can help."""
 
 
 class Attempt:

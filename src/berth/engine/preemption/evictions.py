@@ -171,7 +171,7 @@ class Evictions:
             if not isinstance(outcome, Outcome):
                 outcome = self._search(task, outcome, progress, dry)
             alarms += outcome.alarms
-            if outcome.nomination or outcome.reasons or outcome.needs_none:
+            if outcome.nomination or outcome.reasons:
                 return outcome._replace(alarms=alarms)
         return Outcome(alarms=alarms)
 
@@ -223,7 +223,7 @@ class Evictions:
             is_in_vain = not choice or not (choice.victims or going)
             proof = attempt.proof(search) if is_in_vain and not dry else None
         if is_in_vain or not choice:
-            return Outcome(alarms=(proof and self.no_victims.add(*proof),), needs_none=bool(choice))
+            return Outcome(alarms=(proof and self.no_victims.add(*proof),))
         if dry or self.mode == "report":
             victims = tuple(each.pod for each in choice.victims)
             return Outcome(None, _report(task.pod, victims), (state.now + RETRY_INTERVAL,), victims)
