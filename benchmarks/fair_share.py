@@ -1,10 +1,11 @@
 """Philly's teams on 64 nodes, by their use over time, beside YuniKorn's order by present use.
 
-    .venv/bin/python -m benchmarks.fair_share FILE [--half-life 7d] [--nodes 64x8]
+    .venv/bin/python -m benchmarks.fair_share FILE [--half-life 7d]
 
 `trace` replays the jobs as they were submitted. A light team has under 2% of all GPU hours.
-`backlog` gives the three teams with most jobs the weights 3, 2 and 1, and all their jobs at once.
-Their parts of the GPU hours that the three get are then taken week by week, while all still wait.
+`backlog` gives the three teams with most jobs the weights 3, 2 and 1. Beside the other teams' first
+month, each submits at once as many of its jobs as would last it a month. Their parts of the GPU
+hours that the three get are then taken week by week, while all still wait.
 """
 
 import argparse
@@ -18,7 +19,7 @@ from berth.model.usage import DAY
 from berth.offline.replay.replaying import read_trace
 from berth.offline.replay.simulation import Simulation
 
-WEEK, WEIGHTS, LIGHT = 7 * DAY, (3, 2, 1), 0.02
+WEEK, MONTH, WEIGHTS, LIGHT, GPUS = 7 * DAY, 30 * DAY, (3, 2, 1), 0.02, 64 * 8
 
 
 def queues(teams, half_life, weights):
@@ -48,7 +49,13 @@ def parts(trace, half_life):
         team: weight for (team, _), weight in zip(counts.most_common(3), WEIGHTS, strict=True)
     }
     first = min(job.submitted for job in trace.jobs)
-    jobs = [job._replace(submitted=first) if job.queue in weights else job for job in trace.jobs]
+    jobs = [it for it in trace.jobs if it.queue not in weights and it.submitted < first + MONTH]
+    for team, weight in weights.items():
+        left = GPUS * 1000 * MONTH * weight / sum(WEIGHTS)
+        for job in (each for each in trace.jobs if each.queue == team):
+            if left > 0:
+                jobs.append(job._replace(submitted=first))
+            left -= job.size * min(job.runs_for, MONTH)
     runs = Simulation(
         trace._replace(jobs=jobs), None, "backfill", queues(counts, half_life, weights)
     ).run()
@@ -70,11 +77,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("file")
     parser.add_argument("--half-life", default="7d")
-    parser.add_argument("--nodes", default="64x8")
     parser.add_argument("--only", choices=("trace", "backlog"))
     options = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
-    trace = read_trace(options.nodes, options.file)
+    trace = read_trace("64x8", options.file)
     for name, measure in {"trace": waits, "backlog": parts}.items():
         for half_life in (options.half_life, "off") if options.only in (None, name) else ():
             print(f"{name}, half-life {half_life}:")

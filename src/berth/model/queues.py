@@ -84,6 +84,8 @@ class QueueSettings(Value, frozen=True):
     """If set, its children, or a leaf's users, go by their use over time."""
     weight: float = 1.0
     """Among siblings that do."""
+    user_weights: FrozenMap[float] = EMPTY
+    """Of a leaf's users. One who is not listed has 1."""
     budgets: tuple[GpuBudget, ...] = ()
     spent_stops: bool = True
     """Otherwise the jobs that start over a budget go last, and may be evicted."""

@@ -39,8 +39,9 @@ class FairShare:
         return self._use(Subject(queue.spec.path), half_life, holds) / queue.spec.settings.weight
 
     def of_user(self, leaf: Queue, user: str) -> float:
-        subject = Subject(leaf.spec.path, user)
-        return self._use(subject, leaf.spec.settings.half_life, self._user_holds.get(subject, 0))
+        subject, settings = Subject(leaf.spec.path, user), leaf.spec.settings
+        use = self._use(subject, settings.half_life, self._user_holds.get(subject, 0))
+        return use / settings.user_weights.get(user, 1)
 
     def notes(self, application: Application) -> Iterator[Refusal]:
         """From the top down, for each level at which some other has used less."""
@@ -49,12 +50,13 @@ class FairShare:
             if (parent := queue.parent) and parent.spec.settings.half_life:
                 others = map(self.of_queue, parent.children.values())
                 subject, weight = Subject(queue.spec.path), queue.spec.settings.weight
-                title = f"queue {subject.queue}" + f", of weight {weight:g}," * (weight != 1)
+                title = _weighted(f"queue {subject.queue}", weight)
                 yield from self._note(title, subject, parent, self.of_queue(queue), [*others])
         if (leaf := application.queue).spec.settings.half_life:
             subject, user = _user_of(application), application.first.submission.user.name
             uses = {it: self.of_user(leaf, it) for it in {user, *self._meter.users(subject.queue)}}
-            yield from self._note(f'user "{user}"', subject, leaf, uses[user], [*uses.values()])
+            title = _weighted(f'user "{user}"', leaf.spec.settings.user_weights.get(user, 1))
+            yield from self._note(title, subject, leaf, uses[user], [*uses.values()])
 
     def _note(
         self, title: str, subject: Subject, parent: Queue, own: float, everyones: list[float]
@@ -82,3 +84,7 @@ class FairShare:
 
 def _user_of(application: Application) -> Subject:
     return Subject(application.path or "", application.first.submission.user.name)
+
+
+def _weighted(title: str, weight: float) -> str:
+    return title if weight == 1 else f"{title}, of weight {weight:g},"

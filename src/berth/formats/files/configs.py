@@ -64,6 +64,9 @@ def usage_history(inventory: Inventory) -> History | None:
     for document in inventory.usage_parts:
         stored = document.decode(schema.ConfigMap)
         if base := (stored.metadata.labels or {}).get(usage.LABEL):
+            if histories and (stored.metadata.namespace, base) not in histories:
+                cause = "this is another scheduler's usage history; the two are added up"
+                inventory.warn(document, ("metadata",), cause)
             parts = histories.setdefault((stored.metadata.namespace, base), {})
             try:
                 parts[stored.metadata.name] = usage.read_part(stored.binary_data)

@@ -69,6 +69,13 @@ def _weight(text: str) -> float:
     return float(text)
 
 
+def _user_weights(text: str) -> FrozenMap[float]:
+    entries = [entry.partition("=") for entry in text.split(",") if entry.strip()]
+    if not all(user.strip() and sign for user, sign, _ in entries):
+        raise ValueError("expected USER=WEIGHT, joined by commas")
+    return FrozenMap((user.strip(), _weight(weight.strip())) for user, _, weight in entries)
+
+
 def _gpu_models(text: str) -> tuple[NodeLimit, ...]:
     limits = []
     for entry in filter(None, map(str.strip, text.split(","))):
@@ -100,6 +107,7 @@ _PROPERTIES: dict[str, tuple[str | None, Callable[[str], Any]]] = {
     "berth.max.gpu-models": ("gpu_models", _gpu_models),
     "berth.fair-share.half-life": ("half_life", _half_life),
     "berth.fair-share.weight": ("weight", _weight),
+    "berth.fair-share.user-weights": ("user_weights", _user_weights),
     "berth.budget.gpu-hours": ("budgets", read_budgets),
     "berth.budget.when-spent": ("spent_stops", stops_jobs),
     "application.unschedasks.backoff": (None, _count),
