@@ -132,9 +132,9 @@ def main():
     options = parse_options()
     sys.stdout.reconfigure(line_buffering=True)
     # Extended resources from slices need a feature gate, and a collector for their claims.
-    items = busy.generate(options.nodes, options.seed, ["no-extended"], backlog=options.backlog)[
-        "items"
-    ]
+    # The scheduler keeps a history of its own.
+    without = "no-extended", "no-history"
+    items = busy.generate(options.nodes, options.seed, without, backlog=options.backlog)["items"]
     with contextlib.ExitStack() as stack:
         folder = options.keep or Path(stack.enter_context(tempfile.TemporaryDirectory()))
         cluster = stack.enter_context(ControlPlane(folder.resolve()))

@@ -7,6 +7,7 @@ import pytest
 from tests.support import busy
 from tests.support.busy.outcome import Outcome
 from tests.support.busy.pools import CARD_MIB, DEVICES, GPU, GPU_CORES, GPU_MEMORY, TOPOLOGY
+from tests.support.busy.teams import OVERSPENT
 from tests.support.command import run
 
 
@@ -124,6 +125,11 @@ def gang_in_two_zones(forged):
         forged.place(pod, "h100-0016" if number else "h100-0000")
 
 
+def slice_in_two_racks(forged):
+    for number, pod in enumerate(forged.all("sliced-")):
+        forged.place(pod, "h100-0016" if number else "h100-0000")
+
+
 def crowd(stem, node, test=lambda pod: True):
     return lambda forged: [forged.place(pod, node) for pod in forged.all(stem, test)]
 
@@ -174,6 +180,9 @@ PLANTED = [
     ("partial gang", lambda f: f.place(f.one("gang-"), "h100-0000")),
     ("partial gang", lambda f: f.evict(f.one("train-"))),
     ("gang across domains", gang_in_two_zones),
+    ("slice across racks", slice_in_two_racks),
+    ("placed on a spent budget", crowd("single-", "h100-0000", lambda p: OVERSPENT in p.queue)),
+    ("budget is not spent", told("BudgetSpent")),
     ("skew", crowd("web-", "cpu-0000", spreads_strictly)),
     ("anti-affinity", crowd("web-", "cpu-0000", lambda pod: "affinity" in pod.spec)),
     ("queue above its maximum", crowd("single-", "h100-0000")),

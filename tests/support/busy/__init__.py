@@ -3,7 +3,7 @@
 About 90% of its GPUs are held, as whole cards, claims and shares, under a tree of queues. About
 three pods a node wait, in hundreds of shapes.
 
-    generator   `pools` and `teams` ─► `nodes`, `running` and `waiting` add to a `draft`
+    generator   `pools` and `teams` ─► `nodes`, `running`, `waiting` and `history` add to a `draft`
     dialects    puts the queue file into Volcano's, KAI's or Koordinator's objects
     checker     `outcome` reads a cluster and its plan as plain figures ─► `checks`
 

@@ -6,7 +6,17 @@ A new rule is a function, listed in `_RULES`.
 from collections import Counter, defaultdict
 
 from tests.support.busy.outcome import Outcome, by_node, by_queue
-from tests.support.busy.pools import DEVICES, GPU_CORES, GPU_MEMORY, TOPOLOGY, ZONE
+from tests.support.busy.pools import (
+    DEVICES,
+    GPU_CORES,
+    GPU_MEMORY,
+    RANK,
+    SLICE_LEVEL,
+    SLICE_SIZE,
+    TOPOLOGY,
+    ZONE,
+)
+from tests.support.busy.teams import OVERSPENT
 
 
 def faults(cluster, plan, dialect=None):
@@ -94,6 +104,27 @@ def _gangs(outcome):
             yield "gang across domains", gang
 
 
+def _slices(outcome):
+    racks = defaultdict(set)
+    for pod in outcome.running:
+        if size := (notes := pod.metadata["annotations"]).get(SLICE_SIZE):
+            number = int(pod.metadata["labels"][RANK]) // int(size)
+            racks[f"{pod.gang}/{number}"].add(outcome.nodes[pod.node].labels[notes[SLICE_LEVEL]])
+    yield from (("slice across racks", name) for name, own in racks.items() if len(own) > 1)
+
+
+def _is_stopped(outcome, pod):
+    return outcome.has_history and pod.metadata["namespace"] == OVERSPENT and pod.gpus
+
+
+def _budgets(outcome):
+    for pod in outcome.answered:
+        if _is_stopped(outcome, pod) and pod.answer["state"] == "placed":
+            yield "placed on a spent budget", pod.name
+        if "BudgetSpent" in pod.codes and pod.metadata["namespace"] != OVERSPENT:
+            yield "budget is not spent", pod.name
+
+
 def _spread(outcome):
     spreading = (pod for pod in outcome.running if "topologySpreadConstraints" in pod.spec)
     zones = defaultdict(set)
@@ -159,7 +190,7 @@ def _needless_victims(outcome):
 def _missed_room(outcome):
     """Only for lone pods that need nothing but counted resources, from a plugin or a class."""
     for pod in outcome.waiting:
-        if pod.gang or pod.claim or GPU_MEMORY in pod.asks:
+        if pod.gang or pod.claim or GPU_MEMORY in pod.asks or _is_stopped(outcome, pod):
             continue
         if "topologySpreadConstraints" in pod.spec or "RoomIsReserved" in pod.codes:
             continue
@@ -175,8 +206,9 @@ _RULES = (
     _claim_terms,
     _nodes,
     _gangs,
+    _slices,
     _spread,
     _maximums,
     _victims,
 )
-_RULES_OF_THE_QUEUE_FILE = (_laws_of_preemption, _needless_victims, _missed_room)
+_RULES_OF_THE_QUEUE_FILE = (_budgets, _laws_of_preemption, _needless_victims, _missed_room)

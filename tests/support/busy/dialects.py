@@ -10,13 +10,13 @@ _QUOTA = "quota.scheduling.koordinator.sh/"
 def translated(cluster, dialect):
     """Each pod names its team's queue, in place of the label `queue`."""
     make, field, key = DIALECTS[dialect]
-    [file] = (each for each in cluster["items"] if each["kind"] == "ConfigMap")
+    [file] = (each for each in cluster["items"] if "data" in each)
     [root] = json.loads(file["data"]["queues.yaml"])["partitions"][0]["queues"]
     items = [_volcano_config(dialect)] if make is _volcano else []
     for org in root["queues"]:
         items.append(make(org, None))
         items += (make(team, org["name"]) for team in org.get("queues", ()))
-    for each in (each for each in cluster["items"] if each is not file):
+    for each in (each for each in cluster["items"] if each["kind"] != "ConfigMap"):
         if each["kind"] == "Pod":
             metadata, labels = dict(each["metadata"]), dict(each["metadata"]["labels"])
             leaf, metadata["labels"] = labels.pop("queue").rpartition(".")[2], labels

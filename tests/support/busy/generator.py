@@ -1,9 +1,9 @@
 """Puts the cluster together. The order of the steps fixes what each seed gives."""
 
-from tests.support.busy import nodes, running, waiting
+from tests.support.busy import history, nodes, running, waiting
 from tests.support.busy.draft import Draft
 
-OPTIONS = ("no-queues", "no-topology", *(f"no-{kind}" for kind in waiting.KINDS))
+OPTIONS = ("no-queues", "no-topology", "no-history", *(f"no-{kind}" for kind in waiting.KINDS))
 """To find what costs time. Each leaves something out, and changes no other work."""
 
 
@@ -21,4 +21,6 @@ def generate(size, seed, options=(), *, backlog=1):
         draft.add("ConfigMap", "yunikorn-configs", "yunikorn", data={"queues.yaml": text})
     running.add_all(draft)
     waiting.add_all(draft, backlog)
+    if not {"no-queues", "no-history"} & set(options):
+        history.add_all(draft)
     return {"apiVersion": "v1", "kind": "List", "items": draft.items}

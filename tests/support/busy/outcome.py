@@ -106,7 +106,8 @@ class Outcome:
         }
         self.nodes = {name: _node(it, slices.get(name)) for name, it in objects["Node"].items()}
         self.queues = {}
-        for each in objects["ConfigMap"].values():
+        self.has_history = any("binaryData" in each for each in objects["ConfigMap"].values())
+        for each in (it for it in objects["ConfigMap"].values() if "data" in it):
             [root] = json.loads(each["data"]["queues.yaml"])["partitions"][0]["queues"]
             self.queues = dict(_queues(root, "root"))
         self.pods = {name: _pod(name, it, claims) for name, it in objects["Pod"].items()}

@@ -11,6 +11,9 @@ HOST, ZONE, RACK = "kubernetes.io/hostname", "topology.kubernetes.io/zone", "exa
 BLOCK = "example.com/block"
 POD_GROUP = "scheduling.x-k8s.io/pod-group"
 TOPOLOGY = "kueue.x-k8s.io/podset-required-topology"
+SLICE_LEVEL = "kueue.x-k8s.io/podset-slice-required-topology"
+SLICE_SIZE = "kueue.x-k8s.io/podset-slice-size"
+RANK = "batch.kubernetes.io/job-completion-index"
 EXTENDED_STATUS = "extendedResourceClaimStatus"
 SHARES_HELD = "hami.io/vgpu-devices-allocated"
 

@@ -10,6 +10,8 @@ from tests.support.busy.pools import CARD_MIB, DEVICES, GPU, GPU_MEMORY, POOLS, 
 
 SYSTEM = "kube-system"
 """The daemons' team. Its queue has no limit."""
+OVERSPENT = "train-3"
+"""Its past use is twice its budget."""
 _GUARANTEED = 0.8
 _MOST = 2.2
 """A team's maximum, in equal parts of its organisation's."""
@@ -34,6 +36,10 @@ class Teams:
         self._count = max(4, round(size**0.5 / 2))
         self._names = {org: [f"{org}-{k}" for k in range(self._count)] for org in self._totals}
         self._random, self._used = random, Counter()
+        self.budgets = {
+            team: self._most(org) * 24 * 31 for org in ("train", "lab") for team in self._names[org]
+        }
+        """GPU hours a month."""
 
     def any_of(self, org):
         return self._random.choice(self._names[org])
@@ -54,6 +60,7 @@ class Teams:
     def queue_file(self):
         queues = [*map(self._subtree, self._totals), {"name": "system"}]
         root = {"name": "root", "submitacl": "*", "queues": queues}
+        root["properties"] = {"berth.fair-share.half-life": "7d"}
         partition = {"name": "default", "placementrules": [{"name": "provided"}], "queues": [root]}
         return json.dumps({"partitions": [partition]}, indent=1)
 
@@ -70,4 +77,6 @@ class Teams:
 
         least, most = guaranteed // self._count, self._most(org)
         teams = [queue(team, least, most) for team in self._names[org]]
+        for each in (it for it in teams if it["name"] in self.budgets):
+            each["properties"] = {"berth.budget.gpu-hours": f"{self.budgets[each['name']]}/month"}
         return queue(org, guaranteed, total) | {"queues": teams}

@@ -3,6 +3,8 @@
 Each kind has its own random numbers, so adding one, or leaving one out, changes no other's jobs.
 """
 
+from dataclasses import replace
+
 from tests.support.busy.draft import PRIORITIES, SHARE_MIB, Template, claim_spec
 from tests.support.busy.pools import (
     DRIVER,
@@ -12,6 +14,9 @@ from tests.support.busy.pools import (
     GPU_MEMORY,
     HOST,
     RACK,
+    RANK,
+    SLICE_LEVEL,
+    SLICE_SIZE,
     TOPOLOGY,
     ZONE,
 )
@@ -54,6 +59,18 @@ def _gang(draft, number):
         if claim:  # As the controller manager would make it from the template.
             draft.add("ResourceClaim", claim, team, spec=wanted)
         draft.add_pod(name, worker, claim=claim)
+
+
+def _sliced_gang(draft, number):
+    """Each two or four consecutive ranks need one rack."""
+    app, team, choice = f"sliced-{number}", draft.teams.any_of("train"), draft.random.choice
+    members, pool, cards = choice([4, 8, 8, 16]), choice(["h100", "a100"]), choice([2, 4, 8])
+    labels, size = draft.add_group(app, team, members), draft.cpu_and_mib(pool, cards)
+    slices = {SLICE_LEVEL: RACK, SLICE_SIZE: choice("24")}
+    annotations = {} if "no-topology" in draft.options else slices
+    worker = Template(team, app, pool, *size, draft.priority(), {GPU: cards}, labels, annotations)
+    for rank in range(members):
+        draft.add_pod(f"{app}-{rank}", replace(worker, labels=labels | {RANK: str(rank)}))
 
 
 def _single(draft, number):
@@ -123,5 +140,6 @@ KINDS = {
     "claims": (_claim, 0.2),
     "spread": (_spread_service, 0.08),
     "extended": (_extended, 0.04),
+    "slices": (_sliced_gang, 0.01),
 }
 """What adds one job, and how many jobs there are for each node."""
