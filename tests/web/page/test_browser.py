@@ -19,6 +19,7 @@ from tests.support.browser import chromium
 from tests.support.command import run
 from tests.support.control_plane import path_of
 from tests.support.device_plugin import SHARED
+from tests.support.manifests import bare_pod, container, workload
 from tests.support.objects import node, pod
 from tests.support.scheduler import Scheduler
 from tests.support.share_cluster import lock_value, placed_by_hami
@@ -93,6 +94,18 @@ def test_kueues_queues_flavors_and_reasons(page, tmp_path):
     page.get_by_role("link", name="train").first.click()
     for words in "kueue.lab.nlp", "has 1 left", "borrowed by vision (3)", "from 4 to 6":
         expect(page.locator("#details")).to_contain_text(words)
+
+
+def test_a_dialects_queues_are_in_its_own_words(page, tmp_path):
+    marks = {"labels": {"kai.scheduler/queue": "a"}}
+    asks = {"containers": [container(limits={"nvidia.com/gpu": 2})]}
+    gpu = {"gpu": {"quota": 1, "limit": 6, "overQuotaWeight": 1}}
+    queue = workload("scheduling.run.ai/v2", "Queue", "a", resources=gpu)
+    open_plan(page, tmp_path, kueue.gpu_node("h"), queue, bare_pod("p", marks, **asks))
+    expect(page.locator("#tabs a")).to_have_count(len(VIEWS))
+    go(page, "queues")
+    for words in "1 quota", "2 fair share", "6 limit":
+        expect(page.locator("#view")).to_contain_text(words, timeout=3000)
 
 
 def test_the_network_has_free_room_and_leads_to_its_nodes(page, tmp_path):

@@ -97,7 +97,7 @@ const sentence = (clause) => `${clause[0].toUpperCase()}${clause.slice(1)}.`;
 function renderScene(scene) {
   const { model, finds } = scene;
   const isBare = model.comparison && !model.nodes.size;
-  const views = VIEWS.filter((view) => view.isShown?.(model) ?? !isBare);
+  const views = VIEWS.filter((view) => (view.isShown ? view.isShown(model) : !isBare));
   const view = views.find((each) => each.id === here.view) ?? views[0];
   here.view = view.id;
   document.body.dataset.kind = model.kind;
