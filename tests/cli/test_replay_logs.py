@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from berth.engine.gangs.cycle import GangCycle
 from berth.formats.traces.jobs import trace_of
 from berth.formats.traces.log import Log, Record, Request
 from berth.formats.traces.machines import of_shape
@@ -135,3 +136,14 @@ def test_ties_do_not_make_small_jobs_large(replay, sizes, large):
 def test_bad_input_names_its_place_and_cause(replay, text, nodes, message):
     result = replay(text, *["--nodes", nodes] * bool(nodes))
     assert (result.exit_code, message in result.stderr) == (2, True), result.stderr
+
+
+@pytest.mark.parametrize("limits", ["exact", "none"])
+def test_waiting_gangs_are_not_all_tried_at_each_reservation(replay, monkeypatch, limits):
+    cycles, real = [], GangCycle.run
+    monkeypatch.setattr(GangCycle, "run", lambda *given: cycles.append(real(*given)))
+    rows = [f"2017-10-09 07:00:00,{1000 + number},8,a" for number in range(200)]
+    rows += ["2017-10-09 07:00:01,1000,24,a"] * 60
+    text = "\n".join(["timestamp,duration,num_gpus,cluster", *rows])
+    assert only_run(replay(text, "--nodes", "8x8", "--limits", limits))["neverStarted"] == 0
+    assert len(cycles) < 10 * 60

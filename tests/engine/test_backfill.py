@@ -9,8 +9,8 @@ from berth.engine.backfill import RESERVE_AFTER
 from berth.engine.backfill.reservations import LONGEST_RESERVATION, REVIEW_DELAY
 from berth.engine.messages import NodeGone, ObjectGone, PodGone
 from berth.engine.queries.estimates import each_alone, in_turn, reserved_start
-from berth.engine.room.reservations import MOST_BACKFILLS
 from berth.engine.room.timeline import OVERRUN
+from berth.engine.room.vacancies import MOST_BACKFILLS
 from berth.model.cards import Card, Cards
 from berth.model.demand import PodAffinity
 from berth.model.frozen import FrozenMap

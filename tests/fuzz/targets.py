@@ -307,7 +307,7 @@ def replay_swf(text):
 
 
 def _replay_start(trace):
-    replay(trace._replace(jobs=trace.jobs[:20]))
+    replay(trace._replace(jobs=trace.jobs[:20]))[1]()
 
 
 NODES, ANNOTATED = objects_of("nodes"), objects_of("nodes", "annotated")

@@ -1,5 +1,7 @@
 """`berth replay`."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 import click
@@ -13,6 +15,7 @@ from berth.policies import POLICIES, PolicyName
 if TYPE_CHECKING:
     from berth.offline.replay.replaying import Limits
     from berth.offline.replay.simulation import Order
+    from berth.picture.values import Plot
 
 _FILE = click.Path(readable=False, allow_dash=True)
 _MOST_SPEEDUP = 1e9
@@ -104,7 +107,8 @@ def command(
                 runs = [filled(trace, each, progress) for each in policies or ["frugal"]]
             fillings, engine = [each for each, _ in runs], runs[0][1]
             result = Fillings(fillings, trace.warnings) if fillings[1:] else fillings[0]
-            columns, plots = filling_columns(fillings, trace.unit), while_filling(trace, fillings)
+            columns = filling_columns(fillings, trace.unit)
+            plots: Callable[[], list[Plot]] = partial(while_filling, trace, fillings)
         else:
             reports, plots = replay(
                 trace,
@@ -117,5 +121,5 @@ def command(
             )
             result, columns, engine = reports, report_columns(reports), None
     if html:
-        write_page(html, replay_picture(columns, plots, list(result.warnings), engine))
+        write_page(html, replay_picture(columns, plots(), list(result.warnings), engine))
     output.show(result, lambda *_: echo_side_by_side(columns))

@@ -12,7 +12,8 @@ from berth.engine.gangs.lifecycle import Gangs
 from berth.engine.pod_group import PodGroupState, Selection
 from berth.engine.preemption.evictions import WOULD_PREEMPT, Evictions
 from berth.engine.progress import Progress
-from berth.engine.room.reservations import MOST_BACKFILLS, RESERVED
+from berth.engine.room.reservations import RESERVED
+from berth.engine.room.vacancies import MOST_BACKFILLS
 from berth.engine.search import Search
 from berth.engine.state import EngineState, Task, codes
 from berth.fit.cluster import Cluster

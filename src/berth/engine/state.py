@@ -192,6 +192,8 @@ class EngineState(ClusterState):
 
     def put_to_sleep(self, group: ParkedGroup, proof: Proof, reasons: tuple[Reason, ...]) -> None:
         is_news = codes(group.reasons) != codes(reasons)
+        if type(group.key) is PodGroupState:
+            proof = self._lasting(proof, [self.tasks[it].pod for it in self.backlog.members(group)])
         self.backlog.sleep(group, proof, reasons)
         for uid in self.backlog.members(group) if is_news else ():
             self.tell(self.tasks[uid], reasons)
@@ -234,6 +236,13 @@ class EngineState(ClusterState):
     def end_reservation(self, reservation: Reservation) -> None:
         self.timers.cancel(reservation)
         self.backlog.wake(self.reservations.remove(reservation))
+
+    def _lasting(self, proof: Proof, gang: list[Pod]) -> Proof:
+        """Each gang is a group of its own, so no new reservation's room may wake them all."""
+        limits = [pod.time_limit for pod in gang if pod.time_limit is not None]
+        if not limits or any(it.is_node_bound or self.reservations.backfill_of(it) for it in gang):
+            return proof
+        return proof.with_time_limit(min(limits))
 
     def _send(self, decision: Refused | Nominated | Terminate) -> None:
         """No driver knows a placeholder, so its gang's status speaks for it."""

@@ -2,6 +2,7 @@
 
 reservations   who gets one, and for how long
 lookahead      a trial of the future, which start estimates also use
+width          the fewest nodes that a gang would have reserved
 """
 
 RESERVE_AFTER = 900.0

@@ -10,9 +10,11 @@ from functools import partial
 from typing import NamedTuple
 
 from berth.engine.backfill.lookahead import Estimate, FutureStart, Lookahead, can_be_held
+from berth.engine.backfill.width import fewest_nodes
+from berth.engine.pod_group import PodGroupState
 from berth.engine.room.reservation import Kind, Reservation
-from berth.engine.room.reservations import MOST_BACKFILLS
 from berth.engine.room.timeline import OVERRUN, UNKNOWN
+from berth.engine.room.vacancies import MOST_BACKFILLS, nodes_left
 from berth.engine.search import needs_of
 from berth.engine.state import EngineState, Task
 from berth.engine.trial import Arrangement, Trial
@@ -21,8 +23,6 @@ from berth.fit.hints import Level, QueueingHint
 from berth.model.pod import Pod
 from berth.queues.charges import QuotaNeed
 
-MOST_NODES_RESERVED = 1 / 4
-"""Of the cluster, by all reservations together. The first reservation may be of any size."""
 LONGEST_RESERVATION = 24 * 3600.0
 """Without a known start, and with none of the awaited pods leaving."""
 DENIAL_STANDS = 60.0
@@ -78,6 +78,8 @@ class Backfill:
             return False
         if state.spent_budget(task.pod, stops=False):
             return False
+        if self._width(kind) > self._nodes_left(rivals):
+            return False
         denied, key = self._denials(), (kind, *rivals)
         return key not in denied or self._deserves(task, denied[key])
 
@@ -124,7 +126,8 @@ class Backfill:
                 None,
                 Estimate(reservation.start, reservation.after).describe(state.now, namespace),
             )
-        due, vacancy = self._due(task), Level(state.reservations.vacancies, 1)
+        due = self._due(task)
+        vacancy = Level(state.reservations.vacancy_for(task.pod), self._width(kind))
         rivals = self._rivals(task) if self._denied else None
         estimate = None if rivals is None else self._denials().get((kind, *rivals))
         if estimate is None or estimate.after is None or estimate.is_known:
@@ -238,16 +241,17 @@ class Backfill:
             for each in reservations.backfills.values()
             if not reservations.outranks(task.pod, each)
         ]
-        held = sum(len(each.nodes) for each in rivals)
-        nodes = len(self._state.cluster.table.columns)
-        is_full = len(rivals) >= MOST_BACKFILLS or held + 1 > nodes * MOST_NODES_RESERVED
-        return None if rivals and is_full and own is None else rivals
+        is_full = len(rivals) >= MOST_BACKFILLS or self._nodes_left(rivals) < 1
+        return None if is_full and own is None else rivals
+
+    def _nodes_left(self, rivals: list[Reservation]) -> float:
+        return nodes_left(rivals, len(self._state.cluster.table.columns))
+
+    def _width(self, kind: Hashable) -> int:
+        return fewest_nodes(self._state.cluster, kind) if type(kind) is PodGroupState else 1
 
     def _within_cap(self, found: FutureStart, rivals: list[Reservation]) -> bool:
-        held = {place.node for place in found.places}.union(*(each.nodes for each in rivals))
-        return (
-            not rivals or len(held) <= len(self._state.cluster.table.columns) * MOST_NODES_RESERVED
-        )
+        return len({place.node for place in found.places}) <= self._nodes_left(rivals)
 
     def _beside(self, rivals: list[Reservation]) -> Mask:
         table = self._state.cluster.table

@@ -18,6 +18,7 @@ from berth.engine.cache import Assignment, Cache
 from berth.engine.room.kept import Claim, KeptRoom, left_after, most_kept, too_little
 from berth.engine.room.reservation import Kind, Reservation
 from berth.engine.room.timeline import OVERRUN, UNKNOWN, Timeline
+from berth.engine.room.vacancies import MOST_BACKFILLS, Vacancies, Vacancy, nodes_left
 from berth.engine.search import Search, Veto, limits_of, needs_of_job
 from berth.engine.trial import Trial
 from berth.fit.capacity import Limit
@@ -35,7 +36,6 @@ KEPT = Refusal("RoomIsHeld", "the room is kept for a pod that has preempted for 
 RESERVED = Refusal(
     "RoomIsReserved", "the room is kept for a job ahead in line, and no time limit ends this first"
 )
-MOST_BACKFILLS = 4
 
 
 class ReservationRank(NamedTuple):
@@ -46,18 +46,8 @@ class ReservationRank(NamedTuple):
     """None unless some queue has a fence or an offset."""
     bound_by: tuple[Reservation, ...] | None = None
     """Of backfill's. None stands for all that it does not outrank, and also for later ones."""
-
-
-class Vacancies:
-    """A gauge: how many more jobs backfill could reserve for."""
-
-    def __init__(self, backfills: dict[Hashable, Reservation]) -> None:
-        self._backfills = backfills
-        self.count = 0
-        """How many reservations have ended."""
-
-    def free(self) -> float:
-        return MOST_BACKFILLS - len(self._backfills)
+    time_limit: float = math.inf
+    """Where `bound_by` is None: one that starts after so long does not keep it out."""
 
 
 class Reservations:
@@ -78,7 +68,7 @@ class Reservations:
         """These three by owner."""
         self.nomination_of: dict[str, Reservation] = {}
         """By the UID of each of its pods."""
-        self.vacancies = Vacancies(self.backfills)
+        self.vacancies = Vacancies()
         self._on_node: dict[str, dict[Reservation, None]] = {}
         self._reserved: tuple[int, Mask] = -1, np.zeros(0, dtype=np.bool_)
         self._limits: dict[Reservation, dict[str, tuple[Needs, list[Limit]]]] = {}
@@ -127,7 +117,7 @@ class Reservations:
         if old.kind is Kind.BACKFILL:
             del self._backfill_room[old]
             self.vacancies.count += 1
-            return [*touched, (self.vacancies,)]
+            return [*touched, list(self.vacancies.by_rank.values())]
         for uid in old.places:
             del self.nomination_of[uid]
         return [*touched, *map(self._quota.unhold, self.charges(old))]
@@ -151,6 +141,11 @@ class Reservations:
 
     def outranks(self, pod: Pod, backfill: Reservation) -> bool:
         return self._outranks(pod.priority, self._queue_of(pod), backfill)
+
+    def vacancy_for(self, pod: Pod) -> Vacancy:
+        rank = ReservationRank(pod.priority, self._queue_of(pod))
+        known = self.vacancies.by_rank
+        return known.get(rank) or known.setdefault(rank, Vacancy(partial(self._vacant, rank)))
 
     def standing(self, pod: Pod) -> ReservationRank:
         standing = ReservationRank(pod.priority, self._queue_of(pod))
@@ -250,10 +245,20 @@ class Reservations:
         return priority_gap((queue, priority), (other, backfill.leader.priority)) > 0
 
     def _binding(self, standing: ReservationRank) -> list[Reservation]:
-        priority, queue, bound_by = standing
+        priority, queue, bound_by, time_limit = standing
         if bound_by is not None:
             return [each for each in bound_by if each in self._backfill_room]
-        return [it for it in self.backfills.values() if not self._outranks(priority, queue, it)]
+        end = self._clock() + time_limit
+        return [
+            each
+            for each in self.backfills.values()
+            if not (end <= each.start < UNKNOWN or self._outranks(priority, queue, each))
+        ]
+
+    def _vacant(self, rank: ReservationRank) -> float:
+        if len(self.backfills) >= MOST_BACKFILLS:
+            return 0
+        return nodes_left(self._binding(rank), len(self._table.columns))
 
     def _rooms(self, standing: ReservationRank) -> list[tuple[Refusal, KeptRoom]]:
         binding = [] if self._waived else self._binding(standing)

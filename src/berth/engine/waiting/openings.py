@@ -56,6 +56,15 @@ class Proof(NamedTuple):
         ]
         return Proof(self.hints, shortages)
 
+    def with_time_limit(self, seconds: float) -> "Proof":
+        """Reservations that are made later count against the job too, unless it ends first."""
+        shortages = [
+            each._replace(standing=it and it._replace(bound_by=None, time_limit=seconds))
+            for each in self.shortages
+            for it in [each.standing]
+        ]
+        return Proof(self.hints, shortages)
+
     def with_standing(self, standing: ReservationRank | None) -> "Proof":
         """For a job that has got a reservation of its own, which must not count against it."""
         shortages = [each._replace(standing=each.standing and standing) for each in self.shortages]

@@ -1,7 +1,8 @@
 """From the command's options to a trace, and from a trace to reports."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Literal
@@ -18,7 +19,7 @@ from berth.formats.traces.swf import read_swf
 from berth.formats.traces.trace import Job, Lines, Trace, read_lines
 from berth.formats.yunikorn.reader import read_path
 from berth.model.topology import Topology
-from berth.offline.arguments import Progress, StrPath, collector_paused
+from berth.offline.arguments import Progress, StrPath, collector_paused, collector_spared
 from berth.offline.replay.report import Reports, over_time, report
 from berth.offline.replay.simulation import Order, Simulation
 from berth.picture.values import Plot
@@ -76,8 +77,11 @@ def replay(
     limits: Limits = "trace",
     speedup: float = 1,
     progress: Progress | None = None,
-) -> tuple[Reports, list[Plot]]:
-    """One run for each policy in each order. `speedup` brings the submissions closer together."""
+) -> tuple[Reports, Callable[[], list[Plot]]]:
+    """One run for each policy in each order, and a way to draw them.
+
+    `speedup` brings the submissions closer together.
+    """
     if timeless := next((job for job in trace.jobs if job.runs_for is None), None):
         cause = f"{timeless.pod.name:.80} has no creation_time or deletion_time; --fill needs none"
         raise InputError(trace.file, None, cause)
@@ -87,10 +91,12 @@ def replay(
     default = (config and config.node_sort_policy) or "frugal"
     reports, runs = [], []
     for policy, order in product(policies, orders):
-        runs.append(Simulation(trace, policy, order, config).run(progress))
-        reports.append(report(trace, policy or default, order, runs[-1]))
+        with collector_spared():
+            runs.append(Simulation(trace, policy, order, config).run(progress))
+        with collector_paused():
+            reports.append(report(trace, policy or default, order, runs[-1]))
     warnings = [*trace.warnings, *(file.warnings if file else ())]
-    return Reports(trace.unit, reports, warnings), over_time(trace, runs)
+    return Reports(trace.unit, reports, warnings), partial(over_time, trace, runs)
 
 
 def _adjusted(job: Job, limits: Limits, speedup: float) -> Job:

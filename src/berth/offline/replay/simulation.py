@@ -3,6 +3,7 @@
 import heapq
 import math
 from collections import Counter, deque
+from collections.abc import Hashable
 from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
@@ -10,7 +11,7 @@ from msgspec.structs import replace
 from berth.engine import api
 from berth.engine.api import RESERVE_AFTER, Engine, Search
 from berth.formats.traces.trace import Job, Trace
-from berth.model.pod import Submission
+from berth.model.pod import Pod, Submission
 from berth.model.queues import NOBODY, QueueConfig, User
 from berth.offline.arguments import Progress
 from berth.offline.replay.fill import with_nodes
@@ -44,7 +45,8 @@ class Simulation:
         self._engine.handle(api.QueuesSeen(queues), 0)
         self._in_turn, self._has_queues = order == "fifo", queues is not None
         self._paths = _paths(queues) if queues else {}
-        self._jobs = {job.pod.uid: job for job in trace.jobs if self._could_ever_fit(job)}
+        self._fits: dict[Hashable, bool] = {}
+        self._jobs = {job.pod.uid: job for job in trace.jobs if self._could_ever_fit(job.pod)}
         self._to_come = deque(sorted(self._jobs.values(), key=lambda job: job.submitted))
         self._arrived: deque[Job] = deque()
         self._job_of: dict[str, Job] = {}
@@ -78,8 +80,10 @@ class Simulation:
         wake = self._engine.next_wake
         return is_held and wake is not None and wake <= self._last_event + 32 * 86400
 
-    def _could_ever_fit(self, job: Job) -> bool:
-        return bool(Search(self._engine.cache, job.pod).candidates().any())
+    def _could_ever_fit(self, pod: Pod) -> bool:
+        if (kind := (pod.demand, pod.details)) not in self._fits:
+            self._fits[kind] = bool(Search(self._engine.cache, pod).candidates().any())
+        return self._fits[kind]
 
     def _next_moment(self) -> float:
         wake, lull = self._engine.next_wake, self._now - self._last_event
