@@ -1,5 +1,6 @@
 """What each system's manifests ask of the network, judged by where their pods go."""
 
+import hashlib
 import json
 from collections import Counter
 
@@ -300,6 +301,15 @@ def test_another_jobset_stays_out_of_it_but_a_plain_pod_does_not():
     assert (found["other-w-0-0"], found["plain"]) == ("waiting", "b1-r1")
 
 
+@pytest.mark.parametrize("priority", [-1, 1])
+def test_nor_does_a_jobset_of_another_priority(priority):
+    other = jobset(1, 1, {}, name="other")
+    [job] = other["spec"]["replicatedJobs"]
+    job["template"]["spec"]["template"]["spec"]["priorityClassName"] = "other"
+    class_ = manifest("scheduling.k8s.io/v1", "PriorityClass", "other", value=priority)
+    assert spread(*racks(b1r1=4), class_, jobset(1, 2, EXCLUSIVE), other) == {"b1-r1": 3}
+
+
 def test_jobsets_node_selector_strategy_needs_labelled_nodes():
     prefix = "alpha.jobset.sigs.k8s.io/"
     own = racks(labels={prefix + "namespaced-job": "default_t-w-0"}, b2r1=2)
@@ -331,6 +341,15 @@ def test_so_has_each_subgroup(size, kind, together):
     found = list(racks_of(*racks(b1r1=8, b2r2=4, b2r3=4), written).values())
     homes = [{found[int(worker)] for worker in subgroup} for subgroup in together.split()]
     assert sorted(map(sorted, homes)) == [["b2-r2"], ["b2-r3"]]
+
+
+def test_workers_join_a_leader_that_runs():
+    written, prefix = dumped(leader_worker_set(3, exclusive=RACK)), "leaderworkerset.sigs.k8s.io/"
+    labels = {"name": "t", "group-index": "0", "worker-index": "0"}
+    labels["group-key"] = hashlib.sha1(b"default/t-0").hexdigest()
+    labels = {prefix + key: value for key, value in labels.items()}
+    leader = dumped(member("t-0", labels, nodeName="b1-r2-0"), written)
+    assert spread(*racks(b1r1=2, b1r2=5), written, leader) == {"b1-r2": 2}
 
 
 def test_subgroups_must_divide_their_group():

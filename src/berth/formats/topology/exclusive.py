@@ -41,8 +41,9 @@ def constraints(metadata: schema.Metadata) -> Constraints:
 def as_stored(pod: schema.Pod) -> schema.Pod:
     """With what the webhooks add to keep others out. Its priority must be resolved."""
     metadata, terms = pod.metadata, []
+    priority = str(pod.spec.priority or 0).replace("-", "minus")  # No label begins with a dash.
     if JOB_KEY in (metadata.labels or ()):
-        labels = {**(metadata.labels or {}), _PRIORITY: str(pod.spec.priority or 0)}
+        labels = {**(metadata.labels or {}), _PRIORITY: priority}
         pod = replace(pod, metadata=replace(metadata, labels=labels))
     for level, label, value in _asked(metadata):
         others = [
@@ -51,7 +52,7 @@ def as_stored(pod: schema.Pod) -> schema.Pod:
         ]
         everywhere = None
         if label == JOB_KEY:  # A Job of another priority may enter, so that it can preempt.
-            others.append(schema.LabelExpression(_PRIORITY, "In", (str(pod.spec.priority or 0),)))
+            others.append(schema.LabelExpression(_PRIORITY, "In", (priority,)))
             everywhere = schema.LabelSelector()
         selector = schema.LabelSelector(match_expressions=tuple(others))
         terms.append(schema.PodAffinityTerm(level, selector, namespace_selector=everywhere))

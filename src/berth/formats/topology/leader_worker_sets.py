@@ -22,10 +22,14 @@ def subgroup_of(worker: int, size: int, annotations: Mapping[str, str]) -> int |
     return (worker - 1 if pods % size == 1 else worker) // size
 
 
+def key_of(outer: str, name: str) -> str:
+    """Of a group or subgroup, as its webhook makes it, so that a new pod joins those that run."""
+    text = f"{outer}/{name}".encode(errors="replace")
+    return hashlib.sha1(text, usedforsecurity=False).hexdigest()
+
+
 def subgroup_labels(leader: str, worker: int, annotations: Mapping[str, str]) -> dict[str, str]:
-    """As its webhook gives them, so that a new pod joins those that run."""
     size = whole_number(annotations.get(SUBGROUP_SIZE))
     if not size or (index := subgroup_of(worker, size, annotations)) is None:
         return {}
-    key = hashlib.sha1(f"{leader}/{index}".encode(), usedforsecurity=False).hexdigest()
-    return {PREFIX + "subgroup-index": str(index), SUBGROUP_KEY: key}
+    return {PREFIX + "subgroup-index": str(index), SUBGROUP_KEY: key_of(leader, str(index))}

@@ -8,7 +8,6 @@ from msgspec.structs import replace
 
 from berth.formats.kubernetes import schema
 from berth.formats.kubernetes.admission.plugins import NOT_READY_TAINTS
-from berth.formats.kubernetes.names import digest
 from berth.formats.kubernetes.pods import placement
 from berth.formats.kubernetes.pods.owners import LEADER_WORKER_SET_NAME, TEMPLATE_HASH
 from berth.formats.topology import constraints, exclusive, kai
@@ -226,7 +225,7 @@ class LeaderWorkerSet(Workload, frozen=True, kw_only=True):
         is_apart = group.leader_template is not None
         for index in range(groups):
             name, marks = f"{self.name}-{index}", {lws.GROUP_INDEX: str(index)}
-            key = digest(f"{self.metadata.namespace}/{name}".encode(), 40)
+            key = lws.key_of(self.namespace, name)
             first = numbered(self.name, [index], _POD_INDEX, name_label=_POD_NAME)
             others = numbered(name, range(1, size), _POD_INDEX, WORKER_INDEX, name_label=_POD_NAME)
             for task, template, start, count, slots, own_marks in (
