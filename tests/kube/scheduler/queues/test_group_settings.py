@@ -30,9 +30,9 @@ def test_a_group_is_evicted_only_once_its_priority_is_lower(cluster, berth):
     wait_for_bound(cluster, "new")
 
 
-def test_a_pod_waits_while_its_job_requires_a_placement_that_is_not_modelled(cluster, berth):
-    api, key = cluster.api, "kai.scheduler/topology-required-placement"
-    marks = HERE | {"annotations": {key: "rack"}}
+def test_a_pod_waits_while_its_job_names_a_node_pool_that_is_not_modelled(cluster, berth):
+    api, key = cluster.api, "kai.scheduler/node-pool"
+    marks = HERE | {"annotations": {key: "a"}}
     job = workload("batch/v1", "Job", "j", marks, template=template(restartPolicy="Never"))
     uid = api.create(job)["metadata"]["uid"]
     owner = {"apiVersion": "batch/v1", "kind": "Job", "name": "j", "uid": uid, "controller": True}

@@ -82,6 +82,6 @@ def test_a_compute_domain_holds_its_pods_in_one_clique_until_it_is_deleted(clust
     berth.start()
     wait_for_reason(cluster, stored, "Unschedulable")
     wait_for("the first", lambda: nodes_of_pods(cluster)["p0"])
-    wait_for_condition(cluster, stored, "in its gang's gpu.clique")
+    wait_for_condition(cluster, stored, "in its gang's clique")
     api.delete(path_of(domain))
     assert sorted(wait_until_bound(cluster, 2).values()) == ["a-0", "b-0"]
