@@ -1,6 +1,7 @@
 """`berth replay` on logs that list no nodes."""
 
 import json
+import random
 
 import pytest
 
@@ -8,6 +9,7 @@ from berth.engine.gangs.cycle import GangCycle
 from berth.formats.traces.jobs import trace_of
 from berth.formats.traces.log import Log, Record, Request
 from berth.formats.traces.machines import of_shape
+from berth.offline.replay import simulation
 from tests.support.command import EXAMPLE, run
 from tests.support.queue_files import tree
 
@@ -147,3 +149,21 @@ def test_waiting_gangs_are_not_all_tried_at_each_reservation(replay, monkeypatch
     text = "\n".join(["timestamp,duration,num_gpus,cluster", *rows])
     assert only_run(replay(text, "--nodes", "8x8", "--limits", limits))["neverStarted"] == 0
     assert len(cycles) < 10 * 60
+
+
+@pytest.mark.parametrize("setting", ["policy: fair", "priority: disabled"])
+def test_a_leafs_sort_policy_is_rightly_taken_for_the_order_of_age(
+    replay, tmp_path, monkeypatch, setting
+):
+    leaf = "{{name: {}, properties: {{application.sort.{}}}}}"
+    (tmp_path / "queues").write_text(tree(", ".join(leaf.format(it, setting) for it in "ab")))
+    chance = random.Random(0)
+    rows = [
+        f"2017-10-09 07:{number // 2:02}:00,{chance.randint(9, 2000)},{size},a"
+        for number, size in enumerate(chance.choices([1, 2, 8, 16], k=100))
+    ]
+    text = "\n".join(["timestamp,duration,num_gpus,cluster", *rows])
+    flags = "--nodes", "4x8", "--queues", tmp_path / "queues"
+    quick = only_run(replay(text, *flags))
+    monkeypatch.setattr(simulation, "_by_age", lambda spec: spec)
+    assert only_run(replay(text, *flags)) == quick

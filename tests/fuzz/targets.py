@@ -9,6 +9,7 @@ import json
 import socket
 import tempfile
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -35,6 +36,9 @@ from berth.formats.kubelet.annotations import to_details
 from berth.formats.kubernetes import schema
 from berth.formats.objects.nodes import to_namespace, to_node
 from berth.formats.objects.pods import PodReader
+from berth.formats.traces.jobs import trace_of
+from berth.formats.traces.kinds import read_log
+from berth.formats.traces.machines import of_shape
 from berth.formats.traces.openb import read_openb
 from berth.formats.traces.swf import read_swf
 from berth.formats.traces.trace import lines_of
@@ -57,6 +61,7 @@ from berth.model import cpusets, go_text, quantities, times, versions
 from berth.model.devices import Attribute, Capacity, Device
 from berth.model.frozen import FrozenMap
 from berth.model.protobuf import KUBERNETES, POD_RESOURCES
+from berth.model.usage_report import TooLong, summarise
 from berth.model.vendors import VENDORS
 from berth.offline.replay.replaying import replay
 from tests.fuzz.mutation import (
@@ -306,6 +311,15 @@ def replay_swf(text):
     _replay_start(read_swf(_as_saved(text)))
 
 
+def replay_log(text):
+    log = read_log(_as_saved(text))
+    spans = [span for record in log.records for span in record.spans()]
+    assert all(span.start <= span.end and min(span.amounts) >= 0 for span in spans)
+    with suppress(TooLong):
+        summarise(spans, ["queue", "month"]).to_json()
+    _replay_start(trace_of(log, of_shape("4x8,cpu=16,mem=64G")))
+
+
 def _replay_start(trace):
     replay(trace._replace(jobs=trace.jobs[:20]))[1]()
 
@@ -364,6 +378,13 @@ _OPENB = [
 _SWF = "; MaxProcs: 8\n" + "".join(
     f"{n} {n}0 0 100 {n + 3} -1 -1 {n + 3} 120 -1 1 1 1 1 1 1 -1 -1\n" for n in (1, 2, 3)
 )
+_PHILLY = "timestamp,duration,num_gpus,gpu_time,cluster\n" + "".join(
+    f"2017-10-09 07:0{n}:55,66.0,{4**n},66.0,vc{n % 2}\n" for n in range(3)
+)
+_SACCT = [
+    "\n".join(path.read_text().splitlines()[:9])
+    for path in sorted((Path(__file__).parents[1] / "slurm/recorded").iterdir())
+]
 _CEL = [
     'device.capacity["d"].memory.add(1).compareTo(quantity("40Gi")) >= 0',
     'device.attributes["d"].v.isGreaterThan(semver("1.0.0-1", true))',
@@ -511,5 +532,8 @@ TARGETS = {
         quick=40,
     ),
     "openb": Target(replay_openb, [_OPENB], _FILE, one_of_several, quick=25),
+    "sacct": Target(replay_log, _SACCT, _FILE, mutate_text, quick=50),
+    "philly": Target(replay_log, [_PHILLY], _FILE, mutate_text, quick=25),
+    "shape": Target(of_shape, ["2x8,cpu=96,mem=768G,model=a+1x0"], _FILE, mutate_text, quick=50),
     "swf": Target(replay_swf, [_SWF], _FILE, mutate_text, quick=25),
 }

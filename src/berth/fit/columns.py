@@ -88,6 +88,9 @@ class NodeStamps:
         for column in columns:
             self.touch(column)
 
+    def of(self, column: int) -> int:
+        return self._stamps.item(column) if column < len(self._stamps) else 0
+
     def since(self, then: int) -> Integers:
         """The columns touched after `now` was that. With 0, all that ever were."""
         return (self._stamps > then).nonzero()[0]

@@ -64,6 +64,7 @@ class Backfill:
         """What each held node was like when its reservation was last proved."""
         self._quotas: dict[Reservation, list[QuotaNeed]] = {}
         """What each holder needs of its queues. One that they no longer admit must give up."""
+        self._has_quotas = False
         self._version = 0
         self._changes = 0, 0
         self._all_local_at: tuple[int, int] | None = None
@@ -148,7 +149,8 @@ class Backfill:
         """Wake the jobs whose reserved nodes have changed, and the pods that were kept out."""
         state = self._state
         moved, version = state.timeline.take_moves(), state.cluster.table.version
-        for each in state.reservations.backfills.values():
+        is_calm = version == self._version and moved.isdisjoint(self._seen) and not self._has_quotas
+        for each in () if is_calm else state.reservations.backfills.values():
             nodes = each.nodes if version != self._version else moved & each.nodes.keys()
             if nodes and any(self._seen[node] != self._picture(node) for node in nodes):
                 self._seen.update((node, self._picture(node)) for node in nodes)
@@ -204,6 +206,7 @@ class Backfill:
         self._quotas[reservation] = state.quota.needs_in_all(
             [it.pod for it in reservation.places.values()]
         )
+        self._has_quotas = any(self._quotas.values())
         held = {node for each in backfills for node in each.nodes}
         self._seen = {node: self._seen[node] for node in held - reservation.nodes.keys()}
         self._seen.update((node, self._picture(node)) for node in reservation.nodes)

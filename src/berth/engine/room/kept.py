@@ -11,6 +11,9 @@ from berth.fit.capacity import Limit
 from berth.fit.cluster import Cluster
 from berth.fit.columns import Floats, Integers, Mask
 
+_FEW = 16
+"""Nodes that are sooner looked at one by one than as an array."""
+
 
 class Claim(NamedTuple):
     """What reservations say of one node."""
@@ -49,12 +52,21 @@ class KeptRoom:
             self.outdated |= self._claimed
             self.edition += 1
         elif self._claimed and self._as_of != stamps.now:
-            changed = stamps.since(self._as_of)
-            self.outdated.update([table.node(at).name for at in changed[self._mask[changed]]])
+            self._note_changes()
         self._as_of = stamps.now
         while self.outdated:
             self._write(self.outdated.pop())
         return self
+
+    def _note_changes(self) -> None:
+        table, stamps = self._cluster.table, self._cluster.resources.stamps
+        if len(self._claimed) <= _FEW:
+            for node in self._claimed:
+                if stamps.of(table.columns[node]) > self._as_of:
+                    self.outdated.add(node)
+        else:
+            changed = stamps.since(self._as_of)
+            self.outdated.update([table.node(at).name for at in changed[self._mask[changed]]])
 
     def _write(self, node: str) -> None:
         claim, column = self._claim_on(node), self._cluster.table.columns.get(node)

@@ -75,6 +75,7 @@ class Reservations:
         self._backfill_room: dict[Reservation, KeptRoom] = {}
         self._nominated_room: Memo[float, KeptRoom] = Memo(self._room_above, limit=16)
         self._merged: tuple[list[tuple[KeptRoom, int]], dict[Hashable, Floats]] = [], {}
+        self._last_screen: tuple[object, list[tuple[Integers, Veto]]] = None, []
         self._waived = False
 
     def __iter__(self) -> Iterator[Reservation]:
@@ -171,8 +172,20 @@ class Reservations:
             self.touch(self._on_node)
         return self._reserved[1]
 
-    def screen(self, pod: Pod, needs: Needs, columns: Integers) -> Iterator[tuple[Integers, Veto]]:
+    def screen(self, pod: Pod, needs: Needs, columns: Integers) -> list[tuple[Integers, Veto]]:
+        """Reserved room stands idle for long, so one pod after another is refused it alike."""
         rooms = self._rooms(self.standing(pod))
+        question = needs, columns.tobytes(), [(room, room.edition) for _, room in rooms]
+        if question == self._last_screen[0]:
+            return self._last_screen[1]
+        answer = list(self._screen(rooms, needs, columns))
+        if all(ledger.is_local(need) for ledger, need in needs):
+            self._last_screen = question, answer
+        return answer
+
+    def _screen(
+        self, rooms: list[tuple[Refusal, KeptRoom]], needs: Needs, columns: Integers
+    ) -> Iterator[tuple[Integers, Veto]]:
         left = left_after(limits_of(needs), columns) if rooms else {}
         passing = np.ones(len(columns), dtype=np.bool_)
         for refusal in RESERVED, KEPT:

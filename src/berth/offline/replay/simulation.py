@@ -12,7 +12,7 @@ from berth.engine import api
 from berth.engine.api import RESERVE_AFTER, Engine, Search
 from berth.formats.traces.trace import Job, Trace
 from berth.model.pod import Pod, Submission
-from berth.model.queues import NOBODY, QueueConfig, User
+from berth.model.queues import NOBODY, QueueConfig, QueueSettings, QueueSpec, User
 from berth.offline.arguments import Progress
 from berth.offline.replay.fill import with_nodes
 from berth.policies import PolicyName
@@ -42,6 +42,7 @@ class Simulation:
     ) -> None:
         reserve_after = RESERVE_AFTER if order == "backfill" else None
         self._engine = with_nodes(Engine(policy, reserve_after=reserve_after), trace)
+        queues = queues and replace(queues, root=_by_age(queues.root))
         self._engine.handle(api.QueuesSeen(queues), 0)
         self._in_turn, self._has_queues = order == "fifo", queues is not None
         self._paths = _paths(queues) if queues else {}
@@ -148,6 +149,23 @@ class Simulation:
                 self._submit(job)
             case api.Terminate(pod) if job := self._job_of.get(pod.uid):
                 self._remove(job.pod.uid)
+
+
+def _by_age(spec: QueueSpec) -> QueueSpec:
+    """A job that waits holds nothing, so every sort policy of a leaf comes to the order of age.
+
+    Told so, the engine tries only the oldest of like jobs, instead of comparing them all.
+    """
+
+    def plain(settings: QueueSettings) -> QueueSettings:
+        return replace(settings, sort_policy="fifo", sort_by_priority=True)
+
+    return replace(
+        spec,
+        children=tuple(map(_by_age, spec.children)),
+        settings=spec.settings if spec.is_parent else plain(spec.settings),
+        template=spec.template and replace(spec.template, settings=plain(spec.template.settings)),
+    )
 
 
 def _paths(queues: QueueConfig) -> dict[str, str]:
