@@ -3,23 +3,28 @@
     .venv/bin/python -m benchmarks.fair_share FILE [--half-life 7d]
 
 `trace` replays the jobs as they were submitted. A light team has under 2% of all GPU hours.
-`backlog` gives the three teams with most jobs the weights 3, 2 and 1. Beside the other teams' first
-month, each submits at once as many of its jobs as would last it a month. Their parts of the GPU
-hours that the three get are then taken week by week, while all still wait.
+`backlog` gives three teams the weights 3, 2 and 1: those with most jobs, and then those with most
+GPU hours, whose jobs are larger and longer. Each keeps 500 of its own jobs submitted, in a random
+order, beside the other teams' jobs as they came. Their parts of the GPU hours that the three get
+are taken week by week.
 """
 
 import argparse
 import json
 import statistics
 import sys
-from collections import Counter
+from collections import Counter, deque
+from itertools import count, cycle
+from random import Random
+
+from msgspec.structs import replace
 
 from berth.formats.yunikorn.reader import read_text
 from berth.model.usage import DAY
 from berth.offline.replay.replaying import read_trace
 from berth.offline.replay.simulation import Simulation
 
-WEEK, MONTH, WEIGHTS, LIGHT, GPUS = 7 * DAY, 30 * DAY, (3, 2, 1), 0.02, 64 * 8
+WEEK, WEEKS, WEIGHTS, LIGHT, BACKLOG = 7 * DAY, 2, (3, 2, 1), 0.02, 500
 
 
 def queues(teams, half_life, weights):
@@ -43,34 +48,55 @@ def waits(trace, half_life):
         print(f"  {name} wait {statistics.mean(own) / 3600:.2f} h on average")
 
 
-def parts(trace, half_life):
-    counts = Counter(job.queue for job in trace.jobs)
-    weights = {
-        team: weight for (team, _), weight in zip(counts.most_common(3), WEIGHTS, strict=True)
-    }
+class Backlogged(Simulation):
+    """Whenever a job of these teams ends, its team submits the next of its own."""
+
+    def __init__(self, trace, config, teams, first):
+        super().__init__(trace, None, "backfill", config)
+        jobs = Random(0).sample(list(self._jobs.values()), len(self._jobs))
+        self._next = {team: cycle([job for job in jobs if job.queue == team]) for team in teams}
+        self._until, self._serial = first + WEEKS * WEEK, count()
+        others = (it for it in self._to_come if it.queue not in teams)
+        self._to_come = deque(it for it in others if it.submitted < self._until)
+        self._now = first
+        for team in list(teams) * BACKLOG:
+            self._submit_next(team)
+
+    def _submit_next(self, team):
+        job, name = next(self._next[team]), f"again-{next(self._serial)}"
+        pod = replace(job.pod, uid=name, name=name)
+        self._submit(job._replace(pod=pod, submitted=self._now))
+
+    def _remove(self, job, *, succeeded=False):
+        team = self._job_of[self._pods_of[job][0]].queue
+        super()._remove(job, succeeded=succeeded)
+        if team in self._next and self._now < self._until:
+            self._submit_next(team)
+
+
+def backlogs(trace, half_life):
+    hours = Counter()
+    for job in trace.jobs:
+        hours[job.queue] += job.size * job.runs_for
+    for name, counts in {"jobs": Counter(it.queue for it in trace.jobs), "hours": hours}.items():
+        print(f" the teams with most {name}")
+        parts(trace, half_life, counts)
+
+
+def parts(trace, half_life, counts):
+    weights = dict(zip((team for team, _ in counts.most_common(3)), WEIGHTS, strict=True))
     first = min(job.submitted for job in trace.jobs)
-    jobs = [it for it in trace.jobs if it.queue not in weights and it.submitted < first + MONTH]
-    for team, weight in weights.items():
-        left = GPUS * 1000 * MONTH * weight / sum(WEIGHTS)
-        for job in (each for each in trace.jobs if each.queue == team):
-            if left > 0:
-                jobs.append(job._replace(submitted=first))
-            left -= job.size * min(job.runs_for, MONTH)
-    runs = Simulation(
-        trace._replace(jobs=jobs), None, "backfill", queues(counts, half_life, weights)
-    ).run()
-    last = min(max(it.start for it in runs if it.job.queue == team) for team in weights)
-    for week in range(int((last - first) // WEEK)):
+    runs = Backlogged(trace, queues(counts, half_life, weights), weights, first).run()
+    for week in range(WEEKS):
         start, used = first + week * WEEK, Counter()
-        for run in (it for it in runs if it.job.queue in weights):
-            used[run.job.queue] += run.job.size * max(
-                min(run.end, start + WEEK) - max(run.start, start), 0
-            )
-        got = [used[team] / used.total() for team in weights]
-        off = max(
-            abs(it * sum(WEIGHTS) / weight - 1) for it, weight in zip(got, WEIGHTS, strict=True)
-        )
-        print(f"  week {week + 1}: {', '.join(f'{it:.1%}' for it in got)}; at most {off:.1%} off")
+        for run in runs:
+            seconds = max(min(run.end, start + WEEK) - max(run.start, start), 0)
+            used[run.job.queue] += run.job.size * seconds
+        got = [used[team] / sum(used[it] for it in weights) for team in weights]
+        pairs = zip(got, WEIGHTS, strict=True)
+        off = max(abs(it * sum(WEIGHTS) / weight - 1) for it, weight in pairs)
+        shares, busy = ", ".join(f"{it:.1%}" for it in got), used.total() / trace.capacity / WEEK
+        print(f"  week {week + 1}: {shares}; at most {off:.1%} off; {busy:.0%} of the GPUs held")
 
 
 def main():
@@ -81,7 +107,7 @@ def main():
     options = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
     trace = read_trace("64x8", options.file)
-    for name, measure in {"trace": waits, "backlog": parts}.items():
+    for name, measure in {"trace": waits, "backlog": backlogs}.items():
         for half_life in (options.half_life, "off") if options.only in (None, name) else ():
             print(f"{name}, half-life {half_life}:")
             measure(trace, half_life)
