@@ -4,6 +4,7 @@ A reader may also assert what must hold of its result, such as that a writer's t
 """
 
 import base64
+import gzip
 import io
 import json
 import socket
@@ -23,6 +24,8 @@ from berth.cli import main
 from berth.engine.core import Engine
 from berth.engine.messages import NamespaceSeen, NodeSeen, Placed, PodSeen, QueuesSeen
 from berth.fit.claims import selectors
+from berth.formats import usage
+from berth.formats.budgets import read_budgets
 from berth.formats.documents import read
 from berth.formats.documents.exact_yaml import Loader
 from berth.formats.documents.fast_yaml import Converter
@@ -151,6 +154,18 @@ def explain_objects(objects):
 
 def plan_with_queues(text):
     berth.plan(ANNOTATED, queues=saved(text)).to_json()
+
+
+def plan_with_history(parts):
+    """Damage inside the packing, which gzip's checksum would otherwise catch first."""
+    stored = []
+    for number, part in enumerate(parts):
+        packed = base64.b64encode(gzip.compress(json.dumps(part).encode())).decode()
+        marks = {"labels": {usage.LABEL: "u"}}
+        stored.append(
+            manifest("v1", "ConfigMap", f"u{number}", marks, binaryData={usage.KEY: packed})
+        )
+    berth.plan(ANNOTATED, stored, queues=saved(_OVER_TIME)).to_json()
 
 
 def plan_with_config_map(text):
@@ -400,6 +415,14 @@ _OPTIONS = ["16G", "1h30m", "0-99:2%4", "12.3", "1,2", "/:/data:ro", "a=b,c>1", 
 _FILE = (InputError,)
 _VALUE = (ValueError,)
 
+_OVER_TIME = """partitions: [{name: default, queues: [{name: root, submitacl: "*", properties:
+  {berth.fair-share.half-life: 1h, berth.budget.gpu-hours: "9/week, *=1/day"}}]}]"""
+_USE = [["root.default", "nobody", "H100", [[1_799_971_200, 7200, 3600.5, 0, 0]]]]
+_HISTORY = [
+    {"version": 1, "asOf": 1_800_000_000, "since": 1_799_884_800, "rows": _USE},
+    {"version": 1, "rows": _USE},
+]
+
 TARGETS = {
     "encodings": Target(
         _values,
@@ -467,6 +490,8 @@ TARGETS = {
     "duration": Target(
         lambda text: times.format_duration(times.duration(text)), ["1d2h3.5m", "1-02:03:04"], _VALUE
     ),
+    "budgets": Target(read_budgets, ["500/week, *=40.5/day, ada = 100h/month"], _VALUE),
+    "usage-history": Target(plan_with_history, [_HISTORY], mutate=mutate_objects, quick=30),
     "go-duration": Target(go_text.seconds, ["1h30m", "-1.5s"], _VALUE),
     "version": Target(
         lambda text: versions.precedence(versions.parse_version(text, normalize=True)),

@@ -5,7 +5,8 @@ import re
 from berth.model.usage import GpuBudget, Period
 
 _ENTRY = re.compile(
-    r"(?:(?P<user>[^=\s]+) *= *)?(?P<hours>[0-9]{1,9}(?:\.[0-9]{1,9})?) *h? */ *(?P<period>\w+)"
+    r"(?:(?P<user>[^=\s]++) *+= *+)?"
+    r"(?P<hours>[0-9]{1,9}(?:\.[0-9]{1,9})?) *+h? *+/ *+(?P<period>\w+)"
 )
 _PERIODS: dict[str, Period] = {"day": "day", "week": "week", "month": "month"}
 

@@ -47,8 +47,9 @@ def verdict(seed):
     zones = {each.zone for each in case.nodes if each.name in nodes.values()}
     has_cards = any(each.gpus or each.share or each.claim for each in case.members)
     own, least = brute_force.cost(case, victims), brute_force.cost(case, best)
-    if has_cards and len(zones) == 1 and own > least and own[:2] == least[:2]:
-        best = brute_force.cheapest(case, in_one_zone=True)  # That goes before their size.
+    if (has_cards or case.topology) and len(zones) == 1 and own > least and own[:2] == least[:2]:
+        within = "zone" if len(set(nodes.values())) > 1 else "name"
+        best = brute_force.cheapest(case, within)  # That goes before their size.
     if own > brute_force.cost(case, best):
         return "NEEDLESS VICTIM" if best < victims else "DEARER VICTIMS"
     return "preempts" if victims else "free"

@@ -82,17 +82,17 @@ def cost(case, victims):
     )
 
 
-def cheapest(case, in_one_zone=False):
-    """The names of the victims, or None if the job cannot be placed."""
+def cheapest(case, within=None):
+    """The names of the victims, or None if the job cannot be placed `within` one zone or node."""
     names = [each.name for each in case.running]
     sets = (frozenset(it) for size in range(len(names) + 1) for it in combinations(names, size))
     in_order = sorted(sets, key=lambda victims: cost(case, victims))
-    zones = {each.zone for each in case.nodes} if in_one_zone else [None]
-    valid = (it for it in in_order if any(is_valid(case, it, zone=zone) for zone in zones))
+    domains = {getattr(each, within) for each in case.nodes} if within else [None]
+    valid = (it for it in in_order if any(is_valid(case, it, domain=each) for each in domains))
     return next(valid, None)
 
 
-def is_valid(case, victims, nodes=None, zone=None):
+def is_valid(case, victims, nodes=None, domain=None):
     """Whether these may go, and the job then fits: on `nodes`, by its pods' names, if given."""
     gone = [each for each in case.running if each.name in victims]
     if sum(each.covered for each in gone) > case.budget or not _old_gang_allows(case, gone):
@@ -107,7 +107,7 @@ def is_valid(case, victims, nodes=None, zone=None):
             tuple(
                 it
                 for it in case.nodes
-                if zone in (None, it.zone)
+                if domain in (None, it.zone, it.name)
                 and hosts <= {it.name}
                 and (nodes or {}).get(f"m{n}", it.name) == it.name
             )
