@@ -7,6 +7,7 @@ from berth.model.frozen import EMPTY, FrozenMap, Value
 from berth.model.objects import ClusterObject, Named
 from berth.model.patterns import Pattern
 from berth.model.selectors import Selector
+from berth.model.words import counted
 
 ANY_TREE = ""
 HYPER_NODES = "HyperNodes"
@@ -146,3 +147,8 @@ def level_word(key: str) -> str:
     word = re.split(r"/|\.|topology-|network[-_](?:node-)?", key)[-1]
     word = re.sub(r"[-_]id$", "", word) or key
     return "node" if word == "hostname" else f"{word} domain" if word[-1:].isdecimal() else word
+
+
+def span_words(span: Mapping[str, int]) -> str:
+    """`1 block, 2 racks, 8 nodes`."""
+    return ", ".join(counted(count, level_word(key)) for key, count in span.items())

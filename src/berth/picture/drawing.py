@@ -30,10 +30,11 @@ from berth.model.queues import NOBODY
 from berth.model.refusal import Reason
 from berth.model.resources import CPU, MEMORY, PODS, Resources
 from berth.model.times import format_duration
+from berth.model.topology import span_words
 from berth.operations.waiting import steady_time
 from berth.picture import cards, cores, operations, usage, values, wording
 from berth.picture.journal import Journal
-from berth.picture.network import NetworkDrawing, span_words
+from berth.picture.network import NetworkDrawing
 from berth.picture.stranding import MinRequests
 from berth.picture.values import Picture
 from berth.queues.states import Stage

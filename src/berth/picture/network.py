@@ -1,10 +1,7 @@
-"""The trees of domains, each with its nodes and free cards, and the domains that a gang spans."""
-
-from collections.abc import Mapping
+"""The trees of domains, each with its nodes and free cards."""
 
 from berth.fit.cluster import Cluster
 from berth.model.topology import level_word
-from berth.model.words import counted
 from berth.picture import values
 
 
@@ -44,11 +41,6 @@ class NetworkDrawing:
             values.Tree(tree.name, [it.key for it in tree.levels], [own[it] for it in sorted(own)])
             for tree, own in zip(self._trees, self._domains, strict=True)
         ]
-
-
-def span_words(span: Mapping[str, int]) -> str:
-    """`1 block, 2 racks, 8 nodes`."""
-    return ", ".join(counted(count, level_word(key)) for key, count in span.items())
 
 
 def _free(card: values.Card) -> float:

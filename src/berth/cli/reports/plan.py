@@ -15,6 +15,7 @@ from berth.cli.common.terminal import (
 from berth.cli.reports.explanation import alike, echo_reasons, title
 from berth.cli.reports.queues import echo_queues
 from berth.model.resources import CPU, MEMORY, PODS, format_amount
+from berth.model.topology import span_words
 from berth.model.words import and_more, counted, plural
 from berth.offline.results import (
     Capacity,
@@ -26,7 +27,6 @@ from berth.offline.results import (
     PlannedPod,
     PlannedWorkload,
 )
-from berth.picture.network import span_words
 
 _MOST_NODES_NAMED = 3
 _MOST_REFUSALS_SHOWN = 10
