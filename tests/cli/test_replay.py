@@ -3,6 +3,10 @@ import json
 import pytest
 
 from benchmarks.backfill import loaded_log
+from berth.engine.room.reservations import Reservations
+from berth.formats.traces.swf import read_swf
+from berth.formats.traces.trace import Lines
+from berth.offline.replay.simulation import Simulation
 from tests.support.command import run
 from tests.support.queue_files import tree
 
@@ -143,3 +147,17 @@ def test_backfill_beats_strict_order_and_starves_no_large_job(replay):
     assert backfill["utilisation"] > fifo["utilisation"]
     assert backfill["waits"]["meanSeconds"] < fifo["waits"]["meanSeconds"]
     assert backfill["largeJobs"]["longestSeconds"] < greedy["largeJobs"]["longestSeconds"]
+
+
+def test_a_backlog_with_time_limits_is_not_regrouped_at_each_reservation(monkeypatch):
+    def outcome():
+        simulation = Simulation(trace, None, "backfill", None)
+        return simulation.run(), simulation._engine.steps
+
+    trace = read_swf(Lines("log", loaded_log(400)))
+    trace = trace._replace(jobs=[job._replace(submitted=0) for job in trace.jobs])
+    runs, steps = outcome()
+    monkeypatch.setattr(Reservations, "lasting_standing", Reservations.standing)
+    expected, more_steps = outcome()
+    assert runs == expected
+    assert steps < 0.9 * more_steps, (steps, more_steps)

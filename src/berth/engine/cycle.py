@@ -85,7 +85,7 @@ class SchedulingCycle:
         if type(search.admission) is QuotaNeed and not search.is_admitted:
             return search.admission
         quota = search.admission if any(it.is_by_quota for it in search.vetoes.values()) else None
-        return NoRoom(search.needs, self._state.reservations.standing(task.pod), quota)
+        return NoRoom(search.needs, self._state.reservations.lasting_standing(task.pod), quota)
 
     def _subqueue(self, task: Task, search: Search, key: WaitKey) -> Hashable:
         """Sets apart the pods of a group that could evict differently."""
@@ -133,7 +133,7 @@ class SchedulingCycle:
         state, pod, solver_jobs = self._state, task.pod, self._state.cluster.solver_jobs
         search.all_fitting()
         own = self._key(task, search)
-        standing, notes = state.reservations.standing(pod), tuple[Reason, ...]()
+        standing, notes = state.reservations.lasting_standing(pod), tuple[Reason, ...]()
         alarms: tuple[Alarm, ...] = ()
         if not (is_undecided := search.is_undecided):  # or else it may need no victim
             progress = Progress.of_cycle(task.progress, solver_jobs.deferring)

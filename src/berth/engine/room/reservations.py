@@ -7,6 +7,7 @@ a trial confirms it on the node that the newcomer is about to get.
 """
 
 import math
+from bisect import bisect_right
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -36,6 +37,13 @@ KEPT = Refusal("RoomIsHeld", "the room is kept for a pod that has preempted for 
 RESERVED = Refusal(
     "RoomIsReserved", "the room is kept for a job ahead in line, and no time limit ends this first"
 )
+
+_ROUND_LIMITS = (
+    *(0, 60, 120, 300, 600, 900, 1200, 1800, 2700, 3600, 5400),
+    *(3600 * hours for hours in (2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24, 36)),
+    *(86400 * days for days in (2, 3, 4, 5, 7, 10, 14, 21, 30)),
+)
+"""The time limits that people choose."""
 
 
 class ReservationRank(NamedTuple):
@@ -160,6 +168,24 @@ class Reservations:
         return standing._replace(
             bound_by=tuple(it for it in others if not end <= it.start < UNKNOWN)
         )
+
+    def lasting_standing(self, pod: Pod) -> ReservationRank:
+        """By its limit, rounded down, where that comes to the same.
+
+        Pods wait in groups of equal standing. If that named reservations, all would have to move
+        to another group whenever one is made.
+        """
+        standing = self.standing(pod)
+        if pod.time_limit is None or not self.backfills or pod.is_node_bound:
+            return standing
+        rounded = _ROUND_LIMITS[bisect_right(_ROUND_LIMITS, pod.time_limit) - 1]
+        lasting = ReservationRank(standing.priority, standing.queue, None, rounded)
+        is_same = self.for_now(lasting) == standing and not self.backfill_of(pod)
+        return lasting if is_same else standing
+
+    def for_now(self, standing: ReservationRank) -> ReservationRank:
+        """Equal for all whom the same reservations keep out at present."""
+        return ReservationRank(standing.priority, standing.queue, tuple(self._binding(standing)))
 
     def kept_from(self, standing: ReservationRank) -> dict[Hashable, Floats]:
         """By limit, what such a pod may not use of each node."""

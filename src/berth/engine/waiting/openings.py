@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 _NODES_AT_ONCE = 64
 _FEW = 64
-"""Open nodes times shortages. Up to here, a loop is done sooner than arrays are set up."""
+"""Open nodes times kinds of shortage. Up to here, a loop is done sooner than arrays are set up."""
 _ANY_NUMBER = 1e9
 
 _Takes = tuple[tuple[Hashable, float], ...]
@@ -132,7 +132,8 @@ class Openings(Generic[T]):
 
     def hopeful(self) -> list[T]:
         """The jobs that the open nodes may have room for. Nodes that help none of them close."""
-        is_few = len(self.nodes) * (len(self._entries) - len(self._vacant)) <= _FEW
+        effort = len(self._alike) + (len(self._entries) - len(self._vacant)) // 8
+        is_few = len(self.nodes) * effort <= _FEW
         rows = self._enough_by_loop() if is_few else self._enough_by_arrays()
         return [self._entry(row)[0] for row in rows]
 
@@ -154,21 +155,27 @@ class Openings(Generic[T]):
 
     def _copies_on(self, column: int) -> dict[int, float]:
         """By row, at most how many copies the node holds, if any."""
-        opened, bit, found = self.nodes[column], 128 >> (column & 7), {}
-        wanted, free = self._wanted[column >> 3].tolist(), dict[Hashable, list[float]]()
+        opened, bit, wanted = self.nodes[column], 128 >> (column & 7), self._wanted[column >> 3]
+        free: dict[Hashable, list[float]] = {}
+        found: dict[int, float] = {}
         for (takes, standing), rows in self._alike.items():
-            rows_here = [row for row, since in rows.items() if wanted[row] & bit and since < opened]
-            if rows_here and (copies := self._count(column, takes, standing, free)):
-                found.update(dict.fromkeys(rows_here, copies))
+            if not (copies := self._count(column, takes, free)):
+                continue
+            here = [row for row, since in rows.items() if since < opened and wanted.item(row) & bit]
+            if here and standing and self._is_reserved(column):
+                kept = self._reservations.kept_from(standing)
+                for key, amount in takes:
+                    if key in kept:
+                        spare = max(sum(free[key]) - kept[key].item(column), 0)
+                        copies = min(copies, (spare + 0.5) // amount)
+            if copies:
+                found.update(dict.fromkeys(here, copies))
         return found
 
-    def _count(
-        self,
-        column: int,
-        takes: _Takes,
-        standing: ReservationRank | None,
-        free: dict[Hashable, list[float]],
-    ) -> float:
+    def _is_reserved(self, column: int) -> bool:
+        return self._reservations.guards_any and self._reservations.reserved.item(column)
+
+    def _count(self, column: int, takes: _Takes, free: dict[Hashable, list[float]]) -> float:
         """`free` remembers what each limit has left on the node's devices."""
         copies = _ANY_NUMBER
         for key, amount in takes:
@@ -182,13 +189,6 @@ class Openings(Generic[T]):
             if not fits:
                 return 0
             copies = min(copies, fits)
-        reservations = self._reservations
-        if standing and reservations.guards_any and reservations.reserved.item(column):
-            kept = reservations.kept_from(standing)
-            for key, amount in takes:
-                if key in kept:
-                    spare = max(sum(free[key]) - kept[key].item(column), 0)
-                    copies = min(copies, (spare + 0.5) // amount)
         return copies
 
     def _enough_by_arrays(self) -> list[int]:
@@ -228,7 +228,10 @@ class Openings(Generic[T]):
         alike: dict[ReservationRank | None, list[int]] = {}
         for at in np.flatnonzero(copies[self._reservations.reserved[columns]].any(axis=0)).tolist():
             alike.setdefault(self._entry(rows[at])[1].standing, []).append(at)
+        merged: dict[ReservationRank | None, list[int]] = {}
         for standing, places in alike.items():
+            merged.setdefault(standing and self._reservations.for_now(standing), []).extend(places)
+        for standing, places in merged.items():
             kept = self._reservations.kept_from(standing) if standing else {}
             for key in kept.keys() & self._amounts.keys():
                 limit, amounts = self._amounts[key]

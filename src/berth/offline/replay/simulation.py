@@ -41,7 +41,9 @@ class Simulation:
         self, trace: Trace, policy: PolicyName | None, order: Order, queues: QueueConfig | None
     ) -> None:
         reserve_after = RESERVE_AFTER if order == "backfill" else None
-        self._engine = with_nodes(Engine(policy, reserve_after=reserve_after), trace)
+        # A trace's jobs are of one priority, so only queues give a right to evict.
+        engine = Engine(policy, preemption="on" if queues else "off", reserve_after=reserve_after)
+        self._engine = with_nodes(engine, trace)
         queues = queues and replace(queues, root=_by_age(queues.root))
         self._engine.handle(api.QueuesSeen(queues), 0)
         self._in_turn, self._has_queues = order == "fifo", queues is not None
