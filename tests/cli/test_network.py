@@ -4,7 +4,7 @@ import json
 
 from tests.support.command import run
 from tests.support.objects import node
-from tests.support.racks import LEVEL, cluster, training
+from tests.support.racks import GPU, LEVEL, cluster, training
 
 REQUIRED = {"kueue.x-k8s.io/podset-required-topology": f"{LEVEL}block"}
 
@@ -28,6 +28,20 @@ def test_the_tree_has_each_domains_free_room():
         "",
         "In no domain, for want of a label: login",
     ]
+
+
+def test_racks_stay_within_blocks_when_many_blocks_share_their_names():
+    labels = [{f"{LEVEL}block": b, f"{LEVEL}subblock": r} for b in "abc" for r in "xy"]
+    nodes = [node("".join(it.values()), resources={GPU: "8"}, labels=it) for it in labels]
+    assert output("topology", "--network", given=nodes).startswith("node labels: block > subblock")
+    plan = json.loads(output("plan", "-o", "json", given=[*nodes, training(2)]))
+    assert [pod["node"] for pod in plan["pods"]] == ["ax", "ay"]
+
+
+def test_a_required_rack_is_a_whole_path_without_the_topology_too():
+    job = training(3, **{"kueue.x-k8s.io/podset-required-topology": f"{LEVEL}subblock"})
+    told = " ".join(output("plan", given=[*cluster(), job]).split())
+    assert "needs 3 nodes in one subblock; the largest, b1/r1, has 2 when empty" in told
 
 
 def test_without_a_tree_it_says_what_would_make_one():

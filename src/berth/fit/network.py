@@ -1,5 +1,6 @@
 """The network as trees of domains, from Topologies, HyperNodes or well-known node labels."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -74,7 +75,7 @@ class Network:
     def forget(self) -> None:
         self._domains.clear()
         self._extended.clear()
-        for derived in ("trees", "_ancestors"):
+        for derived in ("trees", "_ancestors", "_well_known"):
             self.__dict__.pop(derived, None)
 
     @cached_property
@@ -86,8 +87,7 @@ class Network:
             levels = [self._level(self._tier_key(tier), self._up_to(tier)) for tier in tiers]
             trees.append(Tree(HYPER_NODES, tuple(levels), levels[0].domains.labelled))
         trees = sorted((it for it in trees if it.levels), key=lambda tree: -len(tree.levels))
-        known = {key: self._table.domains[key] for key in self._well_known()}
-        levels = list(self._nested(sorted(known.items(), key=lambda each: _breadth(*each))))
+        levels = list(self._nested([(key, self._table.domains[key]) for key in self._well_known]))
         covers = np.zeros(self._table.width, dtype=np.bool_)
         for level in levels:
             covers |= level.domains.labelled
@@ -138,6 +138,8 @@ class Network:
         if name is not None and (topology := self._topology(key, name)):
             depth = topology.levels.index(topology.aliases.get(key, key))
             return self._paths(topology, depth)
+        if name == ANY_TREE and key in self._well_known:
+            return self._well_known[key]
         return Domains(None for _ in self._table.nodes) if name else self._table.domains[key]
 
     def _extend(self, asked: tuple[int, tuple[tuple[str, str | None], ...]]) -> Tree:
@@ -162,16 +164,23 @@ class Network:
         return Level(key, domains, of_node)
 
     def _nested(self, levels: Sequence[tuple[str, Domains]]) -> Iterator[Level]:
-        """A node is in the tree down to the last level for which it has a value."""
-        columns = [[it.values[at] for at in it.of_node.tolist()] for _, it in levels]
-        rows = list(zip(*columns, strict=True))
-        paths = {row: _path_names(row) for row in set(rows)}
-        for depth, (key, _) in enumerate(levels):
-            yield self._level(key, Domains(paths[row][depth] for row in rows))
+        for (key, _), paths in zip(levels, _as_paths([it for _, it in levels]), strict=True):
+            yield self._level(key, paths)
 
-    def _well_known(self) -> list[str]:
+    @cached_property
+    def _well_known(self) -> dict[str, Domains]:
+        """The labels that any node has, widest first, with their paths within their own series.
+
+        Two series may label the same nodes, and only the sizes tell whose level is the wider.
+        """
         present = set[str]().union(*(node.labels for node in self._table.nodes if node))
-        return [key for key in WELL_KNOWN_LEVELS if key in present]
+        paths, sizes = {}, {}
+        for series in WELL_KNOWN_LEVELS:
+            keys, size = [key for key in series if key in present], math.inf
+            for depth, key in enumerate(keys, 1):
+                *_, paths[key] = _as_paths([self._table.domains[it] for it in keys[:depth]])
+                sizes[key] = size = math.inf if key in ZONES else min(size, _size(paths[key]))
+        return {key: paths[key] for key in sorted(paths, key=lambda key: -sizes[key])}
 
     def _topology(self, key: str, name: str) -> Topology | None:
         """Of several that would do, the one with most nodes."""
@@ -259,9 +268,12 @@ def _size(domains: Domains) -> float:
     return np.count_nonzero(domains.labelled) / max(len(domains.values) - 1, 1)
 
 
-def _breadth(key: str, domains: Domains) -> tuple[int, float]:
-    """Two sources may label the same nodes, and only the sizes tell whose level is the wider."""
-    return ZONES.index(key) if key in ZONES else len(ZONES), -_size(domains)
+def _as_paths(levels: Sequence[Domains]) -> Iterator[Domains]:
+    """A node is in the tree down to the last level for which it has a value."""
+    rows = list(zip(*([it.values[at] for at in it.of_node.tolist()] for it in levels), strict=True))
+    paths = {row: _path_names(row) for row in set(rows)}
+    for depth in range(len(levels)):
+        yield Domains(paths[row][depth] for row in rows)
 
 
 def _path_names(row: Sequence[str | None]) -> list[str | None]:

@@ -16,21 +16,22 @@ HYPER_NODES = "HyperNodes"
 CLIQUE = "nvidia.com/gpu.clique"
 ZONES = ("topology.kubernetes.io/region", "topology.kubernetes.io/zone")
 WELL_KNOWN_LEVELS = (
-    *ZONES,
-    *(f"cloud.google.com/gce-topology-{each}" for each in ("block", "subblock")),
-    *(f"topology.k8s.aws/network-node-layer-{each}" for each in (1, 2, 3, 4)),
-    "topology.k8s.aws/ultraserver-id",
-    *(f"oci.oraclecloud.com/host.{each}" for each in ("network_block_id", "rack_id")),
-    *("ib/pkey", "ib/torset"),
-    *(f"fabric.topograph.run/tier-{each}" for each in reversed(range(8))),
-    *(
+    *((each,) for each in ZONES),
+    tuple(f"cloud.google.com/gce-topology-{each}" for each in ("block", "subblock")),
+    tuple(f"topology.k8s.aws/network-node-layer-{each}" for each in (1, 2, 3, 4)),
+    ("topology.k8s.aws/ultraserver-id",),
+    tuple(f"oci.oraclecloud.com/host.{each}" for each in ("network_block_id", "rack_id")),
+    ("ib/pkey", "ib/torset"),
+    tuple(f"fabric.topograph.run/tier-{each}" for each in reversed(range(8))),
+    tuple(
         f"network.topology.nvidia.com/{each}"
-        for each in ("datacenter", "core", "spine", "block", "leaf", "accelerator")
+        for each in ("datacenter", "core", "spine", "block", "leaf")
     ),
-    *(f"accelerator.topograph.run/{each}" for each in ("domain", "sub-domain")),
-    CLIQUE,
+    ("network.topology.nvidia.com/accelerator",),
+    tuple(f"accelerator.topograph.run/{each}" for each in ("domain", "sub-domain")),
+    (CLIQUE,),
 )
-"""The clouds' and NVIDIA's node labels. Those of one source are listed widest first."""
+"""The clouds' and NVIDIA's node labels, in series. Each lies within the one before it."""
 
 
 class Topology(ClusterObject, frozen=True):
@@ -77,7 +78,8 @@ class TopologyConstraint(Value, frozen=True):
     tree: str | None = None
     """The Topology in which a domain is the whole path of labels down to this one.
 
-    With `ANY_TREE`, the first that has the level, if any does. With None, only the label counts.
+    With `ANY_TREE`, one that has the level, or else the label's well-known series. With None, only
+    the label counts.
     """
     across_gangs: bool = False
     """All pods of the namespace that have it share the domain, whichever gang they are in."""
