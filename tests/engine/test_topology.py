@@ -117,6 +117,12 @@ class TestUnasked:
         world = World(NET, *machines(), *busy("by2")).run(with_gpus(pod("small"), 8))
         assert world.running["small"] == "by1"
 
+    def test_a_broken_rack_comes_before_a_whole_one_that_is_smaller(self):
+        nodes = *machines("a x 1"), *machines("a y 12"), *machines("a z 1234")
+        world = World(NET, *nodes, *busy("az1")).run(with_gpus(pod("small"), 8))
+        assert world.running["small"] == "az2"
+        assert World(NET, *nodes[1:]).run(with_gpus(pod("small"), 8)).running["small"] == "ay1"
+
     def test_a_master_goes_first_and_a_launcher_beside_them(self):
         workers = [member(rank, 8, role="worker") for rank in range(3)]
         others = member(0, 8, role="master", cpu=2), member(0, 0, role="launcher")

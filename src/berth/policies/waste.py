@@ -39,6 +39,7 @@ EMPTINESS = 0.0035
 INTACT = 0.002
 """For the rack with most free cards, so that small jobs fill the others. Each level up has less."""
 _MOST_IDLE = 256
+_NEARLY_ALL = 0.999
 
 
 class Choices(NamedTuple):
@@ -72,6 +73,7 @@ class Waste:
         self.has_cards: Mask = (offered > 0) | self.table.managed if self.table else offered > 0
         self._stamps = [each.stamps for each in (cluster.resources, self._devices) if each]
         self._counted = np.where(self.table.managed, 0, offered) if self.table else offered
+        self._cards = self._counted + (self.table.present.sum(axis=0) if self.table else 0)
         self._is_counted = bool(self._counted.any())
         self.exists = self._is_counted or self.table is not None
 
@@ -116,6 +118,9 @@ class Waste:
         free, cost = self._free(slice(None))[0], np.zeros(len(self.has_cards))
         for height, level in enumerate(reversed(levels)):
             around = np.bincount(level.of_node, free)
+            if not height:  # A whole rack, however small, comes after the broken ones.
+                size = np.bincount(level.of_node, self._cards)
+                around += (around >= size) * (size.max() - size) * _NEARLY_ALL
             cost += (around * (INTACT / 8**height / (around.max() or 1))).take(level.of_node)
         return cost
 
@@ -187,12 +192,11 @@ class Waste:
     def _prices(self, demand: list[tuple[Kind, float]], labels: LabelFilter) -> Floats:
         """On each node, how many times over the cards are spoken for by choosy pods."""
         table = self.table
-        everywhere = self._counted + (table.present.sum(axis=0) if table else 0)
         shares: dict[object, tuple[Kind, float]] = {}
         for kind, share in demand:
             key = kind.affinity, kind.ask and kind.ask.filter, self._sizes_fitting(kind)
             shares[key] = kind, share + shares.get(key, (kind, 0.0))[1]
-        price = np.zeros(len(everywhere))
+        price = np.zeros(len(self._cards))
         for kind, share in shares.values():
             cards = self._counted
             if table and kind.ask:
@@ -201,7 +205,7 @@ class Waste:
             if kind.affinity:
                 allowed &= labels.allowed[kind.affinity]
             if supply := cards[allowed].sum():
-                price[allowed] += SCARCITY * share * everywhere.sum() / supply
+                price[allowed] += SCARCITY * share * self._cards.sum() / supply
         return price
 
     def _sizes_fitting(self, kind: Kind) -> tuple[bool, ...]:
