@@ -20,6 +20,9 @@ class Timers:
     def next(self) -> float | None:
         return self._due[0][0] if self._due else None
 
+    def is_due_by(self, key: Hashable, when: float) -> bool:
+        return key in self._set and self._set[key][0][0] <= when
+
     def set(self, key: Hashable, when: float, action: Callable[[], object]) -> None:
         """Replaces the timer of that key."""
         self.cancel(key)
@@ -30,7 +33,7 @@ class Timers:
 
     def set_by(self, key: Hashable, when: float, action: Callable[[], object]) -> None:
         """Replaces the timer of that key only if that is due later."""
-        if key not in self._set or when < self._set[key][0][0]:
+        if not self.is_due_by(key, when):
             self.set(key, when, action)
 
     def cancel(self, key: Hashable) -> None:

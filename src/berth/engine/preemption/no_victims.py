@@ -81,12 +81,17 @@ class NoVictims:
 
     @contextmanager
     def set_aside(self) -> Iterator[set[str]]:
-        """For the self-check. Yields the first pods of those waiting only on proofs that stand."""
+        """For the self-check. Yields the first pods of those waiting only on proofs that stand.
+
+        Under one rule a pod may have a proof, and under another only the time of its next attempt.
+        """
         proofs, self._proofs = self._proofs, {}
         waiting = [(self._stands(proof), {*proof.alarm.waiting()}) for proof in proofs.values()]
         fallen = [uids for stands, uids in waiting if not stands]
+        proved = set[str]().union(*(uids for _, uids in waiting)).difference(*fallen)
+        backlog, review = self._state.backlog, self._state.now + RETRY_INTERVAL
         try:
-            yield set[str]().union(*(uids for _, uids in waiting)).difference(*fallen)
+            yield {uid for uid in proved if not backlog.rings_by(uid, review)}
         finally:
             self._proofs = proofs
 

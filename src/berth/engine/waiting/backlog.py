@@ -242,6 +242,10 @@ class Backlog:
         for subqueue in alarm.listeners():
             self._ring(subqueue)
 
+    def rings_by(self, uid: str, when: float) -> bool:
+        """Whether a parked pod will be tried again by then, whatever happens."""
+        return self._timers.is_due_by(self._subqueue_of[uid], when)
+
     def probe(self) -> tuple[ParkedGroup, str | None] | None:
         """A woken group, and a pod to judge it by. The caller opens it or puts it to sleep."""
         if not self._woken:
