@@ -44,6 +44,13 @@ def test_a_required_rack_is_a_whole_path_without_the_topology_too():
     assert "needs 3 nodes in one subblock; the largest, b1/r1, has 2 when empty" in told
 
 
+def test_a_level_that_no_node_has_is_called_so():
+    job = training(2, **{"kueue.x-k8s.io/podset-required-topology": "rack"})
+    told = " ".join(output("plan", given=[*cluster(), job]).split())
+    assert "needs a node in a rack, by the label rack, and there is none" in told
+    assert "Fix: correct the level, or label the nodes" in told
+
+
 def test_without_a_tree_it_says_what_would_make_one():
     assert "No Topology, HyperNode or" in output("topology", "--network", given=[node("n")])
 

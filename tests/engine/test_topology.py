@@ -167,6 +167,11 @@ class TestRequired:
         assert 'the Topology "net", which does not exist' in str(world.told["g-0"][-1])
         assert places(world.run(NET)) == "ax1 ax2"
 
+    def test_pods_that_may_start_singly_give_only_their_own_reason(self):
+        assert World(*machines()).run(*gang(2, RACK, minimum=1)).why("g-0") == ["GangTopology"]
+        full = World(NET, *machines("a x 1"), *busy("ax1")).run(*gang(1, RACK))
+        assert full.why("g-0") == ["OutOfnvidia.com/gpu"]
+
     def test_a_lost_member_of_a_slice_waits_for_that_slices_rack(self):
         world = World(NET, *machines("a xyz 12")).run(*sliced(4, 2))
         assert places(world) == "ax1 ax2 ay1 ay2"

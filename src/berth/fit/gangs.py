@@ -18,7 +18,7 @@ from berth.model.node import HOSTNAME_LABEL
 from berth.model.objects import ClusterObject
 from berth.model.pod import Pod
 from berth.model.refusal import Refusal
-from berth.model.topology import HyperNode, Topology, TopologyConstraint, level_word
+from berth.model.topology import HYPER_NODES, HyperNode, Topology, TopologyConstraint, level_word
 
 TOPOLOGY = "GangTopology"
 
@@ -167,13 +167,18 @@ class GangLedger(Allocator[Groups, GangGrant]):
             refusal = Refusal(TOPOLOGY, f"needs {lacking}, which does not exist")
             return reject(self._table.width, refusal, hints)
         word, home = level_word(constraint.key), self.home(group)
-        where = f"in a {word}, by {constraint.key}" if home is None else f"in its gang's {word}"
+        by_label = f", by the label {constraint.key}" * (constraint.tree != HYPER_NODES)
+        where = f"in a {word}{by_label}" if home is None else f"in its gang's {word}"
+        labelled, fix = self._network.domains(constraint).labelled, "make the topology preferred"
+        lack = ""
+        if not labelled.any():
+            lack, fix = ", and there is none", "correct the level, or label the nodes"
         return Predicate(
-            passes=self._network.domains(constraint).labelled if home is None else home,
+            passes=labelled if home is None else home,
             seldom_changes=True,
             hints=hints,
-            refusal=lambda _: Refusal(TOPOLOGY, f"needs a node {where}"),
-            miss=lambda _: Miss(f"is not {where}", "make the topology preferred"),
+            refusal=lambda _: Refusal(TOPOLOGY, f"needs a node {where}{lack}"),
+            miss=lambda _: Miss(f"is not {where}", fix),
         )
 
     def _add(self, member: GangGrant, column: int, sign: int) -> Iterable[Hashable]:

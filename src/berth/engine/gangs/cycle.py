@@ -347,8 +347,12 @@ class GangCycle:
     @property
     def _is_one_pod(self) -> bool:
         """Under KAI every pod has a group, but nobody thinks of a lone one as a gang."""
+        return self._starts_singly and len(self._pod_group.members) == 1
+
+    @property
+    def _starts_singly(self) -> bool:
         spec = self._pod_group.spec
-        return bool(spec and spec.minimum == len(self._pod_group.members) == 1 and not spec.ahead)
+        return bool(spec and spec.minimum == 1 and not spec.ahead)
 
     def _over_quota(self, rejection: Predicate) -> tuple[Reason, ...]:
         refusal = rejection.refusal(self._state.cluster.table.occupied)
@@ -360,7 +364,7 @@ class GangCycle:
         search, selection = job_search.greedy, job_search.job.selection
         found = crowding(self._state, job_search.bounds)
         search.explain(trial)
-        if self._is_one_pod and search.refusals and not found:
+        if self._starts_singly and len(selection.chosen) == 1 and search.refusals and not found:
             return tuple(search.refusals)
         crowded = search.crowded_out if len(selection.chosen) > 1 else None
         where = f" within one {level_word(crowded)}" if crowded else ""

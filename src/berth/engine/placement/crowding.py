@@ -42,7 +42,8 @@ class Crowding(NamedTuple):
 
 
 def crowding(state: ClusterState, bounds: Bounds) -> Crowding | None:
-    return next(_Counts(state, bounds).findings(), None)
+    """None for one pod, whose own reasons say more."""
+    return None if bounds.job.is_one_pod else next(_Counts(state, bounds).findings(), None)
 
 
 class _Counts:
