@@ -3,7 +3,7 @@
 import json
 
 from tests.support.command import run
-from tests.support.objects import node
+from tests.support.objects import node, pod
 from tests.support.racks import GPU, LEVEL, cluster, training
 
 REQUIRED = {"kueue.x-k8s.io/podset-required-topology": f"{LEVEL}block"}
@@ -49,6 +49,16 @@ def test_a_level_that_no_node_has_is_called_so():
     told = " ".join(output("plan", given=[*cluster(), job]).split())
     assert "needs a node in a rack, by the label rack, and there is none" in told
     assert "Fix: correct the level, or label the nodes" in told
+
+
+def test_a_victim_is_listed_under_the_member_that_takes_its_node():
+    job = training(3, **REQUIRED)
+    job["spec"]["template"]["spec"]["priority"] = 9
+    nodes = [it for it in cluster() if it["metadata"]["name"] in ("b1-r1-1", "b1-r2-1", "b1-r2-2")]
+    busy = [pod(it, resources={GPU: "4"}, nodeName=it) for it in ("b1-r1-1", "b1-r2-2")]
+    pods = json.loads(output("plan", "-o", "json", given=[*nodes, *busy, job]))["pods"]
+    evicts = {it["node"]: it["evicts"] for it in pods if it.get("evicts")}
+    assert evicts == {"b1-r1-1": ["default/b1-r1-1"], "b1-r2-2": ["default/b1-r2-2"]}
 
 
 def test_without_a_tree_it_says_what_would_make_one():

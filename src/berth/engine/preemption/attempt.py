@@ -8,7 +8,7 @@ import numpy as np
 
 from berth.engine.cluster_state import ClusterState
 from berth.engine.placement.job import Job
-from berth.engine.placement.search import review_progress
+from berth.engine.placement.search import JobSearch, review_progress
 from berth.engine.pod_group import PodGroupState, Selection
 from berth.engine.preemption.candidates import Candidates
 from berth.engine.preemption.choices import Choice
@@ -17,6 +17,7 @@ from berth.engine.preemption.no_victims import NoVictims, ProofBasis, Prover, Us
 from berth.engine.preemption.victims import VictimSearch
 from berth.engine.progress import STEPS_PER_CYCLE, Progress
 from berth.engine.room.reservation import Reservation
+from berth.engine.trial import Trial
 from berth.engine.waiting.backlog import Alarm, SharedAlarm
 from berth.fit.columns import Mask
 from berth.model.pod import Pod
@@ -118,7 +119,17 @@ class Attempt:
                 if not (other := self._no_dearer(choice, job(within=level.of_node + 1))):
                     break  # A narrower domain would cost no less.
                 choice = other
-        return choice
+        return self._in_rank_order(choice, self._job)
+
+    def _in_rank_order(self, choice: Choice, job: Job) -> Choice:
+        """As the gang will be laid out, so that each member is nominated for its own node."""
+        with Trial(self._state.cache) as trial:
+            for victim in choice.victims:
+                trial.release(victim.pod.uid)
+            places = JobSearch(self._state, job.afresh(), Progress()).tightest(trial)
+        if not places or job.spread_of(places) > job.spread_of(choice.places):
+            return choice
+        return other if self._is_permitted(other := choice._replace(places=places)) else choice
 
     def _no_dearer(self, choice: Choice, job: Job) -> Choice | None:
         """The stricter job's choice, if it is closer together too."""
