@@ -78,7 +78,10 @@ class Greedy:
     def explain(self, trial: Trial) -> None:
         """For a gang that does not fit: see how far it gets, and why no further."""
         mark, self._explains = trial.mark(), True
-        self._run(_Run(trial, partial(self._best, self._state.policy)))
+        # Like members get as far in any order, and scoring is most of a large gang's time.
+        kind, *others = self._job.kinds
+        is_plain = self._job.tree and not (others or kind.pods[0].details)
+        self._run(_Run(trial, self._first if is_plain else partial(self._best, self._state.policy)))
         trial.roll_back(mark)
         self._explains = False
 
@@ -102,6 +105,11 @@ class Greedy:
 
     def _best(self, policy: Policy, pod: Pod, only: Mask | None) -> Assignment | None:
         return self._state.search(pod, only).best(policy)
+
+    def _first(self, pod: Pod, only: Mask | None) -> Assignment | None:
+        search, by_name = self._state.search(pod, only), self._state.cluster.table.by_name
+        columns = map(int, by_name[search.candidates()[by_name]])
+        return next(filter(None, map(search.on, columns)), None)
 
     @cached_property
     def _chosen(self) -> list[Pod]:
