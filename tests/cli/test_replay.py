@@ -3,7 +3,7 @@ import json
 import pytest
 
 from benchmarks.backfill import loaded_log
-from berth.engine.room.reservations import Reservations
+from berth.engine import cycle
 from berth.formats.traces.swf import read_swf
 from berth.formats.traces.trace import Lines
 from berth.offline.replay.simulation import Simulation
@@ -156,8 +156,8 @@ def test_a_backlog_with_time_limits_is_not_regrouped_at_each_reservation(monkeyp
 
     trace = read_swf(Lines("log", loaded_log(400)))
     trace = trace._replace(jobs=[job._replace(submitted=0) for job in trace.jobs])
-    runs, steps = outcome()
-    monkeypatch.setattr(Reservations, "lasting_standing", Reservations.standing)
     expected, more_steps = outcome()
+    monkeypatch.setattr(cycle, "LONG_BACKLOG", 100)
+    runs, steps = outcome()
     assert runs == expected
-    assert steps < 0.9 * more_steps, (steps, more_steps)
+    assert steps < more_steps

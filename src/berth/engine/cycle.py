@@ -21,6 +21,9 @@ from berth.fit.solver_jobs import UNDECIDED
 from berth.model.refusal import Reason
 from berth.queues.charges import QuotaNeed
 
+LONG_BACKLOG = 3000
+"""From here on, more groups cost less than moving pods between a few."""
+
 
 class SchedulingCycle:
     """Takes the next pod of the active queue through one scheduling attempt."""
@@ -85,7 +88,13 @@ class SchedulingCycle:
         if type(search.admission) is QuotaNeed and not search.is_admitted:
             return search.admission
         quota = search.admission if any(it.is_by_quota for it in search.vetoes.values()) else None
-        return NoRoom(search.needs, self._state.reservations.lasting_standing(task.pod), quota)
+        return NoRoom(search.needs, self._standing(task), quota)
+
+    def _standing(self, task: Task) -> ReservationRank:
+        reservations = self._state.reservations
+        if len(self._state.backlog) < LONG_BACKLOG:
+            return reservations.standing(task.pod)
+        return reservations.lasting_standing(task.pod)
 
     def _subqueue(self, task: Task, search: Search, key: WaitKey) -> Hashable:
         """Sets apart the pods of a group that could evict differently."""
@@ -133,7 +142,7 @@ class SchedulingCycle:
         state, pod, solver_jobs = self._state, task.pod, self._state.cluster.solver_jobs
         search.all_fitting()
         own = self._key(task, search)
-        standing, notes = state.reservations.lasting_standing(pod), tuple[Reason, ...]()
+        standing, notes = self._standing(task), tuple[Reason, ...]()
         alarms: tuple[Alarm, ...] = ()
         if not (is_undecided := search.is_undecided):  # or else it may need no victim
             progress = Progress.of_cycle(task.progress, solver_jobs.deferring)
