@@ -24,7 +24,7 @@ from berth.host.storage.queue_file import QueueFile
 from berth.host.supervisor.messages import Serve
 from berth.machine.files import stamp
 from berth.model.answers import in_words
-from berth.operations.waiting import readable, steady_time
+from berth.operations.waiting import readable
 
 _INSTALLATION = Path(__file__)
 """An upgrade replaces this file."""
@@ -92,9 +92,7 @@ class RequestHandler:
             case protocol.GetStatus():
                 return await self._status()
             case protocol.GetUsage():
-                return protocol.Usage(
-                    list(scheduler.engine.accounting.history(steady_time()).spans())
-                )
+                return protocol.Usage(scheduler.usage())
             case protocol.OpenPage():
                 return Done(await self._page.link(caller, self._drawing))
             case protocol.ListVolumes():

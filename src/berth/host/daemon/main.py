@@ -25,13 +25,13 @@ from berth.host.storage.home import Home
 from berth.host.storage.queue_file import QueueFile
 from berth.host.storage.store import JobStore
 from berth.host.volumes.manager import VolumeManager
-from berth.machine import pidfds
+from berth.machine import nvml, pidfds
 from berth.machine.sockets import connect, listen
 
 KEPT_SECONDS = 30 * 24 * 3600.0
 KEPT_JOBS = 10_000
 _PRUNE_SECONDS = 3600.0
-_IDLE_SECONDS = 30.0
+_USAGE_SECONDS = 30.0
 _ROUND_SECONDS = 10.0
 _LOCK_SECONDS = 60.0
 
@@ -89,8 +89,10 @@ async def _serve(
     on_ready: Callable[[], object],
 ) -> None:
     async with runs.volumes.running(), AsyncExitStack() as stack, asyncio.TaskGroup() as tasks:
+        # Runs that ended meanwhile are counted at once, and a share by the size of its card.
+        _, machine.gpus, machine.links = await asyncio.to_thread((library := nvml.Nvml()).read)
         scheduler = Scheduler(machine, queues.config, store, runs, tasks)
-        gpus = GpuMonitor(scheduler)
+        gpus = GpuMonitor(scheduler, library)
         handlers = RequestHandler(home, scheduler, gpus, queues, PageLinks(page_server, stack))
         scheduler.recover()
         await gpus.refresh()
@@ -107,7 +109,7 @@ async def _serve(
             tasks.create_task(runs.volumes.serve())
             tasks.create_task(Server(home, handlers).serve(listener, tasks))
             tasks.create_task(_housekeep(home, store, handlers))
-            tasks.create_task(_keep_idle_time(scheduler))
+            tasks.create_task(_keep_time(scheduler))
             log.info("serving %s", machine)
             on_ready()
             await handlers.stopping.wait()
@@ -132,9 +134,11 @@ async def _housekeep(home: Home, store: JobStore, handlers: RequestHandler) -> N
     handlers.stopping.set()
 
 
-async def _keep_idle_time(scheduler: Scheduler) -> None:
+async def _keep_time(scheduler: Scheduler) -> None:
+    """So that a crash, even of the machine, loses little of the usage."""
     while True:
-        await asyncio.sleep(_IDLE_SECONDS)
+        scheduler.runs.mark_alive(scheduler.running.values())
+        await asyncio.sleep(_USAGE_SECONDS)
         await scheduler.store_idle_time()
 
 
@@ -145,7 +149,7 @@ def prune(home: Home, store: JobStore, now: float, kept: int = KEPT_JOBS) -> Non
         for task in store.tasks(JobRef(header.id)):
             logs.remove(home.log(header.owner.uid, task.ref))
     store.forget(expired)
-    store.usage.compact(now)
+    store.usage.compact(now, kept)
 
 
 def _lock(home: Home) -> None:

@@ -20,8 +20,8 @@ MPS_SERVER = "nvidia-cuda-mps-server"
 class GpuMonitor:
     """Polls NVML, and tells the engine of the cards and of processes that are not Berth's."""
 
-    def __init__(self, scheduler: Scheduler) -> None:
-        self._scheduler, self._nvml = scheduler, nvml.Nvml()
+    def __init__(self, scheduler: Scheduler, library: nvml.Nvml) -> None:
+        self._scheduler, self._nvml = scheduler, library
         self._reading = asyncio.Lock()
         self._foreign: dict[str, Pod] = {}
         self.driver = ""

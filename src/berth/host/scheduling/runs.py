@@ -86,6 +86,8 @@ class Run:
     """The order to end it, once there is one."""
     control: Channel[None] | None = None
     """To its supervisor, while that lives."""
+    held_until: float | None = None
+    """Once it has ended."""
     warning: str = ""
     queue: str | None = None
     is_over_budget: bool = False
@@ -191,6 +193,19 @@ class RunManager:
         cgroups.Group(run.grant.cgroups).remove()
         self.volumes.release(run.ref, run.grant.token)
         return self._outcome(run, record), (record and record.ended) or time.time()
+
+    def mark_alive(self, runs: Collection[Run]) -> None:
+        for run in (each for each in runs if each.control):
+            with suppress(OSError):
+                os.utime(self._path(run, "record"))
+
+    def held_until(self, run: Run, ended: float) -> float:
+        """The end of a run that a power cut took is only noticed once the machine is up again."""
+        if run.grant.boot == self.boot or ((record := self.record(run)) and record.ended):
+            return ended
+        with suppress(OSError):
+            return min(max(self._path(run, "record").stat().st_mtime, run.started), ended)
+        return run.started
 
     def record(self, run: Run) -> RunRecord | None:
         return RunRecord.read(self._path(run, "record"))

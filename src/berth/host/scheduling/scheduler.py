@@ -39,7 +39,7 @@ from berth.model.objects import Allotment
 from berth.model.pod import Pod
 from berth.model.queues import QueueConfig
 from berth.model.refusal import Refusal
-from berth.model.usage import IDLE, Amounts, Span
+from berth.model.usage import IDLE, Amounts, History, Span
 from berth.operations.waiting import steady_time
 
 
@@ -74,9 +74,8 @@ class Scheduler:
             self._fail_gang,
         )
         self._deadlines: dict[Job, asyncio.Task[None]] = {}
-        store.usage.count_earlier_runs(machine.use_of, now := time.time())
-        self._idle_stored = Span(IDLE, now, now, Amounts())
-        self.loop.send(api.UsageSeen(store.usage.history(now), has_running=False))
+        store.usage.count_earlier_runs(machine.use_of, time.time())
+        self._restore_usage()
         self.loop.send(api.QueuesSeen(queues or machine.default_queues()))
         self.update_node()
 
@@ -119,6 +118,9 @@ class Scheduler:
         known = [(job, i) for job, i in offered if job.offered[i].uid in self.loop.pods]
         for job, index in known:
             self.loop.remove_pod(job.offered[index].uid)
+        if switches:  # What runs is counted from its start again.
+            self._stage_idle_time()
+            self._restore_usage()
         self.loop.send(api.QueuesSeen(queues or self.machine.default_queues()))
         for job, index in offered:
             job.offered[index] = self._pod(job, index)
@@ -153,12 +155,14 @@ class Scheduler:
 
     async def store_idle_time(self) -> None:
         """No run's end does that."""
-        now, stored = self.engine.accounting.history(steady_time()).as_of, self._idle_stored
-        total = self.engine.applications.meter.totals.get(IDLE, Amounts())
-        self._idle_stored = stored._replace(end=now, amounts=total)
-        if total != stored.amounts:
-            self.store.stage_usage(Span(IDLE, stored.end, now, total.plus(stored.amounts, -1)))
-            await self.store.durable()
+        self._stage_idle_time()
+        await self.store.durable()
+
+    def usage(self) -> list[Span]:
+        """Run by run, which the engine's history has only by hours and days."""
+        self._stage_idle_time()
+        now = time.time()
+        return [*self.store.usage.spans(), *(self._use_of(it, now) for it in self.running.values())]
 
     def queue_of(self, ref: JobRef) -> str | None:
         """Known only while the engine sees the task."""
@@ -170,6 +174,20 @@ class Scheduler:
         waiting = [JobRef(job.header.id, index) for index in job.offered.keys() - job.active]
         asked = any(ref in self._gang_mounts for ref in waiting)
         return bool(job.header.spec.gang and waiting) and not asked
+
+    def _restore_usage(self) -> None:
+        self._idle_stored = Span(IDLE, now := time.time(), now, Amounts())
+        self.loop.send(api.UsageSeen(History(self.store.usage.spans(), now), has_running=False))
+
+    def _stage_idle_time(self) -> None:
+        now, stored = self.engine.accounting.history(steady_time()).as_of, self._idle_stored
+        total = self.engine.applications.meter.totals.get(IDLE, Amounts())
+        self._idle_stored = stored._replace(end=now, amounts=total)
+        if total != stored.amounts:
+            self.store.usage.stage(Span(IDLE, stored.end, now, total.plus(stored.amounts, -1)))
+
+    def _use_of(self, run: Run, until: float) -> Span:
+        return self.machine.use_of(run.queue, run.job.owner.name, run.grant, run.started, until)
 
     def _free_cores(self) -> int:
         taken = union(parse_set(run.grant.held_cpus) for run in self.running.values())
@@ -400,14 +418,14 @@ class Scheduler:
         self._advance(job)
 
     def _stage_usage(self, run: Run, ended: float, is_evicted: bool) -> None:
-        span = self.machine.use_of(run.queue, run.job.owner.name, run.grant, run.started, ended)
-        self.store.stage_usage(span)
+        run.held_until = ended = self.runs.held_until(run, ended)
+        self.store.usage.stage(span := self._use_of(run, ended))
         if is_evicted and span.amounts.gpus:
-            self.store.stage_usage(Span(span.key, ended, ended, Amounts(lost=span.amounts.gpus)))
+            self.store.usage.stage(Span(span.key, ended, ended, Amounts(lost=span.amounts.gpus)))
 
     async def _requeue(self, job: Job, run: Run) -> None:
         index = run.ref.task
-        self.loop.remove_pod(str(run.ref))
+        self.loop.remove_pod(str(run.ref), ended=run.held_until)
         self.store.stage_requeue(run.ref)
         job.notify()
         await self.store.durable()
@@ -421,7 +439,7 @@ class Scheduler:
                 self._put_pod(job, index)
 
     def _stage_end(self, run: Run, outcome: Outcome, ended: float) -> None:
-        self.loop.remove_pod(str(run.ref), succeeded=True, ended=ended)
+        self.loop.remove_pod(str(run.ref), succeeded=True, ended=run.held_until)
         self.runs.volumes.release(run.ref)
         self.store.stage_end(run.ref, outcome, ended)
 
@@ -487,7 +505,7 @@ class Scheduler:
         attempts = sum(failures := progress.failures[index])
         cause = outcome.note or f"exit status {outcome.status}"
         backoff = Backoff(ended + policy.delay(attempts), f"attempt {attempts} failed: {cause}")
-        self.loop.remove_pod(str(run.ref), ended=ended)
+        self.loop.remove_pod(str(run.ref), ended=run.held_until)
         self.runs.volumes.release(run.ref)
         self.store.stage_retry(run.ref, failures, *backoff)
         del job.offered[index]

@@ -19,8 +19,7 @@ from berth.host.jobs.values import (
     Program,
 )
 from berth.host.storage.database import Database, as_json
-from berth.host.storage.usage import UsageStore, addition
-from berth.model.usage import Span
+from berth.host.storage.usage import UsageStore
 
 _ONLY_TASK = -1
 _RETRY_SECONDS = 1.0
@@ -68,8 +67,8 @@ class JobStore:
 
     def __init__(self, database: Database) -> None:
         self._database, self._select, self._decode = database, database.select, database.decode
-        self.usage = UsageStore(database)
         self._staged: list[tuple[str, tuple[Any, ...]]] = []
+        self.usage = UsageStore(database, self._staged)
         self.fault = ""
         """Why the last write failed, if it did."""
 
@@ -116,9 +115,6 @@ class JobStore:
         start = """state = 'running', "grant" = ?, queue = ?, started = ?, retry_at = NULL"""
         values = as_json(grant), queue, now, *_key(ref)
         self._staged.append((f"UPDATE tasks SET {start} WHERE {_TASK}", values))
-
-    def stage_usage(self, span: Span) -> None:
-        self._staged.append(addition(span))
 
     def stage_first_start(self, job: int, now: float) -> None:
         self._staged.append(("UPDATE jobs SET started = ? WHERE id = ?", (now, job)))

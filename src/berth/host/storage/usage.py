@@ -5,7 +5,7 @@ from typing import Any
 
 from berth.host.jobs.values import Grant, Identity
 from berth.host.storage.database import Database
-from berth.model.usage import Amounts, History, Span, UsageKey
+from berth.model.usage import KEPT_FOR, Amounts, History, Span, UsageKey
 
 _ADD = "INSERT INTO usage VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
 
@@ -13,18 +13,28 @@ SpanOfRun = Callable[[str | None, str, Grant, float, float], Span]
 """From its queue, its user, its grant, its start and its end."""
 
 
-def addition(span: Span) -> tuple[str, tuple[Any, ...]]:
-    return _ADD, (*span.key, span.start, span.end, *span.amounts)
+def _row(span: Span) -> tuple[Any, ...]:
+    return *span.key, span.start, span.end, *span.amounts
+
+
+def _span(row: tuple[Any, ...]) -> Span:
+    queue, user, model, start, end, *amounts = row
+    return Span(UsageKey(queue, user, model), start, end, Amounts(*amounts))
 
 
 class UsageStore:
     """It outlives the jobs, which are pruned."""
 
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, database: Database, staged: list[tuple[str, tuple[Any, ...]]]) -> None:
+        """`staged` has the statements that await the next commit."""
+        self._database, self._staged = database, staged
 
-    def history(self, now: float) -> History:
-        return History(self._spans(), now)
+    def stage(self, span: Span) -> None:
+        self._staged.append((_ADD, _row(span)))
+
+    def spans(self) -> Iterator[Span]:
+        staged = [row for statement, row in self._staged if statement == _ADD]
+        return map(_span, [*self._database.select("* FROM usage"), *staged])
 
     def count_earlier_runs(self, span_of: SpanOfRun, now: float) -> None:
         """Those from before the table existed. Only this machine knows its cards' sizes."""
@@ -44,16 +54,15 @@ class UsageStore:
             for queue, owner, grant, started, ended in rows
         ]
         with database.transaction() as db:
-            db.executemany(_ADD, (addition(span)[1] for span in spans))
+            db.executemany(_ADD, map(_row, spans))
             db.execute("DELETE FROM uncounted")
 
-    def compact(self, now: float) -> None:
-        """Into hours and days."""
-        spans = self.history(now).spans()
+    def compact(self, now: float, kept: int) -> None:
+        """Into hours and days, except for the last `kept` runs."""
+        older = """usage WHERE rowid NOT IN (SELECT rowid FROM usage
+            WHERE queue != '' AND ended > ? ORDER BY started DESC, rowid LIMIT ?)"""
+        values = now - KEPT_FOR, kept
+        history = History(map(_span, self._database.select(f"* FROM {older}", *values)), now)
         with self._database.transaction() as db:
-            db.execute("DELETE FROM usage")
-            db.executemany(_ADD, (addition(span)[1] for span in spans))
-
-    def _spans(self) -> Iterator[Span]:
-        for queue, user, model, start, end, *amounts in self._database.select("* FROM usage"):
-            yield Span(UsageKey(queue, user, model), start, end, Amounts(*amounts))
+            db.execute(f"DELETE FROM {older}", values)
+            db.executemany(_ADD, map(_row, history.spans()))
