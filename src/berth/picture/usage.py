@@ -25,6 +25,9 @@ def chart(history: History) -> Generator[None, None, Comparison | None]:
         yield
     if not by_queue:
         return None
+    for own in by_queue.values():
+        own.setdefault(first, Amounts())
+        own.setdefault(history.as_of, Amounts())
     totals = {queue: _sum(own) for queue, own in by_queue.items()}
     names = sorted(totals, key=lambda queue: ([-it for it in totals[queue]], queue))
     lines = {name: [by_queue[name]] for name in names[:_MOST_LINES]}

@@ -13,6 +13,8 @@ import pytest
 import urllib3
 from playwright.sync_api import expect
 
+from berth.formats import usage
+from berth.model.usage import DAY, HOUR, Amounts, History, Span, UsageKey
 from tests.support import claims, manifests, racks, shares
 from tests.support import kueue_objects as kueue
 from tests.support.browser import chromium
@@ -247,6 +249,25 @@ def test_a_replay_plots_each_run(page, tmp_path):
     expect(page.locator("tr", has_text="utilisation")).to_contain_text("75.0%75.0%")
     assert "NaN" not in page.locator("main").inner_html()
     assert page.requested == [file.as_uri()]
+
+
+def test_a_snapshot_s_past_use_is_charted_by_queue(page, tmp_path):
+    now = 20_000 * DAY
+    spans = [
+        Span(UsageKey(queue, "ada"), now - ago - HOUR, now - ago, Amounts(gpus * HOUR, HOUR))
+        for queue, ago, gpus in [(MARKUP, 0, 2), ("root.a", 9 * HOUR, 30), ("root.a", HOUR, 4)]
+    ]
+    stored = usage.config_map("past", "past", usage.latest_part(History(spans, now)))
+    open_plan(page, tmp_path, node("n"), stored)
+    go(page, "usage")
+    expect(page.locator("figure h3")).to_have_text(["GPU hours, added up", "CPU hours, added up"])
+    expect(page.locator("main .legend > span")).to_have_text(["root.a", MARKUP])
+    expect(page.locator("tbody tr").first).to_have_text("GPU hours342")
+    ends = [
+        re.findall(r"[ML]([\d.]+)", it.get_attribute("d"))
+        for it in page.locator("figure path").all()
+    ]
+    assert len({(each[0], each[-1]) for each in ends}) == 1  # Each line crosses the whole plot.
 
 
 def test_a_daemon_s_page_follows_its_jobs_and_says_when_it_has_gone(page):
