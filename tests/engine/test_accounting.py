@@ -8,6 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from berth.engine.messages import PodGone, UsageSeen
+from berth.formats.errors import InputError
 from berth.model.gangs import Membership
 from berth.model.usage import DAY, HOUR, IDLE, Amounts, History, Span, UsageKey, period_around
 from berth.queues.meter import Meter, Subject
@@ -174,6 +175,24 @@ class TestBudgets:
             'user "bo" in root.p has spent its 5 GPU hours a week,'
             " which refill by 2026-03-09 00:00 UTC"
         ]
+
+    @pytest.mark.parametrize(
+        ("budget", "used", "words"),
+        [
+            ("12.25", 0, "12.25 left of 12.25 GPU hours"),
+            ("5000", 0.01, "4,999.99 left of 5,000 GPU hours"),
+            ("1", 0.999, "less than 0.01 left of 1 GPU hour a"),
+        ],
+    )
+    def test_what_is_left_is_never_rounded_to_all_or_nothing(self, budget, used, words):
+        world = world_with(self.limited(f"{budget}/day"), ("p.a", "u", used, 0))
+        world.run(gpu_job("b", "b", 4)).run(gpu_job("x", "p.a"))
+        assert words in told(world, "x", "BudgetLeft")[0]
+
+    @pytest.mark.parametrize(("budget", "effect"), [("5/day, 9/year", "stop"), ("5/day", "halt")])
+    def test_a_slip_is_an_error_and_lifts_no_budget(self, budget, effect):
+        with pytest.raises(InputError, match=r"berth\.budget\..*expected"):
+            queues(self.limited(budget, effect))
 
     def test_a_gang_that_runs_gets_its_replacement(self):
         members = [gpu_job(f"m{n}", "p.a") for n in range(3)]

@@ -85,9 +85,9 @@ def test_a_gang_is_counted_within_its_models_and_is_never_undecided():
     assert {pod.state for pod in berth.plan(cluster, gang(7)).pods} == {"waiting"}
 
 
-def test_a_malformed_property_is_warned_of():
-    [warning] = berth.plan(nodes(MODEL, "H100"), queue_file("H100=many")).warnings
-    assert "expected MODEL:COUNT" in warning
+def test_a_malformed_property_is_an_error():
+    with pytest.raises(berth.InputError, match="expected MODEL:COUNT"):
+        berth.plan(nodes(MODEL, "H100"), queue_file("H100=many"))
 
 
 def test_volcanos_node_groups_confine_and_limit_a_queue():

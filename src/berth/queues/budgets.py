@@ -8,7 +8,7 @@ from typing import NamedTuple
 from berth.model.queues import WILDCARD
 from berth.model.refusal import Refusal
 from berth.model.times import format_moment
-from berth.model.usage import HOUR, GpuBudget, format_hours, period_around
+from berth.model.usage import HOUR, GpuBudget, period_around
 from berth.queues.meter import Meter, Subject
 from berth.queues.tree import Application, Tree
 
@@ -85,10 +85,10 @@ class Budgets:
     def _state(self, balance: Balance) -> str:
         (queue, user), budget, now = balance.subject, balance.budget, self._meter.now
         who = f"queue {queue}" if user is None else f'user "{user}" in {queue}'
-        whole = f"{format_hours(budget.hours * HOUR)} GPU hours a {budget.period}"
+        whole = f"{budget.hours:,.10g} GPU hour{'s' * (budget.hours != 1)} a {budget.period}"
         refill = format_moment(period_around(budget.period, now)[1], now, UTC)
         if (left := self._left(balance)) > _ROUNDING:
-            return f"{who} has {format_hours(left)} left of {whole}, which refill by {refill} UTC"
+            return f"{who} has {_rounded_down(left)} left of {whole}, which refill by {refill} UTC"
         return f"{who} has spent its {whole}, which refill by {refill} UTC"
 
     def _of(self, application: Application) -> Iterator[Balance]:
@@ -118,3 +118,8 @@ class Budgets:
             if span.start >= start and left > _ROUNDING:
                 time, left = span.end, left - span.amounts.gpus
         return min(time, meter.now)
+
+
+def _rounded_down(seconds: float) -> str:
+    hundredths = math.floor((seconds + _ROUNDING) / HOUR * 100)
+    return f"{hundredths / 100:,.12g}" if hundredths else "less than 0.01"

@@ -1,4 +1,4 @@
-"""A queue's properties. No value fails validation: a bad one just means the default."""
+"""A queue's properties. A bad value of YuniKorn's own just means the default, as it does there."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -125,6 +125,8 @@ def read(written: Words, inherited: FrozenMap[str], report: Report) -> FrozenMap
         try:
             _PROPERTIES[key][1](value)
         except ValueError as error:
+            if key.startswith("berth."):  # The default would lift a budget or a limit.
+                raise report.error(key.line, f"{key}: {quoted(value)}: {error}") from None
             report.warn(key.line, f"{key}: {quoted(value)} gives the default; {error}")
     if not written:
         return inherited
