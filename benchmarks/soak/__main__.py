@@ -27,6 +27,7 @@ BETWEEN_LOSSES = 40
 LONGEST_DRAIN = 180
 QUIET_AT_END = 10
 MOST_BYTES_A_POD = 512
+USAGE_WITHIN = 0.005
 FEWEST_PODS_FOR_A_SLOPE = 2000
 MUST_HAPPEN = (
     *(
@@ -141,12 +142,14 @@ def report(run):
 
 
 def report_usage(run, cluster):
-    """Pods that come and go while no leader watches are missed, but none may count twice."""
+    """Against the judge's own sum, from each pod's Binding to its end."""
     command = *BERTH, "usage", "--kubeconfig", cluster.kubeconfig, "-o", "json"
     rows = json.loads(subprocess.check_output(command))["rows"]
     counted, true = 3600 * sum(row["cpuHours"] for row in rows), run.judge.cpu_seconds
     print(f"Usage has {counted:,.0f} of the {true:,.0f} CPU seconds: {counted / true - 1:+.2%}.")
-    return ["usage is counted too high"] * (counted > 1.005 * true)
+    return [f"usage is off by more than {USAGE_WITHIN:.1%}"] * (
+        abs(counted / true - 1) > USAGE_WITHIN
+    )
 
 
 def main():

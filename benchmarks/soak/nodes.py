@@ -131,7 +131,8 @@ class Nodes:
 
     def _start(self, pod):
         with unless_gone():
-            self._api.patch(f"{path_of(pod)}/status", {"status": {"phase": "Running"}})
+            status = {"phase": "Running", "startTime": objects.timestamp()}
+            self._api.patch(f"{path_of(pod)}/status", {"status": status})
 
     def _remove(self, pod):
         with unless_gone():

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from benchmarks.soak.judge import has_ended, is_leaving, label, name_of, node_of
 from benchmarks.soak.nodes import PINNED, unless_gone
-from tests.support import claims, shares, storage
+from tests.support import claims, objects, shares, storage
 from tests.support.control_plane import path_of
 from tests.support.installed import YUNIKORN, annotated, queue, queue_file, queued
 
@@ -183,7 +183,7 @@ class Workload:
         for pod in job.pods.values():
             with unless_gone():
                 if succeeded:
-                    self._api.patch(f"{path_of(pod)}/status", {"status": {"phase": "Succeeded"}})
+                    self._api.patch(f"{path_of(pod)}/status", {"status": objects.finished(pod)})
                 self._api.delete(path_of(pod), grace=30)
         if job.style == "pod group":
             self._api.delete(path_of(job.group()))

@@ -1,5 +1,7 @@
 """Made-up Kubernetes objects, as plain mappings that the API server accepts."""
 
+import time
+
 
 def node(name, *, cpu="8", memory="32Gi", pods="110", resources=None, labels=None, **spec):
     """A ready node. No kubelet stands behind it, so its pods stay in phase Pending."""
@@ -67,3 +69,15 @@ def custom_kind(group, version, kind, scope="Namespaced", **more):
 def priority_class(name, value, **fields):
     head = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass"}
     return {**head, "metadata": {"name": name}, "value": value, **fields}
+
+
+def timestamp():
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+
+
+def finished(pod, phase="Succeeded"):
+    """The status that a kubelet writes as the pod's containers end."""
+    state = {"terminated": {"exitCode": int(phase == "Failed"), "finishedAt": timestamp()}}
+    rest = {"state": state, "ready": False, "restartCount": 0, "imageID": ""}
+    statuses = [{"name": it["name"], "image": "", **rest} for it in pod["spec"]["containers"]]
+    return {"phase": phase, "containerStatuses": statuses}

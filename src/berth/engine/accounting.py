@@ -7,9 +7,10 @@ from berth.engine.cache import Assignment
 from berth.engine.preemption.evictions import Evictions
 from berth.engine.state import EngineState
 from berth.fit.cards_held import cards_held, cards_offered
+from berth.model.gangs import Gang
 from berth.model.pod import Pod
 from berth.model.resources import CPU, MEMORY
-from berth.model.usage import IDLE, Amounts, History, UsageKey
+from berth.model.usage import IDLE, Amounts, History, Span, UsageKey
 from berth.policies.preferences import uses_accelerators
 from berth.queues.budgets import Balance, Budgets
 from berth.queues.states import Stage
@@ -17,6 +18,11 @@ from berth.queues.states import Stage
 _LONGEST_TICK = 300.0
 """Seconds after which the order follows what runs, at the latest."""
 _RECOUNT_AFTER = 10.0
+
+
+def _rate(pod: Pod, gpus: float) -> Amounts:
+    resources = pod.demand.resources
+    return Amounts(gpus, resources.get(CPU, 0) / 1000, resources.get(MEMORY, 0) / 2**30)
 
 
 class Accounting:
@@ -72,6 +78,22 @@ class Accounting:
             self._meter.stop(uid, min(ended or math.inf, self._state.now), is_evicted)
             self._changed[uid] = None
 
+    def add_ended(
+        self, pod: Pod, gang: Gang | None, started: float, ended: float, is_evicted: bool
+    ) -> None:
+        """A pod that the engine never saw, for its time after the history that was restored."""
+        state, meter = self._state, self._meter
+        self.update()
+        since, ended = max(started, self._counted_until or 0), min(ended, state.now)
+        node = state.cluster.table.get(pod.node or "")
+        gpus, model = cards_held(state.cluster, pod, pod.details, node)
+        key = UsageKey(state.applications.path_of(pod, gang), pod.submission.user.name, model)
+        if since < ended:
+            meter.add(Span(key, since, ended, Amounts().plus(_rate(pod, gpus), ended - since)))
+            if is_evicted and gpus:
+                meter.add(Span(key, ended, ended, Amounts(lost=gpus * (ended - started))))
+            state.timers.set_by(Budgets, state.now, self._review_budgets)
+
     def update(self) -> None:
         if self._counted_until is None:
             return
@@ -121,14 +143,14 @@ class Accounting:
 
     def _count_bound(self, held: Assignment) -> None:
         state, meter, pod = self._state, self._meter, held.pod
-        node, resources = state.cluster.table.get(held.node), pod.demand.resources
+        node = state.cluster.table.get(held.node)
         gpus, model = cards_held(state.cluster, pod, (grant for _, grant in held.grants), node)
         if gpus:
             self._gpus[pod.uid], self._held = gpus, self._held + gpus
         if not ((application := state.applications.of_pod.get(pod.uid)) and application.path):
             return
         key = UsageKey(application.path, application.first.submission.user.name, model)
-        rate = Amounts(gpus, resources.get(CPU, 0) / 1000, resources.get(MEMORY, 0) / 2**30)
+        rate = _rate(pod, gpus)
         if (run := meter.runs.get(pod.uid)) is None:
             # Kubernetes cuts times to whole seconds, which would add half of one to every run.
             is_new = pod.started is None or pod.started > state.now - 1.5

@@ -42,6 +42,8 @@ class Part(msgspec.Struct, rename="camel"):
     """Only in the latest, which has all use from `since` until then, by the hour."""
     since: _Time = 0
     rows: list[_Row] = []
+    pods_version: str = ""
+    """Only in the latest: the resource version of the pods at `as_of`."""
 
 
 class _Versioned(msgspec.Struct):
@@ -53,11 +55,10 @@ def names(base: str) -> list[str]:
     return [base, *(f"{base}-{month:02}" for month in range(1, 13))]
 
 
-def latest_part(history: History) -> Part:
+def latest_part(history: History, pods_version: str = "") -> Part:
     since = history.hourly_from
-    return Part(
-        VERSION, history.as_of, since, _rows(it for it in history.spans() if it.start >= since)
-    )
+    rows = _rows(it for it in history.spans() if it.start >= since)
+    return Part(VERSION, history.as_of, since, rows, pods_version)
 
 
 def month_parts(history: History) -> dict[int, Part]:

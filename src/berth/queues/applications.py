@@ -140,6 +140,18 @@ class Applications:
             return None
         return tree.forest.route(application.first, application.gang, tree.has_file)
 
+    def path_of(self, pod: Pod, gang: Gang | None) -> str:
+        """Of the queue in which a bound pod would be counted. Nothing is changed."""
+        tree, forest = self.tree, self.tree.forest
+        if (application := self._open.get(application_key(pod))) and application.path:
+            return application.path
+        if route := forest.route(pod, gang, tree.has_file) if forest.roots else None:
+            return forest.paths.get(route[:2]) or forest.missing(route).path
+        if isinstance(path := tree.place(request := self._request(pod, gang)), Refusal):
+            path = tree.place(replace(request, bound=True))
+        assert isinstance(path, str)
+        return path
+
     def configure(self, config: QueueConfig | None, now: float) -> None:
         """An application stays in a queue file's queue, but follows a dialect's objects."""
         self.tree.configure(config)
@@ -176,10 +188,7 @@ class Applications:
         if route:
             application.refusal, queue = None, tree.routed(route)
         else:
-            provided = first.submission.queue or (gang.queue if gang else "")
-            parent = tree.namespace_quotas.get(first.namespace, _NO_QUOTA).parent_queue
-            request = Request(first.submission.user, provided, first.namespace, parent)
-            if isinstance(path := tree.place(request), Refusal):
+            if isinstance(path := tree.place(request := self._request(first, gang)), Refusal):
                 application.refusal = path
                 if not runs:
                     return False
@@ -189,6 +198,11 @@ class Applications:
         application.queue, application.path = queue, queue.spec.path
         queue.applications[application] = None
         return True
+
+    def _request(self, pod: Pod, gang: Gang | None) -> Request:
+        provided = pod.submission.queue or (gang.queue if gang else "")
+        parent = self.tree.namespace_quotas.get(pod.namespace, _NO_QUOTA).parent_queue
+        return Request(pod.submission.user, provided, pod.namespace, parent)
 
     def _judge_again(self, application: Application, now: float) -> None:
         application.refusal = None

@@ -96,7 +96,14 @@ class Meter:
             self.stops += 1
             self._change(run.key, run.rate, -1, ended)
             if is_evicted and (lost := run.rate.gpus * max(ended - run.started, 0)):
-                self._add(Span(run.key, ended, ended, Amounts(lost=lost)))
+                self.add(Span(run.key, ended, ended, Amounts(lost=lost)))
+
+    def add(self, span: Span) -> None:
+        self.history.add(span)
+        self.totals[span.key] = span.amounts.plus(self.totals.get(span.key, Amounts()))
+        for subject in self._subjects_of(span.key):
+            for tally in self._tallies[subject].values() if subject in self._tallies else ():
+                tally.add(span)
 
     def flush(self) -> History:
         """Counts all that runs, up to now."""
@@ -147,21 +154,14 @@ class Meter:
         if not flow.runs:
             del self._flows[key]
         if since < self.now:
-            self._add(Span(key, since, self.now, Amounts().plus(rate, sign * (self.now - since))))
+            self.add(Span(key, since, self.now, Amounts().plus(rate, sign * (self.now - since))))
 
     def _flush(self, keys: Iterable[UsageKey]) -> None:
         for key in keys:
             if (flow := self._flows.get(key)) and flow.since < self.now:
                 amounts = Amounts().plus(flow.rate, self.now - flow.since)
-                self._add(Span(key, flow.since, self.now, amounts))
+                self.add(Span(key, flow.since, self.now, amounts))
                 flow.since = self.now
-
-    def _add(self, span: Span) -> None:
-        self.history.add(span)
-        self.totals[span.key] = span.amounts.plus(self.totals.get(span.key, Amounts()))
-        for subject in self._subjects_of(span.key):
-            for tally in self._tallies[subject].values() if subject in self._tallies else ():
-                tally.add(span)
 
     def _subjects_of(self, key: UsageKey) -> list[Subject]:
         if (subjects := self._subjects.get(key)) is None:

@@ -20,7 +20,7 @@ from tests.support.installed import (
     wait_for_bound,
     wait_for_reason,
 )
-from tests.support.objects import node
+from tests.support.objects import finished, node, timestamp
 from tests.support.processes import wait_for
 
 GPU, NAME = {"nvidia.com/gpu": "1"}, "berth-usage"
@@ -57,7 +57,7 @@ def test_a_pod_that_outlives_a_killed_leader_is_counted_once(cluster, berth):
     cluster.api.create_all(pods := [queued(it, "root.a", resources=GPU) for it in ("x", "y")])
     wait_for_bound(cluster, "x", "y")
     started = time.time()
-    set_status(cluster, pods[0], startTime=time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()))
+    set_status(cluster, pods[0], startTime=timestamp())
     time.sleep(1)
     cluster.api.delete(path_of(pods[1]))
     truth = time.time() - started
@@ -71,6 +71,32 @@ def test_a_pod_that_outlives_a_killed_leader_is_counted_once(cluster, berth):
     assert stored() == pytest.approx(truth, abs=1)
     series = 'berth_usage_seconds_total{model="",queue="root.a",resource="gpu",user="nobody"}'
     assert 0 < scheduler.metric(series) < stored()
+
+
+@pytest.mark.parametrize("has_version", [True, False])
+def test_pods_that_ended_while_nobody_led_count_from_the_last_save(cluster, berth, has_version):
+    names = "deleted", "succeeded", "failed", "earlier", "foreign"
+    pods = {it: queued(it, "root.a", resources=GPU) for it in names}
+    pods["foreign"]["spec"]["schedulerName"] = "another"
+    for pod in pods.values():
+        pod["spec"]["nodeName"] = "n"
+        cluster.api.create(pod)
+        set_status(cluster, pod, phase="Running", startTime="2020-01-01T00:00:00Z")
+    long_ago = finished(pods["earlier"])
+    long_ago["containerStatuses"][0]["state"]["terminated"]["finishedAt"] = "2020-01-02T00:00:00Z"
+    set_status(cluster, pods["earlier"], **long_ago)
+    version = cluster.api.get("/api/v1/pods")["metadata"]["resourceVersion"] * has_version
+    store(cluster, NAME, usage.latest_part(History(now=time.time() - 100), version))
+    set_status(cluster, pods["succeeded"], **finished(pods["succeeded"]))
+    set_status(cluster, pods["failed"], **finished(pods["failed"], "Failed"))
+    for name in ("deleted", "earlier", "foreign"):
+        cluster.api.delete(path_of(pods[name]))
+    for _ in range(2):
+        (scheduler := berth.start()).wait_for_log("caught up")
+        scheduler.terminate()
+        scheduler.wait()
+        counted = gpu_seconds("--kubeconfig", cluster.kubeconfig)
+        assert counted == {"root.a": pytest.approx(300 if has_version else 200, abs=10)}
 
 
 def test_stored_use_spends_a_budget_and_a_snapshot_carries_it(cluster, berth, tmp_path):

@@ -115,6 +115,11 @@ class Reflector(Generic[T]):
         self._known: dict[str, _Known] = {}  # By "namespace/name".
         self._version = ""  # Where the next watch starts; empty when a list is due.
 
+    @property
+    def version(self) -> str:
+        """Every change up to it has been delivered. Empty while a list is due."""
+        return self._version
+
     async def run(self) -> NoReturn:
         """Run until cancelled. Only a callback's exception ends it otherwise."""
         pace = self._pace

@@ -71,7 +71,7 @@ class Driver:
             writer, self.view.objects, self.engine, scope, options
         )
         self._solver = Solver(self._tell)
-        self._usage = UsageKeeper(writer, self.engine, self._tell)
+        self._usage = UsageKeeper(writer, self.view, self.engine, self._tell)
         self._claims = ClaimReconciler(
             writer, self.view, self.engine, scope.nodes, self._tasks, self._tell
         )

@@ -160,6 +160,10 @@ class ClusterView:
         )
 
     @property
+    def pods_version(self) -> str:
+        return self._reflectors[-1].version
+
+    @property
     def problems(self) -> list[str]:
         """All that cannot be followed, whether or not decisions wait for it."""
         broken = (each.resource.plural for each in self._reflectors if each.error)
@@ -195,6 +199,11 @@ class ClusterView:
             stored.metadata.resource_version or "",
             next((each for each in conditions if each.type == POD_SCHEDULED), None),
         )
+
+    def read_ended(self, stored: schema.Pod) -> Pod | None:
+        """As it was while it ran. None if it was not Berth's."""
+        pod = self._reader.convert(stored, job=self._jobs.told(stored))
+        return pod if self._scope.owns(pod) and pod.node not in self._out_of_scope else None
 
     def read_template(self, written: schema.Pod) -> Pod:
         """One of Berth's pods that does not exist yet."""
