@@ -7,7 +7,8 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from berth.model.usage import IDLE, Amounts, Span, UsageKey
+from berth.formats.usage import config_map, latest_part
+from berth.model.usage import IDLE, Amounts, History, Span, UsageKey
 from berth.model.usage_report import Window, summarise
 from tests.support.command import run
 
@@ -138,3 +139,12 @@ def test_periods_add_up_to_the_whole_across_changes_of_the_clock(period):
         spans.append(Span(UsageKey("q"), start, start + seconds, Amounts(3600)))
     found = summarise(spans, [period], zone=ZoneInfo("Europe/Berlin")).rows
     assert sum(row.gpu_hours for row in found) == pytest.approx(300)
+
+
+@pytest.mark.parametrize("name", ["cluster.json", "monday", "folder/usage.json"])
+def test_a_snapshot_is_known_by_its_content(tmp_path, name):
+    history = History([Span(UsageKey("root.a"), 1e9, 1e9 + 1, Amounts(3600))], 1e9 + 1)
+    (file := tmp_path / name).parent.mkdir(exist_ok=True)
+    file.write_text(json.dumps(config_map("past", "past", latest_part(history))))
+    result = run("usage", tmp_path / name.partition("/")[0], "-o", "json")
+    assert [row["gpuHours"] for row in json.loads(result.stdout)["rows"]] == [1]

@@ -1,5 +1,6 @@
 """`berth usage`."""
 
+import os
 import re
 import time
 from collections.abc import Iterable, Sequence
@@ -68,7 +69,10 @@ def _of_trace(path: str) -> Source:
     from berth.formats.traces.kinds import read_log
     from berth.formats.traces.trace import read_lines
 
-    log = read_log(read_lines(path))
+    text = read_lines(path)
+    if path != "-" and text.lines[0].startswith(("{", "apiVersion:")):
+        return _of_objects(path, [path])
+    log = read_log(text)
     spans = (span for record in log.records for span in record.spans())
     end = max((record.started + record.seconds for record in log.records), default=0)
     return Source(log.file, spans, end, UTC, log.warnings, log.has_dates)
@@ -153,7 +157,8 @@ def command(
     if trace and is_live:
         raise click.UsageError("Name a TRACE or give --cluster, but not both.")
     if trace:
-        source = _of_objects(trace, [trace]) if _SNAPSHOT.search(trace) else _of_trace(trace)
+        is_snapshot = _SNAPSHOT.search(trace) or os.path.isdir(trace)  # noqa: PTH112 (Path raises)
+        source = _of_objects(trace, [trace]) if is_snapshot else _of_trace(trace)
     else:
         source = _of_cluster(kubeconfig, context) if is_live else _of_this_machine()
     window = Window(
