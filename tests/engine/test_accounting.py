@@ -9,8 +9,20 @@ from msgspec.structs import replace
 
 from berth.engine.messages import PodGone, UsageSeen
 from berth.formats.errors import InputError
+from berth.model.dialects import Dialect, QueueObject, QueueRef
 from berth.model.gangs import Membership
-from berth.model.usage import DAY, HOUR, IDLE, Amounts, History, Span, UsageKey, period_around
+from berth.model.pod import Submission
+from berth.model.usage import (
+    DAY,
+    HOUR,
+    IDLE,
+    Amounts,
+    GpuBudget,
+    History,
+    Span,
+    UsageKey,
+    period_around,
+)
 from berth.queues.meter import Meter, Subject
 from tests.support.model import node
 from tests.support.queues import World, group, job, queues
@@ -200,6 +212,20 @@ class TestBudgets:
         world = world_with(self.limited("1/day")).run(group("g", 2), *members[:2])
         world.run(seconds=HOUR).run(seconds=1).run(PodGone("m1"), members[2])
         assert [*world.running] == ["m0", "m2"]
+
+    def test_a_dialect_s_share_goes_to_others_while_it_is_spent_and_returns_with_the_refill(self):
+        def in_volcano(name, queue, gpus):
+            named = Submission(named=QueueRef(Dialect.VOLCANO, queue))
+            return replace(gpu_job(name, "", gpus), submission=named)
+
+        world = world_with("{name: other}").run(
+            QueueObject(Dialect.VOLCANO, "a", budgets=(GpuBudget(1, "day"),)),
+            QueueObject(Dialect.VOLCANO, "b"),
+        )
+        world.run(in_volcano("first", "a", 1), seconds=1).run(in_volcano("last", "a", 4))
+        world.run(in_volcano("large", "b", 4), seconds=1).run(seconds=HOUR)
+        assert [*world.run(PodGone("first"), seconds=1).running] == ["large"]
+        assert [*world.run(PodGone("large"), seconds=11 * HOUR).running] == ["last"]
 
     def test_raising_it_lets_jobs_start(self):
         world = world_with(self.limited("5/day"), ("p.a", "u", 5, 0)).run(gpu_job("x", "p.a"))

@@ -410,6 +410,24 @@ def test_kai_gives_less_of_the_surplus_to_a_queue_that_has_used_more(days_ago, s
     assert (counts.get("a", 0), counts["b"]) == (of_a, 8 - of_a)
 
 
+def with_budget(queue, text):
+    queue["metadata"]["annotations"] = {"berth/budget-gpu-hours": text}
+    return queue
+
+
+@pytest.mark.parametrize(
+    ("queue", "work"), [(volcano, in_volcano), (lambda name: kai(name, 0), in_kai)]
+)
+def test_a_queue_whose_budget_is_spent_leaves_its_share_to_the_others(queue, work):
+    queues = with_budget(queue("a"), "0/day"), queue("b")
+    assert outcome(*queues, work("a", 8), work("b", 8)) == {"b": 8}
+
+
+def test_explain_gives_the_budget_of_a_pod_that_fits():
+    given = [NODE, with_budget(volcano("a"), "5/day"), *in_volcano("a", 1)]
+    assert "Note:    queue volcano.a has 5 left of 5" in run("explain", "-", given=given).stdout
+
+
 def test_a_shard_that_cannot_be_read_is_told_and_leaves_the_shares_by_weight():
     plan = berth.plan(NODE, after_kai_a_held_all(0, windowSize="a week"))
     assert any("windowSize is not a time" in str(each) for each in plan.warnings)

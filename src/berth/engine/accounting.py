@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from berth.engine.cache import Assignment
 from berth.engine.preemption.evictions import Evictions
+from berth.engine.requests import RequestCounter
 from berth.engine.state import EngineState
 from berth.fit.cards_held import cards_held, cards_offered
 from berth.model.gangs import Gang
@@ -28,8 +29,9 @@ def _rate(pod: Pod, gpus: float) -> Amounts:
 class Accounting:
     """It does nothing until a driver gives it a history, or the queues need one."""
 
-    def __init__(self, state: EngineState, evictions: Evictions) -> None:
+    def __init__(self, state: EngineState, evictions: Evictions, requests: RequestCounter) -> None:
         self._state, self._evictions, self._meter = state, evictions, state.applications.meter
+        self._requests = requests
         self._counted_until: float | None = None
         """Before this, the use of pods that were running already is in the history."""
         self._changed: dict[str, None] = {}
@@ -51,6 +53,7 @@ class Accounting:
         self._state.timers.set(Budgets, self._state.now, self._review_budgets)
         self._gpus, self._held = {}, 0.0
         self.changed([*self._state.tasks, *self._state.cache.assignments])
+        self._requests.changed(self._state.tasks)
         self.configured()
 
     def configured(self) -> None:
@@ -197,4 +200,5 @@ class Accounting:
                 if (task := state.tasks.get(uid)) is None:
                     self._evictions.track(state.cache.assignments[uid].pod)
                 elif task.stage in (Stage.WAITING, Stage.BLOCKED) and not task.verdict:
+                    self._requests.changed((uid,))
                     state.requeue(task)

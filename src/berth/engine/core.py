@@ -59,7 +59,7 @@ class Engine:
         self._backfill = Backfill(state, reserve_after)
         self.gangs = Gangs(state, self.evictions, self._backfill)
         self._requests = RequestCounter(state)
-        self.accounting = Accounting(state, self.evictions)
+        self.accounting = Accounting(state, self.evictions, self._requests)
         self._pods = Pods(
             state,
             self.gangs,

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from berth.engine.state import EngineState
 from berth.model.frozen import EMPTY
 from berth.queues.requests import Request
+from berth.queues.states import Stage
 
 
 class RequestCounter:
@@ -44,7 +45,10 @@ class RequestCounter:
         state, application = self._state, self._state.applications.of_pod.get(uid)
         leaf = application.queue if application else None
         if task := state.tasks.get(uid):
-            return Request(leaf, state.quota.least_for(task.pod), EMPTY)
+            # A share for what a budget stops would stand idle until the refill.
+            has_room = task.stage in (Stage.ASSUMED, Stage.BINDING)
+            is_stopped = not has_room and state.spent_budget(task.pod, stops=True)
+            return Request(leaf, EMPTY if is_stopped else state.quota.least_for(task.pod), EMPTY)
         if (held := state.cache.assignments.get(uid)) is None or held.pod.is_placeholder:
             return None
         amounts = held.charge.amounts if held.charge and not held.pod.terminating else EMPTY

@@ -28,7 +28,8 @@ def echo_explanation(explanation: Explanation, show_all: bool) -> None:
             echo(f"{title(pods)}: {styled('fits no node', 'red')}")
         echo_reasons(pods[0].reasons, pods[0].nearest_miss, pods[0].start)
         for note in pods[0].notes:
-            echo(f"  {'Note:':8} {counted(note.nodes, 'node')} {safe(note.message)}")
+            where = f"{counted(note.nodes, 'node')} " if note.nodes else ""
+            echo(f"  {'Note:':8} {where}{safe(note.message)}")
         echo()
     echo_left_out(0 if show_all else sum(map(len, groups[MOST_ROWS:])), "pod")
     fitting = sum(bool(pod.fits) for pod in explanation.pods)

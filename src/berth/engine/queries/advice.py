@@ -41,6 +41,9 @@ class JobExplainer:
             notes += filter(None, [quota.policy.note_on_room(application, charge)])
         if application.queue and any(reason.refusal.curable for reason in answer.reasons):
             notes += self._of_history(application, uses_accelerators(task.pod))
+        elif application.queue and answer.fits:
+            past = self._of_history(application, uses_accelerators(task.pod))
+            answer = replace(answer, notes=(*answer.notes, *map(Reason, past))) if past else answer
         return replace(answer, reasons=(*answer.reasons, *map(Reason, notes))) if notes else answer
 
     def _of_history(self, application: Application, has_gpus: bool) -> list[Refusal]:
