@@ -3,6 +3,7 @@
 import asyncio
 import os
 import sqlite3
+import subprocess
 import time
 from contextlib import closing
 from datetime import datetime
@@ -13,9 +14,11 @@ import urllib3
 from berth.host.daemon.main import prune
 from berth.host.storage.database import Database
 from berth.host.storage.store import JobStore
+from berth.machine.processes import acting_as
 from berth.model.usage import DAY, HOUR, Amounts, Span, UsageKey
 from tests.host.test_stored import restore
 from tests.support.processes import wait_for
+from tests.support.workstation import CPUS
 
 CARD = {"uuid": "GPU-a", "bus": 1}
 BUDGET = """
@@ -143,6 +146,28 @@ def test_the_stored_sample_opens_whole(tmp_path):
         assert list(JobStore(database).usage.spans()) == [
             Span(UsageKey("root.lab", "ada", "L4"), 3600, 7200, Amounts(1800, 3600, 225, 900))
         ]
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="kernel feature: changing user needs root")
+def test_by_default_who_used_least_lately_goes_first_and_explain_says_so(fresh):
+    fresh.home.path.mkdir(0o755)
+    (fresh.home.path / "shared").touch()
+    with closing(Database(fresh.home.database)) as database:
+        store, now = JobStore(database), time.time()
+        store.usage.stage(
+            Span(UsageKey("root.users.root", "root"), now - DAY, now, Amounts(0, DAY))
+        )
+        asyncio.run(store.durable())
+    fresh.spawn("daemon", "serve", stderr=subprocess.DEVNULL)
+    wait_for("the daemon", fresh.daemon_pid)
+    blocker = fresh.hold("--cpus", CPUS)
+    heavy = fresh.submit("true", "--cpus", CPUS)
+    with acting_as(54321, 54321, []):
+        light = fresh.submit("true", "--cpus", CPUS)
+    assert "place 2 of 2" in fresh.berth("explain", heavy).stdout
+    fresh.release(blocker)
+    assert fresh.wait(heavy, light) == 0
+    assert fresh.row(light)["started"] < fresh.row(heavy)["started"]
 
 
 def spend(station, effect):
