@@ -14,8 +14,10 @@ scheduler:
   namespaces: []
   # frugal, spread or pack. Empty means as the queue file says, and else frugal.
   policy: ""
-  # "on", "report" or "off", in quotes. Only with "on" may Berth's account evict.
+  # "on", "report" or "off", in quotes. Berth's account may evict only if this or the next is "on".
   preemption: "on"
+  # With "on", pods that allow it are moved to make room. "report" only says which.
+  compaction: report
   # Stand-in pods for gangs that are short of nodes. Berth's account may then create any pod.
   autoscaler: false
   # Volcano runs here too, so it is left to admit the PodGroups that have no pods yet.

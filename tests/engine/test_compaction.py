@@ -15,8 +15,8 @@ def proposed(*things):
     assert engine.cache.assignments == before
     engine.check()
     return [
-        ({p.pod.name: p.node for p in places}, {move.pod.name: move.to for move in moves})
-        for places, moves in found
+        ({p.pod.name: p.node for p in it.places}, {old.name: new.node for old, new in it.moves})
+        for it, _ in found
     ]
 
 

@@ -56,6 +56,7 @@ spec:
             - --policy={{ . }}
             {{- end }}
             - --preemption={{ .preemption }}
+            - --compaction={{ .compaction | default "report" }}
             {{- if .autoscaler }}
             - --autoscaler
             {{- end }}

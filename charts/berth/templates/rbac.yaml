@@ -91,7 +91,7 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [patch{{ if .Values.scheduler.autoscaler }}, create, delete{{ end }}]
-  {{- if eq .Values.scheduler.preemption "on" }}
+  {{- if has "on" (list .Values.scheduler.preemption .Values.scheduler.compaction) }}
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]

@@ -8,11 +8,13 @@ import click
 
 from berth.cli.common import terminal
 from berth.cli.common.files import html_option, write_page
-from berth.cli.common.options import several, whole_number
+from berth.cli.common.options import COMPACTION_MODES, several, whole_number
 from berth.cli.common.output import Output, Result, format_option
+from berth.model.times import duration
 from berth.policies import POLICIES, PolicyName
 
 if TYPE_CHECKING:
+    from berth.engine.api import CompactionMode
     from berth.offline.replay.replaying import Limits
     from berth.offline.replay.simulation import Order
     from berth.picture.values import Plot
@@ -45,6 +47,20 @@ _MOST_SPEEDUP = 1e9
     callback=several("backfill", "greedy", "fifo"),
     help="Compare any of backfill (the default), greedy (no holds) and fifo (no overtaking).",
 )
+@click.option(
+    "--compaction",
+    "compactions",
+    metavar="A,B",
+    callback=several(*COMPACTION_MODES),
+    help="Compare off (the default) and on, under which every job may be moved.",
+)
+@click.option(
+    "--checkpoint-cost",
+    metavar="TIME",
+    type=duration,
+    default="2m",
+    help="How much longer a job runs for each move. Default: 2m.",
+)
 @click.option("--queues", metavar="FILE", type=_FILE, help="Run the jobs in this file's queues.")
 @click.option(
     "--limits",
@@ -67,6 +83,8 @@ def command(
     fill: bool,
     policies: list[PolicyName],
     orders: "list[Order]",
+    compactions: "list[CompactionMode]",
+    checkpoint_cost: float,
     queues: str | None,
     limits: "Limits | None",
     speedup: float | None,
@@ -95,6 +113,8 @@ def command(
         raise click.UsageError("Name one trace, as TRACE or with --pods.")
     if fill and (orders or queues or limits or speedup is not None):
         raise click.UsageError("--fill takes no --order, --queues, --limits or --speedup.")
+    if fill and compactions:
+        raise click.UsageError("--fill takes no --compaction.")
     if nodes is not None and processors:
         raise click.UsageError("--processors is for an SWF log, which takes no --nodes.")
     if speedup is not None and not 1 / _MOST_SPEEDUP <= speedup <= _MOST_SPEEDUP:
@@ -114,6 +134,8 @@ def command(
                 trace,
                 policies or [None],
                 orders or ["backfill"],
+                compactions or ["off"],
+                checkpoint_cost=checkpoint_cost,
                 queues=queues,
                 limits=limits or "trace",
                 speedup=speedup or 1,

@@ -19,6 +19,7 @@ from berth.engine.messages import (
     NodeGone,
     NodeSeen,
     Nominated,
+    Notice,
     ObjectGone,
     ObjectSeen,
     Placed,
@@ -34,6 +35,9 @@ from berth.engine.messages import (
     UsageSeen,
     Withdrawn,
 )
+from berth.engine.moves import MIN_RUN_TIME, NO_COMPACTION, CompactionMode, CompactionSettings
+from berth.engine.moves.movable import replacement_of
+from berth.engine.moves.search import Proposal
 from berth.engine.preemption.evictions import WOULD_PREEMPT
 from berth.engine.queries.advice import JobExplainer
 from berth.engine.queries.compaction import proposals
@@ -58,7 +62,9 @@ from berth.engine.state import Task, codes
 from berth.engine.trial import Trial
 
 __all__ = [
+    "MIN_RUN_TIME",
     "MOST_ESTIMATES",
+    "NO_COMPACTION",
     "NO_NODES",
     "RESERVE_AFTER",
     "WOULD_PREEMPT",
@@ -66,6 +72,8 @@ __all__ = [
     "BindFailed",
     "BindStarting",
     "Cache",
+    "CompactionMode",
+    "CompactionSettings",
     "Decision",
     "Demands",
     "Diagnosis",
@@ -84,6 +92,7 @@ __all__ = [
     "NodeGone",
     "NodeSeen",
     "Nominated",
+    "Notice",
     "ObjectGone",
     "ObjectSeen",
     "Placed",
@@ -91,6 +100,7 @@ __all__ = [
     "PodSeen",
     "PodView",
     "PreemptionMode",
+    "Proposal",
     "Prospects",
     "QueueView",
     "QueuesSeen",
@@ -114,6 +124,7 @@ __all__ = [
     "pods_of",
     "proposals",
     "queue_tree",
+    "replacement_of",
     "reserved_start",
     "shown_queues",
 ]

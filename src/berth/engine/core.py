@@ -13,6 +13,8 @@ from berth.engine.check import check
 from berth.engine.cycle import SchedulingCycle
 from berth.engine.gangs.lifecycle import Gangs
 from berth.engine.messages import Decision, Event, PreemptionMode
+from berth.engine.moves import NO_COMPACTION, CompactionSettings
+from berth.engine.moves.compaction import Compaction
 from berth.engine.pods import Pods
 from berth.engine.preemption.evictions import Evictions
 from berth.engine.requests import RequestCounter
@@ -48,6 +50,7 @@ class Engine:
         instant: bool = False,
         defer_solving: bool = False,
         reserve_after: float | None = RESERVE_AFTER,
+        compaction: CompactionSettings = NO_COMPACTION,
     ) -> None:
         self.state = state = EngineState(policy)
         """For the engine's own queries. A driver reads only the other attributes."""
@@ -55,9 +58,10 @@ class Engine:
         self.reservations, self.timeline = state.reservations, state.timeline
         self.cluster, self.cache, self.tasks = state.cluster, state.cache, state.tasks
         self.cluster.solver_jobs.deferring = defer_solving
-        self.evictions = Evictions(state, preemption, instant)
+        self.evictions = Evictions(state, preemption, instant, instant or compaction.mode != "off")
         self._backfill = Backfill(state, reserve_after)
         self.gangs = Gangs(state, self.evictions, self._backfill)
+        self.compaction = Compaction(state, self.evictions, self.gangs, compaction)
         self._requests = RequestCounter(state)
         self.accounting = Accounting(state, self.evictions, self._requests)
         self._pods = Pods(
@@ -69,7 +73,9 @@ class Engine:
             self.accounting,
             schedulers,
         )
-        self._cycle = SchedulingCycle(state, self.gangs, self.evictions, self._backfill)
+        self._cycle = SchedulingCycle(
+            state, self.gangs, self.evictions, self._backfill, self.compaction.replacements
+        )
         self.steps = 0
         """Attempts to place a pod or a gang, so far."""
 
@@ -95,6 +101,7 @@ class Engine:
             due
             or self._requests.is_due
             or self.accounting.is_due
+            or self.compaction.is_due
             or state.applications.tree.outdated
         )
         return bool(
@@ -114,6 +121,7 @@ class Engine:
                 self._pods.see(event.pod)
             case messages.PodGone(uid, succeeded, ended):
                 self._pods.forget(uid, succeeded, ended)
+                self.compaction.replacements.pod_gone()
             case messages.RoomAsked(like):
                 if placeholder := self.gangs.request(like):
                     self._pods.see(placeholder)
@@ -168,7 +176,10 @@ class Engine:
         self.settle_arrivals(now)
         for _ in range(steps):
             self.cluster.solver_jobs.begin_attempt()
-            if len(self.evictions.evicted) != evicted or not self._cycle.take_next():
+            if len(self.evictions.evicted) != evicted:
+                break
+            if not self._cycle.take_next():
+                self.compaction.step()
                 break
             self.steps += 1
         self._refresh_gangs()
@@ -194,6 +205,8 @@ class Engine:
     def _sent(self) -> list[Decision]:
         if self.state.reservations.backfills:
             self._backfill.review()
+        if self.compaction.mode != "off":
+            self.compaction.watch()
         decisions, self.state.outbox = self.state.outbox, []
         if self.cluster.solver_jobs.deferring:
             decisions += starmap(messages.Solve, self.cluster.solver_jobs.to_send())

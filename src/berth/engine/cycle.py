@@ -6,6 +6,7 @@ from berth.engine.backfill.reservations import NO_CHANCE, Backfill
 from berth.engine.cache import Assignment
 from berth.engine.diagnosis import Diagnosis
 from berth.engine.gangs.lifecycle import Gangs
+from berth.engine.moves.replacements import Replacements
 from berth.engine.pod_group import Selection
 from berth.engine.preemption.evictions import Evictions, waiting_for
 from berth.engine.progress import Progress
@@ -29,9 +30,14 @@ class SchedulingCycle:
     """Takes the next pod of the active queue through one scheduling attempt."""
 
     def __init__(
-        self, state: EngineState, gangs: Gangs, evictions: Evictions, backfill: Backfill
+        self,
+        state: EngineState,
+        gangs: Gangs,
+        evictions: Evictions,
+        backfill: Backfill,
+        replacements: Replacements,
     ) -> None:
-        self._backfill = backfill
+        self._backfill, self._replacements = backfill, replacements
         self._state, self._gangs, self._evictions = state, gangs, evictions
 
     def take_next(self) -> bool:
@@ -45,6 +51,8 @@ class SchedulingCycle:
             return False
         task = state.tasks[uid]
         pod = task.pod
+        if self._replacements.awaited and self._replacements.hand_over(task):
+            return True
         if pod.membership and self._gangs.attempt(task):
             return True
         nomination = state.reservations.nomination_of.get(uid)

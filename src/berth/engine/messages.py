@@ -172,6 +172,16 @@ class Evict(Value, frozen=True):
     why: Refusal
     preemptor: Pod | None = None
     """It may be a placeholder, for a member of a gang that does not exist yet."""
+    to: str | None = None
+    """For a move: the node on which room is kept for its replacement."""
+
+
+class Notice(Value, frozen=True):
+    """The driver is to tell a pod that it will be evicted, or that it no longer will."""
+
+    pod: Pod
+    why: Refusal
+    evict_at: float | None
 
 
 class Nominated(Value, frozen=True):
@@ -210,4 +220,6 @@ class Solve(Value, frozen=True):
     effort: int
 
 
-Decision = Placed | Withdrawn | Refused | Evict | Nominated | Terminate | GangChanged | Solve
+Decision = (
+    Placed | Withdrawn | Refused | Evict | Notice | Nominated | Terminate | GangChanged | Solve
+)

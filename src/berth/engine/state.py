@@ -50,6 +50,12 @@ class Task:
     """The last estimate that was sent."""
     progress: Progress | None = None
     """Of a search for victims that is undecided."""
+    note: Reason | None = None
+    """The moves after which it would fit."""
+
+    @property
+    def told(self) -> tuple[Reason, ...]:
+        return (*self.reasons, self.note) if self.note and self.reasons else self.reasons
 
     def move(self, stage: Stage) -> None:
         self.stage = moved(TASK_MOVES, self.stage, stage)
@@ -162,7 +168,7 @@ class EngineState(ClusterState):
         task.reasons, task.start, task.assumed_at = (), "", self.outside_changes
         if task.pod.time_limit is not None:
             self.timeline.since[task.pod.uid] = self.now
-        task.progress = None
+        task.progress = task.note = None
         if self.reservations.backfills:
             self.give_up_backfill(task)
         self.applications.runs(task.application, self.now)
@@ -201,14 +207,20 @@ class EngineState(ClusterState):
     def tell(self, task: Task, reasons: tuple[Reason, ...]) -> None:
         if task.reasons is not reasons and codes(task.reasons) != codes(reasons):
             task.reasons = reasons
-            self._send(Refused(task.pod, reasons, task.start))
+            self._send(Refused(task.pod, task.told, task.start))
 
     def tell_start(self, task: Task, start: str) -> None:
         """An estimate is in whole minutes, so that it is not sent again for every change."""
         if start != task.start:
             task.start = start
             if task.reasons:
-                self._send(Refused(task.pod, task.reasons, start))
+                self._send(Refused(task.pod, task.told, start))
+
+    def tell_note(self, task: Task, note: Reason | None) -> None:
+        if note != task.note:
+            task.note = note
+            if task.reasons:
+                self._send(Refused(task.pod, task.told, task.start))
 
     def nominate(self, nomination: Reservation, deadline: float) -> None:
         """Its pods go first once their victims have left, unless they must give way to others."""

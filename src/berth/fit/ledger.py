@@ -170,9 +170,9 @@ class Allocator(Filter[Need], Generic[Need, Grant]):
         """
         return True
 
-    def ties_to_node(self, pod: Pod) -> bool:
-        """Whether what a running pod holds would stay on its node if the pod were moved."""
-        return False
+    def remade(self, pod: Pod) -> Pod:
+        """A running pod, changed to ask anew for what it holds and would not keep if moved."""
+        return pod
 
     def presume_gone(self, grant: Grant) -> None:
         """A trial supposes that a bound pod has left, until the grant is taken again.

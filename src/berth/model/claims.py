@@ -156,6 +156,8 @@ class PodClaim(Value, frozen=True):
     placeholder, has another UID, and needs a claim like this one rather than this one."""
     users: tuple[tuple[str, str], ...] = ()
     """The containers that name it, each with the one request that it uses, or "" for all."""
+    spec: ClaimSpec | None = None
+    """For a pod that stands for a replacement: it needs a new claim like this."""
 
 
 class PodClaims(Value, frozen=True):

@@ -97,6 +97,7 @@ class QueueObject(DialectObject, frozen=True):
     node_limits: tuple[NodeLimit, ...] = ()
     preempt_min_runtime: float | None = None
     reclaim_min_runtime: float | None = None
+    movable: bool = False
     budgets: tuple[GpuBudget, ...] = ()
     spent_stops: bool = True
     unmodelled: tuple[str, ...] = ()

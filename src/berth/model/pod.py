@@ -31,6 +31,28 @@ class Submission(Value, frozen=True):
     """It counts only where that dialect's queues exist."""
 
 
+LONGEST_NOTICE = 300.0
+_RECREATING = ("Deployment", "ReplicaSet", "ReplicationController", "StatefulSet")
+
+
+class Disruption(Value, frozen=True):
+    """What a running pod says about being evicted or moved."""
+
+    allowed: bool | None = None
+    """Whether it may be moved. None leaves that to its queue."""
+    objects: bool = False
+    """It asks not to be disrupted, or has local data. It is never moved, and is a dearer victim."""
+    notice: float = 0.0
+    """Seconds that it wants before an eviction."""
+    checkpointed: float | None = None
+    """When it last saved its work."""
+    survived: bool | None = None
+    """Whether its workload would go on, and make it again. None if only its kind can tell."""
+
+
+USUAL_DISRUPTION = Disruption()
+
+
 class Pod(Value, frozen=True):
     """A pod that waits for a node, or holds room on one."""
 
@@ -74,6 +96,14 @@ class Pod(Value, frozen=True):
     """It only keeps room for a gang's member, so no kubelet will see it."""
     written: "Pod | None" = None
     """The pod as the driver gave it, where its pod group has changed it."""
+    disruption: Disruption = USUAL_DISRUPTION
+
+    @property
+    def comes_back(self) -> bool | None:
+        """Whether a controller makes it again after an eviction. None if that is not known."""
+        if self.disruption.survived is None and self.owner and self.owner.kind in _RECREATING:
+            return True
+        return self.disruption.survived
 
     @property
     def blockers(self) -> tuple[Refusal, ...]:
@@ -103,6 +133,12 @@ class Pod(Value, frozen=True):
         selector = Selector(affinity.selector.requirements + nodes.requirements)
         narrowed = replace(self.demand, node_affinity=replace(affinity, selector=selector))
         return replace(self, demand=narrowed)
+
+    def surviving(self, survived: bool | None) -> "Pod":
+        """Only for a bound pod, as any change would unsettle one that waits."""
+        if survived is None or not self.node:
+            return self
+        return replace(self, disruption=replace(self.disruption, survived=survived))
 
     def asks_the_same(self, other: "Pod") -> bool:
         """Berth's own notes on a pod come back as changes, and must not unsettle a decision."""

@@ -80,6 +80,8 @@ class QueueSettings(Value, frozen=True):
     quota_preemption_delay: float = 0.0
     """The wait before evicting down to a lowered maximum; 0 is never."""
     gpu_models: tuple[NodeLimit, ...] = ()
+    movable: bool = False
+    """Whether compaction may move the pods that do not say."""
     half_life: float = 0.0
     """If set, its children, or a leaf's users, go by their use over time."""
     weight: float = 1.0

@@ -4,20 +4,24 @@ import dataclasses
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from typing import NamedTuple, get_args
 
 from msgspec.structs import replace
 
 from berth.engine.api import (
+    CompactionMode,
     Engine,
     Event,
     Evict,
     Explanation,
     JobExplainer,
     PodGone,
+    PodSeen,
     PreemptionMode,
     Task,
     codes,
+    replacement_of,
     reserved_start,
 )
 from berth.fit.solver_jobs import UNDECIDED
@@ -69,6 +73,7 @@ def plan(
     like: str | None = None,
     headroom: bool = False,
     compact: bool = False,
+    compaction: CompactionMode = "off",
     progress: Progress | None = None,
 ) -> results.Plan:
     """Place every unbound pod, as the scheduler would.
@@ -76,7 +81,7 @@ def plan(
     A source is a file, a folder, `-`, an object in memory, or a list of those. The other
     arguments are `berth plan`'s options. Raises `InputError` for input that cannot be used.
     """
-    result, _ = plan_and_draw(
+    [(result, _)] = plan_and_draw(
         sources,
         policy=policy,
         queues=queues,
@@ -87,6 +92,7 @@ def plan(
         like=like,
         headroom=headroom,
         compact=compact,
+        compaction=[compaction],
         progress=progress,
         draw=False,
     )
@@ -105,15 +111,18 @@ def plan_and_draw(
     like: str | None,
     headroom: bool,
     compact: bool,
+    compaction: Sequence[CompactionMode],
     progress: Progress | None,
     draw: bool,
-) -> tuple[results.Plan, Drawing | None]:
+) -> list[tuple[results.Plan, Drawing | None]]:
+    """One for each mode of compaction."""
     _check_choice("--policy", policy or "spread", POLICIES)
     _check_choice("--preemption", preemption, get_args(PreemptionMode))
-
+    for mode in compaction:
+        _check_choice("--compaction", mode, get_args(CompactionMode))
     deciding = 0.0
 
-    def run(given: Given) -> _Run:
+    def run(mode: CompactionMode, given: Given) -> _Run:
         """A workload that fails Berth's admission check, or has no room in its flavor's
         topology, gives its quota back for others."""
         nonlocal deciding
@@ -121,7 +130,7 @@ def plan_and_draw(
         for left in reversed(range(_MOST_RETRIES)):
             scenario = scenario_of(given, preemption, failed)
             started = time.perf_counter()
-            engine = scenario.engine(policy, preemption, scheduler_names)
+            engine = scenario.engine(policy, preemption, scheduler_names, mode)
             outcome = _Run(scenario, engine, Journal(engine) if draw else None, {}, {}, retried)
             _run(outcome, progress)
             deciding += time.perf_counter() - started
@@ -135,10 +144,10 @@ def plan_and_draw(
                 )
         return outcome
 
-    with collector_paused():
-        given = Given.read(sources, progress, queues)
-        given.drain, given.add_nodes, given.like = as_names(drain), add_nodes, like
-        outcome = run(given)
+    def finished(mode: CompactionMode, given: Given) -> tuple[results.Plan, Drawing | None]:
+        nonlocal deciding
+        deciding, given.drains_by_moves = 0.0, mode != "off"
+        outcome = run(mode, given)
         scenario, engine = outcome.scenario, outcome.engine
         stats = results.Stats(deciding, engine.search_steps, len(scenario.nodes))
         unbound = scenario.unbound
@@ -146,7 +155,7 @@ def plan_and_draw(
             pods=_pods(outcome),
             workloads=summaries.workloads(scenario, unbound, engine, headroom, progress),
             capacity=summaries.capacity(scenario, engine),
-            changes=None if queues is None else _changes(given, outcome, run),
+            changes=None if queues is None else _changes(given, outcome, partial(run, mode)),
             queues=queue_results(scenario, engine),
             warnings=scenario.warnings
             + _unclaimed_evictions(outcome)
@@ -154,12 +163,18 @@ def plan_and_draw(
             + guess_warnings(engine)
             + engine.cluster.claims.catalog.rule_warnings(),
             stats=stats,
-            compactions=compactions(engine) if compact else None,
+            compactions=compactions(engine, compact) if compact or mode != "off" else None,
             skipped=tuple(scenario.skipped),
             gangs=gang_spans(engine, unbound),
+            moves=sum(len(each.moves) for each, _ in engine.compaction.carried_out),
         )
-    journal = outcome.journal
-    return result, PlanDrawing(engine, journal, scenario, result) if journal else None
+        journal = outcome.journal
+        return result, PlanDrawing(engine, journal, scenario, result) if journal else None
+
+    with collector_paused():
+        given = Given.read(sources, progress, queues)
+        given.drain, given.add_nodes, given.like = as_names(drain), add_nodes, like
+        return [finished(mode, given) for mode in compaction]
 
 
 def _check_choice(option: str, given: str, choices: Sequence[str]) -> None:
@@ -171,9 +186,14 @@ def _run(run: _Run, progress: Progress | None) -> None:
     scenario, engine, journal = run[:3]
     total = len(engine.tasks)
     while engine.busy or engine.review_proofs():
-        for decision in (journal or engine).decide(scenario.now):
-            if type(decision) is Evict:
-                _evict(run, decision, scenario.now)
+        decisions = (journal or engine).decide(scenario.now)
+        evictions = [each for each in decisions if type(each) is Evict]
+        moved = [each.pod.written or each.pod for each in evictions if each.to]
+        again = [replacement_of(engine.cluster, pod, f"{pod.uid} again") for pod in moved]
+        for each in evictions:
+            _evict(run, each, scenario.now)
+        for pod in again:
+            (journal or engine).handle(PodSeen(pod), scenario.now)
         if progress:
             progress("Placing", min(engine.steps, total), total)
 
@@ -196,8 +216,9 @@ def _evict(run: _Run, eviction: Evict, now: float) -> None:
     engine, victim, preemptor = run.engine, eviction.pod, eviction.preemptor
     if preemptor and preemptor.membership and preemptor.uid not in engine.tasks:
         preemptor = engine.gangs.pod_groups[preemptor.namespace, preemptor.membership.gang].oldest
-    run.evicted[victim.uid] = victim, engine.applications.of_pod[victim.uid].path
-    run.evicts.setdefault(preemptor.uid if preemptor else "", []).append(victim.full_name)
+    if not eviction.to:
+        run.evicted[victim.uid] = victim, engine.applications.of_pod[victim.uid].path
+        run.evicts.setdefault(preemptor.uid if preemptor else "", []).append(victim.full_name)
     releases: list[Event] = [
         *claims.releases(engine, victim.uid),
         *volumes.releases(engine, victim.uid),
@@ -234,7 +255,7 @@ def _pods(run: _Run) -> list[results.PlannedPod]:
                 seat.queue if seat else queue_name(task.application),
                 evicts=(*victims.get(pod.uid, ()), *run.evicts.get(pod.uid, ())),
                 flavors=seat.flavors if seat else {},
-                reasons=public_reasons(answer.reasons),
+                reasons=public_reasons((*answer.reasons, *filter(None, [task.note]))),
                 nearest_miss=misses.get(pod.uid, answer.nearest),
                 drained_from=scenario.drained_from.get(pod.uid),
                 start=None if held else public_start(reserved_start(engine, task), scenario.now),

@@ -262,13 +262,18 @@ class Move(Result, frozen=True):
 
 
 class Compaction(Result, frozen=True):
-    """A proposal: after these moves, and those of the earlier proposals, a waiting job fits."""
+    """A proposal: after these moves, and those of the earlier proposals, a waiting job fits.
+
+    One that empties a node is for no job.
+    """
 
     namespace: str
     workload: str
     pods: dict[str, str]
     """The job's pods, each with its node."""
     moves: tuple[Move, ...]
+    empties: str | None = None
+    lost_gpu_hours: float = 0.0
 
 
 class Stats(Result, frozen=True):
@@ -293,12 +298,21 @@ class Plan(Result, frozen=True):
     changes: list[Change] | None = None
     """Only with `queues=`."""
     compactions: list[Compaction] | None = None
-    """Only with `compact=`."""
+    """Only with `compact=` or `compaction=`."""
     skipped: tuple[Skipped, ...] = ()
     gangs: tuple[PlannedGang, ...] = ()
+    moves: int = 0
+    """The pods that were moved, with `compaction="on"`."""
 
     @property
     def complete(self) -> bool:
         """Whether every manifest was read, and every pod placed."""
         is_read = not any(each.fails_strict for each in self.skipped)
         return is_read and all(pod.state == "placed" for pod in self.pods)
+
+
+class Plans(Result, frozen=True):
+    """What `berth plan` prints for several modes of compaction."""
+
+    runs: list[Plan]
+    warnings: list[str]

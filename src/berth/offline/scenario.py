@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from berth.engine.api import (
+    CompactionMode,
+    CompactionSettings,
     Engine,
     Event,
     NamespaceSeen,
@@ -86,11 +88,16 @@ class Scenario:
         policy: PolicyName | None = None,
         preemption: PreemptionMode = "on",
         scheduler_names: Collection[str] = (),
+        compaction: CompactionMode = "off",
     ) -> Engine:
         """An engine that has seen everything and placed nothing."""
         scheduler_names = as_names(scheduler_names)
         engine = Engine(
-            policy, preemption=preemption, schedulers=scheduler_names or None, instant=True
+            policy,
+            preemption=preemption,
+            schedulers=scheduler_names or None,
+            instant=True,
+            compaction=CompactionSettings(compaction),
         )
         now = self.now
         for event in self._events():
@@ -124,6 +131,8 @@ class Given:
     inventory: Inventory
     change: "QueueChange | None" = None
     drain: Sequence[str] = ()
+    drains_by_moves: bool = False
+    """The nodes are only cordoned, and the engine moves what it may."""
     add_nodes: int = 0
     like: str | None = None
 
@@ -191,7 +200,8 @@ def scenario_of(
         admission=loaded.admission,
         history=history,
     )
-    _evacuate(scenario)
+    if not given.drains_by_moves:
+        _evacuate(scenario)
     if leaving := {*scenario.drained_from, *(pod.uid for pod in scenario.replaced)}:
         scenario.cluster_objects = claims.after_leaving(scenario.cluster_objects, leaving)
         scenario.cluster_objects = volumes.after_leaving(

@@ -5,21 +5,20 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from berth.engine.api import Engine, proposals
+from berth.engine.api import MIN_RUN_TIME, Engine, proposals
 from berth.engine.api import headroom as count_headroom
 from berth.fit.gangs import groups_of, required
 from berth.model.frozen import EMPTY, of_type
 from berth.model.pod import Pod
 from berth.model.resources import CPU, MEMORY, PODS
 from berth.model.shares import Shares
+from berth.model.usage import HOUR
 from berth.offline import results
 from berth.offline.arguments import Progress
 from berth.offline.claims import claimed_devices, with_devices
 from berth.offline.scenario import Scenario
 from berth.offline.shares import card_capacity
 from berth.offline.wording import workload_name
-from berth.queues.order import rank
-from berth.queues.states import Stage
 
 
 def _by_workload(pods: Iterable[Pod]) -> dict[tuple[str, str], list[Pod]]:
@@ -106,17 +105,23 @@ def capacity(scenario: Scenario, engine: Engine) -> list[results.Capacity]:
     return sorted(rows, key=lambda row: (first.get(row.resource, 0), row.resource))
 
 
-def compactions(engine: Engine) -> list[results.Compaction]:
-    waiting = (task for task in engine.tasks.values() if task.stage is Stage.WAITING)
+def compactions(engine: Engine, by_hand: bool) -> list[results.Compaction]:
+    """Those that were carried out, and then those that are only proposed."""
+    mode, found = engine.compaction.mode, list(engine.compaction.carried_out)
+    if by_hand or mode == "report":
+        min_run_time = 0 if by_hand else MIN_RUN_TIME
+        found += proposals(engine, engine.tasks.values(), min_run_time, with_nodes=mode == "report")
     return [
         results.Compaction(
-            places[0].pod.namespace,
-            workload_name(places[0].pod),
-            {place.pod.name: place.node for place in places},
+            each.places[0].pod.namespace if each.places else "",
+            workload_name(each.places[0].pod) if each.places else "",
+            {place.pod.name: place.node for place in each.places},
             tuple(
-                results.Move(pod.namespace, pod.name, pod.node or "", to, pod.owner is not None)
-                for pod, to in moves
+                results.Move(pod.namespace, pod.name, pod.node or "", to.node, bool(pod.owner))
+                for pod, to in each.moves
             ),
+            emptied,
+            round(float(each.lost) / HOUR, 3),
         )
-        for places, moves in proposals(engine, sorted(waiting, key=lambda task: rank(task.pod)))
+        for each, emptied in found
     ]

@@ -157,7 +157,9 @@ def _spec(parent: str, name: str, source: QueueObject) -> QueueSpec:
         f"{parent}.{name}",
         guaranteed=source.entitlement,
         maximum=source.ceiling,
-        settings=QueueSettings(budgets=source.budgets, spent_stops=source.spent_stops),
+        settings=QueueSettings(
+            budgets=source.budgets, spent_stops=source.spent_stops, movable=source.movable
+        ),
         source=source,
     )
 

@@ -87,12 +87,13 @@ def place(rules: Sequence[PlacementRule], request: Request, lookup: Lookup) -> s
 def dynamic_spec(
     parent: QueueSpec, name: str, is_parent: bool, namespace_quota: NamespaceQuota | None = None
 ) -> QueueSpec:
-    """A queue that a rule creates. Of its parent's properties it takes only the half-life."""
+    """A queue that a rule creates. Of its parent's properties it takes only Berth's own two."""
     name = name.lower()
     spec = QueueSpec(name, f"{parent.path}.{name}", is_parent, managed=False)
-    half_life = parent.settings.half_life
+    half_life, movable = parent.settings.half_life, parent.settings.movable
     if is_parent:
-        return replace(spec, template=parent.template, settings=QueueSettings(half_life=half_life))
+        settings = QueueSettings(half_life=half_life, movable=movable)
+        return replace(spec, template=parent.template, settings=settings)
     if spec.path == RECOVERY_QUEUE:
         return spec
     template, quota = parent.template or Template(), namespace_quota or NamespaceQuota()
@@ -104,7 +105,11 @@ def dynamic_spec(
         maximum=bounds.maximum,
         max_applications=quota.max_applications or template.max_applications,
         properties=template.properties,
-        settings=replace(template.settings, half_life=template.settings.half_life or half_life),
+        settings=replace(
+            template.settings,
+            half_life=template.settings.half_life or half_life,
+            movable=template.settings.movable or movable,
+        ),
         node_limits=template.settings.gpu_models,
     )
 

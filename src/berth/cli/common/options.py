@@ -25,6 +25,7 @@ preemption_option = click.option(
     show_default=True,
     help="With report, a pod says what it would evict, and waits.",
 )
+COMPACTION_MODES = "off", "report", "on"
 queues_option = click.option(
     "--queues",
     metavar="FILE",

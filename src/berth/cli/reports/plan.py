@@ -44,7 +44,7 @@ def echo_plan(plan: Plan, show_all: bool) -> None:
     _echo_refusals([pod for pod in plan.pods if pod.state != "placed"], show_all)
     _echo_evictions(plan, show_all)
     if plan.compactions is not None:
-        _echo_compactions(plan.compactions, plan.complete)
+        _echo_compactions(plan.compactions, plan.moves, plan.complete)
     if plan.queues:
         echo_queues(plan.queues, show_all)
         echo()
@@ -126,16 +126,25 @@ def _devices(pod: PlannedPod, show_all: bool) -> str:
     return listed(names, _MOST_DEVICES_NAMED, show_all)
 
 
-def _echo_compactions(compactions: list[Compaction], complete: bool) -> None:
+def _echo_compactions(compactions: list[Compaction], moved: int, complete: bool) -> None:
+    """The first `moved` pods were moved, and the rest are proposals."""
+    left = moved
     for each in compactions:
-        job = styled(f"{each.namespace}/{min(each.pods)}", bold=True)
-        nodes = safe(listed(sorted(set(each.pods.values())), _MOST_NODES_NAMED))
+        is_done, left = left > 0, left - len(each.moves)
         moves = f"{counted(len(each.moves), 'move')}:" if each.moves else "the moves above."
-        echo(f"{job}{and_more(len(each.pods) - 1)} would fit on {nodes} after {moves}")
+        if each.empties:
+            echo(f"To empty {styled(each.empties, bold=True)}, {moves}")
+        else:
+            job = styled(f"{each.namespace}/{min(each.pods)}", bold=True)
+            nodes = safe(listed(sorted(set(each.pods.values())), _MOST_NODES_NAMED))
+            fits = "fits" if is_done else "would fit"
+            echo(f"{job}{and_more(len(each.pods) - 1)} {fits} on {nodes} after {moves}")
         for move in each.moves:
             note = "" if move.has_controller else " (it has no controller, so make it again)"
             echo(safe(f"  {move.namespace}/{move.name}: {move.from_node} -> {move.to_node}{note}"))
-    if not complete:
+    if moved:
+        echo(f"Moved {counted(moved, 'pod')}.\n")
+    elif compactions or not complete:
         echo("Nothing was moved." if compactions else "No moves were found that make a job fit.")
         echo()
 

@@ -32,16 +32,18 @@ def filling_columns(fillings: Sequence[Filling], unit: str) -> list[Column]:
 
 
 def report_columns(reports: Reports) -> list[Column]:
-    columns = []
+    columns, any_moves = [], any(run.compaction != "off" for run in reports.runs)
     for run in reports.runs:
+        moves = {"moves": f"{run.moves:,}", "use spent on moves": f"{run.spent_on_moves:.2%}"}
         column = {
-            "": f"{run.policy}, {run.order}",
+            "": f"{run.policy}, {run.order}" + f", compaction {run.compaction}" * any_moves,
             "jobs finished": f"{run.waits.jobs:,}",
             "jobs never started": f"{run.never_started:,}",
             "time for all": format_duration(run.duration_seconds),
             f"{reports.unit} utilisation": f"{run.utilisation:.1%}",
             "fragmentation": f"{run.fragmentation:.1%}",
             "evictions": f"{run.evictions:,}",
+            **(moves if any_moves else {}),
             **_wait_rows("", run.waits),
             "longest wait of large jobs": format_duration(run.large_jobs.longest_seconds),
         }

@@ -15,6 +15,7 @@ from berth.cli.common import terminal
 from berth.cli.common.inputs import cluster_errors_exit
 from berth.cli.common.logs import start_logging
 from berth.cli.scheduler.options import USUAL_ADDRESS, Address, Options, flags
+from berth.engine.api import CompactionSettings
 from berth.kube.admission import Reviewer
 from berth.kube.api import Access, Client, find_access
 from berth.kube.configuration import Configuration, DeviceConfig
@@ -85,6 +86,9 @@ def _service(
         options.autoscaler,
         options.beside_volcano,
         options.reserve_after,
+        CompactionSettings(
+            options.compaction, options.moves_per_job, options.moves_per_hour, options.empty_below
+        ),
     )
     return Candidate(client, lease, scope, scheduler_options)
 

@@ -10,8 +10,14 @@ from yarl import URL
 
 from berth.cli.common.inputs import cluster_options
 from berth.cli.common.logs import log_level_option
-from berth.cli.common.options import Decorator, policy_option, preemption_option
-from berth.engine.api import RESERVE_AFTER, PreemptionMode
+from berth.cli.common.options import (
+    COMPACTION_MODES,
+    Decorator,
+    policy_option,
+    preemption_option,
+    whole_number,
+)
+from berth.engine.api import RESERVE_AFTER, CompactionMode, PreemptionMode
 from berth.formats.kubernetes.names import is_domain
 from berth.formats.webhook.policy import Reach
 from berth.kube.selectors import parse_selector
@@ -83,6 +89,12 @@ def certificate_in(folder: str) -> Certificate:
         raise ValueError(f"{folder} must hold tls.crt and tls.key, but {cause}") from None
 
 
+def _part(text: str) -> float:
+    if not 0 <= (part := float(text)) <= 1:
+        raise ValueError("must be from 0 to 1")
+    return part
+
+
 def _flag(help: str, metavar: str | None = None, type: object = None, **more: Any) -> Any:
     """A field that the flag of its name sets. Without a `metavar`, that flag takes no value."""
     more |= {"is_flag": not metavar, "show_default": bool(more.get("default"))}
@@ -122,6 +134,27 @@ class Options:
         "TIME",
         duration,
         default=format_duration(RESERVE_AFTER),
+    )
+    compaction: CompactionMode = _flag(
+        "With report, a blocked job says which moves would let it fit. With on, pods that allow it"
+        " are moved, also off cordoned nodes.",
+        "off|report|on",
+        click.Choice(COMPACTION_MODES),
+        default="report",
+    )
+    moves_per_job: int | None = _flag(
+        "Move at most N pods for one job. Default: 20, or a twentieth of the pods if that is more.",
+        "N",
+        whole_number(0, 10**9),
+    )
+    moves_per_hour: int | None = _flag(
+        "Move at most N pods in an hour. The default is the same.", "N", whole_number(0, 10**9)
+    )
+    empty_below: float = _flag(
+        "Empty a node that is used to less than this part, such as 0.3, for an autoscaler.",
+        "PART",
+        _part,
+        default=0,
     )
     autoscaler: bool = _flag(
         "Make stand-in pods for a gang's missing members while it is short of nodes."

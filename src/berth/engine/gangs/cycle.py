@@ -144,6 +144,14 @@ class GangCycle:
                 else None
             )
 
+    def selection(self) -> Selection | None:
+        """The pods that need room. None if it waits for more than that, or holds some."""
+        if self._nomination or self._pod_group.placeholders.places:
+            return None
+        with Trial(self._state.cache) as trial:
+            attempt = self._prepare(trial)
+        return attempt.selection if attempt.search and not attempt.rejection else None
+
     def refuse(
         self,
         reasons: tuple[Reason, ...],

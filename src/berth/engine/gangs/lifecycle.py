@@ -12,7 +12,7 @@ from berth.engine.gangs.deadlines import Deadlines
 from berth.engine.gangs.members import Members
 from berth.engine.messages import GangChanged
 from berth.engine.placement.crowding import Crowding
-from berth.engine.pod_group import PodGroupState
+from berth.engine.pod_group import PodGroupState, Selection
 from berth.engine.preemption.evictions import Evictions
 from berth.engine.state import EngineState, Task, codes
 from berth.engine.trial import Arrangement, Trial
@@ -86,6 +86,11 @@ class Gangs:
         if self._impediment(pod_group, task):
             return None
         return GangCycle(self._state, self._evictions, pod_group, task).arrangement()
+
+    def selection(self, pod_group: PodGroupState, task: Task) -> Selection | None:
+        if self._impediment(pod_group, task):
+            return None
+        return GangCycle(self._state, self._evictions, pod_group, task).selection()
 
     def request(self, like: Pod) -> Pod | None:
         """The placeholder that is to get in line for the gang's room, unless none is needed."""

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, reduce
 
@@ -22,6 +22,8 @@ BudgetKey = tuple[str, str]
 
 SPARED = 2.0**33
 """Added to the priority of a pod that asks to be spared, which puts it above all that do not."""
+_OBJECTS = 0.5
+"""Added for one that asks not to be disrupted, which puts it above its equals only."""
 _UNDATED = 1e12
 """Later than any date, for the pods that go by their place in the input."""
 _MOST_LIMITS = 64
@@ -78,7 +80,7 @@ class Candidates:
         self.assignments[slot] = assignment
         self.priorities[priority] += 1
         self.column[slot], self.queue[slot], self.priority[slot] = column, queue + 1, priority
-        self.worth[slot] = priority + SPARED * pod.spared
+        self.worth[slot] = priority + SPARED * pod.spared + _OBJECTS * pod.disruption.objects
         self.born[slot] = pod.created if math.isfinite(pod.created) else _UNDATED + pod.position
         requests = pod.demand.resources
         self._write(self.requests, slot, requests)
@@ -124,28 +126,47 @@ class Candidates:
         if limit.held is None:
             requests = self.requests.get(limit.key) if isinstance(limit.key, str) else None
             return np.zeros((1, len(slots))) if requests is None else requests.take(slots)[None]
-        holdings = self._holdings.pop(key := (limit.key, isinstance(limit, Limit), devices), None)
-        if holdings is None or holdings.version != limit.version:
+        held, key = limit.held, (limit.key, isinstance(limit, Limit), devices)
+
+        def measure(each: Assignment, column: int) -> float | Sequence[float]:
+            return held(each.pod, each.granted, column)
+
+        return self.figures(key, limit.version, devices, measure, slots)
+
+    def figures(
+        self,
+        key: Hashable,
+        version: Hashable,
+        rows: int,
+        measure: Callable[[Assignment, int], float | Sequence[float]],
+        slots: Integers,
+    ) -> Floats:
+        """A column for each pod. It is measured once, until the pod or the version changes."""
+        holdings = self._holdings.pop(key, None)
+        if holdings is None or holdings.version != version:
             size = len(self.assignments)
-            holdings = _Holdings(limit.version, np.zeros((devices, size)), np.zeros(size, np.bool_))
+            holdings = _Holdings(version, np.zeros((rows, size)), np.zeros(size, np.bool_))
         if len(self._holdings) >= _MOST_LIMITS:
             del self._holdings[next(iter(self._holdings))]
         self._holdings[key] = holdings
         if np.count_nonzero(known := holdings.known.take(slots)) < len(slots):
             unknown = slots[~known]
             assignments = map(self.assignment, unknown.tolist())
-            where = zip(assignments, self.column[unknown].tolist(), strict=True)
-            held = [
-                limit.held(assignment.pod, assignment.granted, column)
-                for assignment, column in where
-            ]
-            holdings.amounts[:, unknown] = np.reshape(held, (len(unknown), devices)).T
+            found = list(map(measure, assignments, self.column[unknown].tolist()))
+            holdings.amounts[:, unknown] = np.reshape(found, (len(unknown), rows)).T
             holdings.known[unknown] = True
-        return (
-            holdings.amounts[0].take(slots)[None]
-            if devices == 1
-            else holdings.amounts.take(slots, 1)
-        )
+        amounts = holdings.amounts
+        return amounts[0].take(slots)[None] if rows == 1 else amounts.take(slots, 1)
+
+    def unknown(self, key: Hashable) -> Integers:
+        """The pods for which these figures have yet to be measured."""
+        holdings, occupied = self._holdings.get(key), self.queue > 0
+        return np.flatnonzero(occupied & ~holdings.known if holdings else occupied)
+
+    def spend_budgets(self, pod: Pod, count: int) -> None:
+        """What is given back never passes what a budget was last seen to allow."""
+        for key in self.budgets_of(pod):
+            self.allowances[key] = min(self.allowances[key] - count, self._budgets[key].allowed)
 
     def budgets_of(self, pod: Pod) -> Iterator[BudgetKey]:
         labels = pod.demand.labels

@@ -10,6 +10,7 @@ from berth.engine.preemption.candidates import BudgetKey, Candidates
 from berth.engine.preemption.choices import Choice
 from berth.engine.preemption.departures import Departures
 from berth.engine.preemption.no_victims import RETRY_INTERVAL, NoVictims
+from berth.engine.preemption.notices import Notices
 from berth.engine.preemption.units import Units
 from berth.engine.progress import Progress
 from berth.engine.room.reservation import Kind, Reservation
@@ -32,8 +33,13 @@ SPARED_AFTER_FAILURE = 60.0
 class Evictions:
     """Finds and evicts a job's victims, and shrinks queues that are above their maximum."""
 
-    def __init__(self, state: EngineState, mode: PreemptionMode, instant: bool) -> None:
+    def __init__(
+        self, state: EngineState, mode: PreemptionMode, instant: bool, for_moves: bool
+    ) -> None:
+        """With `for_moves`, the candidates are kept even if none is to be preempted."""
         self._state, self.mode, self.instant = state, mode, instant
+        self._has_candidates = mode != "off" or for_moves
+        self._notices = Notices(state, self._call_off)
         self.candidates = Candidates()
         self.no_victims = NoVictims(state, instant)
         self._departures = Departures(state, self.no_victims)
@@ -41,6 +47,11 @@ class Evictions:
         self.evicted: set[str] = set()
         self._without_lower: dict[int, SharedAlarm] = {}
         """By priority, for the pods that no running pod is below."""
+
+    @property
+    def out_of_reach(self) -> list[str]:
+        """The pods that are leaving already, and those whose eviction was refused lately."""
+        return [*self.leaving, *self._departures.refused]
 
     def track(self, pod: Pod) -> None:
         """A bound pod was seen, or its node or its application was."""
@@ -52,7 +63,9 @@ class Evictions:
         stays = (
             pod.is_node_bound or pod.protected or (application and not application.is_preemptible)
         )
-        if self.mode == "off" or stays or column is None:
+        if pod.disruption.checkpointed:
+            self._notices.see(pod)
+        if not self._has_candidates or stays or column is None:
             self.candidates.discard(pod.uid)
         elif application and application.queue:
             assignment = state.cache.assignments[pod.uid]
@@ -102,6 +115,7 @@ class Evictions:
     def forget(self, uid: str) -> None:
         self.candidates.discard(uid)
         self.evicted.discard(uid)
+        self._notices.forget(uid)
         if self.leaving.pop(uid, None) is None:
             return
         for nomination in self._state.reservations.nominations.values():
@@ -113,14 +127,23 @@ class Evictions:
         state = self._state
         if uid not in self.evicted or state.cache.assignments[uid].pod.terminating:
             return
-        self.evicted.remove(uid)
-        del self.leaving[uid]
         for key in self.candidates.budgets_of(state.cache.assignments[uid].pod):
             self.candidates.allowances[key] = min(self.candidates.allowances[key], 0)
         self._departures.refused.add(uid)
         state.timers.set(
             (Evict, uid), state.now + SPARED_AFTER_FAILURE, partial(self._forgive, uid)
         )
+        self._stays(uid)
+
+    def _call_off(self, uid: str) -> None:
+        if not (pod := self._state.cache.assignments[uid].pod).terminating:
+            self.candidates.spend_budgets(pod, -1)
+            self._stays(uid)
+
+    def _stays(self, uid: str) -> None:
+        state = self._state
+        self.evicted.remove(uid)
+        del self.leaving[uid]
         state.backlog.wake([(self.no_victims,)])
         if pod_group := state.pod_group_of.get(uid):
             self.track_gang(pod_group)
@@ -175,12 +198,16 @@ class Evictions:
                 return outcome._replace(alarms=alarms)
         return Outcome(alarms=alarms)
 
-    def evict(self, victim: Pod, why: Refusal, preemptor: Pod | None = None) -> None:
+    def evict(
+        self, victim: Pod, why: Refusal, preemptor: Pod | None = None, to: str | None = None
+    ) -> None:
         self.evicted.add(victim.uid)
         self._departures.add(victim.uid, self._state.now + PATIENCE)
-        for key in self.candidates.budgets_of(victim):
-            self.candidates.allowances[key] -= 1
-        self._state.outbox.append(Evict(victim, why, preemptor))
+        self.candidates.spend_budgets(victim, 1)
+        if victim.disruption.notice and not self.instant:
+            self._notices.give(Evict(victim, why, preemptor, to))
+        else:
+            self._state.outbox.append(Evict(victim, why, preemptor, to))
 
     def watch_maximum(self, queue: Queue) -> None:
         """A queue above a lowered maximum is shrunk after its delay, if the file asks for that."""

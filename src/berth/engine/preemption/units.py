@@ -103,6 +103,13 @@ class Units:
     def __len__(self) -> int:
         return len(self.size)
 
+    @property
+    def is_spare(self) -> Mask:
+        """The units that are one member of a gang."""
+        spare = self._candidates.gang[self.holders.slots[self._starts]] > 0
+        spare[self._lone :] = False
+        return spare
+
     def assignments(self, units: Iterable[int]) -> list[Assignment]:
         slots = (self.holders.slots[self._starts[it] :][: self.size[it]].tolist() for it in units)
         return [self._candidates.assignment(slot) for each in slots for slot in each]

@@ -219,6 +219,11 @@ class Backlog:
             position[-1] for subqueue in group.subqueues.values() for position in subqueue.parked
         )
 
+    def firsts(self) -> list[str]:
+        """The first parked pod of each subqueue."""
+        subqueues = (each for group in self._groups.values() for each in group.subqueues.values())
+        return [each.parked[0][-1] for each in subqueues if each.parked]
+
     def wake(self, changes: Iterable[QueueingHints]) -> None:
         woken: dict[Sleeper, None] = {}
         self._serial += 1

@@ -64,9 +64,9 @@ class Catalog:
         if wanted.template is None or (made and wanted.made_for in (None, pod.uid)):
             return made
         model = made or self.templates.get(ClaimKey(pod.namespace, wanted.template))
-        if model is None:
+        if (spec := model.spec if model else wanted.spec) is None:
             return None
-        return Claim(pod.namespace, f"{pod.uid}/{wanted.entry}", "", model.spec, owner=pod.uid)
+        return Claim(pod.namespace, f"{pod.uid}/{wanted.entry}", "", spec, owner=pod.uid)
 
     def objection(self, pod: Pod, wanted: PodClaim, claim: Claim | None) -> Refusal | None:
         """Why the pod cannot use this claim on any node."""

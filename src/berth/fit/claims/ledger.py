@@ -36,6 +36,7 @@ from berth.model.claims import (
     ClaimSpec,
     ClaimTemplate,
     Option,
+    PodClaim,
     PodClaims,
 )
 from berth.model.cpus import Locality
@@ -269,8 +270,18 @@ class ClaimLedger(Chargeable[Need, ClaimGrant]):
             touched += map(self._freed, self.answers.device_sets.resupply(freed))
         return touched
 
-    def ties_to_node(self, pod: Pod) -> bool:
-        return of_type(PodClaims, pod.details) is not None
+    def remade(self, pod: Pod) -> Pod:
+        """A claim that other pods use too stays where it is."""
+
+        def anew(wanted: PodClaim) -> PodClaim:
+            claim = self.catalog.claim(pod, wanted)
+            if claim is None or self.allocated.consumers(claim.key) - {pod.uid}:
+                return wanted
+            return PodClaim(wanted.entry, template="", users=wanted.users, spec=claim.spec)
+
+        others = tuple(each for each in pod.details if not isinstance(each, PodClaims))
+        claims = tuple(map(anew, claims_of(pod)))
+        return replace(pod, details=(*others, PodClaims(claims)) if claims else others)
 
     def presume_gone(self, grant: ClaimGrant) -> None:
         for each in grant.claims:

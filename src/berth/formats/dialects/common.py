@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from berth.formats.budgets import read_budgets, stops_jobs
 from berth.formats.kubernetes import schema
+from berth.formats.kubernetes.pods.disruption import MOVABLE
 from berth.model.dialects import Dialect, QueueObject
 from berth.model.frozen import FrozenMap
 from berth.model.quantities import read_list, whole
@@ -51,7 +52,7 @@ def converter(
             created=created.timestamp() if created else math.inf,
         )
         try:
-            yield read(written, _with_budgets(named, metadata.annotations or {}))
+            yield read(written, _with_own_settings(named, metadata.annotations or {}))
         except ValueError as error:
             is_local = dialect in (Dialect.ELASTIC_QUOTA, Dialect.KOORDINATOR)
             fault = f"cannot be read: {error}"
@@ -60,10 +61,11 @@ def converter(
     return convert
 
 
-def _with_budgets(queue: QueueObject, annotations: Mapping[str, str | None]) -> QueueObject:
+def _with_own_settings(queue: QueueObject, annotations: Mapping[str, str | None]) -> QueueObject:
     try:
         budgets = read_budgets(annotations.get(key := BUDGET) or "")
         stops = stops_jobs(annotations.get(key := WHEN_SPENT) or "stop")
     except ValueError as error:
         raise ValueError(f"the annotation {key}: {error}") from None
-    return replace(queue, budgets=budgets, spent_stops=stops)
+    movable = (annotations.get(MOVABLE) or "").lower() == "true"
+    return replace(queue, budgets=budgets, spent_stops=stops, movable=movable)

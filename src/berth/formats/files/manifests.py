@@ -380,12 +380,13 @@ def _kueue_of(inventory: Inventory) -> "Scope | None":
 def _under(workloads: list[Workload], pods: list[Pod]) -> Iterator[Pod]:
     """With what their workloads, the nearest first, say of them."""
     unknown = tuple(each for it in workloads for each in unmodelled.of_workload(it.metadata))
+    survives = workloads[0].survives_eviction() if pods else None
     for pod in pods:
         if deadline := workloads[0].deadline(pod.demand.labels):
             pod = within(pod, deadline)
         if unknown:
             pod = replace(pod, unmodelled=tuple(dict.fromkeys(pod.unmodelled + unknown)))
-        yield pod
+        yield pod.surviving(survives)
 
 
 def _owned(pods: list[Pod], key: Key) -> list[Pod]:

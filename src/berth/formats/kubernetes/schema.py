@@ -328,12 +328,20 @@ class InTreeDisks(Fields, frozen=True):
         return astuple(self)[: len(InTreeDisks.__struct_fields__)]
 
 
+class EmptyDir(Fields, frozen=True):
+    """A folder that goes with its pod."""
+
+    medium: str | None = None
+
+
 class Volume(InTreeDisks, frozen=True):
     """An entry of a pod's `volumes`."""
 
     name: str | None = None
     persistent_volume_claim: ClaimSource | None = None
     ephemeral: EphemeralSource | None = None
+    empty_dir: EmptyDir | None = None
+    host_path: Fields | None = None
 
 
 class MemberVolume(Volume, frozen=True):

@@ -17,6 +17,7 @@ from berth.formats.hami import asks, locks, records, registration
 from berth.formats.kubelet import annotations as cores
 from berth.formats.kubelet.containers import MIRROR
 from berth.formats.kubernetes import schema, volumes
+from berth.formats.kubernetes.pods import disruption
 from berth.formats.kubernetes.pods.time_limits import TIME_LIMIT
 from berth.formats.objects import members, unmodelled
 from berth.formats.objects.nodes import is_quota_annotation
@@ -41,6 +42,7 @@ _ANNOTATIONS = {
     *elastic_quota.ANNOTATIONS,
     volcano.NODE_GROUP_LIMITS,
     TIME_LIMIT,
+    *disruption.ANNOTATIONS,
     *asks.annotation_keys(VENDORS),
     *records.DSMLU_FLAGS,
     *(kind.key for kind in LOCKS),

@@ -16,6 +16,7 @@ from berth.formats.kubernetes.admission.quota_usage import scopes_of
 from berth.formats.kubernetes.names import derived_uid
 from berth.formats.kubernetes.pods import placement
 from berth.formats.kubernetes.pods.defaults import with_defaults
+from berth.formats.kubernetes.pods.disruption import disruption_of
 from berth.formats.kubernetes.pods.owners import apparent_owner
 from berth.formats.kubernetes.pods.requests import (
     Given,
@@ -36,7 +37,7 @@ from berth.model.cpus import Containers
 from berth.model.demand import Demand, HostPort
 from berth.model.frozen import EMPTY, FrozenMap, interned
 from berth.model.gangs import Membership, PriorityClass
-from berth.model.pod import Pod, Submission
+from berth.model.pod import USUAL_DISRUPTION, Pod, Submission
 from berth.model.queues import NOBODY
 from berth.model.refusal import Refusal
 from berth.model.resources import Resources
@@ -69,7 +70,7 @@ class PodReader:
     """Converts pods, and lets those with equal specs share their values."""
 
     def __init__(self, *, movable: bool = False, vendors: Sequence[Vendor] = VENDORS) -> None:
-        """`movable` keeps `unmodelled` on bound pods, for a caller that may place them again."""
+        """`movable` is for a plan, which may place a bound pod again, and tells its warnings."""
         self.trusts: Callable[[schema.Pod], bool] = lambda pod: True
         """Whether a pod's user stamp is believed. Otherwise its user is nobody."""
         self.unique_applications = False
@@ -129,10 +130,8 @@ class PodReader:
         started = pod.status.start_time if pod.status else None
         waiting = not spec.node_name
         marks, class_ = unmodelled.marks_of(metadata), self._classes.get(spec.priority_class_name)
-        if waiting or self._movable:
-            unknown += unmodelled.of_pod(pod, marks, demand.resources, stored)
-        else:
-            unknown = []
+        unknown += unmodelled.of_pod(pod, marks, demand.resources, stored)
+        disruption, ignored = disruption_of(pod)
         if class_ and spec.priority is None:  # A trimmed dump.
             policy = spec.preemption_policy or (None if class_.preempts else "Never")
             spec = replace(spec, priority=class_.value, preemption_policy=policy)
@@ -159,6 +158,8 @@ class PodReader:
             nominated=(pod.status.nominated_node_name or None) if waiting and pod.status else None,
             details=(containers,) if containers else (),
             started=started.timestamp() if started else None,
+            disruption=USUAL_DISRUPTION if waiting else disruption,
+            warnings=ignored if waiting or self._movable else (),
         )
         if spec.active_deadline_seconds or TIME_LIMIT in (metadata.annotations or ()):
             plain = self._timed(pod, plain)
@@ -249,7 +250,7 @@ class PodReader:
             is_shared = position.rank is None
             pod = replace(pod, membership=self._intern(membership) if is_shared else membership)
         unknown = declaration.unmodelled + asked.unmodelled
-        if unknown and (self._movable or not pod.node):
+        if unknown:
             pod = replace(pod, unmodelled=tuple(dict.fromkeys(pod.unmodelled + unknown)))
         if pod.node:
             return pod

@@ -3,6 +3,7 @@
 import dataclasses
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Protocol
 
 from msgspec.structs import replace
 
@@ -32,7 +33,37 @@ from berth.model.node import Node
 
 JOB_NAME = "batch.kubernetes.io/job-name"
 _JOBSET = "jobset.sigs.k8s.io/"
+_BACKOFF_LIMIT = 6
 _INTERVAL = re.compile(r"([0-9]{1,10})(?:-([0-9]{1,10}))?")
+
+
+class _Condition(schema.Fields, frozen=True):
+    type: str | None = None
+    status: str | None = None
+
+
+class _FailureRule(schema.Fields, frozen=True):
+    action: str | None = None
+    on_pod_conditions: tuple[_Condition, ...] | None = None
+
+
+class FailurePolicy(schema.Fields, frozen=True):
+    """A Job's `podFailurePolicy`."""
+
+    rules: tuple[_FailureRule, ...] | None = None
+
+
+class Retrying(Protocol):
+    """The fields of a Job's spec that say how many of its pods may fail."""
+
+    @property
+    def parallelism(self) -> int | None: ...
+    @property
+    def backoff_limit(self) -> int | None: ...
+    @property
+    def backoff_limit_per_index(self) -> int | None: ...
+    @property
+    def pod_failure_policy(self) -> FailurePolicy | None: ...
 
 
 class JobSpec(SuspendableSpec, frozen=True):
@@ -43,6 +74,9 @@ class JobSpec(SuspendableSpec, frozen=True):
     completions: Count | None = None
     completion_mode: str | None = None
     active_deadline_seconds: int | None = None
+    backoff_limit: int | None = None
+    backoff_limit_per_index: int | None = None
+    pod_failure_policy: FailurePolicy | None = None
     managed_by: str | None = None
     scheduling: PodGroupSpec | None = None
 
@@ -59,11 +93,22 @@ class JobStatus(Status, frozen=True):
 
     start_time: schema.Time | None = None
     succeeded: Count | None = None
+    failed: Count | None = None
     completed_indexes: str | None = None
     failed_indexes: str | None = None
 
 
 _NOT_STARTED = JobStatus()
+
+
+def survives_eviction(spec: Retrying, status: JobStatus) -> bool:
+    """An evicted pod has failed, unless the first rule says otherwise. Any other might end it."""
+    if rules := spec.pod_failure_policy and spec.pod_failure_policy.rules:
+        conditions = ((it.type, it.status or "True") for it in rules[0].on_pod_conditions or ())
+        return rules[0].action == "Ignore" and ("DisruptionTarget", "True") in conditions
+    limit = _BACKOFF_LIMIT if spec.backoff_limit is None else spec.backoff_limit
+    failures = (status.failed or 0) + or_one(spec.parallelism)
+    return spec.backoff_limit_per_index is None and failures <= limit
 
 
 def job_role(
@@ -129,6 +174,9 @@ class Job(Finite, frozen=True, kw_only=True):
     def deadline(self, labels: Mapping[str, str]) -> Deadline | None:
         since = (self.status or _NOT_STARTED).start_time
         return Deadline.of(self.spec.active_deadline_seconds, since)
+
+    def survives_eviction(self) -> bool | None:
+        return survives_eviction(self.spec, self.status or _NOT_STARTED)
 
 
 class JobTemplate(schema.Fields, frozen=True):

@@ -134,6 +134,10 @@ class Workload(schema.Object, frozen=True, metaclass=_Abstract):
         """When it ends its pod with these labels."""
         return None
 
+    def survives_eviction(self) -> bool | None:
+        """Whether it would make an evicted pod again, and go on. None if it does not tell."""
+        return None
+
     def gang(self) -> Gang | None:
         """That of the PodGroup which its operator would make."""
         return None

@@ -108,6 +108,7 @@ _PROPERTIES: dict[str, tuple[str | None, Callable[[str], Any]]] = {
     "berth.fair-share.half-life": ("half_life", _half_life),
     "berth.fair-share.weight": ("weight", _weight),
     "berth.fair-share.user-weights": ("user_weights", _user_weights),
+    "berth.movable": ("movable", _one_of({"true": True, "false": False}, str.lower)),
     "berth.budget.gpu-hours": ("budgets", read_budgets),
     "berth.budget.when-spent": ("spent_stops", stops_jobs),
     "application.unschedasks.backoff": (None, _count),

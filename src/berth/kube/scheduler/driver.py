@@ -18,6 +18,7 @@ from berth.kube.scheduler.claim_reconciler import ClaimReconciler
 from berth.kube.scheduler.evictor import Evictor
 from berth.kube.scheduler.gangs.status import GangStatusWriter
 from berth.kube.scheduler.kueue.controller import CheckController
+from berth.kube.scheduler.notices import NoticeWriter
 from berth.kube.scheduler.options import SchedulerOptions
 from berth.kube.scheduler.other_schedulers import warn_of_other_scheduler
 from berth.kube.scheduler.queue_status import QueueStatusWriter
@@ -46,13 +47,14 @@ class Driver:
     """Feeds one engine from the watches, and hands each decision to whatever carries it out."""
 
     def __init__(self, writer: Writer, scope: Scope, options: SchedulerOptions) -> None:
-        self._preemption = options.preemption
+        self._options = options
         self.engine = Engine(
             options.policy,
             preemption=options.preemption,
             schedulers=scope.schedulers,
             defer_solving=True,
             reserve_after=options.reserve_after,
+            compaction=options.compaction,
         )
         self.journal, self.operations = Journal(self.engine), writer.gate.table
         self.view = ClusterView(writer.client, scope, self._observe)
@@ -66,6 +68,7 @@ class Driver:
             writer, self.view, self._conditions, self._events, self.engine.cache, scope.nodes
         )
         self._evictor = Evictor(writer, self.view, self._events, self._tell)
+        self._notices = NoticeWriter(writer, self._events)
         self._gang_status = GangStatusWriter(writer, self.view, scope, options, self.engine.gangs)
         self._queue_status = QueueStatusWriter(
             writer, self.view.objects, self.engine, scope, options
@@ -122,6 +125,7 @@ class Driver:
                     self._usage.run(lambda: self.has_synced),
                     self._claims.leftovers.run(),
                     self._evictor.work_queue.run(),
+                    self._notices.work_queue.run(),
                     self._gang_status.run(self._idle),
                     self._queue_status.run(self._idle),
                     self._checks.run(),
@@ -152,7 +156,7 @@ class Driver:
                 task.pod.namespace,
                 task.pod.name,
                 task.stage.lower(),
-                public_reasons(task.reasons or self.delays.get(task.pod.uid, ())),
+                public_reasons(task.told or self.delays.get(task.pod.uid, ())),
             )
             for task in sorted(self.engine.tasks.values(), key=lambda task: rank(task.pod))
             if not task.pod.is_placeholder
@@ -182,6 +186,8 @@ class Driver:
                     self._conditions.fail(pod, why)
                 case api.Evict():
                     self._evictor.evict(decision)
+                case api.Notice():
+                    self._notices.give(decision)
                 case api.GangChanged():
                     self._gang_status.changed(decision)
                     self._checks.gang_changed(decision)
@@ -236,8 +242,8 @@ class Driver:
             if self._stopping:
                 continue
             if self.engine.busy or (wake is not None and wake <= now):
-                barred = self._preemption == "on" and self.view.objection_to_evictions
-                self.engine.evictions.mode = "report" if barred else self._preemption
+                self.engine.evictions.mode = self._allowed(self._options.preemption)
+                self.engine.compaction.mode = self._allowed(self._options.compaction.mode)
                 with metrics.DECIDE_SECONDS.time():
                     self._dispatch(self.journal.decide(now, SLICE))
                 metrics.SEARCH_STEPS.inc(self.engine.search_steps - self._steps_counted)
@@ -245,6 +251,9 @@ class Driver:
                 await asyncio.sleep(0)
             else:
                 await self._sleep(None if wake is None else wake - now)
+
+    def _allowed(self, mode: api.PreemptionMode) -> api.PreemptionMode:
+        return "report" if mode == "on" and self.view.objection_to_evictions else mode
 
     async def _sleep(self, seconds: float | None) -> None:
         self._idle.set()

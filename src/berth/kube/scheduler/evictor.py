@@ -61,7 +61,7 @@ class Evictor:
         except ApiError as error:
             if not await self._went_anyway(pod, error):
                 return False
-        self._close(uid, "evicted")
+        self._close(uid, "moved" if decision.to else "evicted")
         log.info("evicted", extra={"pod": pod.full_name, "why": decision.why.message})
         self._events.evicted(pod, decision.why)
         await self._mark(decision)

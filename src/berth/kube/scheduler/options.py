@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 
-from berth.engine.api import RESERVE_AFTER, PreemptionMode
+from berth.engine.api import RESERVE_AFTER, CompactionSettings, PreemptionMode
 from berth.policies import PolicyName
+
+_REPORTING = CompactionSettings("report")
 
 
 @dataclass(frozen=True)
@@ -16,3 +18,4 @@ class SchedulerOptions:
     autoscaler: bool = False
     beside_volcano: bool = False
     reserve_after: float = RESERVE_AFTER
+    compaction: CompactionSettings = _REPORTING

@@ -1,4 +1,4 @@
-"""What Kubernetes does not copy from a Job to its pods: its deadline, size and annotations.
+"""What Kubernetes does not copy from a Job to its pods: its deadline, size, retries and marks.
 
 Jobs and pods come by different watches, in any order, so a Job's pods are kept to be read again.
 """
@@ -13,7 +13,7 @@ from berth.formats.kubernetes.pods.time_limits import Deadline, within
 from berth.formats.objects.pods import NO_JOB, FromJob
 from berth.formats.objects.unmodelled import of_workload
 from berth.formats.topology import constraints, ranks
-from berth.formats.workloads.batch import JobStatus
+from berth.formats.workloads.batch import FailurePolicy, JobStatus, survives_eviction
 from berth.kube.api import Ref, Resource
 from berth.model.pod import Pod
 
@@ -24,6 +24,9 @@ class _Spec(schema.Fields, frozen=True):
     active_deadline_seconds: int | None = None
     parallelism: int | None = None
     completions: int | None = None
+    backoff_limit: int | None = None
+    backoff_limit_per_index: int | None = None
+    pod_failure_policy: FailurePolicy | None = None
 
 
 class StoredJob(schema.Object, frozen=True):
@@ -37,6 +40,7 @@ class _Terms(NamedTuple):
     deadline: Deadline | None = None
     unmodelled: tuple[str, ...] = ()
     told: FromJob = NO_JOB
+    survives: bool | None = None
 
 
 _NO_TERMS = _Terms()
@@ -58,8 +62,9 @@ class Jobs:
     def applied(self, stored: schema.Pod, pod: Pod) -> Pod:
         if not self._of_job:
             return pod
-        deadline, unmodelled, _ = self._of_job.get(_job_uid(stored), _NO_TERMS)
-        if unmodelled and not pod.node:
+        deadline, unmodelled, _, survives = self._of_job.get(_job_uid(stored), _NO_TERMS)
+        pod = pod.surviving(survives)
+        if unmodelled:
             pod = replace(pod, unmodelled=tuple(dict.fromkeys(pod.unmodelled + unmodelled)))
         return within(pod, deadline) if deadline else pod
 
@@ -68,7 +73,10 @@ class Jobs:
         size = min(filter(None, (job.spec.parallelism, job.spec.completions)), default=1)
         is_one_of_many = ranks.JOB_INDEX in (job.metadata.labels or ())
         told = FromJob(constraints.of_job(job.metadata, job.name), size if is_one_of_many else None)
-        self._set(job.metadata.uid or "", _Terms(deadline, of_workload(job.metadata), told))
+        survives = survives_eviction(job.spec, job.status)
+        self._set(
+            job.metadata.uid or "", _Terms(deadline, of_workload(job.metadata), told, survives)
+        )
 
     def job_gone(self, ref: Ref) -> None:
         self._set(ref.uid, _NO_TERMS)

@@ -39,6 +39,9 @@ class EventRecorder:
     def evicted(self, pod: Pod, why: Refusal) -> None:
         self._record(pod, "Normal", why.code, "Preempting", why.message)
 
+    def noticed(self, pod: Pod, note: str) -> None:
+        self._record(pod, "Warning", "EvictionNotice", "Preempting", note)
+
     def ignored(self, pod: Pod, warning: str) -> None:
         self._record(pod, "Warning", "SettingIgnored", "Scheduling", warning)
 

@@ -9,6 +9,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
+from berth.engine.api import CompactionMode
 from berth.formats.errors import InputError
 from berth.formats.traces import machines, openb
 from berth.formats.traces.jobs import trace_of
@@ -21,7 +22,7 @@ from berth.formats.yunikorn.reader import read_path
 from berth.model.topology import Topology
 from berth.offline.arguments import Progress, StrPath, collector_paused, collector_spared
 from berth.offline.replay.report import Reports, over_time, report
-from berth.offline.replay.simulation import Order, Simulation
+from berth.offline.replay.simulation import CHECKPOINT_COST, Order, Simulation
 from berth.picture.values import Plot
 from berth.policies import PolicyName
 
@@ -72,13 +73,15 @@ def replay(
     trace: Trace,
     policies: Sequence[PolicyName | None] = (None,),
     orders: Sequence[Order] = ("backfill",),
+    compactions: Sequence[CompactionMode] = ("off",),
     *,
+    checkpoint_cost: float = CHECKPOINT_COST,
     queues: StrPath | None = None,
     limits: Limits = "trace",
     speedup: float = 1,
     progress: Progress | None = None,
 ) -> tuple[Reports, Callable[[], list[Plot]]]:
-    """One run for each policy in each order, and a way to draw them.
+    """One run for each policy in each order and mode of compaction, and a way to draw them.
 
     `speedup` brings the submissions closer together.
     """
@@ -90,11 +93,13 @@ def replay(
     trace = trace._replace(jobs=[_adjusted(job, limits, speedup) for job in trace.jobs])
     default = (config and config.node_sort_policy) or "frugal"
     reports, runs = [], []
-    for policy, order in product(policies, orders):
+    for policy, order, mode in product(policies, orders, compactions):
         with collector_spared():
-            runs.append(Simulation(trace, policy, order, config).run(progress))
+            runs.append(
+                Simulation(trace, policy, order, config, mode, checkpoint_cost).run(progress)
+            )
         with collector_paused():
-            reports.append(report(trace, policy or default, order, runs[-1]))
+            reports.append(report(trace, policy or default, order, runs[-1], mode, checkpoint_cost))
     warnings = [*trace.warnings, *(file.warnings if file else ())]
     return Reports(trace.unit, reports, warnings), partial(over_time, trace, runs)
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
+from berth.engine.api import CompactionMode
 from berth.formats.traces.trace import Trace
 from berth.model.answers import Result
 from berth.offline.replay.fill import Filling
@@ -47,6 +48,11 @@ class Report(Result, frozen=True):
     waits: Waits
     large_jobs: Waits
     queues: dict[str, Waits]
+    compaction: CompactionMode
+    moves: int
+    """Of pods."""
+    spent_on_moves: float
+    """The share of all use that went to checkpoints and resuming."""
 
 
 class Reports(Result, frozen=True):
@@ -57,12 +63,20 @@ class Reports(Result, frozen=True):
     warnings: list[str]
 
 
-def report(trace: Trace, policy: str, order: Order, runs: Sequence[Run]) -> Report:
+def report(
+    trace: Trace,
+    policy: str,
+    order: Order,
+    runs: Sequence[Run],
+    compaction: CompactionMode = "off",
+    checkpoint_cost: float = 0,
+) -> Report:
     finished = [run for run in runs if not run.evicted]
     first = min((run.job.submitted for run in runs), default=0)
     seconds = max((run.end for run in runs), default=0) - first
     offered = trace.capacity * seconds or 1
     large = _least_large([job.size for job in trace.jobs])
+    used = sum(run.job.size * (run.end - run.start) for run in runs) or 1
     by_queue: dict[str, list[Run]] = {}
     for run in finished:
         by_queue.setdefault(run.queue, []).append(run)
@@ -70,13 +84,16 @@ def report(trace: Trace, policy: str, order: Order, runs: Sequence[Run]) -> Repo
         policy,
         order,
         seconds,
-        utilisation=sum(run.job.size * (run.end - run.start) for run in finished) / offered,
+        utilisation=sum(run.job.size * (run.job.runs_for or 0) for run in finished) / offered,
         fragmentation=_idle_while_wanted(runs, trace.capacity) / offered,
         evictions=len(runs) - len(finished),
         never_started=len(trace.jobs) - len(finished),
         waits=_waits(finished),
         large_jobs=_waits([run for run in finished if run.job.size >= large]),
         queues={name: _waits(by_queue[name]) for name in sorted(by_queue, key=str.casefold)},
+        compaction=compaction,
+        moves=sum(run.moves * (len(run.job.ranks) or 1) for run in runs),
+        spent_on_moves=sum(run.moves * run.job.size for run in runs) * checkpoint_cost / used,
     )
 
 
@@ -97,14 +114,14 @@ def _waits(runs: Sequence[Run]) -> Waits:
 def waiting_spans(runs: Sequence[Run]) -> Iterator[tuple[float, float]]:
     """Before each run: from its job's submission, or its eviction, to its start."""
     evicted_at: dict[str, float] = {}
-    for job, _, start, end, _ in runs:
+    for job, _, start, end, *_ in runs:
         yield evicted_at.get(job.pod.uid, job.submitted), start
         evicted_at[job.pod.uid] = end
 
 
 def _idle_while_wanted(runs: Sequence[Run], capacity: int) -> float:
     changes: list[tuple[float, int, int]] = []
-    for (job, _, start, end, _), (since, _) in zip(runs, waiting_spans(runs), strict=True):
+    for (job, _, start, end, *_), (since, _) in zip(runs, waiting_spans(runs), strict=True):
         changes += (since, job.size, 0), (start, -job.size, job.size), (end, 0, -job.size)
     if not changes:
         return 0.0

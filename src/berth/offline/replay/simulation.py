@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from berth.engine import api
 from berth.engine.api import RESERVE_AFTER, Engine, Search
 from berth.formats.traces.trace import Job, Trace
-from berth.model.pod import Pod, Submission
+from berth.model.pod import USUAL_DISRUPTION, Disruption, Pod, Submission
 from berth.model.queues import NOBODY, QueueConfig, QueueSettings, QueueSpec, User
 from berth.offline.arguments import Progress
 from berth.offline.replay.fill import with_nodes
@@ -20,6 +20,9 @@ from berth.queues.budgets import SPENT
 
 Order = Literal["backfill", "greedy", "fifo"]
 """With holds; without, so that whatever fits starts; or strictly in the order of arrival."""
+CHECKPOINT_COST = 120.0
+"""Seconds that a job runs longer for each move."""
+_RESUMES = Disruption(allowed=True, checkpointed=math.inf, survived=True)
 LONGEST_LULL = 30 * 86400
 """Holds are renewed daily, for ever. Past this, each wait for the engine's timers doubles."""
 
@@ -32,18 +35,35 @@ class Run(NamedTuple):
     start: float
     end: float
     evicted: bool = False
+    moves: int = 0
+    """How often it was moved meanwhile."""
 
 
 class Simulation:
     """Runs one trace through one engine."""
 
     def __init__(
-        self, trace: Trace, policy: PolicyName | None, order: Order, queues: QueueConfig | None
+        self,
+        trace: Trace,
+        policy: PolicyName | None,
+        order: Order,
+        queues: QueueConfig | None,
+        compaction: api.CompactionMode = "off",
+        checkpoint_cost: float = CHECKPOINT_COST,
     ) -> None:
         reserve_after = RESERVE_AFTER if order == "backfill" else None
         # A trace's jobs are of one priority, so only queues give a right to evict.
-        engine = Engine(policy, preemption="on" if queues else "off", reserve_after=reserve_after)
+        engine = Engine(
+            policy,
+            preemption="on" if queues else "off",
+            reserve_after=reserve_after,
+            compaction=api.CompactionSettings(compaction),
+        )
         self._engine = with_nodes(engine, trace)
+        self._disruption = USUAL_DISRUPTION if compaction == "off" else _RESUMES
+        self._checkpoint_cost = checkpoint_cost
+        self._moving: dict[str, tuple[Run, float]] = {}
+        """Each with the seconds that it has left."""
         queues = queues and replace(queues, root=_by_age(queues.root))
         self._engine.handle(api.QueuesSeen(queues), 0)
         self._in_turn, self._has_queues = order == "fifo", queues is not None
@@ -115,6 +135,14 @@ class Simulation:
             self._job_of[pod.uid] = job
             self._send(api.PodSeen(replace(pod, created=job.submitted, submission=submission)))
 
+    def _resume(self, run: Run, moved: Pod) -> None:
+        job, cost = run.job, self._checkpoint_cost
+        self._moving[job.pod.uid] = run._replace(moves=run.moves + 1), run.end - self._now + cost
+        if moved.time_limit is not None:
+            limit = moved.time_limit - (self._now - (moved.started or 0)) + cost
+            job = job._replace(pod=replace(job.pod, time_limit=max(limit, cost)))
+        self._submit(job)
+
     def _submission(self, job: Job) -> Submission:
         """The queue's name is also the user's group, for a queue file's limits and ACLs."""
         name = job.queue.lower() or "default"
@@ -139,16 +167,21 @@ class Simulation:
                 if (uid := job.pod.uid) not in self._running:
                     path = self._engine.tasks[pod.uid].application.path
                     queue = (path if self._has_queues else job.queue) or "default"
-                    end = self._now + (job.runs_for or 0)
-                    self._running[uid] = Run(job, queue, self._now, end)
-                    heapq.heappush(self._ends, (end, uid))
-                self._send(api.PodSeen(replace(pod, node=node, started=self._now)))
-            case api.Evict(pod) if job := self._job_of.get(pod.uid):  # it starts from the beginning
+                    fresh = Run(job, queue, self._now, 0), job.runs_for or 0
+                    run, left = self._moving.pop(uid, fresh)
+                    self._running[uid] = run._replace(end=self._now + left)
+                    heapq.heappush(self._ends, (self._now + left, uid))
+                bound = replace(pod, node=node, started=self._now, disruption=self._disruption)
+                self._send(api.PodSeen(bound))
+            case api.Evict(pod) if job := self._job_of.get(pod.uid):
                 run = self._running.pop(uid := job.pod.uid)
-                self._runs.append(run._replace(end=self._now, evicted=True))
                 self._evictions[uid] += 1
                 self._remove(uid)
-                self._submit(job)
+                if decision.to:
+                    self._resume(run, pod)
+                else:  # It starts from the beginning.
+                    self._runs.append(run._replace(end=self._now, evicted=True))
+                    self._submit(run.job)
             case api.Terminate(pod) if job := self._job_of.get(pod.uid):
                 self._remove(job.pod.uid)
 

@@ -46,8 +46,7 @@ _UNREAD: dict[type, str] = {
     ),
     apps.DaemonSetSpec: ("minReadySeconds revisionHistoryLimit selector updateStrategy"),
     batch.JobSpec: (
-        "backoffLimit backoffLimitPerIndex manualSelector "
-        "maxFailedIndexes podFailurePolicy podReplacementPolicy selector successPolicy "
+        "manualSelector maxFailedIndexes podReplacementPolicy selector successPolicy "
         "ttlSecondsAfterFinished"
     ),
     batch.CronJobSpec: (
