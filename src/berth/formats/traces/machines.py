@@ -15,8 +15,8 @@ from berth.model.objects import ClusterObject
 from berth.model.resources import CPU, MEMORY, gpus_in, is_accelerator_class
 from berth.model.selectors import Labels
 
-MOST_GPUS = 64
-"""On one node."""
+MOST_GPUS = 100_000
+"""On one node, which may stand for a whole cluster without node boundaries."""
 MOST_NODES = 100_000
 PLENTY = 2**50
 """Of what a node does not limit."""

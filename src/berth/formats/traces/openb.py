@@ -4,8 +4,9 @@ import unicodedata
 from collections.abc import Sequence
 from functools import cache
 
+from berth.formats.errors import InputError
 from berth.formats.traces.log import Log, Record, Request
-from berth.formats.traces.machines import MODEL, MOST_GPUS, MOST_NODES, PLENTY, Machine
+from berth.formats.traces.machines import MODEL, MOST_NODES, PLENTY, Machine
 from berth.formats.traces.sheet import Row, Sheet
 from berth.formats.traces.trace import MOST_PODS_ON_A_NODE, Job, Lines, Trace
 from berth.model.cards import Card, Cards
@@ -19,6 +20,8 @@ from berth.model.shares import Container, ShareRequest, Shares
 from berth.model.vendors import NVIDIA
 
 WHOLE = 1000
+MOST_GPUS = 64
+"""On one node. Each is a card that can be shared."""
 NODE_COLUMNS = "sn", "cpu_milli", "memory_mib", "gpu"
 POD_COLUMNS = "name", "cpu_milli", "memory_mib", "num_gpu", "gpu_milli"
 _MIB = 2**20
@@ -66,6 +69,8 @@ def openb_log(pod_list: Lines) -> Log:
 def openb_trace(pod_list: Lines, machines: Sequence[Machine], source: str) -> Trace:
     """`source` names where the machines come from."""
     gpus = sum(machine.gpus for machine in machines)
+    if any(machine.gpus > MOST_GPUS for machine in machines):
+        raise InputError(source, None, f"for these pods, a node has at most {MOST_GPUS} GPUs")
     shape, jobs = cache(_shape), []
     spellings: dict[str, str] = {}
     asks_for_models = False
