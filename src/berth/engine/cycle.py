@@ -79,13 +79,14 @@ class SchedulingCycle:
     def _claim(self, task: Task, nomination: Reservation) -> bool:
         """A preemptor takes its room, or any other. False if its nomination has come to nothing."""
         state, pod = self._state, task.pod
+        awaited = state.reservations.awaited_by(nomination)
         with state.reservations.lifted(nomination):
             assignment = state.find(pod, nomination.places[pod.uid].node)
-            if not assignment and nomination.waits_on:
+            if not assignment and awaited:
                 (search := state.search(pod)).all_fitting()
                 proof = self._proof(search, Diagnosis(state.cluster, search), None)
-        if not assignment and nomination.waits_on:
-            state.park([task], nomination, proof.also(nomination), waiting_for(nomination))
+        if not assignment and awaited:
+            state.park([task], nomination, proof.also(*awaited), waiting_for(nomination))
             return True
         state.end_nomination(nomination, used=bool(assignment))
         if assignment:

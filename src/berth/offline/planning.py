@@ -159,6 +159,7 @@ def plan_and_draw(
             queues=queue_results(scenario, engine),
             warnings=scenario.warnings
             + _unclaimed_evictions(outcome)
+            + (_left_behind(outcome) if mode == "on" else [])
             + core_warnings(engine)
             + guess_warnings(engine)
             + engine.cluster.claims.catalog.rule_warnings(),
@@ -231,6 +232,15 @@ def _evict(run: _Run, eviction: Evict, now: float) -> None:
 def _unclaimed_evictions(run: _Run) -> list[str]:
     victims = run.evicts.get("", [])
     return [f"{name} would be evicted, as its queue is above its maximum" for name in victims]
+
+
+def _left_behind(run: _Run) -> list[str]:
+    warnings = []
+    for node in sorted(run.scenario.drained_nodes):
+        pods = (each.pod for each in run.engine.cache.on(node) if not each.pod.is_node_bound)
+        if names := sorted(pod.full_name for pod in pods):
+            warnings.append(f"on {node}, these pods may not or cannot move: {', '.join(names)}")
+    return warnings
 
 
 def _pods(run: _Run) -> list[results.PlannedPod]:

@@ -96,7 +96,8 @@ class GangCycle:
             proof = self._proof(attempt)
         if attempt.search and not attempt.rejection and pod_group.admitted is None:
             pod_group.admitted = state.now
-        if nomination and (attempt.placed or not nomination.waits_on):
+        awaited = state.reservations.awaited_by(nomination) if nomination else []
+        if nomination and (attempt.placed or not awaited):
             state.end_nomination(nomination, used=bool(attempt.placed))
             nomination = None
         pod_group.progress = None
@@ -106,7 +107,7 @@ class GangCycle:
         elif attempt.search is None:
             self.refuse(attempt.reasons)
         elif nomination:
-            self.refuse(waiting_for(nomination), proof.also(nomination))
+            self.refuse(waiting_for(nomination), proof.also(*awaited))
         else:
             self._wait(attempt, proof, backfill)
 

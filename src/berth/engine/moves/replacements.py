@@ -73,7 +73,8 @@ class Replacements:
     def _nominate(self, places: list[Assignment], waits_on: set[str]) -> Reservation:
         """Not even a higher priority may have the room: the pod was running, and was not beaten."""
         leader = places[0].pod
-        kept = Reservation(Kind.NOMINATION, leader.uid, leader, set(waits_on)).add(places)
+        kept = Reservation(Kind.NOMINATION, leader.uid, leader, set(waits_on), is_for_moved=True)
+        kept.add(places)
         self._state.nominate(kept, self._state.now + PATIENCE)
         return kept
 

@@ -294,7 +294,8 @@ class Evictions:
 def waiting_for(nomination: Reservation) -> tuple[Reason, ...]:
     nodes, pods = nomination.nodes, counted(len(nomination.waits_on), "pod")
     where = next(iter(nodes)) if len(nodes) == 1 else f"{len(nodes):,} nodes"
-    message = f"will have room on {where}, and waits for {pods} to leave"
+    awaited = f"{pods} to leave" if nomination.waits_on else "other pods to start there"
+    message = f"will have room on {where}, and waits for {awaited}"
     return (Reason(Refusal("WaitingForVictims", message)),)
 
 

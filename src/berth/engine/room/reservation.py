@@ -35,6 +35,8 @@ class Reservation:
     start: float = UNKNOWN
     after: Pod | None = None
     """The last of the pods that must end."""
+    is_for_moved: bool = False
+    """It is for the replacements of pods that were moved."""
     places: dict[str, Assignment] = field(default_factory=dict)
     """By UID. `nodes` and `roles` have the same, by node and by role."""
     nodes: dict[str, dict[str, Assignment]] = field(default_factory=dict)

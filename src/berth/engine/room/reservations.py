@@ -144,6 +144,17 @@ class Reservations:
     def charges(self, reservation: Reservation) -> list[Charge]:
         return [it for place in reservation.places.values() if (it := place.charge)]
 
+    def awaited_by(self, nomination: Reservation) -> list[Reservation]:
+        """What a nominated pod that does not fit goes on waiting for. With nothing, it gives up.
+
+        That is its own victims. A moved pod also awaits the others that are nominated to its node,
+        since their cores or cards may fit only if they are chosen first.
+        """
+        nodes = nomination.nodes if nomination.is_for_moved else ()
+        others = (each for node in nodes for each in self._on_node.get(node, ()))
+        awaited = [it for it in others if it is not nomination and it.kind is Kind.NOMINATION]
+        return [nomination, *awaited] if awaited or nomination.waits_on else []
+
     def backfill_of(self, pod: Pod) -> Reservation | None:
         gang = pod.membership and (pod.namespace, pod.membership.gang)
         return self.backfills.get(pod.uid) or self.backfills.get(gang)
