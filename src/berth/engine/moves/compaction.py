@@ -218,7 +218,7 @@ class Compaction:
         if task:
             beneficiary = proposal.places[0].pod
             state.give_up_backfill(task)
-            nomination = Reservation(Kind.NOMINATION, task.pod.uid, task.pod, waits_on, yields=True)
+            nomination = Reservation(Kind.NOMINATION, task.pod.uid, task.pod, waits_on)
             state.nominate(nomination.add(proposal.places), state.now + PATIENCE)
         for pod, place in moves:
             self._evictions.evict(

@@ -27,7 +27,8 @@ MOST_STEPS = 600
 _STEPS_FOR_ALL_SETS = 6000
 _FEW_PODS = 64
 """In so small a cluster, a pod may also move to make room for another that moves."""
-_MOST_ROUNDS = 8
+_MOST_ROUNDS = 12
+"""Sets of which some pod then finds no room."""
 
 
 class Move(NamedTuple):
@@ -94,6 +95,8 @@ class MoveSearch:
                 return best
             self._progress.left = MOST_STEPS
         usable = movable.usable & self._may_fit_elsewhere(job)
+        if not bounds.suffice(usable[movable.units.unit_of]):
+            return None
         return self._for_one_pod(bounds, usable) if job.is_one_pod else self._for_gang(usable)
 
     def off_node(self, column: int, as_a_whole: bool) -> Proposal | None:
@@ -121,12 +124,16 @@ class MoveSearch:
         return Proposal([], moved, self.movable.lost[chosen].sum())
 
     def _may_fit_elsewhere(self, job: Job) -> Mask:
-        """A lone pod that is larger than any node's free room is not worth a trial."""
-        units, resources = self.movable.units, self._state.cluster.resources
+        """By counting what reservations leave free: in all for the job, and on one node for a pod."""
+        state, units, kind = self._state, self.movable.units, job.kinds[0]
+        kept = state.reservations.kept_from(kind.standing)
         too_large = np.zeros(len(units.unit_of), dtype=np.bool_)
-        for limit in resources.limits(job.kinds[0].pods[0].demand.resources):
+        for limit in state.cluster.resources.limits(kind.pods[0].demand.resources):
             if limit.held is None:
-                too_large |= units.holders.held(limit)[0] > limit.free().max(initial=0)
+                free = np.maximum(limit.free() - kept.get(limit.key, 0), 0)
+                if free.sum(dtype=np.float64) < kind.least * limit.amount:
+                    return units.mask(())
+                too_large |= units.holders.held(limit)[0] > free.max(initial=0)
         fitting: Mask = (np.bincount(units.unit_of, too_large, len(units)) == 0) | (units.size > 1)
         return fitting
 
@@ -136,7 +143,7 @@ class MoveSearch:
         for node, units in cheapest_sets(bounds.rooms[0], self.movable, usable, self._progress):
             if any(each.issubset(units) for each in hopeless):
                 continue
-            if self._progress.left < 0:
+            if self._progress.left < 0 or len(hopeless) == _MOST_ROUNDS:
                 break
             if found := self._confirm(units, {uid: table.node(bounds.columns[node]).name}):
                 return found
