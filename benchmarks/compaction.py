@@ -16,6 +16,8 @@ import sys
 import time
 from collections import Counter
 
+from msgspec.structs import replace
+
 from berth.engine import api
 from berth.model.resources import gpus_in
 from berth.offline.replay.replaying import read_trace
@@ -86,6 +88,7 @@ def replay(options):
 
 def search(options):
     scenario = read_scenario([busy.generate(options.size, 1)], None)
+    scenario.pods = [replace(it, started=it.created) if it.node else it for it in scenario.pods]
     engine = scenario.engine(preemption="off", compaction="off")
     while engine.busy:
         engine.decide(scenario.now)
@@ -103,6 +106,10 @@ def search(options):
             f"{name} round: {sum(slices):.0f} ms in {len(slices)} slices, the longest"
             f" {max(slices):.0f} ms; {told} of {len(engine.tasks):,} pods are told of moves"
         )
+    started = time.process_time()
+    found = api.proposals(engine, engine.tasks.values())
+    seconds, moved = time.process_time() - started, sum(len(it.moves) for it, _ in found)
+    print(f"as --compact: {len(found)} of 50 jobs fit after {moved} moves, in {seconds:.1f} s")
 
 
 def exact(options):

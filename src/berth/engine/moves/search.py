@@ -23,7 +23,7 @@ from berth.model.pod import Pod
 from berth.policies import Frugal, Policy
 
 MOST_STEPS = 600
-"""For one job, besides four for each of its pods. A step looks at a node, or places a pod."""
+"""For a job, besides eight for each of its pods. A step places a pod; three look at a node."""
 _STEPS_FOR_ALL_SETS = 6000
 _FEW_PODS = 64
 """In so small a cluster, a pod may also move to make room for another that moves."""
@@ -84,7 +84,7 @@ class MoveSearch:
         assert job is not None
         if not movable.usable.any():
             return None
-        self._progress.left += 4 * job.size
+        self._progress.left += 8 * job.size
         bounds = Bounds(self._state, job, movable.units.holders)
         if not bounds.suffice(movable.usable[movable.units.unit_of]):
             return None
@@ -124,7 +124,7 @@ class MoveSearch:
         return Proposal([], moved, self.movable.lost[chosen].sum())
 
     def _may_fit_elsewhere(self, job: Job) -> Mask:
-        """By counting what reservations leave free: in all for the job, and on one node for a pod."""
+        """By what reservations leave free: in all for the job, and on one node for a pod."""
         state, units, kind = self._state, self.movable.units, job.kinds[0]
         kept = state.reservations.kept_from(kind.standing)
         too_large = np.zeros(len(units.unit_of), dtype=np.bool_)
@@ -139,11 +139,11 @@ class MoveSearch:
 
     def _for_one_pod(self, bounds: Bounds, usable: Mask) -> Proposal | None:
         uid, table = bounds.job.selection.chosen[0].uid, self._state.cluster.table
-        hopeless: list[set[int]] = []
+        hopeless, trials = list[set[int]](), 4 * _MOST_ROUNDS
         for node, units in cheapest_sets(bounds.rooms[0], self.movable, usable, self._progress):
             if any(each.issubset(units) for each in hopeless):
                 continue
-            if self._progress.left < 0 or len(hopeless) == _MOST_ROUNDS:
+            if len(hopeless) == _MOST_ROUNDS or not (trials := trials - 1):
                 break
             if found := self._confirm(units, {uid: table.node(bounds.columns[node]).name}):
                 return found

@@ -13,7 +13,7 @@ from berth.fit.room import Room
 
 MOST_COMBINED = 10
 """Of a node's units, those that free most for their cost are tried in every combination."""
-_MOST_SETS_ON_A_NODE = 32
+_MOST_SETS_ON_A_NODE, _STEPS_OF_A_NODE = 16, 3
 
 
 def cheapest_sets(
@@ -31,7 +31,7 @@ def cheapest_sets(
     for at in np.argsort(bounds, kind="stable").tolist():
         while found and found[0][0] <= bounds[at]:
             yield heapq.heappop(found)[1:]
-        if not progress.step():
+        if not progress.step(_STEPS_OF_A_NODE):
             break
         for cost, units in _on_node(room, movable, nodes[at], holders[firsts[at] : ends[at]]):
             heapq.heappush(found, (cost, int(nodes[at]), units))
@@ -46,12 +46,13 @@ def subsets(count: int) -> Mask:
 
 
 def _bounds(room: Room, movable: Movable, holders: Integers) -> Floats:
-    """What each node would cost if parts of pods could move, for its dearest limit."""
+    """A node's cost if parts of pods could move: for its dearest limit, on the best card."""
     units, nodes = movable.units.unit_of[holders], room.node_of[holders]
     bounds = np.full(room.free.shape[1], np.inf)
     np.minimum.at(bounds, nodes, movable.cost[units])
     costs = movable.cost[units] / movable.units.size[units]
-    for row in range(room.blocks[0].rows.stop):
+
+    def of_row(row: int) -> Floats:
         gaps, held = room.amounts[row] - room.free[row], room.held[row, holders]
         useful = np.flatnonzero((held > 0) & (gaps[nodes] > 0))
         useful = useful[np.lexsort((costs[useful] / held[useful], nodes[useful]))]
@@ -59,7 +60,13 @@ def _bounds(room: Room, movable: Movable, holders: Integers) -> Floats:
         before = held.cumsum() - held
         before -= before[np.searchsorted(on, on)]
         parts = np.clip((gaps[on] - before) / held, 0, 1)
-        bounds = np.maximum(bounds, np.bincount(on, parts * costs[useful], len(bounds)))
+        is_closed = np.bincount(on, held, len(bounds)) + 0.5 >= gaps
+        return np.where(is_closed, np.bincount(on, parts * costs[useful], len(bounds)), np.inf)
+
+    for rows, keys, devices, _, waived in room.blocks:
+        each = np.array([of_row(row) for row in range(rows.start, rows.stop)])
+        least = each.reshape(len(keys), devices, len(bounds)).max(axis=0).min(axis=0)
+        bounds = np.maximum(bounds, least if waived is None else np.where(waived, 0, least))
     bounds *= 1 - 1e-12
     return bounds
 
@@ -83,8 +90,8 @@ def _on_node(
         order = np.argsort(movable.cost[units] / np.maximum(use, 1e-9), kind="stable")
         sets = np.zeros((1 << MOST_COMBINED, len(units)), dtype=np.bool_)
         sets[1:, order[:MOST_COMBINED]] = subsets(MOST_COMBINED)
-        sets[0] = True
-        for spared in order[::-1].tolist():  # Of all, as many are spared as can be.
+        sets[0] = takes_more = not suffice(sets[-1:])[0]
+        for spared in order[::-1].tolist() if takes_more else ():  # As many as can be.
             sets[0, spared] = False
             sets[0, spared] = not suffice(sets[:1])[0]
     sizes = sets @ movable.units.size[units]
