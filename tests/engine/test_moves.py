@@ -5,12 +5,14 @@ from collections import Counter
 import pytest
 from msgspec.structs import replace
 
-from berth.engine.api import EvictionFailed
+from berth.engine.api import Evict, EvictionFailed, NodeGone
 from berth.engine.moves import search
-from berth.model.gangs import Budget, Membership
+from berth.model.frozen import FrozenMap
+from berth.model.gangs import Budget, Membership, Role
 from berth.model.node import CORDON, Taint
 from berth.model.pod import Owner
 from berth.model.selectors import EVERYTHING
+from berth.model.topology import TopologyConstraint
 from tests.support import moves
 from tests.support.moves import NOW, Controlled, machine, running, waiting
 from tests.support.queues import group, job, queues
@@ -92,6 +94,11 @@ class TestChoice:
         world.run(running("more", 5, "a"), seconds=60)
         assert world.why("big") == ["OutOfnvidia.com/gpu"]
 
+    def test_a_report_is_part_of_the_advice_and_goes_when_the_job_has_preempted(self):
+        world = scattered(settings={"mode": "report"})
+        assert world.advice("big").reasons[-1].refusal.code == "WouldFitAfterMoves"
+        assert world.run(waiting("big", 8, priority=5)).why("big") == ["WaitingForVictims"]
+
     def test_a_report_names_no_pod_of_another_namespace(self):
         world = scattered(settings={"mode": "report"}, namespace="other")
         assert "young" not in world.told["big"][-1].refusal.message
@@ -135,6 +142,37 @@ class TestCarryingOut:
         world._carry_out = lambda decision: None
         assert world.run(waiting("big", 8)).reserved == ["a", "b"]
         assert not world.run(EvictionFailed("p")).run(seconds=30).reserved
+
+    def test_after_a_refusal_another_pod_is_tried_and_later_the_same(self):
+        world = Controlled(*TWO, running("p", 2, "a"), running("q", 3, "b"))
+        asked = []
+        world._carry_out = lambda it: isinstance(it, Evict) and asked.append(it.pod.name)
+        world.run(waiting("big", 8)).run(seconds=10)
+        world.run(EvictionFailed("p")).run(seconds=10).run(seconds=10)
+        assert asked == ["p", "q"]
+        world.run(EvictionFailed("q")).run(seconds=10).run(seconds=30).run(seconds=10)
+        assert asked == ["p", "q", "p"]
+
+    def test_a_replacement_keeps_its_room_until_its_own_pod_group_has_come(self):
+        """Under KAI, each of a Deployment's pods has one, which names its queue."""
+        old = {"membership": Membership("pg-old")}
+        world = scattered(group("pg-old", 1), **old).victims_leave()
+        new = waiting("new", 3, owner=Owner("Deployment", "young"), membership=Membership("pg-new"))
+        world.run(waiting("x", 6, priority=1, preempts=False), new)
+        world.run(group("pg-new", 1, queue="root.default"))
+        assert (world.running, world.reserved) == ({"big": "b", "new": "a", "old": "a"}, [])
+
+    @pytest.mark.parametrize("minimum", [1, 2, 3])
+    @pytest.mark.parametrize("has_templates", [False, True])
+    def test_members_above_a_gangs_minimum_keep_their_room(self, minimum, has_templates):
+        role = Role("", minimum, waiting("", 1).demand if has_templates else None)
+        fields = {"membership": Membership("g"), "owner": Owner("StatefulSet", "g")}
+        pods = [running(f"g{n}", 1, "a", **fields) for n in range(3)]
+        others = running("p", 5, "b", allowed=False), waiting("big", 8)
+        world = Controlled(*TWO, group("g", minimum, roles=(role,)), *pods, *others)
+        world.victims_leave().run(waiting("x", 1, priority=1, preempts=False))
+        world.run(*(replace(it, uid=f"{it.uid}'", node=None) for it in pods))
+        assert (world.running.keys(), world.reserved) == ({"big", "p", "g0'", "g1'", "g2'"}, [])
 
     def test_room_for_a_replacement_that_never_comes_is_given_up(self):
         world = scattered().victims_leave().run(waiting("x", 6))
@@ -183,6 +221,43 @@ class TestNotice:
         world = scattered(terms={"notice": 90}).ends("big").run(seconds=90)
         assert (world.notices, world.moves, world.reserved) == ({"young": None}, {}, [])
 
+    @pytest.mark.parametrize("node", "ab")
+    @pytest.mark.parametrize("is_deleted", [False, True])
+    def test_it_is_called_off_if_either_place_has_gone(self, node, is_deleted):
+        change = (
+            NodeGone(node) if is_deleted else machine(node, taints=(Taint("x", "", "NoSchedule"),))
+        )
+        world = scattered(terms={"notice": 90}).run(change).run(seconds=90)
+        assert "young" not in world.moves
+        assert world.notices["young"] is None
+
+    def test_a_gangs_members_wait_for_each_other_and_stay_together(self):
+        def given_notice():
+            fields = {"membership": Membership("g"), "owner": Owner("StatefulSet", "g")}
+            notices = enumerate([0, 60, 90])
+            pods = (running(f"g{n}", 1, "a", terms={"notice": it}, **fields) for n, it in notices)
+            others = running("p", 5, "b", allowed=False), waiting("big", 8)
+            return saved(Controlled(*TWO, group("g", 3), *pods, *others), "g1")
+
+        def saved(world, name):
+            pod = world.pods[name]
+            return world.run(replace(pod, disruption=replace(pod.disruption, checkpointed=NOW)))
+
+        assert not given_notice().run(seconds=89).moves
+        assert len(given_notice().run(seconds=90).moves) == 3
+        assert len(saved(given_notice(), "g2").moves) == 3
+        assert not given_notice().ends("big").run(seconds=90).moves
+
+    def test_a_gang_may_still_go_to_another_domain(self):
+        nodes = (machine(it, labels=FrozenMap({"rack": it})) for it in "ab")
+        fields = {
+            "membership": Membership("g", "", (TopologyConstraint("rack", True),)),
+            "terms": {"notice": 9},
+        }
+        pods = [running(f"g{n}", 1, "a", **fields) for n in range(2)]
+        others = running("p", 5, "b", allowed=False), waiting("big", 8)
+        assert len(Controlled(*nodes, group("g", 2), *pods, *others).run(seconds=9).moves) == 2
+
     def test_a_victim_gets_it_too_and_one_that_objects_goes_last_among_equals(self):
         terms = {"notice": 30, "objects": True}
         pods = (
@@ -208,6 +283,14 @@ class TestEmptying:
         world = Controlled(*TWO, *pods, running("s", 4, "b")).run(machine("a", **fields))
         assert world.moves["p"].why.message == "empties the node a; its replacement goes to b"
         assert world.all_move().running == {"p'": "b", "q": "a", "r": "a", "s": "b"}
+
+    def test_nodes_that_cannot_be_emptied_hold_up_no_other(self):
+        stuck = [f"a{n}" for n in range(70)]
+        pods = [running(it, 1, it, allowed=None) for it in stuck]
+        world = Controlled(*map(machine, [*stuck, "y", "z"]), empty_below=0.5)
+        world.engine.check = lambda: None
+        world.run(*pods, running("p", 2, "y"), running("q", 5, "z"), seconds=10)
+        assert [*world.moves] == ["p"]
 
     def test_little_used_nodes_are_emptied_into_fuller_ones_until_it_comes_to_rest(self):
         pods = [running(name, gpus, name) for name, gpus in zip("abcd", (1, 2, 3, 6), strict=True)]

@@ -229,7 +229,7 @@ class EngineState(ClusterState):
         for uid, place in nomination.places.items():
             if task := self.tasks.get(uid):
                 self._send(Nominated(place.pod, place.node))
-                task.progress = None
+                task.progress = task.note = None
                 self._requeue_waiting(task)
 
     def end_nomination(self, nomination: Reservation, *, used: bool = False) -> None:

@@ -265,7 +265,7 @@ def _pods(run: _Run) -> list[results.PlannedPod]:
                 seat.queue if seat else queue_name(task.application),
                 evicts=(*victims.get(pod.uid, ()), *run.evicts.get(pod.uid, ())),
                 flavors=seat.flavors if seat else {},
-                reasons=public_reasons((*answer.reasons, *filter(None, [task.note]))),
+                reasons=public_reasons(answer.reasons),
                 nearest_miss=misses.get(pod.uid, answer.nearest),
                 drained_from=scenario.drained_from.get(pod.uid),
                 start=None if held else public_start(reserved_start(engine, task), scenario.now),

@@ -10,6 +10,7 @@ import numpy as np
 
 from berth.engine.backfill.lookahead import Lookahead
 from berth.engine.gangs.lifecycle import Gangs
+from berth.engine.messages import Evict
 from berth.engine.moves import LEAST_CAP, PODS_FOR_A_MOVE, CompactionSettings
 from berth.engine.moves.jobs import (
     BlockedJob,
@@ -19,7 +20,7 @@ from berth.engine.moves.jobs import (
     is_leaving,
     little_used,
 )
-from berth.engine.moves.movable import MoveRules, learn
+from berth.engine.moves.movable import MoveRules, consents, learn
 from berth.engine.moves.replacements import Replacements
 from berth.engine.moves.search import MoveSearch, Proposal
 from berth.engine.placement.job import Job
@@ -90,7 +91,8 @@ class Compaction:
 
     def _stamp(self) -> Hashable:
         state = self._state
-        return self.mode, state.outside_changes, len(state.backlog), len(state.cache.assignments)
+        parts = state.backlog, state.cache.assignments, state.reservations.nominations
+        return self.mode, state.outside_changes, self._evictions.refusals, *map(len, parts)
 
     def _again(self, when: float) -> None:
         if when < math.inf:
@@ -126,7 +128,7 @@ class Compaction:
             state.tell_note(task, None)
         self._told = told
         if self.mode == "on":
-            yield from islice(self._empty_nodes(is_quiet=not firsts), most * _LOOKED_AT)
+            yield from islice(self._empty_nodes(), most * _LOOKED_AT)
 
     def _for_job(self, job: BlockedJob) -> list[str]:
         """Returns the pods that it has told of moves."""
@@ -179,26 +181,31 @@ class Compaction:
             self._again(max(found.estimate.start, state.now) + SOON)  # A limit may be overrun.
         return is_soon
 
-    def _empty_nodes(self, is_quiet: bool) -> Iterator[None]:
+    def _empty_nodes(self) -> Iterator[None]:
+        """Only a node that is worth a search takes a slice, so the others hold up none."""
         state, table = self._state, self._state.cluster.table
         for name in table.named(self._leaving()):
-            if name in table.columns and any(
-                not it.pod.is_node_bound for it in state.cache.on(name)
-            ):
+            if name in table.columns and any(self._consents(name)):
                 self._empty(table.columns[name], self._leaving(), as_a_whole=False)
                 yield
         version = table.version
-        nodes = little_used(state, self._settings.empty_below) if is_quiet else ()
-        for column, emptier in nodes if self._settings.empty_below else ():
+        below = self._settings.empty_below
+        for column, emptier in little_used(state, below) if below else ():
             # One at a time: a node that is being emptied, or filled, looks as it did before.
             if (
                 self._evictions.evicted
                 or state.reservations.nominations
+                or len(state.backlog)
                 or table.version != version
             ):
                 return
-            self._empty(column, emptier | self._leaving(), as_a_whole=True)
-            yield
+            if all(self._consents(table.node(column).name)):
+                self._empty(column, emptier | self._leaving(), as_a_whole=True)
+                yield
+
+    def _consents(self, node: str) -> Iterator[bool]:
+        state = self._state
+        return (consents(state, it.pod) for it in state.cache.on(node) if not it.pod.is_node_bound)
 
     def _empty(self, column: int, avoided: Mask, as_a_whole: bool) -> None:
         state = self._state
@@ -220,10 +227,12 @@ class Compaction:
             state.give_up_backfill(task)
             nomination = Reservation(Kind.NOMINATION, task.pod.uid, task.pod, waits_on)
             state.nominate(nomination.add(proposal.places), state.now + PATIENCE)
-        for pod, place in moves:
-            self._evictions.evict(
-                pod, _why(pod, beneficiary, node, place.node), beneficiary, place.node
-            )
+        self._evictions.evict_together(
+            [
+                Evict(pod, _why(pod, beneficiary, node, place.node), beneficiary, place.node)
+                for pod, place in moves
+            ]
+        )
         self._recent += [state.now] * len(moves)
         if self._evictions.instant:
             self.carried_out.append((proposal, node))

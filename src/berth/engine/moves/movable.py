@@ -111,6 +111,15 @@ def learn(state: EngineState, evictions: Evictions) -> bool:
     return len(unknown) <= _LEARNT_AT_ONCE
 
 
+def consents(state: EngineState, pod: Pod) -> bool:
+    """Whether it comes back, and its owner or its queue allows moves."""
+    application = state.applications.of_pod.get(pod.uid)
+    if not (application and application.queue):
+        return False
+    by_queue = application.queue.spec.settings.movable
+    return _mobility(pod) >= (Mobility.BY_QUEUE if by_queue else Mobility.ALLOWED)
+
+
 def replacement_of(cluster: Cluster, pod: Pod, uid: str) -> Pod:
     """The pod that its controller would make if this one were gone."""
     details = tuple(each for each in pod.details if not isinstance(each, Allotment))

@@ -53,7 +53,9 @@ class Replacements:
                 if each.stage is Stage.WAITING
                 if each.pod.uid not in state.reservations.nomination_of
             ]
-            if pod_group.spec and self._gangs.needs_gang_cycle(pod_group, pod):
+            if self._gangs.needs_gang_cycle(pod_group, pod):
+                if not pod_group.spec:  # Its coming would end the nomination.
+                    return False
                 present = self._gangs.members.with_room(pod_group) + Counter(map(role_of, pods))
                 takes_all = pod_group.has_templates  # Its placeholders come with its first pod.
                 if not (takes_all or pod_group.is_whole(present)):

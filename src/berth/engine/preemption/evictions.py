@@ -53,6 +53,11 @@ class Evictions:
         """The pods that are leaving already, and those whose eviction was refused lately."""
         return [*self.leaving, *self._departures.refused]
 
+    @property
+    def refusals(self) -> int:
+        """How many pods are left alone, since their eviction was refused lately."""
+        return len(self._departures.refused)
+
     def track(self, pod: Pod) -> None:
         """A bound pod was seen, or its node or its application was."""
         state = self._state
@@ -198,16 +203,19 @@ class Evictions:
                 return outcome._replace(alarms=alarms)
         return Outcome(alarms=alarms)
 
-    def evict(
-        self, victim: Pod, why: Refusal, preemptor: Pod | None = None, to: str | None = None
-    ) -> None:
-        self.evicted.add(victim.uid)
-        self._departures.add(victim.uid, self._state.now + PATIENCE)
-        self.candidates.spend_budgets(victim, 1)
-        if victim.disruption.notice and not self.instant:
-            self._notices.give(Evict(victim, why, preemptor, to))
+    def evict(self, victim: Pod, why: Refusal) -> None:
+        self.evict_together([Evict(victim, why, None)])
+
+    def evict_together(self, evictions: list[Evict]) -> None:
+        """A gang's members wait for each other's notice."""
+        for each in evictions:
+            self.evicted.add(each.pod.uid)
+            self._departures.add(each.pod.uid, self._state.now + PATIENCE)
+            self.candidates.spend_budgets(each.pod, 1)
+        if self.instant:
+            self._state.outbox += evictions
         else:
-            self._state.outbox.append(Evict(victim, why, preemptor, to))
+            self._notices.give(evictions)
 
     def watch_maximum(self, queue: Queue) -> None:
         """A queue above a lowered maximum is shrunk after its delay, if the file asks for that."""
@@ -261,12 +269,14 @@ class Evictions:
     ) -> Reservation:
         state, pod = self._state, task.pod
         members = {place.node: place.pod for place in reversed(choice.places)}
+        evictions = []
         for victim in choice.victims:
             preemptor = members.get(victim.node, choice.places[0].pod)
             why = _why(victim.pod, preemptor, task.application.path)
             if state.spent_budget(victim.pod, stops=False):
                 why = Refusal(why.code, f"started over its budget, and {why.message}")
-            self.evict(victim.pod, why, preemptor)
+            evictions.append(Evict(victim.pod, why, preemptor))
+        self.evict_together(evictions)
         waits_on = {victim.pod.uid for victim in choice.victims}
         waits_on |= {uid for uid, node in going.items() if node in members}
         waits_on = waits_on or set(going)  # those elsewhere may be what frees its quota

@@ -44,7 +44,8 @@ class JobExplainer:
         elif application.queue and answer.fits:
             past = self._of_history(application, uses_accelerators(task.pod))
             answer = replace(answer, notes=(*answer.notes, *map(Reason, past))) if past else answer
-        return replace(answer, reasons=(*answer.reasons, *map(Reason, notes))) if notes else answer
+        more = *map(Reason, notes), *([task.note] if task.note and answer.reasons else ())
+        return replace(answer, reasons=(*answer.reasons, *more)) if more else answer
 
     def _of_history(self, application: Application, has_gpus: bool) -> list[Refusal]:
         key = application.queue, application.first.submission.user, has_gpus

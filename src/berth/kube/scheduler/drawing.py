@@ -34,7 +34,7 @@ class ClusterDrawing(Drawing):
         self._driver = driver
 
     def reasons_of(self, task: Task) -> tuple[Reason, ...]:
-        return task.reasons or self._driver.delays.get(task.pod.uid, ())
+        return task.told or self._driver.delays.get(task.pod.uid, ())
 
     def held_up(self) -> Iterable[Task]:
         tasks = filter(None, map(self.engine.tasks.get, self._driver.delays))
