@@ -147,6 +147,15 @@ def test_a_gang_moves_whole_into_one_rack():
     assert sorted(to for _, to in moved(nodes, group, gang, others, BIG)) == ["c", "d"]
 
 
+def test_moves_for_a_task_group_name_no_placeholder():
+    groups = json.dumps([{"name": "w", "minMember": 2, "minResource": {GPU: "8"}}])
+    notes = {"yunikorn.apache.org/task-group-name": "w", "yunikorn.apache.org/task-groups": groups}
+    first = owned(pod("first", resources={GPU: 8}, labels={"applicationId": "new"}), notes)
+    nodes = *NODES, node("c", resources={GPU: "8"})
+    plan = berth.plan(nodes, [on(it, it) for it in "abc"], first, compaction="on")
+    assert (plan.moves, [[*it.pods] for it in plan.compactions]) == (2, [["first"]])
+
+
 def test_a_drain_shows_the_same_moves():
     cluster = (
         *NODES,
@@ -168,6 +177,12 @@ def test_the_page_of_a_plan_with_moves_is_written(tmp_path):
     given = manifest("v1", "List", items=[*NODES, on("p", "a"), on("q", "b", 3), BIG])
     result = run("plan", "-", "--compaction", "on", "--html", tmp_path / "p.html", given=given)
     assert (result.exit_code, (tmp_path / "p.html").exists()) == (0, True)
+
+
+def test_the_page_of_a_report_lists_the_moves(tmp_path):
+    given = manifest("v1", "List", items=[*NODES, on("p", "a"), on("q", "b", 3), BIG])
+    run("plan", "-", "--compaction", "report", "--html", tmp_path / "p.html", given=given)
+    assert "WouldFitAfterMoves" in (tmp_path / "p.html").read_text()
 
 
 def test_on_random_clusters_of_every_ledger_the_job_and_all_moved_pods_get_room(monkeypatch):

@@ -115,7 +115,7 @@ def compactions(engine: Engine, by_hand: bool) -> list[results.Compaction]:
         results.Compaction(
             each.places[0].pod.namespace if each.places else "",
             workload_name(each.places[0].pod) if each.places else "",
-            {place.pod.name: place.node for place in each.places},
+            {place.pod.name: place.node for place in each.named_places},
             tuple(
                 results.Move(pod.namespace, pod.name, pod.node or "", to.node, bool(pod.owner))
                 for pod, to in each.moves

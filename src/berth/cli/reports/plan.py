@@ -137,7 +137,7 @@ def _echo_compactions(compactions: list[Compaction], moved: int, complete: bool)
         else:
             job = styled(f"{each.namespace}/{min(each.pods)}", bold=True)
             nodes = safe(listed(sorted(set(each.pods.values())), _MOST_NODES_NAMED))
-            fits = "fits" if is_done else "would fit"
+            fits = "would fit" if not is_done else "fit" if len(each.pods) > 1 else "fits"
             echo(f"{job}{and_more(len(each.pods) - 1)} {fits} on {nodes} after {moves}")
         for move in each.moves:
             note = "" if move.has_controller else " (it has no controller, so make it again)"

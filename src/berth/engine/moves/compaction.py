@@ -223,7 +223,7 @@ class Compaction:
             self.replacements.reserve([move.place for move in unit], waits_on, moved)
         beneficiary = None
         if task:
-            beneficiary = proposal.places[0].pod
+            beneficiary = proposal.named_places[0].pod
             state.give_up_backfill(task)
             nomination = Reservation(Kind.NOMINATION, task.pod.uid, task.pod, waits_on)
             state.nominate(nomination.add(proposal.places), state.now + PATIENCE)

@@ -51,6 +51,11 @@ class Proposal(NamedTuple):
     def moves(self) -> list[Move]:
         return [move for unit in self.units for move in unit]
 
+    @property
+    def named_places(self) -> list[Assignment]:
+        """Without those of placeholders, which nobody knows, unless the job has no other pod."""
+        return [it for it in self.places if not it.pod.is_placeholder] or self.places
+
 
 class MoveSearch:
     """It leaves no trace, and is good only until the cache next changes."""
