@@ -91,8 +91,9 @@ class Compaction:
 
     def _stamp(self) -> Hashable:
         state = self._state
-        parts = state.backlog, state.cache.assignments, state.reservations.nominations
-        return self.mode, state.outside_changes, self._evictions.refusals, *map(len, parts)
+        pods = len(state.backlog), len(state.cache.assignments)
+        moving = len(state.reservations.nominations), self._evictions.refusals
+        return self.mode, state.outside_changes, pods, moving
 
     def _again(self, when: float) -> None:
         if when < math.inf:
