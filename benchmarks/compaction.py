@@ -4,8 +4,8 @@
     .venv/bin/python -m benchmarks.compaction search [--size 5000]
     .venv/bin/python -m benchmarks.compaction exact [--cases 2000]
 
-`replay` runs a trace without moves, with them, and on one node that has all the GPUs. A large job
-has eight GPUs or more. A node is partly filled if some of its GPUs are held, but not all.
+`replay` runs a trace without moves, with them, and on one node that has all the GPUs. The nodes are
+alike. A large job has eight GPUs or more. A node is partly filled if only some GPUs are held.
 `search` lets the busy cluster come to rest, and then times each slice of a round in `report` mode.
 `exact` judges the work lost on small random clusters against brute force.
 """
@@ -19,7 +19,6 @@ from collections import Counter
 from msgspec.structs import replace
 
 from berth.engine import api
-from berth.model.resources import gpus_in
 from berth.offline.replay.replaying import read_trace
 from berth.offline.replay.simulation import CHECKPOINT_COST, Simulation
 from berth.offline.scenario import read_scenario
@@ -33,7 +32,7 @@ class Watched(Simulation):
 
     def __init__(self, trace, order, mode):
         super().__init__(trace, None, order, None, mode)
-        self._whole = {node.name: gpus_in(node.allocatable) for node in trace.nodes}
+        self._whole = trace.capacity // len(trace.nodes)
         self._held, self._places, self._partly = Counter(), {}, set()
         self.partly_filled, self._since = 0.0, 0.0
 
@@ -48,7 +47,7 @@ class Watched(Simulation):
             self._places[event.pod.uid] = node, job.size // (len(job.ranks) or 1)
             self._held[node] += self._places[event.pod.uid][1]
         if node:
-            is_partly = 0 < self._held[node] < (self._whole[node] or float("inf"))
+            is_partly = 0 < self._held[node] < self._whole
             (self._partly.add if is_partly else self._partly.discard)(node)
         super()._send(event)
 
@@ -73,9 +72,8 @@ def one_run(name, trace, options, mode):
 
 def replay(options):
     trace = read_trace(options.nodes, options.trace)
-    runs = {"off": (trace, "off"), "on": (trace, "on")}
-    if options.nodes[0].isdigit():
-        runs["pool"] = read_trace(f"1x{trace.capacity // 1000}", options.trace), "off"
+    pool = read_trace(f"1x{trace.capacity // 1000}", options.trace)
+    runs = {"off": (trace, "off"), "on": (trace, "on"), "pool": (pool, "off")}
     waits = {
         name: one_run(name, each, options, mode)
         for name, (each, mode) in runs.items()
