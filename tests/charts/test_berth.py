@@ -46,6 +46,11 @@ CLAIMS = "resource.k8s.io/resourceclaims"
 WRITES |= {f"{verb} {CLAIMS}" for verb in ("get", "create", "patch", "update", "delete")}
 WRITES |= {f"patch {CLAIMS}/status", f"patch {CLAIMS}/binding", "get resource.k8s.io/deviceclasses"}
 LEASE = {f"{verb} coordination.k8s.io/leases berth" for verb in ("get", "create", "update")}
+USAGE = {
+    f"{verb} configmaps berth-usage{month}"
+    for verb in ("get", "create", "patch")
+    for month in ("", *(f"-{n:02}" for n in range(1, 13)))
+}
 QUEUE_FILES = {
     f"{verb} configmaps yunikorn-{name}"
     for verb in ("list", "watch")
@@ -83,7 +88,8 @@ def rights(cluster, where, account="berth"):
 
 
 @pytest.mark.parametrize(
-    ("shadow", "anywhere", "at_home"), [(False, READS | WRITES, LEASE), (True, READS, set())]
+    ("shadow", "anywhere", "at_home"),
+    [(False, READS | WRITES, LEASE | USAGE), (True, READS, set())],
 )
 def test_it_has_these_rights_and_no_others(cluster, install, shadow, anywhere, at_home):
     install(scheduler={"shadow": shadow})

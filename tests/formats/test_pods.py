@@ -146,10 +146,10 @@ def test_spread_merges_label_keys_once_whether_or_not_the_server_did(selector):
         ({"metadata": {"annotations": {"gpu-memory": "3000"}}}, 'the device share "gpu-memory"'),
     ],
 )
-def test_what_cannot_be_judged_is_named_until_the_pod_is_bound(fields, phrase):
+def test_what_cannot_be_judged_is_named_also_once_the_pod_is_bound(fields, phrase):
     assert read_stored(bare_pod(**fields)).unmodelled == (phrase,)
     bound = read_stored(bare_pod(nodeName="n1", **fields))
-    assert (bound.node, bound.unmodelled, bound.demand.resources["pods"]) == ("n1", (), 1)
+    assert (bound.node, bound.unmodelled, bound.demand.resources["pods"]) == ("n1", (phrase,), 1)
 
 
 def test_a_gate_is_an_obstacle_that_may_pass():

@@ -147,7 +147,7 @@ class PodGroupState:
         absent, spares = total - len(chosen), others[free:]
         # A slice starts whole, so no member of another may stand in for one of its own.
         begun: dict[str, set[Groups]] = {}
-        for pod in chosen if spares else ():
+        for pod in (it for it in chosen if rank_of(it) is not None) if spares else ():
             begun.setdefault(role_of(pod), set()).add(required(groups_of(pod)))
         spares = [
             pod

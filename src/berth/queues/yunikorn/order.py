@@ -3,11 +3,15 @@
 from collections.abc import Hashable, Mapping
 
 from berth.model.pod import Pod
+from berth.model.queues import QueueSettings
 from berth.queues.applications import Applications
 from berth.queues.fair_share import FairShare
 from berth.queues.order import Position, rank
 from berth.queues.tree import Application, Queue
 from berth.queues.tree_order import Branch, TreeActiveQueue, UserInQueue
+
+_LEVEL_WITHIN = 60.0
+"""Seconds of the whole machine. Users who take turns do so while their use is that close."""
 
 
 class FairActiveQueue(TreeActiveQueue):
@@ -63,19 +67,20 @@ class FairActiveQueue(TreeActiveQueue):
             name, fair = (subject.name, 0), True
         else:
             served = subject.served if among.takes_turns else 0
-            key = self._standing(subject, among.half_life), served, -branch.size
+            key = self._standing(subject, among), served, -branch.size
             name, fair = (subject.spec.name, 0), True
         # Priority goes first, or else after the policy's own key: the share, or the age.
         at = 0 if among.sort_by_priority else 1 if fair else len(key)
         return *key[:at], -branch.priority, *key[at:], name
 
-    def _standing(self, queue: Queue, half_life: float) -> tuple[float, ...]:
+    def _standing(self, queue: Queue, among: QueueSettings) -> tuple[float, ...]:
         """Past use does not hold back a queue that is below its guarantee."""
-        if not half_life:
+        if not among.half_life:
             return (self._share(queue.account.used, queue),)
         used, owed = queue.account.used, queue.spec.guaranteed
         is_owed = bool(owed) and all(used.get(name, 0) < owed[name] for name in owed)
-        return not is_owed, self.over_time.of_queue(queue)
+        use = self.over_time.of_queue(queue)
+        return not is_owed, use // _LEVEL_WITHIN if among.takes_turns else use
 
     def _share(self, used: Mapping[str, int], queue: Queue) -> float:
         """The dominant share: of the guarantee, else the nearest maximum, else the cluster."""
