@@ -230,6 +230,9 @@ def test_random_pods_are_defaulted_and_refused_as_the_server_does(cluster):
         assert found == expected, (json.dumps(pod), reason, obstacles)
         accepted[expected is not None] += 1
     assert min(accepted[True], accepted[False]) > 400
+    # Admission reads a cache, which would give the next test's first pods the default class.
+    cluster.api.delete("/apis/scheduling.k8s.io/v1/priorityclasses/usual")
+    wait_for("admission", lambda: by_server(cluster.api, bare_pod())[0] == by_berth(bare_pod())[0])
 
 
 QUANTITIES = [
