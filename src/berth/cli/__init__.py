@@ -46,7 +46,7 @@ SECTIONS = {
 }
 COMMANDS = {name: summary for section in SECTIONS.values() for name, summary in section.items()}
 """Help and completion read these summaries, and so import no command."""
-_WORKSTATION = ("queue", "logs", "attach", "wait", "cancel", "rerun", "page", "cordon", "doctor")
+_WORKSTATION = ("queue", "logs", "attach", "wait", "cancel", "rerun", "page", "cordon")
 """These are functions of `workstation`. Any other is the `command` in the module of its name."""
 
 

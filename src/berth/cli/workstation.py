@@ -3,8 +3,8 @@
 import click
 
 from berth.cli.common import host, terminal
-from berth.cli.common.output import Output, format_option, output_options
-from berth.cli.common.terminal import MOST_ROWS, echo, safe
+from berth.cli.common.output import Output, output_options
+from berth.cli.common.terminal import MOST_ROWS, echo
 from berth.cli.reports.jobs import echo_jobs
 from berth.host.ipc import protocol
 from berth.host.jobs.values import JobRef, new_token
@@ -107,16 +107,3 @@ def cordon(card: str | None, lift: bool) -> None:
     host.ask(protocol.Cordon(card and terminal.safe(card), not lift), protocol.Done)
     subject = "The machine" if card is None else f"GPU {terminal.safe(card)}"
     terminal.echo(f"{subject} {'takes jobs again' if lift else 'is cordoned'}.")
-
-
-@click.command()
-@format_option
-def doctor(output: Output) -> None:
-    """Say what the daemon found on this machine, and how it enforces each limit."""
-    findings = host.ask(protocol.GetStatus(), protocol.Status)
-    if output.is_json:
-        host.echo_as_json(findings)
-        return
-    for subject, fact in findings.facts.items():
-        echo(f"{subject + ':':9} {safe(fact)}")
-    terminal.echo_warnings(findings.warnings)
