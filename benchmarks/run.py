@@ -115,6 +115,6 @@ def kills(station):
 if __name__ == "__main__":
     parts = {part.__name__: part for part in (latency, array, backlog, idle, kills)}
     for name in sys.argv[1:] or parts:
-        # As installed: with the real NVML bindings, and compiled once.
-        with Station(PYTHONPATH="", PYTHONDONTWRITEBYTECODE="") as fresh:
+        # As installed: without the stand-in for NVML, and compiled once.
+        with Station(LD_LIBRARY_PATH="", PYTHONDONTWRITEBYTECODE="") as fresh:
             parts[name](fresh)

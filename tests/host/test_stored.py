@@ -18,6 +18,7 @@ from berth.host.jobs.values import (
     Command,
     FailureRule,
     GangSpec,
+    GpuUse,
     Grant,
     GrantedGpu,
     HostError,
@@ -30,11 +31,12 @@ from berth.host.jobs.values import (
     Program,
     ResourceRequest,
     SuccessRule,
+    Used,
 )
 from berth.host.storage.database import Database
 from berth.host.storage.migrations import MIGRATIONS
 from berth.host.storage.store import JobStore, TaskRecord
-from berth.host.supervisor.messages import Input, Resize, RunRecord, Serve, Signal, Stop
+from berth.host.supervisor.messages import Input, Remark, Resize, RunRecord, Serve, Signal, Stop
 from berth.host.volumes.store import StorageClass, VolumeRecord, VolumeStore
 from berth.machine.sockets import connect
 
@@ -120,8 +122,9 @@ WIRE = [
     (Resize(24, 80), {"rows": 24, "columns": 80}),
     (Stop("evicted", "n"), {"cause": "evicted", "note": "n"}),
     (Serve(), {}),
+    (Remark("t"), {"text": "t"}),
 ]
-TAGS = "Shutdown Done Failure Notice Output Consumed Ended Input Signal Resize Stop Serve"
+TAGS = "Shutdown Done Failure Notice Output Consumed Ended Input Signal Resize Stop Serve Remark"
 
 
 def restore(folder, version=1):
@@ -151,6 +154,12 @@ def test_every_record_of_every_version_opens_whole(tmp_path, version):
         assert not any(store.outcome(n) for n in range(1, 5))
     run = replace(RUN, version=2, exit_codes=(0, 7)) if version >= 3 else RUN
     assert RunRecord.read(tmp_path / "runs/a5.record") == run
+
+
+def test_what_a_task_used_opens_whole(tmp_path):
+    with closing(Database(restore(tmp_path, 5))) as database:
+        (task,) = JobStore(database).tasks(JobRef(5))
+    assert task.used == Used(1.5, 4096, (GpuUse(1, 900, 0.25, 4.0, 8.0),))
 
 
 def test_a_rerun_with_a_policy_opens_whole(tmp_path):
@@ -189,7 +198,9 @@ def test_the_latest_sample_has_todays_tables_and_every_field(tmp_path):
     Database(tmp_path / "new.db").close()
     assert columns(tmp_path / "new.db") == columns(restore(tmp_path, len(MIGRATIONS)))
     text = (tmp_path / "state.sql").read_text() + (tmp_path / "runs/a5.record").read_text()
-    _, shapes = msgspec.json.schema_components([JobSpec, Program, Grant, VolumeRecord, RunRecord])
+    _, shapes = msgspec.json.schema_components(
+        [JobSpec, Program, Grant, Used, VolumeRecord, RunRecord]
+    )
     for unstored in ("Sandbox", "Bind"):
         del shapes[unstored]
     fields = {name for shape in shapes.values() for name in shape.get("properties", ())}

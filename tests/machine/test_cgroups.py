@@ -33,6 +33,6 @@ def test_a_group_sets_the_limits_that_it_has_files_for(tmp_path):
     write(tmp_path, {"memory.max": "", "memory.swap.max": "", "memory.events": "oom 2\noom_kill 1"})
     group = Group([str(tmp_path)])
     group.create("0-3", 1 << 30)
-    assert (group.holds_cpus, group.holds_memory, group.ran_out_of_memory()) == (False, True, True)
+    assert (group.holds_cpus, group.holds_memory, group.hit_its_limit()) == (False, True, True)
     limits = [(tmp_path / name).read_text() for name in ("memory.max", "memory.swap.max")]
     assert limits == [str(1 << 30), "0"]

@@ -1,15 +1,12 @@
 """Links, read through NVIDIA's real bindings from a stand-in for the library beneath them."""
 
-import ctypes
-
-import pynvml
 import pytest
 
 from berth.machine import pci
-from berth.machine.nvml import Nvml
 from berth.model.links import link_name
+from tests.support.fake_nvml import HIDDEN_SWITCH as HIDDEN
+from tests.support.fake_nvml import SWITCH
 
-SWITCH, HIDDEN = (0, 0xC0, 0), (0xFFFFFFFF, 0xFF, 0xFF)
 BUSES = 0x30, 0x10, 0x20
 """NVML's order is not that of the addresses."""
 LINK_CALLS = [
@@ -21,67 +18,28 @@ LINK_CALLS = [
 
 
 class Library:
-    """A handle is its card's bus. `nvlinks` has each link's remote, or None if it is down."""
+    """Three cards. `nvlinks` has each one's remotes, and `levels` what is not the default."""
 
-    def __init__(self):
-        self.nvlinks, self.levels, self.refused, self.calls = {}, {}, {}, []
+    def __init__(self, driver):
+        self._driver, self.nvlinks, self.levels, self.refused = driver, {}, {}, {}
 
-    def function(self, name):
-        if self.refused.get(name) == pynvml.NVML_ERROR_FUNCTION_NOT_FOUND:
-            raise pynvml.NVMLError(self.refused[name])
+    def read(self):
+        return self._driver.read(*map(self._card, BUSES))
 
-        def call(*arguments):
-            self.calls.append(name)
-            plain = [getattr(each, "_obj", each) for each in arguments]
-            return (
-                self.refused.get(name)
-                or self._answer(name.removeprefix("nvmlDeviceGet"), *plain)
-                or 0
-            )
+    def pairs(self):
+        reading = self.read()
+        assert [gpu.uuid for gpu in reading.gpus] == ["GPU-10", "GPU-20", "GPU-30"]
+        return reading.links.pair_scores(0b111)
 
-        return call
-
-    def _answer(self, name, *arguments):
-        match name.partition("_")[0], *arguments:
-            case "Count", count:
-                count.value = len(BUSES)
-            case "HandleByIndex", index, handle:
-                ctypes.c_void_p.from_buffer(handle).value = BUSES[index.value]
-            case "PciInfo", card, info:
-                info.bus = bus_of(card)
-            case "UUID", card, text, _:
-                text.value = b"GPU-%x" % bus_of(card)
-            case "TopologyCommonAncestor", one, other, level:
-                level.value = self.levels.get(bus_of(one) + bus_of(other), 50)
-            case call, card, link, result if call.startswith("NvLink"):
-                remotes = self.nvlinks.get(bus_of(card), [])
-                if link >= len(remotes):
-                    return pynvml.NVML_ERROR_INVALID_ARGUMENT
-                if call == "NvLinkState":
-                    result.value = remotes[link] is not None
-                elif call == "NvLinkRemoteDeviceType":
-                    result.value = 2 if remotes[link] in (SWITCH, HIDDEN) else 0
-                else:
-                    result.domain, result.bus, result.device = remotes[link]
-        return None
-
-
-def bus_of(handle):
-    return ctypes.cast(handle, ctypes.c_void_p).value
+    def _card(self, bus):
+        card = {"uuid": f"GPU-{bus:x}", "domain": 0, "bus": bus, "level": 50}
+        levels = {f"level:{other}": self.levels.get(bus + other) for other in BUSES}
+        return card | levels | {"nvlinks": self.nvlinks.get(bus, ()), "refuse": self.refused}
 
 
 @pytest.fixture
-def library(monkeypatch):
-    found = Library()
-    monkeypatch.setattr(pynvml, "nvmlInit", lambda: None)
-    monkeypatch.setattr(pynvml, "_nvmlGetFunctionPointer", found.function)
-    return found
-
-
-def pairs(sysfs):
-    _, gpus, links = Nvml(sysfs).read()
-    assert [gpu.uuid for gpu in gpus] == ["GPU-10", "GPU-20", "GPU-30"]
-    return links.pair_scores(0b111)
+def library(driver):
+    return Library(driver)
 
 
 def to(bus, count):
@@ -114,47 +72,47 @@ def nic(sysfs, parent, kind, name, **files):
 @pytest.mark.parametrize(
     ("level", "score"), [(0, 60), (10, 50), (20, 40), (30, 30), (40, 20), (50, 10), (77, 0)]
 )
-def test_each_common_ancestor_has_hamis_score(library, tmp_path, level, score):
+def test_each_common_ancestor_has_hamis_score(library, level, score):
     library.levels[0x10 + 0x30] = level
-    assert pairs(tmp_path) == [10, score, 10]
+    assert library.pairs() == [10, score, 10]
 
 
-def test_direct_nvlinks_count_where_both_ends_are_up(library, tmp_path):
+def test_direct_nvlinks_count_where_both_ends_are_up(library):
     library.nvlinks = {0x10: [None, *to(0x30, 4), *to(0x20, 1)], 0x30: [*to(0x10, 3), None]}
-    assert pairs(tmp_path) == [10, 310, 10]
+    assert library.pairs() == [10, 310, 10]
 
 
 @pytest.mark.parametrize(
     ("remote", "refused"), [(SWITCH, ""), (HIDDEN, LINK_CALLS[2]), (HIDDEN, LINK_CALLS[3])]
 )
-def test_behind_a_switch_a_pair_has_the_fewer_links_of_the_two(library, tmp_path, remote, refused):
+def test_behind_a_switch_a_pair_has_the_fewer_links_of_the_two(library, remote, refused):
     library.nvlinks = {0x10: [remote] * 18, 0x20: [remote] * 18, 0x30: [None, *[remote] * 17]}
-    library.refused[refused] = pynvml.NVML_ERROR_NOT_SUPPORTED
-    assert pairs(tmp_path) == [1810, 1710, 1710]
+    library.refused[refused] = "NOT_SUPPORTED"
+    assert library.pairs() == [1810, 1710, 1710]
 
 
 @pytest.mark.parametrize(
     "error", ["NOT_SUPPORTED", "NO_PERMISSION", "FUNCTION_NOT_FOUND", "GPU_IS_LOST", "UNKNOWN"]
 )
 @pytest.mark.parametrize(("call", "left"), list(zip(LINK_CALLS, (200, 10, 210, 10), strict=True)))
-def test_a_refused_call_hides_no_card(library, tmp_path, call, left, error):
+def test_a_refused_call_hides_no_card(library, call, left, error):
     library.nvlinks = {0x10: to(0x20, 2), 0x20: to(0x10, 2)}
-    library.refused[call] = getattr(pynvml, f"NVML_ERROR_{error}")
-    assert pairs(tmp_path)[0] == left
+    library.refused[call] = error
+    assert library.pairs()[0] == left
 
 
 def test_sysfs_gives_the_paths_that_nvml_does_not(library, tmp_path):
-    library.refused[LINK_CALLS[0]] = pynvml.NVML_ERROR_NOT_SUPPORTED
+    library.refused[LINK_CALLS[0]] = "NOT_SUPPORTED"
     for path, numa in (("00 01 02 03 10", 0), ("00 01 02 04 20", 0), ("80 81 30", 1)):
         device(tmp_path, path, numa)
-    assert pairs(tmp_path) == [50, 10, 10]
+    assert library.pairs() == [50, 10, 10]
 
 
-def test_links_are_read_again_after_a_minute(library, tmp_path, monkeypatch):
-    nvml, seen = Nvml(tmp_path), []
+def test_links_are_read_again_after_a_minute(library, monkeypatch):
+    seen = []
     for now in (0, 2, 60):
         monkeypatch.setattr("berth.machine.nvml.time.monotonic", lambda now=now: now)
-        seen.append(nvml.read().links.scores[0][1])
+        seen.append(library.read().links.scores[0][1])
         library.nvlinks = {0x10: to(0x20, 1), 0x20: to(0x10, 1)}
     assert seen == [10, 10, 110]
 
@@ -172,7 +130,7 @@ def test_links_are_read_again_after_a_minute(library, tmp_path, monkeypatch):
 def test_the_path_from_a_card_to_the_nic(library, tmp_path, path, numa, name):
     device(tmp_path, "00 01 02 03 10")
     nic(tmp_path, device(tmp_path, path, numa), "net", "eth0", operstate="up", speed=1000)
-    [scores] = Nvml(tmp_path).read().links.nics.values()
+    [scores] = library.read().links.nics.values()
     assert list(map(link_name, scores)) == [name, "?", "?"]
 
 

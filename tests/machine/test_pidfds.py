@@ -25,4 +25,4 @@ def test_a_daemon_that_could_not_stop_its_jobs_does_not_start(monkeypatch, tmp_p
     monkeypatch.setattr(pidfds, call, 9999)  # No kernel has it.
     monkeypatch.setattr(os, "umask", lambda mask: 0)
     with pytest.raises(HostError, match=r"cannot start: .* Linux 5\.3: Function not implemented"):
-        serve(Home(tmp_path), None, None, None)
+        serve(Home(tmp_path), None, None, None, None)

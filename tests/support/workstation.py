@@ -19,6 +19,7 @@ from berth.cli import main
 from berth.host.client.connection import Client
 from berth.host.storage.home import Home
 from berth.machine.sockets import peer
+from tests.support import fake_nvml
 from tests.support.command import BERTH
 from tests.support.processes import wait_for
 
@@ -39,15 +40,17 @@ class Station:
         self.folder = Path(tempfile.mkdtemp(prefix="berth-"))
         self.folder.chmod(0o1777)
         self.home = Home(self.folder / home)
-        self._cards = self.folder / "gpus.json"
+        self._cards = self.folder / "gpus"
         self.set_gpus()
-        paths = str(Path(__file__).with_name("fake_nvml")), os.environ.get("PYTHONPATH")
+        paths = str(fake_nvml.libraries()), os.environ.get("LD_LIBRARY_PATH")
         self.env = {
             "BERTH_HOME": str(self.home.path),
             "BERTH_SHARED_HOME": str(self.folder / "no-shared-home"),
             "BERTH_GRACE": "0.5s",
+            "BERTH_LINGER": "false",
             "FAKE_GPUS": str(self._cards),
-            "PYTHONPATH": os.pathsep.join(filter(None, paths)),
+            "LD_LIBRARY_PATH": os.pathsep.join(filter(None, paths)),
+            "CUDA_MPS_PIPE_DIRECTORY": str(self.folder / "mps"),
             **env,
         }
         self._children = []
@@ -73,8 +76,7 @@ class Station:
             return own and process.pid != os.getpid()
 
     def set_gpus(self, *cards):
-        (new := self.folder / "gpus.new").write_text(json.dumps(cards))
-        new.replace(self._cards)
+        fake_nvml.write(self._cards, cards)
 
     def berth(self, *arguments, given=None, **env):
         """In this process, which suits all but attached commands."""

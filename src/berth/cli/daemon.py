@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from berth.cli.common import host, terminal
-from berth.cli.common.options import size
+from berth.cli.common.options import pretended_cards, size
 from berth.host.ipc import protocol
 from berth.host.jobs.values import HostError
 from berth.model.times import duration
@@ -74,8 +74,42 @@ def stop() -> None:
     metavar="PORT",
     help="On loopback, for `berth page`. Default: 9081, or any port if that is taken.",
 )
+@click.option(
+    "--linger/--no-linger",
+    default=True,
+    envvar="BERTH_LINGER",
+    show_envvar=True,
+    help="Turn systemd's lingering on for this user, where a logout would kill the jobs.",
+)
+@click.option(
+    "--idle-after",
+    type=duration,
+    default="10m",
+    envvar="BERTH_IDLE_AFTER",
+    show_default=True,
+    show_envvar=True,
+    metavar="TIME",
+    help="Point out a card that a job holds and has not used for so long.",
+)
+@click.option(
+    "--pretend-gpus",
+    type=pretended_cards,
+    envvar="BERTH_PRETEND_GPUS",
+    show_envvar=True,
+    metavar="CARDS",
+    help="Hand out made-up cards in place of real ones, such as 4x24G or 2x80G,16G.",
+)
 @click.option("--detach", is_flag=True, hidden=True)
-def serve(grace: float, cgroups: bool, log_limit: int, page_port: int | None, detach: bool) -> None:
+def serve(
+    grace: float,
+    cgroups: bool,
+    log_limit: int,
+    page_port: int | None,
+    linger: bool,
+    idle_after: float,
+    pretend_gpus: tuple[int, ...] | None,
+    detach: bool,
+) -> None:
     """Run the daemon in the foreground."""
     with host.host_errors_exit():
         if detach and os.fork():
@@ -101,8 +135,9 @@ def serve(grace: float, cgroups: bool, log_limit: int, page_port: int | None, de
 
         start_logging("info")
         try:
-            options = RunOptions(grace, cgroups, log_limit)
-            main.serve(Home.find(), options, serve_page, lambda: report(READY))
+            options = RunOptions(grace, log_limit)
+            settings = main.MachineOptions(cgroups, linger, detach, pretend_gpus or (), idle_after)
+            main.serve(Home.find(), options, settings, serve_page, lambda: report(READY))
         except HostError as error:
             report(READY if isinstance(error, main.AlreadyRunning) else str(error))
             raise

@@ -1,12 +1,15 @@
 """`berth topology`."""
 
+import os
 import shutil
 import sys
+from contextlib import closing
 
 import click
 
 from berth.cli.common import terminal
 from berth.cli.common.inputs import Input, input_options
+from berth.cli.common.options import pretended_cards
 from berth.cli.common.output import Output, output_options
 from berth.cli.common.terminal import echo
 from berth.cli.reports.links import LinkedCard, linked_cards
@@ -69,6 +72,7 @@ def _this_machine() -> Occupancy:
     if sys.platform != "linux":
         terminal.fail("only Linux shows its topology; name a NODE instead")
     from berth.host.scheduling.workstation import Workstation
+    from berth.machine import pretend
     from berth.machine.nvml import Nvml
 
     try:
@@ -76,8 +80,13 @@ def _this_machine() -> Occupancy:
     except (OSError, ValueError) as error:
         terminal.fail(f"cannot read this machine's topology: {error}")
     barred = topology.cpus & ~usable_cpus()
-    _, gpus, links = Nvml().read()
-    cards = Workstation(topology, 0, gpus, links).cards()
+    try:
+        sizes = pretended_cards(text) if (text := os.environ.get(pretend.VARIABLE)) else ()
+    except ValueError as error:
+        terminal.fail(f"{pretend.VARIABLE}: {error}")
+    with closing(pretend.PretendGpus(sizes) if sizes else Nvml()) as source:
+        reading = source.read()
+    cards = Workstation(topology, 0, reading.gpus, reading.links).cards()
     return Occupancy("this machine", topology, barred, "outside this process's cpuset", cards=cards)
 
 

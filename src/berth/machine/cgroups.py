@@ -1,19 +1,22 @@
 """Control groups for jobs, version 1 or 2, wherever this process is allowed to make them.
 
-Nothing that exists is changed. A job's groups are new leaves: in version 1 below this process's
-own, and in version 2 below the nearest ancestor that already hands its children the controllers.
+A job's groups are new leaves. Under systemd they go in a scope that is delegated to Berth. Without
+it they go below this process's own in version 1, and in version 2 below the nearest ancestor that
+already hands its children the controllers.
 """
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from berth.machine import device_filter
 from berth.machine.files import read_text
 from berth.machine.mounts import read_table
 
-_CONTROLLERS = ("cpuset", "memory")
+_CONTROLLERS = ("cpuset", "memory", "devices")
+_SUPERVISORS = "supervisors"
 
 
 class Parents(NamedTuple):
@@ -23,20 +26,43 @@ class Parents(NamedTuple):
     cpuset: Path | None = None
     memory: Path | None = None
 
-    def leaves(self, name: str) -> tuple[str, ...]:
-        return tuple({f"{each}/{name}": None for each in (self.cpuset, self.memory) if each})
+    devices: Path | None = None
+
+    def leaves(self, name: str, *, with_devices: bool) -> tuple[str, ...]:
+        parents = self.cpuset, self.memory, self.devices if with_devices else None
+        return tuple({f"{each}/{name}": None for each in parents if each})
 
 
-def find_parents(proc: Path = Path("/proc/self")) -> Parents:
+def find_parents(proc: Path = Path("/proc/self"), *, is_managed: bool = False) -> Parents:
+    """If the tree `is_managed`, by systemd, no ancestor is Berth's to use."""
     own = dict(_own_groups(proc))
     legacy = {name: own[name] for name in _CONTROLLERS if name in own and _is_usable(own[name])}
     if legacy:
-        return Parents(1, legacy.get("cpuset"), legacy.get("memory"))
-    for group in _lineage(own[""]) if "" in own else ():
+        return Parents(1, *map(legacy.get, _CONTROLLERS))
+    for group in _lineage(own[""]) if "" in own and not is_managed else ():
         enabled = read_text(group / "cgroup.subtree_control").split()
         if "memory" in enabled and os.access(group / "cgroup.procs", os.W_OK) and _is_usable(group):
-            return Parents(2, group if "cpuset" in enabled else None, group)
+            return _unified(group, enabled)
     return Parents()
+
+
+def take_over(pid: int) -> Parents:
+    """Make room for jobs in a delegated scope, which holds this one process."""
+    proc = Path(f"/proc/{pid}")
+    own = dict(_own_groups(proc))
+    if "memory" in own or "" not in own:
+        return find_parents(proc, is_managed=True)
+    scope = own[""]
+    (scope / _SUPERVISORS).mkdir()  # A cgroup that hands out controllers may hold no process.
+    _write(scope / _SUPERVISORS / "cgroup.procs", pid)
+    enabled = [it for it in read_text(scope / "cgroup.controllers").split() if it in _CONTROLLERS]
+    _write(scope / "cgroup.subtree_control", " ".join(f"+{each}" for each in enabled))
+    return _unified(scope, enabled)
+
+
+def _unified(parent: Path, enabled: Collection[str]) -> Parents:
+    cpuset, memory = (parent if name in enabled else None for name in ("cpuset", "memory"))
+    return Parents(2, cpuset, memory, parent if _is_usable(parent, filters=True) else None)
 
 
 def memory_limit(proc: Path = Path("/proc/self")) -> int | None:
@@ -55,7 +81,15 @@ class Group:
 
     def __init__(self, leaves: Iterable[str]) -> None:
         self._leaves = [Path(leaf) for leaf in leaves]
-        self.holds_cpus = self.holds_memory = False
+        self.holds_cpus = False
+        self._memory: Path | None = None
+        self._alarms: list[int] = []
+        """In version 1, they count the times that the leaf and its parent ran out of memory."""
+        self._hit_limit = False
+
+    @property
+    def holds_memory(self) -> bool:
+        return self._memory is not None
 
     def create(self, cpus: str, memory: int) -> None:
         for leaf in self._leaves:
@@ -64,11 +98,18 @@ class Group:
                 self.holds_cpus = True
                 _write(leaf / "cpuset.mems", read_text(leaf.parent / "cpuset.mems"))
             if _write(leaf / "memory.limit_in_bytes", memory):
-                self.holds_memory = True
+                self._memory = leaf
                 _write(leaf / "memory.memsw.limit_in_bytes", memory)
+                self._alarms += map(_oom_alarm, (leaf, leaf.parent))
             elif _write(leaf / "memory.max", memory):
-                self.holds_memory = True
+                self._memory = leaf
                 _write(leaf / "memory.swap.max", 0)
+
+    def deny(self, devices: Collection[tuple[int, int]]) -> None:
+        """Character devices, by major and minor. The last leaf is the device controller's."""
+        leaf = self._leaves[-1]
+        if not all(_write(leaf / "devices.deny", "c {}:{} rwm".format(*it)) for it in devices):
+            device_filter.deny(leaf, devices)
 
     def enter(self) -> None:
         """Move the calling process, which has one thread. `tasks` spares a machine-wide lock."""
@@ -91,11 +132,33 @@ class Group:
             for leaf in entered:
                 _write(leaf.parent / "tasks", 0)
 
-    def ran_out_of_memory(self) -> bool:
-        names = "memory.oom_control", "memory.events"
-        texts = (read_text(leaf / name) for leaf in self._leaves for name in names)
-        lines = (line.split() for text in texts for line in text.splitlines())
-        return any(line[0] == "oom_kill" and line[1] != "0" for line in lines)
+    def has_oom_kills(self) -> bool:
+        """Whether the kernel has killed a member for memory, whoever ran out of it."""
+        return bool(
+            self._counts("memory.oom_control" if self._alarms else "memory.events", "oom_kill")
+        )
+
+    def hit_its_limit(self) -> bool:
+        """Whether this group ran out, as opposed to the machine or a cgroup above."""
+        if not self._alarms:
+            return bool(self._counts("memory.events", "oom"))
+        own, above = map(_rung, self._alarms)  # An ancestor's lack rings all alarms below it.
+        self._hit_limit = self._hit_limit or own > above
+        return self._hit_limit
+
+    def kept_memory(self) -> int:
+        """Without the page cache. 0 if it is not known."""
+        names = ("total_rss", "total_shmem") if self._alarms else ("anon", "shmem")
+        return self._counts("memory.stat", *names)
+
+    def peak_memory(self) -> int:
+        """With the page cache. 0 if it is not known."""
+        name = "memory.max_usage_in_bytes" if self._alarms else "memory.peak"
+        return int(read_text(self._memory / name) or 0) if self._memory else 0
+
+    def _counts(self, file: str, *names: str) -> int:
+        lines = read_text(self._memory / file).splitlines() if self._memory else ()
+        return sum(int(line[1]) for line in map(str.split, lines) if line[0] in names)
 
     def processes(self) -> set[int]:
         return {
@@ -103,6 +166,8 @@ class Group:
         }
 
     def remove(self) -> None:
+        while self._alarms:
+            os.close(self._alarms.pop())
         for leaf in self._leaves:
             with suppress(OSError):
                 leaf.rmdir()
@@ -124,15 +189,33 @@ def _lineage(group: Path) -> list[Path]:
     return [each for each in (group, *group.parents) if os.access(each / "cgroup.procs", os.F_OK)]
 
 
-def _is_usable(parent: Path) -> bool:
+def _is_usable(parent: Path, *, filters: bool = False) -> bool:
     """Permissions do not tell: a container may be refused all the same."""
     probe = parent / f"berth-probe-{os.getpid()}"
     try:
         probe.mkdir()
-        probe.rmdir()
+        try:
+            if filters:
+                device_filter.deny(probe, ())
+        finally:
+            probe.rmdir()
     except OSError:
         return False
     return True
+
+
+def _oom_alarm(group: Path) -> int:
+    alarm = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
+    with suppress(OSError), (group / "memory.oom_control").open("rb", 0) as control:
+        _write(group / "cgroup.event_control", f"{alarm} {control.fileno()}")
+    return alarm
+
+
+def _rung(alarm: int) -> int:
+    """How often, since this was last asked."""
+    with suppress(BlockingIOError):
+        return os.eventfd_read(alarm)
+    return 0
 
 
 def _write(path: Path, value: object) -> bool:

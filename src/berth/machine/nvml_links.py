@@ -4,7 +4,7 @@ Links only rank cards, so a call that NVML refuses costs one link and nothing mo
 """
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -33,14 +33,18 @@ def address_of(info: Any) -> str:
     return f"{info.domain:04x}:{info.bus:02x}:{info.device:02x}.0"
 
 
-def read_links(handles: Mapping[str, Any], sysfs: Path) -> Links:
-    """`handles` are by PCI address, in the cards' order."""
-    addresses, cards = list(handles), list(handles.values())
-    devices = [pci.at_address(sysfs, address) for address in addresses]
-    remotes = [_remotes(card) for card in cards]
+def read_links(handles: Sequence[tuple[str, Any]], sysfs: Path) -> Links:
+    """Each card's PCI address and handle, if it has them. A MIG instance has its card's."""
+    addresses, cards = zip(*handles, strict=True)
+    devices = [pci.at_address(sysfs, address) if address else None for address in addresses]
+    remotes = [_remotes(card) if card else Counter() for card in cards]
 
     def score(one: int, other: int) -> int:
-        level = _ask(pynvml.nvmlDeviceGetTopologyCommonAncestor, cards[one], cards[other])
+        if not (cards[one] and cards[other]):
+            return _path(devices[one], devices[other])
+        if cards[one] is cards[other]:
+            return PciPath.BOARD
+        level = ask(pynvml.nvmlDeviceGetTopologyCommonAncestor, cards[one], cards[other])
         path = _PATHS.get(level) or _path(devices[one], devices[other])
         direct = min(remotes[one][addresses[other]], remotes[other][addresses[one]])
         return path + NVLINK * (direct + min(remotes[one][_SWITCH], remotes[other][_SWITCH]))
@@ -60,18 +64,19 @@ def _remotes(card: Any) -> Counter[str]:
     """How many active NVLinks lead to each PCI address, and to switches."""
     remotes: Counter[str] = Counter()
     for link in range(pynvml.NVML_NVLINK_MAX_LINKS):
-        if _ask(pynvml.nvmlDeviceGetNvLinkState, card, link) != pynvml.NVML_FEATURE_ENABLED:
+        if ask(pynvml.nvmlDeviceGetNvLinkState, card, link) != pynvml.NVML_FEATURE_ENABLED:
             continue
-        kind = _ask(pynvml.nvmlDeviceGetNvLinkRemoteDeviceType, card, link)
+        kind = ask(pynvml.nvmlDeviceGetNvLinkRemoteDeviceType, card, link)
         if kind == pynvml.NVML_NVLINK_DEVICE_TYPE_SWITCH:
             remotes[_SWITCH] += 1
-        elif (info := _ask(pynvml.nvmlDeviceGetNvLinkRemotePciInfo, card, link)) is not None:
+        elif (info := ask(pynvml.nvmlDeviceGetNvLinkRemotePciInfo, card, link)) is not None:
             is_hidden = info.bus == info.device == _HIDDEN_BUS
             remotes[_SWITCH if is_hidden else address_of(info)] += 1
     return remotes
 
 
-def _ask(call: Callable[..., Any], *arguments: Any) -> Any:
+def ask(call: Callable[..., Any], *arguments: Any) -> Any:
+    """None if NVML refuses."""
     try:
         return call(*arguments)
     except pynvml.NVMLError:

@@ -8,8 +8,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from berth.machine import pidfds
+from berth.machine.files import read_text
 
-_PARENT, _RESIDENT_PAGES = 1, 21
+_PARENT, _TICKS, _RESIDENT_PAGES = 1, slice(11, 15), 21
 """Fields of /proc/PID/stat, counted from the one after the name."""
 _PR_SET_CHILD_SUBREAPER = 36
 _LIMITS = {number for name, number in vars(resource).items() if name.startswith("RLIMIT_")}
@@ -27,8 +28,12 @@ def _read(pid: int, name: str) -> bytes:
         return b""
 
 
+def _fields(pid: int) -> list[bytes]:
+    return _read(pid, "stat").rpartition(b")")[2].split()
+
+
 def _stat(pid: int, field: int) -> int:
-    fields = _read(pid, "stat").rpartition(b")")[2].split()
+    fields = _fields(pid)
     return int(fields[field]) if fields else 0
 
 
@@ -109,9 +114,25 @@ def uses_more_than(pids: Collection[int], limit: int) -> bool:
     """
     if sum(_stat(pid, _RESIDENT_PAGES) for pid in pids) * os.sysconf("SC_PAGE_SIZE") <= limit:
         return False
+    return kept_memory(pids) > limit
+
+
+def kept_memory(pids: Collection[int]) -> int:
+    """Anonymous and shared memory, with each page counted once."""
     lines = [line.split() for pid in pids for line in _read(pid, "smaps_rollup").splitlines()]
     kept = (b"Pss_Anon:", b"Pss_Shmem:", b"SwapPss:")
-    return sum(int(line[1]) for line in lines if line[0] in kept) * 1024 > limit
+    return sum(int(line[1]) for line in lines if line[0] in kept) * 1024
+
+
+def cpu_seconds(pids: Collection[int]) -> float:
+    """With that of the children that they have reaped."""
+    ticks = sum(int(each) for pid in pids for each in _fields(pid)[_TICKS])
+    return ticks / os.sysconf("SC_CLK_TCK")
+
+
+def oom_kills() -> int:
+    """How many processes the kernel has killed for memory, on the whole machine."""
+    return int(read_text(Path("/proc/vmstat")).partition("\noom_kill ")[2].partition("\n")[0] or 0)
 
 
 def confine(pids: Collection[int], cpus: set[int]) -> None:

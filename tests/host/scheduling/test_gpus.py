@@ -1,4 +1,4 @@
-"""Cards, with NVML faked."""
+"""Cards, under a stand-in for NVML's library."""
 
 import getpass
 import os
@@ -62,14 +62,14 @@ def test_shares_fill_one_card_and_an_excess_is_reported(station):
     assert excess in station.berth("wait", jobs[1]).stderr
 
 
-def test_a_cordon_follows_its_card_and_a_mig_card_is_not_used(station):
+def test_a_cordon_follows_its_card_and_a_mig_card_without_instances_is_not_used(station):
     station.set_gpus(FIRST, SECOND)
     station.berth("cordon", 0)
-    station.set_gpus(FIRST | {"bus": 20}, SECOND | {"mig": True})
+    station.set_gpus(FIRST | {"bus": 20}, SECOND | {"mig": []})
     job = station.submit(SHOW, "--gpus", 1)
     assert station.codes(job) == ["CardCordoned"]
     station.berth("cordon", "--lift", "GPU-a")
-    assert shown(station, job)[1] == "[1]"
+    assert shown(station, job)[1] == "[GPU-a]"
 
 
 def test_a_job_gets_linked_cards_and_topology_shows_them(station):

@@ -16,7 +16,7 @@ from berth.host.jobs.values import (
     ResourceRequest,
 )
 from berth.host.scheduling.workstation import Workstation, running
-from berth.machine import nvml
+from berth.machine.gpus import Gpu
 from berth.model.cpus import CoreGrant, Topology
 from berth.model.cpusets import format_set, parse_set
 from berth.model.frozen import FrozenMap, of_type
@@ -29,7 +29,7 @@ ADA = Identity(1000, 100, (), "ada")
 
 def machine(cores, *nodes):
     groups = tuple(enumerate(map(parse_set, nodes)))
-    gpus = tuple(nvml.Gpu(f"GPU-{n}", n, "", 16384, n // 2, "", ()) for n in range(4))
+    gpus = tuple(Gpu(f"GPU-{n}", n, "", 16384, n // 2, "", ()) for n in range(4))
     return Workstation(Topology(tuple(map(parse_set, cores)), groups, groups), 64 * GIB, gpus)
 
 

@@ -1,11 +1,15 @@
 """Cores, memory and time, read back from the kernel: with cgroups, and without."""
 
 import os
+import re
+import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
 
+from berth.machine import cgroups
 from berth.model.cpusets import members, parse_set
 from tests.support.processes import wait_for
 from tests.support.workstation import CPUS, Station, is_alive
@@ -40,6 +44,55 @@ def test_a_job_is_told_that_it_was_killed_for_memory(limited):
     status, _, err = limited.run("--memory", "64M", sys.executable, "-c", hog)
     assert status == 137
     assert "killed for using more than its 64 MiB of memory" in err
+
+
+def test_a_job_is_not_blamed_when_memory_runs_out_above_it(fresh):
+    parent = cgroups.find_parents()
+    if parent.version != 1 or not parent.memory:
+        pytest.skip("kernel feature: version 1's memory controller; `make test-vm` has version 2")
+    (machine := parent.memory / f"berth-test-{os.getpid()}").mkdir()
+    try:
+        join = partial((machine / "tasks").write_text, "0")
+        fresh.spawn("daemon", "serve", preexec_fn=join, stderr=subprocess.DEVNULL)
+        wait_for("the daemon", fresh.daemon_pid)
+        (machine / "memory.limit_in_bytes").write_text("400M")
+        (machine / "memory.swappiness").write_text("0")
+        status, _, err = fresh.run("--memory", "1G", sys.executable, "-c", "b'x' * (900 << 20)")
+        assert status == 137
+        assert re.search(r"above the job, ran out of memory; it used 3\d\d.* of its 1 GiB", err)
+    finally:
+        fresh.kill_daemon()
+        wait_for("the supervisors to end", lambda: not (machine / "tasks").read_text())
+        machine.rmdir()
+
+
+def test_what_a_job_used_is_shown_while_it_runs_and_kept(limited):
+    work = "import time; kept = b'x' * (100 << 20)\nwhile time.process_time() < 0.3: pass"
+    limited.folder.joinpath("work.py").write_text(f"{work}\ntime.sleep(99)")
+    both = f"{sys.executable} work.py & {sys.executable} work.py &"
+    job = limited.hold("--memory", "1G", "--time", "1h", first=f"{both} :")
+
+    def has_both():
+        used = limited.row(job)["used"]
+        return (used["peakMemoryBytes"] or 0) > 200 << 20 and used["cpuSeconds"] > 0.55
+
+    wait_for("a sample", has_both)
+    limited.release(job)
+    limited.wait(job)
+    row = limited.row(job)
+    assert 200 << 20 < row["used"]["peakMemoryBytes"] < 240 << 20
+    assert 0.6 <= row["used"]["cpuSeconds"] <= row["ended"] - row["started"]
+    story = limited.berth("explain", job).stdout
+    assert re.search(
+        r"Time: .* of its limit of 1h\nCPU: .* 1 CPU\nMemory: .* MiB of its 1 GiB", story
+    )
+
+
+def test_a_spike_between_samples_counts_and_the_page_cache_does_not(limited):
+    write = "head -c 150M /dev/zero > cached; rm cached"
+    job = limited.submit(f"{write}; {sys.executable} -c \"b'x' * (60 << 20)\"", "--memory", "1G")
+    limited.wait(job)
+    assert 60 << 20 < limited.row(job)["used"]["peakMemoryBytes"] < 90 << 20
 
 
 def test_no_cgroup_is_left(limited):

@@ -41,6 +41,7 @@ scheduler_names_option = click.option(
 )
 
 MIB = 1 << 20
+_MOST_PRETENDED_CARDS = 64
 _SIZE = re.compile(r"([0-9]{1,15}(?:\.[0-9]{1,9})?) ?(?:([KMGT])(?:i?B|i)?)?", re.IGNORECASE)
 
 
@@ -91,3 +92,15 @@ def size(text: str) -> int:
     if not MIB <= amount <= 1 << 50:
         raise ValueError(f'"{text}" is not between 1M and 1024T')
     return amount
+
+
+def pretended_cards(text: str) -> tuple[int, ...]:
+    """The MiB of each, from such as `2x80G,16G`."""
+    sizes: list[int] = []
+    for part in text.split(","):
+        if not (found := re.fullmatch(r"(?:([1-9][0-9]{0,3})x)?(.*[a-wyz])", part.strip(), re.I)):
+            raise ValueError(f'"{text}" is not a list of cards such as 4x24G or 2x80G,16G')
+        sizes += [size(found[2]) // MIB] * int(found[1] or 1)
+        if len(sizes) > _MOST_PRETENDED_CARDS:
+            raise ValueError(f"at most {_MOST_PRETENDED_CARDS} cards can be pretended")
+    return tuple(sizes)

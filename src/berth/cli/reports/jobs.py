@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 
 from berth.cli.common.terminal import MOST_ROWS, Cell, echo, echo_table, safe
+from berth.cli.reports.used import use_lines
 from berth.host.ipc import protocol
 from berth.host.ipc.protocol import JobRow
 from berth.model.answers import in_words
@@ -21,6 +22,11 @@ def echo_story(story: protocol.JobDetails, show_all: bool) -> None:
         echo(f"Command:  {safe(shlex.join(story.command))}\nFolder:   {safe(story.folder or '')}")
     for row in story.jobs[:1]:
         echo(f"Queue:    {safe(row.queue or '-')}")
+    for row in [each for each in story.jobs if each.started][:1]:
+        if len(story.jobs) > 1:
+            echo(f"Task:     {row.id}")
+        for subject, text in use_lines(row):
+            echo(f"{subject + ':':9} {text}")
     for detail in story.details:
         echo(f"Blocked:  {safe(detail)}")
 

@@ -3,7 +3,6 @@
 import array
 import grp
 import os
-import pwd
 import re
 import socket
 from contextlib import suppress
@@ -12,6 +11,7 @@ from pathlib import Path
 from berth.host.jobs.values import HostError, Identity, JobHeader, JobRef
 from berth.host.scheduling.scheduler import Scheduler
 from berth.machine.sockets import peer
+from berth.machine.users import user_name
 from berth.model.queues import User
 
 _SO_PEERGROUPS = 59
@@ -34,13 +34,6 @@ def identify(connection: socket.socket) -> Identity:
         with suppress(KeyError):
             names.append(grp.getgrgid(group).gr_name)
     return Identity(uid, gid, tuple(groups), name, tuple(names))
-
-
-def user_name(uid: int) -> str:
-    try:
-        return pwd.getpwuid(uid).pw_name
-    except KeyError:
-        return str(uid)
 
 
 def advertise() -> socket.socket:

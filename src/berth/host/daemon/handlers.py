@@ -6,8 +6,10 @@ from typing import assert_never
 
 from msgspec.structs import replace
 
-from berth.host.daemon import callers, reports
+from berth.host.daemon import callers
 from berth.host.daemon.callers import AccessControl
+from berth.host.daemon.facts import facts
+from berth.host.daemon.logout import LogoutGuard
 from berth.host.daemon.page import PageLinks, WorkstationDrawing
 from berth.host.daemon.reports import Reporter
 from berth.host.ipc import protocol
@@ -42,10 +44,11 @@ class RequestHandler:
         gpus: GpuMonitor,
         queue_file: QueueFile,
         page: PageLinks,
+        logout: LogoutGuard,
     ) -> None:
         self._home, self._scheduler, self._gpus = home, scheduler, gpus
         self._store, self._job_table = scheduler.store, scheduler.job_table
-        self._shared, self._page = home.is_shared, page
+        self._shared, self._page, self._logout = home.is_shared, page, logout
         self._admission = Admission(scheduler.machine, scheduler.queues)
         self._queue_file, self._installed = queue_file, stamp(_INSTALLATION)
         self.stopping = asyncio.Event()
@@ -134,7 +137,9 @@ class RequestHandler:
             admitted, warnings = self._admission.admit(caller, new_jobs)
             jobs = self._scheduler.submit(token, caller, admitted, original)
         others = () if self._shared else callers.other_daemon_warnings()
-        return protocol.Accepted(jobs, (*warnings, *self._faults(), *others))
+        return protocol.Accepted(
+            jobs, (*warnings, *self._faults(), *others, *await self._logout.protect())
+        )
 
     async def _rerun(self, request: protocol.Rerun, access: AccessControl) -> Reply:
         header, tasks = access.any_job(request.ref), self._store.tasks(request.ref)
@@ -252,10 +257,10 @@ class RequestHandler:
     async def _status(self) -> protocol.Status:
         await self._gpus.refresh()
         kind = "shared by all users" if self._shared else "private"
-        facts = {"daemon": f"{kind}, in {self._home.path}"}
-        facts |= reports.facts(self._scheduler, self._gpus.driver, self._gpus.has_mps)
+        found = {"daemon": f"{kind}, in {self._home.path}", **facts(self._scheduler)}
+        found["logout"] = self._logout.fact
         warnings = *self._faults(), *callers.other_daemon_warnings()
-        return protocol.Status(facts, Reporter(self._scheduler).devices(), warnings)
+        return protocol.Status(found, Reporter(self._scheduler).devices(), warnings)
 
     async def _uuid(self, card: str) -> str:
         await self._gpus.refresh()
@@ -269,6 +274,7 @@ class RequestHandler:
 
     def _faults(self) -> tuple[str, ...]:
         faults = [self._store.fault, self._scheduler.runs.fault, self._queue_file.fault]
+        faults.append(self._scheduler.runs.launcher.fault)
         if stamp(_INSTALLATION) != self._installed:
             faults.append(f"Berth was reinstalled under the daemon; {self._home.restart_advice}")
         return tuple(filter(None, faults))

@@ -17,7 +17,8 @@ _DESCRIPTION = "Description=Berth, the job queue of this machine"
 _UNIT = """\
 [Unit]
 {description}
-After=local-fs.target remote-fs.target nss-user-lookup.target nvidia-persistenced.service
+After=local-fs.target remote-fs.target nss-user-lookup.target
+After=nvidia-persistenced.service dbus.service
 
 [Service]
 ExecStart="{python}" -P -m berth daemon serve
@@ -28,7 +29,8 @@ KillMode=process
 OOMPolicy=continue
 TasksMax=infinity
 LimitMEMLOCK=infinity
-# This makes systemd enable both controllers in the slice, where each job gets its own group.
+# Jobs run in a scope, berth-jobs-*.scope, that the daemon has systemd delegate to it. Those of an
+# earlier Berth are in this unit's slice, which must keep its controllers until they have ended.
 Delegate=cpuset memory
 
 [Install]

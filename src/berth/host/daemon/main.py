@@ -9,13 +9,16 @@ import signal
 import time
 from collections.abc import Callable
 from contextlib import AsyncExitStack, closing, suppress
+from typing import NamedTuple
 
 from berth.host.daemon import callers
 from berth.host.daemon.handlers import RequestHandler
+from berth.host.daemon.logout import LogoutGuard
 from berth.host.daemon.page import PageLinks, PageServer
 from berth.host.daemon.server import Server
 from berth.host.jobs.values import HostError, JobRef
 from berth.host.scheduling.gpus import GpuMonitor
+from berth.host.scheduling.launching import LauncherLink
 from berth.host.scheduling.runs import RunManager, RunOptions
 from berth.host.scheduling.scheduler import Scheduler
 from berth.host.scheduling.workstation import Workstation
@@ -25,7 +28,9 @@ from berth.host.storage.home import Home
 from berth.host.storage.queue_file import QueueFile
 from berth.host.storage.store import JobStore
 from berth.host.volumes.manager import VolumeManager
-from berth.machine import nvml, pidfds
+from berth.machine import mps, nvml, pidfds
+from berth.machine.gpus import GpuSource
+from berth.machine.pretend import PretendGpus
 from berth.machine.sockets import connect, listen
 
 KEPT_SECONDS = 30 * 24 * 3600.0
@@ -35,6 +40,8 @@ _USAGE_SECONDS = 30.0
 _ROUND_SECONDS = 10.0
 _LOCK_SECONDS = 60.0
 
+_Parts = tuple[Scheduler, GpuMonitor, RequestHandler]
+
 log = logging.getLogger(__name__)
 
 
@@ -42,8 +49,24 @@ class AlreadyRunning(HostError):
     """Another daemon serves this folder."""
 
 
+class MachineOptions(NamedTuple):
+    """How the daemon treats the machine."""
+
+    use_cgroups: bool
+    may_linger: bool
+    is_detached: bool
+    pretend_gpus: tuple[int, ...]
+    """Their MiB. Without any, NVML is asked."""
+    idle_after: float
+    """Seconds after which a held card is said to be idle."""
+
+
 def serve(
-    home: Home, options: RunOptions, page_server: PageServer, on_ready: Callable[[], object]
+    home: Home,
+    options: RunOptions,
+    settings: MachineOptions,
+    page_server: PageServer,
+    on_ready: Callable[[], object],
 ) -> None:
     """Raises `HostError` if it cannot start."""
     os.umask(0o077)
@@ -62,16 +85,29 @@ def serve(
         queues, machine = QueueFile(home.queue_file), Workstation.discover()
     except OSError as error:
         raise HostError(f"the daemon cannot start: {error}") from None
-    with closing(database), callers.advertise():
+    source: GpuSource = PretendGpus(settings.pretend_gpus) if settings.pretend_gpus else nvml.Nvml()
+    with closing(database), closing(source), callers.advertise():
         store = JobStore(database)
         if database.is_new:  # The last one may have been moved away, and its logs are still here.
             store.skip_ids(home.last_logged_job())
-        runs = RunManager(home, store, VolumeManager(home, database), options)
+        logout = LogoutGuard(may_move=settings.is_detached, may_linger=settings.may_linger)
+        unit = logout.unit if logout.uses_scopes else None
+        launcher = LauncherLink(use_cgroups=settings.use_cgroups, daemon_unit=unit)
+        runs = RunManager(home, machine, store, VolumeManager(home, database), launcher, options)
+        # Runs that ended meanwhile are counted at once, and a share by the size of its card.
+        machine.see(source.read(), mps.find())
+
+        def assemble(tasks: asyncio.TaskGroup, stack: AsyncExitStack) -> _Parts:
+            scheduler = Scheduler(machine, queues.config, store, runs, tasks)
+            gpus = GpuMonitor(scheduler, source, settings.idle_after)
+            page = PageLinks(page_server, stack)
+            return scheduler, gpus, RequestHandler(home, scheduler, gpus, queues, page, logout)
+
         # A waiting client costs a descriptor. The launcher has started, so jobs keep the old limit.
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
         try:
-            asyncio.run(_serve(home, machine, queues, store, runs, page_server, on_ready))
+            asyncio.run(_serve(home, runs, assemble, on_ready))
         except* HostError as errors:
             first: BaseException = errors
             while isinstance(first, BaseExceptionGroup):
@@ -81,19 +117,12 @@ def serve(
 
 async def _serve(
     home: Home,
-    machine: Workstation,
-    queues: QueueFile,
-    store: JobStore,
     runs: RunManager,
-    page_server: PageServer,
+    assemble: Callable[[asyncio.TaskGroup, AsyncExitStack], _Parts],
     on_ready: Callable[[], object],
 ) -> None:
     async with runs.volumes.running(), AsyncExitStack() as stack, asyncio.TaskGroup() as tasks:
-        # Runs that ended meanwhile are counted at once, and a share by the size of its card.
-        _, machine.gpus, machine.links = await asyncio.to_thread((library := nvml.Nvml()).read)
-        scheduler = Scheduler(machine, queues.config, store, runs, tasks)
-        gpus = GpuMonitor(scheduler, library)
-        handlers = RequestHandler(home, scheduler, gpus, queues, PageLinks(page_server, stack))
+        scheduler, gpus, handlers = assemble(tasks, stack)
         scheduler.recover()
         await gpus.refresh()
         for number in (signal.SIGTERM, signal.SIGINT):
@@ -108,9 +137,9 @@ async def _serve(
             tasks.create_task(gpus.serve())
             tasks.create_task(runs.volumes.serve())
             tasks.create_task(Server(home, handlers).serve(listener, tasks))
-            tasks.create_task(_housekeep(home, store, handlers))
+            tasks.create_task(_housekeep(home, scheduler.store, handlers))
             tasks.create_task(_keep_time(scheduler))
-            log.info("serving %s", machine)
+            log.info("serving %s", scheduler.machine)
             on_ready()
             await handlers.stopping.wait()
             others = asyncio.all_tasks() - {asyncio.current_task()}

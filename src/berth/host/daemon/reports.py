@@ -2,7 +2,6 @@
 
 import heapq
 import math
-import os
 import time
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
@@ -14,7 +13,7 @@ from berth.engine.api import MOST_ESTIMATES, Estimate, JobExplainer, Task, in_tu
 from berth.host.ipc import protocol
 from berth.host.ipc.protocol import JobRow
 from berth.host.jobs.values import Grant, JobHeader, JobRef
-from berth.host.scheduling.admission import reason_text
+from berth.host.scheduling.admission import reason_code, reason_text
 from berth.host.scheduling.job_table import Job
 from berth.host.scheduling.runs import Run
 from berth.host.scheduling.scheduler import Scheduler, ref_of
@@ -119,17 +118,25 @@ class Reporter:
             own = [
                 (pod, allocation) for pod, allocation in allocations if allocation.card == gpu.uuid
             ]
-            free = max(gpu.memory - sum(allocation.memory for _, allocation in own), 0)
+            left = scheduler.machine.available(gpu) - sum(each.memory for _, each in own)
+            free = 0 if any(each.cores for _, each in own) else max(left, 0)
             state = "held" if not free else "shared" if own else "free"
             if any(not pod.demand.resources for pod, _ in own):
                 state = "busy"
             if gpu.fault or not scheduler.cordons.isdisjoint((gpu.uuid, NODE)):
                 state = f"unusable: {gpu.fault}" if gpu.fault else "cordoned"
-            holders = [f"{pod.namespace}: {_display_name(pod)}" for pod, _ in own]
+            holders = [
+                f"{pod.namespace}: {_display_name(pod)}{self._idle(pod, gpu.position)}"
+                for pod, _ in own
+            ]
             devices.append(
                 protocol.Device(gpu.position, gpu.uuid, gpu.model, state, gpu.memory, free, holders)
             )
         return devices
+
+    def _idle(self, pod: Pod, index: int) -> str:
+        run = self._scheduler.running.get(ref_of(pod)) if pod.demand.resources else None
+        return f" (idle for {run.idle[index]})" if run and index in run.idle else ""
 
     def _first_task(self, job: Job) -> Task | None:
         tasks = (self._scheduler.engine.tasks.get(pod.uid) for pod in job.offered.values())
@@ -139,12 +146,15 @@ class Reporter:
         if (task := self._first_task(job)) is None:
             return ()
         found = self._explainer.explain(task).reasons if self._thorough else task.reasons
-        return tuple(Reason(each.refusal.code, reason_text(each), each.nodes) for each in found)
+        return tuple(Reason(reason_code(each), reason_text(each), each.nodes) for each in found)
 
     def _running(self, run: Run) -> JobRow:
         row = _row(run.job, str(run.ref), "stopping" if run.stop else "running", run.grant)
         row.started, row.queue = run.started, self._scheduler.queue_of(run.ref)
-        row.message = run.stop.note if run.stop else run.warning
+        row.message = (
+            run.stop.note if run.stop else "; ".join(filter(None, (run.warning, run.idle_note)))
+        )
+        row.used = self._scheduler.runs.used(run)
         return row
 
     def _waiting(self, jobs: Iterable[Job], estimates: dict[int, Estimate]) -> Iterator[JobRow]:
@@ -179,7 +189,7 @@ class Reporter:
             assert header is not None
             row = _row(header, str(task.ref), task.state, task.grant)
             row.queue, row.started, row.ended = task.queue, task.started, task.ended
-            row.exit_status, row.message = task.status, task.note
+            row.exit_status, row.message, row.used = task.status, task.note, task.used
             yield row
 
 
@@ -195,6 +205,10 @@ def _row(job: JobHeader, name: str, state: str, grant: Grant | None) -> JobRow:
         resources.gpus,
         job.submitted,
     )
+    row.gpu_memory, row.time_limit_seconds = (
+        resources.gpu_memory or None,
+        resources.time_limit or None,
+    )
     if grant:
         row.cpus, row.gpu_indices = grant.cpus, tuple(gpu.index for gpu in grant.gpus)
     return row
@@ -207,22 +221,3 @@ def _display_name(pod: Pod) -> str:
 
 def _text(data: bytes) -> str:
     return data.decode(errors="backslashreplace")
-
-
-def facts(scheduler: Scheduler, driver: str, has_mps: bool) -> dict[str, str]:
-    machine, parents = scheduler.machine, scheduler.runs.cgroups
-    kernel = f"enforced by cgroup v{parents.version}, under"
-    shares = "bookkeeping only, as no MPS server runs; a job that exceeds its share is reported"
-    cordons = ", ".join(sorted(scheduler.cordons))
-    return {
-        "pid": str(os.getpid()),
-        "machine": f"{machine}; NUMA nodes: {len(machine.topology.numa)}",
-        "cpus": f"{kernel} {parents.cpuset}"
-        if parents.cpuset
-        else "pinned by affinity, which polling restores if a job widens it",
-        "memory": f"{kernel} {parents.memory}" if parents.memory else "enforced by polling",
-        "gpus": driver,
-        "shares": "enforced by MPS, for the jobs that are its clients" if has_mps else shares,
-        "queues": "from queues.yaml" if scheduler.queues else "one for each user, shared fairly",
-        "cordons": cordons or "none",
-    }

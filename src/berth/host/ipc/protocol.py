@@ -10,11 +10,11 @@ from typing import Annotated
 import msgspec
 
 from berth.host.jobs.mounts import Claim
-from berth.host.jobs.values import Grant, JobRef, NewJob, Outcome
+from berth.host.jobs.values import Grant, JobRef, NewJob, Outcome, Used
 from berth.model.answers import Reason, Start
 from berth.model.usage import Span
 
-VERSION = 5
+VERSION = 6
 MOST_REQUEST_BYTES = 64 << 20
 """Of a client's message. A reply is as large as the queue that it lists."""
 CHUNK = 1 << 16
@@ -221,6 +221,10 @@ class JobRow(msgspec.Struct, rename="camel", gc=False):
     start: Start | None = None
     cpus: str | None = None
     gpu_indices: tuple[int, ...] = ()
+    gpu_memory: int | None = msgspec.field(default=None, name="gpuMemoryMiB")
+    """The share that it asks for, of each card."""
+    time_limit_seconds: float | None = None
+    used: Used | None = None
 
 
 class Listing(Message, frozen=True):

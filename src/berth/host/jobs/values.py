@@ -234,6 +234,26 @@ class Grant(Struct, frozen=True):
     cgroups: tuple[str, ...] = ()
 
 
+class GpuUse(Struct, frozen=True, rename="camel"):
+    """What a run did with one of its cards. None is what the driver does not say."""
+
+    index: int
+    memory: int | None = field(default=None, name="peakMemoryMiB")
+    utilisation: float | None = None
+    """The mean, from 0 to 1."""
+    idle_seconds: float = 0
+    """Since it last worked."""
+    sampled_seconds: float = 0
+
+
+class Used(Struct, frozen=True, rename="camel"):
+    """What a run really used. None is what was not measured."""
+
+    cpu_seconds: float | None = None
+    memory: int | None = field(default=None, name="peakMemoryBytes")
+    gpus: tuple[GpuUse, ...] = ()
+
+
 class Outcome(Struct, frozen=True):
     """How a task or a job ended."""
 

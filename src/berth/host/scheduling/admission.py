@@ -33,6 +33,12 @@ _MOST_AMOUNT = 2**60
 _MOST_COUNT = 2**31 - 1
 _MOST_REMEMBERED = 1024
 _CORDONED = "NodeUnschedulable"
+_MPS_TURNS = "PodAntiAffinity", "ExistingPodAntiAffinity"
+_CARD_WORDS = {
+    "of a model that it accepts": "other than MIG instances",
+    "with a free slot": "with a free slot (in exclusive-process mode a card has one)",
+    " that HAMi's plugin has registered": "",
+}
 
 
 class Admission:
@@ -65,7 +71,7 @@ class Admission:
     def _checked(self, owner: Identity, new_jobs: list[NewJob]) -> list[NewJob]:
         """One job, or those of a gang."""
         group = [_resized(each, self._machine.with_defaults) for each in new_jobs]
-        cards = tuple((gpu.uuid, gpu.fault) for gpu in self._machine.gpus)
+        cards = tuple((gpu.uuid, gpu.fault, gpu.is_exclusive) for gpu in self._machine.gpus)
         key = owner, group[0].spec.resources, cards
         if group[0].spec.gang:
             self._try(owner, group)
@@ -115,7 +121,7 @@ class Admission:
             raise HostError(f"{subject} can never start, as only {len(pods)} would run at once")
         engine = Engine(preemption="off", instant=True)
         engine.handle(QueuesSeen(self._queues or machine.default_queues()), 0)
-        engine.handle(NodeSeen(machine.node()), 0)
+        engine.handle(NodeSeen(machine.node(empty=True)), 0)
         for pod in pods:
             engine.handle(PodSeen(pod), 0)
         while engine.busy:
@@ -155,11 +161,21 @@ def _without_limit(new_job: NewJob) -> str:
     )
 
 
+def reason_code(reason: Reason) -> str:
+    return "MpsBusy" if reason.refusal.code in _MPS_TURNS else reason.refusal.code
+
+
 def reason_text(reason: Reason) -> str:
     """The engine's words, without its choice among nodes."""
     if reason.refusal.code == _CORDONED:
         return "the machine is cordoned"
+    if reason.refusal.code in _MPS_TURNS:
+        return "MPS serves one user at a time, and another's jobs are its clients"
     message = reason.refusal.message.replace("a node has at most", "there are only")
     if reason.refusal.code.startswith("OutOf"):
         message = message.replace("the largest has", "the machine has")
-    return message.replace(" that HAMi's plugin has registered", "")
+    if reason.refusal.code == "CardTooSmall" and message.endswith("MiB"):
+        message += " for jobs"
+    for theirs, ours in _CARD_WORDS.items():
+        message = message.replace(theirs, ours)
+    return message

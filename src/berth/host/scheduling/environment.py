@@ -7,6 +7,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from berth.host.jobs.values import INDEX_REFERENCE, Command, Grant, JobRef, Program
+from berth.host.scheduling.gpu_access import GpuAccess
 from berth.host.supervisor.messages import RUN_VARIABLE
 from berth.model.cpusets import parse_set
 
@@ -15,10 +16,9 @@ PORTS = range(20000, 29000)
 
 _DERIVED = b"BERTH_DERIVED"
 """Lists what holds for one run alone, so that a job which it submits does not inherit that."""
-_MPS_LIMIT = b"CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"
 
 
-def with_variables(program: Program, ref: JobRef, grant: Grant) -> Program:
+def with_variables(program: Program, ref: JobRef, grant: Grant, gpus: GpuAccess) -> Program:
     """A manifest's `CUDA_VISIBLE_DEVICES=0` means its own first card, so it too gives way."""
     parents = program.env.get(_DERIVED, b"").split()
     inherited = {k: v for k, v in program.env.items() if b"%b=%b" % (k, v) not in parents}
@@ -31,16 +31,14 @@ def with_variables(program: Program, ref: JobRef, grant: Grant) -> Program:
     always = {
         RUN_VARIABLE: grant.token.encode(),
         b"BERTH_JOB_ID": b"%d" % ref.job,
-        b"CUDA_DEVICE_ORDER": b"PCI_BUS_ID",
-        b"CUDA_VISIBLE_DEVICES": b",".join(b"%d" % gpu.index for gpu in grant.gpus),
+        **gpus.always,
+        **gpus.derived,
     }
     derived = {name: text for name, text in unless_set.items() if name not in inherited}
+    derived |= gpus.derived
     if ref.task is not None:
         for name in filter(None, (b"BERTH_ARRAY_INDEX", program.index_variable)):
             always[name] = derived[name] = b"%d" % ref.task
-    if grant.shared:
-        limits = (b"%d=%dM" % (place, gpu.memory) for place, gpu in enumerate(grant.gpus))
-        always[_MPS_LIMIT] = derived[_MPS_LIMIT] = b",".join(limits)
     always[_DERIVED] = b" ".join(b"%b=%b" % pair for pair in derived.items())
 
     def completed(command: Command) -> Command:

@@ -14,19 +14,19 @@ import logging
 import math
 import os
 import signal
-import socket
-import subprocess
-import sys
 import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from berth.host.ipc.channel import Channel
 from berth.host.jobs.values import (
     LOST_STATUS,
+    GpuUse,
     Grant,
     GrantedGpu,
     HostError,
@@ -36,15 +36,19 @@ from berth.host.jobs.values import (
     JobSpec,
     Outcome,
     Program,
+    Used,
     new_token,
 )
+from berth.host.scheduling import gpu_access
 from berth.host.scheduling.environment import free_port, with_variables
+from berth.host.scheduling.launching import LauncherLink
 from berth.host.scheduling.workstation import Workstation
 from berth.host.storage.home import Home
 from berth.host.storage.store import JobStore
 from berth.host.supervisor.messages import (
+    DAEMONS_USE,
     RUN_VARIABLE,
-    VERSION,
+    SUPERVISORS_USE,
     FromDaemon,
     Launch,
     RunRecord,
@@ -89,11 +93,19 @@ class Run:
     held_until: float | None = None
     """Once it has ended."""
     warning: str = ""
+    idle: dict[int, str] = field(default_factory=dict)
+    """By index, for how long each of its cards has been idle, once that is worth saying."""
     queue: str | None = None
     is_over_budget: bool = False
     """It started when its budget was spent, and so may be evicted."""
     deadline: float = math.inf
     """When its whole job must end. Its supervisor keeps that, as the daemon may be down by then."""
+
+    @property
+    def idle_note(self) -> str:
+        return "; ".join(
+            f"GPU {index} has been idle for {time}" for index, time in self.idle.items()
+        )
 
     def send(self, message: FromDaemon, descriptors: Collection[int] = ()) -> None:
         """A supervisor that has gone is noticed by whoever waits for it."""
@@ -111,7 +123,6 @@ class RunOptions(NamedTuple):
 
     grace: float
     """Seconds between TERM and KILL."""
-    use_cgroups: bool
     log_limit: int
     """Bytes, for each task."""
 
@@ -120,20 +131,29 @@ class RunManager:
     """Launches and adopts runs, and cleans up after them."""
 
     def __init__(
-        self, home: Home, store: JobStore, volumes: VolumeManager, options: RunOptions
+        self,
+        home: Home,
+        machine: Workstation,
+        store: JobStore,
+        volumes: VolumeManager,
+        launcher: LauncherLink,
+        options: RunOptions,
     ) -> None:
-        self._home, self._store, self._options = home, store, options
-        self.boot = processes.boot_id()
-        self.cgroups = cgroups.find_parents() if options.use_cgroups else cgroups.Parents()
-        self.volumes = volumes
+        self._home, self._machine, self._store, self._options = home, machine, store, options
+        self.boot, self._is_shared = processes.boot_id(), home.is_shared
+        self.launcher, self.volumes = launcher, volumes
         self.fault = ""
         """Why the last launch failed, if it did."""
-        self._launcher: tuple[subprocess.Popen[bytes], Channel[None]] | None = None
-        self._reach_launcher()
+
+    @property
+    def isolates_cards(self) -> bool:
+        """Whether a job can open only its own. Under WSL, for one, cards have no files."""
+        machine = self._machine
+        has_files = machine.device_files and all(gpu.files or gpu.fault for gpu in machine.gpus)
+        return bool(self._is_shared and self.launcher.cgroups.devices and has_files)
 
     def grant(
         self,
-        machine: Workstation,
         spec: JobSpec,
         allotments: Collection[Allotment],
         others: Collection[Run],
@@ -142,7 +162,7 @@ class RunManager:
         cores, cards = of_type(CoreGrant, allotments), of_type(ShareGrant, allotments)
         assert cores is not None
         resources = spec.resources
-        places = {gpu.uuid: gpu.position for gpu in machine.gpus}
+        places = {gpu.uuid: gpu.position for gpu in self._machine.gpus}
         allocations = sorted(
             cards.allocations if cards else (), key=lambda allocation: places[allocation.card]
         )
@@ -155,7 +175,9 @@ class RunManager:
         ports = {run.grant.port for run in others}
         port = member.grant.port if member else free_port(ports, int(token, 16))
         cpus, held = format_set(cores.cpus), format_set(cores.held)
-        leaves, shared = self.cgroups.leaves(f"berth-{token}"), bool(resources.gpu_memory)
+        self.launcher.revive()  # A new one has a new scope.
+        leaves = self.launcher.cgroups.leaves(f"berth-{token}", with_devices=self.isolates_cards)
+        shared = bool(resources.gpu_memory)
         return Grant(token, self.boot, cpus, held, resources.memory, gpus, shared, port, leaves)
 
     async def launch(self, run: Run, expects_client: bool, on_live: Callable[[], object]) -> RunEnd:
@@ -210,6 +232,21 @@ class RunManager:
     def record(self, run: Run) -> RunRecord | None:
         return RunRecord.read(self._path(run, "record"))
 
+    def used(self, run: Run) -> Used:
+        """So far, or in all."""
+        try:
+            data = self._path(run, "record").read_bytes()
+        except OSError:
+            return Used()
+        own = SUPERVISORS_USE.read(data)
+        return replace(own, gpus=DAEMONS_USE.read(data).gpus) if run.grant.gpus else own
+
+    def keep_gpu_use(self, run: Run, gpus: tuple[GpuUse, ...]) -> None:
+        """In its record, for the next daemon too. Only its supervisor may begin that."""
+        if run.control and self.record(run):
+            with suppress(OSError), self._path(run, "record").open("r+b", 0) as file:
+                DAEMONS_USE.write(file.fileno(), Used(gpus=gpus))
+
     def forget(self, run: Run) -> None:
         """Only once its end is in the store."""
         for kind in ("socket", "record"):
@@ -231,17 +268,23 @@ class RunManager:
         _make_own_folder(log_file.parent, job.owner)
         left = max(run.deadline - time.time(), _POLL_SECONDS)
         time_limit = min(job.spec.resources.time_limit or math.inf, left)
+        devices = self.launcher.cgroups.devices
+        isolated = self.isolates_cards and f"{devices}/berth-{run.grant.token}" in run.grant.cgroups
+        gpus = gpu_access.access(
+            self._machine, run.grant, job.owner.uid, program.env, isolated=isolated
+        )
         return Launch(
             run.ref,
             job.owner,
             run.grant,
-            with_variables(program, run.ref, run.grant),
+            with_variables(program, run.ref, run.grant, gpus),
             os.fsencode(log_file),
             self._options.log_limit,
             os.fsencode(self._path(run, "record")),
             time_limit if time_limit < math.inf else 0,
             self._options.grace if program.grace is None else program.grace,
             client_timeout,
+            gpus.denied,
         )
 
     async def _with_volumes(self, run: Run) -> Program:
@@ -283,21 +326,7 @@ class RunManager:
     def _launch(self, run: Run, launch: Launch) -> None:
         """The socket listens from here on, even while it is still on its way to a supervisor."""
         with listen(self._path(run, "socket")) as listener:
-            self._reach_launcher().send(launch, [listener.fileno()])
-
-    def _reach_launcher(self) -> Channel[None]:
-        if self._launcher is None or self._launcher[0].poll() is not None:
-            ours, theirs = socket.socketpair()
-            with theirs:
-                process = subprocess.Popen(
-                    [sys.executable, "-P", "-m", "berth.host.supervisor.launcher", str(VERSION)],
-                    stdin=theirs.fileno(),
-                    stdout=subprocess.DEVNULL,
-                    cwd="/",
-                    start_new_session=True,
-                )
-            self._launcher = process, Channel(ours, None)
-        return self._launcher[1]
+            self.launcher.send(launch, listener)
 
     def _path(self, run: Run, kind: str) -> Path:
         return self._home.runs / f"{run.grant.token}.{kind}"

@@ -130,6 +130,14 @@ class Scheduler:
     def update_node(self) -> None:
         self.loop.send(api.NodeSeen(self.machine.node(self.cordons)))
 
+    def resend_gpu_pods(self) -> None:
+        """Once MPS has come or gone, they are other pods."""
+        for job in self.job_table.jobs.values():
+            for index in list(job.offered) if job.header.spec.resources.gpus else ():
+                job.offered[index] = self._pod(job, index)
+                if job.offered[index].uid in self.loop.pods:
+                    self._put_pod(job, index)
+
     def submit(
         self, token: str, owner: Identity, new_jobs: Sequence[NewJob], original: int | None
     ) -> tuple[int, ...]:
@@ -378,7 +386,7 @@ class Scheduler:
     def _start(self, pod: Pod, allotments: Collection[Allotment]) -> None:
         ref = ref_of(pod)
         job = self.job_table.jobs[ref.job]
-        grant = self.runs.grant(self.machine, job.header.spec, allotments, self.running.values())
+        grant = self.runs.grant(job.header.spec, allotments, self.running.values())
         run = Run(job.header, ref, grant, time.time(), queue=self.queue_of(ref))
         run.is_over_budget = self.engine.accounting.is_over_budget(pod)
         if job.started is None:
@@ -419,6 +427,7 @@ class Scheduler:
 
     def _stage_usage(self, run: Run, ended: float, is_evicted: bool) -> None:
         run.held_until = ended = self.runs.held_until(run, ended)
+        self.store.stage_used(run.ref, self.runs.used(run))
         self.store.usage.stage(span := self._use_of(run, ended))
         if is_evicted and span.amounts.gpus:
             self.store.usage.stage(Span(span.key, ended, ended, Amounts(lost=span.amounts.gpus)))

@@ -1,15 +1,19 @@
 """This machine as the engine's one node, and jobs as its pods."""
 
 import re
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
 import psutil
 from msgspec.structs import replace
 
 from berth.host.jobs.values import Grant, JobHeader, JobRef, ResourceRequest
-from berth.machine import cgroups, nvml, sysfs
+from berth.host.scheduling import mps_turns
+from berth.machine import cgroups, sysfs
+from berth.machine.gpus import Gpu, Process, Reading
+from berth.machine.mps import Mps
+from berth.machine.nvidia_devices import DeviceNumber
 from berth.model import cards as model_cards
 from berth.model import shares
 from berth.model.cpus import CoreGrant, CoreRequest, Groups, Topology
@@ -45,7 +49,10 @@ SYSTEM_MEMORY_PERCENT = 5
 SHARES_PER_CARD = 32
 
 _CONTAINER = shares.Container("job")
-_NOT_PREEMPTIBLE = FrozenMap({"berth/preemptible": "false"})
+_PREEMPTIBLE_LABEL = "berth/preemptible"
+_NOT_PREEMPTIBLE = FrozenMap({_PREEMPTIBLE_LABEL: "false"})
+_WHOLE_CARDS = model_cards.Filter(not_models=(" MIG",))
+"""A CUDA process cannot count on more than one MIG instance, nor on one beside a card."""
 
 
 @dataclass
@@ -54,8 +61,13 @@ class Workstation:
 
     topology: Topology
     memory: int
-    gpus: tuple[nvml.Gpu, ...] = ()
+    gpus: tuple[Gpu, ...] = ()
     links: Links | None = None
+    driver: str = ""
+    device_files: frozenset[DeviceNumber] = frozenset()
+    mps: Mps | None = None
+    overhead: Mapping[str, int] = field(default_factory=dict)
+    """By card, the MiB that are in use and that no pod holds."""
 
     @classmethod
     def discover(cls) -> "Workstation":
@@ -63,6 +75,29 @@ class Workstation:
         memory = min(memory, cgroups.memory_limit() or memory)
         offered = memory * (100 - SYSTEM_MEMORY_PERCENT) // 100 // MIB * MIB
         return cls(within(sysfs.discover(), sysfs.usable_cpus()), offered)
+
+    def see(self, reading: Reading, mps: Mps | None = None) -> None:
+        self.driver, self.gpus, self.links, self.device_files = reading
+        self.mps = mps if self.gpus else None
+
+    def offered(self, gpu: Gpu) -> int:
+        """The MiB that jobs can have of a card that nothing else uses."""
+        return min(gpu.memory, self.memory // MIB) if gpu.is_unified else gpu.memory - gpu.reserved
+
+    def available(self, gpu: Gpu) -> int:
+        """The same, beside what uses it now. Never 0, which would mean a card of unknown size."""
+        return max(self.offered(gpu) - self.overhead.get(gpu.uuid, 0), 1)
+
+    @property
+    def mps_turns(self) -> tuple[bool, bool]:
+        """Whether jobs with whole cards, and those with shares, wait for another user's."""
+        takes_turns = bool(self.mps and self.mps.takes_turns)
+        return takes_turns and any(gpu.is_exclusive for gpu in self.gpus), takes_turns
+
+    def uses_mps(self, uid: int, is_shared: bool) -> bool:
+        """A whole card needs no limit, so its job is spared the wait, unless MPS holds the card."""
+        mps = self.mps
+        return bool(mps and mps.serves(uid) and (self.mps_turns[is_shared] or not mps.takes_turns))
 
     @cached_property
     def threads(self) -> int:
@@ -79,13 +114,13 @@ class Workstation:
         memory = f"{self.memory / 2**30:.1f} GiB of memory for jobs"
         return f"{cpus}, {memory} and {gpus if self.gpus else 'no GPU'}"
 
-    def cards(self, cordons: Collection[str] = ()) -> model_cards.Cards:
+    def cards(self, cordons: Collection[str] = (), *, empty: bool = False) -> model_cards.Cards:
         cards = tuple(
             model_cards.Card(
                 gpu.uuid,
                 gpu.position,
-                SHARES_PER_CARD,
-                gpu.memory,
+                1 if gpu.is_exclusive and not self.mps else SHARES_PER_CARD,
+                self.offered(gpu) if empty else self.available(gpu),
                 model=gpu.model,
                 numa=gpu.numa or 0,
                 healthy=not gpu.fault,
@@ -99,21 +134,22 @@ class Workstation:
             FrozenMap({NVIDIA.word: cards}), links=FrozenMap({NVIDIA.word: links} if links else {})
         )
 
-    def node(self, cordons: Collection[str] = ()) -> Node:
+    def node(self, cordons: Collection[str] = (), *, empty: bool = False) -> Node:
+        """If `empty`, without what is on its cards now."""
         # A queue's share of the GPUs is that of their memory, which also measures parts of cards.
         gpu_memory = sum(gpu.memory for gpu in self.gpus)
         return Node(
             NODE,
             FrozenMap({CPU: self.threads * 1000, MEMORY: self.memory, NVIDIA.memory: gpu_memory}),
+            mps_turns.NODE_LABELS,
             cordoned=NODE in cordons,
-            details=(self.cards(cordons), self.topology),
+            details=(self.cards(cordons, empty=empty), self.topology),
         )
 
     def with_defaults(self, resources: ResourceRequest) -> ResourceRequest:
         """With defaults: its GPUs' share of cores and memory, or else its cores' share."""
         size, cores = self._smallest_core, self.threads // self._smallest_core
-        if resources.gpus and self.gpus:
-            card = max(gpu.memory for gpu in self.gpus)
+        if resources.gpus and (card := max((gpu.memory for gpu in self.gpus), default=0)):
             whole = len(self.gpus) * card
             part = min(resources.gpus * min(resources.gpu_memory or card, card), whole)
             cpus = resources.cpus or max(cores * part // whole, 1) * size
@@ -121,6 +157,8 @@ class Workstation:
             cpus = resources.cpus or size
             part, whole = min(self.whole(cpus), self.threads), self.threads
         memory = resources.memory or max(self.memory * part // whole // MIB, 1) * MIB
+        if any(gpu.is_unified for gpu in self.gpus):  # Its share comes out of the same memory.
+            memory = max(memory, resources.gpus * resources.gpu_memory * MIB)
         return replace(resources, cpus=cpus, memory=memory)
 
     def pod(self, job: JobHeader, ref: JobRef, has_queue_file: bool) -> Pod:
@@ -130,12 +168,12 @@ class Workstation:
         )
         user = User(owner.name, owner.group_names)
         declared = Gang(owner.name, gang.name, gang.minimum) if gang else None
+        waits = bool(resources.gpus) and self.mps_turns[bool(resources.gpu_memory)]
+        threads = self.whole(resources.cpus)
         return Pod(
             str(ref),
             str(ref),
-            _demand(
-                owner.name, self.whole(resources.cpus), resources.memory, resources.preemptible
-            ),
+            _demand(owner.name, threads, resources.memory, resources.preemptible, waits),
             priority=resources.priority,
             created=job.submitted,
             position=job.id << 32 | (ref.task or 0),
@@ -145,6 +183,16 @@ class Workstation:
             details=_details(resources.cpus, resources.gpus, resources.gpu_memory),
             time_limit=resources.time_limit or None,
         )
+
+    def foreign_pod(self, uuid: str, user: str, name: str, process: Process) -> Pod:
+        """One that Berth did not start. It rules out the whole card, but not a share of it."""
+        demand = Demand(EMPTY, user)
+        if process.is_mps_client and any(self.mps_turns):
+            demand = mps_turns.as_client(demand)
+        which = f"pid {process.pid}" if process.pid else "not listed"
+        pod = Pod(f"{uuid} {process.pid}", f"{name} ({which}, outside Berth)", demand, NODE)
+        allocation = shares.DeviceAllocation(_CONTAINER, NVIDIA, uuid, process.memory or 0, 0)
+        return replace(pod, details=(shares.ShareGrant.of(pod, NODE, [allocation]),))
 
     def use_of(self, queue: str | None, user: str, grant: Grant, start: float, end: float) -> Span:
         """A card that has since been taken out counts whole."""
@@ -201,8 +249,9 @@ def running(pod: Pod, grant: Grant, is_over_budget: bool = False) -> Pod:
     """The pod as it holds its grant, from which a later daemon's engine learns it too."""
     pinned = CoreGrant(parse_set(grant.cpus), parse_set(grant.held_cpus))
     cores = 0 if grant.shared else model_cards.ALL_CORES
-    preemptible = is_over_budget or not pod.demand.labels
-    demand = _demand(pod.namespace, pinned.held.bit_count(), grant.memory, preemptible)
+    preemptible = is_over_budget or _PREEMPTIBLE_LABEL not in pod.demand.labels
+    waits = pod.demand.pod_affinity is not None
+    demand = _demand(pod.namespace, pinned.held.bit_count(), grant.memory, preemptible, waits)
     bound = replace(pod, node=NODE, demand=demand)
     allocations = [
         shares.DeviceAllocation(_CONTAINER, NVIDIA, gpu.uuid, gpu.memory, cores)
@@ -212,23 +261,18 @@ def running(pod: Pod, grant: Grant, is_over_budget: bool = False) -> Pod:
     return replace(bound, details=(*pod.details, pinned, *record))
 
 
-def foreign_process(uuid: str, user: str, name: str, pid: int, memory: int) -> Pod:
-    """A process that Berth did not start. It rules out the whole card, but not a share of it."""
-    pod = Pod(f"{uuid} {pid}", f"{name} (pid {pid}, outside Berth)", Demand(EMPTY, user), NODE)
-    allocation = shares.DeviceAllocation(_CONTAINER, NVIDIA, uuid, memory, 0)
-    return replace(pod, details=(shares.ShareGrant.of(pod, NODE, [allocation]),))
-
-
 @lru_cache(maxsize=1024)
-def _demand(user: str, threads: int, memory: int, preemptible: bool) -> Demand:
+def _demand(user: str, threads: int, memory: int, preemptible: bool, takes_turns: bool) -> Demand:
     resources = FrozenMap({CPU: threads * 1000, MEMORY: memory})
-    return Demand(resources, user, EMPTY if preemptible else _NOT_PREEMPTIBLE)
+    demand = Demand(resources, user, EMPTY if preemptible else _NOT_PREEMPTIBLE)
+    return mps_turns.as_client(demand) if takes_turns else demand
 
 
 @lru_cache(maxsize=1024)
 def _details(threads: int, gpus: int, memory: int) -> tuple[CoreRequest | shares.Shares, ...]:
     whole = 0 if memory else 100
     each = shares.ShareRequest(_CONTAINER, NVIDIA, gpus, memory, percent=whole, cores=whole)
+    each = replace(each, filter=_WHOLE_CARDS) if gpus > 1 else each
     # Shares fill one card before they take the next, which keeps cards whole.
     policy = shares.CardPolicy(("binpack",), by_links=gpus > 1)
     cards = [shares.Shares((each,), card_policy=policy)] if gpus else []

@@ -66,4 +66,5 @@ MIGRATIONS = (
     INSERT INTO uncounted SELECT job, task FROM tasks
         WHERE "grant" NOTNULL AND started NOTNULL AND ended NOTNULL
     """,
+    "ALTER TABLE tasks ADD COLUMN used TEXT",  # JSON: jobs.Used, of its last run.
 )

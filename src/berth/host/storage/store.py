@@ -17,6 +17,7 @@ from berth.host.jobs.values import (
     NewJob,
     Outcome,
     Program,
+    Used,
 )
 from berth.host.storage.database import Database, as_json
 from berth.host.storage.usage import UsageStore
@@ -60,6 +61,7 @@ class TaskRecord(NamedTuple):
     note: str
     retry_at: float | None
     queue: str | None = None
+    used: Used | None = None
 
 
 class JobStore:
@@ -116,6 +118,11 @@ class JobStore:
         values = as_json(grant), queue, now, *_key(ref)
         self._staged.append((f"UPDATE tasks SET {start} WHERE {_TASK}", values))
 
+    def stage_used(self, ref: JobRef, used: Used) -> None:
+        self._staged.append(
+            (f"UPDATE tasks SET used = ? WHERE {_TASK}", (as_json(used), *_key(ref)))
+        )
+
     def stage_first_start(self, job: int, now: float) -> None:
         self._staged.append(("UPDATE jobs SET started = ? WHERE id = ?", (now, job)))
 
@@ -126,7 +133,7 @@ class JobStore:
         self._staged += _cancelling(refs, outcome, now)
 
     def stage_requeue(self, ref: JobRef) -> None:
-        reset = """state = 'waiting', "grant" = NULL, started = NULL"""
+        reset = """state = 'waiting', "grant" = NULL, started = NULL, used = NULL"""
         self._staged.append((f"UPDATE tasks SET {reset} WHERE {_TASK}", _key(ref)))
 
     def stage_retry(self, ref: JobRef, failures: Failures, due: float, note: str) -> None:
@@ -250,10 +257,12 @@ class JobStore:
 
     def _tasks(self, where: str, *values: object) -> list[TaskRecord]:
         columns = 'job, nullif(task, -1), state, "grant", started, ended, status, note, retry_at'
-        rows = self._select(f"{columns}, queue FROM tasks WHERE {where}", *values)
+        rows = self._select(f"{columns}, queue, used FROM tasks WHERE {where}", *values)
         return [
-            TaskRecord(JobRef(job, task), state, grant and self._decode(grant, Grant), *rest)
-            for job, task, state, grant, *rest in rows
+            TaskRecord(
+                JobRef(job, task), state, grant and self._decode(grant, Grant), *rest
+            )._replace(used=used and self._decode(used, Used))
+            for job, task, state, grant, *rest, used in rows
         ]
 
     @contextmanager

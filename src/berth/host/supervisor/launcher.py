@@ -4,7 +4,6 @@ The daemon is too large to fork quickly, and a fresh Python is slower still. Eve
 process costs more than a trivial job, so a supervisor that is done stays a moment for the next.
 """
 
-import ctypes  # noqa: F401 (loaded once, before any fork)
 import gc
 import os
 import select

@@ -6,15 +6,16 @@ know. So add messages and fields, with a new `VERSION`, and change none.
 """
 
 import os
+from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import msgspec
 
 from berth.host.ipc.protocol import Message, Notice
-from berth.host.jobs.values import Grant, Identity, JobRef, Outcome, Program, StopCause
+from berth.host.jobs.values import Grant, Identity, JobRef, Outcome, Program, StopCause, Used
 
-VERSION = 2
+VERSION = 3
 
 RUN_VARIABLE = b"BERTH_RUN"
 """Holds the run's token in the job's environment."""
@@ -39,6 +40,8 @@ class Launch(msgspec.Struct, frozen=True):
     """Seconds between TERM and KILL."""
     client_timeout: float
     """How long to wait for an attached client first, so that it misses no output."""
+    denied_devices: tuple[tuple[int, int], ...] = ()
+    """The major and minor of each that the job may not open."""
 
 
 class RunRecord(msgspec.Struct, frozen=True):
@@ -60,12 +63,36 @@ class RunRecord(msgspec.Struct, frozen=True):
     @classmethod
     def read(cls, path: Path) -> "RunRecord | None":
         try:
-            data = path.read_bytes()
+            data = path.read_bytes()[:_RECORD_BYTES]
             return msgspec.json.decode(data, type=cls) if data else None
         except FileNotFoundError:
             return None
         except msgspec.DecodeError:
             return cls(0)
+
+
+class UseSlot(NamedTuple):
+    """A place after the `RunRecord` in its file. Each has one writer, and outlasts both."""
+
+    start: int
+    size: int
+
+    def write(self, descriptor: int, used: Used) -> None:
+        with suppress(OSError):
+            os.pwrite(
+                descriptor, msgspec.json.encode(used).ljust(self.size)[: self.size], self.start
+            )
+
+    def read(self, data: bytes) -> Used:
+        with suppress(msgspec.DecodeError):
+            return msgspec.json.decode(data[self.start : self.start + self.size], type=Used)
+        return Used()
+
+
+SUPERVISORS_USE = UseSlot(_RECORD_BYTES, 128)
+"""CPU and memory."""
+DAEMONS_USE = UseSlot(_RECORD_BYTES + 128, 12_000)
+"""The cards."""
 
 
 # From an attached client to a supervisor.
@@ -108,4 +135,10 @@ class Serve(Message, frozen=True):
     """The order to serve a client, whose connection comes with it."""
 
 
-FromDaemon = Stop | Serve | Notice
+class Remark(Message, frozen=True):
+    """A line for attached clients. Unlike a `Notice`, it is not repeated in the outcome."""
+
+    text: str
+
+
+FromDaemon = Stop | Serve | Notice | Remark

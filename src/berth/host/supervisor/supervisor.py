@@ -13,6 +13,7 @@ import socket
 import subprocess
 import termios
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, nullcontext, suppress
 from functools import partial
@@ -22,7 +23,15 @@ from berth.host.ipc import protocol
 from berth.host.ipc.channel import Channel
 from berth.host.jobs.values import CANCELLED_STATUS, TIMED_OUT_STATUS, Command, Outcome, StopCause
 from berth.host.storage.logs import LogWriter
-from berth.host.supervisor.messages import MOST_NOTE_CHARACTERS, FromDaemon, Launch, RunRecord, Stop
+from berth.host.supervisor.messages import (
+    MOST_NOTE_CHARACTERS,
+    FromDaemon,
+    Launch,
+    Remark,
+    RunRecord,
+    Stop,
+)
+from berth.host.supervisor.meter import Meter
 from berth.host.supervisor.relay import Relay, Watch
 from berth.machine import bubblewrap, cgroups, processes
 from berth.machine.bubblewrap import NOT_EXECUTABLE, NOT_FOUND
@@ -31,9 +40,11 @@ from berth.model.resources import MEMORY, format_amount
 from berth.model.words import strerror
 
 POLL_SECONDS = 0.5
-_STATUS_BY_CAUSE = {"timed-out": TIMED_OUT_STATUS, "out-of-memory": 137}
+_KILLED = 128 + signal.SIGKILL.value
+_STATUS_BY_CAUSE = {"timed-out": TIMED_OUT_STATUS, "out-of-memory": _KILLED}
 _MOST_QUOTED_BYTES = 1024
 _KILL_AGAIN_SECONDS = 0.1
+_SUSPECT_POLLS = 20
 _LEAST_VISITED_MEMORY = 64 << 20
 """In a smaller cgroup a supervisor could be the largest process, and be killed for the job."""
 _NOT_VISITED = nullcontext(False)
@@ -50,10 +61,12 @@ class Supervisor:
         self._commands: dict[int, tuple[int, subprocess.Popen[bytes]]] = {}
         """Those that run, by process id, each with its place among all."""
         self._exit_codes: list[int] = []
+        self._oom_kills: deque[int] = deque(maxlen=_SUSPECT_POLLS)
+        """The machine's count, at the last few polls."""
         self._early_signals: set[int] = set()
         """Those that a client sent before there was a command to take them."""
         self._status, self._warning = 0, ""
-        self._finished = False
+        self._finished = self._exceeded = False
         self._stopped: tuple[StopCause, str] | None = None
         self._deadline = self._kill_at = self._poll_at = math.inf
 
@@ -67,6 +80,7 @@ class Supervisor:
         record = os.open(launch.record, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         self._opened.callback(os.close, record)
         RunRecord(os.getpid()).write(record)
+        self._meter = Meter(self._group, launch.grant.memory, record)
         relay, outcome = None, None
         try:
             relay = self._relay = self._prepare()
@@ -100,6 +114,10 @@ class Supervisor:
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.signal(signal.SIGTERM, lambda *_: self._stop("cancelled", "its supervisor got TERM"))
         self._group.create(launch.grant.cpus, launch.grant.memory)
+        if launch.denied_devices:
+            self._group.deny(launch.denied_devices)
+        if not self._group.holds_memory:
+            self._oom_kills.append(processes.oom_kills())
         self._log = LogWriter(Path(os.fsdecode(launch.log)), launch.log_limit, owner)
         self._opened.callback(self._log.close)
         # As their owner, the job may also open its streams anew, by /dev/stdout.
@@ -164,6 +182,8 @@ class Supervisor:
             elif isinstance(order, protocol.Notice):
                 self._warning = order.text
                 self._relay.broadcast(protocol.Notice(f"job {self._launch.ref}: {order.text}"))
+            elif isinstance(order, Remark):
+                self._relay.broadcast(protocol.Notice(f"job {self._launch.ref}: {order.text}"))
             else:
                 self._relay.serve(socket.socket(fileno=daemon.descriptors.pop(0)))
 
@@ -184,17 +204,28 @@ class Supervisor:
         pids = [] if group.holds_cpus and group.holds_memory else processes.descendants(os.getpid())
         if not group.holds_cpus:
             processes.confine(pids, self._cpus)
-        if group.holds_memory:
-            exceeded = group.ran_out_of_memory()
-        else:
-            exceeded = processes.uses_more_than(pids, self._launch.grant.memory)
-        if exceeded:
-            self._stopped = self._stopped or self._out_of_memory()
+        self._meter.sample()
+        if not group.holds_memory:
+            self._exceeded |= processes.uses_more_than(pids, self._launch.grant.memory)
+            self._oom_kills.append(processes.oom_kills())
+        if self._exceeded or group.has_oom_kills():
+            self._stopped = self._stopped or ("out-of-memory", "")
             self._kill_at = 0
 
-    def _out_of_memory(self) -> tuple[StopCause, str]:
+    def _memory_note(self, peak: int | None) -> str:
         limit = format_amount(MEMORY, self._launch.grant.memory)
-        return "out-of-memory", f"it was killed for using more than its {limit} of memory"
+        if self._exceeded:
+            return f"it was killed for using more than its {limit} of memory"
+        used = f"{format_amount(MEMORY, peak)} of" if peak else "less than"
+        cause = "the machine, or a cgroup above the job, ran out of memory"
+        return f"it was killed because {cause}; it used {used} its {limit}"
+
+    def _suspicion(self) -> str:
+        """Without a cgroup, the kernel does not say whom it has killed."""
+        is_unexplained = self._status == _KILLED and not (self._stopped or self._group.holds_memory)
+        if is_unexplained and processes.oom_kills() > self._oom_kills[0]:
+            return "it was killed, probably by the kernel as the machine ran out of memory"
+        return ""
 
     def _stop(self, cause: StopCause, note: str) -> None:
         """Once the commands have ended, it is too late to change how."""
@@ -219,7 +250,8 @@ class Supervisor:
     def _reap(self) -> bool:
         """Whether any process is left."""
         with suppress(ChildProcessError):
-            while (child := os.waitpid(-1, os.WNOHANG))[0]:
+            while (child := os.wait4(-1, os.WNOHANG))[0]:
+                self._meter.count(child[2])
                 if child[0] in self._commands:
                     place, command = self._commands.pop(child[0])
                     command.returncode = code = os.waitstatus_to_exitcode(child[1])
@@ -233,14 +265,18 @@ class Supervisor:
 
     def _outcome(self) -> Outcome | None:
         status = self._status
-        fault = "; ".join(filter(None, (self._warning, self._log.fault)))
-        if status and not self._stopped and self._group.ran_out_of_memory():
-            self._stopped = self._out_of_memory()
+        fault = "; ".join(filter(None, (self._suspicion(), self._warning, self._log.fault)))
+        if status and not self._stopped and self._group.has_oom_kills():
+            self._stopped = "out-of-memory", ""
+        is_oom = bool(self._stopped and self._stopped[0] == "out-of-memory")
+        self._exceeded = is_oom and (self._exceeded or self._group.hit_its_limit())
+        peak = self._meter.finish(hit_limit=self._exceeded)
         if self._stopped is None:
             return Outcome("failed" if status else "succeeded", status, fault)
         cause, note = self._stopped
         if cause == "evicted":
             return None
+        note = self._memory_note(peak) if is_oom else note
         note = "; ".join(filter(None, (note, fault)))[:MOST_NOTE_CHARACTERS]
         return Outcome(cause, _STATUS_BY_CAUSE.get(cause, status or CANCELLED_STATUS), note)
 
