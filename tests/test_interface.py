@@ -22,6 +22,7 @@ from berth.cli import main
 from berth.cli.devices import Cards
 from berth.cli.queues import Check
 from berth.cli.topology import Layout
+from berth.host.client.gpu_check import GpuReport
 from berth.host.ipc import protocol
 from berth.kube import metrics
 from berth.kube.leftovers.report import Leftovers
@@ -61,6 +62,7 @@ DOCUMENTS = {
     "explain JOB": protocol.JobDetails,
     "devices here": Cards,
     "doctor": protocol.Status,
+    "doctor --gpus": GpuReport,
     "volumes": protocol.Volumes,
 }
 REPORTS = {"/waiting": Waiting, "/shadow": Comparison}

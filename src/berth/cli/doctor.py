@@ -1,17 +1,27 @@
 """`berth doctor`."""
 
+from typing import NoReturn
+
 import click
 
 from berth.cli.common import host, terminal
 from berth.cli.common.output import Output, format_option
 from berth.cli.common.terminal import echo, safe
+from berth.cli.reports.gpu_check import echo_gpu_report
 from berth.host.ipc import protocol
 
 
 @click.command("doctor")
+@click.option(
+    "--gpus",
+    is_flag=True,
+    help="Try each free card with small jobs, and print a report to attach to a bug.",
+)
 @format_option
-def command(output: Output) -> None:
+def command(gpus: bool, output: Output) -> None:
     """Say what the daemon found on this machine, and how it enforces each limit."""
+    if gpus:
+        _check_gpus(output)
     findings = host.ask(protocol.GetStatus(), protocol.Status)
     if output.is_json:
         host.echo_as_json(findings)
@@ -19,3 +29,12 @@ def command(output: Output) -> None:
     for subject, fact in findings.facts.items():
         echo(f"{subject + ':':9} {safe(fact)}")
     terminal.echo_warnings(findings.warnings)
+
+
+def _check_gpus(output: Output) -> NoReturn:
+    with host.connected() as client:
+        from berth.host.client.gpu_check import check_gpus
+
+        report = check_gpus(client)
+    output.show(report, echo_gpu_report)
+    raise SystemExit(int(any(check.result == "failed" for check in report.checks)))

@@ -12,6 +12,7 @@ from berth.fit.gangs import GangLedger
 from berth.fit.hints import Changed, Freed, QueueingHint
 from berth.fit.labels import LabelFilter
 from berth.fit.ledger import Allocator, Filter, NodeChange
+from berth.fit.mps import MpsLedger
 from berth.fit.network import Network
 from berth.fit.pod_index import PodSelectorIndex
 from berth.fit.ports import PortLedger
@@ -70,6 +71,7 @@ class Cluster:
             self.cpus,  # Kubelet too counts quantities last.
             self.resources,
             self.fractions,
+            MpsLedger(self.table),
             self.shares,
             WholeCoreLedger(self.table),  # It picks cores near the cards.
             self.spread,

@@ -1,4 +1,4 @@
-"""Things on a node that one pod's use keeps from another: host ports, and disks written inline."""
+"""Things on a node that one pod's use keeps from another: host ports, inline disks, and MPS."""
 
 from abc import abstractmethod
 from collections.abc import Hashable, Iterable
@@ -36,6 +36,13 @@ class ConflictLedger(Allocator[tuple[Use, ...], tuple[Use, ...]]):
     @abstractmethod
     def clash(self, one: Use, other: Use) -> bool:
         """Given two of one subject."""
+
+    def refusal(self, wanted: Use) -> Refusal:
+        return Refusal(self.code, f"{self.noun} {wanted} is in use", curable=True)
+
+    def miss(self, wanted: Use) -> Miss:
+        fix = f"free that {self.noun.split()[-1]}, or use another"
+        return Miss(f"lacks {self.noun} {wanted}", fix, blame=partial(self._held, wanted))
 
     def predicates(self, need: tuple[Use, ...]) -> Iterable[Predicate]:
         return map(self._predicate, need)
@@ -99,10 +106,6 @@ class ConflictLedger(Allocator[tuple[Use, ...], tuple[Use, ...]]):
         return Predicate(
             passes=self._free(wanted) >= self.clash(wanted, wanted),
             hints=(Changed.ROOM,),
-            refusal=lambda _: Refusal(self.code, f"{self.noun} {wanted} is in use", curable=True),
-            miss=lambda _: Miss(
-                f"lacks {self.noun} {wanted}",
-                f"free that {self.noun.split()[-1]}, or use another",
-                blame=partial(self._held, wanted),
-            ),
+            refusal=lambda _: self.refusal(wanted),
+            miss=lambda _: self.miss(wanted),
         )

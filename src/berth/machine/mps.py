@@ -11,6 +11,8 @@ from typing import NamedTuple
 import psutil
 
 PIPES_VARIABLE = "CUDA_MPS_PIPE_DIRECTORY"
+NO_PIPES = "/nonexistent"
+"""A program that finds no control daemon runs without MPS."""
 SERVER = "nvidia-cuda-mps-server"
 _CONTROL = "nvidia-cuda-mps-control"
 _DEFAULT_PIPES = "/tmp/nvidia-mps"

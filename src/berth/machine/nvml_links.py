@@ -15,6 +15,8 @@ from berth.machine import pci
 from berth.model.frozen import FrozenMap
 from berth.model.links import NVLINK, Links, PciPath
 
+REFUSALS = pynvml.NVMLError, pynvml.NVMLLibraryMismatchError
+"""The binding raises the second for some calls that an older driver lacks."""
 _SWITCH = "switch"
 _HIDDEN_BUS = 0xFF
 """With this as its device number too, which no real device has, a remote is a hidden NVSwitch."""
@@ -79,5 +81,5 @@ def ask(call: Callable[..., Any], *arguments: Any) -> Any:
     """None if NVML refuses."""
     try:
         return call(*arguments)
-    except pynvml.NVMLError:
+    except REFUSALS:
         return None

@@ -82,6 +82,12 @@ class Shares(Value, frozen=True):
     node_policy: NodeOrder | None = None
 
 
+class MpsClient(Value, frozen=True):
+    """Among a pod's details if it reaches its cards through an MPS that serves one user."""
+
+    user: str
+
+
 class DeviceAllocation(Value, frozen=True):
     """One container's share of one card."""
 

@@ -2,6 +2,7 @@
 
 import os
 import pwd
+import stat
 import subprocess
 from contextlib import contextmanager
 
@@ -14,6 +15,7 @@ from berth.host.ipc import protocol
 from berth.host.jobs.values import Command, GangSpec, JobSpec, NewJob, Program
 from berth.host.storage.home import SHARED_HOME
 from berth.machine.processes import acting_as
+from tests.support.fake_nvml import EXCLUSIVE, mps_control
 from tests.support.processes import wait_for
 from tests.support.workstation import CPUS, Station
 
@@ -103,6 +105,55 @@ def test_users_take_turns_at_one_gpu_whatever_their_priorities(shared):
     assert shared.wait(*jobs) == 0
     turns = list(map(int, shared.words("turns")))
     assert turns in ([ALICE, BOB] * 3, [BOB, ALICE] * 3)
+
+
+def test_a_job_can_open_only_its_own_cards(shared):
+    shared.set_gpus(
+        {"uuid": "GPU-a", "bus": 1, "minor": 1}, {"uuid": "GPU-b", "bus": 2, "minor": 0}
+    )
+    if "enforced" not in shared.json("doctor")["facts"]["devices"]:
+        pytest.skip("kernel feature: the device controller")
+    for minor in (0, 1, 255):
+        os.mknod(path := shared.folder / f"nvidia{minor}", stat.S_IFCHR, os.makedev(195, minor))
+        path.chmod(0o666)
+    # Only the controller gives EPERM. Without a driver, the others have "no such device".
+    look = "echo [$CUDA_VISIBLE_DEVICES] $BERTH_GPU_UUIDS; for n in 0 1 255; do"
+    look += ' (: < nvidia$n) 2>&1 | grep -q "not permitted" || echo $n; done'
+    with user(BOB):
+        jobs = [shared.hold("--gpus", 1, "--cpus", 1, first=look) for _ in range(2)]
+        for job in jobs:
+            shared.release(job)
+        shared.wait(*jobs, none := shared.submit(look))
+        assert [shared.log(job).split() for job in (*jobs, none)] == [
+            ["[0]", "GPU-a", "1", "255"],
+            ["[0]", "GPU-b", "0", "255"],
+            ["[]", "255"],
+        ]
+
+
+@pytest.mark.parametrize(
+    ("flags", "mode", "asks", "waits", "is_client"),
+    [
+        ((), 0, ("--gpu-memory", "1G"), True, True),
+        ((), 0, ("--gpus", 1), False, False),
+        ((), EXCLUSIVE, ("--gpus", 1), True, True),
+        (("-multiuser-server",), 0, ("--gpu-memory", "1G"), False, True),
+    ],
+)
+def test_mps_serves_one_user_at_a_time(shared, flags, mode, asks, waits, is_client):
+    shared.set_gpus(*({"uuid": f"GPU-{bus}", "bus": bus, "mode": mode} for bus in (1, 2)))
+    with user(ALICE):
+        first = shared.hold("--gpu-memory", "1G", "--cpus", 1, "--memory", "64M")
+    with mps_control(pipes := shared.folder / "mps", *flags):
+        with user(BOB):
+            second = shared.submit("echo $CUDA_MPS_PIPE_DIRECTORY", *asks, "--cpus", 1)
+        if waits:
+            assert shared.codes(second) == ["MpsBusy"]
+            shared.release(first)
+        assert shared.wait(second) == 0
+        assert (shared.log(second).strip() == str(pipes)) == is_client
+        shared.release(first)
+        shared.wait(first)
 
 
 def test_clients_refuse_a_private_daemon(shared):

@@ -17,6 +17,7 @@ from berth.host.jobs.values import (
 )
 from berth.host.scheduling.workstation import Workstation, running
 from berth.machine.gpus import Gpu
+from berth.machine.mps import Mps
 from berth.model.cpus import CoreGrant, Topology
 from berth.model.cpusets import format_set, parse_set
 from berth.model.frozen import FrozenMap, of_type
@@ -134,3 +135,30 @@ def test_of_equally_linked_cards_it_takes_those_beside_the_nic(gpus, cards):
     scores = Links.of(4, lambda one, other: 1820 if one // 2 == other // 2 else 1810).scores
     station = replace(TWO_SOCKETS, links=Links(scores, FrozenMap({"mlx5_0": (10, 10, 20, 50)})))
     assert cards_of(engine_of(station), job(station, 1, 1, gpus)) == cards
+
+
+def test_under_mps_a_user_is_not_starved_by_anothers_stream_of_shares():
+    station = replace(TWO_SOCKETS, mps=Mps("", 0))
+    engine, running_now, turns = engine_of(station), {}, []
+
+    def submit(number, owner, now):
+        spec = JobSpec("j", ResourceRequest(1, 1 << 20, 1, 1024))
+        pod = station.pod(JobHeader(number, now, owner, spec), JobRef(number), False)
+        return engine.handle(PodSeen(pod), now)
+
+    for minute in range(180):  # Each job takes five minutes, and Ada submits one every minute.
+        now = minute * 60
+        decisions = [*submit(minute + 1, ADA, now)]
+        decisions += submit(999, Identity(1001, 100, (), "bob"), now) if minute == 10 else ()
+        for uid in [uid for uid, (_, end) in running_now.items() if end <= now]:
+            del running_now[uid]
+            decisions += engine.handle(PodGone(uid), now)
+        decisions += engine.decide(now)
+        while engine.busy:
+            decisions += engine.decide(now)
+        for pod in (each.pod for each in decisions if isinstance(each, Placed)):
+            running_now[pod.uid] = pod.namespace, now + 300
+            turns += [minute] if pod.namespace == "bob" else []
+        assert len({user for user, _ in running_now.values()}) <= 1
+    engine.check()
+    assert 10 < turns[0] <= 30

@@ -17,6 +17,7 @@ import functools
 import hashlib
 import os
 import subprocess
+from contextlib import contextmanager
 from pathlib import Path
 
 import pynvml
@@ -29,7 +30,7 @@ EXCLUSIVE, PROHIBITED = (
     pynvml.NVML_COMPUTEMODE_PROHIBITED,
 )
 _SOURCES = Path(__file__).parent
-_LIBRARIES = {"libnvidia-ml.so.1": "nvml.c"}
+_LIBRARIES = {"libnvidia-ml.so.1": "nvml.c", "libcuda.so.1": "cuda.c"}
 _LISTS = "compute", "graphics", "mps"
 
 
@@ -73,8 +74,34 @@ def describe(cards):
 
 def write(path, cards):
     (new := path.with_suffix(".new")).write_text(describe(cards))
-    new.chmod(0o644)
+    new.chmod(0o666)  # A job's CUDA adds its contexts.
     new.replace(path)
+
+
+def uuid(number, prefix="GPU"):
+    """One of the real form, which CUDA needs."""
+    return f"{prefix}-{number:08x}-0000-4000-8000-0123456789ab"
+
+
+@contextmanager
+def process_named(folder, name, *flags):
+    """Its id."""
+    (program := folder / name).unlink(missing_ok=True)
+    program.symlink_to("/bin/sh")
+    with subprocess.Popen([program, "-c", "read _", *flags], stdin=subprocess.PIPE) as process:
+        yield process.pid
+
+
+@contextmanager
+def mps_control(pipes, *flags):
+    """What can be seen of a running control daemon."""
+    pipes.mkdir(exist_ok=True)
+    with process_named(pipes, "nvidia-cuda-mps-control", *flags) as pid:
+        (file := pipes / "nvidia-cuda-mps-control.pid").write_text(f"{pid}\n")
+        try:
+            yield
+        finally:
+            file.unlink()
 
 
 def _process(pid, size, percent=0):

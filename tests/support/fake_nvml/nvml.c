@@ -4,6 +4,8 @@
  * Its lines are `DEVICE KEY VALUE`, and __init__.py writes them. A handle is a device's number,
  * from 1; device 0 is the driver. Memory is in MiB there. `refuse:CALL` gives a call's error.
  */
+#include <signal.h>
+
 #include "state.h"
 
 enum { OK, UNINITIALIZED, INVALID_ARGUMENT, NOT_SUPPORTED, NO_PERMISSION, NOT_FOUND = 6,
@@ -105,11 +107,20 @@ int nvmlDeviceGetMigDeviceHandleByIndex(Device device, unsigned index, Device *i
     return find(device, "instance", index, text) && (*instance = atol(text)) ? OK : NOT_FOUND;
 }
 
+/* After the listed compute processes come those of cuda.c, for as long as they live. */
+static int context(Device device, const char *list, unsigned place, char text[LINE]) {
+    if (strcmp(list, "compute")) return 0;
+    for (unsigned listed = 0; find(device, list, listed, text); listed++) place--;
+    for (unsigned line = 0; find(device, "context", line, text); line++)
+        if ((!kill(atoi(text), 0) || errno == EPERM) && !place--) return 1;
+    return 0;
+}
+
 /* Lines of `PID MIB PERCENT`. A size of -1 is NVML_VALUE_NOT_AVAILABLE. */
 static int process(Device device, const char *list, unsigned place, Process *one, unsigned *sm) {
     char text[LINE];
     long size;
-    if (!find(device, list, place, text)) return 0;
+    if (!find(device, list, place, text) && !context(device, list, place, text)) return 0;
     sscanf(text, "%u %ld %u", &one->pid, &size, sm);
     one->memory = size < 0 ? ~0ULL : size * MIB;
     one->gi = one->ci = ~0U;

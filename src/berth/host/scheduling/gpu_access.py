@@ -6,12 +6,10 @@ from typing import NamedTuple
 
 from berth.host.jobs.values import Grant
 from berth.host.scheduling.workstation import Workstation
-from berth.machine.mps import PIPES_VARIABLE
+from berth.machine.mps import NO_PIPES, PIPES_VARIABLE
 from berth.machine.nvidia_devices import DeviceNumber
 
-_PIPES = PIPES_VARIABLE.encode()
-_NO_PIPES = b"/nonexistent"
-"""A program that finds no control daemon runs without MPS."""
+_PIPES, _NO_PIPES = PIPES_VARIABLE.encode(), NO_PIPES.encode()
 
 
 class GpuAccess(NamedTuple):

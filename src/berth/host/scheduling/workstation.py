@@ -9,7 +9,6 @@ import psutil
 from msgspec.structs import replace
 
 from berth.host.jobs.values import Grant, JobHeader, JobRef, ResourceRequest
-from berth.host.scheduling import mps_turns
 from berth.machine import cgroups, sysfs
 from berth.machine.gpus import Gpu, Process, Reading
 from berth.machine.mps import Mps
@@ -49,8 +48,7 @@ SYSTEM_MEMORY_PERCENT = 5
 SHARES_PER_CARD = 32
 
 _CONTAINER = shares.Container("job")
-_PREEMPTIBLE_LABEL = "berth/preemptible"
-_NOT_PREEMPTIBLE = FrozenMap({_PREEMPTIBLE_LABEL: "false"})
+_NOT_PREEMPTIBLE = FrozenMap({"berth/preemptible": "false"})
 _WHOLE_CARDS = model_cards.Filter(not_models=(" MIG",))
 """A CUDA process cannot count on more than one MIG instance, nor on one beside a card."""
 
@@ -141,7 +139,6 @@ class Workstation:
         return Node(
             NODE,
             FrozenMap({CPU: self.threads * 1000, MEMORY: self.memory, NVIDIA.memory: gpu_memory}),
-            mps_turns.NODE_LABELS,
             cordoned=NODE in cordons,
             details=(self.cards(cordons, empty=empty), self.topology),
         )
@@ -168,31 +165,31 @@ class Workstation:
         )
         user = User(owner.name, owner.group_names)
         declared = Gang(owner.name, gang.name, gang.minimum) if gang else None
-        waits = bool(resources.gpus) and self.mps_turns[bool(resources.gpu_memory)]
+        details = _details(resources.cpus, resources.gpus, resources.gpu_memory)
+        waits = resources.gpus and self.mps_turns[bool(resources.gpu_memory)]
         threads = self.whole(resources.cpus)
         return Pod(
             str(ref),
             str(ref),
-            _demand(owner.name, threads, resources.memory, resources.preemptible, waits),
+            _demand(owner.name, threads, resources.memory, resources.preemptible),
             priority=resources.priority,
             created=job.submitted,
             position=job.id << 32 | (ref.task or 0),
             scheduler=SCHEDULER,
             submission=Submission(str(job.id) if has_queue_file else "", queue, user),
             membership=Membership(declared.name, declared=declared) if declared else None,
-            details=_details(resources.cpus, resources.gpus, resources.gpu_memory),
+            details=(*details, shares.MpsClient(owner.name)) if waits else details,
             time_limit=resources.time_limit or None,
         )
 
     def foreign_pod(self, uuid: str, user: str, name: str, process: Process) -> Pod:
         """One that Berth did not start. It rules out the whole card, but not a share of it."""
         demand = Demand(EMPTY, user)
-        if process.is_mps_client and any(self.mps_turns):
-            demand = mps_turns.as_client(demand)
+        client = [shares.MpsClient(user)] if process.is_mps_client and any(self.mps_turns) else []
         which = f"pid {process.pid}" if process.pid else "not listed"
         pod = Pod(f"{uuid} {process.pid}", f"{name} ({which}, outside Berth)", demand, NODE)
         allocation = shares.DeviceAllocation(_CONTAINER, NVIDIA, uuid, process.memory or 0, 0)
-        return replace(pod, details=(shares.ShareGrant.of(pod, NODE, [allocation]),))
+        return replace(pod, details=(shares.ShareGrant.of(pod, NODE, [allocation]), *client))
 
     def use_of(self, queue: str | None, user: str, grant: Grant, start: float, end: float) -> Span:
         """A card that has since been taken out counts whole."""
@@ -249,9 +246,8 @@ def running(pod: Pod, grant: Grant, is_over_budget: bool = False) -> Pod:
     """The pod as it holds its grant, from which a later daemon's engine learns it too."""
     pinned = CoreGrant(parse_set(grant.cpus), parse_set(grant.held_cpus))
     cores = 0 if grant.shared else model_cards.ALL_CORES
-    preemptible = is_over_budget or _PREEMPTIBLE_LABEL not in pod.demand.labels
-    waits = pod.demand.pod_affinity is not None
-    demand = _demand(pod.namespace, pinned.held.bit_count(), grant.memory, preemptible, waits)
+    preemptible = is_over_budget or not pod.demand.labels
+    demand = _demand(pod.namespace, pinned.held.bit_count(), grant.memory, preemptible)
     bound = replace(pod, node=NODE, demand=demand)
     allocations = [
         shares.DeviceAllocation(_CONTAINER, NVIDIA, gpu.uuid, gpu.memory, cores)
@@ -262,10 +258,9 @@ def running(pod: Pod, grant: Grant, is_over_budget: bool = False) -> Pod:
 
 
 @lru_cache(maxsize=1024)
-def _demand(user: str, threads: int, memory: int, preemptible: bool, takes_turns: bool) -> Demand:
+def _demand(user: str, threads: int, memory: int, preemptible: bool) -> Demand:
     resources = FrozenMap({CPU: threads * 1000, MEMORY: memory})
-    demand = Demand(resources, user, EMPTY if preemptible else _NOT_PREEMPTIBLE)
-    return mps_turns.as_client(demand) if takes_turns else demand
+    return Demand(resources, user, EMPTY if preemptible else _NOT_PREEMPTIBLE)
 
 
 @lru_cache(maxsize=1024)
