@@ -32,9 +32,10 @@ from berth.model.frozen import FrozenMap
 from berth.model.node import Node
 from berth.model.pod import Owner, Pod
 from berth.model.shares import Container, ShareRequest, Shares
+from berth.model.steps import finish
 from berth.model.vendors import NVIDIA
 from berth.offline.drawing import RestingDrawing
-from berth.picture.drawing import Drawing, finish
+from berth.picture.drawing import Drawing
 from berth.picture.journal import Journal
 from berth.picture.values import Picture
 from berth.web.page.document import encode, standalone

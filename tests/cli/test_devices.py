@@ -7,6 +7,9 @@ from click.testing import CliRunner
 
 from berth.cli import main
 from tests.support import claims as c
+from tests.support import command, shares
+from tests.support.objects import node, pod
+from tests.support.shares import GPU
 
 HALVES = [c.partition(name, "gpu", {"half": name}, memory=1) for name in ("left", "right")]
 TAINT = {"key": "ecc", "effect": "NoSchedule"}
@@ -29,14 +32,31 @@ def run():
 
 
 def test_it_lists_holders_and_what_is_free(run):
-    assert [" ".join(line.split()) for line in run().stdout.splitlines()] == [
+    lines = [" ".join(line.split()) for line in run().stdout.splitlines()]
+    assert lines[0] == "4 devices: 1 free, 1 shared, 1 held, 1 blocked."
+    assert lines[-5:] == [
         "NODE DRIVER DEVICE STATE FREE HELD BY",
         "n1 gpu.example.com card shared memory 50Gi of 80Gi claim default/idle",
         "n1 gpu.example.com left held - default/train",
         "n1 gpu.example.com right blocked - -",
         "all nodes gpu.example.com link free, tainted - -",
+    ]
+
+
+def test_a_device_plugins_gpus_are_listed_and_counted_by_model():
+    def machine(name, model, **fields):
+        return node(name, resources={GPU: "8"}, labels={f"{GPU}.product": model}, **fields)
+
+    nodes = [machine(f"h{n}", "H100", unschedulable=not n) for n in range(200)]
+    cluster = *nodes, shares.card_node("t", shares.card("a"), shares.card("b"))
+    pods = pod("p", resources={GPU: "3"}, nodeName="h1"), shares.running("s", "a", 4000, on="t")
+    shown = command.run("devices", "-", given=[*cluster, *pods]).stdout
+    assert [" ".join(line.split()) for line in shown.splitlines()[:5]] == [
+        "1,602 devices: 1,598 free, 1 shared, 3 held.",
         "",
-        "4 devices: 1 free, 1 shared, 1 held, 1 blocked.",
+        "GPU MODEL CARDS USED FREE USABLE STRANDED MOSTLY BECAUSE",
+        "H100 1,600 3 1,597 1,589 8 the node is cordoned",
+        "NVIDIA T4 2 0.25 1.75 1.75 0 -",
     ]
 
 

@@ -6,8 +6,6 @@ from tests.support.objects import node, pod
 EMBEDDER = """\
  and 3 more of Deployment/embedder: fits 1 of 4 nodes: l4-1
   3 nodes  NodeAffinity  needs a node with nvidia.com/gpu.product=L4
-
-4 unbound pods, of which 4 would fit alone.
 """
 
 
@@ -29,6 +27,8 @@ def test_a_pod_that_may_preempt_is_not_told_to_wait_for_its_victims_to_end():
 def test_long_lists_are_cut_but_show_what_fits_nowhere():
     objects = [*map(node, "abcdefgh"), *(pod(f"p{n}") for n in range(59)), pod("large", cpu="9")]
     short, whole = (run("explain", "-", *flags, given=objects).stdout for flags in ([], ["--all"]))
-    assert short.startswith("default/large: fits no node\n")
+    assert short.startswith(
+        "60 unbound pods, of which 59 would fit alone.\n\ndefault/large: fits no"
+    )
     assert "10 more pods; --all shows them" in short
     assert (short.count("e, f and 2 more\n"), whole.count("e, f, g, h\n")) == (49, 59)

@@ -48,7 +48,7 @@ def test_a_level_that_no_node_has_is_called_so():
     job = training(2, **{"kueue.x-k8s.io/podset-required-topology": "rack"})
     told = " ".join(output("plan", given=[*cluster(), job]).split())
     assert "needs a node in a rack, by the label rack, and there is none" in told
-    assert "Fix: correct the level, or label the nodes" in told
+    assert "Hint: correct the level, or label the nodes" in told
 
 
 def test_a_victim_is_listed_under_the_member_that_takes_its_node():

@@ -56,7 +56,7 @@ def test_a_long_table_is_cut_but_shows_what_waits():
     objects = [node("a"), *(pod(f"p{n}") for n in range(59)), pod("large", cpu="9")]
     short, whole = (run("plan", "-", *flags, given=objects).stdout for flags in ([], ["--all"]))
     assert (short.count("Pod/"), whole.count("Pod/")) == (50, 60)
-    assert "Pod/large" in short.splitlines()[1]
+    assert "Pod/large" in short.splitlines()[3]
     assert "10 more workloads; --all shows them" in short
 
 

@@ -137,6 +137,7 @@ def test_a_queue_takes_back_its_guarantee(replay, tmp_path):
         "runs"
     ]
     assert (report["evictions"], report["neverStarted"]) == (1, 1)
+    assert len(report["neverStartedJobs"]) == 1
     assert report["queues"]["root.ls"]["longestSeconds"] == 30
 
 

@@ -38,6 +38,12 @@ def only_run(result):
     return report
 
 
+def test_a_job_that_never_started_is_named(tmp_path):
+    (log := tmp_path / "log").write_text(SACCT)
+    shown = run("replay", log, "--nodes", "1x8").stdout
+    assert shown.endswith("Never started under frugal, backfill: job 1.\n")
+
+
 @pytest.mark.parametrize("order", ["backfill", "greedy", "fifo"])
 def test_a_job_larger_than_a_node_waits_until_all_of_it_fits(replay, order):
     report = only_run(replay(PHILLY, "--nodes", "2x8", "--order", order))

@@ -68,7 +68,7 @@ def test_names_cannot_steer_the_terminal(command):
 def test_columns_stay_aligned_where_the_locale_lacks_a_character(tmp_path):
     (path := tmp_path / "input.json").write_text(json.dumps([node("a"), pod("日本")]))
     result = run_process("plan", path, env={"PYTHONIOENCODING": "latin-1"})
-    header, row, *_ = result.stdout.splitlines()
+    _, _, header, row, *_ = result.stdout.splitlines()
     assert (r"Pod/\u65e5\u672c" in row, row[header.index("NODES") :]) == (True, "1 rejected")
 
 

@@ -5,6 +5,7 @@ from berth.model.demand import HostPort, NodeAffinity, PodAffinity, Spread
 from berth.model.node import CORDON, HOSTNAME_LABEL, Taint
 from berth.model.selectors import Selector
 from tests.support.model import Bench, node, pod, term
+from tests.support.queues import World
 
 WEB = {"app": "web"}
 ALONE = PodAffinity(forbidden=(term(HOSTNAME_LABEL, app="web"),))
@@ -26,12 +27,12 @@ def test_each_node_counts_under_the_first_rule_that_refuses_it():
         ("NodeUnschedulable", False, "1 node: cordoned"),
         ("TaintToleration", False, "1 node: does not tolerate gpu:NoSchedule"),
         ("OutOfcpu", True, "2 nodes: needs 2 cpu, and at most 1.5 is free"),
-        ("OutOfmemory", False, "1 node: needs 2 GiB of memory, and the largest has 1 GiB in all"),
+        ("OutOfmemory", False, "needs 2 GiB of memory, and the largest has 1 GiB in all"),
     ]
 
 
 @pytest.mark.parametrize(
-    ("cluster", "candidate", "message", "fix"),
+    ("cluster", "candidate", "message", "fixes"),
     [
         (
             [
@@ -43,49 +44,51 @@ def test_each_node_counts_under_the_first_rule_that_refuses_it():
             ],
             pod("p", memory=10),
             "n7 lacks 2 GiB of memory, held by ml/train-3",
-            "free 2 GiB of memory there, or ask for 8 GiB",
+            ["wait for ml/train-3 to end", "add 1 node like n2", "ask for at most 8 GiB of memory"],
         ),
         (
             [node("n"), *(pod(f"c{cpu}", cpu=cpu, on="n") for cpu in (1, 3, 4))],
             pod("p", cpu=5),
             "n lacks 5 cpu, held by default/c4, default/c1",
-            "free 5 cpu there",
+            ["wait for default/c3, default/c4 to end", "add 1 node like n"],
         ),
         (
             [node("a"), node("b", gpu=4)],
             pod("p", gpu=8),
-            "b has only 4 gpu in all",
-            "add a node with 8 gpu, or ask for 4",
+            "no node has 8 gpu: b has only 4 gpu in all",
+            ["add 1 node like b, but with 8 gpu", "ask for at most 4 gpu"],
         ),
         (
             [node("a", pool="y")],
             pod("p", node_affinity=NodeAffinity(Selector.of({"pool": "x"}))),
             "a does not match pool=x (it has pool=y)",
-            "use a node with pool=x, or relax the pod's selector",
+            ["drop the requirement pool=x"],
         ),
         (
             [node("a"), pod("proxy", on="a", ports=(HostPort(80),)), pod("other", on="a")],
             pod("p", ports=(HostPort(80),)),
             "a lacks host port 80/TCP, held by default/proxy",
-            "free that port, or use another",
+            ["wait for default/proxy to end", "add 1 node like a"],
         ),
         (
             [node("a", zone="z"), node("b", zone="z"), pod("web", on="b", labels=WEB)],
             pod("p", pod_affinity=PodAffinity(forbidden=(term("zone", app="web"),))),
             "a needs zone=z clear of pods with app=web, held by default/web",
-            "move those pods, or make the anti-affinity preferred",
+            ["wait for default/web to end", "make the anti-affinity preferred"],
         ),
         (
             [node("a", zone="z"), pod("web", on="a", labels=WEB)],
             pod("p", labels=WEB, spread=(Spread("zone", 1, Selector.of(WEB), min_domains=2),)),
             "a would bring zone=z to a skew of 2, held by default/web",
-            "add a domain, or raise maxSkew to 2",
+            ["wait for default/web to end", "raise maxSkew to 2"],
         ),
     ],
 )
-def test_the_nearest_miss_names_the_gap_its_holders_and_a_fix(cluster, candidate, message, fix):
+def test_the_nearest_miss_names_the_gap_its_holders_and_fixes(cluster, candidate, message, fixes):
     (shortfall,) = Bench(*cluster).explain(candidate).nearest.shortfalls
-    assert (shortfall.message, shortfall.fix) == (message, fix)
+    assert (shortfall.message, shortfall.fix) == (message, "")
+    advice = World(*cluster, preemption="off").run(candidate).advice("p")
+    assert [each.fix for each in advice.nearest.shortfalls] == fixes
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,7 @@ def test_a_gang_waits_for_its_group_then_its_members_then_room():
     assert world.why("g-0") == ["PodGroupMissing"]
     assert world.run(group("g", 3)).why("g-0") == ["GangIncomplete"]
     reason = world.run(*members("g", 1, start=2)).told["g-0"][0]
-    assert str(reason) == '2 nodes: the gang "g" needs room for 3 at once, and found it for 2'
+    assert str(reason) == 'the gang "g" needs room for 3 at once, and found it for 2'
     assert len(world.run(node("late")).running) == 3
 
 

@@ -148,7 +148,7 @@ def test_a_namespaces_annotation_bounds_a_queue_made_for_another(bounds, code, t
 def test_explain_names_the_pods_that_hold_a_quota_and_headroom_stops_at_it():
     tree = queues("{name: a, resources: {max: {vcore: 5}}}")
     world = World(BIG, tree).run(job("x", "a", cpu=2), job("y", "a", cpu=4))
-    (shortfall,) = world.advice("y").nearest.shortfalls
+    shortfall, *_ = world.advice("y").nearest.shortfalls
     assert shortfall.message == "queue root.a lacks 1 cpu, held by default/x"
     assert headroom(world.engine, [job("z", "a", "x")]) == (3, True)
 

@@ -278,7 +278,7 @@ class TestAnswers:
     )
     def test_it_says_which_domain_is_nearest_and_who_holds_the_rest(self, things, message):
         world = World(NET, *machines(), *busy("ax1 ax2 ay1 bx1 by1")).run(*things)
-        [shortfall] = world.advice("g-0").nearest.shortfalls
+        shortfall = world.advice("g-0").nearest.shortfalls[-1]
         assert shortfall.message == f"the gang {message}"
         assert world.told["g-0"][1].refusal.message == message.partition(":")[0]
 

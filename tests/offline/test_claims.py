@@ -87,7 +87,7 @@ def test_a_search_that_runs_out_is_undecided_and_evicts_nobody(monkeypatch):
 def test_devices_count_toward_a_queues_quota():
     plan = berth.plan(cluster(8), queue_with(3), running("old", "gpu-0"), replicas(3))
     assert [pod.state for pod in plan.pods] == ["placed", "placed", "waiting"]
-    assert QUOTA in plan.pods[2].reasons[0].message
+    assert "needs 1 gpu device" in plan.pods[2].reasons[0].message
     assert plan.queues[-1].used[QUOTA] == 3
 
 

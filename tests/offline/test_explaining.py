@@ -26,9 +26,10 @@ def test_a_pod_that_fits_nowhere_gets_counts_figures_and_a_fix():
         berth.Reason("TaintToleration", "does not tolerate gpu:NoSchedule", 1),
         berth.Reason("OutOfcpu", "needs 4 cpu, and at most 3 is free", 1),
     )
-    message, fix = "a lacks 1 cpu, held by default/running", "free 1 cpu there, or ask for 3"
-    shortfall = berth.Shortfall("OutOfcpu", message, fix, ("default/running",))
-    assert large.nearest_miss == berth.NearestMiss("a", (shortfall,))
+    first, *others = large.nearest_miss.shortfalls
+    message, fix = "a lacks 1 cpu, held by default/running", "wait for default/running to end"
+    assert first == berth.Shortfall("OutOfcpu", message, fix, ("default/running",), "wait")
+    assert [each.fix for each in others] == ["add 1 node like a", "ask for at most 3 cpu"]
 
 
 @pytest.mark.parametrize(

@@ -81,7 +81,7 @@ def test_several_devices_are_different_cards():
         (node(), 16301, "CardTooSmall", "has cards of less than 16,301 MiB"),
         (node(memory=2**34), 16301, "CardTooSmall", "has cards of less than 16,301 MiB"),
         (node(memory=None), 50, "GpuMemoryUnknown", "has no label nvidia.com/gpu.memory"),
-        (node(gpus=0), 50, "OutOfnvidia.com/gpu", "has no nvidia.com/gpu"),
+        (node(gpus=0), 50, "OutOfnvidia.com/gpu", "has no GPU"),
     ],
 )
 def test_memory_goes_by_the_nodes_label(cards, mebibytes, code, message):

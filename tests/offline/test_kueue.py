@@ -104,9 +104,7 @@ def test_what_is_admitted_holds_its_quota_once(holder, asked, fate):
     assert fates(stored, local, holder, job("t", asked)) == [fate]
     alone = plan(stored, local, job("t", asked))
     assert (alone.pods[0].node or alone.pods[0].reasons[0].code) == fate
-    assert (
-        "has reserved 6 nvidia.com/gpu for workloads that are not in the input" in alone.warnings[0]
-    )
+    assert "has reserved 6 GPUs for workloads that are not in the input" in alone.warnings[0]
 
 
 @pytest.mark.parametrize(
@@ -532,9 +530,11 @@ def test_the_local_queue_that_has_used_least_is_admitted_first(used, weight, set
 
 def test_the_nearest_miss_names_the_borrower_and_the_limit():
     objects = [*CLUSTER, *LAB, *running("old", "h", 7, into="vision"), job("t", 3, into="nlp")]
-    [shortfall] = berth.explain(objects).pods[0].nearest_miss.shortfalls
-    assert shortfall.message == (
-        'ClusterQueue "nlp" lacks 2 nvidia.com/gpu in the flavor "h100":'
+    waiting, shortfall = berth.explain(objects).pods[0].nearest_miss.shortfalls
+    assert waiting.fix == "wait for default/old-0 to end"
+    assert shortfall.fix.startswith("add 1 node like h, and raise")  # Quota alone would not do.
+    assert waiting.message == (
+        'ClusterQueue "nlp" lacks 2 GPUs in the flavor "h100":'
         " it uses 0 of its nominal 4; borrowed by vision (3)"
     )
     assert shortfall.fix.endswith('of ClusterQueue "nlp" from 4 to 6')
@@ -622,9 +622,9 @@ def test_queues_show_speaks_kueues_words():
             "PENDING",
             "SHARE",
         ],
-        f"lab h100 {GPU} 7 - - 6 0 1 0".split(),
-        f"nlp h100 {GPU} 4 - 3 0 0 1 0".split(),
-        f"vision h100 {GPU} 4 - - 6 2 0 286".split(),
+        ["lab", "h100", "GPU", "7", "-", "-", "6", "0", "1", "0"],
+        ["nlp", "h100", "GPU", "4", "-", "3", "0", "0", "1", "0"],
+        ["vision", "h100", "GPU", "4", "-", "-", "6", "2", "0", "286"],
     ]
 
 

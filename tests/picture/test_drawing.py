@@ -11,9 +11,10 @@ from berth.model.frozen import FrozenMap
 from berth.model.node import Node
 from berth.model.pod import Pod
 from berth.model.refusal import Refusal
+from berth.model.steps import finish
 from berth.offline.scenario import read_scenario
 from berth.picture import journal
-from berth.picture.drawing import Drawing, finish
+from berth.picture.drawing import Drawing
 from berth.picture.journal import Journal
 from berth.picture.values import Picture
 from tests.support import claims, machines, shares

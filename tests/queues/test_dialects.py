@@ -321,36 +321,42 @@ def with_field(queue, path, value):
         (
             volcano("a", capability={GPU: 2}),
             [in_volcano("a", 3)],
-            "capability to 3",
+            "capability of queue volcano.a to 3",
             ["capability", GPU],
             3,
         ),
         (
             volcano("a"),
             [volcano("b", weight=3), in_volcano("b", 8), in_volcano("a", 3)],
-            "weight to 2",
+            "weight of queue volcano.a to 2",
             ["weight"],
             2,
         ),
-        (kai("a", 0, limit=2), [in_kai("a", 3)], "limit to 3", ["resources", "gpu", "limit"], 3),
+        (
+            kai("a", 0, limit=2),
+            [in_kai("a", 3)],
+            "limit of queue kai.a to 3",
+            ["resources", "gpu", "limit"],
+            3,
+        ),
         (
             kai("a", 2),
             [in_kai("a", 3, priority=100)],
-            "quota to 3",
+            "quota of queue kai.a to 3",
             ["resources", "gpu", "quota"],
             3,
         ),
         (
             elastic(PLUGINS, "a", 2, 8),
             [pods("a", 3, {"namespace": "a"})],
-            "a min by 1",
+            "min of queue elasticquota.a to 3",
             ["min", GPU],
             3,
         ),
         (
             elastic(KOORDINATOR, "a", 1, 2),
             [pods("a", 3, {"namespace": "a"})],
-            "max to 3",
+            "max of queue koordinator.a to 3",
             ["max", GPU],
             3,
         ),
@@ -359,7 +365,8 @@ def with_field(queue, path, value):
 def test_the_advice_names_a_limit_and_works(queue, others, advice, path, value):
     waits = last(queue, others)
     assert waits.state == "waiting"
-    assert advice in waits.nearest_miss.shortfalls[0].fix
+    [fix] = (each.fix for each in waits.nearest_miss.shortfalls if each.kind == "raise")
+    assert advice in fix
     assert last(with_field(queue, path, value), others).state == "placed"
 
 

@@ -62,8 +62,8 @@ def test_a_queue_takes_other_models_once_one_is_used_up():
         "QueueQuotaExceeded",
         f"OutOf{GPU}",
     }
-    assert (
-        plan.pods[-1].nearest_miss.shortfalls[0].fix == "raise the limit of queue root.a there to 2"
+    assert plan.pods[-1].nearest_miss.shortfalls[1].fix == (
+        f"raise the limit of queue root.a to 2 GPUs on nodes with {MODEL}=H100"
     )
 
 

@@ -102,7 +102,7 @@ class World(Bench):
         return [reason.refusal.code for reason in self.told[name]]
 
     def advice(self, name):
-        return JobExplainer(self.engine).explain(self.engine.tasks[name])
+        return JobExplainer(self.engine).advise(self.engine.tasks[name])
 
     def _carry_out(self, decision):
         match decision:

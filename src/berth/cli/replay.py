@@ -102,7 +102,12 @@ def command(
       berth replay --nodes nodes.csv --pods pods.csv --fill --policy frugal,pack
       berth replay log.swf --order backfill,greedy,fifo
     """
-    from berth.cli.reports.replay import echo_side_by_side, filling_columns, report_columns
+    from berth.cli.reports.replay import (
+        echo_side_by_side,
+        filling_columns,
+        never_started,
+        report_columns,
+    )
     from berth.offline.arguments import collector_paused
     from berth.offline.drawing import replay_picture
     from berth.offline.replay.fill import Fillings, filled
@@ -120,6 +125,7 @@ def command(
     if speedup is not None and not 1 / _MOST_SPEEDUP <= speedup <= _MOST_SPEEDUP:
         raise click.BadParameter("must be from 1e-9 to 1e9.", param_hint="--speedup")
     result: Result
+    notes: list[str] = []
     with terminal.progress_bar() as progress:
         trace = read_trace(nodes, jobs, processors)
         if fill:
@@ -142,6 +148,7 @@ def command(
                 progress=progress,
             )
             result, columns, engine = reports, report_columns(reports), None
+            notes = never_started(reports)
     if html:
-        write_page(html, replay_picture(columns, plots(), list(result.warnings), engine))
-    output.show(result, lambda *_: echo_side_by_side(columns))
+        write_page(html, replay_picture(columns, plots(), [*notes, *result.warnings], engine))
+    output.show(result, lambda *_: echo_side_by_side(columns, notes))

@@ -43,6 +43,8 @@ from berth.engine.queries.advice import JobExplainer
 from berth.engine.queries.compaction import proposals
 from berth.engine.queries.estimates import MOST_ESTIMATES, each_alone, in_turn, reserved_start
 from berth.engine.queries.explain import Explanation
+from berth.engine.queries.fixes.adviser import Adviser
+from berth.engine.queries.fixes.case import TrialBudget
 from berth.engine.queries.headroom import headroom
 from berth.engine.queries.prospects import Prospects
 from berth.engine.queries.views import (
@@ -68,6 +70,7 @@ __all__ = [
     "NO_NODES",
     "RESERVE_AFTER",
     "WOULD_PREEMPT",
+    "Adviser",
     "Assignment",
     "BindFailed",
     "BindStarting",
@@ -112,6 +115,7 @@ __all__ = [
     "Task",
     "Terminate",
     "Trial",
+    "TrialBudget",
     "UsageSeen",
     "Withdrawn",
     "add_demands",

@@ -25,7 +25,8 @@ class Diagnosis:
         ]
 
     def reasons(self) -> tuple[Reason, ...]:
-        """A node counts under the first ledger that refuses it, once for each failed predicate."""
+        """A node counts once: under the first ledger that refuses it, and of that one's
+        predicates under the one that refuses most. The others are still listed."""
         if is_rejection := [predicate for predicate in self.predicates if predicate.is_rejection]:
             return tuple(Reason(predicate.refusal(self._nodes)) for predicate in is_rejection)
         if not np.count_nonzero(self._nodes):
@@ -33,13 +34,15 @@ class Diagnosis:
         counts: Counter[Refusal] = Counter()
         remaining = self._nodes
         for predicates in self._by_ledger:
-            entering = remaining
+            failed = []
             for predicate in predicates:
-                refused = entering & ~predicate.passes
-                if count := int(np.count_nonzero(refused)):
-                    refusal = predicate.refusal(refused)
-                    counts[refusal] = max(counts[refusal], count)
-                    remaining = remaining & predicate.passes
+                if count := int(np.count_nonzero(refused := remaining & ~predicate.passes)):
+                    failed.append((count, refusal := predicate.refusal(refused), predicate.passes))
+                    counts[refusal] += 0
+            failed.sort(key=lambda each: -each[0])
+            for at, (count, refusal, passes) in enumerate(failed):
+                counts[refusal] += int(np.count_nonzero(remaining & ~passes)) if at else count
+                remaining = remaining & passes
         vetoed = [veto.refusal for column, veto in self._vetoes.items() if remaining[column]]
         counts.update(dict(sorted(Counter(vetoed).items(), key=lambda it: repr(it[0]))))
         return tuple(Reason(refusal, count) for refusal, count in counts.items())

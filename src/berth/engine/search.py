@@ -34,7 +34,6 @@ class Veto(NamedTuple):
     """The devices that it would get there cost more than its queue has left."""
     is_by_amounts: bool = False
     """No other choice of devices would mend it."""
-    fix: str = ""
 
 
 class Guard(Protocol):
@@ -255,8 +254,8 @@ class Search:
 
     def _screen_by_quota(self, nodes: Mask) -> None:
         hints = self._quota, Changed.ROOM, Changed.NODE_LABELS
-        for closed, refusal, fix in self._quota.closed_nodes(self.admission):
-            veto = Veto(hints, refusal, is_by_quota=True, is_by_amounts=True, fix=fix)
+        for closed, refusal in self._quota.closed_nodes(self.admission):
+            veto = Veto(hints, refusal, is_by_quota=True, is_by_amounts=True)
             self.vetoes.update(dict.fromkeys(np.flatnonzero(nodes & closed).tolist(), veto))
             nodes &= ~closed
 

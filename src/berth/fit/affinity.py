@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from berth.fit import edits
 from berth.fit.capacity import Capacity, Colocation, Order, SharedLimit
 from berth.fit.columns import Floats, Mask, NodeCounts
 from berth.fit.hints import Changed, QueueingHints
 from berth.fit.ledger import Allocator, Draft
 from berth.fit.pod_index import ARRIVES, LEAVES, PodSelectorIndex, Query, SelectorIndex, hints
-from berth.fit.predicates import Miss, Predicate
+from berth.fit.predicates import Edit, Miss, Predicate
 from berth.fit.table import NodeTable
 from berth.model.demand import Demand, PodAffinity, PodTerm
 from berth.model.pod import Pod
@@ -232,7 +233,8 @@ class AffinityLedger(Allocator[AffinityNeed, PodAffinity]):
             wanted = " and ".join(dict.fromkeys(str(term.pods.selector) for term in terms))
             return Miss(
                 f"has no pod with {wanted} in {self._domain(key, column)}",
-                "start such a pod there, or make the affinity preferred",
+                "start such a pod there",
+                edit=Edit("make the pod affinity preferred", edits.without_affinity),
             )
 
         moves = (ARRIVES, LEAVES) if need.labels_match_required else (ARRIVES,)
@@ -253,7 +255,7 @@ class AffinityLedger(Allocator[AffinityNeed, PodAffinity]):
             ),
             miss=lambda column: Miss(
                 f"needs {self._domain(key, column)} clear of pods with {selector}",
-                "move those pods, or make the anti-affinity preferred",
+                edit=Edit("make the anti-affinity preferred", edits.without_anti_affinity),
                 blame=lambda pod: self._pod_index.selects_pod(term.pods, pod),
                 around=self._table.domains[key].beside(column),
             ),
@@ -269,7 +271,7 @@ class AffinityLedger(Allocator[AffinityNeed, PodAffinity]):
             ),
             miss=lambda column: Miss(
                 f"is in {self._domain(key, column)}, which is closed to pods with {selector}",
-                "move the pods that close it, or change this pod's labels",
+                "change this pod's labels",
                 blame=lambda pod: term in (pod.demand.pod_affinity or _NO_TERMS).forbidden,
                 around=self._table.domains[key].beside(column),
             ),

@@ -47,8 +47,12 @@ def cards_held(
             parts.append((grant.percent / 100 * grant.fraction.devices, ""))
     if not (total := sum(counted.values()) + sum(size for size, _ in parts)):
         return 0.0, ""
-    labels = (node.labels.get(key) for key in _MODEL_LABELS) if node else ()
-    return total, next(filter(None, (*labels, *(model for _, model in parts))), "")
+    models = (labelled_model(node) if node else "", *(model for _, model in parts))
+    return total, next(filter(None, models), "")
+
+
+def labelled_model(node: Node) -> str:
+    return next(filter(None, map(node.labels.get, _MODEL_LABELS)), "")
 
 
 def cards_offered(cluster: Cluster) -> float:

@@ -41,7 +41,7 @@ class ConflictLedger(Allocator[tuple[Use, ...], tuple[Use, ...]]):
         return Refusal(self.code, f"{self.noun} {wanted} is in use", curable=True)
 
     def miss(self, wanted: Use) -> Miss:
-        fix = f"free that {self.noun.split()[-1]}, or use another"
+        fix = f"use another {self.noun.split()[-1]}"
         return Miss(f"lacks {self.noun} {wanted}", fix, blame=partial(self._held, wanted))
 
     def predicates(self, need: tuple[Use, ...]) -> Iterable[Predicate]:

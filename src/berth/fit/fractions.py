@@ -62,9 +62,9 @@ class FractionLedger(Chargeable[Fraction, GroupGrant]):
 
     def predicates(self, need: Fraction) -> Iterator[Predicate]:
         possible = self._table.occupied.copy()
-        for passes, code, problem, fix in self._lasting_rules(need):
+        for passes, code, problem, hint in self._lasting_rules(need):
             possible &= passes
-            yield _lasting(passes, Refusal(code, problem), Miss(problem, fix))
+            yield _lasting(passes, Refusal(code, problem), Miss(problem, hint))
         joined = self.joinable(need)
         has_room = joined + self._idle >= need.devices
         yield Predicate(
@@ -79,7 +79,7 @@ class FractionLedger(Chargeable[Fraction, GroupGrant]):
             (joined >= need.devices) | (slots != 1) | ~(has_room & possible),
             (Changed.ROOM, PODS, self),
             lambda _: Refusal(f"OutOf{PODS}", message, curable=True),
-            lambda _: Miss("lacks 1 pod slot", "free 1 pod slot there", lambda _: 1, 1),
+            lambda _: Miss("lacks 1 pod slot", blame=lambda _: 1, gap=1),
         )
 
     def joinable(self, need: Fraction) -> Integers:
@@ -234,11 +234,16 @@ class FractionLedger(Chargeable[Fraction, GroupGrant]):
         return np.maximum((card * need.portion).astype(np.int64), 1)
 
     def _lasting_rules(self, need: Fraction) -> Iterator[tuple[Mask, str, str, str]]:
-        """Each with the nodes that pass, its code, the problem and its fix."""
+        """Each with the nodes that pass, its code, the problem and a hint."""
         card, is_labelled, is_shareable = self._layout
         cards, wanted = self._resources.supplies[WHOLE_GPU].offer.allocatable, need.devices
-        lack = f"has fewer than {wanted:,} {WHOLE_GPU}" if wanted > 1 else f"has no {WHOLE_GPU}"
-        yield cards >= wanted, f"OutOf{WHOLE_GPU}", lack, f"add a node with {wanted:,} {WHOLE_GPU}"
+        lack = f"has fewer than {wanted:,} GPUs" if wanted > 1 else "has no GPU"
+        yield (
+            cards >= wanted,
+            f"OutOf{WHOLE_GPU}",
+            lack,
+            f"add a node with {counted(wanted, 'GPU')}",
+        )
         divided = "has its cards divided by MIG or HAMi"
         yield is_shareable | (cards == 0), "ModeNotFit", divided, "use a node with whole cards"
         if need.memory:
@@ -300,7 +305,7 @@ class FractionLedger(Chargeable[Fraction, GroupGrant]):
             return pod.demand.resources.get(WHOLE_GPU, 0) or is_enough
 
         lacking = f"room on {counted(gap, 'GPU')}"
-        return Miss(f"lacks {lacking}", f"free {lacking} there, or ask for less", blame, gap)
+        return Miss(f"lacks {lacking}", blame=blame, gap=gap)
 
 
 def _lasting(passes: Mask, refusal: Refusal, miss: Miss) -> Predicate:

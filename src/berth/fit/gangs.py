@@ -169,16 +169,16 @@ class GangLedger(Allocator[Groups, GangGrant]):
         word, home = level_word(constraint.key), self.home(group)
         by_label = f", by the label {constraint.key}" * (constraint.tree != HYPER_NODES)
         where = f"in a {word}{by_label}" if home is None else f"in its gang's {word}"
-        labelled, fix = self._network.domains(constraint).labelled, "make the topology preferred"
+        labelled, hint = self._network.domains(constraint).labelled, ""
         lack = ""
         if not labelled.any():
-            lack, fix = ", and there is none", "correct the level, or label the nodes"
+            lack, hint = ", and there is none", "correct the level, or label the nodes"
         return Predicate(
             passes=labelled if home is None else home,
             seldom_changes=True,
             hints=hints,
             refusal=lambda _: Refusal(TOPOLOGY, f"needs a node {where}{lack}"),
-            miss=lambda _: Miss(f"is not {where}", fix),
+            miss=lambda _: Miss(f"is not {where}", hint),
         )
 
     def _add(self, member: GangGrant, column: int, sign: int) -> Iterable[Hashable]:

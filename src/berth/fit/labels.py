@@ -5,10 +5,11 @@ from functools import partial
 
 import numpy as np
 
+from berth.fit import edits
 from berth.fit.columns import Mask, Memo
 from berth.fit.hints import Changed, QueueingHints
 from berth.fit.ledger import Filter, NodeChange
-from berth.fit.predicates import Miss, Predicate
+from berth.fit.predicates import Edit, Miss, Predicate
 from berth.fit.table import NodeTable
 from berth.model.demand import NodeAffinity, NodeTerm
 from berth.model.pod import Pod
@@ -84,7 +85,8 @@ class LabelFilter(Filter[NodeAffinity]):
         has = ", ".join(f"{r.key}={node.labels[r.key]}" for r in failed if r.key in node.labels)
         return Miss(
             f"does not match {wanted}" + (f" (it has {has})" if has else ""),
-            f"use a node with {wanted}, or relax the pod's selector",
+            f"add a node with {wanted}",
+            edit=Edit(f"drop the requirement {wanted}", partial(edits.not_requiring, failed)),
         )
 
 

@@ -27,5 +27,5 @@ class MpsLedger(ConflictLedger[MpsClient]):
         return Refusal("MpsBusy", "MPS serves one user at a time, and now another", curable=True)
 
     def miss(self, wanted: MpsClient) -> Miss:
-        fix = "wait for them, or start MPS with -multiuser-server"
-        return Miss("has another user's MPS clients", fix, blame=partial(self._held, wanted))
+        hint = "start MPS with -multiuser-server"
+        return Miss("has another user's MPS clients", hint, blame=partial(self._held, wanted))

@@ -12,12 +12,29 @@ from berth.model.pod import Pod
 from berth.model.refusal import Refusal
 
 
+class Amount(NamedTuple):
+    """What a pod asks of one resource, and what a node has of it."""
+
+    resource: str
+    wanted: int
+    free: int
+    in_all: int | None = None
+
+
+class Edit(NamedTuple):
+    """A change to a pod's spec, other than to an amount."""
+
+    words: str
+    apply: Callable[[Pod], Pod]
+
+
 class Miss(NamedTuple):
-    """How one node fails one rule, and what would mend that."""
+    """How one node fails one rule. Fixes are made from it, and given only after a trial."""
 
     problem: str
     """Continues a sentence that starts with the node's name."""
-    fix: str
+    hint: str = ""
+    """What might mend it, in a way that no trial can confirm."""
     blame: Callable[[Pod], int] | None = None
     """How much of the gap a pod's leaving would close."""
     gap: float = math.inf
@@ -26,6 +43,9 @@ class Miss(NamedTuple):
     """Where the blamed pods run, if not on the node itself."""
     suspects: Iterable[str] = ()
     """For a rejection, which is about no node: the UIDs of the pods that may be to blame."""
+    amount: Amount | None = None
+    edit: Edit | None = None
+    """After it, the node would pass this rule."""
 
 
 class Predicate(NamedTuple):
@@ -51,7 +71,7 @@ def reject(
     width: int, refusal: Refusal, hints: QueueingHints, miss: Miss | None = None
 ) -> Predicate:
     """A predicate for a refusal that no node could mend, such as a quota's or a missing claim's."""
-    lack = miss or Miss("", "")
+    lack = miss or Miss("")
     return Predicate(
         np.zeros(width, dtype=np.bool_), hints, lambda _: refusal, lambda _: lack, is_rejection=True
     )

@@ -12,12 +12,20 @@ from berth.fit.columns import Floats, Integers, Mask, Memo, NodeStamps
 from berth.fit.extended import ExtendedResources
 from berth.fit.hints import Changed, QueueingHints
 from berth.fit.ledger import Allocator, Draft, NodeChange
-from berth.fit.predicates import Miss, Predicate
+from berth.fit.predicates import Amount, Miss, Predicate
 from berth.fit.table import NodeTable
 from berth.model.frozen import FrozenMap
 from berth.model.pod import Pod
 from berth.model.refusal import Refusal
-from berth.model.resources import CPU, MEMORY, PODS, Resources, describe_amount, format_amount
+from berth.model.resources import (
+    CPU,
+    MEMORY,
+    PODS,
+    Resources,
+    describe_amount,
+    format_amount,
+    resource_title,
+)
 
 COMMON = (CPU, MEMORY, PODS)
 SIZES = (CPU, MEMORY)
@@ -254,31 +262,30 @@ class ResourceLedger(Allocator[Resources, Resources]):
     def _refusal(self, name: str, amount: int, refused: Mask) -> Refusal:
         supply = self.supplies[name]
         largest = int(supply.offer.allocatable[refused].max())
-        if not largest:
-            have = "none is offered"
+        most = largest if largest < amount else int(supply.free[refused].max())
+        if not most:
+            have = "none is free" if largest else "none is offered"
         elif largest < amount:
-            have = f"the largest has {format_amount(name, largest)} in all"
-        elif most := int(supply.free[refused].max()):
-            have = f"at most {format_amount(name, most)} is free"
+            have = f"the largest has {format_amount(name, most, amount)} in all"
         else:
-            have = "none is free"
-        message = f"needs {describe_amount(name, amount)}, and {have}"
+            have = f"at most {format_amount(name, most, amount)} is free"
+        message = f"needs {describe_amount(name, amount, most)}, and {have}"
         return Refusal(f"OutOf{name}", message, curable=largest >= amount)
 
     def _miss(self, name: str, amount: int, column: int) -> Miss:
         allocatable = self._table.node(column).allocatable.get(name, 0)
         free = self._free[column].get(name, 0)
-        smaller = f", or ask for {format_amount(name, free)}" if free > 0 and name != PODS else ""
+        figures = Amount(name, amount, free, allocatable)
         if allocatable < amount:
-            has = (
-                f"only {describe_amount(name, allocatable)} in all" if allocatable else f"no {name}"
+            has = f"only {describe_amount(name, allocatable, amount)} in all"
+            return Miss(
+                f"has {has if allocatable else f'no {resource_title(name)}'}", amount=figures
             )
-            return Miss(f"has {has}", f"add a node with {describe_amount(name, amount)}{smaller}")
         lacking = describe_amount(name, amount - free)
         lent = self.loans[name].units.get(column, 0) if name in self.loans else 0
         return Miss(
             f"lacks {lacking}" + f", as pods share {lent:,} of its {allocatable:,}" * bool(lent),
-            f"free {lacking} there{smaller}",
             blame=lambda pod: pod.demand.resources.get(name, 0),
             gap=amount - free,
+            amount=figures,
         )

@@ -7,13 +7,14 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from berth.fit import edits
 from berth.fit.capacity import Capacity, Order, SharedLimit
 from berth.fit.columns import Floats, Integers, Mask, Memo
 from berth.fit.hints import Changed, QueueingHints
 from berth.fit.labels import LabelFilter
 from berth.fit.ledger import Filter, NodeChange
 from berth.fit.pod_index import ARRIVES, LEAVES, PodSelectorIndex, Query, hints
-from berth.fit.predicates import Miss, Predicate
+from berth.fit.predicates import Edit, Miss, Predicate
 from berth.fit.table import NodeTable
 from berth.fit.taints import TaintFilter, Tolerations
 from berth.model.demand import Demand, NodeAffinity, PodSet, Spread
@@ -182,10 +183,10 @@ class SpreadFilter(Filter[tuple[Rule, ...]]):
         def miss(column: int) -> Miss:
             count = int(counts[topology.of_node[column]])
             skew = count + rule.counts_itself - fewest
-            remedy = "add a domain" if too_few else "make room in the emptiest domain"
             return Miss(
                 f"would bring {key}={topology.value(column)} to a skew of {skew}",
-                f"{remedy}, or raise maxSkew to {skew}",
+                "add a domain" * too_few,
+                edit=Edit(f"raise maxSkew to {skew}", partial(edits.with_skew, spread, skew)),
                 blame=partial(self._counts, rule.counted),
                 gap=count - most_allowed,
                 around=self._layouts[rule.scope].domain_of_node == topology.of_node[column],

@@ -5,10 +5,11 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from berth.fit import edits
 from berth.fit.columns import Floats, Mask, Memo
 from berth.fit.hints import QueueingHints
 from berth.fit.ledger import Filter, NodeChange
-from berth.fit.predicates import Miss, Predicate
+from berth.fit.predicates import Edit, Miss, Predicate
 from berth.fit.table import NodeTable
 from berth.model.demand import Toleration
 from berth.model.node import CORDON, Taint
@@ -54,7 +55,7 @@ class TaintFilter(Filter[Tolerations]):
             hints=_HINTS,
             seldom_changes=True,
             refusal=lambda _: Refusal("NodeUnschedulable", "cordoned"),
-            miss=lambda _: Miss("is cordoned", "uncordon it"),
+            miss=lambda _: Miss("is cordoned"),
         )
         # Uncordoning also lifts the cordon's own taint, so that is not a second fault.
         passes = self.tolerated[need].copy()
@@ -134,5 +135,9 @@ class TaintFilter(Filter[Tolerations]):
         return Refusal("TaintToleration", f"does not tolerate {named}{others}")
 
     def _miss(self, tolerations: Tolerations, column: int) -> Miss:
-        taints = ", ".join(map(str, self._barring(tolerations, column)))
-        return Miss(f"is tainted {taints}", f"tolerate {taints}")
+        barring = self._barring(tolerations, column)
+        taints = ", ".join(map(str, barring))
+        edit = Edit(f"tolerate {taints}", partial(edits.tolerating, barring))
+        # A node that is not ready or is cordoned is to be mended, not put up with.
+        is_passing = any(taint.key.startswith("node.kubernetes.io/") for taint in barring)
+        return Miss(f"is tainted {taints}", edit=None if is_passing else edit)

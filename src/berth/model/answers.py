@@ -20,7 +20,7 @@ class Reason(Result, frozen=True):
     code: str
     message: str
     nodes: int
-    """How many nodes it rules out; 0 if it is about the pod itself."""
+    """Each node counts once. 0 if it is about the job, or other reasons count its nodes."""
 
 
 class Start(Result, frozen=True):
@@ -31,6 +31,23 @@ class Start(Result, frozen=True):
     after: str
     """The last pod that must end first, as `namespace/name`."""
     message: str
+
+
+class GpuModel(Result, frozen=True):
+    """Counted in cards. A share of a card counts as its part of the card's memory or cores."""
+
+    model: str
+    source: str
+    """`DevicePlugin`, `HAMi` or `ResourceSlice`."""
+    resource: str
+    """The extended resource, or the driver."""
+    gpus: int
+    free: float
+    usable: float
+    stranded: float
+    """Free, but of no use to any pod like those that run or wait."""
+    causes: dict[str, float]
+    """Of stranding."""
 
 
 class Skipped(Result, frozen=True):

@@ -1,5 +1,7 @@
 """Why not, as values. Every command, pod condition and event renders these."""
 
+from enum import StrEnum
+
 from berth.model.frozen import Value
 from berth.model.words import counted
 
@@ -18,7 +20,7 @@ class Refusal(Value, frozen=True):
 
 
 class Reason(Value, frozen=True):
-    """A refusal, and how many nodes it rules out: none, if it is about the pod itself."""
+    """A refusal, and how many nodes it rules out that no other reason counts."""
 
     refusal: Refusal
     nodes: int = 0
@@ -29,22 +31,39 @@ class Reason(Value, frozen=True):
         return f"{counted(self.nodes, 'node')}: {self.refusal.message}"
 
 
+class FixKind(StrEnum):
+    """The cheapest first. A fix of several steps is of the kind of its dearest."""
+
+    UNCORDON = "uncordon"
+    WAIT = "wait"
+    MOVE = "move"
+    RAISE = "raise"
+    ADD = "add"
+    LESS = "less"
+    RELAX = "relax"
+
+
 class Shortfall(Value, frozen=True):
-    """What one node lacks under one rule, and what would mend that."""
+    """What a job lacks, and one change after which a trial has placed the whole job."""
 
     code: str
     message: str
-    fix: str
-    blockers: tuple[str, ...]
-    """The pods whose leaving would mend it, as `namespace/name`."""
+    fix: str = ""
+    blockers: tuple[str, ...] = ()
+    """The pods in its way, as `namespace/name`. To wait or to move, these are all that must go."""
+    kind: FixKind | None = None
+    hint: str = ""
+    """Where no fix was found: what to look into. No trial has confirmed it."""
 
 
 class NearestMiss(Value, frozen=True):
-    """The node that comes closest to fitting, and all that it lacks."""
+    """A job's fixes, the cheapest first. Without any: all that the nearest node lacks."""
 
     node: str | None
-    """None if it is not one node that refuses, but a quota or a topology."""
+    """That of the first shortfall. None if it is not a node that refuses, but a quota."""
     shortfalls: tuple[Shortfall, ...]
+    tried: bool = False
+    """Whether fixes were sought."""
 
 
 NOT_MODELLED = "NotModelled"

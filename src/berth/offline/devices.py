@@ -6,7 +6,7 @@ from berth.engine.api import Engine
 from berth.fit.claims.matching import selects
 from berth.fit.claims.survey import State, survey
 from berth.formats.errors import InputError
-from berth.model.answers import Result
+from berth.model.answers import GpuModel, Result
 from berth.model.claims import ClaimKey
 from berth.model.devices import EVERYWHERE, Reach
 from berth.model.quantities import from_millis
@@ -14,6 +14,7 @@ from berth.model.shares import Load
 from berth.offline.arguments import Progress, Sources, collector_paused
 from berth.offline.scenario import read_scenario
 from berth.offline.shares import card_uses, guess_warnings
+from berth.picture.gpus import Survey, by_model
 
 
 class Holder(Result, frozen=True):
@@ -49,6 +50,8 @@ class Devices(Result, frozen=True):
 
     devices: list[ListedDevice]
     warnings: list[str]
+    gpus: tuple[GpuModel, ...] = ()
+    """All of them, by model. Empty with a selector."""
 
 
 def devices(
@@ -61,8 +64,11 @@ def devices(
         scenario = read_scenario(sources, progress)
         engine, warnings = scenario.engine(), scenario.warnings
         listed = [*_published(engine, select, warnings), *_shared(engine, select, warnings)]
+        cards = Survey(engine) if select is None else None
+        listed += _counted(cards) if cards else ()
+        models = by_model(cards) if cards else ()
     listed.sort(key=lambda each: (each.node is None, each.reach))
-    return Devices(listed, warnings)
+    return Devices(listed, warnings, models)
 
 
 def _check_selector(expression: str) -> None:
@@ -145,3 +151,23 @@ def _shared(engine: Engine, select: str | None, warnings: list[str]) -> Iterator
                 for name in ("model", "index", "numa", "mode", "healthy", "cordoned")
             },
         )
+
+
+def _counted(cards: Survey) -> Iterator[ListedDevice]:
+    """A device plugin's, of which a node gives only the number. Pods are dealt to them in order."""
+    for node, bank in cards.banks:
+        for number, card in enumerate(bank.cards if bank.source == "DevicePlugin" else (), 1):
+            pods = (cards.pods[at].full_name for at, _ in card.parts if at is not None)
+            yield ListedDevice(
+                source=bank.source,
+                node=node,
+                reach=node or "",
+                driver=bank.kind,
+                pool=None,
+                device=f"#{number}" if card.size == 1 else f"#1-{card.size}",
+                state="held" if not card.free else "shared" if card.parts else "free",
+                capacity={"count": str(card.size)} if card.size > 1 else {},
+                free={"count": f"{card.free:g}"} if card.size > 1 else {},
+                holders=tuple(Holder(None, (pod,)) for pod in pods),
+                attributes={"model": bank.model} if bank.model else {},
+            )

@@ -1,18 +1,28 @@
 """The picture of a finished plan or replay. Its engine rests, so all jobs can share one adviser."""
 
 import time
+from collections.abc import Mapping
 from functools import cached_property
 from itertools import starmap
 
-from berth.engine.api import Engine, Estimate, JobExplainer, Task, each_alone, reserved_start
+from berth.engine.api import (
+    Engine,
+    Estimate,
+    Explanation,
+    JobExplainer,
+    Task,
+    each_alone,
+    reserved_start,
+)
 from berth.model.frozen import FrozenMap
 from berth.model.pod import Pod
 from berth.model.refusal import Reason
+from berth.model.steps import Steps
 from berth.offline import results
 from berth.offline.locks import judged
 from berth.offline.scenario import Scenario
 from berth.picture import operations, wording
-from berth.picture.drawing import Drawing, Steps
+from berth.picture.drawing import Drawing
 from berth.picture.journal import Journal
 from berth.picture.values import Advice, Comparison, Picture, Plot, Queue
 from berth.queues.states import Stage
@@ -43,7 +53,12 @@ class PlanDrawing(RestingDrawing):
     """A drawing that also shows what the plan has decided."""
 
     def __init__(
-        self, engine: Engine, journal: Journal, scenario: Scenario, plan: results.Plan
+        self,
+        engine: Engine,
+        journal: Journal,
+        scenario: Scenario,
+        plan: results.Plan,
+        told: Mapping[str, Explanation],
     ) -> None:
         picture = Picture("plan", wording.moment(scenario.now), warnings=plan.warnings)
         # By the clock, as `berth locks` does: a lock may be younger than every pod of the input.

@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Collection
 
-from msgspec.structs import replace
-
-from berth.engine.api import WOULD_PREEMPT, JobExplainer, each_alone
+from berth.engine.api import WOULD_PREEMPT, Explanation, TrialBudget, codes, each_alone
 from berth.formats.errors import InputError
 from berth.formats.kubernetes.names import suggestion
 from berth.model.answers import public_reasons
 from berth.model.pod import Pod
 from berth.offline import results
+from berth.offline.answers import EXPLAIN_BUDGET, answers
 from berth.offline.arguments import Progress, Sources, StrPath, collector_paused
 from berth.offline.cores import core_warnings, mark_stale_agents
 from berth.offline.scenario import Scenario, read_scenario
@@ -37,43 +36,36 @@ def explain(
         engine = scenario.engine(scheduler_names=scheduler_names)
         if now is not None:
             mark_stale_agents(engine, scenario, now)
-        explainer = JobExplainer(engine)
-        admission, explained = scenario.admission, []
-        seats = admission.seats if admission else {}
-        misses = admission.nearest_misses(each.uid for each in pods) if admission else {}
-        for done, each in enumerate(pods):
-            if progress and done % 256 == 0:
-                progress("Explaining", done, len(pods))
-            task = engine.tasks[each.uid]
-            answer, seat = explainer.explain(task), seats.get(each.uid)
+        found = answers(scenario, engine, pods, TrialBudget(*EXPLAIN_BUDGET), progress)
+        # An estimate costs less than the fixes, so some of the jobs past their budget get one.
+        untried = (uid for uid, each in found.items() if _lacks_estimate(each))
+        starts = each_alone(engine, map(engine.tasks.__getitem__, untried))
+        seats, explained = scenario.admission.seats if scenario.admission else {}, []
+        for each in pods:
+            answer, seat = found[each.uid], seats.get(each.uid)
             explained.append(
                 results.ExplainedPod(
                     each.namespace,
                     each.name,
                     answer.fits,
                     public_reasons(answer.reasons),
-                    misses.get(each.uid, answer.nearest),
+                    answer.nearest,
                     workload_name(each),
-                    seat.queue if seat else queue_name(task.application),
+                    seat.queue if seat else queue_name(engine.tasks[each.uid].application),
                     public_reasons(answer.notes),
-                    flavors=seat.flavors if seat else {},
+                    public_start(answer.start or starts.get(each.uid), scenario.now),
+                    seat.flavors if seat else {},
                 )
             )
-        tasks = [engine.tasks[each.uid] for each in pods]
-        blocked = (t for t, each in zip(tasks, explained, strict=True) if _must_wait(t.pod, each))
-        starts = each_alone(engine, blocked)
-        for at, each in enumerate(pods) if starts else ():
-            if start := public_start(starts.get(each.uid), scenario.now):
-                explained[at] = replace(explained[at], start=start)
         return results.Explanation(
             explained, scenario.warnings + core_warnings(engine), len(scenario.nodes)
         )
 
 
-def _must_wait(pod: Pod, answer: results.ExplainedPod) -> bool:
+def _lacks_estimate(answer: Explanation) -> bool:
     """A pod that may preempt does not wait for the others to end."""
-    preempts = any(reason.code == WOULD_PREEMPT for reason in answer.reasons)
-    return not preempts and (not answer.fits or pod.membership is not None)
+    is_untried = answer.nearest is not None and not answer.nearest.tried
+    return is_untried and WOULD_PREEMPT not in codes(answer.reasons)
 
 
 def _chosen(scenario: Scenario, wanted: str) -> list[Pod]:

@@ -6,11 +6,12 @@ from msgspec.structs import astuple
 
 from berth.engine.api import Engine
 from berth.model.pod import Pod
+from berth.model.steps import finish
 from berth.offline import results
 from berth.offline.arguments import Progress, Sources, collector_paused
 from berth.offline.scenario import read_scenario
 from berth.offline.wording import workload_name
-from berth.picture.drawing import Drawing, finish
+from berth.picture.drawing import Drawing
 from berth.picture.journal import Journal
 from berth.picture.values import Picture
 

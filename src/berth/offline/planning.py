@@ -3,13 +3,14 @@
 import dataclasses
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple, get_args
 
 from msgspec.structs import replace
 
 from berth.engine.api import (
+    Adviser,
     CompactionMode,
     Engine,
     Event,
@@ -20,9 +21,9 @@ from berth.engine.api import (
     PodSeen,
     PreemptionMode,
     Task,
+    TrialBudget,
     codes,
     replacement_of,
-    reserved_start,
 )
 from berth.fit.solver_jobs import UNDECIDED
 from berth.formats.errors import InputError
@@ -30,6 +31,7 @@ from berth.model.answers import public_reasons
 from berth.model.pod import Pod
 from berth.model.refusal import NOT_MODELLED, Reason
 from berth.offline import results, summaries
+from berth.offline.answers import PLAN_BUDGET, answers
 from berth.offline.arguments import Progress, Sources, StrPath, as_names, collector_paused
 from berth.offline.cores import core_warnings
 from berth.offline.drawing import PlanDrawing
@@ -41,6 +43,7 @@ from berth.offline.summaries import compactions
 from berth.offline.whatif import claims, volumes
 from berth.offline.wording import public_start, queue_name, result_fields, workload_name
 from berth.picture.drawing import Drawing
+from berth.picture.gpus import Survey, by_model
 from berth.picture.journal import Journal
 from berth.policies import POLICIES, PolicyName
 from berth.queues.states import Stage
@@ -150,9 +153,9 @@ def plan_and_draw(
         outcome = run(mode, given)
         scenario, engine = outcome.scenario, outcome.engine
         stats = results.Stats(deciding, engine.search_steps, len(scenario.nodes))
-        unbound = scenario.unbound
+        unbound, told = scenario.unbound, _answers(outcome, progress)
         result = results.Plan(
-            pods=_pods(outcome),
+            pods=_pods(outcome, told),
             workloads=summaries.workloads(scenario, unbound, engine, headroom, progress),
             capacity=summaries.capacity(scenario, engine),
             changes=None if queues is None else _changes(given, outcome, partial(run, mode)),
@@ -168,9 +171,10 @@ def plan_and_draw(
             skipped=tuple(scenario.skipped),
             gangs=gang_spans(engine, unbound),
             moves=sum(len(each.moves) for each, _ in engine.compaction.carried_out),
+            gpus=by_model(Survey(engine)),
         )
         journal = outcome.journal
-        return result, PlanDrawing(engine, journal, scenario, result) if journal else None
+        return result, PlanDrawing(engine, journal, scenario, result, told) if journal else None
 
     with collector_paused():
         given = Given.read(sources, progress, queues)
@@ -202,10 +206,10 @@ def _run(run: _Run, progress: Progress | None) -> None:
 def _failed_checks(run: _Run) -> set[tuple[int, str]]:
     """It also notes why. A workload of which Berth cannot tell has not failed."""
     engine, admission, failed = run.engine, run.scenario.admission, set()
-    explainer = JobExplainer(engine)
+    explainer = JobExplainer(engine, Adviser(engine, TrialBudget(PLAN_BUDGET[0] // _MOST_RETRIES)))
     for job, uids in admission.checked.items() if admission else ():
         left = [engine.tasks[uid] for uid in uids if uid not in engine.cache.assignments]
-        answers = {task.pod.uid: explainer.explain(task) for task in left}
+        answers = {task.pod.uid: explainer.advise(task) for task in left}
         if left and all(codes(each.reasons).isdisjoint(_UNDECIDED) for each in answers.values()):
             failed.add(job)
             run.retried.update(dict.fromkeys(uids, answers[left[0].pod.uid]) | answers)
@@ -243,17 +247,26 @@ def _left_behind(run: _Run) -> list[str]:
     return warnings
 
 
-def _pods(run: _Run) -> list[results.PlannedPod]:
-    # A pod is explained against the finished plan, as its first refusal may be out of date.
-    engine, explainer = run.engine, JobExplainer(run.engine)
-    scenario, admission, planned = run.scenario, run.scenario.admission, []
+def _answers(run: _Run, progress: Progress | None) -> dict[str, Explanation]:
+    """A pod is explained against the finished plan, as its first refusal may be out of date."""
+    engine = run.engine
+    left = [pod for pod in run.scenario.unbound if pod.uid not in engine.cache.assignments]
+    told = answers(run.scenario, engine, left, TrialBudget(*PLAN_BUDGET), progress)
+    for uid, earlier in run.retried.items():
+        if uid in told and engine.tasks[uid].stage is Stage.BLOCKED:
+            reasons, nearest = told[uid].reasons + earlier.reasons, told[uid].nearest
+            told[uid] = replace(
+                earlier, reasons=reasons, nearest=nearest or earlier.nearest, start=None
+            )
+    return told
+
+
+def _pods(run: _Run, told: Mapping[str, Explanation]) -> list[results.PlannedPod]:
+    scenario, engine, admission, planned = run.scenario, run.engine, run.scenario.admission, []
     seats, victims = (admission.seats, admission.evicts) if admission else ({}, {})
-    misses = admission.nearest_misses(pod.uid for pod in scenario.unbound) if admission else {}
     for pod in scenario.unbound:
         task, held = engine.tasks[pod.uid], engine.cache.assignments.get(pod.uid)
-        answer = _PLACED if held else explainer.explain(task)
-        if task.stage is Stage.BLOCKED and (earlier := run.retried.get(pod.uid)):
-            answer = replace(earlier, reasons=answer.reasons + earlier.reasons)
+        answer = told.get(pod.uid, _PLACED)
         seat = seats.get(pod.uid)
         planned.append(
             results.PlannedPod(
@@ -266,9 +279,9 @@ def _pods(run: _Run) -> list[results.PlannedPod]:
                 evicts=(*victims.get(pod.uid, ()), *run.evicts.get(pod.uid, ())),
                 flavors=seat.flavors if seat else {},
                 reasons=public_reasons(answer.reasons),
-                nearest_miss=misses.get(pod.uid, answer.nearest),
+                nearest_miss=answer.nearest,
                 drained_from=scenario.drained_from.get(pod.uid),
-                start=None if held else public_start(reserved_start(engine, task), scenario.now),
+                start=public_start(answer.start, scenario.now),
                 **(result_fields(held.allotments) if held and pod.details else {}),
             )
         )

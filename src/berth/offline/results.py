@@ -4,10 +4,12 @@ from typing import Literal, NotRequired, TypedDict, final
 
 import msgspec
 
+from berth.model.answers import GpuModel as GpuModel
 from berth.model.answers import Reason as Reason
 from berth.model.answers import Result
 from berth.model.answers import Skipped as Skipped
 from berth.model.answers import Start as Start
+from berth.model.refusal import FixKind as FixKind
 from berth.model.refusal import NearestMiss as NearestMiss
 from berth.model.refusal import Shortfall as Shortfall
 
@@ -22,7 +24,7 @@ class ExplainedPod(Result, frozen=True):
     fits: tuple[str, ...]
     reasons: tuple[Reason, ...]
     nearest_miss: NearestMiss | None
-    """Only for a pod that fits nowhere."""
+    """Only for a pod whose job does not fit."""
     workload: str
     """As `Kind/name`."""
     queue: str | None
@@ -101,7 +103,7 @@ class PlannedPod(Result, frozen=True):
     nearest_miss: NearestMiss | None = None
     drained_from: str | None = None
     start: Start | None = None
-    """For a pod that has a reservation."""
+    """For a pod that waits only for room."""
     flavors: dict[str, str] = msgspec.field(default_factory=dict)
     """By resource: the flavor that Kueue gives it."""
     gpu_groups: tuple[str, ...] = ()
@@ -303,6 +305,8 @@ class Plan(Result, frozen=True):
     gangs: tuple[PlannedGang, ...] = ()
     moves: int = 0
     """The pods that were moved, with `compaction="on"`."""
+    gpus: tuple[GpuModel, ...] = ()
+    """After the plan."""
 
     @property
     def complete(self) -> bool:

@@ -21,6 +21,8 @@ from berth.engine.api import (
     QueuesSeen,
     UsageSeen,
 )
+from berth.fit.new_nodes import copied_objects
+from berth.fit.new_racks import NewRacks
 from berth.formats.errors import InputError
 from berth.formats.files import manifests
 from berth.formats.files.configs import usage_history
@@ -42,7 +44,6 @@ from berth.offline.caveats import caveats
 from berth.offline.holders import Holders
 from berth.offline.whatif import claims, volumes
 from berth.offline.whatif.nodes import clones, start_daemons
-from berth.offline.whatif.racks import NewRacks
 from berth.policies import PolicyName
 
 if TYPE_CHECKING:
@@ -165,7 +166,7 @@ def scenario_of(
     history, loaded = usage_history(inventory), manifests.Manifests(inventory)
     nodes = {node.name: node for node in loaded.nodes}
     added = clones(nodes, add_nodes, like)
-    if racks := NewRacks(loaded.nodes, loaded.trees(), like) if like else None:
+    if racks := NewRacks.among(loaded.nodes, loaded.trees(), like) if like else None:
         added = racks.labelled(added)
     for name in drain:
         node = named_node(nodes, name, "--drain")
@@ -211,12 +212,7 @@ def scenario_of(
         others = (each for each in scenario.cluster_objects if not isinstance(each, HyperNode))
         scenario.cluster_objects = [*others, *racks.hyper_nodes(added)]
         start_daemons(scenario.pods, added, like)
-        scenario.cluster_objects += list(
-            claims.cloned_slices(scenario.cluster_objects, like, [n.name for n in added])
-        )
-        scenario.cluster_objects += list(
-            volumes.cloned(scenario.cluster_objects, like, [n.name for n in added])
-        )
+        scenario.cluster_objects += copied_objects(scenario.cluster_objects, like, added)
     scenario.warnings += caveats(scenario)
     return scenario
 

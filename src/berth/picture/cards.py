@@ -8,6 +8,7 @@ from berth.engine.api import Assignment
 from berth.fit.cards_held import (
     card_name,
     is_accelerator_driver,
+    labelled_model,
     model_of,
     part_of_card,
     part_of_device,
@@ -16,6 +17,7 @@ from berth.fit.claims.ledger import ClaimLedger
 from berth.fit.claims.matching import taints_on
 from berth.fit.claims.pools import ListedDevice, Pool, in_order
 from berth.model.cards import Cards
+from berth.model.fractions import WHOLE_GPU, GroupGrant
 from berth.model.frozen import of_type
 from berth.model.node import Node
 from berth.model.resources import Resources, is_accelerator
@@ -33,7 +35,24 @@ Places = Mapping[str, int]
 _COUNTS = {vendor.word: vendor.count for vendor in VENDORS}
 
 
-def counted(node: Node, held: Sequence[Assignment], places: Places) -> Iterator[Bank]:
+def of_node(
+    node: Node,
+    used: Mapping[str, int],
+    held: Sequence[Assignment],
+    published: Sequence[Bank],
+    places: Places,
+    min_requests: MinRequests,
+) -> list[Bank]:
+    banks = [*published, *_counted(node, held, places)]
+    if node.details:
+        banks += _shared(node, held, places, min_requests)
+    if banks and (why := min_requests.strands_cards(node, used)):
+        for card in (card for bank in banks for card in bank.cards):
+            card.stranded = card.stranded or why
+    return banks
+
+
+def _counted(node: Node, held: Sequence[Assignment], places: Places) -> Iterator[Bank]:
     """Nobody knows which card is whose, so they are dealt out in order."""
     cards = of_type(Cards, node.details)
     shared = {_COUNTS.get(word) for word in cards.by_vendor} if cards else ()
@@ -45,13 +64,27 @@ def counted(node: Node, held: Sequence[Assignment], places: Places) -> Iterator[
             for each in held
             if (taken := each.pod.demand.resources.get(name))
         ]
+        groups = _gpu_groups(held, places) if name == WHOLE_GPU else []
         if count > MOST_DRAWN:
-            drawn = [Card("", parts, count)]
+            drawn = [Card("", parts + [part for group in groups for part in group.parts], count)]
         else:
             holders = [holder for holder, taken in parts for _ in range(min(int(taken), count))]
-            drawn = [Card("", [(holder, 1)]) for holder in holders[:count]]
+            drawn = [*(Card("", [(holder, 1)]) for holder in holders), *groups][:count]
             drawn += [Card("", []) for _ in range(count - len(drawn))]
-        yield Bank(name, node.labels.get(f"{name}.product", ""), True, drawn)
+        is_whole = "/mig-" not in name
+        model = node.labels.get(f"{name}.product") or (labelled_model(node) if is_whole else "")
+        yield Bank(name, model, True, drawn, "DevicePlugin")
+
+
+def _gpu_groups(held: Sequence[Assignment], places: Places) -> list[Card]:
+    """Each takes a card, of which its pods have fractions."""
+    groups: dict[str, Card] = {}
+    for each in (each for each in held if each.pod.details):
+        if grant := of_type(GroupGrant, each.granted):
+            for name in grant.groups:
+                card = groups.setdefault(name, Card(f"GPU group {name}", []))
+                card.parts.append((places[each.pod.uid], grant.percent / 100))
+    return list(groups.values())
 
 
 @lru_cache(maxsize=1024)
@@ -59,7 +92,7 @@ def _accelerators(offered: Resources) -> list[tuple[str, int]]:
     return [(name, count) for name, count in offered.items() if count and is_accelerator(name)]
 
 
-def shared(
+def _shared(
     node: Node, held: Sequence[Assignment], places: Places, min_requests: MinRequests
 ) -> Iterator[Bank]:
     if (cards := of_type(Cards, node.details)) is None:
@@ -84,7 +117,7 @@ def shared(
                 parts.append((holder, int(part_of_card(card, load) * 1000 + 0.5) / 1000))
             drawn.append(Card(card.id, parts, 1, min_requests.strands_rest(card, slots, memory)))
         if drawn:
-            yield Bank(_COUNTS.get(word, word), present[0].model, True, drawn)
+            yield Bank(_COUNTS.get(word, word), present[0].model, True, drawn, "HAMi")
 
 
 def published(ledger: ClaimLedger, pool: Pool, places: Places) -> Iterator[tuple[str | None, Bank]]:
@@ -114,4 +147,9 @@ def published(ledger: ClaimLedger, pool: Pool, places: Places) -> Iterator[tuple
             elif name not in usable:
                 card.stranded = "the device is tainted"
         is_accelerator = is_accelerator_driver(driver)
-        yield node, Bank(driver, model_of(offers[0]), is_accelerator, list(cards.values()))
+        yield (
+            node,
+            Bank(
+                driver, model_of(offers[0]), is_accelerator, list(cards.values()), "ResourceSlice"
+            ),
+        )

@@ -5,7 +5,7 @@ and claims are read later. A driver overrides the methods for which it knows mor
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Generator, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import TypeVar
 
@@ -29,6 +29,7 @@ from berth.model.pod import Pod
 from berth.model.queues import NOBODY
 from berth.model.refusal import Reason
 from berth.model.resources import CPU, MEMORY, PODS, Resources
+from berth.model.steps import Steps
 from berth.model.times import format_duration
 from berth.model.topology import span_words
 from berth.operations.waiting import steady_time
@@ -41,8 +42,6 @@ from berth.queues.states import Stage
 
 T = TypeVar("T")
 H = TypeVar("H", bound=Hashable)
-Steps = Generator[None, None, T]
-"""Work that pauses wherever the engine may go on."""
 JobKey = tuple[str, str]
 """A namespace, and `Kind/name`."""
 
@@ -52,15 +51,6 @@ _BATCH = 128
 _NODES_LAID_OUT = 16
 _ORDINARY = frozenset({CPU, MEMORY, PODS, "ephemeral-storage"})
 _ZONE = "topology.kubernetes.io/zone"
-
-
-def finish(steps: Steps[T]) -> T:
-    while True:
-        try:
-            next(steps)
-        except StopIteration as done:
-            result: T = done.value
-            return result
 
 
 def batches(items: Iterable[T]) -> Iterator[list[T]]:
@@ -168,7 +158,7 @@ class Drawing:
         engine = self.engine
         engine.cluster.solver_jobs.begin_attempt()
         estimate = reserved_start(engine, task) or each_alone(engine, [task]).get(task.pod.uid)
-        return wording.advice(JobExplainer(engine).explain(task), estimate, engine.now)
+        return wording.advice(JobExplainer(engine).advise(task), estimate, engine.now)
 
     def draw_operations(self) -> Steps[None]:
         yield
@@ -308,12 +298,7 @@ class Drawing:
         cluster = self.engine.cluster
         column = cluster.table.columns.get(node.name)
         used = {} if column is None else cluster.resources.usage(column)
-        banks += cards.counted(node, held, places)
-        if node.details:
-            banks += cards.shared(node, held, places, min_requests)
-        if banks and (why := min_requests.strands_cards(node, used)):
-            for card in (card for bank in banks for card in bank.cards):
-                card.stranded = card.stranded or why
+        banks = cards.of_node(node, used, held, banks, places, min_requests)
         return values.Node(
             node.name,
             self.amounts[node.allocatable],

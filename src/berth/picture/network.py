@@ -20,7 +20,7 @@ class NetworkDrawing:
             return
         cards = [card for bank in node.banks if bank.is_accelerator for card in bank.cards]
         total = sum(card.size for card in cards)
-        free = sum(_free(card) for card in cards if not card.stranded)
+        free = sum(card.free for card in cards if not card.stranded)
         for at in reversed(trees):
             numbers: tuple[int, ...] = ()
             for level in self._trees[at].levels:
@@ -41,7 +41,3 @@ class NetworkDrawing:
             values.Tree(tree.name, [it.key for it in tree.levels], [own[it] for it in sorted(own)])
             for tree, own in zip(self._trees, self._domains, strict=True)
         ]
-
-
-def _free(card: values.Card) -> float:
-    return max(card.size - sum(taken for _, taken in card.parts), 0) if card.parts else card.size

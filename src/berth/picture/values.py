@@ -51,6 +51,10 @@ class Card(Row):
     stranded: str = ""
     """Why nothing can have the rest of it."""
 
+    @property
+    def free(self) -> float:
+        return max(self.size - sum(taken for _, taken in self.parts), 0)
+
 
 class Bank(Row):
     """A node's cards of one kind."""
@@ -60,6 +64,7 @@ class Bank(Row):
     model: str
     is_accelerator: bool
     cards: list[Card]
+    source: Literal["DevicePlugin", "HAMi", "ResourceSlice"]
 
 
 class Cores(Row):

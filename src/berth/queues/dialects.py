@@ -12,7 +12,7 @@ from berth.queues.applications import Applications
 from berth.queues.elastic_quota import ElasticQuotaPolicy, KoordinatorPolicy
 from berth.queues.kai import KaiPolicy
 from berth.queues.order import ActiveQueue, Position
-from berth.queues.policy import QueuePolicy
+from berth.queues.policy import QueuePolicy, Raise
 from berth.queues.preemption import VictimRule
 from berth.queues.requests import Requests
 from berth.queues.tree import Account, Application, Queue
@@ -84,8 +84,11 @@ class SeveralPolicies(QueuePolicy):
     def limit_name(self, account: Account, resource: str) -> str:
         return self._of_account(account).limit_name(account, resource)
 
-    def limit_advice(self, account: Account, resource: str, total: int) -> str:
-        return self._of_account(account).limit_advice(account, resource, total)
+    def raises(self, account: Account, resource: str, total: int, leaf: Queue) -> list[Raise]:
+        return self._of_account(account).raises(account, resource, total, leaf)
+
+    def maxima(self) -> dict[Account, Mapping[str, int]]:
+        return {account: most for policy in self.all for account, most in policy.maxima().items()}
 
     def note_on_room(self, application: Application, charge: Resources) -> Refusal | None:
         return self.of(application.queue).note_on_room(application, charge)

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from berth.model.dialects import Dialect
 from berth.model.pod import Pod
-from berth.model.resources import PODS, Resources, format_amount
+from berth.model.resources import PODS, Resources
+from berth.queues.policy import Raise
 from berth.queues.preemption import (
     Reclaim,
     Target,
@@ -42,10 +43,12 @@ class ElasticQuotaPolicy(SharingPolicy):
             return "its max"
         return "; ".join(filter(None, ("the sum of every min", self.borrowers(resource))))
 
-    def limit_advice(self, account: Account, resource: str, total: int) -> str:
+    def raises(self, account: Account, resource: str, total: int, leaf: Queue) -> list[Raise]:
         if account is not self.root.account:
-            return super().limit_advice(account, resource, total)
-        return f"raise a min by {format_amount(resource, total - account.maximum[resource])}"
+            return super().raises(account, resource, total, leaf)
+        least = leaf.spec.guaranteed.get(resource, 0) + total - account.maximum[resource]
+        own = Raise(leaf.account, "min", resource, least, "guaranteed")
+        return [own, *super().raises(leaf.account, resource, least, leaf)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,11 +99,10 @@ class KoordinatorPolicy(SharingPolicy):
         is_max = account.maximum[resource] == self.queue_of(account).spec.maximum.get(resource)
         return "its max" if is_max else "its runtime"
 
-    def limit_advice(self, account: Account, resource: str, total: int) -> str:
-        queue = self.queue_of(account)
-        fields = ["min"] * (self.limit_name(account, resource) != "its max")
-        fields += ["max"] * (queue.spec.maximum.get(resource, total) < total)
-        return f"raise its {' and '.join(fields)} to {format_amount(resource, total)}"
+    def raises(self, account: Account, resource: str, total: int, leaf: Queue) -> list[Raise]:
+        """The max first. If that is not what binds, it is the runtime, which a min assures."""
+        own = Raise(self.queue_of(account).account, "min", resource, total, "guaranteed")
+        return super().raises(own.account, resource, total, leaf) or [own]
 
     def _among(
         self, queues: list[Queue], total: Mapping[str, int]

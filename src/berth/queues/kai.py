@@ -17,6 +17,7 @@ from berth.queues.charges import summed
 from berth.queues.kai_usage import mean_use, surplus_weights
 from berth.queues.meter import Subject
 from berth.queues.order import Position
+from berth.queues.policy import Raise
 from berth.queues.preemption import Floor, Reclaim, Target, VictimRule, WithinQueue
 from berth.queues.requests import Requests
 from berth.queues.sharing import Allowance, JobActiveQueue, SharingPolicy, source, stays_within
@@ -102,9 +103,10 @@ class KaiPolicy(SharingPolicy):
     def limit_name(self, account: Account, resource: str) -> str:
         return "its quota" if account.subject else "its limit"
 
-    def limit_advice(self, account: Account, resource: str, total: int) -> str:
-        raised = f"raise {self.limit_name(account, resource)} to {format_amount(resource, total)}"
-        return f"{raised}, or make the job preemptible" if account.subject else raised
+    def raises(self, account: Account, resource: str, total: int, leaf: Queue) -> list[Raise]:
+        if not account.subject:
+            return super().raises(account, resource, total, leaf)
+        return [Raise(self.queue_of(account).account, "quota", resource, total, "guaranteed")]
 
     def _among(
         self, queues: list[Queue], total: Mapping[str, float], pool: Mapping[str, float]

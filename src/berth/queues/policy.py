@@ -5,17 +5,29 @@ routing and access rules are not here: they come from a `QueueConfig`, or from `
 """
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Literal, NamedTuple
 
 from berth.fit.hints import QueueingHint
 from berth.model.gangs import Gang
 from berth.model.pod import Pod
 from berth.model.refusal import Refusal
-from berth.model.resources import Resources, format_amount
+from berth.model.resources import Resources
 from berth.queues.applications import Applications
 from berth.queues.order import ActiveQueue, PriorityActiveQueue
 from berth.queues.preemption import ByPriority, VictimRule
 from berth.queues.requests import Requests
 from berth.queues.tree import Account, Application, Queue
+
+
+class Raise(NamedTuple):
+    """A higher figure in the queues' configuration."""
+
+    account: Account
+    word: str
+    """The setting, as its system names it."""
+    resource: str
+    amount: int
+    field: Literal["maximum", "guaranteed", "withheld", "weight", "max_applications"] = "maximum"
 
 
 class QueuePolicy:
@@ -80,9 +92,13 @@ class QueuePolicy:
         """What sets this maximum, if the account's name does not say it all."""
         return ""
 
-    def limit_advice(self, account: Account, resource: str, total: int) -> str:
-        """The change after which the account would allow `total`."""
-        return f"raise its limit to {format_amount(resource, total)}"
+    def raises(self, account: Account, resource: str, total: int, leaf: Queue) -> list[Raise]:
+        """The changes after which the account might allow `total`, for a job in `leaf`."""
+        return [Raise(account, "limit", resource, total)]
+
+    def maxima(self) -> dict[Account, Mapping[str, int]]:
+        """What `update_limits` would set, for the queues as they are now."""
+        return {}
 
     def note_on_room(self, application: Application, charge: Resources) -> Refusal | None:
         """What the queues have to do with a job that is admitted, and finds no room."""

@@ -4,7 +4,8 @@ A pod is admitted on the least that it could be charged, before any node is look
 charge is known, and checked, once it has been given its devices.
 """
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from itertools import islice
 
@@ -102,19 +103,17 @@ class Quota:
                 held = partial(_charged, left)
                 capacity.shared.append(SharedLimit(left, amount, by_domain, nodes * 1, held))
 
-    def closed_nodes(self, need: Admission) -> Iterator[tuple[Mask, Refusal, str]]:
-        """The nodes where it costs more than some limit leaves, why, and what would mend that."""
+    def closed_nodes(self, need: Admission) -> Iterator[tuple[Mask, Refusal]]:
+        """The nodes where it costs more than some limit leaves, and why."""
         if type(need) is QuotaNeed and need.varies:
             for nodes, devices in self._from_slices(need):
                 there = need._replace(least=with_extras(need.least, devices))
-                for account, resource in islice(_breaches(there), 1):
-                    yield nodes, _refusal(self.policy, there, account, resource), ""
+                for account, resource in islice(breaches(there), 1):
+                    yield nodes, _refusal(self.policy, there, account, resource)
             for account, name, amount in self.node_limits.bounding(need.accounts, need.least):
-                if (total := account.used.get(name, 0) + amount) > account.maximum[name]:
+                if account.used.get(name, 0) + amount > account.maximum[name]:
                     there = need._replace(least=FrozenMap({name: amount}))
-                    fix = f"raise the limit of {account} there to {format_amount(name, total)}"
-                    refusal = _refusal(self.policy, there, account, name)
-                    yield self.node_limits.nodes(name), refusal, fix * (refusal.code != _BARRED)
+                    yield self.node_limits.nodes(name), _refusal(self.policy, there, account, name)
 
     def need_of(
         self, application: Application, least: Resources, varies: bool = False
@@ -146,11 +145,11 @@ class Quota:
         ]
 
     def admits(self, need: Admission) -> bool:
-        return type(need) is not QuotaNeed or next(_breaches(need), None) is None
+        return type(need) is not QuotaNeed or next(breaches(need), None) is None
 
     def rejection(self, need: Admission) -> Predicate | None:
         """Why it is not admitted, and what it waits for."""
-        if type(need) is not QuotaNeed or not (breach := next(_breaches(need), None)):
+        if type(need) is not QuotaNeed or not (breach := next(breaches(need), None)):
             return None
         account, resource = breach
         wanted = need.least[resource] if resource else 1
@@ -158,9 +157,22 @@ class Quota:
             passes=np.zeros(self._table.width, dtype=np.bool_),
             hints=(Level(QuotaLeft(account, resource), wanted), (need.starts, None)),
             refusal=partial(_refusal, self.policy, need, account, resource),
-            miss=partial(_miss, self.policy, need, account, resource),
+            miss=partial(_miss, self.least_for, need, account, resource),
             is_rejection=True,
         )
+
+    @contextmanager
+    def waived(self, pods: Iterable[Pod]) -> Iterator[None]:
+        """For a trial of the nodes alone. The pods are charged, and nothing refuses them."""
+        found = filter(None, map(self._applications.of, pods))
+        bounds = {application: application.bounded for application in found}
+        for application in bounds:
+            application.bounded = ()
+        try:
+            yield
+        finally:
+            for application, bounded in bounds.items():
+                application.bounded = bounded
 
     def propose(
         self, need: Admission, pod: Pod, grants: Grants, node: str
@@ -173,7 +185,7 @@ class Quota:
             return Charge(need, amounts)
         if amounts is not need.least:
             real = need._replace(least=amounts)
-            for account, resource in _breaches(real):
+            for account, resource in breaches(real):
                 return _refusal(self.policy, real, account, resource)
         application = self._applications.of(pod)
         assert application is not None
@@ -260,7 +272,7 @@ def _charged(left: QuotaLeft, _: Pod, grants: Iterable[object], __: int) -> floa
     return 1 if left.resource is None else charge.amounts.get(left.resource, 0)
 
 
-def _breaches(need: QuotaNeed) -> Iterator[tuple[Account, str | None]]:
+def breaches(need: QuotaNeed) -> Iterator[tuple[Account, str | None]]:
     """Each account that refuses, with the resource; None stands for the count of applications."""
     for account in need.accounts:
         if resource := account.exceeded(need.least):
@@ -300,8 +312,8 @@ def _refusal(
     code = "UserLimitExceeded" if account.subject and not account.moves else "QueueQuotaExceeded"
     wanted, most_allowed = need.least[resource], account.maximum[resource]
     message = (
-        f"needs {describe_amount(resource, wanted)}, "
-        f"and {account} allows {format_amount(resource, most_allowed)}"
+        f"needs {describe_amount(resource, wanted, most_allowed)}, "
+        f"and {account} allows {format_amount(resource, most_allowed, wanted)}"
     )
     name = (
         f" ({name})"
@@ -315,21 +327,27 @@ def _refusal(
 
 
 def _miss(
-    policy: QueuePolicy, need: QuotaNeed, account: Account, resource: str | None, _: int
+    least_for: Callable[[Pod], Resources],
+    need: QuotaNeed,
+    account: Account,
+    resource: str | None,
+    _: int,
 ) -> Miss:
+    holders = _holders(account, resource)
+    pods = islice((uid for each in holders for uid in each.pods), 10 * _MOST_HOLDERS_READ)
     if resource is None:
-        return Miss("", "")
-    is_too_large = need.least[resource] > account.maximum[resource]
-    if is_too_large and not account.moves:
-        return Miss("", "")
-    total = account.used.get(resource, 0) + need.least[resource]
-    gap = total - account.maximum[resource]
-    pods = (uid for each in _holders(account, resource) for uid in each.pods)
-    return Miss(
+        most = counted(account.max_applications, "running application")
+        return Miss(f"{account} allows only {most}")
+    gap = account.used.get(resource, 0) + need.least[resource] - account.maximum[resource]
+    problem, counted_as = (
         f"{account} lacks {describe_amount(resource, gap)}",
-        "free that much in it, or " * (not is_too_large)
-        + policy.limit_advice(account, resource, total),
-        blame=lambda pod: policy.charge(pod, pod.demand.resources).get(resource, 0),
+        resource.partition(ON_NODES)[0],
+    )
+    if need.least[resource] > account.maximum[resource]:
+        return Miss(problem)
+    return Miss(
+        problem,
+        blame=lambda pod: least_for(pod).get(counted_as, 0),
         gap=gap,
-        suspects=islice(pods, 10 * _MOST_HOLDERS_READ),
+        suspects=pods,
     )

@@ -12,7 +12,7 @@ from berth.model.refusal import Refusal, not_modelled
 from berth.model.resources import MAX_AMOUNT, PODS, Resources, describe_amount, format_amount
 from berth.queues.applications import Applications
 from berth.queues.order import Position, rank
-from berth.queues.policy import QueuePolicy
+from berth.queues.policy import QueuePolicy, Raise
 from berth.queues.requests import Requests
 from berth.queues.tree import Account, Application, Queue, QuotaLeft
 from berth.queues.tree_order import Branch, TreeActiveQueue
@@ -118,8 +118,12 @@ class SharingPolicy(QueuePolicy, ABC):
     def limit_name(self, account: Account, resource: str) -> str:
         return f"its {self.ceiling_word}"
 
-    def limit_advice(self, account: Account, resource: str, total: int) -> str:
-        return f"raise its {self.ceiling_word} to {format_amount(resource, total)}"
+    def raises(self, account: Account, resource: str, total: int, leaf: Queue) -> list[Raise]:
+        is_lower = self.queue_of(account).spec.maximum.get(resource, total) < total
+        return [Raise(account, self.ceiling_word, resource, total)] * is_lower
+
+    def maxima(self) -> dict[Account, Mapping[str, int]]:
+        return {queue.account: maximum for queue, (_, maximum) in self.divide().items()}
 
     def note_on_room(self, application: Application, charge: Resources) -> Refusal | None:
         queue = application.queue

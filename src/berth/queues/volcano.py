@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from berth.model.dialects import Dialect, VolcanoSettings
 from berth.model.pod import Pod
 from berth.model.refusal import Refusal
-from berth.model.resources import MAX_AMOUNT, PODS, Resources, format_amount
+from berth.model.resources import MAX_AMOUNT, PODS, Resources
 from berth.queues.order import Position
+from berth.queues.policy import Raise
 from berth.queues.preemption import (
     Floor,
     Reclaim,
@@ -76,17 +77,12 @@ class VolcanoPolicy(SharingPolicy):
         is_on = "reclaim" in self.settings.evictions
         return "" if is_on else "; reclaim is not among the scheduler's actions"
 
-    def ceilings(
-        self, parent: Queue, total: Mapping[str, int], without: Queue | None = None
-    ) -> dict[Queue, dict[str, int]]:
-        """Each child's capability, less what the others' guarantees withhold from it.
-
-        For advice, one queue may be taken `without` its capability.
-        """
+    def ceilings(self, parent: Queue, total: Mapping[str, int]) -> dict[Queue, dict[str, int]]:
+        """Each child's capability, less what the others' guarantees withhold from it."""
         queues, withheld = self.usable(parent), Counter[str]()
         for queue in queues:
             withheld.update(source(queue).withheld)
-        ceilings = {queue: {} if queue is without else dict(queue.spec.maximum) for queue in queues}
+        ceilings = {queue: dict(queue.spec.maximum) for queue in queues}
         for queue, ceiling in ceilings.items():
             for name in total.keys() & {*withheld, *ceiling}:
                 left = max(total[name] - withheld[name], 0) + source(queue).withheld.get(name, 0)
@@ -98,12 +94,17 @@ class VolcanoPolicy(SharingPolicy):
             return "its capability"
         return "what the other queues' guarantees leave"
 
-    def limit_advice(self, account: Account, resource: str, total: int) -> str:
-        queue, amount = self.queue_of(account), format_amount(resource, total)
-        changes = ["capability"] * (queue.spec.maximum.get(resource, total) < total)
-        if account.maximum[resource] != queue.spec.maximum.get(resource):
-            changes.append("guarantee")
-        return f"raise its {' and '.join(changes)} to {amount}"
+    def raises(self, account: Account, resource: str, total: int, leaf: Queue) -> list[Raise]:
+        """The capability first. If that is not what binds, it is the others' guarantees."""
+        return super().raises(account, resource, total, leaf) or self._guarantee(
+            account, resource, total
+        )
+
+    def _guarantee(self, account: Account, resource: str, total: int) -> list[Raise]:
+        """Volcano refuses one that is above what the queue deserves."""
+        is_above = source(self.queue_of(account)).entitlement.get(resource, total) < total
+        deserved = [Raise(account, "deserved", resource, total, "guaranteed")] * is_above
+        return [*deserved, Raise(account, "guarantee", resource, total, "withheld")]
 
 
 class ProportionPolicy(VolcanoPolicy):
@@ -142,23 +143,22 @@ class ProportionPolicy(VolcanoPolicy):
             return super().limit_name(account, resource)
         return f"its deserved share, at weight {source(queue).weight:g}"
 
-    def limit_advice(self, account: Account, resource: str, total: int) -> str:
+    def raises(self, account: Account, resource: str, total: int, leaf: Queue) -> list[Raise]:
         queue = self.queue_of(account)
+        if resource not in self.capacity or queue.spec.maximum.get(resource, total) < total:
+            return super().raises(account, resource, total, leaf)
         weights = {
             each: source(each).weight for each in self.usable(self.root) if each.applications
         }
-        amount, capability = format_amount(resource, total), queue.spec.maximum.get(resource, total)
-        changes = [f"capability to {amount}"] * (capability < total)
-        ceilings = self.ceilings(self.root, self.capacity, without=queue)
+        ceilings = self.ceilings(self.root, self.capacity)
 
         def suffices(weight: float) -> bool:
             return self._deserved(resource, weights | {queue: weight}, ceilings)[queue] >= total
 
-        if resource in self.capacity and not suffices(_MOST_WEIGHT):
-            changes.append(f"guarantee to {amount}")
-        elif resource in self.capacity and not suffices(weights[queue]):
-            changes.append(f"weight to {bisect_left(range(_MOST_WEIGHT), True, 1, key=suffices)}")
-        return f"raise its {' and its '.join(changes)}"
+        if not suffices(_MOST_WEIGHT):
+            return self._guarantee(account, resource, total)
+        weight = bisect_left(range(_MOST_WEIGHT), True, 1, key=suffices)
+        return [Raise(account, "weight", resource, weight, "weight")]
 
     def _deserved(
         self, name: str, weights: Mapping[Queue, float], ceilings: Mapping[Queue, Mapping[str, int]]

@@ -142,7 +142,7 @@ def test_nodes_that_break_one_rule_are_counted_together_and_the_nearest_speaks()
     assert list(map(str, answer.reasons)) == [
         "2 nodes: needs 6 CPUs within one NUMA node, and only 5 are free there; ask for 5"
     ]
-    assert answer.nearest.shortfalls[0].fix.startswith("ask for")
+    assert answer.nearest.shortfalls[0].hint.startswith("ask for")
 
 
 def test_a_prediction_lasts_until_the_report_replaces_it():

@@ -44,7 +44,7 @@ def test_the_lowest_quota_of_the_pods_own_namespace_applies():
     quotas = quota(gpumem=9000), quota(name="low", gpumem=4000), quota("other", gpumem=0)
     bench = ShareBench(NODE, *quotas, running("old", "a", 3000), share_pod("p", gpu(2000)))
     assert list(map(str, bench.explain(bench.pods["p"]).reasons)) == [
-        "needs 2,000 nvidia.com/gpumem, and its namespace's ResourceQuota has 1,000 of 4,000 left"
+        "needs 2,000 MiB of GPU memory, and its namespace's ResourceQuota has 1,000 of 4,000 left"
     ]
     assert bench.place(ObjectGone(ShareQuota, ("default", "low"))) == {"p": "n1"}
 

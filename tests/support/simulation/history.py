@@ -362,7 +362,7 @@ class History:
         before, explainer = dict(engine.cache.assignments), JobExplainer(engine)
         for task in engine.tasks.values():
             if task.stage in (Stage.WAITING, Stage.BLOCKED):
-                answer = explainer.explain(task)
+                answer = explainer.advise(task)
                 assert answer.fits or answer.reasons, f"{task.pod.uid} is not explained"
         for ask in (each_alone, in_turn, proposals):
             ask(engine, engine.tasks.values())

@@ -15,16 +15,13 @@ _NEW_FILE = OutputFormat("empty", lambda _: False)
 _SCENES = (
     (
         """\
-Three nodes have four H100s each, and a fourth shares out two L4s. The job `pretrain` is a gang of
-two. Each worker needs four GPUs, six whole cores on one NUMA node, and 2 TiB of local disk.
-It fits nowhere, and each node has a reason of its own:""",
-        "explain --pod pretrain",
+Twelve H100s and two shared L4s. The gang `pretrain` needs GPUs, whole cores and local disks, and
+takes back what `research` has borrowed. One replica of `embedder` is left waiting:""",
+        "plan",
     ),
     (
-        """\
-Its queue has a guarantee, and `research` has only borrowed. So one pod gives back GPUs and another
-cores, and nobody is evicted where the disk is too small. Meanwhile `embedder` fills the L4s:""",
-        "plan",
+        "Why did the gang have to evict? Each node had a reason of its own:",
+        "explain --pod pretrain",
     ),
 )
 

@@ -4,6 +4,7 @@ from collections import Counter
 from typing import TYPE_CHECKING
 
 from berth.cli.common.terminal import MOST_ROWS, Cell, echo, echo_left_out, echo_table, listed, safe
+from berth.cli.reports.gpus import echo_gpus
 from berth.model.words import counted
 
 if TYPE_CHECKING:
@@ -38,6 +39,12 @@ def echo_devices(found: "Devices", show_all: bool) -> None:
     if not (devices := found.devices):
         echo("No device was found.")
         return
+    states = Counter[str](each.state for each in devices)
+    tally = ", ".join(f"{states[state]:,} {state}" for state in _COLOURS if states[state])
+    echo(f"{counted(len(devices), 'device')}: {tally}.\n")
+    if found.gpus:
+        echo_gpus(found.gpus, show_all)
+        echo()
     shown = devices if show_all else devices[:MOST_ROWS]
     rows: list[list[str | Cell]] = [
         [
@@ -52,9 +59,6 @@ def echo_devices(found: "Devices", show_all: bool) -> None:
     ]
     echo_table(["NODE", "DRIVER", "DEVICE", "STATE", "FREE", "HELD BY"], rows)
     echo_left_out(len(devices) - len(shown), "device")
-    states = Counter[str](each.state for each in devices)
-    tally = ", ".join(f"{states[state]:,} {state}" for state in _COLOURS if states[state])
-    echo(f"\n{counted(len(devices), 'device')}: {tally}.")
 
 
 def _free(device: "ListedDevice", show_all: bool) -> str:

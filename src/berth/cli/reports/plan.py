@@ -1,4 +1,4 @@
-"""A plan for people: workloads, what they get, why the rest wait, then capacity."""
+"""A plan for people: the verdict, why pods wait, what the others get, and what is left."""
 
 from collections import Counter
 
@@ -13,9 +13,11 @@ from berth.cli.common.terminal import (
     styled,
 )
 from berth.cli.reports.explanation import alike, echo_reasons, title
-from berth.cli.reports.queues import echo_queues
-from berth.model.resources import CPU, MEMORY, PODS, format_amount
+from berth.cli.reports.gpus import echo_gpus
+from berth.cli.reports.queues import bounded, echo_queues
+from berth.model.resources import CPU, MEMORY, PODS, describe_amount, format_amount, resource_titles
 from berth.model.topology import span_words
+from berth.model.vendors import VENDORS
 from berth.model.words import and_more, counted, plural
 from berth.offline.results import (
     Capacity,
@@ -35,28 +37,29 @@ _MOST_DEVICES_NAMED = 4
 
 
 def echo_plan(plan: Plan, show_all: bool) -> None:
+    echo(styled(_summary(plan), bold=True))
+    if unread := [each for each in plan.skipped if each.fails_strict]:
+        names = [f"{each.kind}/{each.name}".strip("/") or "an object" for each in unread]
+        echo(safe(f"Not planned: {listed(names, _MOST_NODES_NAMED, show_all)}."))
     if plan.workloads:
-        _echo_workloads(plan, show_all)
         echo()
-    _echo_spans([gang for gang in plan.gangs if len(gang.span) > 1], show_all)
-    given = [it for it in plan.pods if it.devices or it.gpu_groups or it.cpus or it.volumes]
-    _echo_grants(given, show_all)
+        _echo_workloads(plan, show_all)
     _echo_refusals([pod for pod in plan.pods if pod.state != "placed"], show_all)
     _echo_evictions(plan, show_all)
     if plan.compactions is not None:
         _echo_compactions(plan.compactions, plan.moves, plan.complete)
-    if plan.queues:
-        echo_queues(plan.queues, show_all)
-        echo()
     if plan.changes is not None:
         _echo_changes(plan.changes, show_all)
-    if plan.capacity:
-        _echo_capacity(plan.capacity, show_all)
+    _echo_spans([gang for gang in plan.gangs if len(gang.span) > 1], show_all)
+    given = [it for it in plan.pods if it.devices or it.gpu_groups or it.cpus or it.volumes]
+    _echo_grants(given, show_all)
+    if plan.gpus:
         echo()
-    echo(_summary(plan))
-    if unread := [each for each in plan.skipped if each.fails_strict]:
-        names = [f"{each.kind}/{each.name}".strip("/") or "an object" for each in unread]
-        echo(safe(f"Not planned: {listed(names, _MOST_NODES_NAMED, show_all)}."))
+        echo_gpus(plan.gpus, show_all)
+    if queues := plan.queues if show_all else bounded(plan.queues or ()):
+        echo()
+        echo_queues(queues, show_all)
+    _echo_capacity(plan, show_all)
 
 
 def _echo_workloads(plan: Plan, show_all: bool) -> None:
@@ -93,9 +96,9 @@ def _echo_spans(gangs: list[PlannedGang], show_all: bool) -> None:
         [f"{it.namespace}/{it.name.rpartition('/')[2]}", f"{it.pods:,}", span_words(it.span)]
         for it in shown
     ]
+    echo()
     echo_table(["GANG", "PODS", "SPANS"], rows, right=[1])
     echo_left_out(len(gangs) - len(shown), "gang")
-    echo()
 
 
 def _echo_grants(pods: list[PlannedPod], show_all: bool) -> None:
@@ -112,9 +115,11 @@ def _echo_grants(pods: list[PlannedPod], show_all: bool) -> None:
         ]
         for pod in shown
     ]
-    echo_table(["POD", "NODE", "DEVICES", "CPUS", "VOLUMES"], rows)
-    echo_left_out(len(pods) - len(shown), "pod")
+    header = ["POD", "NODE", "DEVICES", "CPUS", "VOLUMES"]
+    filled = [at for at in range(len(header)) if any(row[at] != "-" for row in rows)]
     echo()
+    echo_table([header[at] for at in filled], [[row[at] for at in filled] for row in rows])
+    echo_left_out(len(pods) - len(shown), "pod")
 
 
 def _devices(pod: PlannedPod, show_all: bool) -> str:
@@ -129,6 +134,8 @@ def _devices(pod: PlannedPod, show_all: bool) -> str:
 def _echo_compactions(compactions: list[Compaction], moved: int, complete: bool) -> None:
     """The first `moved` pods were moved, and the rest are proposals."""
     left = moved
+    if compactions or not complete:
+        echo()
     for each in compactions:
         is_done, left = left > 0, left - len(each.moves)
         moves = f"{counted(len(each.moves), 'move')}:" if each.moves else "the moves above."
@@ -143,10 +150,9 @@ def _echo_compactions(compactions: list[Compaction], moved: int, complete: bool)
             note = "" if move.has_controller else " (it has no controller, so make it again)"
             echo(safe(f"  {move.namespace}/{move.name}: {move.from_node} -> {move.to_node}{note}"))
     if moved:
-        echo(f"Moved {counted(moved, 'pod')}.\n")
+        echo(f"Moved {counted(moved, 'pod')}.")
     elif compactions or not complete:
         echo("Nothing was moved." if compactions else "No moves were found that make a job fit.")
-        echo()
 
 
 def _placed(workload: PlannedWorkload) -> Cell:
@@ -155,8 +161,14 @@ def _placed(workload: PlannedWorkload) -> Cell:
 
 
 def _other_requests(workload: PlannedWorkload) -> str:
-    others = sorted(workload.requests.keys() - {CPU, MEMORY, PODS})
-    return ", ".join(f"{format_amount(n, workload.requests[n])} {n}" for n in others) or "-"
+    requests, parts = workload.requests, []
+    sharing = {it.count for it in VENDORS if it.memory in requests or it.cores in requests}
+    for name in sorted(requests.keys() - {CPU, MEMORY, PODS}):
+        count = requests[name]
+        parts.append(
+            counted(count, "GPU share") if name in sharing else describe_amount(name, count)
+        )
+    return ", ".join(parts) or "-"
 
 
 def _headroom(headroom: Headroom) -> str:
@@ -176,28 +188,29 @@ def _outcome(pods: list[PlannedPod], show_all: bool) -> str:
 
 
 def _echo_refusals(pods: list[PlannedPod], show_all: bool) -> None:
-    groups = alike(pods, lambda pod: (pod.state, tuple((r.code, r.nodes) for r in pod.reasons)))
+    groups = alike(pods, lambda pod: pod.state)
     for group in groups if show_all else groups[:_MOST_REFUSALS_SHOWN]:
-        echo(f"{title(group)}: {styled(group[0].state, 'red')}")
-        echo_reasons(group[0].reasons, group[0].nearest_miss, group[0].start)
-        echo()
+        echo(f"\n{title(group)}: {styled(group[0].state, 'red')}")
+        echo_reasons(group[0])
     if not show_all and (hidden := sum(map(len, groups[_MOST_REFUSALS_SHOWN:]))):
-        echo(f"{counted(hidden, 'more pod')} not placed; --all says why\n")
+        echo(f"\n{counted(hidden, 'more pod')} not placed; --all says why")
 
 
 def _echo_evictions(plan: Plan, show_all: bool) -> None:
     groups = alike((pod for pod in plan.pods if pod.evicts), lambda pod: None)
+    if groups:
+        echo()
     for group in groups if show_all else groups[:MOST_ROWS]:
         victims = [victim for pod in group for victim in pod.evicts]
         names = listed(victims, _MOST_NODES_NAMED, show_all)
         echo(f"{title(group)}: {styled('evicts', 'yellow')} {safe(names)}")
-    if groups:
-        echo()
+    echo_left_out(0 if show_all else len(groups) - MOST_ROWS, "preemptor")
 
 
 def _echo_changes(changes: list[Change], show_all: bool) -> None:
+    echo()
     if not changes:
-        echo("The queue file changes nothing for these pods.\n")
+        echo("The queue file changes nothing for these pods.")
         return
     rows = [
         [
@@ -212,13 +225,20 @@ def _echo_changes(changes: list[Change], show_all: bool) -> None:
     header = ["NAMESPACE", "WORKLOAD", "PODS", "WITHOUT THE CHANGE", "WITH IT"]
     echo_table(header, rows if show_all else rows[:MOST_ROWS], right=range(2, 3))
     echo_left_out(0 if show_all else len(rows) - MOST_ROWS, "change")
-    echo()
 
 
-def _echo_capacity(capacity: list[Capacity], show_all: bool) -> None:
+def _echo_capacity(plan: Plan, show_all: bool) -> None:
+    """Where HAMi shares cards, their resource counts slots. The GPUs' table counts the cards."""
+    slots = {each.resource for each in plan.gpus if each.source == "HAMi"}
+    capacity = [
+        row for row in plan.capacity if show_all or (row.resource not in slots and _is_telling(row))
+    ]
+    if not capacity:
+        return
+    titles = resource_titles(row.resource for row in capacity if row.resource not in slots)
     rows = [
         [
-            row.resource,
+            titles.get(row.resource) or f"{row.resource} (slots)",
             *(
                 format_amount(row.resource, amount)
                 for amount in (row.allocatable, row.requested_before, row.requested_after)
@@ -229,7 +249,15 @@ def _echo_capacity(capacity: list[Capacity], show_all: bool) -> None:
         for row in (capacity if show_all else capacity[:MOST_ROWS])
     ]
     header = ["RESOURCE", "ALLOCATABLE", "USED BEFORE", "USED AFTER", "FULL", "MOST FREE ON A NODE"]
+    echo()
     echo_table(header, rows, right=range(1, 6))
+
+
+def _is_telling(row: Capacity) -> bool:
+    if row.resource == PODS:
+        return 2 * row.requested_after >= row.allocatable
+    is_compute = any(row.resource == vendor.cores for vendor in VENDORS)
+    return not is_compute or bool(row.requested_before or row.requested_after)
 
 
 def _summary(plan: Plan) -> str:

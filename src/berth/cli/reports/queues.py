@@ -1,10 +1,21 @@
 """The queue tree as a table."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+
+from msgspec.structs import replace
 
 from berth.cli.common.terminal import MOST_ROWS, Cell, echo, echo_table, safe
 from berth.model.dialects import BOUND_WORDS
-from berth.model.resources import CPU, GPUS, MAX_AMOUNT, MEMORY, PODS, format_amount
+from berth.model.resources import (
+    CPU,
+    GPUS,
+    MAX_AMOUNT,
+    MEMORY,
+    PODS,
+    format_amount,
+    resource_title,
+    resource_titles,
+)
 from berth.model.words import counted
 from berth.offline.results import Queue
 
@@ -33,7 +44,8 @@ def echo_queues(queues: Sequence[Queue], show_all: bool) -> None:
         if dialect == "kueue":
             _echo_kueues(own)
         else:
-            rows = [row for queue in own for row in _rows(queue)]
+            named = resource_titles({name for queue in own for name in _resources(queue)})
+            rows = [row for queue in own for row in _rows(queue, named)]
             titles = [*_COLUMNS[dialect].values(), "APPS" if dialect == "yunikorn" else "JOBS"]
             echo_table(["QUEUE", "RESOURCE", *titles], rows, right=range(2, 2 + len(titles)))
         for queue in own:
@@ -41,6 +53,19 @@ def echo_queues(queues: Sequence[Queue], show_all: bool) -> None:
                 echo(safe(f"{_name(queue)} {queue.inactive}"))
     if len(shown) < len(queues):
         echo(f"{counted(len(queues) - len(shown), 'more queue')}; --all shows them")
+
+
+def bounded(queues: Sequence[Queue]) -> list[Queue]:
+    """Beside a plan: of a queue with bounds, only the resources that have one."""
+
+    def narrowed(queue: Queue) -> Queue:
+        names = {*queue.guaranteed, *queue.max, *queue.owed}
+        used, demand = (
+            {k: n for k, n in it.items() if k in names} for it in (queue.used, queue.demand)
+        )
+        return replace(queue, used=used, demand=demand)
+
+    return list(map(narrowed, queues) if any(it.guaranteed or it.max for it in queues) else queues)
 
 
 def _most_telling(queues: Sequence[Queue]) -> list[Queue]:
@@ -71,23 +96,42 @@ def _flavor_rows(queue: Queue) -> list[list[str | Cell]]:
         amounts = it.nominal, it.borrowing_limit, it.lending_limit, it.used, it.borrowed
         figures = ["-" if n is None else format_amount(it.resource, n) for n in amounts]
         flavor = "" if at and queue.flavors[at - 1].flavor == it.flavor else it.flavor
-        rows.append(["", flavor, it.resource, *figures, "", ""])
+        rows.append(["", flavor, resource_title(it.resource), *figures, "", ""])
     first, *others = rows or [["-"] * (len(_KUEUE_TITLES) + 1)]
     return [[label, *first[1:-2], f"{queue.pending or 0:,}", share], *others]
 
 
-def _rows(queue: Queue) -> list[list[str | Cell]]:
+def _resources(queue: Queue) -> set[str]:
+    names = {*queue.guaranteed, *queue.max} | ({*queue.used, *queue.demand} - {PODS})
+    # KAI counts all makers' GPUs together, and nothing but these.
+    return names & {GPUS, CPU, MEMORY} if queue.dialect == "kai" else names
+
+
+def _rows(queue: Queue, titles: Mapping[str, str]) -> list[list[str | Cell]]:
     is_made = not (queue.configured or queue.inactive)
     label = "  " * queue.path.count(".") + _name(queue) + " (made by a rule)" * is_made
     applications = f"{queue.applications:,}" + (
         f"/{most:,}" if (most := queue.max_applications) else ""
     )
-    names = {*queue.guaranteed, *queue.max} | ({*queue.used, *queue.demand} - {PODS})
-    if queue.dialect == "kai":  # It counts all makers' GPUs together, and nothing but these.
-        names &= {GPUS, CPU, MEMORY}
     rows: list[list[str | Cell]] = []
-    for resource in sorted(names, key=lambda n: (n != CPU, n != MEMORY, n)) or ["-"]:
+    for resource in sorted(_resources(queue), key=lambda n: (n != CPU, n != MEMORY, n)) or ["-"]:
         columns = [getattr(queue, field) for field in _COLUMNS[queue.dialect]]
-        amounts = [format_amount(resource, c[resource]) if resource in c else "-" for c in columns]
-        rows.append(["" if rows else label, resource, *amounts, "" if rows else applications])
+        used, bounds = queue.used.get(resource, 0), [it.get(resource, 0) for it in columns[:-2]]
+        nearest = min(
+            (it for it in bounds if it != used), key=lambda it: abs(it - used), default=None
+        )
+        amounts = [
+            format_amount(resource, it[resource], nearest if it[resource] == used else used)
+            if resource in it
+            else "-"
+            for it in columns
+        ]
+        rows.append(
+            [
+                "" if rows else label,
+                titles.get(resource, "-"),
+                *amounts,
+                "" if rows else applications,
+            ]
+        )
     return rows

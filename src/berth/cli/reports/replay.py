@@ -5,8 +5,11 @@ from collections.abc import Sequence
 from berth.cli.common import terminal
 from berth.cli.common.terminal import echo_table
 from berth.model.times import format_duration
+from berth.model.words import plural
 from berth.offline.replay.fill import Filling
 from berth.offline.replay.report import Reports, Waits
+
+_MOST_JOBS_NAMED = 10
 
 Column = dict[str, str]
 """Figures by their titles. The run's name has an empty one."""
@@ -60,7 +63,20 @@ def _wait_rows(prefix: str, waits: Waits) -> dict[str, str]:
     }
 
 
-def echo_side_by_side(columns: Sequence[Column]) -> None:
+def echo_side_by_side(columns: Sequence[Column], notes: Sequence[str]) -> None:
     names = dict.fromkeys(name for column in columns for name in column)
     header, *rows = ([name, *(column.get(name, "-") for column in columns)] for name in names)
     echo_table(header, rows, right=range(1, len(header)))
+    for note in notes:
+        terminal.echo(terminal.safe(note))
+
+
+def never_started(reports: Reports) -> list[str]:
+    """A line for each run that left jobs waiting for ever."""
+    names = (column[""] for column in report_columns(reports))
+    return [
+        f"Never started under {name}: {plural(run.never_started, 'job')}"
+        f" {terminal.listed(run.never_started_jobs, _MOST_JOBS_NAMED)}."
+        for name, run in zip(names, reports.runs, strict=True)
+        if run.never_started_jobs
+    ]

@@ -1,6 +1,7 @@
 """A gang's cycle: all its lacking members get room in one trial, or it is told why not."""
 
 import math
+import re
 from collections import Counter
 from itertools import islice
 from typing import NamedTuple
@@ -9,7 +10,7 @@ from msgspec.structs import replace
 
 from berth.engine.backfill.reservations import NO_CHANCE, Backfill, NextChance
 from berth.engine.cache import Assignment
-from berth.engine.placement.crowding import Crowding, crowding
+from berth.engine.placement.crowding import crowding
 from berth.engine.placement.job import Job
 from berth.engine.placement.search import JobSearch, review_progress
 from berth.engine.pod_group import LOST_MEMBER_GRACE, PodGroupState, Selection
@@ -121,12 +122,6 @@ class GangCycle:
             attempt = self._try(trial, None, recall=False)
         return _joined(attempt, Outcome() if attempt.placed else self._preempt(attempt, dry=True))
 
-    def crowding(self) -> Crowding | None:
-        """Why no domain holds the gang, if that is its trouble. No trace is left."""
-        with Trial(self._state.cache) as trial:
-            search = self._prepare(trial).search
-            return crowding(self._state, search.bounds) if search else None
-
     def victims(self) -> tuple[Pod, ...]:
         """Whom the gang would evict now. No trace is left."""
         with Trial(self._state.cache) as trial:
@@ -152,6 +147,11 @@ class GangCycle:
         with Trial(self._state.cache) as trial:
             attempt = self._prepare(trial)
         return attempt.selection if attempt.search and not attempt.rejection else None
+
+    def lacking(self, trial: Trial) -> Selection | None:
+        """The pods that need room, whatever quota says. The room kept for them is freed."""
+        attempt = self._prepare(trial)
+        return attempt.selection if attempt.search and not self._nomination else None
 
     def refuse(
         self,
@@ -381,10 +381,22 @@ class GangCycle:
             f'the gang "{self._pod_group.key[1]}" needs room for {len(selection.chosen):,} at once'
             f"{where}, and found it for {search.most_placed:,}"
         )
-        short_of_nodes = all(reason.nodes for reason in search.refusals)
-        nodes = len(self._state.cluster.table.columns) if short_of_nodes else 0
-        topology = [Reason(found.refusal, nodes)] if found else []
-        return Reason(Refusal(NO_ROOM, message, curable=True), nodes), *topology, *search.refusals
+        members = [_beside(search.most_placed, reason) for reason in search.refusals]
+        # The nodes that would take one more member are those that the gang as a whole cannot use.
+        counted = sum(reason.nodes for reason in members)
+        rest = len(self._state.cluster.table.columns) - counted if counted or not members else 0
+        topology = [Reason(found.refusal, rest)] if found else []
+        whole = Reason(Refusal(NO_ROOM, message, curable=True), 0 if found else rest)
+        return whole, *topology, *members
+
+
+def _beside(placed: int, reason: Reason) -> Reason:
+    """What the first members would take is free now, so it must not read as if it were not."""
+    if not (placed and reason.refusal.curable):
+        return reason
+    message = re.sub(r"\b(is|are) free\b", r"\1 left", reason.refusal.message)
+    after = f"after {placed:,} of its pods, the next{'' if message.startswith('needs') else ':'}"
+    return replace(reason, refusal=replace(reason.refusal, message=f"{after} {message}"))
 
 
 def _joined(attempt: _Attempt, outcome: Outcome) -> tuple[Reason, ...]:

@@ -11,7 +11,6 @@ from berth.engine.gangs.cycle import INCOMPLETE, GangCycle
 from berth.engine.gangs.deadlines import Deadlines
 from berth.engine.gangs.members import Members
 from berth.engine.messages import GangChanged
-from berth.engine.placement.crowding import Crowding
 from berth.engine.pod_group import PodGroupState, Selection
 from berth.engine.preemption.evictions import Evictions
 from berth.engine.state import EngineState, Task, codes
@@ -69,8 +68,10 @@ class Gangs:
             return (Reason(refusal),)
         return GangCycle(self._state, self._evictions, pod_group, task).judge()
 
-    def crowding(self, pod_group: PodGroupState, task: Task) -> Crowding | None:
-        return GangCycle(self._state, self._evictions, pod_group, task).crowding()
+    def lacking(self, pod_group: PodGroupState, task: Task, trial: Trial) -> Selection | None:
+        if self._impediment(pod_group, task):
+            return None
+        return GangCycle(self._state, self._evictions, pod_group, task).lacking(trial)
 
     def victims(self, pod_group: PodGroupState, task: Task) -> tuple[Pod, ...]:
         if self._impediment(pod_group, task):

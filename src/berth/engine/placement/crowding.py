@@ -22,7 +22,7 @@ class Crowding(NamedTuple):
     """A required topology for which, by counting, there is no room."""
 
     problem: str
-    fix: str
+    hint: str
     jobs: dict[str, list[Pod]]
     """By name, those that hold what the nearest domain lacks."""
 
@@ -38,7 +38,7 @@ class Crowding(NamedTuple):
         more = and_more(len(self.jobs) - _MOST_JOBS_NAMED)
         message = self.refusal.message + f": {names}{more}" * bool(names)
         pods = tuple(pod.full_name for pods in self.jobs.values() for pod in pods)
-        return Shortfall(TOPOLOGY, f"the gang {message}", self.fix, pods)
+        return Shortfall(TOPOLOGY, f"the gang {message}", blockers=pods, hint=self.hint)
 
 
 def crowding(state: ClusterState, bounds: Bounds) -> Crowding | None:
@@ -85,15 +85,14 @@ class _Counts:
         if now[best] < wanted:
             jobs = self._holders(main, np.flatnonzero(of_node == best), wanted - now[best])
             roomiest = "the roomiest" + " that is large enough" * bool(now[1:].max() > now[best])
-            fix = f"free that room in {name}, or make the topology preferred"
-            yield Crowding(f"{needs}; {roomiest}, {name}, has {now[best]:,.0f}", fix, jobs)
+            yield Crowding(f"{needs}; {roomiest}, {name}, has {now[best]:,.0f}", "", jobs)
         elif slices := list(self._of_slices(main, of_node, f" in one {word}")):
             yield from slices
         elif others := self._size(numbers) - wanted:
             problem = (
                 f"{needs}, beside {counted(others, 'other member')}; no {word} has room for all"
             )
-            yield Crowding(problem, f"free room in {name}, or make the topology preferred", {})
+            yield Crowding(problem, "", {})
 
     def _of_slices(
         self, number: int, domains: Integers | None = None, where: str = ""
@@ -108,8 +107,11 @@ class _Counts:
                 level, size = levels[depth]
                 each = f"each with {self._members(number, size)} in one {level_word(level.key)}"
                 problem = f"needs {counted(kind.least // size, 'slice')}{where}, {each}"
-                fix = "free room, or make the slices smaller"
-                yield Crowding(f"{problem}; there is room for {room // size:,.0f}", fix, {})
+                yield Crowding(
+                    f"{problem}; there is room for {room // size:,.0f}",
+                    "make the slices smaller",
+                    {},
+                )
                 return
 
     def _members(self, number: int, wanted: int) -> str:

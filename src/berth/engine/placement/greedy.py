@@ -46,6 +46,8 @@ class Greedy:
         self.most_placed = 0
         self.refusals: tuple[Reason, ...] = ()
         """Why the member at which the best attempt ended found no node."""
+        self.stuck: tuple[Pod, list[Assignment]] | None = None
+        """That member, and the places of those before it."""
         self.crowded_out: str | None = None
         """The level at which no one domain had room, if that was the trouble."""
 
@@ -249,5 +251,5 @@ class Greedy:
         if self._explains and (not self.refusals or len(self._placed) > self.most_placed):
             search = self._state.search(pod)
             search.all_fitting()
-            self.most_placed = len(self._placed)
+            self.most_placed, self.stuck = len(self._placed), (pod, list(self._placed))
             self.refusals = Diagnosis(self._state.cluster, search).reasons()

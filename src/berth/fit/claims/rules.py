@@ -197,7 +197,7 @@ class ClaimRules:
             return Miss(problem, "add a node with such devices, or change the claim")
         matching = self._answers.matching(shape, column)
         shares = self._allocated.pods_using(matching.contested())
-        return Miss(problem, "free devices there", lambda pod: shares[pod.uid], gap)
+        return Miss(problem, blame=lambda pod: shares[pod.uid], gap=gap)
 
 
 def _within(region: Region, predicate: Predicate) -> Predicate:

@@ -19,7 +19,7 @@ from berth.fit.cpus.rejection import Rejection
 from berth.fit.cpus.reports import held_by, news, usage_of
 from berth.fit.hints import Changed, QueueingHints, StaleNode
 from berth.fit.ledger import Draft, NodeChange, PinsCpus
-from berth.fit.predicates import Miss, Predicate
+from berth.fit.predicates import Amount, Miss, Predicate
 from berth.fit.table import NodeTable
 from berth.model.cpus import (
     Asks,
@@ -346,5 +346,8 @@ class CpuLedger(PinsCpus[Asks, Pinning]):
 
     def _miss(self, need: Asks, column: int) -> Miss:
         kubelet, rejection = self._rejection(need, column)
-        fix = self._answers.advised(kubelet, need, rejection).fix
-        return Miss(f"would refuse it: {rejection.problem}", fix)
+        hint = self._answers.advised(kubelet, need, rejection).fix
+        resource, unit = rejection.rule, 1000 if rejection.rule == CPU else 1
+        wanted = max(each.amounts.get(resource, 0) for each in need)
+        amount = Amount(resource, wanted * unit, rejection.available * unit) if wanted else None
+        return Miss(f"would refuse it: {rejection.problem}", hint, amount=amount)

@@ -36,7 +36,7 @@ from berth.model.frozen import EMPTY, FrozenMap, of_type
 from berth.model.objects import ClusterObject
 from berth.model.pod import Pod
 from berth.model.refusal import Refusal
-from berth.model.resources import Resources, beyond
+from berth.model.resources import Resources, beyond, describe_amount, resource_title
 from berth.model.selectors import Labels
 from berth.model.shares import ShareGrant, ShareQuota, Shares, amounts, card_loads, scopes_of
 
@@ -354,10 +354,10 @@ class ShareLedger(Chargeable[Need, ShareGrant]):
         certain = self._excess(need.shares, budget)
         name = certain or next(name for name, left in budget.items() if most.get(name, 0) > left)
         limit = self.quotas.headroom(need.namespace, need.scopes)[name].limit
-        wanted = f"{least[name]:,}" if certain else "more"
+        wanted = describe_amount(name, least[name]) if certain else f"more {resource_title(name)}"
         return Refusal(
             _QUOTA,
-            f"needs {wanted} {name}, and its namespace's ResourceQuota has"
+            f"needs {wanted}, and its namespace's ResourceQuota has"
             f" {budget[name]:,} of {limit:,} left",
         )
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from berth.fit.columns import Mask
 from berth.fit.hints import Changed
-from berth.fit.predicates import Miss, Predicate
+from berth.fit.predicates import Amount, Miss, Predicate
 from berth.fit.shares.inventory import CardInventory, NodeCards
 from berth.fit.shares.table import CardTable, Rule
 from berth.model.cards import MIG, Card
@@ -28,18 +28,18 @@ class CardChange(enum.Enum):
 
 _CURABLE = (Rule.SLOTS, Rule.MEMORY, Rule.CORES, Rule.IDLE)
 _WORDS: dict[Rule, tuple[str, str]] = {
-    # What the cards must be, and what would mend it.
+    # What the cards must be, and a hint.
     Rule.PRESENT: ("that HAMi's plugin has registered", "run HAMi's device plugin there"),
     Rule.MODEL: ("of a model that it accepts", "accept more models"),
     Rule.MODE: ("in the mode that it names", "accept another mode"),
     Rule.ID: ("with an id that it accepts", "accept more ids"),
-    Rule.SIZE: ("with {size}", "ask for less, or add a node with larger cards"),
+    Rule.SIZE: ("with {size}", ""),
     Rule.HEALTH: ("in good health", "repair the card"),
-    Rule.CORDON: ("without a cordon", "lift the cordon"),
-    Rule.SLOTS: ("with a free slot", "free a slot there"),
-    Rule.MEMORY: ("with {memory} free", "free memory on a card there, or ask for less"),
-    Rule.CORES: ("with {cores} free", "free cores on a card there, or ask for fewer"),
-    Rule.IDLE: ("to itself", "empty a card there"),
+    Rule.CORDON: ("without a cordon", ""),
+    Rule.SLOTS: ("with a free slot", ""),
+    Rule.MEMORY: ("with {memory} free", ""),
+    Rule.CORES: ("with {cores} free", ""),
+    Rule.IDLE: ("to itself", ""),
 }
 
 
@@ -79,7 +79,7 @@ def joint_predicate(inventory: CardInventory, shares: Shares, passes: Mask) -> P
 
     def miss(column: int) -> Miss:
         grants = inventory.at[column].grants
-        return Miss(f"lacks {need}", "free cards there", blame=lambda pod: pod.uid in grants)
+        return Miss(f"lacks {need}", blame=lambda pod: pod.uid in grants)
 
     hints = Changed.ROOM, *(CardChange if len(shares.asks) > 1 else [CardChange.CARDS])
     return Predicate(passes, hints, lambda _: Refusal(code, f"needs {need}", True), miss)
@@ -96,19 +96,23 @@ class _Shortage:
     passing: Mask
 
     def refusal(self, nodes: Mask) -> Refusal:
-        message = f"needs {self._wanted()}, and {self._found(nodes)}"
+        message = f"needs {self._wanted(self.ask.count)}, and {self._found(nodes)}"
         return Refusal(self.rule.value, message, curable=self.rule in _CURABLE)
 
     def miss(self, column: int) -> Miss:
-        problem, fix = f"lacks {self._wanted()}", _WORDS[self.rule][1]
-        node_cards = self.inventory.at.get(column, NodeCards())
-        if fault := node_cards.cards.faults.get(self.ask.vendor.word):
+        ask, node_cards = self.ask, self.inventory.at.get(column, NodeCards())
+        short = ask.count - (have := int(self.passing[:, column].sum()))
+        problem, hint = f"lacks {self._wanted(short)}", _WORDS[self.rule][1]
+        if fault := node_cards.cards.faults.get(ask.vendor.word):
             return Miss(f"{problem}: {fault}", "mend its device plugin")
+        present = node_cards.cards.by_vendor.get(ask.vendor.word, ())
+        if self.rule is Rule.PRESENT and have:
+            problem = f"lacks {_cards(ask, short)}: it has only {have:,}"
+            return Miss(problem, amount=Amount(ask.vendor.count, ask.count, have, have))
+        amount = self._amount(column, have)
         if self.rule not in _CURABLE:
-            return Miss(problem, fix)
-        present = node_cards.cards.by_vendor[self.ask.vendor.word]
+            return Miss(problem, hint, amount=amount)
         rows = np.flatnonzero(self.entering[:, column] & ~self.passing[:, column]).tolist()
-        short = self.ask.count - int(self.passing[:, column].sum())
         by_gap = sorted((self._gap(present[row], node_cards), present[row].id) for row in rows)
         gaps = {card: gap for gap, card in by_gap[:short]}
 
@@ -119,7 +123,19 @@ class _Shortage:
             # What it frees of one card does nothing for another.
             return sum(min(amount, gap) if len(gaps) > 1 else amount for amount, gap in held)
 
-        return Miss(problem, fix, blame, sum(gaps.values()))
+        return Miss(problem, hint, blame, sum(gaps.values()), amount=amount)
+
+    def _amount(self, column: int, have: int) -> Amount | None:
+        """Less memory on each card, or else fewer cards."""
+        ask, table, cards = self.ask, self.table, self.entering[:, column]
+        if ask.memory and self.rule in (Rule.MEMORY, Rule.SIZE):
+            unit = ask.vendor.memory_unit
+            free, size = (
+                int(np.sort(it[cards, column])[-ask.count :][0]) // unit
+                for it in (table.memory, table.largest)
+            )
+            return Amount(ask.vendor.memory, ask.memory // unit, free, size)
+        return Amount(ask.vendor.count, ask.count, have) if have else None
 
     def _held(self, load: Load) -> int:
         return {Rule.MEMORY: load.memory, Rule.CORES: load.cores}.get(self.rule, load.slots)
@@ -133,12 +149,12 @@ class _Shortage:
             return held + max(self.ask.cores_on(card), 1) - card.cores
         return held + 1 - card.slots if self.rule is Rule.SLOTS else held
 
-    def _wanted(self) -> str:
+    def _wanted(self, count: int) -> str:
         ask = self.ask
         cores = f"{ask.cores}% of its cores" if ask.cores else "some of its cores"
         size = f"{_memory(ask)} and {cores}" if ask.cores else _memory(ask)
         quality = _WORDS[self.rule][0].format(memory=_memory(ask), cores=cores, size=size)
-        return f"{_cards(ask)} {quality}"
+        return f"{_cards(ask, count)} {quality}"
 
     def _found(self, nodes: Mask) -> str:
         considered = self.entering & nodes
@@ -151,8 +167,8 @@ class _Shortage:
         return "there is none"
 
 
-def _cards(ask: ShareRequest) -> str:
-    return counted(ask.count, f"{ask.vendor.word} card")
+def _cards(ask: ShareRequest, count: int = 0) -> str:
+    return counted(count or ask.count, f"{ask.vendor.word} card")
 
 
 def _memory(ask: ShareRequest) -> str:

@@ -209,7 +209,7 @@ class VolumeLedger(Allocator[Need, VolumeGrant]):
         self, claim: str, uid: str, node: str, hints: QueueingHints
     ) -> Iterator[Predicate]:
         problem = f'the volume claim "{claim}" is ReadWriteOncePod and in use'
-        miss = Miss(problem, "end that pod", lambda pod: int(pod.uid == uid), suspects=(uid,))
+        miss = Miss(problem, blame=lambda pod: int(pod.uid == uid), suspects=(uid,))
         yield reject(self._table.width, Refusal("VolumeInUse", problem, curable=True), hints, miss)
         # The rejection is all that is shown. This tells a preemptor which node to look at.
         there = np.arange(self._table.width) == self._table.columns[node]
@@ -239,15 +239,27 @@ class VolumeLedger(Allocator[Need, VolumeGrant]):
         sizes = " + ".join(_size(ask.size) for ask in asks)
         subject = f"the volume {plural(len(uses), 'claim')} {claims} ({sizes})"
 
-        def predicate(verdict: int, code: str, lack: str, fix: str) -> Predicate:
-            def miss(column: int) -> Miss:
-                free = f"; {_size(of_class.most_free(column))} is free"
-                return Miss(f"has {message}{free if verdict == supply.NO_CAPACITY else ''}", fix)
-
+        def predicate(verdict: int, code: str, lack: str, hint: str) -> Predicate:
             message = f'{lack} of the class "{name}" for {subject}'
-            return Predicate(
-                verdicts != verdict, (of_class, *hints), lambda _: Refusal(code, message), miss
-            )
+            silent = f'its driver reports no capacity of the class "{name}", for {subject}'
+
+            def is_unreported(columns: Iterable[int]) -> bool:
+                free = map(of_class.most_free, columns)
+                return verdict == supply.NO_CAPACITY and all(each is None for each in free)
+
+            def refusal(nodes: Mask) -> Refusal:
+                return Refusal(code, silent if is_unreported(np.flatnonzero(nodes)) else message)
+
+            def miss(column: int) -> Miss:
+                if is_unreported([column]):
+                    how = "have it publish CSIStorageCapacity, or unset its storageCapacity"
+                    return Miss(f"has no known storage: {silent}", f"check the driver: {how}")
+                free = format_amount(MEMORY, of_class.most_free(column) or 0, asks[0].size)
+                return Miss(
+                    f"has {message}" + f"; {free} is free" * (verdict == supply.NO_CAPACITY), hint
+                )
+
+            return Predicate(verdicts != verdict, (of_class, *hints), refusal, miss)
 
         yield predicate(
             supply.NO_VOLUME, "NoMatchingVolume", "no free volume", "add a PersistentVolume"
@@ -255,7 +267,7 @@ class VolumeLedger(Allocator[Need, VolumeGrant]):
         yield predicate(
             supply.WRONG_TOPOLOGY, "VolumeTopology", "no storage", "widen its allowedTopologies"
         )
-        yield predicate(supply.NO_CAPACITY, "StorageCapacity", "too little storage", "ask for less")
+        yield predicate(supply.NO_CAPACITY, "StorageCapacity", "too little storage", "claim less")
 
     def _limit_predicates(
         self, disks: tuple[Disk, ...], hints: tuple[QueueingHint, ...]
@@ -278,10 +290,10 @@ class VolumeLedger(Allocator[Need, VolumeGrant]):
             most = int(tally.limit[column])
             problem = f"can attach {most:,} of {driver}'s volumes, and would need"
             needed = int(tally.used[column])
-            return Miss(f"{problem} {needed:,}", "free some there", blame, needed - most)
+            return Miss(f"{problem} {needed:,}", blame=blame, gap=needed - most)
 
-        def passing(failing: Mask, code: str, message: str, fix: str) -> Predicate:
-            refusal, miss = Refusal(code, message), Miss(f"must wait: {message}", fix)
+        def passing(failing: Mask, code: str, message: str, hint: str) -> Predicate:
+            refusal, miss = Refusal(code, message), Miss(f"must wait: {message}", hint)
             return Predicate(~failing, (limit, *hints), lambda _: refusal, lambda _: miss)
 
         unregistered = f"the storage driver {driver} has not registered"

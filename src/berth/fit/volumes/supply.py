@@ -147,7 +147,8 @@ class ClassSupply:
         )
         return made + sum(it.suits(ask) for each in self._bins.values() for it in each.volumes)
 
-    def most_free(self, column: int) -> int:
+    def most_free(self, column: int) -> int | None:
+        """None if the driver reports no capacity for the node."""
         layout = self._layout or self._lay_out()
         bins = layout.bins[layout.group_of.item(column)]
         left = (
@@ -155,7 +156,7 @@ class ClassSupply:
             for each in bins
             for pool in each.pools.values()
         )
-        return max(0, max(left, default=0))
+        return max((max(each, 0) for each in left), default=None)
 
     def _choose(self, asks: Asks, bins: tuple[_Bin, ...]) -> tuple[int, list[Volume | None]]:
         chosen: list[Volume | None] = []

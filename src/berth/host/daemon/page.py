@@ -20,10 +20,11 @@ from berth.model.frozen import EMPTY, of_type
 from berth.model.node import Node
 from berth.model.pod import Pod
 from berth.model.resources import MEMORY, format_amount
+from berth.model.steps import Steps
 from berth.model.words import counted
 from berth.picture import values
 from berth.picture.cores import Pinned
-from berth.picture.drawing import Drawing, JobKey, Steps
+from berth.picture.drawing import Drawing, JobKey
 from berth.picture.values import Event, Operation, Picture
 
 MOST_ROWS = 500

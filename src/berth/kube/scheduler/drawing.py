@@ -6,9 +6,10 @@ from berth.engine.api import Task
 from berth.kube.scheduler.driver import Driver
 from berth.kube.scheduler.service import Service
 from berth.model.refusal import Reason
+from berth.model.steps import Steps
 from berth.operations.table import Operation as Turn
 from berth.picture import operations
-from berth.picture.drawing import Drawing, Steps, batches
+from berth.picture.drawing import Drawing, batches
 from berth.picture.values import Operation, Picture
 
 _VOLUME_KINDS = ("PersistentVolume", "PersistentVolumeClaim")

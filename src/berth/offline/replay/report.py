@@ -53,6 +53,8 @@ class Report(Result, frozen=True):
     """Of pods."""
     spent_on_moves: float
     """The share of all use that went to checkpoints and resuming."""
+    never_started_jobs: list[str]
+    """Their names, in the trace's order."""
 
 
 class Reports(Result, frozen=True):
@@ -77,6 +79,7 @@ def report(
     offered = trace.capacity * seconds or 1
     large = _least_large([job.size for job in trace.jobs])
     used = sum(run.job.size * (run.end - run.start) for run in runs) or 1
+    ran = {run.job.pod.uid for run in finished}
     by_queue: dict[str, list[Run]] = {}
     for run in finished:
         by_queue.setdefault(run.queue, []).append(run)
@@ -94,6 +97,7 @@ def report(
         compaction=compaction,
         moves=sum(run.moves * (len(run.job.ranks) or 1) for run in runs),
         spent_on_moves=sum(run.moves * run.job.size for run in runs) * checkpoint_cost / used,
+        never_started_jobs=[job.pod.name for job in trace.jobs if job.pod.uid not in ran],
     )
 
 

@@ -1,22 +1,16 @@
 """New nodes like an existing one, with the daemons that they would start."""
 
 import math
-from itertools import count, islice
 
 from msgspec.structs import replace
 
+from berth.fit.new_nodes import copied_daemons, copies
 from berth.formats.errors import InputError
-from berth.model.cards import Cards
-from berth.model.cpus import Report
-from berth.model.frozen import FrozenMap
-from berth.model.node import HOSTNAME_LABEL, Node
+from berth.model.node import Node
 from berth.model.pod import Pod
 from berth.offline.arguments import named_node
 
 MOST_ADDED_NODES = 50_000
-
-_PASSING_TAINTS = ("node.kubernetes.io/", "ToBeDeletedBy", "DeletionCandidateOf")
-"""They tell of one machine's state, which a new machine does not share."""
 
 
 def clones(nodes: dict[str, Node], how_many: int, like: str | None) -> list[Node]:
@@ -28,22 +22,7 @@ def clones(nodes: dict[str, Node], how_many: int, like: str | None) -> list[Node
         return []
     if not how_many:
         raise InputError("--like", None, "needs --add-nodes N, the number of copies")
-    model = named_node(nodes, like, "--like")
-    taints = tuple(taint for taint in model.taints if not taint.key.startswith(_PASSING_TAINTS))
-    details = tuple(detail for detail in model.details if not isinstance(detail, Report))
-    model = replace(model, taints=taints, cordoned=False)
-    # Storage drivers name a node in labels of their own, and a copy must not reach its disks.
-    naming = [HOSTNAME_LABEL, *(key for key, value in model.labels.items() if value == like)]
-    names = (name for number in count(1) if (name := f"{like}-new-{number}") not in nodes)
-    return [
-        replace(
-            model,
-            name=name,
-            labels=FrozenMap({**model.labels, **dict.fromkeys(naming, name)}),
-            details=tuple(d.copied_to(name) if isinstance(d, Cards) else d for d in details),
-        )
-        for name in islice(names, how_many)
-    ]
+    return copies(named_node(nodes, like, "--like"), how_many, nodes)
 
 
 def start_daemons(pods: list[Pod], added: list[Node], like: str) -> None:
@@ -62,8 +41,4 @@ def start_daemons(pods: list[Pod], added: list[Node], like: str) -> None:
         and not pod.terminating
         and (pod.namespace, pod.owner) not in expanded
     ]
-    pods += [
-        replace(pod, uid=f"{pod.uid} {node.name}", name=f"{pod.name}-{node.name}", node=node.name)
-        for node in added
-        for pod in daemons
-    ]
+    pods += copied_daemons(daemons, added)

@@ -1,16 +1,13 @@
 """What storage drivers and controllers would do in a plan's what-if cluster."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
-
-from msgspec.structs import replace
+from collections.abc import Collection, Iterable
 
 from berth.engine.api import Engine, ObjectGone
 from berth.fit.volumes.needs import volumes_of
 from berth.model.frozen import all_of
 from berth.model.objects import ClusterObject
 from berth.model.pod import Pod
-from berth.model.selectors import Selector
-from berth.model.volumes import Attachment, NodeDrivers, StoragePool, VolumeClaim
+from berth.model.volumes import Attachment, VolumeClaim
 
 
 def after_leaving(
@@ -42,25 +39,3 @@ def releases(engine: Engine, pod: str) -> list[ObjectGone]:
         for use in (grant.uses if grant else ())
         for attachment in ledger.bindings.attachments_of(use.key, held.node)
     ]
-
-
-def cloned(
-    cluster_objects: Iterable[ClusterObject], like: str, nodes: Sequence[str]
-) -> Iterator[ClusterObject]:
-    """Each new node has the drivers of `like`, and pools of its own like those local to that."""
-    for each in cluster_objects:
-        if isinstance(each, NodeDrivers) and each.node == like:
-            yield from (replace(each, node=node) for node in nodes)
-        elif isinstance(each, StoragePool) and _renamed(each.nodes, like, "") != each.nodes:
-            for node in nodes:
-                selector = _renamed(each.nodes, like, node)
-                yield replace(each, name=f"{each.name} {node}", nodes=selector)
-
-
-def _renamed(selector: Selector, old: str, new: str) -> Selector:
-    return Selector(
-        tuple(
-            replace(each, values=(new,)) if (each.operator, each.values) == ("In", (old,)) else each
-            for each in selector.requirements
-        )
-    )

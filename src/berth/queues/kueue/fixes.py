@@ -13,7 +13,7 @@ from berth.queues.kueue.admission import Admission
 from berth.queues.kueue.pending import State
 from berth.queues.kueue.shortage import Gap, shortage_of
 from berth.queues.kueue.tree import Tree
-from berth.queues.kueue.values import ClusterQueue, Cohort, Quota, Setup, Workload
+from berth.queues.kueue.values import ClusterQueue, Cohort, Quota, Reservation, Setup, Workload
 
 _EXACT_TRIALS = 8
 """After these, each trial raises twice as much as the last, to get past a long line."""
@@ -69,7 +69,7 @@ def _slots(state: State) -> set[int]:
 
 def by_trial(
     state: State, admission: Admission, members: Sequence[Workload], trials: int
-) -> Raises | None:
+) -> tuple[Raises, Reservation] | None:
     """More quota goes first to the workloads ahead, and may change their flavors. So the whole
     tree, whose workloads are the `members`, is admitted afresh until this one is among them."""
     setup, raises = _only(state.line.queue.tree), Raises()
@@ -81,11 +81,23 @@ def by_trial(
         raises.update({it: n << max(trial - _EXACT_TRIALS, 0) for it, n in step.items()})
         admission = Admission(_raised(setup, raises), members, admission.evicts)
         admission.settle()
-        if (state := admission.states[place]).reservation:
-            return raises
+        if reservation := (state := admission.states[place]).reservation:
+            return raises, reservation
         if state.alike is None:  # It was admitted, and then evicted for good.
             return None
     return None
+
+
+def by_waiting(
+    state: State, admission: Admission, members: Sequence[Workload], gone: Sequence[Workload]
+) -> Reservation | None:
+    """The quota that it gets once those have ended."""
+    ended = set(map(id, gone))
+    staying = [each for each in members if id(each) not in ended]
+    place = next(at for at, each in enumerate(staying) if each is state.workload)
+    admission = Admission(_only(state.line.queue.tree), staying, admission.evicts)
+    admission.settle()
+    return admission.states[place].reservation
 
 
 def _only(tree: Tree) -> Setup:

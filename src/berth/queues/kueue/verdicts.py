@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from berth.model.refusal import NOT_MODELLED, NearestMiss, Refusal, Shortfall, not_modelled
-from berth.model.words import counted
+from berth.model.refusal import NOT_MODELLED, FixKind, NearestMiss, Refusal, Shortfall, not_modelled
+from berth.model.words import counted, first_few
 from berth.queues.kueue import doubts, fixes
 from berth.queues.kueue.admission import NOT_ADMITTED, Admission
 from berth.queues.kueue.flavors import FIT, Assigner
@@ -50,6 +50,8 @@ class Verdicts:
             admission.settle()
         self._shortages: dict[Alike, Shortage] = {}
         self._alone: dict[Hashable, Verdict] = {}
+        self.after_fixes: dict[tuple[int, FixKind], Reservation] = {}
+        """The quota that a workload would get after each fix of its `nearest_miss`."""
         self._misses: dict[Hashable, NearestMiss | None] = {}
         self._ahead: dict[State, State] = {}
         self._places: dict[State, int] = {}
@@ -197,7 +199,7 @@ class Verdicts:
         key = state if trials else (state.line, self._ahead.get(state), self._places[state] > 0)
         if key not in self._misses:
             shortfalls = self._shortfalls(state, refusals[0], trials, pods_of)
-            self._misses[key] = NearestMiss(None, shortfalls) if shortfalls else None
+            self._misses[key] = NearestMiss(None, shortfalls, trials > 0) if shortfalls else None
         return self._misses[key]
 
     def _shortfalls(
@@ -206,12 +208,12 @@ class Verdicts:
         shortage, setup = self._shortage(state), self.admission.setup
         if shortage.uncovered:
             names = " and ".join(shortage.uncovered)
-            fix = (
+            hint = (
                 f"add {names} to its coveredResources and flavors; or, if Kueue's Configuration"
                 " excludes or transforms that, add the Configuration to the input"
             )
             return (
-                Shortfall(refusal.code, f"{state.line.queue} has no quota of {names}", fix, ()),
+                Shortfall(refusal.code, f"{state.line.queue} has no quota of {names}", hint=hint),
             )
         found = []
         is_blocked = refusal.code == QUEUE_BLOCKED
@@ -219,21 +221,31 @@ class Verdicts:
             first := self._ahead.get(state) or fixes.ahead_of(state, self.admission)
         ):
             message = f"it waits behind {first.workload.full_name}, the first in {first.queue}"
-            found.append(Shortfall(QUEUE_BLOCKED, message, "", ()))
+            found.append(Shortfall(QUEUE_BLOCKED, message))
+        holders: dict[int, Workload] = {}
         for gap in shortage.gaps:
-            pods = (name for each in blockers(state, gap) for name in pods_of(each.number))
-            found.append(Shortfall(gap.code, gap.account(), "", tuple(pods)))
+            numbers = [each.number for each in blockers(state, gap)]
+            holders |= {number: self.states[number].workload for number in numbers}
+            pods = (name for number in numbers for name in pods_of(number))
+            found.append(Shortfall(gap.code, gap.account(), blockers=tuple(pods)))
         members = self._members[state.line.queue.tree]
         if not found:
             return ()
-        if raises := fixes.by_trial(state, self.admission, members, trials):
-            fix = fixes.in_words(raises)
-        elif is_blocked:
-            fix = ""
-        else:
-            fix = fixes.in_words(fixes.closing(shortage.gaps, setup))
-            fix += "; other waiting workloads may take that first" * (len(members) > 1)
-        return (*found[:-1], replace(found[-1], fix=fix))
+        proved, last = [], found[-1]
+        ending = tuple(name for number in holders for name in pods_of(number))
+        gone = list(holders.values())
+        if trials and ending and (given := fixes.by_waiting(state, self.admission, members, gone)):
+            fix = f"wait for {first_few(ending)} to end"
+            proved.append(replace(last, fix=fix, blockers=ending, kind=FixKind.WAIT))
+            self.after_fixes[state.number, FixKind.WAIT] = given
+        if raised := fixes.by_trial(state, self.admission, members, trials):
+            proved.append(replace(last, fix=fixes.in_words(raised[0]), kind=FixKind.RAISE))
+            self.after_fixes[state.number, FixKind.RAISE] = raised[1]
+        if proved:
+            return *found[:-1], *proved
+        hint = "" if is_blocked else fixes.in_words(fixes.closing(shortage.gaps, setup))
+        hint += "; other waiting workloads may take that first" * bool(hint and len(members) > 1)
+        return (*found[:-1], replace(found[-1], hint=hint))
 
     @cached_property
     def _members(self) -> dict[Tree, list[Workload]]:

@@ -12,7 +12,8 @@ from string import Template
 
 import msgspec
 
-from berth.picture.drawing import Drawing, finish
+from berth.model.steps import finish
+from berth.picture.drawing import Drawing
 from berth.picture.values import Picture
 
 STYLES = ("theme.css", "frame.css", "map.css", "lists.css")

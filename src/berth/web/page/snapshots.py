@@ -14,7 +14,8 @@ from typing import Generic, NamedTuple, TypeVar
 from msgspec import Raw
 from msgspec.structs import replace
 
-from berth.picture.drawing import Drawing, JobKey, Steps, batches
+from berth.model.steps import Steps
+from berth.picture.drawing import Drawing, JobKey, batches
 from berth.picture.values import Picture
 from berth.web.page.document import encode
 

@@ -31,7 +31,7 @@ from berth.model.frozen import EMPTY, FrozenMap
 from berth.model.gangs import Gang, Membership
 from berth.model.objects import ClusterObject
 from berth.model.pod import Owner, Pod
-from berth.model.refusal import NearestMiss, Refusal
+from berth.model.refusal import FixKind, NearestMiss, Refusal
 from berth.model.selectors import Selector
 from berth.queues.kueue.admission import NOT_ADMITTED
 from berth.queues.kueue.tree import Node
@@ -120,6 +120,25 @@ class Outcome:
         held = [job for job in dict.fromkeys(jobs.values()) if not self.verdicts[job].reservation]
         misses = {job: self.verdicts.nearest_miss(job, len(held), self._names) for job in held}
         return {uid: miss for uid, job in jobs.items() if (miss := misses.get(job))}
+
+    def after_fix(self, number: int, kind: FixKind, pods: Mapping[str, Pod]) -> list[Pod]:
+        """Those of the `pods`, by UID, that the job would start, with their flavors' rules."""
+        job, reservation = self._jobs[number], self.verdicts.after_fixes[number, kind]
+        given, starting = {each.name: each for each in reservation.pod_sets}, list[Pod]()
+        trees = domains.flavors_with_trees(job.workload, given, self._setup)
+        for pod_set in (each for each in job.workload.pod_sets if each.name in given):
+            name = pod_set.name
+            flavors, count = given[name].flavors, given[name].count
+            members = [it for it, own in job.members if own == name and it.pod.uid in pods]
+            flavored = {
+                each.place: replace(pod, demand=self._flavored(pod.demand, flavors))
+                for each in members[:count]
+                for pod in [pods[each.pod.uid]]
+            }
+            if name in trees:
+                flavored.update(domains.requested(flavored, name, pod_set.topology, trees[name]))
+            starting += flavored.values()
+        return starting
 
     def copies(self, pods: Iterable[Pod]) -> float:
         """How many more times their queues have the quota for all these pods, in their flavors."""

@@ -30,14 +30,21 @@ class _Domain(NamedTuple):
 class NewRacks:
     """For the copies of one node."""
 
-    def __init__(self, nodes: Iterable[Node], trees: Sequence[ClusterObject], like: str) -> None:
-        self._table = table = NodeTable()
+    def __init__(
+        self, table: NodeTable, network: Network, objects: Iterable[ClusterObject], like: str
+    ) -> None:
+        self._table, self._network, self._column = table, network, table.columns[like]
+        self._hyper_nodes = {each.name: each for each in all_of(HyperNode, objects)}
+
+    @classmethod
+    def among(cls, nodes: Iterable[Node], trees: Sequence[ClusterObject], like: str) -> "NewRacks":
+        table = NodeTable()
         for node in nodes:
             table.put(node)
-        self._network, self._column = Network(table), table.columns[like]
+        network = Network(table)
         for each in trees:
-            self._network.learn(None, each)
-        self._hyper_nodes = {each.name: each for each in all_of(HyperNode, trees)}
+            network.learn(None, each)
+        return cls(table, network, trees, like)
 
     def labelled(self, copies: Sequence[Node]) -> list[Node]:
         own, sizes = self._table.node(self._column).labels, dict[str, int]()
