@@ -21,6 +21,7 @@ import berth
 from berth.cli import main
 from berth.cli.devices import Cards
 from berth.cli.queues import Check
+from berth.cli.reports.settings import Config, Limits
 from berth.cli.topology import Layout
 from berth.host.client.gpu_check import GpuReport
 from berth.host.ipc import protocol
@@ -64,6 +65,8 @@ DOCUMENTS = {
     "doctor": protocol.Status,
     "doctor --gpus": GpuReport,
     "volumes": protocol.Volumes,
+    "limits": Limits,
+    "config": Config,
 }
 REPORTS = {"/waiting": Waiting, "/shadow": Comparison}
 

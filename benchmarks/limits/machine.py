@@ -15,6 +15,7 @@ from benchmarks.limits.cases import MIB, Case, Try, padded, peak_mebibytes, rows
 from berth.host.client.connection import Client
 from berth.host.ipc import protocol
 from berth.host.ipc.channel import Channel, framed
+from berth.host.jobs.selection import Selection
 from berth.host.jobs.values import (
     CallerContext,
     Command,
@@ -166,7 +167,7 @@ def crowd(station, path):
     with ExitStack() as stack:
         waiters = [stack.enter_context(client.reach()) for _ in range(number(path) - 1)]
         for each in waiters:
-            each.sendall(framed(protocol.enveloped(protocol.Wait((job,)))))
+            each.sendall(framed(protocol.enveloped(protocol.Wait(Selection.of(job)))))
         client.ask(protocol.ListJobs(), protocol.Listing)
         station.release(job)
         return Counter(map(reply, waiters))

@@ -39,6 +39,8 @@ from berth.formats.kubelet.annotations import to_details
 from berth.formats.kubernetes import schema
 from berth.formats.objects.nodes import to_namespace, to_node
 from berth.formats.objects.pods import PodReader
+from berth.formats.slurm.request import Options, Site, read_request
+from berth.formats.slurm.script import read_script
 from berth.formats.traces.jobs import trace_of
 from berth.formats.traces.kinds import read_log
 from berth.formats.traces.machines import of_shape
@@ -423,6 +425,19 @@ _HISTORY = [
     {"version": 1, "rows": _USE},
 ]
 
+_SBATCH = """#!/bin/bash -l
+#SBATCH -J "a b" --gres=gpu:l4:1 -c2 -n 2 --mem-per-cpu=1G -t 1-2:03 # why
+#SBATCH --array=0-9:2%2 -d afterok:1_2,singleton --signal=B:USR1@90 -w lab[1-1] -p gpu
+#SBATCH --open-mode=append --nice=3 --mail-type=END -N 1-2
+srun true
+"""
+
+
+def read_batch_script(text):
+    script = read_script("job.sh", io.BytesIO(text.encode(errors="surrogatepass")))
+    read_request(Options(script.options), Site("lab1", 8, 8192, ["NVIDIA L4"], {"gpu": ""}), 1000)
+
+
 TARGETS = {
     "encodings": Target(
         _values,
@@ -558,6 +573,7 @@ TARGETS = {
     ),
     "openb": Target(replay_openb, [_OPENB], _FILE, one_of_several, quick=25),
     "sacct": Target(replay_log, _SACCT, _FILE, mutate_text, quick=50),
+    "sbatch": Target(read_batch_script, [_SBATCH], _FILE, mutate_text),
     "philly": Target(replay_log, [_PHILLY], _FILE, mutate_text, quick=25),
     "shape": Target(of_shape, ["2x8,cpu=96,mem=768G,model=a+1x0"], _FILE, mutate_text, quick=50),
     "swf": Target(replay_swf, [_SWF], _FILE, mutate_text, quick=25),

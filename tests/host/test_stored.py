@@ -14,8 +14,11 @@ from berth.host.client.connection import Client
 from berth.host.ipc import protocol
 from berth.host.ipc.channel import Channel, framed
 from berth.host.jobs.mounts import Claim, File, Files, HostPath, Mount, Scratch
+from berth.host.jobs.settings import Caps, Settings
 from berth.host.jobs.values import (
+    Batch,
     Command,
+    Dependency,
     FailureRule,
     GangSpec,
     GpuUse,
@@ -29,9 +32,11 @@ from berth.host.jobs.values import (
     JobSpec,
     Outcome,
     Program,
+    Requeue,
     ResourceRequest,
     SuccessRule,
     Used,
+    WarningSignal,
 )
 from berth.host.storage.database import Database
 from berth.host.storage.migrations import MIGRATIONS
@@ -66,7 +71,7 @@ FULL = JobSpec(
     "naïve",
     ResourceRequest(1, 64 << 20, 1, 4096, 3600.0, -3, "root.lab", True),
     2,
-    (1,),
+    (Dependency(1, None, "success"),),
     GangSpec("ring", 2),
     True,
     JobPolicy(None, 6, None, (), (), False, 0, 10.0),
@@ -174,6 +179,20 @@ def test_a_rerun_with_a_policy_opens_whole(tmp_path):
         assert store.outcome(5) == Outcome("succeeded", 0, "rule 0")
 
 
+def test_a_held_batch_array_and_the_settings_open_whole(tmp_path):
+    resources = replace(PLAIN.resources, cards=("GPU-a",))
+    spec = JobSpec("batch", resources, 0, (Dependency(2, 0, "end"),), None, False, None, "root")
+    spec = replace(spec, requeue=Requeue(False, True, 2), numbered=(3, 3))
+    batch = Batch(b"#!/bin/sh\n", (b"/bin/sh",), b"/i", b"/o-%j", b"/e", True)
+    program = replace(ECHO, warning=WarningSignal(10, 90, True), batch=batch, on_end=b"true")
+    with closing(Database(restore(tmp_path, 6))) as database:
+        store = JobStore(database)
+        assert (store.header(6), store.program(6)) == (JobHeader(6, 6.0, ADA, spec), program)
+        assert (store.tasks(JobRef(6))[0].restarts, store.task_numbered(7)) == ((2, 1), (6, 3))
+        assert store.end_commands_due() == {6}
+        assert store.settings() == Settings({"*": Caps(1, 2, 3, 4)}, 60, 120, 5, 6, ("gpu",))
+
+
 @pytest.mark.parametrize(
     ("retries", "policy"),
     [
@@ -199,7 +218,7 @@ def test_the_latest_sample_has_todays_tables_and_every_field(tmp_path):
     assert columns(tmp_path / "new.db") == columns(restore(tmp_path, len(MIGRATIONS)))
     text = (tmp_path / "state.sql").read_text() + (tmp_path / "runs/a5.record").read_text()
     _, shapes = msgspec.json.schema_components(
-        [JobSpec, Program, Grant, Used, VolumeRecord, RunRecord]
+        [JobSpec, Program, Grant, Used, VolumeRecord, RunRecord, Settings]
     )
     for unstored in ("Sandbox", "Bind"):
         del shapes[unstored]

@@ -57,9 +57,10 @@ def test_a_job_that_ends_while_the_daemon_is_dead_counts_once_and_outlives_pruni
     time.sleep(1)
     assert fresh.wait(job) == 0
     assert seconds(fresh, "gpuHours") == pytest.approx(truth := ran_for(fresh, job), abs=0.5)
+    fresh.berth("config", "--keep-jobs", 0)
     stop(fresh)
     with closing(Database(fresh.home.path / "state.db")) as database:
-        prune(fresh.home, JobStore(database), time.time(), kept=0)
+        prune(fresh.home, JobStore(database), time.time())
     assert fresh.json("queue", "--ended")["jobs"] == []
     assert seconds(fresh, "gpuHours") == pytest.approx(truth, abs=0.01)
 

@@ -189,6 +189,8 @@ class ControlPlane:
             "--tls-cert-file=server.pem",
             "--tls-private-key-file=server.pem",
             "--client-ca-file=ca.pem",
+            "--kubelet-client-certificate=server.pem",
+            "--kubelet-client-key=server.pem",
             "--token-auth-file=tokens.csv",
             "--authorization-mode=RBAC",
             "--service-account-key-file=accounts.key",

@@ -23,18 +23,27 @@ SECTIONS = {
         "replay": "Run a trace through the scheduler, and compare policies.",
         "usage": "Say who used how many GPU, CPU and memory hours.",
     },
-    "Run jobs on this machine": {
+    "Run jobs on this machine; some also take --cluster": {
         "run": "Run a command on cards and cores of its own.",
+        "sbatch": "Queue a Slurm batch script.",
         "apply": "Run the commands of Pod and Job manifests.",
         "queue": "List the jobs, and why each waits.",
         "logs": "Print a job's output.",
         "attach": "Reconnect to a job.",
+        "shell": "Open a shell inside a running job.",
         "wait": "Wait until jobs have ended.",
         "cancel": "Cancel jobs.",
+        "hold": "Keep waiting jobs from starting.",
+        "release": "Let held jobs start.",
+        "update": "Change the priority or time limit of waiting jobs.",
+        "requeue": "Stop running jobs, and queue them again.",
         "rerun": "Queue an ended job again.",
         "page": "Print a link to a live page of cards, cores and jobs.",
         "volumes": "List, create, delete or prune volumes.",
         "cordon": "Start no more jobs on a card, or on the machine.",
+        "limits": "Show or set users' caps, and run times.",
+        "config": "Show or set how long jobs are kept, and partitions' names.",
+        "shims": "Install sbatch, srun, squeue, scancel, sacct and scontrol.",
         "doctor": "Say what the machine has, and how limits are enforced.",
         "daemon": "Start, stop or install the daemon.",
     },
@@ -46,8 +55,14 @@ SECTIONS = {
 }
 COMMANDS = {name: summary for section in SECTIONS.values() for name, summary in section.items()}
 """Help and completion read these summaries, and so import no command."""
-_WORKSTATION = ("queue", "logs", "attach", "wait", "cancel", "rerun", "page", "cordon")
-"""These are functions of `workstation`. Any other is the `command` in the module of its name."""
+_FUNCTIONS = {
+    **dict.fromkeys(("queue", "logs", "attach", "shell", "wait", "cancel"), "workstation"),
+    **dict.fromkeys(("hold", "release", "update", "requeue"), "job_control"),
+    **dict.fromkeys(("rerun", "page", "cordon"), "workstation"),
+    **dict.fromkeys(("limits", "config"), "settings"),
+    "sbatch": "slurm.sbatch",
+}
+"""These are functions of that module. Any other is the `command` in the module of its name."""
 
 
 class Commands(click.Group):
@@ -58,7 +73,7 @@ class Commands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name in COMMANDS:
-            home = "workstation" if cmd_name in _WORKSTATION else cmd_name
+            home = _FUNCTIONS.get(cmd_name, cmd_name)
             module = importlib.import_module(f"berth.cli.{home}")
             command: click.Command = getattr(module, cmd_name if cmd_name != home else "command")
             command.short_help = COMMANDS[cmd_name]
@@ -76,16 +91,16 @@ class Commands(click.Group):
                 formatter.write_dl([(name.ljust(width), text) for name, text in summaries.items()])
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        with _failures_exit():
+        with failures_exit():
             return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> object:
-        with _failures_exit():
+        with failures_exit():
             return super().invoke(ctx)
 
 
 @contextmanager
-def _failures_exit() -> Iterator[None]:
+def failures_exit() -> Iterator[None]:
     """Left to itself, Click would print users' text raw, and mostly exit with `--strict`'s 1."""
     try:
         yield

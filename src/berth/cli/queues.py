@@ -60,12 +60,18 @@ def command() -> None:
 @input_options
 @queues_option
 @scheduler_names_option
+@click.option("--local", is_flag=True, help="Those of this machine's daemon, with its limits.")
 @output_options
-def show(given: Input, output: Output, **options: Any) -> None:
+def show(given: Input, local: bool, output: Output, **options: Any) -> None:
     """Print the tree with guarantee, usage and demand. This is the default.
 
     It reads the live cluster, unless PATH or --queues names files. It places nothing.
     """
+    if local:
+        if not given.is_empty or any(options.values()):
+            raise click.UsageError("--local takes no PATH, and no flag about a cluster.")
+        _show_local(output)
+        return
     from berth.cli.reports.queues import echo_queues
     from berth.offline.queues import queues_as_given
 
@@ -73,6 +79,26 @@ def show(given: Input, output: Output, **options: Any) -> None:
     with terminal.progress_bar() as progress:
         tree = queues_as_given(*sources, **options, progress=progress)
     output.show(tree, lambda tree, show_all: echo_queues(tree.queues, show_all))
+
+
+def _show_local(output: Output) -> None:
+    from msgspec.structs import astuple
+
+    from berth.cli.common import host
+    from berth.cli.reports.queues import echo_queues
+    from berth.cli.reports.settings import Limits, echo_limits
+    from berth.host.ipc import protocol
+    from berth.offline.results import Queue, Queues
+
+    found = host.ask(protocol.GetQueues(), protocol.Queues)
+
+    def echo_tree(tree: Queues, show_all: bool) -> None:
+        echo_queues(tree.queues, show_all)
+        echo()
+        echo_limits(Limits.of(found.settings))
+
+    queues = [Queue(*astuple(row)) for row in found.queues]
+    output.show(Queues(queues, list(found.warnings)), echo_tree)
 
 
 @command.command("check")

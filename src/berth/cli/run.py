@@ -1,51 +1,119 @@
 """`berth run`."""
 
 import os
-import re
+from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import click
+from msgspec import Struct
 from msgspec.structs import replace
 
 from berth.cli.common import host, terminal
 from berth.cli.common.options import MIB, size, whole_number
+from berth.cli.common.targets import Place, place_options
+from berth.formats.slurm import values
+from berth.formats.slurm.script import script_named
 from berth.host.jobs.mounts import Mount, Scratch, parse_mount
 from berth.host.jobs.values import (
     MOST_TASKS,
     CallerContext,
     Command,
+    Dependency,
+    JobRef,
     JobSpec,
     NewJob,
-    ResourceRequest,
+    Requeue,
+    WarningSignal,
     new_token,
 )
 from berth.model.times import duration
 
-_SPAN = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9})(?::([1-9][0-9]{0,8}))?)?")
+if TYPE_CHECKING:
+    from berth.host.client.connection import Client
+
+S = TypeVar("S", bound=Struct)
+
 _MOST = 2**31 - 1
+_ONLY_HERE = (
+    *("priority", "after", "after_any", "after_failure", "preemptible", "hold", "signal"),
+    *("requeue", "on_end"),
+)
+_ONLY_IN_CLUSTER = ("image", "nodes", "workdir", "scheduler_name")
+_SHELLS = ("sh", "bash", "zsh", "dash", "ksh")
 
 
 def array(text: str) -> tuple[tuple[int, ...], int]:
-    """The indices, and the cap or 0."""
-    spans, capped, cap = text.partition("%")
-    found = [_SPAN.fullmatch(span) for span in spans.split(",")]
-    ranges = [range(int(f[1]), int(f[2] or f[1]) + 1, int(f[3] or 1)) for f in found if f]
-    if (
-        len(ranges) < len(found)
-        or not all(ranges)
-        or (capped and not re.fullmatch("[1-9][0-9]{0,8}", cap))
-    ):
-        raise ValueError(f'"{text}" is not a list of indices such as 0-99, 1,5,7 or 0-99:2%4')
-    if sum(map(len, ranges)) > MOST_TASKS:
-        raise ValueError(f"an array has at most {MOST_TASKS:,} tasks")
-    return tuple(sorted({index for each in ranges for index in each})), int(cap or 0)
+    return values.array(text, MOST_TASKS)
 
 
-def job_list(text: str) -> list[int]:
-    refs = [host.job_ref(part) for part in text.split(",")]
-    if any(ref.task is not None for ref in refs):
-        raise ValueError("a job can run after a whole array, but not after one task")
-    return [ref.job for ref in refs]
+def job_list(text: str) -> list[JobRef]:
+    return [host.job_ref(part) for part in text.split(",")]
+
+
+def warning_signal(text: str) -> WarningSignal:
+    name, _, lead = text.partition("@")
+    return WarningSignal(values.signal_number(name), duration(lead or "60s"))
+
+
+def variable(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not (name and (equals or name in os.environ)):
+        raise ValueError(f'"{text}" is neither NAME=VALUE nor a variable that is set')
+    return name, value if equals else os.environ[name]
+
+
+class Flags(NamedTuple):
+    """What `berth run` was given. None, or nothing, where a flag was not."""
+
+    cpus: int | None
+    memory: int | None
+    gpus: int | None
+    gpu_memory: int | None
+    limit: float | None
+    priority: int | None
+    queue: str | None
+    name: str | None
+    tasks: tuple[tuple[int, ...], int] | None
+    after: tuple[list[JobRef], ...]
+    after_any: tuple[list[JobRef], ...]
+    after_failure: tuple[list[JobRef], ...]
+    hold: bool
+    signal: WarningSignal | None
+    grace: float | None
+    requeue: int | None
+    on_end: str | None
+    env: tuple[tuple[str, str], ...]
+    mounts: tuple[Mount, ...]
+    scratch: int | None
+    preemptible: bool
+    detach: bool
+    quiet: bool
+    image: str | None
+    nodes: int | None
+    workdir: str | None
+    scheduler_name: str | None
+
+    @property
+    def gpu_count(self) -> int | None:
+        return self.gpus or (1 if self.gpu_memory else self.gpus)
+
+    @property
+    def gpu_mebibytes(self) -> int:
+        return -(-(self.gpu_memory or 0) // MIB)
+
+    @property
+    def volumes(self) -> tuple[Mount, ...]:
+        scratch = Mount(Scratch("scratch", memory=True, size=self.scratch or 0), b"/scratch")
+        return (*self.mounts, scratch) if self.scratch else self.mounts
+
+    @property
+    def dependencies(self) -> tuple[Dependency, ...]:
+        return (
+            *(Dependency(*ref) for refs in self.after for ref in refs),
+            *(Dependency(*ref, "end") for refs in self.after_any for ref in refs),
+            *(Dependency(*ref, "failure") for refs in self.after_failure for ref in refs),
+        )
 
 
 @click.command("run", context_settings={"allow_interspersed_args": False})
@@ -73,11 +141,10 @@ def job_list(text: str) -> list[int]:
     "-p",
     "--priority",
     type=whole_number(-(10**9), 10**9),
-    default=0,
     metavar="N",
     help="Higher goes first, among your own jobs.",
 )
-@click.option("--queue", default="", metavar="NAME", help="A queue of the daemon's queues.yaml.")
+@click.option("--queue", metavar="NAME", help="A queue of the daemon's queues.yaml.")
 @click.option("-n", "--name", metavar="NAME", help="For listings. Default: the command's.")
 @click.option(
     "--array",
@@ -88,6 +155,36 @@ def job_list(text: str) -> list[int]:
 )
 @click.option(
     "--after", type=job_list, multiple=True, metavar="JOB", help="Once these jobs have succeeded."
+)
+@click.option(
+    "--after-any", type=job_list, multiple=True, metavar="JOB", help="Once these have ended."
+)
+@click.option(
+    "--after-failure", type=job_list, multiple=True, metavar="JOB", help="Only if these fail."
+)
+@click.option("--hold", is_flag=True, help="Not before `berth release`.")
+@click.option(
+    "--signal",
+    type=warning_signal,
+    metavar="USR1@5m",
+    help="Send the command this, so long before its limit.",
+)
+@click.option("--grace", type=duration, metavar="TIME", help="Between TERM and KILL; at most 5m.")
+@click.option(
+    "--requeue",
+    type=whole_number(0, _MOST),
+    metavar="N",
+    help="Queue it again at its limit, up to N times, and if it is lost.",
+)
+@click.option(
+    "--on-end",
+    envvar="BERTH_ON_END",
+    show_envvar=True,
+    metavar="COMMAND",
+    help="A shell command to call when it has ended.",
+)
+@click.option(
+    "-e", "--env", type=variable, multiple=True, metavar="NAME[=VALUE]", help="Set a variable."
 )
 @click.option(
     "-v",
@@ -102,67 +199,165 @@ def job_list(text: str) -> list[int]:
 @click.option("--preemptible", is_flag=True, help="It may be evicted, and is then queued again.")
 @click.option("-d", "--detach", is_flag=True, help="Print the job's id, and return at once.")
 @click.option("-q", "--quiet", is_flag=True, help="Do not report the grant.")
+@place_options
+@click.option(
+    "--image", metavar="IMAGE", help="In a cluster, what it runs in. Default: $BERTH_IMAGE."
+)
+@click.option(
+    "--nodes",
+    type=whole_number(1, MOST_TASKS),
+    metavar="N",
+    help="In a cluster, a gang of N pods, with torchrun's variables.",
+)
+@click.option("--workdir", metavar="FOLDER", help="In a cluster. Default: the image's.")
+@click.option("--scheduler-name", metavar="NAME", help="In a cluster. Default: berth.")
 @click.argument("argv", nargs=-1, required=True, metavar="[--] COMMAND...", type=click.UNPROCESSED)
-def command(
-    cpus: int | None,
-    memory: int | None,
-    gpus: int | None,
-    gpu_memory: int | None,
-    limit: float | None,
-    priority: int,
-    queue: str,
-    name: str | None,
-    tasks: tuple[tuple[int, ...], int] | None,
-    after: tuple[list[int], ...],
-    mounts: tuple[Mount, ...],
-    scratch: int | None,
-    preemptible: bool,
-    detach: bool,
-    quiet: bool,
-    argv: tuple[str, ...],
-) -> None:
+def command(place: Place, argv: tuple[str, ...], **given: Any) -> None:
     """Wait for a turn, then run a command on cards and cores of its own.
 
     Without --cpus and --memory, a job gets its GPUs' share of both, or else one core's share.
     The exit status is the job's. Ctrl-C goes to the job; twice in a second, it cancels it.
+    If COMMAND is a Slurm script, its #SBATCH lines apply wherever no flag does.
 
     \b
       berth run --gpus 1 --cpus 8 -- python train.py
       berth run --array 0-99%4 -- sh -c './trial $BERTH_ARRAY_INDEX'
+      berth run --cluster --image IMAGE --nodes 2 --gpus 8 -- torchrun train.py
     """
-    if gpu_memory and gpus == 0:
+    flags = Flags(**given)
+    if flags.gpu_memory and flags.gpus == 0:
         raise click.UsageError("--gpu-memory needs a GPU.")
+    context = click.get_current_context()
+    for name in _ONLY_HERE if place.is_cluster else _ONLY_IN_CLUSTER:
+        if context.get_parameter_source(name) is click.core.ParameterSource.COMMANDLINE:
+            why = "does not work with" if place.is_cluster else "needs"
+            raise click.UsageError(f"--{name.replace('_', '-')} {why} --cluster.")
+    if place.is_cluster:
+        raise SystemExit(_run_in_cluster(place, flags, argv))
     with host.connected() as client:
-        from berth.host.client import session
         from berth.host.ipc import protocol
 
-        indices, cap = tasks or ((), 0)
-        attached = not (detach or indices)
-        resources = ResourceRequest(
-            cpus=cpus or 0,
-            memory=memory or 0,
-            gpus=gpus or int(bool(gpu_memory)),
-            gpu_memory=-(-(gpu_memory or 0) // MIB),
-            time_limit=limit or 0,
-            priority=priority,
-            queue=terminal.safe(queue),
-            preemptible=preemptible,
-        )
-        name = terminal.safe(name or _default_name(argv[0]))
-        spec = JobSpec(
-            name, resources, cap, tuple(job for jobs in after for job in jobs), attached=attached
-        )
-        context = CallerContext.here()
-        if scratch:
-            mounts += (Mount(Scratch("scratch", memory=True, size=scratch), b"/scratch"),)
-        only = Command(tuple(map(os.fsencode, argv)), context.folder, mounts=mounts)
-        program = replace(context.program(((only,),)), terminal=attached and session.has_terminal())
-        request = protocol.Submit(new_token(), (NewJob(spec, program, indices),))
-        if attached:
-            raise SystemExit(host.run_attached(client, request, quiet=quiet))
+        job = new_job(client, flags, argv)
+        request = protocol.Submit(new_token(), (job,))
+        if job.spec.attached:
+            if (batch := job.program.batch) and batch.output and not flags.quiet:
+                host.tell(f"its output goes to {os.fsdecode(batch.output)}, as its script says")
+            raise SystemExit(host.run_attached(client, request, quiet=flags.quiet))
         with host.submitted(client, request) as accepted:
             terminal.echo_warnings(accepted.warnings)
             terminal.echo(str(accepted.jobs[0]))
+
+
+def new_job(client: "Client", flags: Flags, argv: Sequence[str]) -> NewJob:
+    from berth.host.client import session
+
+    if file := script_named(argv[0]):
+        job = _batch_job(client, flags, file, argv)
+    else:
+        if Path(argv[0]).name in _SHELLS and len(argv) > 1 and (file := script_named(argv[1])):
+            why = f"its #SBATCH lines are ignored; to have them apply, leave out `{argv[0]}`"
+            terminal.echo_warnings([f"{file}: {why}"])
+        here = CallerContext.here()
+        only = Command(tuple(map(os.fsencode, argv)), here.folder)
+        job = NewJob(JobSpec(terminal.safe(_default_name(argv[0]))), here.program(((only,),)))
+    indices, cap = flags.tasks or (job.indices, job.spec.cap)
+    attached = not (flags.detach or indices)
+    resources = _with(
+        job.spec.resources,
+        cpus=flags.cpus,
+        memory=flags.memory,
+        gpus=flags.gpu_count,
+        gpu_memory=flags.gpu_mebibytes,
+        time_limit=flags.limit,
+        priority=flags.priority,
+        queue=flags.queue and terminal.safe(flags.queue),
+        preemptible=flags.preemptible,
+    )
+    spec = _with(
+        replace(job.spec, resources=resources, cap=cap, attached=attached),
+        name=terminal.safe(flags.name) if flags.name else None,
+        after=flags.dependencies or None,
+        held_by="you" if flags.hold else None,
+        requeue=None if flags.requeue is None else Requeue(True, True, flags.requeue),
+    )
+    program = _with(
+        job.program,
+        stages=((replace(job.program.stages[0][0], mounts=flags.volumes),),),
+        env=job.program.env | {os.fsencode(name): os.fsencode(text) for name, text in flags.env},
+        terminal=attached and not job.program.batch and session.has_terminal(),
+        grace=flags.grace,
+        warning=flags.signal,
+        on_end=None if flags.on_end is None else os.fsencode(flags.on_end),
+    )
+    return replace(job, spec=spec, program=program, indices=indices)
+
+
+def _with(value: S, **fields: object) -> S:
+    return replace(value, **{name: each for name, each in fields.items() if each is not None})
+
+
+def _batch_job(client: "Client", flags: Flags, file: str, argv: Sequence[str]) -> NewJob:
+    """A line that a flag overrides is not judged, and the script's variables follow the flags."""
+    from berth.cli.slurm import submission
+    from berth.formats.slurm.options import Option
+    from berth.formats.slurm.request import CPU_OPTIONS, GPU_OPTIONS, Options
+
+    script = submission.script_in(file)
+    given = {
+        **dict.fromkeys(CPU_OPTIONS if flags.cpus else (), ""),
+        **dict.fromkeys(() if flags.gpu_count is None else (*GPU_OPTIONS, "ntasks-per-gpu"), ""),
+        **({"gpus": str(flags.gpu_count)} if flags.gpu_count else {}),
+        **({"mem": str(-(-flags.memory // MIB))} if flags.memory else {}),
+        **({"time": ""} if flags.limit else {}),
+        **({} if flags.queue is None else {"partition": ""}),
+        **({"dependency": ""} if flags.dependencies else {}),
+        **({"array": ""} if flags.tasks else {}),
+        **({"signal": ""} if flags.signal else {}),
+        **dict.fromkeys(("parsable", "quiet", "wait"), ""),
+    }
+    overrides = [Option(name, text, "berth run") for name, text in given.items()]
+    options = Options(script.options, submission.variable_options(), overrides)
+    return submission.new_job(
+        client, options, argv, script, cpus=flags.cpus or 0, tasks=flags.tasks
+    )
+
+
+def _run_in_cluster(place: Place, flags: Flags, argv: Sequence[str]) -> int:
+    import getpass
+
+    from berth.cli import cluster_jobs
+    from berth.kube.jobs.manifest import ClusterJob
+
+    if not (image := flags.image or os.environ.get("BERTH_IMAGE")):
+        raise click.UsageError("--cluster needs --image.")
+    if flags.nodes and flags.tasks:
+        raise click.UsageError("--nodes does not go with --array.")
+    if file := script_named(argv[0]):
+        terminal.fail(
+            f"{file}: #SBATCH lines apply on one machine; give flags, and run `sh SCRIPT`"
+        )
+    indices, cap = flags.tasks or ((), 0)
+    job = ClusterJob(
+        name=terminal.safe(flags.name or _default_name(argv[0])),
+        user=getpass.getuser(),
+        image=image,
+        argv=argv,
+        scheduler=flags.scheduler_name or "berth",
+        env=dict(flags.env),
+        folder=flags.workdir or "",
+        cpus=flags.cpus or 0,
+        memory=flags.memory or 0,
+        gpus=flags.gpu_count or 0,
+        gpu_memory=flags.gpu_mebibytes,
+        time_limit=flags.limit or 0,
+        grace=flags.grace,
+        queue=flags.queue or "",
+        nodes=flags.nodes or 0,
+        indices=indices,
+        cap=cap,
+        volumes=list(map(cluster_jobs.volume_of, flags.volumes)),
+    )
+    return cluster_jobs.run(place, job, detach=flags.detach or bool(indices), quiet=flags.quiet)
 
 
 def _default_name(command: str) -> str:

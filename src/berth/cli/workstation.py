@@ -1,22 +1,42 @@
 """The workstation's commands that only send the daemon one request, and print its reply."""
 
+import os
+import re
+
 import click
 
 from berth.cli.common import host, terminal
 from berth.cli.common.output import Output, output_options
+from berth.cli.common.targets import Chosen, Place, place_options, selection_options
 from berth.cli.common.terminal import MOST_ROWS, echo
 from berth.cli.reports.jobs import echo_jobs
 from berth.host.ipc import protocol
+from berth.host.jobs.selection import OPEN_STATES
 from berth.host.jobs.values import JobRef, new_token
 
 
 @click.command()
+@selection_options
 @click.option("-e", "--ended", is_flag=True, help="Also the jobs that have ended, latest first.")
+@place_options
 @output_options
-def queue(ended: bool, output: Output) -> None:
-    """List this machine's jobs, why each waits, and when it will start."""
+def queue(chosen: Chosen, ended: bool, place: Place, output: Output) -> None:
+    """List this machine's jobs, why each waits, and when it will start.
+
+    A JOB may be a range, such as 10-20 or 12.3-9. The ended tasks of an array are one line,
+    unless it is the only JOB.
+    """
     most = None if output.show_all or output.is_json else MOST_ROWS
-    listing = host.ask(protocol.ListJobs(ended, most), protocol.Listing)
+    ended = ended or bool(chosen.jobs) or not set(chosen.states).issubset(OPEN_STATES)
+    fold = not (output.is_json or _is_one_job(chosen))
+    if place.is_cluster:
+        from berth.cli import cluster_jobs
+
+        listing = cluster_jobs.listing(place, chosen, ended, fold)
+        listing.jobs[:] = listing.jobs[:most]
+    else:
+        request = protocol.ListJobs(ended, most, chosen.selection(), fold)
+        listing = host.ask(request, protocol.Listing)
     if output.is_json:
         host.echo_as_json(listing)
         return
@@ -28,11 +48,22 @@ def queue(ended: bool, output: Output) -> None:
     terminal.echo_warnings(listing.warnings)
 
 
+def _is_one_job(chosen: Chosen) -> bool:
+    return len(chosen.jobs) == 1 and not re.fullmatch("[0-9]+-[0-9]+|.*,.*", chosen.jobs[0])
+
+
 @click.command()
-@host.ref_argument
+@click.argument("job")
 @click.option("-f", "--follow", is_flag=True, help="Go on until the job ends.")
-def logs(ref: JobRef, follow: bool) -> None:
+@place_options
+def logs(job: str, follow: bool, place: Place) -> None:
     """Print what a job has written, on both of its streams."""
+    if place.is_cluster:
+        from berth.cli import cluster_jobs
+
+        cluster_jobs.logs(place, job, follow)
+        return
+    ref = click.types.convert_type(host.job_ref).convert(job, None, click.get_current_context())
     with host.connected() as client:
         from berth.host.client.session import read_log
 
@@ -51,24 +82,53 @@ def attach(ref: JobRef) -> None:
         raise SystemExit(host.follow(client, ref, owns=False))
 
 
+@click.command(context_settings={"allow_interspersed_args": False})
+@host.ref_argument
+@click.argument("argv", nargs=-1, metavar="[[--] COMMAND...]", type=click.UNPROCESSED)
+def shell(ref: JobRef, argv: tuple[str, ...]) -> None:
+    """Open a shell, or run a command, inside a running job.
+
+    It has the job's cards, cores, memory, mounts, folder and variables, and ends with the job.
+
+    \b
+      berth shell 12
+      berth shell 12 -- nvidia-smi
+    """
+    argv = argv[1:] if argv[:1] == ("--",) else argv
+    raise SystemExit(host.enter(ref, argv or (os.environ.get("SHELL") or "sh",)))
+
+
 @click.command()
-@click.argument("refs", nargs=-1, metavar="[JOB]...", type=host.job_ref)
-def wait(refs: tuple[JobRef, ...]) -> None:
+@selection_options
+@place_options
+def wait(chosen: Chosen, place: Place) -> None:
     """Wait until these jobs have ended, or else all of yours.
 
     The exit status is 0, or that of the first that did not succeed.
     """
-    ended = host.ask(protocol.Wait(refs), protocol.Ended)
+    if place.is_cluster:
+        from berth.cli import cluster_jobs
+
+        raise SystemExit(cluster_jobs.wait(place, chosen))
+    ended = host.ask(protocol.Wait(chosen.selection()), protocol.Ended)
     if ended.outcome.status and not ended.outcome.note:
         host.tell(f"job {ended.ref} failed with status {ended.outcome.status}")
     raise SystemExit(host.report(ended.ref, ended.outcome))
 
 
 @click.command()
-@click.argument("refs", nargs=-1, required=True, metavar="JOB...", type=host.job_ref)
-def cancel(refs: tuple[JobRef, ...]) -> None:
-    """Cancel jobs. All their processes get TERM, and KILL if they outlast the grace period."""
-    if remark := host.ask(protocol.Cancel(refs), protocol.Done).text:
+@selection_options
+@place_options
+def cancel(chosen: Chosen, place: Place) -> None:
+    """Cancel jobs. All their processes get TERM, and KILL if they outlast the grace period.
+
+    A range, such as 10-20, and the flags take only your own jobs, unless --user names others.
+    """
+    if place.is_cluster:
+        from berth.cli import cluster_jobs
+
+        cluster_jobs.cancel(place, chosen.required())
+    elif remark := host.ask(protocol.Cancel(chosen.required().selection()), protocol.Done).text:
         host.tell(remark)
 
 

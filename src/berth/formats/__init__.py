@@ -15,6 +15,7 @@ A live scheduler's objects have been through an API server, and go straight to `
 
     gangs        names and topology keys that several systems share
     documents    JSON and YAML as people save them
+    slurm        batch scripts, and the options of its commands
     traces       recorded workloads
     webhook      admission reviews
 """

@@ -64,9 +64,14 @@ class _Rejected(Exception):
     """A rule gives a queue that cannot be, and no other is tried."""
 
 
-def place(rules: Sequence[PlacementRule], request: Request, lookup: Lookup) -> str | Refusal:
-    """The path of a leaf, which the caller creates if need be. A bound pod is never refused."""
-    story = []
+def place(
+    rules: Sequence[PlacementRule], request: Request, lookup: Lookup, story: list[str] | None = None
+) -> str | Refusal:
+    """The path of a leaf, which the caller creates if need be. A bound pod is never refused.
+
+    `story` gets why each rule before the one that decides did not.
+    """
+    story = [] if story is None else story
     for number, rule in enumerate(rules, 1):
         try:
             return _enter(_follow(rule, request, lookup), request, lookup)

@@ -8,12 +8,13 @@ import pytest
 from berth.host.daemon import server
 from berth.host.ipc import protocol
 from berth.host.ipc.channel import Channel, framed
+from berth.host.jobs.selection import Selection
 from berth.host.storage.home import Home
 from berth.machine.sockets import connect, listen
 from berth.operations.waiting import readable
 
 LIST = framed(protocol.enveloped(protocol.ListJobs()))
-WAIT = framed(protocol.enveloped(protocol.Wait(())))
+WAIT = framed(protocol.enveloped(protocol.Wait(Selection())))
 
 
 class Handlers:

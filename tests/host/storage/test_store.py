@@ -5,6 +5,7 @@ from contextlib import closing
 import pytest
 
 from berth.host.daemon.main import prune
+from berth.host.jobs.settings import Settings
 from berth.host.jobs.values import Command, Identity, JobRef, JobSpec, NewJob, Outcome, Program
 from berth.host.storage.database import Database
 from berth.host.storage.home import Home
@@ -28,6 +29,7 @@ def test_jobs_and_logs_go_by_age_and_by_count_but_never_unfinished(tmp_path, kep
                 part.touch()
         for job, day in ((1, 9), (2, 11), (3, 12)):
             store.cancel([JobRef(job)], Outcome("cancelled", 143), day * DAY)
-        prune(home, store, 40 * DAY, kept)
+        store.keep_settings(Settings(kept_jobs=kept))
+        prune(home, store, 40 * DAY)
         assert [job for job in range(1, 5) if store.header(job)] == left
         assert sorted({int(log.name[0]) for log in home.logs.glob("*/*")}) == left

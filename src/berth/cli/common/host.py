@@ -2,8 +2,9 @@
 
 import os
 import re
+import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, TypeVar
 
@@ -11,6 +12,7 @@ import click
 import msgspec
 
 from berth.cli.common import terminal
+from berth.host.jobs.selection import Selection
 from berth.host.jobs.values import CANCELLED_STATUS, Grant, HostError, JobRef, Outcome
 from berth.model.resources import MEMORY, format_amount
 from berth.model.words import plural
@@ -112,7 +114,7 @@ def run_attached(client: "Client", request: "Submit", *, quiet: bool) -> int:
         with suppress(KeyboardInterrupt, HostError):
             # A repeated request gives the same id, and the command does not start without a client.
             ref = ref or JobRef(client.ask(request, protocol.Accepted).jobs[0])
-            client.ask(protocol.Cancel((ref,)), protocol.Done)
+            client.ask(protocol.Cancel(Selection.of(ref)), protocol.Done)
             said = f"job {ref} is cancelled"
         tell(said)
         return terminal.INTERRUPTED
@@ -138,12 +140,42 @@ def follow(client: "Client", ref: JobRef, *, owns: bool, quiet: bool = False) ->
         return 0
     except KeyboardInterrupt:
         if owns:
-            client.ask(protocol.Cancel((ref,)), protocol.Done)
+            client.ask(protocol.Cancel(Selection.of(ref)), protocol.Done)
             tell(f"job {ref} is cancelled")
         return terminal.INTERRUPTED
     if not started and outcome.status != CANCELLED_STATUS:
         tell(f"job {ref} has ended; `berth logs {ref}` has its output")
     return report(ref, outcome)
+
+
+def enter(ref: JobRef, argv: Sequence[str], wants_terminal: bool = True) -> int:
+    """Run a command inside a job, and return its status."""
+    from berth.host.ipc import protocol
+
+    with connected() as client:
+        from berth.host.client import session
+
+        has_terminal = wants_terminal and session.has_terminal()
+        term = os.environb.get(b"TERM", b"dumb") if has_terminal else None
+        try:
+            outcome = session.enter(
+                client, protocol.Enter(ref, tuple(map(os.fsencode, argv)), term)
+            )
+        except session.Detached:
+            return 0
+        if outcome.note:
+            tell(outcome.note)
+        return outcome.status
+
+
+def requeue(selection: Selection) -> None:
+    """A job that requeues itself gets TERM at once, and must not see this fail of it."""
+    from berth.host.ipc import protocol
+
+    if "BERTH_RUN" in os.environ:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    if remark := ask(protocol.Requeue(selection), protocol.Done).text:
+        tell(remark)
 
 
 def report(ref: JobRef, outcome: Outcome) -> int:

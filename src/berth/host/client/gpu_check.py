@@ -15,6 +15,7 @@ from berth.host.client.connection import Client
 from berth.host.client.session import read_log
 from berth.host.ipc import protocol
 from berth.host.ipc.protocol import Device, JobRow
+from berth.host.jobs.selection import Selection
 from berth.host.jobs.values import (
     CallerContext,
     Command,
@@ -118,7 +119,7 @@ def _run(
         rows = _await(client, [ref for _, ref in refs])
     finally:
         if refs:
-            client.ask(protocol.Cancel(tuple(ref for _, ref in refs)), protocol.Done)
+            client.ask(protocol.Cancel(Selection.of(*(ref for _, ref in refs))), protocol.Done)
     for (trial, ref), row in zip(refs, rows, strict=True):
         if row.started is None:
             yield trial, None, f"it did not start: {in_words(row.reasons)}"

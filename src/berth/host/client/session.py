@@ -8,6 +8,7 @@ import time
 import tty
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 
 from berth.host.client.connection import Client
 from berth.host.ipc import protocol
@@ -56,6 +57,15 @@ def attach(client: Client, ref: JobRef, on_start: Callable[[Grant], object]) -> 
             raw = reply.terminal and has_terminal()
             if outcome := _Session(channel, raw, client.tell).run():
                 return outcome
+
+
+def enter(client: Client, request: protocol.Enter) -> Outcome:
+    """Like `attach`, to a new command inside the job. It is hung up on if this client leaves."""
+    with client.exchange(request) as (_, channel):
+        outcome = _Session(channel, request.term is not None, client.tell).run()
+    if outcome is None:
+        raise HostError(f"job {request.ref} has ended")
+    return outcome
 
 
 class _Session:
@@ -156,6 +166,7 @@ def read_log(client: Client, ref: JobRef, *, follow: bool) -> Iterator[bytes]:
     """All that the task has written; with `follow`, until it ends."""
     reading: list[int] = []
     """The part that was read last. It stays open, to be known again after a rotation."""
+    copied: dict[bytes, int] = {}
     while True:
         with client.exchange(protocol.OpenLog(ref)) as (reply, channel):
             assert isinstance(reply, protocol.Log)
@@ -169,10 +180,27 @@ def read_log(client: Client, ref: JobRef, *, follow: bool) -> Iterator[bytes]:
         for part in unread:
             while data := os.read(part, _READ_BYTES):
                 yield data
+        for path in reply.files:
+            yield from _rest_of(path, copied)
         everything, is_done = {*reading, *parts}, not (follow and reply.growing)
         reading = [] if is_done else unread[-1:]
         for part in everything.difference(reading):
             os.close(part)
         if is_done:
+            for path in (each for each in reply.files if each not in copied):
+                client.tell(f"its output went to {os.fsdecode(path)}, which cannot be read")
             return
         time.sleep(_POLL_SECONDS)
+
+
+def _rest_of(path: bytes, copied: dict[bytes, int]) -> Iterator[bytes]:
+    """What has been added to a batch job's own file. It is read with this user's rights."""
+    file = Path(os.fsdecode(path))
+    with suppress(OSError):
+        if file.is_file():
+            with file.open("rb") as stream:
+                start = copied.get(path, 0)
+                copied[path] = stream.seek(start if start <= file.stat().st_size else 0)
+                while data := stream.read(_READ_BYTES):
+                    copied[path] += len(data)
+                    yield data

@@ -8,6 +8,9 @@ import socket
 from contextlib import suppress
 from pathlib import Path
 
+from msgspec.structs import replace
+
+from berth.host.jobs.selection import JobRange, Selection
 from berth.host.jobs.values import HostError, Identity, JobHeader, JobRef
 from berth.host.scheduling.scheduler import Scheduler
 from berth.machine.sockets import peer
@@ -77,6 +80,17 @@ class AccessControl:
 
     def may_manage(self, job: JobHeader) -> bool:
         return job.owner.uid == self.caller.uid or self.is_admin
+
+    def resolve(self, ref: JobRef) -> JobRef:
+        """A task's `SLURM_JOB_ID` stands for it."""
+        may_be = ref.task is None and 0 <= ref.job <= _MOST_ID
+        return (may_be and self._scheduler.store.task_numbered(ref.job)) or ref
+
+    def resolved(self, selection: Selection) -> Selection:
+        ranges = (
+            JobRange(self.resolve(it.first)) if it.last is None else it for it in selection.ranges
+        )
+        return replace(selection, ranges=tuple(ranges))
 
     def any_job(self, ref: JobRef) -> JobHeader:
         store = self._scheduler.store

@@ -6,16 +6,20 @@ from typing import assert_never
 
 from msgspec.structs import replace
 
-from berth.host.daemon import callers
+from berth.host.daemon import callers, settings
 from berth.host.daemon.callers import AccessControl
+from berth.host.daemon.ended import EndedJobs
 from berth.host.daemon.facts import facts
+from berth.host.daemon.job_control import JobControl
 from berth.host.daemon.logout import LogoutGuard
 from berth.host.daemon.page import PageLinks, WorkstationDrawing
 from berth.host.daemon.reports import Reporter
 from berth.host.ipc import protocol
 from berth.host.ipc.channel import Channel
 from berth.host.ipc.protocol import Done, Ended, Envelope, Reply, Request, VolumeRow
-from berth.host.jobs.values import HostError, Identity, JobRef, NewJob, Outcome
+from berth.host.jobs.selection import Selection
+from berth.host.jobs.values import Dependency, HostError, Identity, JobRef, NewJob, Outcome
+from berth.host.scheduling import batch
 from berth.host.scheduling.admission import Admission
 from berth.host.scheduling.gpus import GpuMonitor
 from berth.host.scheduling.scheduler import Scheduler
@@ -23,7 +27,7 @@ from berth.host.scheduling.workstation import NODE
 from berth.host.storage import logs
 from berth.host.storage.home import Home
 from berth.host.storage.queue_file import QueueFile
-from berth.host.supervisor.messages import Serve
+from berth.host.supervisor.messages import Serve, StartGuest
 from berth.machine.files import stamp
 from berth.model.answers import in_words
 from berth.operations.waiting import readable
@@ -49,14 +53,18 @@ class RequestHandler:
         self._home, self._scheduler, self._gpus = home, scheduler, gpus
         self._store, self._job_table = scheduler.store, scheduler.job_table
         self._shared, self._page, self._logout = home.is_shared, page, logout
-        self._admission = Admission(scheduler.machine, scheduler.queues)
+        self._admission = Admission(scheduler.machine, scheduler.queues, scheduler.settings)
         self._queue_file, self._installed = queue_file, stamp(_INSTALLATION)
         self.stopping = asyncio.Event()
 
     def reload_queues(self) -> None:
         if self._queue_file.reload():
             self._scheduler.configure(self._queue_file.config)
-            self._admission = Admission(self._scheduler.machine, self._queue_file.config)
+            self._renew_admission()
+
+    def _renew_admission(self) -> None:
+        scheduler = self._scheduler
+        self._admission = Admission(scheduler.machine, scheduler.queues, scheduler.settings)
 
     async def answer(
         self, request: Request, caller: Identity, channel: Channel[Envelope]
@@ -65,23 +73,43 @@ class RequestHandler:
         self.reload_queues()
         access = AccessControl(scheduler, caller)
         match request:
-            case protocol.Submit(token, new_jobs):
-                for number in (number for new_job in new_jobs for number in new_job.spec.after):
-                    access.any_job(JobRef(number))
-                return await self._submit(token, access, list(new_jobs))
+            case protocol.Submit(token, new_jobs, only_test):
+                completed = [self._completed(each, access) for each in new_jobs]
+                return await self._submit(token, access, completed, only_test=only_test)
             case protocol.Rerun():
                 return await self._rerun(request, access)
             case protocol.Attach() | protocol.Wait():
                 return await self._while_connected(request, access, channel)
-            case protocol.Cancel(refs):
-                for ref in refs:
-                    access.own_job(ref)
-                live = [ref for ref in refs if ref in self._job_table]
-                scheduler.cancel(live, f"cancelled by {caller.name}")
-                over = ", ".join(str(ref) for ref in refs if ref not in live)
-                return Done(over and f"job {over} had ended already")
-            case protocol.ListJobs(ended, most):
-                return protocol.Listing(*Reporter(scheduler).listing(ended, most), self._faults())
+            case protocol.Enter():
+                self._enter(request, access, channel)
+                return None
+            case protocol.Cancel(selection):
+                return JobControl(scheduler, access, selection).cancel()
+            case protocol.Hold(selection, held):
+                return JobControl(scheduler, access, selection).hold(held)
+            case protocol.Update(selection):
+                return JobControl(scheduler, access, selection).update(request, self._admission)
+            case protocol.Requeue(selection):
+                return JobControl(scheduler, access, selection).requeue()
+            case protocol.SendSignal(selection):
+                return JobControl(scheduler, access, selection).signal(request)
+            case protocol.ListJobs(ended, most, selection, fold):
+                found = Reporter(scheduler).listing(ended, most, access.resolved(selection), fold)
+                return protocol.Listing(*found, self._faults())
+            case protocol.GetSettings():
+                return protocol.CurrentSettings(scheduler.settings)
+            case protocol.SetSettings(new):
+                access.require_admin("change the limits and settings")
+                warnings = settings.change(scheduler, new)
+                self._renew_admission()
+                return protocol.CurrentSettings(new, warnings)
+            case protocol.GetQueues():
+                return protocol.Queues(
+                    settings.queue_rows(scheduler), scheduler.settings, self._faults()
+                )
+            case protocol.GetSite(partitions):
+                await self._gpus.refresh()
+                return settings.site(scheduler, caller, partitions)
             case protocol.Explain(ref):
                 header = access.any_job(ref)
                 return Reporter(scheduler).details(header, ref, access.may_manage(header))
@@ -118,8 +146,25 @@ class RequestHandler:
             case _:
                 assert_never(request)
 
+    def _completed(self, new_job: NewJob, access: AccessControl) -> NewJob:
+        """With what only the daemon knows."""
+        spec, caller, after = new_job.spec, access.caller, []
+        for each in spec.after:
+            access.any_job(ref := access.resolve(each.ref))
+            after.append(Dependency(*ref, each.on))
+        for job in self._job_table.jobs.values() if new_job.singleton else ():
+            if (job.header.owner.uid, job.header.spec.name) == (caller.uid, spec.name):
+                after.append(Dependency(job.header.id, on="end"))
+        spec = replace(spec, after=tuple(after), held_by=spec.held_by and caller.name)
+        return replace(new_job, spec=spec)
+
     async def _submit(
-        self, token: str, access: AccessControl, new_jobs: list[NewJob], original: int | None = None
+        self,
+        token: str,
+        access: AccessControl,
+        new_jobs: list[NewJob],
+        original: int | None = None,
+        only_test: bool = False,
     ) -> protocol.Accepted:
         caller = access.caller
         if any(new_job.spec.resources.gpus for new_job in new_jobs):
@@ -129,13 +174,14 @@ class RequestHandler:
         warnings: list[str] = []
         if not (jobs := self._store.submitted_as(token)):
             for position, new_job in enumerate(new_jobs):
-                if (
-                    gang := new_job.spec.gang
-                ):  # No later submission joins it, and no other user can.
+                gang, indices = new_job.spec.gang, new_job.indices
+                if gang:  # No later submission joins it, and no other user can.
                     gang = replace(gang, name=f"{gang.name}#{token[-6:]}-{caller.uid}")
-                    new_jobs[position] = replace(new_job, spec=replace(new_job.spec, gang=gang))
+                span = (min(indices), max(indices)) if indices and new_job.program.batch else None
+                spec = replace(new_job.spec, gang=gang, numbered=span)
+                new_jobs[position] = replace(new_job, spec=spec)
             admitted, warnings = self._admission.admit(caller, new_jobs)
-            jobs = self._scheduler.submit(token, caller, admitted, original)
+            jobs = () if only_test else self._scheduler.submit(token, caller, admitted, original)
         others = () if self._shared else callers.other_daemon_warnings()
         return protocol.Accepted(
             jobs, (*warnings, *self._faults(), *others, *await self._logout.protect())
@@ -153,14 +199,14 @@ class RequestHandler:
         gang = header.spec.gang
         if gang and len(tasks) < gang.minimum:
             raise HostError(f"job {request.ref} is part of a gang; apply its manifest again")
-        pruned = (number for number in header.spec.after if not self._store.header(number))
+        pruned = (each.job for each in header.spec.after if not self._store.header(each.job))
         if self._store.first_start(header.id) is None and (unknown := next(pruned, None)):
             raise HostError(
                 f"job {request.ref} was to run after job {unknown}, which has been pruned"
                 " and may not have succeeded; submit both again"
             )
         program = replace(self._store.program(header.id), terminal=False)
-        new_job = NewJob(replace(header.spec, attached=False), program, indices)
+        new_job = NewJob(replace(header.spec, attached=False, held_by=""), program, indices)
         accepted = await self._submit(
             request.token, access, [new_job], header.original or header.id
         )
@@ -181,7 +227,7 @@ class RequestHandler:
     ) -> Reply | None:
         """A client says nothing while it waits, so whatever comes from it means that it left."""
         work = asyncio.ensure_future(
-            self._wait(request.refs, access)
+            self._wait(self._awaited(request.selection, access))
             if isinstance(request, protocol.Wait)
             else self._await_start(request.ref, access, channel)
         )
@@ -219,7 +265,7 @@ class RequestHandler:
             except asyncio.CancelledError:
                 job.client_left = True
                 raise
-        return await self._wait((ref,), access)
+        return await self._wait([ref])
 
     def _hand_over(self, ref: JobRef, channel: Channel[Envelope]) -> None:
         """If the run has just ended, the client is hung up on, and asks again."""
@@ -227,13 +273,39 @@ class RequestHandler:
             channel.send(protocol.Started(run.grant, self._store.program(ref.job).terminal))
             run.send(Serve(), [channel.socket.fileno()])
 
-    async def _wait(self, refs: tuple[JobRef, ...], access: AccessControl) -> Ended:
+    def _enter(
+        self, request: protocol.Enter, access: AccessControl, channel: Channel[Envelope]
+    ) -> None:
+        owner = access.own_task(ref := access.resolve(request.ref)).owner
+        if access.caller.uid not in (0, owner.uid):
+            raise HostError(f"job {ref} is {owner.name}'s, who alone can run commands in it")
+        if (run := self._scheduler.running.get(ref)) is None:
+            raise HostError(f"job {ref} is not running")
+        self._scheduler.runs.require_current(run)
+        if (
+            sum(map(len, (*request.argv, request.term or b""))) + 5 * len(request.argv)
+            > protocol.CHUNK
+        ):
+            raise HostError(f"a command inside a job may take {protocol.CHUNK >> 10} KiB")
+        channel.send(protocol.Started(run.grant, request.term is not None))
+        run.send(StartGuest(request.argv, request.term), [channel.socket.fileno()])
+
+    def _awaited(self, selection: Selection, access: AccessControl) -> list[JobRef]:
+        """Ids and ranges include jobs that have ended. Filters alone do not."""
+        selection = access.resolved(selection)
+        named = [each.first for each in selection.ranges if each.last is None]
+        if named and selection == Selection.of(*named):
+            for ref in named:
+                access.any_job(ref)
+            return named
+        refs = JobControl(self._scheduler, access, selection or Selection(names=("*",))).refs()
+        if selection.ranges:
+            own = replace(selection, users=selection.users or (access.caller.name,))
+            refs += EndedJobs(self._store, own).refs()
+        return refs
+
+    async def _wait(self, refs: list[JobRef]) -> Ended:
         jobs = self._scheduler.job_table.jobs
-        for ref in refs:
-            access.any_job(ref)
-        refs = refs or tuple(
-            JobRef(n) for n, job in jobs.items() if job.header.owner.uid == access.caller.uid
-        )
         for ref in refs:
             while ref in self._job_table:
                 await jobs[ref.job].changed()
@@ -243,7 +315,13 @@ class RequestHandler:
         return Ended(refs[0] if refs else JobRef(0), Outcome("succeeded", 0))
 
     def _send_log(self, ref: JobRef, access: AccessControl, channel: Channel[Envelope]) -> None:
-        owner, reply = access.own_task(ref).owner, protocol.Log(ref in self._job_table)
+        header = access.own_task(ref)
+        owner, paths = header.owner, dict[bytes, None]()
+        (task,) = self._store.tasks(ref)
+        if (task.started or task.restarts.total) and (own := self._store.program(ref.job).batch):
+            own = batch.named(own, header, ref)
+            paths = dict.fromkeys(filter(None, (own.output, own.error)))
+        reply = protocol.Log(ref in self._job_table, tuple(paths))
         with logs.opened(self._home.log(owner.uid, ref), owner) as files:
             channel.send(reply, files)
 

@@ -33,8 +33,7 @@ from berth.machine.gpus import GpuSource
 from berth.machine.pretend import PretendGpus
 from berth.machine.sockets import connect, listen
 
-KEPT_SECONDS = 30 * 24 * 3600.0
-KEPT_JOBS = 10_000
+_RUNS_COUNTED_SINGLY = 10_000
 _PRUNE_SECONDS = 3600.0
 _USAGE_SECONDS = 30.0
 _ROUND_SECONDS = 10.0
@@ -150,10 +149,14 @@ async def _serve(
 
 async def _housekeep(home: Home, store: JobStore, handlers: RequestHandler) -> None:
     """A daemon whose folder was removed can never be reached again, so it stops."""
-    pruned = -_PRUNE_SECONDS
+    pruned, settings = -_PRUNE_SECONDS, store.settings()
     while home.daemon_lock.exists():
         handlers.reload_queues()
-        if time.monotonic() - pruned >= _PRUNE_SECONDS:
+        before, settings = settings, store.settings()
+        if (
+            time.monotonic() - pruned >= min(_PRUNE_SECONDS, settings.kept_seconds)
+            or before != settings
+        ):
             pruned = time.monotonic()
             try:
                 prune(home, store, time.time())
@@ -171,14 +174,15 @@ async def _keep_time(scheduler: Scheduler) -> None:
         await scheduler.store_idle_time()
 
 
-def prune(home: Home, store: JobStore, now: float, kept: int = KEPT_JOBS) -> None:
+def prune(home: Home, store: JobStore, now: float) -> None:
     """Logs go first, which also helps on a full disk."""
-    expired = store.expired(now - KEPT_SECONDS, kept)
+    settings = store.settings()
+    expired = store.expired(now - settings.kept_seconds, settings.kept_jobs)
     for header in filter(None, map(store.header, expired)):
         for task in store.tasks(JobRef(header.id)):
             logs.remove(home.log(header.owner.uid, task.ref))
     store.forget(expired)
-    store.usage.compact(now, kept)
+    store.usage.compact(now, _RUNS_COUNTED_SINGLY)
 
 
 def _lock(home: Home) -> None:

@@ -10,15 +10,17 @@ from itertools import chain, islice
 from msgspec.structs import replace
 
 from berth.engine.api import MOST_ESTIMATES, Estimate, JobExplainer, Task, in_turn
+from berth.host.daemon.ended import EndedJobs
+from berth.host.daemon.rows import ended_row, row_of, spans
 from berth.host.ipc import protocol
 from berth.host.ipc.protocol import JobRow
-from berth.host.jobs.values import Grant, JobHeader, JobRef
+from berth.host.jobs.selection import Selection
+from berth.host.jobs.values import JobHeader, JobRef
 from berth.host.scheduling.admission import reason_code, reason_text
-from berth.host.scheduling.job_table import Job
+from berth.host.scheduling.job_table import Index, Job
 from berth.host.scheduling.runs import Run
 from berth.host.scheduling.scheduler import Scheduler, ref_of
 from berth.host.scheduling.workstation import NODE
-from berth.host.storage.store import TaskRecord
 from berth.model.answers import Reason, Start
 from berth.model.pod import Pod
 from berth.model.shares import ShareGrant
@@ -29,6 +31,13 @@ Reasons = tuple[Reason, ...]
 
 _IN_LINE = Reason("InLine", "it is about to start", 0)
 _MOST_DETAILED_TASKS = 1000
+_ALL = Selection()
+_CONDITIONS = {
+    "success": "",
+    "end": " has ended",
+    "failure": " has failed",
+    "start": " has started",
+}
 
 
 class Reporter:
@@ -43,16 +52,28 @@ class Reporter:
         self._busy = Counter(ref.job for ref in scheduler.running)
         self._mounting = scheduler.runs.volumes.jobs()
 
-    def listing(self, ended: bool, most: int | None) -> tuple[list[JobRow], dict[str, int]]:
-        scheduler, store = self._scheduler, self._scheduler.store
+    def listing(
+        self, ended: bool, most: int | None, selection: Selection = _ALL, fold: bool = False
+    ) -> tuple[list[JobRow], dict[str, int]]:
+        scheduler, selection = self._scheduler, selection or _ALL
         running = sorted(scheduler.running.values(), key=lambda run: run.started)
-        jobs, estimates = scheduler.job_table.jobs, self._estimates() if self._thorough else {}
-        rows = chain(map(self._running, running), self._waiting(jobs.values(), estimates))
-        waiting = sum(map(len, jobs.values())) - len(running)
+        jobs = [job for job in scheduler.job_table.jobs.values() if _is_in(job.header, selection)]
+        if selection:
+            running = [
+                run
+                for run in running
+                if _is_in(run.job, selection) and selection.has_task(run.ref, "running")
+            ]
+            waiting = sum(len(self._waiting_tasks(job, selection)) for job in jobs)
+        else:
+            waiting = sum(map(len, jobs)) - len(running)
+        estimates = self._estimates() if self._thorough else {}
+        rows = chain(map(self._running, running), self._waiting(jobs, estimates, selection))
         counts = {"running": len(running), "waiting": waiting}
         if ended:
-            rows = chain(rows, self._all_ended(store.ended_tasks(most)))
-            counts |= store.endings()
+            found = EndedJobs(scheduler.store, selection)
+            rows = chain(rows, found.folded() if fold else found.rows(most))
+            counts |= found.counts()
         return list(islice(rows, most)), counts
 
     def details(self, header: JobHeader, ref: JobRef, may_see: bool) -> protocol.JobDetails:
@@ -67,7 +88,7 @@ class Reporter:
                 details.append(shortfall.message)
         ended = [task for task in scheduler.store.tasks(ref) if task.ended is not None]
         ended.sort(key=lambda task: task.state == "succeeded")
-        rows += self._all_ended(ended[:_MOST_DETAILED_TASKS])
+        rows += (ended_row(header, task) for task in ended[:_MOST_DETAILED_TASKS])
         if not may_see:
             return protocol.JobDetails(rows, details, None, None)
         command = scheduler.store.program(header.id).stages[-1][0]
@@ -78,14 +99,19 @@ class Reporter:
     def why(self, job: Job) -> tuple[Reasons, str | None]:
         """Why its next task waits, and in which queue. Jobs that ask alike share the answer."""
         header, spec = job.header, job.header.spec
+        if spec.held_by:
+            why = f"it is held by {spec.held_by}, until `berth release {header.id}`"
+            return (Reason("Held", why, 0),), None
         if job.blockers:
-            numbers = ", ".join(
-                f"{number} (which did not succeed: this waits for `berth rerun {number}`)"
+            named = dict.fromkeys(
+                f"{ref} (which did not succeed: this waits for `berth rerun {ref}`)"
                 if awaits_rerun
-                else str(number)
-                for number, awaits_rerun in sorted(set(job.blockers.values()))
+                else f"{ref}{_CONDITIONS[dependency.on]}"
+                for dependency, (ref, awaits_rerun) in sorted(
+                    job.blockers.items(), key=lambda each: each[1].ref.job
+                )
             )
-            return (Reason("Dependency", f"runs after job {numbers}", 0),), None
+            return (Reason("Dependency", f"runs after job {', '.join(named)}", 0),), None
         if job.backing_off and len(job) - self._busy[header.id] == len(job.backing_off):
             until, why = min(job.backing_off.values())
             seconds = max(math.ceil(until - time.time()), 0)
@@ -149,21 +175,36 @@ class Reporter:
         return tuple(Reason(reason_code(each), reason_text(each), each.nodes) for each in found)
 
     def _running(self, run: Run) -> JobRow:
-        row = _row(run.job, str(run.ref), "stopping" if run.stop else "running", run.grant)
+        row = row_of(run.job, str(run.ref), "stopping" if run.stop else "running", run.grant)
         row.started, row.queue = run.started, self._scheduler.queue_of(run.ref)
         row.message = (
             run.stop.note if run.stop else "; ".join(filter(None, (run.warning, run.idle_note)))
         )
-        row.used = self._scheduler.runs.used(run)
+        row.used, row.restarts = self._scheduler.runs.used(run), run.restarts.total
         return row
 
-    def _waiting(self, jobs: Iterable[Job], estimates: dict[int, Estimate]) -> Iterator[JobRow]:
+    def _waiting_tasks(self, job: Job, selection: Selection) -> list[Index]:
+        number, running = job.header.id, self._scheduler.running
+        if not selection.has_state("held" if job.header.spec.held_by else "waiting"):
+            return []
+        offered = [index for index in job.offered if JobRef(number, index) not in running]
+        tasks = [*offered, *job.backing_off, *job.held_back]
+        if ranges := selection.task_ranges(number):
+            return [index for index in tasks if any(each.has_task(index) for each in ranges)]
+        return tasks
+
+    def _waiting(
+        self, jobs: Iterable[Job], estimates: dict[int, Estimate], selection: Selection = _ALL
+    ) -> Iterator[JobRow]:
         for job in jobs:
             header = job.header
-            if not (count := len(job) - self._busy.get(header.id, 0)):
+            if not (tasks := self._waiting_tasks(job, selection)):
                 continue
-            row = _row(header, str(header.id), "waiting", None)
-            row.tasks = count
+            row = row_of(header, str(header.id), "waiting", None)
+            if tasks[0] is not None:
+                row.tasks, row.indices = len(tasks), spans(tasks)
+            if job.restarts:
+                row.restarts = max(job.restarts.get(index, (0,))[0] for index in tasks)
             row.reasons, row.queue = self.why(job)
             if (first := estimates.get(header.id)) and first.after:
                 named = first._replace(after=replace(first.after, name=_display_name(first.after)))
@@ -181,37 +222,9 @@ class Reporter:
         latest_first = sorted(in_turn(engine, head).items(), key=lambda each: -each[1].start)
         return {ref_of(engine.tasks[uid].pod).job: estimate for uid, estimate in latest_first}
 
-    def _all_ended(self, tasks: list[TaskRecord]) -> Iterator[JobRow]:
-        header = None
-        for task in tasks:
-            if header is None or header.id != task.ref.job:
-                header = self._scheduler.store.header(task.ref.job)
-            assert header is not None
-            row = _row(header, str(task.ref), task.state, task.grant)
-            row.queue, row.started, row.ended = task.queue, task.started, task.ended
-            row.exit_status, row.message, row.used = task.status, task.note, task.used
-            yield row
 
-
-def _row(job: JobHeader, name: str, state: str, grant: Grant | None) -> JobRow:
-    resources = job.spec.resources
-    row = JobRow(
-        name,
-        job.spec.name,
-        job.owner.name,
-        state,
-        resources.cpus,
-        resources.memory,
-        resources.gpus,
-        job.submitted,
-    )
-    row.gpu_memory, row.time_limit_seconds = (
-        resources.gpu_memory or None,
-        resources.time_limit or None,
-    )
-    if grant:
-        row.cpus, row.gpu_indices = grant.cpus, tuple(gpu.index for gpu in grant.gpus)
-    return row
+def _is_in(job: JobHeader, selection: Selection) -> bool:
+    return selection is _ALL or selection.has_job(job.id, job.owner.name, job.spec.name)
 
 
 def _display_name(pod: Pod) -> str:

@@ -10,11 +10,13 @@ from typing import Annotated
 import msgspec
 
 from berth.host.jobs.mounts import Claim
+from berth.host.jobs.selection import Selection
+from berth.host.jobs.settings import Settings
 from berth.host.jobs.values import Grant, JobRef, NewJob, Outcome, Used
 from berth.model.answers import Reason, Start
 from berth.model.usage import Span
 
-VERSION = 6
+VERSION = 7
 MOST_REQUEST_BYTES = 64 << 20
 """Of a client's message. A reply is as large as the queue that it lists."""
 CHUNK = 1 << 16
@@ -33,6 +35,7 @@ class Submit(Message, frozen=True):
     token: str
     """Makes it safe to repeat, if the daemon dies before it answers."""
     new_jobs: tuple[NewJob, ...]
+    only_test: bool = False
 
 
 class Rerun(Message, frozen=True):
@@ -49,17 +52,56 @@ class Attach(Message, frozen=True):
     ref: JobRef
 
 
+class Enter(Message, frozen=True):
+    """Like `Attach`, but to a new command inside a running task."""
+
+    ref: JobRef
+    argv: Annotated[tuple[bytes, ...], msgspec.Meta(min_length=1)]
+    term: bytes | None
+    """`TERM`, if it is to have a terminal."""
+
+
 class Wait(Message, frozen=True):
     """Answer with `Ended` once these have ended."""
 
-    refs: tuple[JobRef, ...]
+    selection: Selection
     """Empty for all of the caller's jobs."""
 
 
 class Cancel(Message, frozen=True):
     """End these jobs or tasks, whether they wait or run."""
 
-    refs: tuple[JobRef, ...]
+    selection: Selection
+
+
+class Hold(Message, frozen=True):
+    """Start no more of these jobs, or release them."""
+
+    selection: Selection
+    held: bool
+
+
+class Update(Message, frozen=True):
+    """Change what has not started of these jobs. A time limit of 0 is none."""
+
+    selection: Selection
+    priority: int | None
+    time_limit: float | None
+
+
+class Requeue(Message, frozen=True):
+    """Stop these tasks, and queue them again under their own ids."""
+
+    selection: Selection
+
+
+class SendSignal(Message, frozen=True):
+    """To these tasks' commands, to the tasks of their `srun`, or both."""
+
+    selection: Selection
+    number: Annotated[int, msgspec.Meta(ge=1, le=31)]
+    to_commands: bool
+    to_steps: bool
 
 
 class ListJobs(Message, frozen=True):
@@ -67,6 +109,29 @@ class ListJobs(Message, frozen=True):
 
     ended: bool = False
     most: Annotated[int, msgspec.Meta(ge=0)] | None = None
+    selection: Selection = Selection()
+    fold: bool = False
+    """The ended tasks of an array are to be one row."""
+
+
+class GetSettings(Message, frozen=True):
+    """Ask for the `CurrentSettings`."""
+
+
+class SetSettings(Message, frozen=True):
+    """Replace the settings, and ask for the `CurrentSettings`."""
+
+    settings: Settings
+
+
+class GetQueues(Message, frozen=True):
+    """Ask for the `Queues`."""
+
+
+class GetSite(Message, frozen=True):
+    """Ask for the `Site`, with these of its partitions."""
+
+    partitions: Annotated[tuple[str, ...], msgspec.Meta(max_length=100)]
 
 
 class Explain(Message, frozen=True):
@@ -128,8 +193,17 @@ Request = (
     Submit
     | Rerun
     | Attach
+    | Enter
     | Wait
     | Cancel
+    | Hold
+    | Update
+    | Requeue
+    | SendSignal
+    | GetSettings
+    | SetSettings
+    | GetQueues
+    | GetSite
     | ListJobs
     | Explain
     | OpenLog
@@ -199,7 +273,7 @@ class Ended(Message, frozen=True):
 
 
 class JobRow(msgspec.Struct, rename="camel", gc=False):
-    """One line of a listing: a task, or all the waiting tasks of an array."""
+    """One line of a listing: a task, or all the waiting or ended tasks of an array."""
 
     id: str
     name: str
@@ -225,6 +299,12 @@ class JobRow(msgspec.Struct, rename="camel", gc=False):
     """The share that it asks for, of each card."""
     time_limit_seconds: float | None = None
     used: Used | None = None
+    priority: int = 0
+    restarts: int = 0
+    indices: str = ""
+    """Of an array's waiting tasks, as in `3-9,12`."""
+    node: str | None = None
+    """Only in a cluster."""
 
 
 class Listing(Message, frozen=True):
@@ -252,6 +332,48 @@ class Log(Message, frozen=True):
     """A task's log. Comes with the open files, if there are any yet."""
 
     growing: bool
+    files: tuple[bytes, ...] = ()
+    """Where a batch job that has started writes instead."""
+
+
+class CurrentSettings(Message, frozen=True):
+    """What `berth limits` and `berth config` show."""
+
+    settings: Settings
+    warnings: tuple[str, ...] = ()
+
+
+class QueueRow(msgspec.Struct):
+    """One queue of the daemon's tree."""
+
+    path: str
+    guaranteed: dict[str, int]
+    max: dict[str, int]
+    used: dict[str, int]
+    demand: dict[str, int]
+    applications: int
+    max_applications: int | None
+    configured: bool
+
+
+class Queues(Message, frozen=True):
+    """What `berth queues --local` shows."""
+
+    queues: list[QueueRow]
+    settings: Settings
+    warnings: tuple[str, ...] = ()
+
+
+class Site(Message, frozen=True):
+    """What a batch script can ask for: see `formats.slurm.request.Site`."""
+
+    host: str
+    cpus: int
+    memory: int
+    cards: list[tuple[str, str]]
+    """The UUID and model of each."""
+    partitions: dict[str, str]
+    caps: dict[str, int]
 
 
 class Device(msgspec.Struct, rename="camel"):
@@ -323,6 +445,9 @@ Reply = (
     | Listing
     | JobDetails
     | Log
+    | CurrentSettings
+    | Queues
+    | Site
     | Status
     | Volumes
     | Usage

@@ -20,6 +20,8 @@ MOST_TASKS = 100_000
 MOST_GRACE_SECONDS = 300
 """That a job may ask for. It keeps its room for so long after it is cancelled."""
 INDEX_REFERENCE = b"$(JOB_COMPLETION_INDEX)"
+STEP_VARIABLE = b"BERTH_STEP"
+"""Holds the process id of an `srun`, in its tasks' environment."""
 
 _LONGEST_RETRY_DELAY = 300.0
 
@@ -76,6 +78,8 @@ class ResourceRequest(Struct, frozen=True, omit_defaults=True):
     priority: int = 0
     queue: str = ""
     preemptible: bool = False
+    cards: tuple[str, ...] = ()
+    """The UUIDs of those that will do; empty for any."""
 
 
 class Command(Struct, frozen=True, omit_defaults=True):
@@ -92,6 +96,27 @@ class Command(Struct, frozen=True, omit_defaults=True):
     """The places in `argv` where `INDEX_REFERENCE` stands for the task's index."""
 
 
+class Batch(Struct, frozen=True, omit_defaults=True):
+    """What makes a job Slurm's kind. Its files are patterns, or empty for its own streams."""
+
+    script: bytes = b""
+    """As it was at submission. It takes the place of the command's first word."""
+    interpreter: tuple[bytes, ...] = ()
+    input: bytes = b""
+    output: bytes = b""
+    error: bytes = b""
+    append: bool | None = None
+
+
+class WarningSignal(Struct, frozen=True):
+    """A signal that comes so many seconds before the time limit."""
+
+    number: int
+    seconds: float
+    to_steps: bool = False
+    """To the tasks of `srun`, in place of the command."""
+
+
 class Program(Struct, frozen=True, omit_defaults=True):
     """The private part of a job, which is read from the store only when it is needed."""
 
@@ -106,6 +131,10 @@ class Program(Struct, frozen=True, omit_defaults=True):
     """The submitter's soft limits, by resource."""
     grace: float | None = None
     """Seconds between TERM and KILL, if not the daemon's."""
+    warning: WarningSignal | None = None
+    batch: Batch | None = None
+    on_end: bytes = b""
+    """A shell command, for when the whole job has ended."""
 
 
 class CallerContext(NamedTuple):
@@ -173,6 +202,27 @@ class JobPolicy(Struct, frozen=True, omit_defaults=True):
         return min(self.first_delay * (1 << min(failures - 1, 30)), _LONGEST_RETRY_DELAY)
 
 
+class Dependency(Struct, frozen=True, omit_defaults=True):
+    """A job, or one task of it, and what that must come to before another job starts."""
+
+    job: int
+    task: int | None = None
+    on: Literal["success", "failure", "end", "start"] = "success"
+
+    @property
+    def ref(self) -> JobRef:
+        return JobRef(self.job, self.task)
+
+
+class Requeue(Struct, frozen=True, omit_defaults=True):
+    """When a task that has started goes back into the queue, besides an eviction."""
+
+    on_request: bool = True
+    when_lost: bool = False
+    at_limit: int = 0
+    """How often, on reaching its time limit."""
+
+
 class JobSpec(Struct, frozen=True, omit_defaults=True):
     """The public part of a job, which is all that scheduling reads."""
 
@@ -180,11 +230,21 @@ class JobSpec(Struct, frozen=True, omit_defaults=True):
     resources: ResourceRequest = field(default=ResourceRequest(), name="ask")
     cap: int = 0
     """The most tasks that run at once; 0 for no limit."""
-    after: tuple[int, ...] = ()
+    after: tuple[Dependency, ...] = ()
     gang: GangSpec | None = None
     attached: bool = False
     policy: JobPolicy | None = None
     """Without one, each task runs once."""
+    held_by: str = ""
+    requeue: Requeue = Requeue()
+    numbered: tuple[int, int] | None = None
+    """The first and last index of a batch array. The ids after the job's own are its tasks'."""
+
+    def number_of(self, ref: JobRef) -> int:
+        """Its `SLURM_JOB_ID`, which scripts count on to be unique."""
+        if self.numbered is None or ref.task is None:
+            return ref.job
+        return ref.job + 1 + ref.task - self.numbered[0]
 
 
 class NewJob(Struct, frozen=True):
@@ -196,6 +256,10 @@ class NewJob(Struct, frozen=True):
     """Empty unless it is an array."""
     memory_limit: int = 0
     """Reserved in place of the requested memory, if it is more and the job could still run."""
+    singleton: bool = False
+    """It comes after its owner's unfinished jobs of the same name."""
+    unlimited: bool = False
+    """It asks for no time limit, rather than for the default one."""
 
 
 class JobHeader(NamedTuple):

@@ -9,6 +9,8 @@ from msgspec.msgpack import encode
 from msgspec.structs import replace
 
 from berth.engine.api import Engine, JobExplainer, NodeSeen, PodSeen, QueuesSeen
+from berth.formats.slurm.values import MOST_INDEX
+from berth.host.jobs.settings import Settings
 from berth.host.jobs.values import (
     MOST_GRACE_SECONDS,
     MOST_PROGRAM_MIB,
@@ -21,11 +23,13 @@ from berth.host.jobs.values import (
     NewJob,
     ResourceRequest,
 )
+from berth.host.scheduling.queue_rules import diversion, with_caps
 from berth.host.scheduling.workstation import Workstation
 from berth.model.pod import Pod
 from berth.model.queues import QueueConfig
 from berth.model.refusal import Reason
 from berth.model.resources import MEMORY, format_amount
+from berth.model.times import format_duration
 from berth.queues.states import Stage
 
 _MOST_NAME_CHARACTERS = 253
@@ -44,18 +48,22 @@ _CARD_WORDS = {
 class Admission:
     """Fills in a new job's defaults, and refuses one that is invalid or could never run."""
 
-    def __init__(self, machine: Workstation, queues: QueueConfig | None) -> None:
-        self._machine, self._queues = machine, queues
+    def __init__(
+        self, machine: Workstation, queues: QueueConfig | None, settings: Settings
+    ) -> None:
+        self._machine, self._queues, self._settings = machine, queues, settings
         self._passed: set[object] = set()
 
     def admit(self, owner: Identity, new_jobs: Sequence[NewJob]) -> tuple[list[NewJob], list[str]]:
         """The jobs with their defaults filled in, and warnings. Raises `HostError`."""
         groups: defaultdict[str | int, list[int]] = defaultdict(list)
-        for place, new_job in enumerate(new_jobs):
+        warnings: list[str] = []
+        for new_job in new_jobs:
             self._check(new_job)
+        new_jobs = list(map(self._within_time, new_jobs))
+        for place, new_job in enumerate(new_jobs):
             groups[new_job.spec.gang.name if new_job.spec.gang else place].append(place)
         admitted: dict[int, NewJob] = {}
-        warnings: list[str] = []
         for places in groups.values():
             asked = [new_jobs[place] for place in places]
             try:  # A job is killed once it passes its memory, so it gets its limit if it can.
@@ -66,7 +74,30 @@ class Admission:
                 group = self._checked(owner, asked)
                 warnings += map(_without_limit, filter(_has_higher_limit, group))
             admitted.update(zip(places, group, strict=True))
+        for wanted in dict.fromkeys(each.spec.resources.queue for each in new_jobs):
+            if self._queues and wanted and (where := diversion(self._queues, owner, wanted)):
+                warnings.append(f"the job {where}")
+        for new_job in new_jobs:
+            if new_job.program.warning and not new_job.spec.resources.time_limit:
+                warnings.append("the job has no time limit, so its signal will never come")
         return [admitted[place] for place in range(len(new_jobs))], warnings
+
+    def check_change(self, priority: int | None, time_limit: float | None, is_admin: bool) -> None:
+        """An administrator may give a job more than the longest time."""
+        if abs(priority or 0) > _MOST_COUNT or not 0 <= (time_limit or 0) < math.inf:
+            raise HostError("a number is out of range")
+        if time_limit is not None and not is_admin:
+            self._check_time(time_limit)
+
+    def _within_time(self, new_job: NewJob) -> NewJob:
+        default = 0 if new_job.unlimited else self._settings.default_time or self._settings.max_time
+        self._check_time(limit := new_job.spec.resources.time_limit or default)
+        return _resized(new_job, lambda own: replace(own, time_limit=limit))
+
+    def _check_time(self, limit: float) -> None:
+        if (most := self._settings.max_time) and not 0 < limit <= most:
+            asked = format_duration(limit) if limit else "no limit"
+            raise HostError(f"a job may run for {format_duration(most)}, and this asks for {asked}")
 
     def _checked(self, owner: Identity, new_jobs: list[NewJob]) -> list[NewJob]:
         """One job, or those of a gang."""
@@ -93,7 +124,10 @@ class Admission:
             raise HostError(f"a job's name has 1 to {_MOST_NAME_CHARACTERS} characters")
         if len(new_job.indices) > MOST_TASKS or len(set(new_job.indices)) < len(new_job.indices):
             raise HostError(f"an array has at most {MOST_TASKS:,} indices, none of them twice")
-        in_range = all(0 <= each <= _MOST_COUNT for each in (*counts, spec.cap, *new_job.indices))
+        in_range = all(
+            0 <= each <= _MOST_COUNT
+            for each in (*counts, spec.cap, spec.requeue.at_limit, *new_job.indices)
+        )
         if not (in_range and 0 <= resources.memory <= _MOST_AMOUNT):
             raise HostError(f"a number is out of range; this machine has {self._machine}")
         policy = spec.policy or JobPolicy()
@@ -107,6 +141,14 @@ class Admission:
                 raise HostError(f"the {what} is out of range")
         if not 0 <= (new_job.program.grace or 0) <= MOST_GRACE_SECONDS:
             raise HostError(f"a job's grace period is at most {MOST_GRACE_SECONDS} s")
+        if (signal := new_job.program.warning) and not (
+            0 < signal.number < 32 and signal.seconds >= 0
+        ):
+            raise HostError("the warning signal is out of range")
+        if new_job.program.batch and max(new_job.indices, default=0) > MOST_INDEX:
+            raise HostError(f"an index of a batch job's array is at most {MOST_INDEX:,}")
+        if new_job.program.batch and sum(map(len, stages)) > 1:
+            raise HostError("a batch job has one command")
         if resources.queue and self._queues is None:
             raise HostError(
                 f'there is no queue "{resources.queue}", as the daemon has no queues.yaml'
@@ -120,7 +162,9 @@ class Admission:
         if len(pods) < needed:
             raise HostError(f"{subject} can never start, as only {len(pods)} would run at once")
         engine = Engine(preemption="off", instant=True)
-        engine.handle(QueuesSeen(self._queues or machine.default_queues()), 0)
+        engine.handle(
+            QueuesSeen(with_caps(self._queues or machine.default_queues(), self._settings)), 0
+        )
         engine.handle(NodeSeen(machine.node(empty=True)), 0)
         for pod in pods:
             engine.handle(PodSeen(pod), 0)

@@ -18,7 +18,9 @@ _DERIVED = b"BERTH_DERIVED"
 """Lists what holds for one run alone, so that a job which it submits does not inherit that."""
 
 
-def with_variables(program: Program, ref: JobRef, grant: Grant, gpus: GpuAccess) -> Program:
+def with_variables(
+    program: Program, ref: JobRef, grant: Grant, gpus: GpuAccess, restarts: int
+) -> Program:
     """A manifest's `CUDA_VISIBLE_DEVICES=0` means its own first card, so it too gives way."""
     parents = program.env.get(_DERIVED, b"").split()
     inherited = {k: v for k, v in program.env.items() if b"%b=%b" % (k, v) not in parents}
@@ -31,6 +33,7 @@ def with_variables(program: Program, ref: JobRef, grant: Grant, gpus: GpuAccess)
     always = {
         RUN_VARIABLE: grant.token.encode(),
         b"BERTH_JOB_ID": b"%d" % ref.job,
+        b"BERTH_RESTART_COUNT": b"%d" % restarts,
         **gpus.always,
         **gpus.derived,
     }

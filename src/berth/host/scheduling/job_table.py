@@ -3,11 +3,13 @@
 import asyncio
 import math
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from berth.host.jobs.values import JobHeader, JobRef
+from berth.host.jobs.values import Dependency, JobHeader, JobRef
 from berth.host.scheduling.progress import JobProgress
+from berth.host.storage.store import Restarts
 from berth.model.pod import Pod
 
 Index = int | None
@@ -24,7 +26,7 @@ class Backoff(NamedTuple):
 class PendingDependency(NamedTuple):
     """A job that another still waits for."""
 
-    job: int
+    ref: JobRef
     awaits_rerun: bool
 
 
@@ -41,8 +43,9 @@ class Job:
     """Those that failed, and will be retried."""
     active: set[Index] = field(default_factory=set)
     """The offered ones that run, or whose end is being stored."""
-    blockers: dict[int, PendingDependency] = field(default_factory=dict)
-    """By each job of `after` that it still waits for."""
+    blockers: dict[Dependency, PendingDependency] = field(default_factory=dict)
+    """By each of `after` that it still waits for."""
+    restarts: dict[Index, Restarts] = field(default_factory=dict)
     progress: JobProgress | None = None
     """If it has a policy."""
     started: float | None = None
@@ -64,6 +67,12 @@ class Job:
         if index is None:
             return len(self) > 0
         return index in self.offered or index in self.backing_off or index in self.held_back
+
+    def states(self) -> Iterator[tuple[Index, str]]:
+        """Of each task that it has left."""
+        waiting = "held" if self.header.spec.held_by else "waiting"
+        for index in (*self.offered, *self.backing_off, *reversed(self.held_back)):
+            yield index, "running" if index in self.active else waiting
 
     @property
     def deadline(self) -> float:

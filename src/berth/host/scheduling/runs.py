@@ -30,7 +30,6 @@ from berth.host.jobs.values import (
     Grant,
     GrantedGpu,
     HostError,
-    Identity,
     JobHeader,
     JobRef,
     JobSpec,
@@ -40,15 +39,18 @@ from berth.host.jobs.values import (
     new_token,
 )
 from berth.host.scheduling import gpu_access
+from berth.host.scheduling.batch import as_batch_job
 from berth.host.scheduling.environment import free_port, with_variables
 from berth.host.scheduling.launching import LauncherLink
 from berth.host.scheduling.workstation import Workstation
+from berth.host.storage import logs, shims
 from berth.host.storage.home import Home
-from berth.host.storage.store import JobStore
+from berth.host.storage.store import JobStore, Restarts
 from berth.host.supervisor.messages import (
     DAEMONS_USE,
     RUN_VARIABLE,
     SUPERVISORS_USE,
+    TAKES_GUESTS,
     FromDaemon,
     Launch,
     RunRecord,
@@ -100,6 +102,19 @@ class Run:
     """It started when its budget was spent, and so may be evicted."""
     deadline: float = math.inf
     """When its whole job must end. Its supervisor keeps that, as the daemon may be down by then."""
+    restarts: Restarts = field(default_factory=Restarts)
+
+    @property
+    def is_requeued_at_limit(self) -> bool:
+        return self.restarts.at_limit < self.job.spec.requeue.at_limit
+
+    def goes_back_after(self, outcome: Outcome) -> bool:
+        """Unless it was cancelled here, that means that its supervisor got TERM."""
+        if self.stop and self.stop.on_request:
+            return True
+        if outcome.state == "timed-out":
+            return self.is_requeued_at_limit
+        return self.job.spec.requeue.when_lost and outcome.state in ("lost", "cancelled")
 
     @property
     def idle_note(self) -> str:
@@ -139,11 +154,12 @@ class RunManager:
         launcher: LauncherLink,
         options: RunOptions,
     ) -> None:
-        self._home, self._machine, self._store, self._options = home, machine, store, options
+        self.home, self._machine, self._store, self._options = home, machine, store, options
         self.boot, self._is_shared = processes.boot_id(), home.is_shared
         self.launcher, self.volumes = launcher, volumes
         self.fault = ""
         """Why the last launch failed, if it did."""
+        self._has_shims = False
 
     @property
     def isolates_cards(self) -> bool:
@@ -194,7 +210,7 @@ class RunManager:
             log.warning("job %s cannot be launched: %s", run.ref, error)
         ending = await self.adopt(run, on_live)
         never_ran = ending[0] is None and run.stop is None
-        self.fault = f"jobs cannot be launched; see {self._home.daemon_log}" if never_ran else ""
+        self.fault = f"jobs cannot be launched; see {self.home.daemon_log}" if never_ran else ""
         if never_ran:
             await asyncio.sleep(_RETRY_SECONDS)
         return ending
@@ -232,6 +248,13 @@ class RunManager:
     def record(self, run: Run) -> RunRecord | None:
         return RunRecord.read(self._path(run, "record"))
 
+    def require_current(self, run: Run) -> None:
+        """A supervisor skips the messages that it does not know."""
+        if not run.control:
+            raise HostError(f"job {run.ref} is just starting or ending")
+        if (record := self.record(run)) and record.version < TAKES_GUESTS:
+            raise HostError(f"job {run.ref} was started by an older Berth, which cannot do that")
+
     def used(self, run: Run) -> Used:
         """So far, or in all."""
         try:
@@ -254,7 +277,7 @@ class RunManager:
 
     def forget_all_but(self, runs: Collection[Run]) -> None:
         tokens = {run.grant.token for run in runs}
-        for path in self._home.runs.iterdir():
+        for path in self.home.runs.iterdir():
             if path.stem not in tokens:
                 path.unlink()
 
@@ -264,8 +287,14 @@ class RunManager:
         Only this job waits for it. A `HostError` fails the job, with that text.
         """
         job, program = run.job, await self._with_volumes(run)
-        log_file = self._home.log(job.owner.uid, run.ref)
-        _make_own_folder(log_file.parent, job.owner)
+        log_file = self.home.log(job.owner.uid, run.ref)
+        logs.make_folder(log_file.parent, job.owner)
+        if program.batch and not self._has_shims:
+            self.home.shims.mkdir(exist_ok=True)
+            self.home.shims.chmod(0o755)
+            shims.write(self.home.shims, self.home.path)
+            self._has_shims = True
+        program = as_batch_job(program, job, run.ref, run.grant, run.restarts.total, self.home)
         left = max(run.deadline - time.time(), _POLL_SECONDS)
         time_limit = min(job.spec.resources.time_limit or math.inf, left)
         devices = self.launcher.cgroups.devices
@@ -277,7 +306,7 @@ class RunManager:
             run.ref,
             job.owner,
             run.grant,
-            with_variables(program, run.ref, run.grant, gpus),
+            with_variables(program, run.ref, run.grant, gpus, run.restarts.total),
             os.fsencode(log_file),
             self._options.log_limit,
             os.fsencode(self._path(run, "record")),
@@ -285,6 +314,7 @@ class RunManager:
             self._options.grace if program.grace is None else program.grace,
             client_timeout,
             gpus.denied,
+            run.is_requeued_at_limit,
         )
 
     async def _with_volumes(self, run: Run) -> Program:
@@ -329,10 +359,4 @@ class RunManager:
             self.launcher.send(launch, listener)
 
     def _path(self, run: Run, kind: str) -> Path:
-        return self._home.runs / f"{run.grant.token}.{kind}"
-
-
-def _make_own_folder(folder: Path, owner: Identity) -> None:
-    folder.mkdir(0o700, exist_ok=True)
-    if folder.stat().st_uid != owner.uid:
-        os.chown(folder, owner.uid, owner.gid)
+        return self.home.runs / f"{run.grant.token}.{kind}"

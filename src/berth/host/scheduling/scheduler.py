@@ -7,30 +7,36 @@ no more than its cap, or than the machine could run at once.
 import asyncio
 import math
 import time
-from collections.abc import Collection, Coroutine, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Coroutine, Iterable, Mapping, Sequence
 from typing import Any
 
 from msgspec.structs import replace
 
 from berth.engine import api
 from berth.engine.api import Decision, Engine
+from berth.host.jobs.settings import Settings
 from berth.host.jobs.values import (
+    Dependency,
     Identity,
     JobHeader,
     JobRef,
+    JobSpec,
     NewJob,
     Outcome,
     StopCause,
 )
 from berth.host.scheduling import workstation
-from berth.host.scheduling.dependencies import Dependencies, DependencyState
+from berth.host.scheduling.dependencies import Dependencies, DependencyState, why_never
+from berth.host.scheduling.end_commands import EndCommands
 from berth.host.scheduling.gang_mounts import GangMounts
 from berth.host.scheduling.job_table import Backoff, Index, Job, JobTable, PendingDependency
 from berth.host.scheduling.loop import EngineLoop
 from berth.host.scheduling.progress import FailedAttempt, JobProgress
+from berth.host.scheduling.queue_rules import with_caps
 from berth.host.scheduling.runs import Run, RunEnd, RunManager
 from berth.host.scheduling.workstation import Workstation
-from berth.host.storage.store import JobStore
+from berth.host.storage.store import JobStore, Restarts
 from berth.host.supervisor.messages import Stop
 from berth.host.volumes.manager import claims_of
 from berth.machine.bubblewrap import NOT_EXECUTABLE
@@ -59,8 +65,8 @@ class Scheduler:
         self.loop = EngineLoop(self.engine, self._act, self._free_cores)
         self.job_table = JobTable()
         self.running: dict[JobRef, Run] = {}
-        self.cordons = store.cordons()
-        self._tasks = tasks
+        self.cordons, self.settings = store.cordons(), store.settings()
+        self._tasks, self._end_commands = tasks, EndCommands(runs.home, store, tasks)
         self._protected: set[str] = set()
         self._dependencies = Dependencies(store, self.job_table)
         self._gang_mounts = GangMounts(
@@ -76,8 +82,12 @@ class Scheduler:
         self._deadlines: dict[Job, asyncio.Task[None]] = {}
         store.usage.count_earlier_runs(machine.use_of, time.time())
         self._restore_usage()
-        self.loop.send(api.QueuesSeen(queues or machine.default_queues()))
+        self.loop.send(api.QueuesSeen(self.queues_in_force))
         self.update_node()
+
+    @property
+    def queues_in_force(self) -> QueueConfig:
+        return with_caps(self.queues or self.machine.default_queues(), self.settings)
 
     def recover(self) -> None:
         """Take up where the last daemon left off."""
@@ -85,6 +95,8 @@ class Scheduler:
         started = []
         for task in reversed(self.store.open_tasks()):
             job = jobs[task.ref.job]
+            if any(task.restarts):
+                job.restarts[task.ref.task] = task.restarts
             if task.grant:
                 started.append(task)
             elif task.retry_at:
@@ -98,6 +110,7 @@ class Scheduler:
             job, stop = jobs[task.ref.job], Stop("cancelled", task.note)
             run = Run(job.header, task.ref, task.grant, task.started or 0, queue=task.queue)
             run.stop = stop if task.state == "stopping" else None
+            run.restarts = task.restarts
             job.offered[task.ref.task] = self._pod(job, task.ref.task)
             job.held_back.remove(task.ref.task)
             self._track(job, run, self.runs.adopt(run, job.notify))
@@ -107,6 +120,7 @@ class Scheduler:
             self._keep_deadline(job)
         self.engine.settle_arrivals(steady_time())  # So that a run which has ended is counted.
         self._release(jobs.values())
+        self._end_commands.recover(jobs)
 
     def configure(self, queues: QueueConfig | None) -> None:
         """With a file and without one, a job is another pod, so a change of that resends all."""
@@ -121,11 +135,16 @@ class Scheduler:
         if switches:  # What runs is counted from its start again.
             self._stage_idle_time()
             self._restore_usage()
-        self.loop.send(api.QueuesSeen(queues or self.machine.default_queues()))
+        self.loop.send(api.QueuesSeen(self.queues_in_force))
         for job, index in offered:
             job.offered[index] = self._pod(job, index)
         for job, index in known:
             self._put_pod(job, index)
+
+    def keep_settings(self, settings: Settings) -> None:
+        self.store.keep_settings(settings)
+        self.settings = settings
+        self.loop.send(api.QueuesSeen(self.queues_in_force))
 
     def update_node(self) -> None:
         self.loop.send(api.NodeSeen(self.machine.node(self.cordons)))
@@ -142,7 +161,8 @@ class Scheduler:
         self, token: str, owner: Identity, new_jobs: Sequence[NewJob], original: int | None
     ) -> tuple[int, ...]:
         headers = self.store.add(token, owner, new_jobs, time.time(), original)
-        pairs = zip(headers, new_jobs, strict=True)
+        pairs = list(zip(headers, new_jobs, strict=True))
+        self._end_commands.due.update(header.id for header, new in pairs if new.program.on_end)
         self._release([self._enter(h, [*sorted(d.indices)[::-1]] or [None]) for h, d in pairs])
         for header in headers if original else ():
             self._review_dependents(header)
@@ -155,6 +175,15 @@ class Scheduler:
         for run in self._runs_of(refs):
             run.end(Stop("cancelled", note))
         self._withdraw_all(refs)
+
+    def change(self, specs: Mapping[Job, JobSpec]) -> None:
+        """It applies to the tasks that start from now on."""
+        self.store.change({job.header.id: spec for job, spec in specs.items()})
+        for job, spec in specs.items():
+            job.header = job.header._replace(spec=spec)
+            self._hold_back(job)
+        for job in specs:
+            self._advance(job)
 
     def cordon(self, subject: str, cordoned: bool) -> None:
         self.store.cordon(subject, cordoned)
@@ -224,28 +253,28 @@ class Scheduler:
     def _release(self, jobs: Collection[Job]) -> None:
         """Offer new jobs, or have them wait for those that they come after."""
         for job in jobs:
-            for number in job.header.spec.after:
-                self._review(job, number)
+            for dependency in job.header.spec.after:
+                self._review(job, dependency)
         for job in jobs:
             self._advance(job)
 
-    def _review(self, job: Job, number: int) -> None:
-        """See how the job `number`, which this one comes after, stands."""
-        if job.started is not None or job.cancelling:
+    def _review(self, job: Job, dependency: Dependency) -> None:
+        """See how one of those that this job comes after stands."""
+        if job.started is not None or job.cancelling or not len(job):
             return
-        state, cause = self._dependencies.state_of(job, number)
-        if state is DependencyState.SUCCEEDED:
-            job.blockers.pop(number, None)
+        state, cause = self._dependencies.state_of(job, dependency)
+        if state is DependencyState.MET:
+            job.blockers.pop(dependency, None)
             return
-        job.blockers[number] = PendingDependency(cause, state is DependencyState.AWAITS_RERUN)
+        job.blockers[dependency] = PendingDependency(cause, state is DependencyState.AWAITS_RERUN)
         self._hold_back(job)
-        if state is DependencyState.FAILED:
-            note = f"it was to run after job {cause}, which did not succeed"
+        if state is DependencyState.NEVER:
+            note = why_never(dependency, cause)
             self._stop_jobs({JobRef(job.header.id)}, Stop("cancelled", note))
 
-    def _review_dependents(self, header: JobHeader) -> None:
-        for job, number in self._dependencies.concerned_by(header):
-            self._review(job, number)
+    def _review_dependents(self, header: JobHeader, tasks: Iterable[Index] | None = None) -> None:
+        for job, dependency in self._dependencies.concerned_by(header, tasks):
+            self._review(job, dependency)
             self._advance(job)
 
     def _advance(self, job: Job) -> None:
@@ -260,13 +289,15 @@ class Scheduler:
             self._dependencies.forget(job)
             if timer := self._deadlines.pop(job, None):
                 timer.cancel()
+            self._end_commands.job_ended(job.header)
             self._review_dependents(job.header)
         job.notify()
 
     def _offer(self, job: Job) -> None:
         spec = job.header.spec
         window = min(spec.cap or len(job), 2 * self.machine.threads + 2)
-        while job.held_back and not (job.blockers or job.cancelling) and len(job.offered) < window:
+        may_start = not (job.blockers or job.cancelling or spec.held_by)
+        while job.held_back and may_start and len(job.offered) < window:
             pod = self._pod(job, job.held_back[-1])
             job.offered[index := job.held_back.pop()] = pod
             if not spec.gang:  # A member is sent once its volumes are mounted.
@@ -348,20 +379,26 @@ class Scheduler:
         self.runs.volumes.release(ref)
 
     def _withdraw_all(self, refs: Collection[JobRef]) -> None:
-        jobs = self.job_table.jobs
+        jobs, tasks = self.job_table.jobs, defaultdict[int, set[Index]](set)
         for ref in refs:
-            if ref.job in jobs:
-                self._withdraw(jobs[ref.job], ref)
-        for number in sorted({ref.job for ref in refs}):
-            if number in jobs:
-                self._advance(jobs[number])
+            tasks[ref.job].add(ref.task)
+        withdrawn = [jobs[number] for number in sorted(tasks) if number in jobs]
+        for job in withdrawn:
+            self._withdraw(job, tasks[job.header.id])
+        for job in withdrawn:
+            self._advance(job)
+            self._review_dependents(job.header)
 
-    def _withdraw(self, job: Job, ref: JobRef) -> None:
-        """Drop the waiting tasks that `ref` covers."""
-        job.held_back = [] if ref.task is None else [i for i in job.held_back if i != ref.task]
-        job.backing_off = {i: b for i, b in job.backing_off.items() if ref.task not in (None, i)}
+    def _withdraw(self, job: Job, tasks: set[Index]) -> None:
+        """Drop those of these tasks that wait. None stands for all."""
+
+        def stays(index: Index) -> bool:
+            return None not in tasks and index not in tasks
+
+        job.held_back = list(filter(stays, job.held_back))
+        job.backing_off = {i: backoff for i, backoff in job.backing_off.items() if stays(i)}
         for index in list(job.offered):
-            if ref.covers(own := JobRef(ref.job, index)) and own not in self.running:
+            if not stays(index) and JobRef(job.header.id, index) not in self.running:
                 self._take_back(job, index)
 
     def _act(self, decision: Decision) -> None:
@@ -393,12 +430,13 @@ class Scheduler:
             job.started = run.started
             self.store.stage_first_start(ref.job, run.started)
             self._keep_deadline(job)
-        run.deadline = job.deadline
+        run.deadline, run.restarts = job.deadline, job.restarts.get(ref.task, Restarts())
         self.store.stage_start(ref, grant, run.queue, run.started)
         self._track(job, run, self._launch(job, run))
 
     async def _launch(self, job: Job, run: Run) -> RunEnd:
         await self.store.durable()
+        self._review_dependents(job.header, [run.ref.task])
         expects_client = job.header.spec.attached and not job.client_left
         return await self.runs.launch(run, expects_client, job.notify)
 
@@ -411,10 +449,14 @@ class Scheduler:
     async def _await_end(self, job: Job, run: Run, ending: Coroutine[Any, Any, RunEnd]) -> None:
         outcome, ended = await ending
         stop = run.stop if run.stop and run.stop.cause != "evicted" else None
-        if outcome is None and stop:
-            outcome = Outcome.cancelled(stop.note)
+        is_evicted = outcome is None and run.stop is not None and not (stop or run.stop.on_request)
+        if stop:
+            outcome = outcome or Outcome.cancelled(stop.note)
+        elif outcome is None or run.goes_back_after(outcome):
+            self._count_restart(job, run, outcome)
+            outcome = None
         del self.running[run.ref]
-        self._stage_usage(run, ended, is_evicted=outcome is None and run.stop is not None)
+        self._stage_usage(run, ended, is_evicted)
         self._gang_mounts.forget(run.ref)
         if outcome is None:
             await self._requeue(job, run)
@@ -424,6 +466,14 @@ class Scheduler:
             self._stage_end(run, outcome, ended)
             await self._finish(job, run)
         self._advance(job)
+        self._review_dependents(job.header, [run.ref.task])
+
+    def _count_restart(self, job: Job, run: Run, outcome: Outcome | None) -> None:
+        if self.runs.record(run):  # Or nothing ran.
+            is_late = outcome is not None and outcome.state == "timed-out" and not run.stop
+            restarts = Restarts(run.restarts.total + 1, run.restarts.at_limit + is_late)
+            job.restarts[run.ref.task] = restarts
+            self.store.stage_restarts(run.ref, restarts)
 
     def _stage_usage(self, run: Run, ended: float, is_evicted: bool) -> None:
         run.held_until = ended = self.runs.held_until(run, ended)
@@ -440,11 +490,11 @@ class Scheduler:
         await self.store.durable()
         self.runs.forget(run)
         job.active.discard(index)
-        if job.cancelling:
+        if job.cancelling or job.header.spec != run.job.spec or job.header.spec.held_by:
             self._hold_back(job)
         elif not job.header.spec.gang:
             await self.runs.volumes.mounted(run.ref)
-            if index in job.offered:
+            if index in job.offered and index not in job.active:
                 self._put_pod(job, index)
 
     def _stage_end(self, run: Run, outcome: Outcome, ended: float) -> None:

@@ -165,7 +165,7 @@ class Workstation:
         )
         user = User(owner.name, owner.group_names)
         declared = Gang(owner.name, gang.name, gang.minimum) if gang else None
-        details = _details(resources.cpus, resources.gpus, resources.gpu_memory)
+        details = _details(resources.cpus, resources.gpus, resources.gpu_memory, resources.cards)
         waits = resources.gpus and self.mps_turns[bool(resources.gpu_memory)]
         threads = self.whole(resources.cpus)
         return Pod(
@@ -264,10 +264,13 @@ def _demand(user: str, threads: int, memory: int, preemptible: bool) -> Demand:
 
 
 @lru_cache(maxsize=1024)
-def _details(threads: int, gpus: int, memory: int) -> tuple[CoreRequest | shares.Shares, ...]:
+def _details(
+    threads: int, gpus: int, memory: int, ids: tuple[str, ...]
+) -> tuple[CoreRequest | shares.Shares, ...]:
     whole = 0 if memory else 100
     each = shares.ShareRequest(_CONTAINER, NVIDIA, gpus, memory, percent=whole, cores=whole)
     each = replace(each, filter=_WHOLE_CARDS) if gpus > 1 else each
+    each = replace(each, filter=replace(each.filter, ids=ids)) if ids else each
     # Shares fill one card before they take the next, which keeps cards whole.
     policy = shares.CardPolicy(("binpack",), by_links=gpus > 1)
     cards = [shares.Shares((each,), card_policy=policy)] if gpus else []

@@ -27,6 +27,7 @@ class Home:
         self.shared_mark = path / "shared"
         self.runs = path / "runs"
         self.logs = path / "logs"
+        self.shims = path / "bin"
         self.volumes = path / "volumes"
 
     @classmethod
@@ -66,6 +67,10 @@ class Home:
 
     def log(self, uid: int, ref: JobRef) -> Path:
         return self.logs / f"{uid}/{ref}.log"
+
+    def script(self, uid: int, ref: JobRef) -> Path:
+        """A batch script, while its task runs."""
+        return self.logs / f"{uid}/{ref}.script"
 
     def last_logged_job(self) -> int:
         names = (path.name.partition(".")[0] for path in self.logs.glob("*/*.log"))

@@ -47,8 +47,15 @@ def opened(path: Path, owner: Identity) -> Iterator[list[int]]:
         yield [*reversed(files.values())]
 
 
+def make_folder(folder: Path, owner: Identity) -> None:
+    folder.mkdir(0o700, exist_ok=True)
+    if folder.stat().st_uid != owner.uid:
+        os.chown(folder, owner.uid, owner.gid)
+
+
 def remove(path: Path) -> None:
     with suppress(OSError):
+        path.with_suffix(".script").unlink(missing_ok=True)  # A lost run leaves it.
         for part in log_parts(path):
             part.unlink()
 

@@ -67,4 +67,13 @@ MIGRATIONS = (
         WHERE "grant" NOTNULL AND started NOTNULL AND ended NOTNULL
     """,
     "ALTER TABLE tasks ADD COLUMN used TEXT",  # JSON: jobs.Used, of its last run.
+    """
+    CREATE TABLE settings (record TEXT NOT NULL);  -- at most one row; JSON: jobs.Settings
+    CREATE TABLE end_commands (job INTEGER PRIMARY KEY REFERENCES jobs ON DELETE CASCADE);  -- due
+    ALTER TABLE tasks ADD COLUMN restarts INTEGER NOT NULL DEFAULT 0;  -- runs before this one
+    ALTER TABLE tasks ADD COLUMN timeouts INTEGER NOT NULL DEFAULT 0;  -- those that met their limit
+    UPDATE jobs SET spec = json_set(spec, '$.after', json((
+        SELECT json_group_array(json_object('job', value)) FROM json_each(spec, '$.after')
+    ))) WHERE json_valid(spec) AND json_type(spec, '$.after') = 'array'
+    """,
 )

@@ -3,10 +3,11 @@
 import asyncio
 import logging
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+from berth.host.jobs.settings import Settings
 from berth.host.jobs.values import (
     Grant,
     HostError,
@@ -40,6 +41,13 @@ class Failures(NamedTuple):
     ignored: int
 
 
+class Restarts(NamedTuple):
+    """How often a task has gone back into the queue after a run, and how often for its limit."""
+
+    total: int = 0
+    at_limit: int = 0
+
+
 class Attempt(NamedTuple):
     """A task of a job or of one of its reruns, as `--after` sees it."""
 
@@ -61,6 +69,7 @@ class TaskRecord(NamedTuple):
     note: str
     retry_at: float | None
     queue: str | None = None
+    restarts: Restarts = Restarts()
     used: Used | None = None
 
 
@@ -95,6 +104,11 @@ class JobStore:
                 assert job is not None
                 tasks = ((job, index) for index in new_job.indices or (_ONLY_TASK,))
                 db.executemany("INSERT INTO tasks (job, task) VALUES (?, ?)", tasks)
+                if span := new_job.spec.numbered:
+                    last = new_job.spec.number_of(JobRef(job, span[1]))
+                    db.execute("UPDATE sqlite_sequence SET seq = ? WHERE name = 'jobs'", (last,))
+                if new_job.program.on_end:
+                    db.execute("INSERT INTO end_commands VALUES (?)", (job,))
                 headers.append(JobHeader(job, now, owner, new_job.spec, original))
         return headers
 
@@ -103,6 +117,15 @@ class JobStore:
         with self._transaction() as db:
             for statement in _cancelling(refs, outcome, now):
                 db.execute(*statement)
+
+    def change(self, specs: Mapping[int, JobSpec]) -> None:
+        with self._transaction() as db:
+            rows = ((as_json(spec), job) for job, spec in specs.items())
+            db.executemany("UPDATE jobs SET spec = ? WHERE id = ?", rows)
+
+    def keep_settings(self, settings: Settings) -> None:
+        with self._transaction() as db:
+            db.execute("REPLACE INTO settings (rowid, record) VALUES (1, ?)", (as_json(settings),))
 
     def cordon(self, subject: str, cordoned: bool) -> None:
         add, drop = "REPLACE INTO cordons VALUES (?)", "DELETE FROM cordons WHERE subject = ?"
@@ -136,6 +159,14 @@ class JobStore:
         reset = """state = 'waiting', "grant" = NULL, started = NULL, used = NULL"""
         self._staged.append((f"UPDATE tasks SET {reset} WHERE {_TASK}", _key(ref)))
 
+    def stage_restarts(self, ref: JobRef, restarts: Restarts) -> None:
+        sql = f"UPDATE tasks SET restarts = ?, timeouts = ? WHERE {_TASK}"
+        self._staged.append((sql, (*restarts, *_key(ref))))
+
+    def stage_end_command(self, job: int) -> None:
+        """It is due no longer."""
+        self._staged.append(("DELETE FROM end_commands WHERE job = ?", (job,)))
+
     def stage_retry(self, ref: JobRef, failures: Failures, due: float, note: str) -> None:
         self.stage_requeue(ref)
         sql = f"UPDATE tasks SET failures = ?, ignored = ?, retry_at = ?, note = ? WHERE {_TASK}"
@@ -163,6 +194,21 @@ class JobStore:
 
     def header(self, job: int) -> JobHeader | None:
         return next(self._headers("id = ?", job), None)
+
+    def task_numbered(self, number: int) -> JobRef | None:
+        """The task of a batch array that has this as its `SLURM_JOB_ID`."""
+        before = next(self._headers("id = (SELECT max(id) FROM jobs WHERE id <= ?)", number), None)
+        if not (before and before.spec.numbered and before.id < number):
+            return None
+        ref = JobRef(before.id, before.spec.numbered[0] + number - before.id - 1)
+        return ref if self.tasks(ref) else None
+
+    def settings(self) -> Settings:
+        rows = self._select("record FROM settings")
+        return self._decode(rows[0][0], Settings) if rows else Settings()
+
+    def end_commands_due(self) -> set[int]:
+        return {job for (job,) in self._select("job FROM end_commands")}
 
     def unfinished(self) -> list[JobHeader]:
         return list(self._headers(f"id IN {_UNFINISHED}"))
@@ -209,6 +255,20 @@ class JobStore:
         """The latest first."""
         return self._tasks("ended NOTNULL ORDER BY ended DESC LIMIT coalesce(?, -1)", most)
 
+    def ended_jobs(self, first: int, last: int) -> list[tuple[int, str, str]]:
+        """The id, user and name of each of these that has an ended task, the latest first."""
+        return self._select(
+            "id, json_extract(owner, '$.name'), json_extract(spec, '$.name') FROM jobs JOIN"
+            " (SELECT job, max(ended) AS latest FROM tasks WHERE job BETWEEN ? AND ? GROUP BY job)"
+            " ON id = job WHERE latest NOTNULL ORDER BY latest DESC",
+            *(first, last),
+        )
+
+    def ended_states(self, job: int) -> list[tuple[int | None, str, float | None, float]]:
+        """The index, state, start and end of each of its ended tasks."""
+        columns = "nullif(task, -1), state, started, ended"
+        return self._select(f"{columns} FROM tasks WHERE job = ? AND ended NOTNULL", job)
+
     def worst_ending(self, ref: JobRef) -> tuple[JobRef, Outcome] | None:
         """The first task that failed, or else was cancelled, or has a note; or else the first.
 
@@ -235,8 +295,9 @@ class JobStore:
         needed = self._select(
             "id FROM jobs WHERE coalesce(original, id) IN ("
             " SELECT coalesce(named.original, named.id)"
-            " FROM jobs own, json_each(own.spec, '$.after') JOIN jobs named ON named.id = value"
-            f" WHERE own.id IN {_UNFINISHED})"
+            " FROM jobs own, json_each(own.spec, '$.after')"
+            " JOIN jobs named ON named.id = json_extract(value, '$.job')"
+            f" WHERE own.id IN {_UNFINISHED}) UNION SELECT job FROM end_commands"
         )
         finished = self._select(
             "job, max(ended) FROM tasks GROUP BY job HAVING count(ended) = count(*) ORDER BY 2 DESC"
@@ -257,12 +318,17 @@ class JobStore:
 
     def _tasks(self, where: str, *values: object) -> list[TaskRecord]:
         columns = 'job, nullif(task, -1), state, "grant", started, ended, status, note, retry_at'
-        rows = self._select(f"{columns}, queue, used FROM tasks WHERE {where}", *values)
+        query = f"{columns}, queue, restarts, timeouts, used FROM tasks WHERE {where}"
         return [
-            TaskRecord(
-                JobRef(job, task), state, grant and self._decode(grant, Grant), *rest
-            )._replace(used=used and self._decode(used, Used))
-            for job, task, state, grant, *rest, used in rows
+            TaskRecord._make(
+                (
+                    *(JobRef(job, task), state, grant and self._decode(grant, Grant), *rest),
+                    *(Restarts(total, at_limit), used and self._decode(used, Used)),
+                )
+            )
+            for job, task, state, grant, *rest, total, at_limit, used in self._select(
+                query, *values
+            )
         ]
 
     @contextmanager

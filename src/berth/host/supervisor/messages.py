@@ -15,7 +15,9 @@ import msgspec
 from berth.host.ipc.protocol import Message, Notice
 from berth.host.jobs.values import Grant, Identity, JobRef, Outcome, Program, StopCause, Used
 
-VERSION = 3
+VERSION = 4
+TAKES_GUESTS = 4
+"""The first version that knows `StartGuest` and `SignalJob`."""
 
 RUN_VARIABLE = b"BERTH_RUN"
 """Holds the run's token in the job's environment."""
@@ -42,6 +44,7 @@ class Launch(msgspec.Struct, frozen=True):
     """How long to wait for an attached client first, so that it misses no output."""
     denied_devices: tuple[tuple[int, int], ...] = ()
     """The major and minor of each that the job may not open."""
+    is_requeued_at_limit: bool = False
 
 
 class RunRecord(msgspec.Struct, frozen=True):
@@ -124,11 +127,13 @@ FromClient = Input | Signal | Resize
 # From the daemon to a supervisor.
 
 
-class Stop(Message, frozen=True):
+class Stop(Message, frozen=True, omit_defaults=True):
     """The order to end a run."""
 
     cause: StopCause
     note: str
+    on_request: bool = False
+    """The eviction is a requeue that someone asked for."""
 
 
 class Serve(Message, frozen=True):
@@ -141,4 +146,20 @@ class Remark(Message, frozen=True):
     text: str
 
 
-FromDaemon = Stop | Serve | Notice | Remark
+class StartGuest(Message, frozen=True):
+    """The order to start a command in the run, for the client whose connection comes with it."""
+
+    argv: tuple[bytes, ...]
+    term: bytes | None
+    """`TERM`, if it is to have a terminal."""
+
+
+class SignalJob(Message, frozen=True):
+    """A signal for the run's commands, for the tasks of its `srun`, or both."""
+
+    number: int
+    to_commands: bool
+    to_steps: bool
+
+
+FromDaemon = Stop | Serve | Notice | Remark | StartGuest | SignalJob

@@ -24,7 +24,9 @@ _MOST_DRAINED_CHUNKS = 64
 class Relay:
     """Copies between a job's streams, its log and its attached clients."""
 
-    def __init__(self, log: LogWriter, terminal: bool, on_signal: Callable[[int], object]) -> None:
+    def __init__(
+        self, log: LogWriter | None, terminal: bool, on_signal: Callable[[int], object]
+    ) -> None:
         self._log, self._on_signal = log, on_signal
         self.client_is_ready = False
         self._clients: dict[Channel[FromClient], bytearray] = {}
@@ -43,6 +45,14 @@ class Relay:
             self._outputs = {out: 1, err: 2}
         for descriptor in (self._input, *self._outputs):
             os.set_blocking(descriptor, False)
+
+    @property
+    def has_clients(self) -> bool:
+        return bool(self._clients)
+
+    @property
+    def is_flushed(self) -> bool:
+        return not any(self._clients.values())
 
     def serve(self, connection: socket.socket) -> None:
         connection.setblocking(False)
@@ -81,11 +91,11 @@ class Relay:
                 if not self._copy(output):
                     break
 
-    def close(self, last: Reply) -> None:
-        """Waits until every client has taken its output."""
+    def close(self, last: Reply, *, wait: bool = True) -> None:
+        """With `wait`, only once every client has taken its output."""
         for client, unsent in self._clients.items():
             with client.socket, suppress(OSError):
-                client.socket.setblocking(True)
+                client.socket.setblocking(wait)
                 client.socket.sendall(unsent + framed(last))
         self._end_input()
         for descriptor in {*self.streams, *self._outputs}:
@@ -101,7 +111,8 @@ class Relay:
 
     def _emit(self, stream: int, data: bytes) -> None:
         self.broadcast(protocol.Output(stream, data))
-        self._log.write(data)
+        if self._log:
+            self._log.write(data)
 
     def _serve_client(self, client: Channel[FromClient]) -> None:
         unsent = self._clients[client]

@@ -19,16 +19,29 @@ from contextlib import ExitStack, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from berth.host.ipc import protocol
 from berth.host.ipc.channel import Channel
-from berth.host.jobs.values import CANCELLED_STATUS, TIMED_OUT_STATUS, Command, Outcome, StopCause
+from berth.host.jobs.values import (
+    CANCELLED_STATUS,
+    TIMED_OUT_STATUS,
+    Command,
+    Outcome,
+    Program,
+    StopCause,
+)
 from berth.host.storage.logs import LogWriter
+from berth.host.supervisor import batch
+from berth.host.supervisor.guests import Guests
 from berth.host.supervisor.messages import (
     MOST_NOTE_CHARACTERS,
     FromDaemon,
     Launch,
     Remark,
     RunRecord,
+    SignalJob,
+    StartGuest,
     Stop,
 )
 from berth.host.supervisor.meter import Meter
@@ -68,7 +81,9 @@ class Supervisor:
         self._status, self._warning = 0, ""
         self._finished = self._exceeded = False
         self._stopped: tuple[StopCause, str] | None = None
-        self._deadline = self._kill_at = self._poll_at = math.inf
+        self._deadline = self._warn_at = self._kill_at = self._poll_at = math.inf
+        self._guests = Guests(launch.ref, launch.owner)
+        self._why_back = "was evicted"
 
     def run(self) -> None:
         """It leaves this process as it found it, ready for another job."""
@@ -98,10 +113,13 @@ class Supervisor:
         self._listener.close()
         for daemon in self._daemons:
             daemon.socket.close()
+        self._guests.close()
+        if outcome and outcome.state == "timed-out" and launch.is_requeued_at_limit:
+            outcome, self._why_back = None, "reached its time limit"
         if relay and outcome:
             relay.close(protocol.Ended(launch.ref, outcome))
         elif relay:
-            relay.close(protocol.Notice(f"job {launch.ref} was evicted, and is queued again"))
+            relay.close(protocol.Notice(f"job {launch.ref} {self._why_back}, and is queued again"))
 
     def _prepare(self) -> Relay:
         launch, owner = self._launch, self._launch.owner
@@ -120,6 +138,9 @@ class Supervisor:
             self._oom_kills.append(processes.oom_kills())
         self._log = LogWriter(Path(os.fsdecode(launch.log)), launch.log_limit, owner)
         self._opened.callback(self._log.close)
+        if launch.program.batch and (script := launch.program.batch.script):
+            path = Path(os.fsdecode(launch.log)).with_suffix(".script")
+            self._opened.enter_context(batch.script_file(path, script, owner))
         # As their owner, the job may also open its streams anew, by /dev/stdout.
         with processes.acting_as(owner.uid, owner.gid, owner.groups):
             return Relay(self._log, launch.program.terminal, self._signal)
@@ -132,6 +153,10 @@ class Supervisor:
         self._relay.end_unattended_input()
         self._poll_at = time.monotonic() + POLL_SECONDS
         self._deadline = time.monotonic() + (launch.time_limit or math.inf)
+        if (warning := launch.program.warning) and launch.time_limit:
+            # At once, it would come before the job has a handler for it.
+            lead = warning.seconds if warning.seconds < launch.time_limit else launch.time_limit / 2
+            self._warn_at = self._deadline - lead
         for stage in launch.program.stages:
             if self._status or self._stopped:
                 break
@@ -155,7 +180,7 @@ class Supervisor:
         poller = select.poll()
         for descriptor, events in wanted.items():
             poller.register(descriptor, events)
-        seconds = min(until, self._kill_at, self._poll_at) - time.monotonic()
+        seconds = min(until, self._warn_at, self._kill_at, self._poll_at) - time.monotonic()
         ready = dict(poller.poll(max(seconds, 0) * 1000))
         for descriptor, _, act in watches:
             if descriptor in ready:
@@ -168,6 +193,7 @@ class Supervisor:
         for daemon in self._daemons:
             yield daemon.socket.fileno(), select.POLLIN, partial(self._handle, daemon)
         yield from self._relay.watches()
+        yield from self._guests.watches()
 
     def _accept(self) -> None:
         self._daemons.append(Channel(self._listener.accept()[0], FromDaemon, descriptors=True))
@@ -178,7 +204,12 @@ class Supervisor:
             daemon.socket.close()
         while (order := daemon.pop_known()) is not None:
             if isinstance(order, Stop):
+                self._why_back = f"was {order.note}" if order.on_request else self._why_back
                 self._stop(order.cause, order.note)
+            elif isinstance(order, SignalJob):
+                self._send(order)
+            elif isinstance(order, StartGuest):
+                self._start_guest(order, socket.socket(fileno=daemon.descriptors.pop(0)))
             elif isinstance(order, protocol.Notice):
                 self._warning = order.text
                 self._relay.broadcast(protocol.Notice(f"job {self._launch.ref}: {order.text}"))
@@ -188,6 +219,9 @@ class Supervisor:
                 self._relay.serve(socket.socket(fileno=daemon.descriptors.pop(0)))
 
     def _keep_time(self, now: float) -> None:
+        if now >= self._warn_at and (warning := self._launch.program.warning):
+            self._warn_at = math.inf
+            self._send(SignalJob(warning.number, not warning.to_steps, warning.to_steps))
         if now >= self._deadline:
             self._deadline = math.inf
             self._stop("timed-out", f"it reached its time limit of {self._launch.time_limit:g} s")
@@ -247,6 +281,15 @@ class Supervisor:
             with suppress(OSError):
                 os.killpg(pid, number)
 
+    def _send(self, order: SignalJob) -> None:
+        """To those processes alone. A job that is not Slurm's kind is its own one step."""
+        has_steps = self._launch.program.batch is not None
+        if order.to_steps and has_steps:
+            batch.signal_tasks(order.number)
+        for pid in self._commands if order.to_commands or not has_steps else ():
+            with suppress(OSError):
+                os.kill(pid, order.number)
+
     def _reap(self) -> bool:
         """Whether any process is left."""
         with suppress(ChildProcessError):
@@ -256,6 +299,8 @@ class Supervisor:
                     place, command = self._commands.pop(child[0])
                     command.returncode = code = os.waitstatus_to_exitcode(child[1])
                     self._exited(place, 128 - code if code < 0 else code)
+                else:
+                    self._guests.exited(*child[:2])
             return True
         return False
 
@@ -281,18 +326,36 @@ class Supervisor:
         return Outcome(cause, _STATUS_BY_CAUSE.get(cause, status or CANCELLED_STATUS), note)
 
     def _spawn(self, command: Command) -> None:
-        """The child inherits its place from this process, so as a rule no Python runs in it."""
-        owner, program, streams = self._launch.owner, self._launch.program, self._relay.streams
-        own_cpus, subject = os.sched_getaffinity(0), command.folder
-        set_up, place = partial(self._set_up_child, command), len(self._exit_codes)
+        place = len(self._exit_codes)
         self._exit_codes.append(0)
+        if isinstance(child := self._start(command, self._launch.program, self._relay), int):
+            self._exited(place, child)
+        else:
+            self._commands[child.pid] = place, child
+
+    def _start_guest(self, order: StartGuest, client: socket.socket) -> None:
+        """It has the variables, folder and mounts of the job's last command."""
+        program, is_terminal = self._launch.program, order.term is not None
+        like = program.stages[-1][0]
+        command = replace(like, argv=order.argv, env=like.env | {b"TERM": order.term or b"dumb"})
+        program = replace(program, terminal=is_terminal, batch=None)
+        self._guests.start(client, is_terminal, partial(self._start, command, program))
+
+    def _start(
+        self, command: Command, program: Program, relay: Relay
+    ) -> subprocess.Popen[bytes] | int:
+        """The process, or its status. It inherits its place, so as a rule no Python runs in it."""
+        owner, streams = self._launch.owner, relay.streams
+        own_cpus, subject = os.sched_getaffinity(0), command.folder
+        set_up = partial(self._set_up_child, command, program)
+        can_inherit = self._can_inherit(command, program)
         try:
             with processes.acting_as(owner.uid, owner.gid, owner.groups):
                 os.chdir(b"/" if command.sandbox else command.folder)
             subject = command.argv[0]
-            with self._group.visited() if self._can_inherit(command) else _NOT_VISITED as is_inside:
+            with self._group.visited() if can_inherit else _NOT_VISITED as is_inside:
                 os.sched_setaffinity(0, self._cpus)
-                child = subprocess.Popen(
+                return subprocess.Popen(
                     command.argv,
                     stdin=streams[0],
                     stdout=streams[1],
@@ -302,32 +365,29 @@ class Supervisor:
                     umask=program.umask,
                     preexec_fn=None if is_inside else set_up,
                 )
-            self._commands[child.pid] = place, child
         except (OSError, ValueError, subprocess.SubprocessError) as error:
             status, why = NOT_EXECUTABLE, str(getattr(error, "strerror", error)).lower()
             if subject is not command.folder and isinstance(error, FileNotFoundError):
                 status, why = NOT_FOUND, "command not found"
-            self._relay.write_error(
-                b"berth: %b: %b\n" % (subject[:_MOST_QUOTED_BYTES], why.encode())
-            )
-            self._exited(place, status)
+            relay.write_error(b"berth: %b: %b\n" % (subject[:_MOST_QUOTED_BYTES], why.encode()))
+            return status
         finally:
             os.sched_setaffinity(0, own_cpus)
             os.chdir("/")
 
-    def _can_inherit(self, command: Command) -> bool:
+    def _can_inherit(self, command: Command, program: Program) -> bool:
         launch = self._launch
         return (
-            not (command.sandbox or launch.program.terminal)
+            not (command.sandbox or program.terminal or program.batch)
             and os.geteuid() == launch.owner.uid
             and launch.grant.memory >= _LEAST_VISITED_MEMORY
             and launch.program.limits.items() <= processes.soft_limits().items()
         )
 
-    def _set_up_child(self, command: Command) -> None:
+    def _set_up_child(self, command: Command, program: Program) -> None:
         """In the child: what it cannot inherit."""
         owner = self._launch.owner
-        if self._launch.program.terminal:
+        if program.terminal:
             fcntl.ioctl(0, termios.TIOCSCTTY, 0)
         self._group.enter()
         os.sched_setaffinity(0, self._cpus)
@@ -336,6 +396,8 @@ class Supervisor:
             os.setgroups(owner.groups)
             os.setgid(owner.gid)
             os.setuid(owner.uid)
+        if program.batch and not batch.redirect(program.batch):
+            os._exit(NOT_EXECUTABLE)
         if command.sandbox:
             env = self._launch.program.env | command.env
             os._exit(bubblewrap.run(command.sandbox, command.folder, command.argv, env))

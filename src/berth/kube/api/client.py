@@ -4,7 +4,7 @@ import asyncio
 import math
 import time
 from collections.abc import AsyncGenerator, Mapping
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, aclosing
 from datetime import UTC, datetime
 from http import HTTPStatus
 from typing import Self, TypeVar
@@ -118,6 +118,21 @@ class Client:
         self, path: str, query: Mapping[str, str], *, silence: float
     ) -> AsyncGenerator[list[bytes], None]:
         """Yield whole lines as they come, until the server ends or is silent for that long."""
+        partial = bytearray()
+        async with aclosing(self.chunks(path, query, silence=silence)) as chunks:
+            async for chunk in chunks:
+                *lines, rest = chunk.split(b"\n")
+                if lines:
+                    lines[0] = bytes(partial + lines[0])
+                    partial.clear()
+                if lines or not chunk:
+                    yield lines
+                partial += rest
+
+    async def chunks(
+        self, path: str, query: Mapping[str, str], *, silence: float
+    ) -> AsyncGenerator[bytes, None]:
+        """Like `stream`, but cut anywhere. The first is empty: the server has accepted it."""
         limits = aiohttp.ClientTimeout(connect=_CONNECT_TIMEOUT, sock_read=silence)
         identity = await self._identity(math.inf)
         try:
@@ -125,15 +140,9 @@ class Client:
             async with request as reply:
                 if reply.status != HTTPStatus.OK:
                     raise self._refusal("GET", path, reply, await reply.read(), identity)
-                yield []  # The server has accepted it.
-                partial = bytearray()
+                yield b""
                 async for chunk in reply.content.iter_any():
-                    *lines, rest = chunk.split(b"\n")
-                    if lines:
-                        lines[0] = bytes(partial + lines[0])
-                        partial.clear()
-                        yield lines
-                    partial += rest
+                    yield chunk
         except _NETWORK_ERRORS as error:
             raise self._failure("GET", path, error) from error
 

@@ -1,0 +1,1 @@
+"""Slurm's commands, for one machine. `berth shims` gives them their own names."""

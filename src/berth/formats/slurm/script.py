@@ -1,0 +1,88 @@
+"""A batch script: its text, its interpreter, and the options of its `#SBATCH` lines."""
+
+import io
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from berth.formats.errors import InputError, place
+from berth.formats.slurm.options import SBATCH, Option, Word
+
+MOST_BYTES = 4 << 20
+"""Slurm's own limit."""
+_MARK = "#SBATCH"
+_HEAD = re.compile(rb"(?:\xef\xbb\xbf)?(?:[ \t]*(?:#[^\r\n]*)?[\r\n])*?#SBATCH")
+_HEAD_BYTES = 1 << 18
+_PIECE = re.compile(
+    r"""\\(.?)|"((?:\\.|[^"\\])*)"|'((?:\\.|[^'\\])*)'|([^\s"'#\\]+)|(\s+)|(.)""", re.ASCII
+)
+
+
+class Script(NamedTuple):
+    """A batch script, as it was when it was read."""
+
+    text: bytes
+    interpreter: tuple[bytes, ...]
+    """The program of its first line, and perhaps one argument."""
+    options: list[Option]
+    warnings: list[str]
+
+
+def script_named(word: str) -> str | None:
+    """The file that this word of a command stands for, if `#SBATCH` lines are at its head."""
+    path = Path(shutil.which(word) or word)
+    with suppress(OSError, ValueError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return str(path) if _HEAD.match(file.read(_HEAD_BYTES)) else None
+    return None
+
+
+def read_script(file: str, stream: IO[bytes]) -> Script:
+    if len(text := stream.read(MOST_BYTES + 1)) > MOST_BYTES:
+        raise InputError(file, None, f"a batch script may take {MOST_BYTES >> 20} MiB")
+    # A script that could run as it is keeps its bytes. No other could, so nothing is lost.
+    if not re.match(rb"#![^\r\n\0]*(\n|\Z)", text):
+        from berth.formats.documents.text import Text
+
+        text = bytes(Text.read(file, io.BytesIO(text), MOST_BYTES).data)
+    if (zero := text.find(0)) >= 0:
+        raise InputError(file, text.count(b"\n", 0, zero) + 1, "this is a binary file")
+    interpreter = text.partition(b"\n")[0][2:].strip().split(None, 1)
+    if not (text.startswith(b"#!") and interpreter):
+        raise InputError(file, 1, "a batch script starts with its interpreter, as in #!/bin/bash")
+    words, ignored, has_begun = list[Word](), list[str](), False
+    for number, line in enumerate(os.fsdecode(text).split("\n"), 1):
+        if line.startswith(_MARK) and not has_begun:
+            words += _words(line.removeprefix(_MARK), file, number)
+        elif line.lstrip().startswith(_MARK) and not ignored:
+            why = "comes after a command" if has_begun else "is indented"
+            ignored.append(f"{place(file, number)}: this {_MARK} {why}, so Slurm ignores it too")
+        has_begun = has_begun or line.strip()[:1] not in ("", "#")
+    options, others = SBATCH.read(words)
+    for word in others:
+        raise InputError(file, word.line, f'"{word.text:.80}" is not an option')
+    return Script(text, tuple(interpreter), options, ignored)
+
+
+def _words(line: str, file: str, number: int) -> Iterator[Word]:
+    """Unlike in a shell, a backslash also escapes within single quotes, and any # ends the line."""
+    pieces: list[str] = []
+    for found in _PIECE.finditer(line + " "):
+        escaped, double, single, plain, space, other = found.groups()
+        if other and other != "#":
+            raise InputError(file, number, f"a {other} is not closed")
+        if space or other:
+            if pieces:
+                yield Word("".join(pieces), file, number)
+            if other:
+                return
+            pieces = []
+        else:
+            pieces.append(escaped or plain or re.sub(r"\\(.)", r"\1", single or double or ""))
+    if pieces:
+        yield Word("".join(pieces), file, number)
