@@ -4,20 +4,21 @@
 """
 
 import os
+import resource
 import shutil
 import statistics
 import subprocess
 import sys
 import time
 from collections import Counter
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import contextmanager, suppress
 
 import psutil
 
 from berth.host.client.connection import Client
 from berth.host.ipc import protocol
 from berth.host.jobs.values import Command, JobSpec, NewJob, Program, new_token
+from berth.machine.processes import adopt_orphans
 from tests.support.workstation import CPUS, Station, survive_kills
 
 TASKS, BACKLOG, KILLS, IDLE_SECONDS = 1000, 100_000, 100, 20
@@ -29,9 +30,21 @@ def seconds(*command, env):
     return time.perf_counter() - started
 
 
+def cpu_seconds(*roots):
+    """Of this process's ended children, and of these processes with all that descend from them."""
+    total = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    for root in roots:
+        for each in (root, *root.children(recursive=True)):
+            with suppress(psutil.NoSuchProcess):
+                total += sum(each.cpu_times()[:4])
+    return total
+
+
 def timer(station):
-    command = Path(sys.executable).with_name("berth")
-    return lambda *arguments: seconds(command, *arguments, env=os.environ | station.env)
+    """It starts Berth as an installed `berth` does."""
+    (script := station.folder / "berth").write_text("from berth.__main__ import main\nmain()\n")
+    env = os.environ | station.env
+    return lambda *arguments: seconds(sys.executable, script, *arguments, env=env)
 
 
 @contextmanager
@@ -53,21 +66,49 @@ def spooler(station):
 
 def latency(station):
     berth = timer(station)
+    berth("run", "true")
     with spooler(station) as shell:
-        pairs = [(berth("run", "--", "true"), shell("exec tsp -nf true")) for _ in range(21)]
-    ours, theirs = (1000 * statistics.median(each) for each in zip(*pairs[1:], strict=True))
-    print(f"A warm run of true, median: {ours:.0f} ms (target 150); task-spooler {theirs:.0f} ms")
+        cases = {
+            "a bare start of Python": lambda: seconds(sys.executable, "-c", "", env=os.environ),
+            "run -- true": lambda: berth("run", "--", "true"),
+            "run with flags": lambda: berth("run", "-c", "1", "-m", "1G", "-t", "1h", "true"),
+            "task-spooler": lambda: shell("exec tsp -nf true"),
+        }
+        times = {name: [] for name in cases}
+        for name, case in [*cases.items()] * 41:
+            before = cpu_seconds()
+            times[name].append((case(), cpu_seconds() - before))
+    bare = statistics.median(wall for wall, _ in times["a bare start of Python"])
+    for name, pairs in times.items():
+        wall, cpu = map(statistics.median, zip(*pairs, strict=True))
+        starts = f"{wall / bare:.1f} bare starts (target 4)"
+        print(f"{name}: {1000 * wall:.1f} ms, {starts}; the client's CPU {1000 * cpu:.1f} ms")
 
 
 def array(station):
+    """Task-spooler's jobs outlive their shell, so this process adopts them to count their CPU."""
     berth = timer(station)
     berth("run", "true")
-    ours = berth("run", "--array", f"1-{TASKS}", "true") + berth("wait", "2")
-    assert station.json("queue", "--ended")["counts"]["succeeded"] == TASKS + 1
-    with spooler(station) as shell:
-        theirs = shell(f"for _ in $(seq {TASKS}); do tsp true; done; tsp -w")
-    rates = f"{TASKS / ours:.0f} a second (target 200); task-spooler {TASKS / theirs:.0f}"
-    print(f"{TASKS:,} trivial jobs on {CPUS} CPUs: {rates}")
+    daemon = psutil.Process(station.daemon_pid())
+    adopt_orphans()
+    for job in range(2, 5):
+        time.sleep(1.5)  # Until the idle supervisors have gone.
+        before = cpu_seconds(daemon)
+        ours = berth("run", "--array", f"1-{TASKS}", "true") + berth("wait", str(job))
+        our_cpu = cpu_seconds(daemon) - before
+        assert station.json("queue", job)["counts"]["succeeded"] == TASKS
+        with spooler(station) as shell:
+            before = cpu_seconds()
+            theirs = shell(f"for _ in $(seq {TASKS}); do tsp true; done; tsp -w")
+        time.sleep(0.2)
+        with suppress(ChildProcessError):
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+        print(
+            f"{TASKS:,} trivial jobs on {CPUS} CPUs: {TASKS / ours:.0f} a second,"
+            f" {1000 * our_cpu / TASKS:.2f} ms of CPU each; task-spooler {TASKS / theirs:.0f},"
+            f" {1000 * (cpu_seconds() - before) / TASKS:.2f} ms"
+        )
 
 
 def backlog(station):

@@ -4,8 +4,8 @@ What this module exports is the whole public API. It loads on first use, so impo
 """
 
 import importlib
-from typing import TYPE_CHECKING
 
+TYPE_CHECKING = False  # Loading `typing` would take longer than Python's own start.
 if TYPE_CHECKING:
     from berth.formats.errors import InputError
     from berth.offline.explaining import explain

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import click
+import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -14,6 +15,7 @@ from berth.cli.common.options import MIB, size, whole_number
 from berth.cli.common.targets import Place, place_options
 from berth.formats.slurm import values
 from berth.formats.slurm.script import script_named
+from berth.host.client.naming import default_name
 from berth.host.jobs.mounts import Mount, Scratch, parse_mount
 from berth.host.jobs.values import (
     MOST_TASKS,
@@ -31,6 +33,7 @@ from berth.model.times import duration
 
 if TYPE_CHECKING:
     from berth.host.client.connection import Client
+    from berth.host.ipc.protocol import Submit
 
 S = TypeVar("S", bound=Struct)
 
@@ -238,18 +241,37 @@ def command(place: Place, argv: tuple[str, ...], **given: Any) -> None:
         from berth.host.ipc import protocol
 
         job = new_job(client, flags, argv)
-        request = protocol.Submit(new_token(), (job,))
-        if job.spec.attached:
-            if (batch := job.program.batch) and batch.output and not flags.quiet:
-                host.tell(f"its output goes to {os.fsdecode(batch.output)}, as its script says")
-            raise SystemExit(host.run_attached(client, request, quiet=flags.quiet))
-        with host.submitted(client, request) as accepted:
-            terminal.echo_warnings(accepted.warnings)
-            terminal.echo(str(accepted.jobs[0]))
+        if job.spec.attached and (batch := job.program.batch) and batch.output and not flags.quiet:
+            host.tell(f"its output goes to {os.fsdecode(batch.output)}, as its script says")
+        raise SystemExit(_send(client, protocol.Submit(new_token(), (job,)), flags.quiet))
+
+
+def take_over(sent: dict[str, Any], quiet: bool, trouble: BaseException) -> int:
+    """From `quick_run`, which has sent this request, or tried to."""
+    from berth.cli import failures_exit
+    from berth.host.client.streams import Left
+    from berth.host.ipc import protocol
+
+    request = msgspec.convert(sent, protocol.Submit)
+    with failures_exit(), host.connected() as client:
+        if isinstance(trouble, Left):
+            return host.left(trouble)
+        if isinstance(trouble, KeyboardInterrupt):
+            return host.give_up(client, request)
+        return _send(client, request, quiet)
+
+
+def _send(client: "Client", request: "Submit", quiet: bool) -> int:
+    if request.new_jobs[0].spec.attached:
+        return host.run_attached(client, request, quiet=quiet)
+    with host.submitted(client, request) as accepted:
+        terminal.echo_warnings(accepted.warnings)
+        terminal.echo(str(accepted.jobs[0]))
+    return 0
 
 
 def new_job(client: "Client", flags: Flags, argv: Sequence[str]) -> NewJob:
-    from berth.host.client import session
+    from berth.host.client import streams
 
     if file := script_named(argv[0]):
         job = _batch_job(client, flags, file, argv)
@@ -259,7 +281,7 @@ def new_job(client: "Client", flags: Flags, argv: Sequence[str]) -> NewJob:
             terminal.echo_warnings([f"{file}: {why}"])
         here = CallerContext.here()
         only = Command(tuple(map(os.fsencode, argv)), here.folder)
-        job = NewJob(JobSpec(terminal.safe(_default_name(argv[0]))), here.program(((only,),)))
+        job = NewJob(JobSpec(terminal.safe(default_name(argv[0]))), here.program(((only,),)))
     indices, cap = flags.tasks or (job.indices, job.spec.cap)
     attached = not (flags.detach or indices)
     resources = _with(
@@ -284,7 +306,7 @@ def new_job(client: "Client", flags: Flags, argv: Sequence[str]) -> NewJob:
         job.program,
         stages=((replace(job.program.stages[0][0], mounts=flags.volumes),),),
         env=job.program.env | {os.fsencode(name): os.fsencode(text) for name, text in flags.env},
-        terminal=attached and not job.program.batch and session.has_terminal(),
+        terminal=attached and not job.program.batch and streams.has_terminal(),
         grace=flags.grace,
         warning=flags.signal,
         on_end=None if flags.on_end is None else os.fsencode(flags.on_end),
@@ -338,7 +360,7 @@ def _run_in_cluster(place: Place, flags: Flags, argv: Sequence[str]) -> int:
         )
     indices, cap = flags.tasks or ((), 0)
     job = ClusterJob(
-        name=terminal.safe(flags.name or _default_name(argv[0])),
+        name=terminal.safe(flags.name or default_name(argv[0])),
         user=getpass.getuser(),
         image=image,
         argv=argv,
@@ -358,9 +380,3 @@ def _run_in_cluster(place: Place, flags: Flags, argv: Sequence[str]) -> int:
         volumes=list(map(cluster_jobs.volume_of, flags.volumes)),
     )
     return cluster_jobs.run(place, job, detach=flags.detach or bool(indices), quiet=flags.quiet)
-
-
-def _default_name(command: str) -> str:
-    """Every user sees it, and a command that was quoted whole has its arguments in this word."""
-    program = command if os.access(command, os.F_OK) else "".join(command.split()[:1])
-    return ("=" not in program and Path(program).name[:64]) or "job"

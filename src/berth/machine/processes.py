@@ -8,12 +8,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from berth.machine import pidfds
+from berth.machine.caller import LIMITS
 from berth.machine.files import read_text
 
 _PARENT, _TICKS, _RESIDENT_PAGES = 1, slice(11, 15), 21
 """Fields of /proc/PID/stat, counted from the one after the name."""
 _PR_SET_CHILD_SUBREAPER = 36
-_LIMITS = {number for name, number in vars(resource).items() if name.startswith("RLIMIT_")}
 
 
 def boot_id() -> str:
@@ -143,23 +143,9 @@ def confine(pids: Collection[int], cpus: set[int]) -> None:
                 os.sched_setaffinity(thread, own & cpus or cpus)
 
 
-def own_variables() -> dict[bytes, bytes]:
-    """As this process was given them: in the C locale, Python sets `LC_CTYPE` for itself."""
-    variables, name = dict(os.environb), b"LC_CTYPE"
-    if given := _read(os.getpid(), "environ"):
-        variables.pop(name, None)
-        pairs = (entry.partition(b"=") for entry in given.split(b"\0"))
-        variables |= {key: value for key, _, value in pairs if key == name}
-    return variables
-
-
-def soft_limits() -> dict[int, int]:
-    return {number: resource.getrlimit(number)[0] for number in _LIMITS}
-
-
 def set_soft_limits(limits: Mapping[int, int]) -> None:
     """As far as the hard limits allow, which stay as they are."""
-    for number in _LIMITS & limits.keys():
+    for number in LIMITS & limits.keys():
         soft, hard = limits[number], resource.getrlimit(number)[1]
         fits = hard == resource.RLIM_INFINITY or 0 <= soft <= hard
         resource.setrlimit(number, (soft if fits else hard, hard))

@@ -4,27 +4,30 @@ import os
 import socket
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import contextmanager, suppress
+
+_Path = str | os.PathLike[str]
 
 
 @contextmanager
-def _address(path: Path) -> Iterator[str]:
+def _address(path: _Path) -> Iterator[str]:
     """A socket's address holds only 107 bytes, so it is reached through its open folder."""
-    folder = os.open(path.parent, os.O_PATH | os.O_DIRECTORY)
+    parent, name = os.path.split(path)
+    folder = os.open(parent or ".", os.O_PATH | os.O_DIRECTORY)
     try:
-        yield f"/proc/self/fd/{folder}/{path.name}"
+        yield f"/proc/self/fd/{folder}/{name}"
     finally:
         os.close(folder)
 
 
-def listen(path: Path) -> socket.socket:
-    path.unlink(missing_ok=True)
+def listen(path: _Path) -> socket.socket:
+    with suppress(FileNotFoundError):
+        os.unlink(path)
     with _address(path) as address:
         return socket.create_server(address, family=socket.AF_UNIX, backlog=socket.SOMAXCONN)
 
 
-def connect(path: Path) -> socket.socket | None:
+def connect(path: _Path) -> socket.socket | None:
     """None if nothing listens there."""
     with socket.socket(socket.AF_UNIX) as attempt:
         try:

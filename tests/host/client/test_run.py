@@ -206,7 +206,7 @@ def test_off_linux_it_says_so_in_one_line(station, monkeypatch):
 
 
 def test_the_client_loads_nothing_heavy(station):
-    _, _, err = station.run("true", env={"PYTHONPROFILEIMPORTTIME": "1"})
+    _, _, err = station.run("-p1", "true", env={"PYTHONPROFILEIMPORTTIME": "1"})
     loaded = {line.rpartition("|")[2].strip() for line in err.splitlines()}
     assert "berth.host.client.session" in loaded
     assert not loaded & {"numpy", "aiohttp", "asyncio", "berth.engine", "sqlite3", "rich"}

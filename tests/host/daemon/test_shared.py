@@ -13,7 +13,7 @@ from berth.host.client.connection import Client
 from berth.host.daemon.install import UNIT_PATH
 from berth.host.ipc import protocol
 from berth.host.jobs.values import Command, GangSpec, JobSpec, NewJob, Program
-from berth.host.storage.home import SHARED_HOME
+from berth.host.storage.location import SHARED_HOME
 from berth.machine.processes import acting_as
 from tests.support.fake_nvml import EXCLUSIVE, mps_control
 from tests.support.processes import wait_for

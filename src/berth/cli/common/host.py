@@ -13,9 +13,7 @@ import msgspec
 
 from berth.cli.common import terminal
 from berth.host.jobs.selection import Selection
-from berth.host.jobs.values import CANCELLED_STATUS, Grant, HostError, JobRef, Outcome
-from berth.model.resources import MEMORY, format_amount
-from berth.model.words import plural
+from berth.host.jobs.values import CANCELLED_STATUS, HostError, JobRef, Outcome
 
 if TYPE_CHECKING:
     from berth.host.client.connection import Client
@@ -76,17 +74,6 @@ def ask(request: "Request", answer: type[R]) -> R:
         return client.ask(request, answer)
 
 
-def describe(grant: Grant) -> str:
-    parts = [f"CPU{'' if grant.cpus.isdecimal() else 's'} {grant.cpus}"]
-    parts.append(f"{format_amount(MEMORY, grant.memory)} of memory")
-    cards = f"{plural(len(grant.gpus), 'GPU')} {','.join(str(gpu.index) for gpu in grant.gpus)}"
-    if grant.shared:
-        parts.append(f"{grant.gpus[0].memory:,} MiB of {cards} (not enforced, unless by MPS)")
-    elif grant.gpus:
-        parts.append(cards)
-    return ", ".join(parts)
-
-
 @contextmanager
 def submitted(client: "Client", request: "Submit | Rerun") -> "Iterator[Accepted]":
     """The daemon may have stored the job by the time of a Ctrl-C, and the user has no id for it."""
@@ -110,34 +97,49 @@ def run_attached(client: "Client", request: "Submit", *, quiet: bool) -> int:
         terminal.echo_warnings(accepted.warnings)
         return follow(client, ref, owns=True, quiet=quiet)
     except KeyboardInterrupt:
-        said = _MAY_GO_ON
-        with suppress(KeyboardInterrupt, HostError):
-            # A repeated request gives the same id, and the command does not start without a client.
-            ref = ref or JobRef(client.ask(request, protocol.Accepted).jobs[0])
-            client.ask(protocol.Cancel(Selection.of(ref)), protocol.Done)
-            said = f"job {ref} is cancelled"
-        tell(said)
-        return terminal.INTERRUPTED
+        return give_up(client, request, ref)
+
+
+def give_up(client: "Client", request: "Submit", ref: JobRef | None = None) -> int:
+    from berth.host.ipc import protocol
+
+    said = _MAY_GO_ON
+    with suppress(KeyboardInterrupt, HostError):
+        # A repeated request gives the same id, and the command does not start without a client.
+        ref = ref or JobRef(client.ask(request, protocol.Accepted).jobs[0])
+        client.ask(protocol.Cancel(Selection.of(ref)), protocol.Done)
+        said = f"job {ref} is cancelled"
+    tell(said)
+    return terminal.INTERRUPTED
+
+
+def left(why: Exception) -> int:
+    """The status of a client that has left its job running."""
+    from berth.host.client.streams import Detached
+
+    if not isinstance(why, Detached):
+        terminal.fail(str(why))
+    tell(str(why))
+    return 0
 
 
 def follow(client: "Client", ref: JobRef, *, owns: bool, quiet: bool = False) -> int:
     """Attach, and return the job's status. Giving up cancels a job that this command `owns`."""
-    from berth.host.client import session
+    from berth.host.client import session, streams
     from berth.host.ipc import protocol
 
     started = False
 
-    def on_start(grant: Grant) -> None:
+    def on_start(description: str) -> None:
         nonlocal started
         started = True
         if not quiet:
-            tell(f"job {ref} runs on {describe(grant)}")
+            tell(f"job {ref} runs on {description}")
 
     try:
         outcome = session.attach(client, ref, on_start)
-    except session.Detached:
-        tell(f"detached; `berth attach {ref}` returns to the job")
-        return 0
+    except streams.Left as why:
+        return left(why)
     except KeyboardInterrupt:
         if owns:
             client.ask(protocol.Cancel(Selection.of(ref)), protocol.Done)
@@ -153,16 +155,18 @@ def enter(ref: JobRef, argv: Sequence[str], wants_terminal: bool = True) -> int:
     from berth.host.ipc import protocol
 
     with connected() as client:
-        from berth.host.client import session
+        from berth.host.client import session, streams
 
-        has_terminal = wants_terminal and session.has_terminal()
+        has_terminal = wants_terminal and streams.has_terminal()
         term = os.environb.get(b"TERM", b"dumb") if has_terminal else None
         try:
             outcome = session.enter(
                 client, protocol.Enter(ref, tuple(map(os.fsencode, argv)), term)
             )
-        except session.Detached:
+        except streams.Detached:
             return 0
+        except streams.Left as why:
+            return left(why)
         if outcome.note:
             tell(outcome.note)
         return outcome.status

@@ -8,6 +8,8 @@ from typing import Any
 
 import click
 
+from berth.model.sizes import MIB as MIB
+from berth.model.sizes import size as size
 from berth.policies import POLICIES
 
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
@@ -40,9 +42,7 @@ scheduler_names_option = click.option(
     help="Only this scheduler's bound pods are in queues and can be evicted. May repeat.",
 )
 
-MIB = 1 << 20
 _MOST_PRETENDED_CARDS = 64
-_SIZE = re.compile(r"([0-9]{1,15}(?:\.[0-9]{1,9})?) ?(?:([KMGT])(?:i?B|i)?)?", re.IGNORECASE)
 
 
 def whole_number(least: int, most: int) -> Callable[[str], int]:
@@ -82,16 +82,6 @@ def bundle(parameter: str, kind: Any, *options: Decorator) -> Decorator:
         return decorated
 
     return decorate
-
-
-def size(text: str) -> int:
-    """Bytes. As in Slurm, units are binary, and a bare number is MiB."""
-    if not (found := _SIZE.fullmatch(text)):
-        raise ValueError(f'"{text}" is not a size such as 512M or 16G')
-    amount = int(float(found[1]) * 1024 ** ("KMGT".index((found[2] or "M").upper()) + 1))
-    if not MIB <= amount <= 1 << 50:
-        raise ValueError(f'"{text}" is not between 1M and 1024T')
-    return amount
 
 
 def pretended_cards(text: str) -> tuple[int, ...]:

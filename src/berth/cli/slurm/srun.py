@@ -35,11 +35,11 @@ def _as_job(options: Options, given: Sequence[Option], argv: Sequence[str]) -> i
     from msgspec.structs import replace
 
     from berth.cli.slurm import submission
-    from berth.host.client import session
+    from berth.host.client import streams
 
     passed = [each for each in given if each.name in step.ONLY_OF_STEPS]
     step.check(Options(passed))
-    has_terminal = options.flag("pty") and session.has_terminal()
+    has_terminal = options.flag("pty") and streams.has_terminal()
     options.drop(*step.ONLY_OF_STEPS)
     words = [f"--{it.name}" if it.value is None else f"--{it.name}={it.value}" for it in passed]
     with host.connected() as client:

@@ -14,6 +14,7 @@ from berth.host.daemon.job_control import JobControl
 from berth.host.daemon.logout import LogoutGuard
 from berth.host.daemon.page import PageLinks, WorkstationDrawing
 from berth.host.daemon.reports import Reporter
+from berth.host.daemon.rows import describe
 from berth.host.ipc import protocol
 from berth.host.ipc.channel import Channel
 from berth.host.ipc.protocol import Done, Ended, Envelope, Reply, Request, VolumeRow
@@ -270,7 +271,8 @@ class RequestHandler:
     def _hand_over(self, ref: JobRef, channel: Channel[Envelope]) -> None:
         """If the run has just ended, the client is hung up on, and asks again."""
         if run := self._scheduler.running.get(ref):
-            channel.send(protocol.Started(run.grant, self._store.program(ref.job).terminal))
+            terminal = self._store.program(ref.job).terminal
+            channel.send(protocol.Started(run.grant, terminal, describe(run.grant)))
             run.send(Serve(), [channel.socket.fileno()])
 
     def _enter(

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import IO
 
 from berth.host.jobs.values import HostError
-from berth.host.storage.home import SHARED_HOME, Home
+from berth.host.storage.home import Home
+from berth.host.storage.location import SHARED_HOME
 from berth.machine.writing import OutputFile
 from berth.model.words import strerror
 

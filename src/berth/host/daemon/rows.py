@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from berth.host.ipc.protocol import JobRow
 from berth.host.jobs.values import Grant, JobHeader
 from berth.host.storage.store import TaskRecord
+from berth.model.resources import MEMORY, format_amount
+from berth.model.words import plural
 
 
 def row_of(job: JobHeader, name: str, state: str, grant: Grant | None) -> JobRow:
@@ -35,3 +37,14 @@ def spans(indices: Iterable[int | None]) -> str:
         else:
             found.append([index, index])
     return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in found)
+
+
+def describe(grant: Grant) -> str:
+    parts = [f"CPU{'' if grant.cpus.isdecimal() else 's'} {grant.cpus}"]
+    parts.append(f"{format_amount(MEMORY, grant.memory)} of memory")
+    cards = f"{plural(len(grant.gpus), 'GPU')} {','.join(str(gpu.index) for gpu in grant.gpus)}"
+    if grant.shared:
+        parts.append(f"{grant.gpus[0].memory:,} MiB of {cards} (not enforced, unless by MPS)")
+    elif grant.gpus:
+        parts.append(cards)
+    return ", ".join(parts)

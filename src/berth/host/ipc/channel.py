@@ -7,10 +7,9 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
+from berth.host.ipc.wire import HEADER, READ_BYTES
 from berth.host.jobs.values import as_utf8
 
-_READ_BYTES = 1 << 18
-_HEADER = 4
 _MOST_DESCRIPTORS = 8
 
 T = TypeVar("T")
@@ -27,7 +26,7 @@ def framed(message: object) -> bytes:
         body = msgspec.msgpack.encode(
             _encodable(msgspec.to_builtins(message, builtin_types=(bytes,)))
         )
-    return len(body).to_bytes(_HEADER) + body
+    return len(body).to_bytes(HEADER) + body
 
 
 def _encodable(value: object) -> object:
@@ -46,7 +45,7 @@ class Channel(Generic[T]):
         connection: socket.socket,
         incoming: Any,
         descriptors: bool = False,
-        most_bytes: int = 1 << 8 * _HEADER,
+        most_bytes: int = 1 << 8 * HEADER,
     ) -> None:
         self.socket = connection
         self.descriptors: list[int] = []
@@ -57,6 +56,10 @@ class Channel(Generic[T]):
         self._most_descriptors = _MOST_DESCRIPTORS if descriptors else 0
         self._buffer = bytearray()
 
+    @property
+    def unread(self) -> bytes:
+        return bytes(self._buffer)
+
     def send(self, message: object, descriptors: Sequence[int] = ()) -> None:
         data = framed(message)
         sent = socket.send_fds(self.socket, [data], descriptors) if descriptors else 0
@@ -66,9 +69,7 @@ class Channel(Generic[T]):
     def fill(self) -> bool:
         """Read once. False if the other end has gone."""
         try:
-            data, descriptors, *_ = socket.recv_fds(
-                self.socket, _READ_BYTES, self._most_descriptors
-            )
+            data, descriptors, *_ = socket.recv_fds(self.socket, READ_BYTES, self._most_descriptors)
         except ConnectionError:
             return False
         self._buffer += data
@@ -78,13 +79,13 @@ class Channel(Generic[T]):
 
     def pop(self) -> T | None:
         """The next message, if all of it has been read."""
-        size = int.from_bytes(self._buffer[:_HEADER])
+        size = int.from_bytes(self._buffer[:HEADER])
         if size > self._most_bytes:
             raise ValueError(f"a message is larger than the limit of {self._most_bytes >> 20} MiB")
-        if len(self._buffer) < _HEADER + size:
+        if len(self._buffer) < HEADER + size:
             return None
-        body = self._buffer[_HEADER : _HEADER + size]
-        del self._buffer[: _HEADER + size]
+        body = self._buffer[HEADER : HEADER + size]
+        del self._buffer[: HEADER + size]
         try:
             message: T = msgspec.msgpack.decode(body, type=self._incoming)
         except (ValueError, RecursionError) as error:

@@ -1,14 +1,15 @@
 """What clients ask of the daemon, and what they are told.
 
-Raise `VERSION` with any change. A daemon answers a client of another version only to say what to
-do, or to stop. So `Envelope`, `Shutdown`, `Done` and `Failure` never change, and neither does what
-a supervisor sends. A message's tag on the wire is the name of its class.
+Raise `wire.VERSION` with any change. A daemon answers a client of another version only to say what
+to do, or to stop. So `Envelope`, `Shutdown`, `Done` and `Failure` never change, and neither does
+what a supervisor sends. A message's tag on the wire is the name of its class.
 """
 
 from typing import Annotated
 
 import msgspec
 
+from berth.host.ipc import wire
 from berth.host.jobs.mounts import Claim
 from berth.host.jobs.selection import Selection
 from berth.host.jobs.settings import Settings
@@ -16,10 +17,10 @@ from berth.host.jobs.values import Grant, JobRef, NewJob, Outcome, Used
 from berth.model.answers import Reason, Start
 from berth.model.usage import Span
 
-VERSION = 7
+VERSION = wire.VERSION
 MOST_REQUEST_BYTES = 64 << 20
 """Of a client's message. A reply is as large as the queue that it lists."""
-CHUNK = 1 << 16
+CHUNK = wire.CHUNK
 
 
 class Message(msgspec.Struct, frozen=True, tag=True):
@@ -263,6 +264,7 @@ class Started(Message, frozen=True):
 
     grant: Grant
     terminal: bool
+    description: str = ""
 
 
 class Ended(Message, frozen=True):

@@ -147,11 +147,10 @@ class CallerContext(NamedTuple):
 
     @classmethod
     def here(cls) -> "CallerContext":
-        from berth.machine import processes  # It needs Linux, and `berth run --help` does not.
+        from berth.machine import caller  # It needs Linux, and `berth run --help` does not.
 
-        os.umask(umask := os.umask(0))
         try:
-            return cls(bytes(Path.cwd()), processes.own_variables(), umask, processes.soft_limits())
+            return cls(bytes(Path.cwd()), caller.variables(), caller.umask(), caller.soft_limits())
         except FileNotFoundError:
             raise HostError("the current folder has been removed") from None
 

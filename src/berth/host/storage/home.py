@@ -2,14 +2,12 @@
 
 import os
 import re
-import socket
 from contextlib import suppress
 from pathlib import Path
 
 from berth.host.jobs.values import HostError, JobRef
+from berth.host.storage import location
 from berth.machine.files import stamp
-
-SHARED_HOME = "/var/lib/berth"
 
 
 class Home:
@@ -17,14 +15,14 @@ class Home:
 
     def __init__(self, path: Path) -> None:
         self.path = path = path.absolute()
-        self.socket = path / "socket"
+        self.socket = path / location.SOCKET
         self.database = path / "state.db"
         self.queue_file = path / "queues.yaml"
         self.storage_classes = path / "storage.yaml"
         self.daemon_log = path / "daemon.log"
         self.daemon_lock = path / "daemon.lock"
         self.start_lock = path / "start.lock"
-        self.shared_mark = path / "shared"
+        self.shared_mark = path / location.SHARED_MARK
         self.runs = path / "runs"
         self.logs = path / "logs"
         self.shims = path / "bin"
@@ -32,18 +30,11 @@ class Home:
 
     @classmethod
     def find(cls) -> "Home":
-        """The one that `BERTH_HOME` names, else the machine's shared one, else the user's own."""
-        if named := os.environ.get("BERTH_HOME"):
-            return cls(Path(named))
-        if (shared := cls.of_machine()).is_shared:
-            return shared
-        state = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state"
-        # Home folders are often on a file server, and each machine needs its own queue.
-        return cls(Path(state, "berth", socket.gethostname()))
+        return cls(Path(location.find()))
 
     @classmethod
     def of_machine(cls) -> "Home":
-        return cls(Path(os.environ.get("BERTH_SHARED_HOME") or SHARED_HOME))
+        return cls(Path(location.of_machine()))
 
     @property
     def is_shared(self) -> bool:

@@ -46,7 +46,7 @@ from berth.host.supervisor.messages import (
 )
 from berth.host.supervisor.meter import Meter
 from berth.host.supervisor.relay import Relay, Watch
-from berth.machine import bubblewrap, cgroups, processes
+from berth.machine import bubblewrap, caller, cgroups, processes
 from berth.machine.bubblewrap import NOT_EXECUTABLE, NOT_FOUND
 from berth.model.cpusets import members, parse_set
 from berth.model.resources import MEMORY, format_amount
@@ -381,7 +381,7 @@ class Supervisor:
             not (command.sandbox or program.terminal or program.batch)
             and os.geteuid() == launch.owner.uid
             and launch.grant.memory >= _LEAST_VISITED_MEMORY
-            and launch.program.limits.items() <= processes.soft_limits().items()
+            and launch.program.limits.items() <= caller.soft_limits().items()
         )
 
     def _set_up_child(self, command: Command, program: Program) -> None:
