@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo demo-cluster test test-kubelet lint
+.PHONY: demo demo-cluster test test-kubelet test-vm lint
 
 demo: .venv/.synced
 	@$(BIN)/berth demo
@@ -15,6 +15,11 @@ test: lint .tools/installed
 # Needs root and cgroup v1. `make test` runs the same with fewer pods.
 test-kubelet: .tools/installed
 	$(BIN)/python -m tests.support.rig.churn
+
+# Needs root, qemu-system-x86, mmdebstrap and ssh.
+test-vm: .venv/.synced
+	$(BIN)/python -m tests.vm.image
+	$(BIN)/pytest --timeout=900 --verbose tests/vm/check_*.py
 
 lint: .venv/.synced
 	$(BIN)/ruff check .

@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import subprocess
 import time
 from collections.abc import Sequence
@@ -57,7 +58,13 @@ def enable_lingering(uid: int) -> None:
     _call("loginctl", "--no-ask-password", "enable-linger", str(uid))
 
 
-def move_to_scope(pid: int, unit: str, description: str, before: Sequence[str] = ()) -> None:
+def move_to_scope(
+    pid: int,
+    unit: str,
+    description: str,
+    before: Sequence[str] = (),
+    stop_signal: int = signal.SIGTERM,
+) -> None:
     """A new scope, whose cgroup is delegated. It is root's or the user's manager's.
 
     At shutdown the units in `before` stop first.
@@ -66,6 +73,7 @@ def move_to_scope(pid: int, unit: str, description: str, before: Sequence[str] =
         ("PIDs", "au", 1, pid),
         ("Description", "s", description),
         ("Delegate", "b", "true"),
+        ("KillSignal", "i", int(stop_signal)),
         ("TasksMax", "t", 2**64 - 1),
         ("CollectMode", "s", "inactive-or-failed"),
         ("Before", "as", len(before), *before),

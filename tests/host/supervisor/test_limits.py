@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from berth.host.supervisor.messages import SHUTDOWN_SIGNAL
 from berth.machine import cgroups
 from berth.model.cpusets import members, parse_set
 from tests.support.processes import wait_for
@@ -130,6 +131,13 @@ def test_cancel_sends_term_and_then_kill_to_the_whole_tree(station):
     assert station.wait(job) == 3
     assert (station.row(job)["state"], "TERM" in station.log(job)) == ("cancelled", True)
     assert not is_alive(int(station.words("escaped")[0]))
+
+
+def test_a_job_that_ends_well_at_a_shutdown_is_lost_all_the_same(station):
+    job = station.hold(first="trap 'echo saved; exit 0' TERM; echo $$ $PPID > both")
+    for pid in station.words("both"):
+        os.kill(int(pid), SHUTDOWN_SIGNAL)
+    assert (station.wait(job), "saved" in station.log(job)) == (125, True)
 
 
 def test_what_a_job_leaves_behind_is_ended(station):

@@ -16,7 +16,7 @@ from berth.host.ipc import protocol
 from berth.host.ipc.protocol import JobRow
 from berth.host.jobs.selection import Selection
 from berth.host.jobs.values import JobHeader, JobRef
-from berth.host.scheduling.admission import reason_code, reason_text
+from berth.host.scheduling.admission import reason_text
 from berth.host.scheduling.job_table import Index, Job
 from berth.host.scheduling.runs import Run
 from berth.host.scheduling.scheduler import Scheduler, ref_of
@@ -172,7 +172,7 @@ class Reporter:
         if (task := self._first_task(job)) is None:
             return ()
         found = self._explainer.explain(task).reasons if self._thorough else task.reasons
-        return tuple(Reason(reason_code(each), reason_text(each), each.nodes) for each in found)
+        return tuple(Reason(each.refusal.code, reason_text(each), each.nodes) for each in found)
 
     def _running(self, run: Run) -> JobRow:
         row = row_of(run.job, str(run.ref), "stopping" if run.stop else "running", run.grant)

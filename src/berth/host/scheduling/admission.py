@@ -37,7 +37,6 @@ _MOST_AMOUNT = 2**60
 _MOST_COUNT = 2**31 - 1
 _MOST_REMEMBERED = 1024
 _CORDONED = "NodeUnschedulable"
-_MPS_TURNS = "PodAntiAffinity", "ExistingPodAntiAffinity"
 _CARD_WORDS = {
     "of a model that it accepts": "other than MIG instances",
     "with a free slot": "with a free slot (in exclusive-process mode a card has one)",
@@ -205,16 +204,10 @@ def _without_limit(new_job: NewJob) -> str:
     )
 
 
-def reason_code(reason: Reason) -> str:
-    return "MpsBusy" if reason.refusal.code in _MPS_TURNS else reason.refusal.code
-
-
 def reason_text(reason: Reason) -> str:
     """The engine's words, without its choice among nodes."""
     if reason.refusal.code == _CORDONED:
         return "the machine is cordoned"
-    if reason.refusal.code in _MPS_TURNS:
-        return "MPS serves one user at a time, and another's jobs are its clients"
     message = reason.refusal.message.replace("a node has at most", "there are only")
     if reason.refusal.code.startswith("OutOf"):
         message = message.replace("the largest has", "the machine has")

@@ -11,7 +11,7 @@ import subprocess
 import sys
 
 from berth.host.ipc.channel import Channel
-from berth.host.supervisor.messages import VERSION, Launch
+from berth.host.supervisor.messages import SHUTDOWN_SIGNAL, VERSION, Launch
 from berth.machine import cgroups, systemd
 
 log = logging.getLogger(__name__)
@@ -60,6 +60,8 @@ class LauncherLink:
         return None
 
     def _enter_scope(self, pid: int, daemon_unit: str) -> None:
-        systemd.move_to_scope(pid, f"berth-jobs-{pid}.scope", "Berth's jobs", [daemon_unit])
+        systemd.move_to_scope(
+            pid, f"berth-jobs-{pid}.scope", "Berth's jobs", [daemon_unit], SHUTDOWN_SIGNAL
+        )
         if self._use_cgroups:
             self.cgroups = cgroups.take_over(pid)

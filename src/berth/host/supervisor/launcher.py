@@ -14,7 +14,7 @@ import traceback
 from contextlib import suppress
 
 from berth.host.ipc.channel import Channel
-from berth.host.supervisor.messages import VERSION, Launch
+from berth.host.supervisor.messages import SHUTDOWN_SIGNAL, VERSION, Launch
 from berth.host.supervisor.supervisor import Supervisor
 from berth.machine import processes
 
@@ -100,6 +100,7 @@ def main() -> None:
         signal.signal(number, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    signal.signal(SHUTDOWN_SIGNAL, lambda *_: os._exit(0))
     gc.freeze()
     Launcher(daemon).run()
 

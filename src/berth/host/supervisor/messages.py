@@ -6,6 +6,7 @@ know. So add messages and fields, with a new `VERSION`, and change none.
 """
 
 import os
+import signal
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, NamedTuple
@@ -21,6 +22,10 @@ TAKES_GUESTS = 4
 
 RUN_VARIABLE = b"BERTH_RUN"
 """Holds the run's token in the job's environment."""
+
+SHUTDOWN_SIGNAL = signal.SIGURG
+"""What systemd sends to all in the jobs' scope, to stop it. Jobs ignore it, so none can end of it,
+perhaps with status 0, before its supervisor knows why."""
 
 _RECORD_BYTES = 2048
 MOST_NOTE_CHARACTERS = 300

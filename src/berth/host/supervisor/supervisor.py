@@ -18,6 +18,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, nullcontext, suppress
 from functools import partial
 from pathlib import Path
+from typing import Literal
 
 from msgspec.structs import replace
 
@@ -25,6 +26,7 @@ from berth.host.ipc import protocol
 from berth.host.ipc.channel import Channel
 from berth.host.jobs.values import (
     CANCELLED_STATUS,
+    LOST_STATUS,
     TIMED_OUT_STATUS,
     Command,
     Outcome,
@@ -36,6 +38,7 @@ from berth.host.supervisor import batch
 from berth.host.supervisor.guests import Guests
 from berth.host.supervisor.messages import (
     MOST_NOTE_CHARACTERS,
+    SHUTDOWN_SIGNAL,
     FromDaemon,
     Launch,
     Remark,
@@ -54,13 +57,15 @@ from berth.model.words import strerror
 
 POLL_SECONDS = 0.5
 _KILLED = 128 + signal.SIGKILL.value
-_STATUS_BY_CAUSE = {"timed-out": TIMED_OUT_STATUS, "out-of-memory": _KILLED}
+_STATUS_BY_CAUSE = {"timed-out": TIMED_OUT_STATUS, "out-of-memory": _KILLED, "lost": LOST_STATUS}
 _MOST_QUOTED_BYTES = 1024
 _KILL_AGAIN_SECONDS = 0.1
 _SUSPECT_POLLS = 20
 _LEAST_VISITED_MEMORY = 64 << 20
 """In a smaller cgroup a supervisor could be the largest process, and be killed for the job."""
 _NOT_VISITED = nullcontext(False)
+
+_Cause = StopCause | Literal["lost"]
 
 
 class Supervisor:
@@ -80,7 +85,7 @@ class Supervisor:
         """Those that a client sent before there was a command to take them."""
         self._status, self._warning = 0, ""
         self._finished = self._exceeded = False
-        self._stopped: tuple[StopCause, str] | None = None
+        self._stopped: tuple[_Cause, str] | None = None
         self._deadline = self._warn_at = self._kill_at = self._poll_at = math.inf
         self._guests = Guests(launch.ref, launch.owner)
         self._why_back = "was evicted"
@@ -131,6 +136,9 @@ class Supervisor:
         self._opened.callback(signal.signal, signal.SIGTERM, signal.SIG_DFL)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.signal(signal.SIGTERM, lambda *_: self._stop("cancelled", "its supervisor got TERM"))
+        why = "the machine was shut down, or the jobs' scope was stopped"
+        before = signal.signal(SHUTDOWN_SIGNAL, lambda *_: self._stop("lost", why))
+        self._opened.callback(signal.signal, SHUTDOWN_SIGNAL, before)
         self._group.create(launch.grant.cpus, launch.grant.memory)
         if launch.denied_devices:
             self._group.deny(launch.denied_devices)
@@ -261,7 +269,7 @@ class Supervisor:
             return "it was killed, probably by the kernel as the machine ran out of memory"
         return ""
 
-    def _stop(self, cause: StopCause, note: str) -> None:
+    def _stop(self, cause: _Cause, note: str) -> None:
         """Once the commands have ended, it is too late to change how."""
         if not self._finished:
             self._stopped = self._stopped or (cause, note)
