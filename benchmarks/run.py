@@ -1,23 +1,26 @@
 """`berth run` beside Debian's task-spooler, which keeps its queue in memory and pins nothing.
 
-.venv/bin/python -m benchmarks.run [latency] [array] [backlog] [idle] [kills]
+.venv/bin/python -m benchmarks.run [latency] [array] [floor] [backlog] [idle] [kills]
 """
 
 import os
 import resource
 import shutil
+import sqlite3
 import statistics
 import subprocess
 import sys
 import time
 from collections import Counter
 from contextlib import contextmanager, suppress
+from multiprocessing import get_context
 
 import psutil
 
 from berth.host.client.connection import Client
 from berth.host.ipc import protocol
 from berth.host.jobs.values import Command, JobSpec, NewJob, Program, new_token
+from berth.machine import cgroups
 from berth.machine.processes import adopt_orphans
 from tests.support.workstation import CPUS, Station, survive_kills
 
@@ -111,6 +114,39 @@ def array(station):
         )
 
 
+def floor(station):
+    """Only what Berth promises for each job: a synced commit, cgroups of its own, and a process."""
+    parents = cgroups.find_parents(is_managed=False)
+
+    def work(cpu):
+        db = sqlite3.connect(station.folder / f"{cpu}.db", isolation_level=None)
+        db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; CREATE TABLE t (n)")
+        for number in range(TASKS // CPUS):
+            db.execute("INSERT INTO t VALUES (?)", (number,))
+            group = cgroups.Group(parents.leaves(f"berth-{new_token()}", with_devices=False))
+            group.create(str(cpu), 1 << 30)
+            with group.visited():
+                child = subprocess.Popen(["true"])
+            child.wait()
+            group.remove()
+
+    for _ in range(3):
+        workers = [
+            get_context("fork").Process(target=work, args=(n,)) for n in os.sched_getaffinity(0)
+        ]
+        started, before = time.perf_counter(), cpu_seconds()
+        for step in ("start", "join"):
+            for worker in workers:
+                getattr(worker, step)()
+        rate, cpu = TASKS / (time.perf_counter() - started), cpu_seconds() - before
+        with spooler(station) as shell:
+            theirs = shell(f"for _ in $(seq {TASKS}); do tsp true; done; tsp -w")
+        print(
+            f"With no scheduler, log or supervisor: {rate:.0f} a second,"
+            f" {1000 * cpu / TASKS:.2f} ms of CPU each; task-spooler {TASKS / theirs:.0f}"
+        )
+
+
 def backlog(station):
     """Separate jobs, which cost far more than the tasks of one array."""
     berth = timer(station)
@@ -154,7 +190,7 @@ def kills(station):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (latency, array, backlog, idle, kills)}
+    parts = {part.__name__: part for part in (latency, array, floor, backlog, idle, kills)}
     for name in sys.argv[1:] or parts:
         # As installed: without the stand-in for NVML, and compiled once.
         with Station(LD_LIBRARY_PATH="", PYTHONDONTWRITEBYTECODE="") as fresh:

@@ -19,6 +19,12 @@ pytestmark = pytest.mark.skipif(
 @pytest.fixture(scope="module")
 def berth(control_plane):
     """Runs a command against that cluster, whose node has room for eight small pods."""
+    writes = ["create", "get", "list", "patch", "delete"]
+    user = control_plane.user_with(  # The rights that the manual gives.
+        {"verbs": writes, "apiGroups": ["batch", ""], "resources": ["jobs", "services"]},
+        {"verbs": ["get", "list"], "apiGroups": [""], "resources": ["pods", "pods/log", "events"]},
+    )
+    kubeconfig = control_plane.write_kubeconfig(user)
     with (
         control_plane.component("kube-controller-manager", "--controllers=job"),
         Scheduler(control_plane, listen=None),
@@ -26,7 +32,7 @@ def berth(control_plane):
     ):
 
         def command(name, *arguments):
-            return run(name, "--kubeconfig", control_plane.kubeconfig, *arguments)
+            return run(name, "--kubeconfig", kubeconfig, *arguments)
 
         yield command
     control_plane.reset()

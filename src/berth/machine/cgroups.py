@@ -54,9 +54,9 @@ def take_over(pid: int) -> Parents:
         return find_parents(proc, is_managed=True)
     scope = own[""]
     (scope / _SUPERVISORS).mkdir()  # A cgroup that hands out controllers may hold no process.
-    _write(scope / _SUPERVISORS / "cgroup.procs", pid)
+    _write(scope / _SUPERVISORS, "cgroup.procs", pid)
     enabled = [it for it in read_text(scope / "cgroup.controllers").split() if it in _CONTROLLERS]
-    _write(scope / "cgroup.subtree_control", " ".join(f"+{each}" for each in enabled))
+    _write(scope, "cgroup.subtree_control", " ".join(f"+{each}" for each in enabled))
     return _unified(scope, enabled)
 
 
@@ -94,28 +94,28 @@ class Group:
     def create(self, cpus: str, memory: int) -> None:
         for leaf in self._leaves:
             leaf.mkdir(exist_ok=True)
-            if _write(leaf / "cpuset.cpus", cpus):
+            if _write(leaf, "cpuset.cpus", cpus):
                 self.holds_cpus = True
-                _write(leaf / "cpuset.mems", read_text(leaf.parent / "cpuset.mems"))
-            if _write(leaf / "memory.limit_in_bytes", memory):
+                _write(leaf, "cpuset.mems", read_text(leaf.parent / "cpuset.mems"))
+            if _write(leaf, "memory.limit_in_bytes", memory):
                 self._memory = leaf
-                _write(leaf / "memory.memsw.limit_in_bytes", memory)
+                _write(leaf, "memory.memsw.limit_in_bytes", memory)
                 self._alarms += map(_oom_alarm, (leaf, leaf.parent))
-            elif _write(leaf / "memory.max", memory):
+            elif _write(leaf, "memory.max", memory):
                 self._memory = leaf
-                _write(leaf / "memory.swap.max", 0)
+                _write(leaf, "memory.swap.max", 0)
 
     def deny(self, devices: Collection[tuple[int, int]]) -> None:
         """Character devices, by major and minor. The last leaf is the device controller's."""
         leaf = self._leaves[-1]
-        if not all(_write(leaf / "devices.deny", "c {}:{} rwm".format(*it)) for it in devices):
+        if not all(_write(leaf, "devices.deny", "c {}:{} rwm".format(*it)) for it in devices):
             device_filter.deny(leaf, devices)
 
     def enter(self) -> None:
         """Move the calling process, which has one thread. `tasks` spares a machine-wide lock."""
         for leaf in self._leaves:
-            if not _write(leaf / "tasks", 0):
-                _write(leaf / "cgroup.procs", 0)
+            if not _write(leaf, "tasks", 0):
+                _write(leaf, "cgroup.procs", 0)
 
     @contextmanager
     def visited(self) -> Iterator[bool]:
@@ -126,11 +126,11 @@ class Group:
         entered = []
         try:
             for leaf in self._leaves:
-                entered += [leaf] if _write(leaf / "tasks", 0) else []
+                entered += [leaf] if _write(leaf, "tasks", 0) else []
             yield entered == self._leaves
         finally:
             for leaf in entered:
-                _write(leaf.parent / "tasks", 0)
+                _write(leaf.parent, "tasks", 0)
 
     def has_oom_kills(self) -> bool:
         """Whether the kernel has killed a member for memory, whoever ran out of it."""
@@ -207,7 +207,7 @@ def _is_usable(parent: Path, *, filters: bool = False) -> bool:
 def _oom_alarm(group: Path) -> int:
     alarm = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
     with suppress(OSError), (group / "memory.oom_control").open("rb", 0) as control:
-        _write(group / "cgroup.event_control", f"{alarm} {control.fileno()}")
+        _write(group, "cgroup.event_control", f"{alarm} {control.fileno()}")
     return alarm
 
 
@@ -218,10 +218,10 @@ def _rung(alarm: int) -> int:
     return 0
 
 
-def _write(path: Path, value: object) -> bool:
-    """False if the kernel offers no such file."""
+def _write(group: Path, name: str, value: object) -> bool:
+    """False if the kernel offers no such file. Joining paths would cost as much as the write."""
     try:
-        descriptor = os.open(path, os.O_WRONLY)
+        descriptor = os.open(f"{group}/{name}", os.O_WRONLY)
     except FileNotFoundError:
         return False
     try:

@@ -103,6 +103,8 @@ class Run:
     deadline: float = math.inf
     """When its whole job must end. Its supervisor keeps that, as the daemon may be down by then."""
     restarts: Restarts = field(default_factory=Restarts)
+    paths: dict[str, Path] = field(default_factory=dict)
+    """Of its files, which are asked for often."""
 
     @property
     def is_requeued_at_limit(self) -> bool:
@@ -359,4 +361,6 @@ class RunManager:
             self.launcher.send(launch, listener)
 
     def _path(self, run: Run, kind: str) -> Path:
-        return self.home.runs / f"{run.grant.token}.{kind}"
+        if kind not in run.paths:
+            run.paths[kind] = self.home.runs / f"{run.grant.token}.{kind}"
+        return run.paths[kind]

@@ -5,6 +5,7 @@ import logging
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from berth.host.jobs.settings import Settings
@@ -80,6 +81,7 @@ class JobStore:
         self._database, self._select, self._decode = database, database.select, database.decode
         self._staged: list[tuple[str, tuple[Any, ...]]] = []
         self.usage = UsageStore(database, self._staged)
+        self._program = lru_cache(maxsize=4)(self._read_program)  # For an array's many tasks.
         self.fault = ""
         """Why the last write failed, if it did."""
 
@@ -214,6 +216,9 @@ class JobStore:
         return list(self._headers(f"id IN {_UNFINISHED}"))
 
     def program(self, job: int) -> Program:
+        return self._program(job)
+
+    def _read_program(self, job: int) -> Program:
         return self._decode(self._select("program FROM jobs WHERE id = ?", job)[0][0], Program)
 
     def tasks(self, ref: JobRef) -> list[TaskRecord]:
