@@ -81,6 +81,40 @@ def test_only_the_owner_and_administrators_see_into_a_job_or_cancel_it(shared):
     assert shared.wait(job) == 143
 
 
+def test_others_cannot_control_a_job_and_a_filter_takes_only_ones_own(shared):
+    with user(ALICE):
+        running, waiting = shared.hold("-n", "same"), shared.submit("true", "--hold", "-n", "same")
+    with user(BOB):
+        for name in ("shell", "requeue", "hold", "release"):
+            assert "is nobody's" in shared.berth(name, running).stderr
+        assert "is nobody's" in shared.berth("cancel", "--user", "nobody").stderr
+        assert "no job of yours" in shared.berth("cancel", "--name", "same").stderr
+        assert "only an administrator" in shared.berth("limits", "--gpus", 9).stderr
+    assert "no job of yours" in shared.berth("cancel", f"{running}-{waiting}").stderr
+    guest = shared.spawn("shell", running, "id", "-u")
+    assert guest.communicate(timeout=60)[0] == b"%d\n" % ALICE
+    shared.berth("hold", waiting)
+    with user(ALICE):
+        assert "held by root" in shared.berth("release", waiting).stderr
+    assert "2 jobs" in shared.berth("cancel", "--user", "nobody").stderr
+    shared.wait(running)
+
+
+def test_a_batch_jobs_files_and_last_command_have_only_its_owners_rights(shared):
+    (closed := shared.folder / "closed").mkdir(0o755)
+    shared.wait(shared.berth("sbatch", "--parsable", "--wrap=true").stdout.strip())
+    with user(BOB):
+        env = {"BERTH_ON_END": "id -u >> called"}
+        jobs = [
+            shared.berth("sbatch", "--parsable", "-o", path, "--wrap=id -u", **env).stdout.strip()
+            for path in ("bobs.out", "closed/bobs.out")
+        ]
+        assert [shared.wait(job) for job in jobs] == [0, 126]
+    wait_for("both calls", lambda: shared.words("called") == [str(BOB)] * 2)
+    assert (shared.words("bobs.out"), list(closed.iterdir())) == ([str(BOB)], [])
+    assert (shared.folder / "bobs.out").stat().st_uid == BOB
+
+
 def test_a_log_that_is_replaced_by_a_link_is_not_followed(shared):
     (target := shared.folder / "roots-own").write_text("kept")
     target.chmod(0o600)

@@ -110,7 +110,7 @@ def test_a_shell_is_inside_the_job_and_is_no_part_of_its_log_or_status(station):
     place = (
         "echo $BERTH_JOB_ID $PWD; grep Cpus_allowed_list /proc/self/status; cat /proc/self/cgroup"
     )
-    job = station.hold(first=place)
+    job = station.hold("--grace", "5m", first=place)
     guest = station.spawn("shell", job, "--", "sh", "-c", f"{place}; cat; exit 7")
     assert guest.communicate(b"typed", timeout=60)[0].decode() == station.log(job) + "typed"
     assert guest.returncode == 7
@@ -171,10 +171,24 @@ def test_limits_cap_each_user_and_bound_the_time(fresh):
     fresh.berth("limits", "--user", fresh.row(first)["user"], "--gpus", 2)
     assert fresh.wait(second) == 0
     fresh.berth("limits", "--jobs", 1, "--max-time", "none")
-    assert fresh.codes(third := fresh.submit("true", "--time", "9d")) == ["MaxApplications"]
     fresh.release(first)
-    assert fresh.wait(third) == 0
+    assert fresh.wait(first) == 0
+    third, fourth = fresh.hold("--time", "9d"), fresh.submit("true")
+    assert fresh.why(fourth).startswith("is one more job, and the cap of user")
+    fresh.release(third)
+    assert fresh.wait(fourth) == 0
     assert [(it["gpuCount"], it["jobs"]) for it in fresh.json("limits")["users"]] == [
         (1, 1),
         (2, 1),
     ]
+
+
+def test_a_shorter_retention_prunes_but_never_reports_a_pruned_failure_as_a_success(fresh):
+    slow, failed = fresh.hold("--memory", "64M"), fresh.submit("exit 1", "--hold")
+    waiter = fresh.spawn("wait", slow, failed)
+    fresh.berth("cancel", failed)
+    fresh.berth("config", "--keep-jobs", 0)
+    fresh.kill_daemon()
+    wait_for("it to be pruned", lambda: not ids(fresh, failed))
+    fresh.release(slow)
+    assert (waiter.wait(60), fresh.json("config")["keepJobs"]) == (2, 0)

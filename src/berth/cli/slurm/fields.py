@@ -31,6 +31,12 @@ def node(row: JobRow) -> str:
     return _HOST if row.started else ""
 
 
+def partition(row: JobRow) -> str:
+    """The default queues, one for each user, are no partitions."""
+    parent, _, name = (row.queue or "").rpartition(".")
+    return "berth" if parent in ("", "root.users", "root.preemptible") else name
+
+
 def memory(amount: int) -> str:
     return f"{amount >> 30}G" if not amount % 2**30 else f"{amount >> 20}M"
 
@@ -53,7 +59,7 @@ FIELDS: dict[str, Callable[[JobRow], object]] = {
     "JobName": lambda row: row.name,
     "User": lambda row: row.user,
     "Account": lambda row: "",
-    "Partition": lambda row: (row.queue or "berth").rpartition(".")[2],
+    "Partition": partition,
     "State": lambda row: STATES[row.state][0],
     "Reason": reason,
     "ExitCode": exit_code,

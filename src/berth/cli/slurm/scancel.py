@@ -31,7 +31,7 @@ def main(arguments: Sequence[str]) -> None:
         options.take("name", common.names) or (),
         options.take("state", common.states) or (),
     )
-    if not selection:
+    if not selection or (jobs and not selection.ranges):
         terminal.fail("scancel: name a job, or give --me, --user, --name or --state")
     for option in given:
         if option.value == "":  # As from an unset variable. It must not widen the selection.

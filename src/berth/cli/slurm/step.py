@@ -138,6 +138,8 @@ class _Step:
             terminal.echo(terminal.safe(said), err=True)
             is_missing = isinstance(error, FileNotFoundError) and error.filename == argv[0]
             return NOT_FOUND if is_missing else NOT_EXECUTABLE
+        for copier in self._copiers:  # Only now: a fork beside threads is not safe.
+            copier.start()
         stop_at, stop, is_late = time.monotonic() + self._limit, signal.SIGTERM, False
         while None in (codes := [task.poll() for task in tasks]):
             has_failed = self._fails_together and any(codes) and stop is signal.SIGTERM
@@ -189,7 +191,6 @@ class _Step:
             if pipe:
                 arguments = pipe, stream, b"%d: " % rank
                 self._copiers.append(threading.Thread(target=_label, args=arguments, daemon=True))
-                self._copiers[-1].start()
         return task
 
     def _file(self, pattern: str, variables: dict[str, str]) -> int | None:

@@ -300,7 +300,8 @@ class RequestHandler:
             for ref in named:
                 access.any_job(ref)
             return named
-        refs = JobControl(self._scheduler, access, selection or Selection(names=("*",))).refs()
+        every = selection or Selection(names=("*",))
+        refs = JobControl(self._scheduler, access, every, acts=False).refs()
         if selection.ranges:
             own = replace(selection, users=selection.users or (access.caller.name,))
             refs += EndedJobs(self._store, own).refs()
@@ -308,10 +309,13 @@ class RequestHandler:
 
     async def _wait(self, refs: list[JobRef]) -> Ended:
         jobs = self._scheduler.job_table.jobs
+        endings = []
         for ref in refs:
             while ref in self._job_table:
                 await jobs[ref.job].changed()
-        endings = filter(None, map(self._store.worst_ending, refs))
+            if (ending := self._store.worst_ending(ref)) is None:
+                raise HostError(f"job {ref} has been pruned meanwhile, so its status is not known")
+            endings.append(ending)
         if worst := min(endings, key=lambda each: each[1].state == "succeeded", default=None):
             return Ended(*worst)
         return Ended(refs[0] if refs else JobRef(0), Outcome("succeeded", 0))

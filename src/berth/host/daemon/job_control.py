@@ -20,12 +20,20 @@ from berth.model.words import counted
 class JobControl:
     """One caller's request. A range or filter takes only their jobs, unless it names users."""
 
-    def __init__(self, scheduler: Scheduler, access: AccessControl, selection: Selection) -> None:
-        self._scheduler, self._access = scheduler, access
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        access: AccessControl,
+        selection: Selection,
+        *,
+        acts: bool = True,
+    ) -> None:
+        """Unless it `acts`, other users' jobs may be among them."""
+        self._scheduler, self._access, self._acts = scheduler, access, acts
         self._selection = selection = access.resolved(selection)
         self._named = [each.first for each in selection.ranges if each.last is None]
         for ref in self._named:
-            access.own_job(ref)
+            (access.own_job if acts else access.any_job)(ref)
         self._is_listed = selection == Selection.of(*self._named) and bool(self._named)
         """It names each job by its id."""
 
@@ -102,7 +110,8 @@ class JobControl:
             header = table[number].header
             is_meant = selection.users or number in named or header.owner.uid == access.caller.uid
             if is_meant and selection.has_job(number, header.owner.name, header.spec.name):
-                access.own_job(JobRef(number))
+                if self._acts and not access.may_manage(header):
+                    access.own_job(JobRef(number))
                 yield table[number]
 
     def _runs(self) -> list[Run]:

@@ -185,6 +185,8 @@ class Reporter:
 
     def _waiting_tasks(self, job: Job, selection: Selection) -> list[Index]:
         number, running = job.header.id, self._scheduler.running
+        if selection is _ALL and number not in self._busy:
+            return [*job.offered, *job.backing_off, *job.held_back]
         if not selection.has_state("held" if job.header.spec.held_by else "waiting"):
             return []
         offered = [index for index in job.offered if JobRef(number, index) not in running]

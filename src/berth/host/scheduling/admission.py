@@ -1,6 +1,7 @@
 """Whether jobs could ever run: they are tried on an engine that has the machine to itself."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
@@ -213,6 +214,10 @@ def reason_text(reason: Reason) -> str:
         message = message.replace("the largest has", "the machine has")
     if reason.refusal.code == "CardTooSmall" and message.endswith("MiB"):
         message += " for jobs"
+    if reason.refusal.code == "UserLimitExceeded":
+        message = re.sub(r'user ("[^"]*") in root allows', r"the cap of user \1 allows", message)
+        message = re.sub(r"^needs 1 pod slot", "is one more job", message)
+        message = re.sub(r"held by yunikorn-\S+-autogen", "held by their other jobs", message)
     for theirs, ours in _CARD_WORDS.items():
         message = message.replace(theirs, ours)
     return message

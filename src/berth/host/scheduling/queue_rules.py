@@ -8,7 +8,7 @@ from berth.host.jobs.settings import EVERYONE, Caps, Settings
 from berth.host.jobs.values import Identity
 from berth.model.frozen import FrozenMap
 from berth.model.queues import ROOT, Limit, QueueConfig, QueueSpec, User
-from berth.model.resources import CPU, MEMORY
+from berth.model.resources import CPU, MEMORY, PODS
 from berth.model.vendors import NVIDIA
 from berth.queues.placement import Request, place
 
@@ -28,8 +28,7 @@ def with_caps(queues: QueueConfig, settings: Settings) -> QueueConfig:
         limit = written.get(user) or written.get(EVERYONE) or Limit()
         caps = settings.caps_of(user)
         maximum = FrozenMap(dict(sorted([*limit.maximum.items(), *_amounts(caps)], reverse=True)))
-        jobs = min(filter(None, (limit.max_applications, caps.jobs)), default=0)
-        limits.append(Limit(limit.description, (user,), (), maximum, jobs))
+        limits.append(replace(limit, users=(user,), groups=(), maximum=maximum))
     return replace(queues, root=replace(queues.root, limits=tuple(limits)))
 
 
@@ -51,5 +50,5 @@ def diversion(queues: QueueConfig, owner: Identity, wanted: str) -> str:
 
 def _amounts(caps: Caps) -> list[tuple[str, int]]:
     cpus = None if caps.cpus is None else caps.cpus * 1000
-    amounts = {NVIDIA.count: caps.gpus, CPU: cpus, MEMORY: caps.memory}
+    amounts = {NVIDIA.count: caps.gpus, CPU: cpus, MEMORY: caps.memory, PODS: caps.jobs}
     return [(name, amount) for name, amount in amounts.items() if amount is not None]

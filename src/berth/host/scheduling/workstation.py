@@ -33,7 +33,7 @@ from berth.model.queues import (
     Template,
     User,
 )
-from berth.model.resources import CPU, MEMORY
+from berth.model.resources import CPU, MEMORY, PODS
 from berth.model.selectors import Selector
 from berth.model.usage import DAY, Amounts, Span, UsageKey
 from berth.model.vendors import NVIDIA
@@ -47,6 +47,8 @@ SYSTEM_MEMORY_PERCENT = 5
 """Is given to no job."""
 SHARES_PER_CARD = 32
 
+_ANY_NUMBER = 1 << 30
+"""Of pods. They are counted only for `berth limits --jobs`."""
 _CONTAINER = shares.Container("job")
 _NOT_PREEMPTIBLE = FrozenMap({"berth/preemptible": "false"})
 _WHOLE_CARDS = model_cards.Filter(not_models=(" MIG",))
@@ -136,9 +138,10 @@ class Workstation:
         """If `empty`, without what is on its cards now."""
         # A queue's share of the GPUs is that of their memory, which also measures parts of cards.
         gpu_memory = sum(gpu.memory for gpu in self.gpus)
+        amounts = {CPU: self.threads * 1000, MEMORY: self.memory, PODS: _ANY_NUMBER}
         return Node(
             NODE,
-            FrozenMap({CPU: self.threads * 1000, MEMORY: self.memory, NVIDIA.memory: gpu_memory}),
+            FrozenMap(amounts | {NVIDIA.memory: gpu_memory}),
             cordoned=NODE in cordons,
             details=(self.cards(cordons, empty=empty), self.topology),
         )
@@ -259,7 +262,7 @@ def running(pod: Pod, grant: Grant, is_over_budget: bool = False) -> Pod:
 
 @lru_cache(maxsize=1024)
 def _demand(user: str, threads: int, memory: int, preemptible: bool) -> Demand:
-    resources = FrozenMap({CPU: threads * 1000, MEMORY: memory})
+    resources = FrozenMap({CPU: threads * 1000, MEMORY: memory, PODS: 1})
     return Demand(resources, user, EMPTY if preemptible else _NOT_PREEMPTIBLE)
 
 

@@ -74,6 +74,11 @@ class Guests:
             else:
                 yield from guest.relay.watches()
 
+    def hang_up(self) -> None:
+        """An interactive shell ignores TERM."""
+        for guest in self._guests:
+            guest.signal(signal.SIGHUP)
+
     def close(self) -> None:
         for guest in list(self._guests):
             self._end(guest, "the job has ended")

@@ -277,7 +277,8 @@ class Supervisor:
 
     def _terminate(self) -> None:
         if self._kill_at == math.inf:
-            self._kill_at = time.monotonic() + self._launch.grace
+            self._kill_at, self._warn_at = time.monotonic() + self._launch.grace, math.inf
+            self._guests.hang_up()
             processes.signal_descendants(signal.SIGTERM)
             processes.signal_descendants(signal.SIGCONT)
 
