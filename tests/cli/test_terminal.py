@@ -1,13 +1,13 @@
 """How the commands behave at a terminal, and where their output cannot go."""
 
 import contextlib
-import importlib
 import json
 import os
 import pkgutil
 import pty
 import signal
 import subprocess
+from importlib import import_module
 from pathlib import Path
 
 import click
@@ -129,9 +129,10 @@ def test_every_command_loads(arguments):
 
 def test_every_module_with_a_command_is_listed():
     names = [each.name for each in pkgutil.iter_modules(cli.__path__)]
-    modules = {name: importlib.import_module(f"berth.cli.{name}") for name in names}
+    modules = {name: import_module(f"berth.cli.{name}") for name in names}
     found = {name for name, each in modules.items() if hasattr(each, "command")}
-    shared = vars(modules["workstation"]).values()
+    several = "workstation", "job_control", "settings", "slurm.sbatch"
+    shared = [it for name in several for it in vars(import_module(f"berth.cli.{name}")).values()]
     assert found | {each.name for each in shared if isinstance(each, click.Command)} == {*COMMANDS}
 
 

@@ -55,7 +55,7 @@ from berth.formats.yunikorn.config_maps import CONFIG_MAP_NAMES, ConfigMap
 from berth.formats.yunikorn.reader import read_path, read_text
 from berth.host.ipc import protocol
 from berth.host.ipc.channel import Channel, framed
-from berth.host.jobs.values import CallerContext, Command, HostError, JobSpec, NewJob
+from berth.host.jobs.values import CallerContext, Command, Dependency, HostError, JobSpec, NewJob
 from berth.host.manifests.reader import read_jobs
 from berth.host.volumes.claims import ClaimRegistry
 from berth.kube.api import ApiError, kubeconfig, protobuf
@@ -372,7 +372,7 @@ _SETTINGS = manifest(
 _LIST = {"apiVersion": "v1", "items": _PODS[:3], "kind": "List"}
 CONTEXT = CallerContext(b"/", {}, 0o022, {})
 _NEW_JOB = NewJob(
-    JobSpec("job", after=(1,)), CONTEXT.program(((Command((b"true",), b"/"),),)), (0, 1)
+    JobSpec("job", after=(Dependency(1),)), CONTEXT.program(((Command((b"true",), b"/"),),)), (0, 1)
 )
 _ALLOCATABLE = POD_RESOURCES.encode(
     "AllocatableResourcesResponse",

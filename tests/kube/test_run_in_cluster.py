@@ -61,7 +61,7 @@ def test_output_streams_from_a_real_container_and_its_status_returns(
     words = "sh", "-c", script, "sh", "$(BERTH_JOB_ID) $$"
     with attached(control_plane, "-v", f"{tmp_path}:/gate:ro", "-e", "A=a", *words) as client:
         try:
-            assert client.stdout.readline() == "$(BERTH_JOB_ID) $$ a\n"
+            assert client.stdout.readline() == "$(BERTH_JOB_ID) $$ a\n", client.stderr.read()
             ((state, node),) = [(it["state"], it["node"]) for it in rows(berth, "--name", "sh")]
         finally:
             (tmp_path / "open").touch()
@@ -80,7 +80,7 @@ def test_gangs_arrays_limits_and_failures_end_as_on_one_machine(berth, control_p
     missing = berth("run", "-d", "--image", containers.IMAGE, "no-such-program").stdout.strip()
     statuses = [berth("wait", job).exit_code for job in (gang, array, f"{array}.5", late, missing)]
     assert statuses == [0, 1, 0, 124, 127]
-    assert berth("logs", gang).stdout.splitlines() == [
+    assert berth("logs", gang).output.splitlines() == [
         f"{rank}: {rank}/2 {gang}-0.{gang} {gang}-{rank}" for rank in range(2)
     ]
     service = control_plane.api.get(f"/api/v1/namespaces/default/services/{gang}")

@@ -147,7 +147,9 @@ class ControlPlane:
 
         self.authority, self.authority_file = trustme.CA(), folder / "ca.pem"
         self.authority.cert_pem.write_to_path(self.authority_file)
-        self.certificate = self.authority.issue_cert("127.0.0.1", "kubernetes.default")
+        self.certificate = self.authority.issue_cert(
+            "127.0.0.1", "kubernetes.default", common_name="kube-apiserver"
+        )
         self.certificate.private_key_and_cert_chain_pem.write_to_path(folder / "server.pem")
         trustme.CA().private_key_pem.write_to_path(folder / "accounts.key")
 

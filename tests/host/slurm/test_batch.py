@@ -72,6 +72,7 @@ def test_the_sample_script_needs_a_gpu_and_its_mail_line_only_warns(station):
     station.set_gpus(CARDS[0])
     accepted = station.berth("run", "--hold", "--cpus", 1, CASES / "job.sbatch")
     assert "job.sbatch:9: --mail-type=END has no effect" in accepted.stderr
+    assert "job.sbatch:6: --time=00:00:02 is rounded up to 1m" in accepted.stderr
     row = station.row(accepted.stdout.strip())
     assert (row["name"], row["gpuCount"], row["tasks"], row["timeLimitSeconds"]) == (
         "train",

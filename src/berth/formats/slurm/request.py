@@ -180,6 +180,10 @@ def read_request(options: Options, site: Site, most_tasks: int, cpus: int = 0) -
     memory = _memory(options, shape, site)
     limit = take("time", values.time_limit) or 0
     _check(options, ("time",), "time", limit, site, limit, format_duration)
+    rounded = []
+    if limit != (take("time", values.exact_time) or 0):
+        said = f"is rounded up to {format_duration(limit)}, as in Slurm"
+        rounded.append(options.first("time").warning(said))
     indices, cap = take("array", partial(values.array, most=most_tasks)) or ((), 0)
     if indices and indices[-1] > values.MOST_INDEX:
         raise options.first("array").error(f"an index is at most {values.MOST_INDEX:,}")
@@ -211,7 +215,7 @@ def read_request(options: Options, site: Site, most_tasks: int, cpus: int = 0) -
         append=take("open-mode", appends),
         export=text("export"),
         variables=_variables(options, shape, bool(cpus)),
-        warnings=options.judge_rest(),
+        warnings=rounded + options.judge_rest(),
     )
 
 

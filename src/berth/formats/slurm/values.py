@@ -66,14 +66,17 @@ def least_nodes(text: str) -> int:
 
 def time_limit(text: str) -> int:
     """Seconds, rounded up to whole minutes as Slurm does. 0 is no limit."""
+    return -(-exact_time(text) // 60) * 60
+
+
+def exact_time(text: str) -> int:
     if text.upper() in ("-1", "INFINITE", "UNLIMITED"):
         return 0
     if not (found := _TIME.fullmatch(text)):
         raise ValueError("that is not a time such as 90 (minutes), 12:00:00 or 2-00:00:00")
     parts = [int(each) for each in found[2].split(":")]
     units = (3600, 60, 1) if found[1] or len(parts) == 3 else (60, 1)
-    seconds = int(found[1] or 0) * 86400 + sum(map(int.__mul__, parts, units))
-    return -(-seconds // 60) * 60
+    return int(found[1] or 0) * 86400 + sum(map(int.__mul__, parts, units))
 
 
 def mebibytes(text: str) -> int:
