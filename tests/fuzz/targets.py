@@ -414,6 +414,7 @@ _CEL = [
 ]
 _MOUNTS = "30 24 0:26 / /sys/my\\040cgroup rw shared:4 - cgroup cgroup rw,cpuset\n"
 _OPTIONS = ["16G", "1h30m", "0-99:2%4", "12.3", "1,2", "/:/data:ro", "a=b,c>1", "[::1]:80", "a/b"]
+_OPTIONS += ["2x80G,16G"]
 _FILE = (InputError,)
 _VALUE = (ValueError,)
 

@@ -58,7 +58,7 @@ def test_a_lingering_users_memory_is_limited_by_the_kernel(guest):
     facts = guest.json("cleo", "doctor")["facts"]
     assert "cgroup v2" in facts["memory"]
     assert "/user@1002.service/app.slice/berth-jobs-" in facts["memory"]
-    hog = guest.run("cleo", "berth run -m 64M -- tail /dev/zero; berth daemon stop", check=False)
+    hog = guest.run("cleo", "berth run -m 64M -- tail /dev/zero", check=False)
     assert (hog.returncode, "more than its 64 MiB" in hog.stderr) == (137, True)
     guest.run("cleo", "berth daemon stop")
 

@@ -25,8 +25,10 @@ CARDS = [
 """As on real machines, the files are not numbered in the order of the addresses."""
 
 _SITE = f"/opt/berth/lib/python{sysconfig.get_python_version()}/site-packages"
-_MOUNT = "9p ro,trans=virtio,version=9p2000.L,cache=loose,msize=512000 0 0"
+_MOUNT = "9p ro,trans=virtio,version=9p2000.L,cache=loose,msize=512000"
+_MOUNT += ",x-systemd.after=systemd-modules-load.service 0 0"
 _SET_UP = f"""
+echo 9pnet_virtio > /etc/modules-load.d/shares.conf
 mount --all --mkdir
 {Path(sys.executable).resolve()} -m venv --without-pip /opt/berth
 echo /mnt/packages > {_SITE}/shared.pth

@@ -6,6 +6,7 @@ Its arguments are for how many seconds to compute, and how many more MiB to ask 
 import errno
 import os
 import sys
+import time
 
 import msgspec
 
@@ -52,6 +53,7 @@ def probe(seconds: float, more: int) -> Probe:
     try:
         cuda = Cuda()
     except OSError:
+        time.sleep(seconds)  # Or the next job would get the same card.
         return found
     found.has_cuda = True
     try:

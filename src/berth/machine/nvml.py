@@ -122,8 +122,8 @@ def _instances(card: Any, parent: Gpu, minor: int | None) -> Iterator[Gpu]:
     for index in range(ask(pynvml.nvmlDeviceGetMaxMigDeviceCount, card) or 0):
         with suppress(pynvml.NVMLError):  # There are gaps.
             handle = pynvml.nvmlDeviceGetMigDeviceHandleByIndex(card, index)
-            gi = pynvml.nvmlDeviceGetGpuInstanceId(handle)
-            ci = pynvml.nvmlDeviceGetComputeInstanceId(handle)
+            gi = ask(pynvml.nvmlDeviceGetGpuInstanceId, handle)
+            ci = ask(pynvml.nvmlDeviceGetComputeInstanceId, handle)
             name = ask(pynvml.nvmlDeviceGetName, handle) or parent.model
             own = [] if minor is None else nvidia_devices.of_instance(minor, gi, ci)
             gpu = parent._replace(
@@ -133,7 +133,7 @@ def _instances(card: Any, parent: Gpu, minor: int | None) -> Iterator[Gpu]:
                 files=(*parent.files, *own),
             )
             found.append((gi, _with_state(handle, gpu)))
-    sharing = Counter(gi for gi, _ in found)
+    sharing = Counter(gi for gi, _ in found if gi is not None)
     for gi, gpu in found:
         if (count := sharing[gi]) > 1:  # The compute instances of a GPU instance have one memory.
             gpu = gpu._replace(memory=gpu.memory // count, used=_listed_memory(gpu), reserved=0)

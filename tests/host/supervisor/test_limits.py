@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from berth.host.supervisor.messages import SHUTDOWN_SIGNAL
-from berth.machine import cgroups
+from berth.machine import cgroups, systemd
 from berth.model.cpusets import members, parse_set
 from tests.support.processes import wait_for
 from tests.support.workstation import CPUS, Station, is_alive
@@ -49,8 +49,8 @@ def test_a_job_is_told_that_it_was_killed_for_memory(limited):
 
 def test_a_job_is_not_blamed_when_memory_runs_out_above_it(fresh):
     parent = cgroups.find_parents()
-    if parent.version != 1 or not parent.memory:
-        pytest.skip("kernel feature: version 1's memory controller; `make test-vm` has version 2")
+    if parent.version != 1 or not parent.memory or systemd.is_running():
+        pytest.skip("kernel feature: cgroup v1 without systemd; `make test-vm` has the others")
     (machine := parent.memory / f"berth-test-{os.getpid()}").mkdir()
     try:
         join = partial((machine / "tasks").write_text, "0")

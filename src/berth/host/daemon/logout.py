@@ -26,7 +26,7 @@ class LogoutGuard:
         """A daemon in the foreground belongs to whoever started it, and only its jobs move."""
         self._uid, self._may_linger = os.geteuid(), may_linger
         self._retry_at = 0.0
-        self._refusal = "BERTH_LINGER forbids it"
+        self._refusal = ""
         self._login = login = systemd.own_login() if systemd.is_running() else None
         self._is_exposed = bool(login and systemd.logout_ends(login))
         self.uses_scopes = systemd.is_running() and (
@@ -45,18 +45,20 @@ class LogoutGuard:
     @property
     def fact(self) -> str:
         if self._needs_lingering:
-            return "ends the jobs, until a submission has turned lingering on"
+            return "ends the jobs, until lingering is on for the user"
         if self._is_trapped:
             return f"ends the jobs; {_SHARE}"
         return "jobs go on" + (", as the user lingers" if self._uid and self.uses_scopes else "")
 
     async def protect(self) -> tuple[str, ...]:
-        """What a submitter is to be told."""
+        """What a submitter is to be told. One who has turned this off is told nothing."""
+        if not self._may_linger:
+            return ()
         if self._is_trapped:
             return (f"logging out will kill your jobs; {_SHARE}",)
         if not self._needs_lingering:
             return ()
-        if self._may_linger and time.monotonic() >= self._retry_at:
+        if time.monotonic() >= self._retry_at:
             try:
                 await asyncio.to_thread(systemd.enable_lingering, self._uid)
             except OSError as error:
