@@ -4,9 +4,11 @@ from typing import Any
 
 from berth.fit.affinity import AffinityLedger
 from berth.fit.claims.ledger import ClaimLedger
+from berth.fit.claims.node_resources import NodeResourceLedger
 from berth.fit.cpus.ledger import CpuLedger
 from berth.fit.cpus.whole_cores import WholeCoreLedger
 from berth.fit.extended import ExtendedResources
+from berth.fit.features import FeatureFilter
 from berth.fit.fractions import FractionLedger
 from berth.fit.gangs import GangLedger
 from berth.fit.hints import Changed, Freed, QueueingHint
@@ -63,6 +65,7 @@ class Cluster:
         self.ledgers: list[Filter[Any]] = [
             self.labels,
             self.taints,
+            FeatureFilter(self.table),
             self.gangs,
             PortLedger(self.table),
             InlineDiskLedger(self.table),
@@ -70,6 +73,7 @@ class Cluster:
             self.claims,
             self.cpus,  # Kubelet too counts quantities last.
             self.resources,
+            NodeResourceLedger(self.claims, self.resources),
             self.fractions,
             MpsLedger(self.table),
             self.shares,

@@ -62,6 +62,8 @@ class Loan:
 
     part: Callable[[Pod, Iterable[object], int], float]
     """At most how many a pod's leaving gives back, given its grants and column."""
+    takers: str = "pods share"
+    """Who has them, for a message."""
     units: dict[int, int] = field(default_factory=dict)
     """By column."""
     version: int = 0
@@ -283,8 +285,9 @@ class ResourceLedger(Allocator[Resources, Resources]):
             )
         lacking = describe_amount(name, amount - free)
         lent = self.loans[name].units.get(column, 0) if name in self.loans else 0
+        part = f"{format_amount(name, lent)} of its {format_amount(name, allocatable)}"
         return Miss(
-            f"lacks {lacking}" + f", as pods share {lent:,} of its {allocatable:,}" * bool(lent),
+            f"lacks {lacking}" + (f", as {self.loans[name].takers} {part}" if lent else ""),
             blame=lambda pod: pod.demand.resources.get(name, 0),
             gap=amount - free,
             amount=figures,

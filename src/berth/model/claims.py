@@ -166,6 +166,10 @@ class PodClaims(Value, frozen=True):
     claims: tuple[PodClaim, ...]
     extended: str | None = None
     """The claim that serves a bound pod's extended resources."""
+    spare: Resources = EMPTY
+    """Where the pod has requests of its own: what they leave for its devices to take."""
+    in_requests: bool = False
+    """What its devices take of the node is among a bound pod's requests."""
 
 
 class ExtendedRequest(Value, frozen=True):
@@ -199,3 +203,30 @@ class ClaimGrant(Allotment, frozen=True):
     @property
     def charge(self) -> Resources:
         return FrozenMap(Counter(quota_name(name) for each in self.claims for name in each.charged))
+
+
+class ClaimTakes(Value, frozen=True):
+    """What the devices of one claim take of the node's own resources."""
+
+    claim: ClaimKey
+    containers: tuple[str, ...]
+    mapped: FrozenMap[int]
+    """The devices are these amounts, so only one pod can have the claim."""
+    per_pod: FrozenMap[int]
+    per_container: FrozenMap[int]
+
+    @property
+    def total(self) -> Counter[str]:
+        parts = self.mapped, self.per_pod, *[self.per_container] * len(self.containers)
+        return sum(map(Counter, parts), Counter())
+
+
+class NodeResourceGrant(Allotment, frozen=True):
+    """What a pod's claims take of its node, and how much of that is beyond its requests."""
+
+    claims: tuple[ClaimTakes, ...]
+    extra: Resources
+
+    @property
+    def charge(self) -> Resources:
+        return self.extra

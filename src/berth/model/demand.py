@@ -1,5 +1,6 @@
 """What a pod needs from a node. Pods with equal needs share one `Demand`."""
 
+import re
 from typing import Literal
 
 from berth.model.frozen import EMPTY, Value
@@ -8,6 +9,7 @@ from berth.model.resources import Resources
 from berth.model.selectors import EVERYTHING, Labels, Selector
 
 ANY_ADDRESS = "0.0.0.0"
+_INTEGER = re.compile("0|-?[1-9][0-9]{0,18}")
 
 
 class NodeTerm(Value, frozen=True):
@@ -43,13 +45,23 @@ class Toleration(Value, frozen=True):
     key: str | None = None
     value: str | None = None
     effect: Effect | None = None
+    operator: Literal["Equal", "Gt", "Lt"] = "Equal"
+    """How the taint's value must compare with this one."""
 
     def tolerates(self, taint: Taint) -> bool:
-        return (
-            self.key in (None, taint.key)
-            and self.value in (None, taint.value)
-            and self.effect in (None, taint.effect)
-        )
+        if self.key not in (None, taint.key) or self.effect not in (None, taint.effect):
+            return False
+        if self.operator == "Equal":
+            return self.value in (None, taint.value)
+        own, other = as_integer(self.value or ""), as_integer(taint.value)
+        if own is None or other is None:
+            return False
+        return other > own if self.operator == "Gt" else other < own
+
+
+def as_integer(text: str) -> int | None:
+    """Only the plain spelling of a 64-bit integer counts: no `+`, and no leading zero."""
+    return int(text) if _INTEGER.fullmatch(text) and -(2**63) <= int(text) < 2**63 else None
 
 
 class HostPort(Value, frozen=True):
@@ -116,3 +128,5 @@ class Demand(Value, frozen=True):
     ports: tuple[HostPort, ...] = ()
     pod_affinity: PodAffinity | None = None
     spread: tuple[Spread, ...] = ()
+    features: tuple[str, ...] = ()
+    """What its node must declare."""

@@ -12,6 +12,7 @@ Reach = str | NodeTerm
 """Where a device can be used: on the node of that name, or on all that match."""
 
 EVERYWHERE = NodeTerm()
+Scalar = str | int | bool
 
 
 class DeviceId(NamedTuple):
@@ -29,7 +30,28 @@ class Attribute(NamedTuple):
     """The type is part of the value, since Python holds `True` and `1` equal."""
 
     type: Literal["string", "int", "bool", "version"]
-    value: str | int | bool
+    value: Scalar | tuple[Scalar, ...]
+
+    @property
+    def items(self) -> tuple[Scalar, ...]:
+        """A constraint takes one value as a list of one."""
+        return self.value if isinstance(self.value, tuple) else (self.value,)
+
+
+class NodeResource(Value, frozen=True):
+    """How much of its node's CPU, memory or huge pages a device takes while it is claimed."""
+
+    per_device: int = 0
+    capacity: str | None = None
+    per_capacity: int = 1000
+    """For each unit of that capacity which a share consumes."""
+    per_pod: int = 0
+    per_container: int = 0
+
+    def mapped(self, share: FrozenMap[int] | None) -> int:
+        if self.capacity is None:
+            return self.per_device
+        return -(-(share or EMPTY).get(self.capacity, 0) * self.per_capacity // 1000)
 
 
 class Capacity(Value, frozen=True):
@@ -71,8 +93,7 @@ class Device(Value, frozen=True):
     has_binding_conditions: bool = False
     unjudged: str = ""
     """What it has that keeps Berth from telling whether it can be handed out."""
-    lists: tuple[str, ...] = ()
-    """The names of its attributes that hold lists, which are not modelled."""
+    node_resources: FrozenMap[NodeResource] = EMPTY
 
 
 class Slice(Named, frozen=True):

@@ -39,6 +39,12 @@ class Node(Value, frozen=True):
     """What only one ledger reads, at most one value of each type: its cards, its cores."""
 
 
+class DeclaredFeatures(Value, frozen=True):
+    """A node's detail: what its kubelet says that it can do."""
+
+    names: tuple[str, ...]
+
+
 class Namespace(Value, frozen=True):
     """A namespace's labels, and the quota that its annotations set."""
 

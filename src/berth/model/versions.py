@@ -1,6 +1,8 @@
-"""Semantic versions, as device attributes carry them."""
+"""Versions: Kubernetes' own, and the semantic ones that device attributes carry."""
 
 import re
+
+from berth.model.objects import ClusterObject
 
 _NUMBER = r"(?:0|[1-9][0-9]{0,18})"
 _LABEL = rf"(?:{_NUMBER}|[0-9]*[A-Za-z-][0-9A-Za-z-]*)"
@@ -9,6 +11,16 @@ _VERSION = re.compile(
     r"(?:\+[0-9A-Za-z-]+(?:\.[0-9A-Za-z-]+)*)?"
 )
 _LOOSE = re.compile(r"v?([0-9]{1,19})(?:\.([0-9]{1,19})(?:\.([0-9]{1,19})([-+].*)?)?)?")
+
+
+class KubernetesVersion(ClusterObject, frozen=True):
+    """Whose rules hold where versions differ. Input that names none follows the default."""
+
+    minor: int = 34
+
+    @property
+    def key(self) -> None:
+        return None
 
 
 def parse_version(text: str, *, normalize: bool = False) -> str:

@@ -114,6 +114,8 @@ class StorageDriver(Named, frozen=True):
     """A CSIDriver, and whether it reports its capacity."""
 
     reports_capacity: bool = False
+    is_required: bool = False
+    """Even a node without a CSINode must not get its volumes."""
 
 
 class NodeDrivers(ClusterObject, frozen=True):

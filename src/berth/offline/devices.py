@@ -8,7 +8,7 @@ from berth.fit.claims.survey import State, survey
 from berth.formats.errors import InputError
 from berth.model.answers import GpuModel, Result
 from berth.model.claims import ClaimKey
-from berth.model.devices import EVERYWHERE, Reach
+from berth.model.devices import EVERYWHERE, Reach, Scalar
 from berth.model.quantities import from_millis
 from berth.model.shares import Load
 from berth.offline.arguments import Progress, Sources, collector_paused
@@ -41,7 +41,7 @@ class ListedDevice(Result, frozen=True):
     capacity: dict[str, str]
     free: dict[str, str]
     holders: tuple[Holder, ...]
-    attributes: dict[str, str | int | bool]
+    attributes: dict[str, Scalar | tuple[Scalar, ...]]
     taints: tuple[str, ...] = ()
 
 
@@ -83,8 +83,8 @@ def _check_selector(expression: str) -> None:
 def _published(engine: Engine, select: str | None, warnings: list[str]) -> Iterator[ListedDevice]:
     errors = []
     for pool, surveyed in survey(engine.cluster.claims):
-        if pool.duplicate:
-            warnings.append(f"pool {pool} is left out, as it lists {pool.duplicate} twice")
+        if pool.fault:
+            warnings.append(f"pool {pool} is left out, as it {pool.fault}")
         elif not pool.complete:
             warnings.append(f"pool {pool} is not completely published")
         for offer, state, room, claims, taints in surveyed:

@@ -142,8 +142,8 @@ def published(ledger: ClaimLedger, pool: Pool, places: Places) -> Iterator[tuple
             if not any(taint.effect in ("NoSchedule", "NoExecute") for taint in taints):
                 usable.add(name)
         for name, card in cards.items():
-            if pool.duplicate:
-                card.stranded = f"its pool lists {pool.duplicate} twice"
+            if pool.fault:
+                card.stranded = f"its pool {pool.fault}"
             elif name not in usable:
                 card.stranded = "the device is tainted"
         is_accelerator = is_accelerator_driver(driver)

@@ -42,7 +42,7 @@ def _conflicts(partial: Partial) -> Iterator[Conflict]:
     yield from _overflow(occupying, _bins(partial, occupying), Lack.DEVICES)
     for rule, wants in rules:
         if rule.distinct:
-            outside = _reach(wants) & ~sum(rule.groups), sum(want.left for want in wants)
+            outside = _reach(wants) & ~union(rule.groups), sum(want.left for want in wants)
             bins = [*((group, 1) for group in rule.groups), outside]
             lack = Lack.DISTINCT_VALUES if rule.attribute else Lack.DEVICES
             yield from _overflow(wants, bins, lack, rule.attribute)
@@ -77,7 +77,7 @@ def _matches(partial: Partial, matches: list[tuple[Rule, list[Want]]]) -> Iterat
         rule, wants = copies[0]
         room = {group: _copies_within(partial, group, wants, len(copies)) for group in rule.groups}
         everyone = [want for _, wants in copies for want in wants]
-        if not (usable := sum(group for group, fitting in room.items() if fitting)):
+        if not (usable := union(group for group, fitting in room.items() if fitting)):
             served = (
                 min(
                     sum(min(want.left, (want.open & group).bit_count()) for want in wants),

@@ -26,6 +26,7 @@ from berth.model.cpusets import NumaSet, members
 from berth.model.devices import Device, DeviceId, Slice
 from berth.model.frozen import Value, interned
 from berth.model.links import Location
+from berth.model.versions import KubernetesVersion
 
 _STANDARD_NUMA = "resource.kubernetes.io/numaNode"
 _NUMA_NAME = re.compile(r".*numa(_?node)?(_?id)?", re.IGNORECASE)
@@ -53,7 +54,7 @@ class DeviceSet:
             offer
             for pool, name, by in current
             for offer in pool.by_slice[name]
-            if offer.device.reach in by and not pool.duplicate
+            if offer.device.reach in by and not pool.fault
         )
         self.numbers = {offer.id: number for number, offer in enumerate(self.offers)}
         self._counters: dict[CounterId, int] = {}
@@ -67,6 +68,15 @@ class DeviceSet:
             if (value := value_of(offer)) is not None:
                 groups[value] |= 1 << number
         return tuple(groups.values())
+
+    def by_attribute(self, name: str) -> tuple[int, ...]:
+        """For each value, the devices that have it. Where some have lists, these overlap."""
+        groups: dict[Hashable, int] = defaultdict(int)
+        for number, offer in enumerate(self.offers):
+            if attribute := offer.device.attributes.get(name):
+                for item in attribute.items:
+                    groups[attribute.type, item] |= 1 << number
+        return tuple(dict.fromkeys(groups.values()))
 
     def outside(self, numa: NumaSet) -> int:
         """The devices that are known to be on other NUMA nodes."""
@@ -110,7 +120,7 @@ class DeviceSet:
         devices = (
             (it.id.driver, replace(it.device, reach=""), it.draws is None) for it in self.offers
         )
-        is_sound = all(pool.complete and not pool.duplicate for pool in self.pools.values())
+        is_sound = all(pool.complete and not pool.fault for pool in self.pools.values())
         return interned(_Likeness(self.layout, tuple(devices))) if is_sound else self
 
     @cached_property
@@ -206,11 +216,11 @@ def _less(room: Amounts, offer: ListedDevice, share: dict[str, int]) -> Amounts:
 
 
 def _numa(offer: ListedDevice) -> int | None:
-    """Linux gives -1 for a device whose NUMA node it does not know."""
+    """Linux gives -1 for a device whose NUMA node it does not know. A list has its own first."""
     attributes = offer.device.attributes
     for name in (_STANDARD_NUMA, *filter(_is_numa_name, attributes)):
-        if (found := attributes.get(name)) and _NUMA_NUMBER.fullmatch(str(found.value)):
-            return int(found.value)
+        if (found := attributes.get(name)) and _NUMA_NUMBER.fullmatch(str(found.items[0])):
+            return int(found.items[0])
     return None
 
 
@@ -242,6 +252,10 @@ class DeviceSets:
             self._of_column[column] = device_set
             device_set.columns.add(column)
         return device_set
+
+    def follow(self, version: KubernetesVersion) -> None:
+        self.forget(self._of_column)
+        self.pools.follow(version)
 
     def replace_slice(self, old: Slice | None, new: Slice | None) -> None:
         for each in filter(None, (old, new)):

@@ -49,12 +49,13 @@ from berth.model.objects import ClusterObject
 from berth.model.pod import Pod
 from berth.model.refusal import Refusal
 from berth.model.resources import Resources
+from berth.model.versions import KubernetesVersion
 
 
 class ClaimLedger(Chargeable[Need, ClaimGrant]):
     """Allocates devices to ResourceClaims, as the DRA allocator does."""
 
-    reads = (Slice, DeviceClass, TaintRule, Claim, ClaimTemplate, Assumption)
+    reads = (Slice, DeviceClass, TaintRule, Claim, ClaimTemplate, Assumption, KubernetesVersion)
 
     def __init__(
         self,
@@ -308,6 +309,8 @@ class ClaimLedger(Chargeable[Need, ClaimGrant]):
                 return self._after_change(key, changed, frees=new is None)
             case Slice() | None, Slice() | None:
                 self.answers.device_sets.replace_slice(old, new)
+            case KubernetesVersion() | None, KubernetesVersion() | None:
+                self.answers.device_sets.follow(new or KubernetesVersion())
             case _:
                 self.catalog.learn(old, new)
                 resources = self.extended.catalog_changed()

@@ -54,7 +54,7 @@ class _IdleDevices:
         idle = set()
         sets = {self._answers.device_sets[column]: column for column in self._groups}
         for device_set, column in sets.items():
-            devices = sum(self._groups[column]) & ~device_set.supply.in_use
+            devices = union(self._groups[column]) & ~device_set.supply.in_use
             idle.update([device_set.offers[number].id for number in members(devices)])
         return len(idle)
 

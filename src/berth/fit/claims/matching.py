@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from berth.fit.claims.device_sets import DeviceSet
 from berth.fit.claims.partial import Partial
-from berth.fit.claims.pools import ListedDevice
+from berth.fit.claims.pools import INCOMPLETE, ListedDevice
 from berth.fit.claims.problem import Amounts, Choice, DeviceRequest, Problem, Rule, Solution
 from berth.model.claims import Allocation, ClaimSpec, Option, Result
 from berth.model.cpusets import members, union
@@ -182,7 +182,7 @@ class Matching:
     def _requests(self, claim: int, prefix: str, spec: ClaimSpec) -> list[tuple[Choice, ...]]:
         first = len(self._rules)
         for constraint in spec.constraints:
-            groups = self._groups(constraint.attribute)
+            groups = self.device_set.by_attribute(constraint.attribute)
             self._rules.append(Rule(constraint.attribute, groups, constraint.distinct))
         # Admin access occupies nothing, yet one claim may not list a whole device twice.
         own_rules = []
@@ -199,19 +199,13 @@ class Matching:
             self.notes += [note._replace(choice=name) for note in notes]
             rules = [n for n, c in enumerate(spec.constraints, first) if c.covers(option.name)]
             for rule in map(self._rules.__getitem__, rules):
-                if lacking := (candidates & ~sum(rule.groups)).bit_count():
+                if lacking := (candidates & ~union(rule.groups)).bit_count():
                     message = f"{_others(lacking)} no attribute {rule.attribute}"
                     self.notes.append(Note(name, "DeviceConstraint", message))
-                if any(rule.attribute in each.device.lists for each in self.device_set.offers):
-                    message = f"Berth cannot compare the list {rule.attribute}"
-                    self.notes.insert(0, Note(name, NOT_MODELLED, message))
-                candidates &= sum(rule.groups)
+                candidates &= union(rule.groups)
             return Choice(name, claim, count, candidates, option.admin, costs, (*rules, *own_rules))
 
         return [tuple(map(choice, options)) for options in spec.requests]
-
-    def _groups(self, attribute: str) -> tuple[int, ...]:
-        return self.device_set.groups(lambda offer: offer.device.attributes.get(attribute))
 
     def _match(self, option: Option) -> tuple[int, int, tuple[Amounts, ...], list[Note]]:
         key = option.device_class, option.count, option.selectors, option.tolerations
@@ -228,8 +222,7 @@ class Matching:
         tainted: list[tuple[Taint, str]] = []
         matching = candidates = conditional = small = dangling = 0
         for number, offer in enumerate(self.device_set.offers):
-            reads_list = offer.device.lists and _reads_list(selectors, offer.device)
-            verdict = True if reads_list else selects(selectors, offer)
+            verdict = selects(selectors, offer)
             amounts = portions(option, offer.device) if verdict is True else None
             costs.append(amounts or ())
             if amounts is None:
@@ -243,8 +236,8 @@ class Matching:
                 tainted.append(barred[0])
             elif offer.device.has_binding_conditions:
                 conditional += 1
-            elif reads_list or offer.device.unjudged:
-                unjudged.append(offer.device.unjudged or "a list in an attribute that is read")
+            elif offer.device.unjudged:
+                unjudged.append(offer.device.unjudged)
             elif offer.draws is None and not option.admin:
                 dangling += 1
             else:
@@ -277,20 +270,15 @@ class Matching:
 
     def _pool_notes(self, wants_all: bool) -> Iterable[Note]:
         for pool in self.device_set.pools.values():
-            if pool.duplicate:
-                message = f"pool {pool} is unusable, as it lists {pool.duplicate} twice"
-                yield Note("", "DevicePoolInvalid", message, wants_all)
+            code = "DevicePoolIncomplete" if pool.fault in ("", INCOMPLETE) else "DevicePoolInvalid"
+            if pool.fault:
+                yield Note("", code, f"pool {pool} is unusable, as it {pool.fault}", wants_all)
             elif not pool.complete:
-                message = f"pool {pool} is not completely published"
-                yield Note("", "DevicePoolIncomplete", message, wants_all)
+                yield Note("", code, f"pool {pool} {INCOMPLETE}", wants_all)
 
 
 def _widened(devices: int, sets: Iterable[int]) -> int:
     return devices | union(each for each in sets if each & devices)
-
-
-def _reads_list(selectors: Sequence[str], device: Device) -> bool:
-    return any(name.rpartition("/")[2] in each for name in device.lists for each in selectors)
 
 
 def _others(count: int) -> str:

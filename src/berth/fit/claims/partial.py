@@ -6,7 +6,7 @@ from operator import le, sub
 from typing import Self
 
 from berth.fit.claims.problem import Amounts, Choice, Problem
-from berth.model.cpusets import members
+from berth.model.cpusets import members, union
 
 
 @dataclass(slots=True)
@@ -56,10 +56,11 @@ class Partial:
             self._occupy(device, want.choice)
         for number in want.choice.rules:
             rule = self.problem.ask.rules[number]
-            group = next((group for group in rule.groups if group & bit), 0)
-            for other in self.wants:
-                if number in other.choice.rules:
-                    other.open &= ~group if rule.distinct else group
+            ruled = [other for other in self.wants if number in other.choice.rules]
+            inside = bit if rule.distinct else union(other.picked for other in ruled)
+            sharing = union(group for group in rule.groups if not inside & ~group)
+            for other in ruled:
+                other.open &= ~sharing if rule.distinct else sharing
 
     def overdrawing(self, devices: int) -> int:
         """Those of the idle devices for which a counter has too little left."""

@@ -8,6 +8,9 @@ from typing import NamedTuple
 
 from berth.model.devices import Device, DeviceId, Reach, Slice
 from berth.model.node import Node
+from berth.model.versions import KubernetesVersion
+
+INCOMPLETE = "is not completely published"
 
 PoolId = tuple[str, str]
 """Driver and pool."""
@@ -34,7 +37,8 @@ class ListedDevice(NamedTuple):
 class Pool:
     """The slices of a pool's highest generation. Nothing in it depends on the order of listing."""
 
-    def __init__(self, slices: Iterable[Slice]) -> None:
+    def __init__(self, slices: Iterable[Slice], strict: bool) -> None:
+        """`strict`, as from Kubernetes 1.35, makes any flaw the whole pool's."""
         slices = sorted(slices, key=lambda each: (each.generation, each.name))
         last = slices[-1]
         self.id: PoolId = last.driver, last.pool
@@ -53,14 +57,22 @@ class Pool:
         }
         listed = [offer for offers in self.by_slice.values() for offer in offers]
         self.offers = {offer.id.name: offer for offer in listed}
-        self.duplicate: str | None = None
-        """A name that is listed twice, which makes the whole pool unusable."""
-        if len(self.offers) < len(listed):
-            counts = Counter(offer.id.name for offer in listed)
-            self.duplicate = min(name for name, count in counts.items() if count > 1)
+        self.fault = self._fault(listed, strict)
+        """Why none of it can be used, if so. It continues "the pool"."""
 
     def __str__(self) -> str:
         return "/".join(self.id)
+
+    def _fault(self, listed: list[ListedDevice], strict: bool) -> str:
+        if strict and not self.complete:
+            return INCOMPLETE
+        names = Counter(offer.id.name for offer in listed)
+        sets = Counter(name for each in self.slices.values() for name in each.counters if strict)
+        if twice := [name for it in (names, sets) for name, count in it.items() if count > 1]:
+            return f"lists {min(twice)} twice"
+        if strict and (dangling := [offer.id.name for offer in listed if offer.draws is None]):
+            return f"does not publish a counter of {min(dangling)}"
+        return ""
 
     def _offer(self, home: Slice, device: Device) -> ListedDevice:
         """A counter set lies in the device's own slice or, since Kubernetes 1.35, in any."""
@@ -81,6 +93,9 @@ class Pools:
     """A pool is put together when it is next read, so listing one of many slices costs little."""
 
     def __init__(self) -> None:
+        self.with_node_resources: set[str] = set()
+        """The slices of which some device takes of its node's own resources."""
+        self._strict = False
         self._slices: dict[PoolId, dict[str, Slice]] = defaultdict(dict)
         self._built: dict[PoolId, Pool] = {}
         self._local: dict[str, set[tuple[PoolId, str]]] = defaultdict(set)
@@ -88,7 +103,7 @@ class Pools:
 
     def __getitem__(self, pool: PoolId) -> Pool:
         if pool not in self._built:
-            self._built[pool] = Pool(self._slices[pool].values())
+            self._built[pool] = Pool(self._slices[pool].values(), self._strict)
         return self._built[pool]
 
     def __iter__(self) -> Iterator[Pool]:
@@ -100,10 +115,16 @@ class Pools:
     def get(self, pool: PoolId) -> Pool | None:
         return self[pool] if pool in self._slices else None
 
+    def follow(self, version: KubernetesVersion) -> None:
+        self._strict = version.minor >= 35
+        self._built.clear()
+
     def add(self, new: Slice) -> None:
         pool = new.driver, new.pool
         self._built.pop(pool, None)
         self._slices[pool][new.name] = new
+        if any(device.node_resources for device in new.devices):
+            self.with_node_resources.add(new.name)
         for reach in reaches(new):
             index = self._local[reach] if isinstance(reach, str) else self._roaming[reach]
             index.add((pool, new.name))
@@ -112,6 +133,7 @@ class Pools:
         pool = old.driver, old.pool
         self._built.pop(pool, None)
         del self._slices[pool][old.name]
+        self.with_node_resources.discard(old.name)
         if not self._slices[pool]:
             del self._slices[pool]
         for reach in reaches(old):

@@ -3,6 +3,7 @@
 import enum
 from typing import NamedTuple
 
+from berth.model.cpusets import union
 from berth.model.frozen import Value
 
 Amounts = tuple[int, ...]
@@ -41,8 +42,13 @@ class Rule(Value, frozen=True):
     """The devices of the choices under it lie all in one group, or no two in the same."""
 
     attribute: str
-    groups: Partition
+    groups: tuple[int, ...]
     distinct: bool
+
+    @property
+    def overlaps(self) -> bool:
+        """Whether some device has a list of values, and so lies in several groups."""
+        return sum(self.groups) != union(self.groups)
 
 
 class Choice(Value, frozen=True):

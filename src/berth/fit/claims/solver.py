@@ -176,16 +176,15 @@ class _Model:
                 for want, takes in zip(self._wants, self._takes, strict=True)
                 if number in want.choice.rules
             ]
-            values = []
-            for group in rule.groups:
-                within = [
-                    (want, [variable for devices, variable in takes.items() if devices & group])
-                    for want, takes in ruled
-                ]
-                if rule.distinct:
-                    program.at_most(ones(v for _, variables in within for v in variables), 1)
-                    continue
-                values.append(value := program.variable())
-                for want, variables in within:
-                    program.at_most([*ones(variables), (value, -want.left)], 0)
-            program.at_most(ones(values), 1)
+            if rule.distinct:
+                for group in rule.groups:
+                    within = (v for _, takes in ruled for it, v in takes.items() if it & group)
+                    program.at_most(ones(within), 1)
+                continue
+            values = {group: program.variable() for group in rule.groups}
+            program.at_most(ones(values.values()), 1)
+            for want, takes in ruled:
+                for part in split(want.open, rule.groups):
+                    taken = ones(variable for devices, variable in takes.items() if devices & part)
+                    shared = [(it, -want.left) for group, it in values.items() if group & part]
+                    program.at_most([*taken, *shared], 0)

@@ -36,7 +36,7 @@ def _want_shape(want: Want) -> Hashable:
 
 def rule_shape(rule: Rule, wants: list[Want]) -> Hashable | None:
     """Rules of one shape can trade places, with their wants. None if other rules tie it down."""
-    if any(len(want.choice.rules) > 1 for want in wants):
+    if rule.overlaps or any(len(want.choice.rules) > 1 for want in wants):
         return None
     return rule, frozenset(Counter(map(_want_shape, wants)).items())
 
@@ -70,6 +70,8 @@ def orbit(partial: Partial, device: int) -> int:
     clusters += [1 << loner for loner in members(reach & ~sum(clusters))]
 
     home = next(cluster for cluster in clusters if cluster >> device & 1)
+    if any(partial.problem.ask.rules[number].overlaps for number in numbers):
+        clusters = [home]  # Two that look alike may differ in the values that are still shared.
     parts = _parts(partial, home, unmet, partitions)
     own = parts[(home & ((1 << device) - 1)).bit_count()]
     return sum(

@@ -151,7 +151,9 @@ class Bindings:
                     unsettled.update(self.claims, self.holders)
                 case StorageDriver():
                     _put(self._drivers, cluster_object.name, cluster_object, present)
-                    self.limits[cluster_object.name].declared = present
+                    self.limits[cluster_object.name].declared = self._drivers.get(
+                        cluster_object.name
+                    )
                     touched += [*self._configure(self.classes), *self._relimit()]
                 case NodeDrivers():
                     _put(self._nodes, cluster_object.node, cluster_object, present)

@@ -12,7 +12,7 @@ import numpy as np
 
 from berth.fit.columns import Floats
 from berth.fit.table import NodeTable
-from berth.model.volumes import Disk, NodeDrivers
+from berth.model.volumes import Disk, NodeDrivers, StorageDriver
 
 UNREGISTERED = -1.0
 """The limit of a node that the driver is expected on, and has not registered with."""
@@ -53,8 +53,7 @@ class Limit:
     """Counts one CSI driver's attachments on each node."""
 
     def __init__(self, driver: str, table: NodeTable, nodes: Mapping[str, NodeDrivers]) -> None:
-        self.declared = False
-        """There is a CSIDriver object."""
+        self.declared: StorageDriver | None = None
         self.registrations = 0
         self._driver, self._table, self._nodes = driver, table, nodes
         self._used, self._attached = _Presence(), _Presence()
@@ -99,7 +98,7 @@ class Limit:
     def limit(self, node: str) -> float:
         """Kubelet makes a node's CSINode before the node is ready, and drivers fill it later."""
         if (listed := self._nodes.get(node)) is None:
-            return math.inf
+            return UNREGISTERED if self.declared and self.declared.is_required else math.inf
         if self._driver not in listed.limits:
             return UNREGISTERED if self.declared or self.registrations else math.inf
         count = listed.limits[self._driver]

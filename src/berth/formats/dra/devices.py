@@ -1,13 +1,13 @@
 """Slices, classes and taint rules, as the model's objects."""
 
 import math
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
 from berth.formats.dra import shapes
 from berth.formats.kubernetes import schema
 from berth.formats.kubernetes.pods.placement import node_terms
+from berth.formats.kubernetes.version import kubelet_version, newest
 from berth.model.demand import NodeTerm
 from berth.model.devices import (
     EVERYWHERE,
@@ -15,6 +15,7 @@ from berth.model.devices import (
     Capacity,
     Device,
     DeviceClass,
+    NodeResource,
     Reach,
     Slice,
     TaintRule,
@@ -27,7 +28,6 @@ from berth.model.quantities import to_millis
 from berth.model.selectors import NOTHING
 
 NOWHERE = NodeTerm(NOTHING)
-_VERSION = re.compile(r"v?1\.([0-9]{1,4})")
 _EFFECTS: dict[str | None, Effect] = {"NoSchedule": "NoSchedule", "NoExecute": "NoExecute"}
 """Kubernetes asks that any other effect be taken as none."""
 
@@ -43,7 +43,7 @@ def slices(written: shapes.ResourceSlice) -> Iterator[Slice]:
         generation=pool.generation or 0,
         slices_in_pool=pool.resource_slice_count or 1,
         reach=reach,
-        devices=tuple(_device(each, driver, reach) for each in spec.devices or ()),
+        devices=tuple(_device(each, spec, reach) for each in spec.devices or ()),
         counters=_counters((each.name, each.counters) for each in spec.shared_counters or ()),
     )
 
@@ -61,8 +61,7 @@ def classes(written: shapes.DeviceClass) -> Iterator[DeviceClass]:
 
 def unhealthy_plugins(status: schema.NodeStatus) -> tuple[UnhealthyPlugins, ...]:
     """From Kubernetes 1.35, a resource that is listed at zero is served from slices."""
-    version = _VERSION.match((status.node_info and status.node_info.kubelet_version) or "")
-    if version and int(version[1]) >= 35:
+    if newest([kubelet_version(status)]).minor >= 35:
         return ()
     listed = (status.allocatable or status.capacity or {}).items()
     zeros = sorted(name for name, amount in listed if "/" in name and not to_millis(amount))
@@ -90,8 +89,8 @@ def _reach(written: shapes.Reachable) -> Reach:
     return EVERYWHERE if written.all_nodes else NOWHERE
 
 
-def _device(named: shapes.Device, driver: str, reach: Reach | None) -> Device:
-    written = named.basic or named
+def _device(named: shapes.Device, home: shapes.SliceSpec, reach: Reach | None) -> Device:
+    written, driver = named.basic or named, home.driver or ""
     attributes = {
         qualified(name, driver): attribute
         for name, value in (written.attributes or {}).items()
@@ -99,7 +98,9 @@ def _device(named: shapes.Device, driver: str, reach: Reach | None) -> Device:
     }
     capacity = {name: _capacity(each) for name, each in (written.capacity or {}).items()}
     draws = written.consumes_counters
-    takes_of_node = written.node_allocatable_resources or written.node_allocatable_resource_mappings
+    of_node = {
+        k: _node_resource(it) for k, it in (written.node_allocatable_resources or {}).items()
+    }
     return Device(
         name=named.name or "",
         reach=_reach(written) if reach is None else reach,
@@ -110,21 +111,40 @@ def _device(named: shapes.Device, driver: str, reach: Reach | None) -> Device:
         taints=_taints(written.taints or ()),
         binds_to_node=bool(written.binds_to_node),
         has_binding_conditions=bool(written.binding_conditions),
-        unjudged="node-allocatable resources" if takes_of_node else "",
-        lists=tuple(
-            qualified(name, driver) for name, it in (written.attributes or {}).items() if it.is_list
-        ),
+        unjudged=_unjudged(written, home),
+        node_resources=FrozenMap(of_node) if of_node else EMPTY,
+    )
+
+
+def _unjudged(device: shapes.BasicDevice, home: shapes.SliceSpec) -> str:
+    if device.node_allocatable_resource_mappings:
+        return "node-allocatable resources in the form of Kubernetes 1.36"
+    if any(each.compatibility_groups for each in device.consumes_counters or ()):
+        return "compatibility groups"
+    return "skipNodeOperations" if home.skip_node_operations else ""
+
+
+def _node_resource(written: shapes.NodeResource) -> NodeResource:
+    mapping = written.mapping or shapes.NodeMapping()
+    overhead = written.overhead or shapes.NodeOverhead()
+    return NodeResource(
+        to_millis(mapping.device_multiplier),
+        mapping.capacity_key or None,
+        1000 if mapping.capacity_multiplier is None else to_millis(mapping.capacity_multiplier),
+        to_millis(overhead.per_pod),
+        to_millis(overhead.per_container),
     )
 
 
 def _attribute(written: shapes.AttributeValue) -> Attribute | None:
-    if written.string is not None:
-        return Attribute("string", written.string)
-    if written.int is not None:
-        return Attribute("int", written.int)
-    if written.bool is not None:
-        return Attribute("bool", written.bool)
-    return None if written.version is None else Attribute("version", written.version)
+    if (text := written.strings or written.string) is not None:
+        return Attribute("string", text)
+    if (number := written.ints or written.int) is not None:
+        return Attribute("int", number)
+    if (flag := written.bools or written.bool) is not None:
+        return Attribute("bool", flag)
+    version = written.versions or written.version
+    return None if version is None else Attribute("version", version)
 
 
 def _capacity(written: shapes.Capacity) -> Capacity:

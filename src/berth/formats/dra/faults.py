@@ -17,9 +17,11 @@ MAX_EXPRESSION_BYTES = 10 * 1024
 MAX_PROPERTIES = 32
 """A device's attributes and capacities together."""
 MAX_SLICE_COUNTERS = 32
+MAX_LIST_ITEMS = 48
 
 _LONGEST: dict[type, dict[str, int]] = {
     shapes.SliceSpec: {"devices": 128},
+    shapes.AttributeValue: dict.fromkeys(("strings", "ints", "bools", "versions"), MAX_LIST_ITEMS),
     shapes.CounterSet: {"counters": 32},
     shapes.Consumption: {"counters": 32},
     shapes.RequestPolicy: {"valid_values": 10},
@@ -56,6 +58,8 @@ _AMOUNTS: dict[type, tuple[str, ...]] = {
     shapes.Counter: ("value",),
     shapes.Range: ("min", "max", "step"),
     shapes.RequestPolicy: ("default", "valid_values"),
+    shapes.NodeMapping: ("capacity_multiplier", "device_multiplier"),
+    shapes.NodeOverhead: ("per_pod", "per_container"),
     shapes.CapacityRequests: ("requests",),
     shapes.Result: ("consumed_capacity",),
 }
@@ -124,13 +128,15 @@ def _special(part: schema.Fields) -> Iterator[Fault]:
 
 def _attribute(value: shapes.AttributeValue) -> Iterator[Fault]:
     single = value.string, value.int, value.bool, value.version
-    if sum(each is not None for each in single) != (not value.is_list):
-        yield (), "exactly one of string, int, bool, version must be set"
-    elif value.version is not None:
+    lists = value.strings, value.ints, value.bools, value.versions
+    if sum(each is not None for each in single) + sum(map(bool, lists)) != 1:
+        yield (), "exactly one of string, int, bool, version must be set, or one list of them"
+        return
+    for version in value.versions or ([] if value.version is None else [value.version]):
         try:
-            parse_version(value.version)
+            parse_version(version)
         except ValueError as error:
-            yield ("version",), str(error)
+            yield ("versions" if value.versions else "version",), str(error)
 
 
 def _wanted(part: shapes.Wanted) -> Iterator[Fault]:
@@ -139,6 +145,9 @@ def _wanted(part: shapes.Wanted) -> Iterator[Fault]:
         yield ("allocationMode",), cause
     if part.count and part.allocation_mode == "All":
         yield ("count",), "count cannot be given with allocationMode All"
+    for position, each in enumerate(part.tolerations or ()):
+        if each.operator in ("Gt", "Lt"):
+            yield ("tolerations", position, "operator"), "a device's taint has no Gt or Lt"
     if part.count and part.count < 0:
         yield ("count",), f"count: {part.count} is negative"
     if isinstance(part, shapes.Request):

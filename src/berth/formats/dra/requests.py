@@ -9,7 +9,9 @@ from berth.formats.dra import EXTENDED_CLAIM, shapes
 from berth.formats.dra.devices import expressions
 from berth.formats.kubernetes import schema
 from berth.formats.kubernetes.pods import placement
+from berth.formats.kubernetes.pods.defaults import with_defaults
 from berth.formats.kubernetes.pods.placement import node_terms
+from berth.formats.kubernetes.pods.requests import spare_requests
 from berth.model.claims import (
     Allocation,
     Claim,
@@ -22,7 +24,7 @@ from berth.model.claims import (
     Result,
 )
 from berth.model.devices import DeviceId
-from berth.model.frozen import FrozenMap
+from berth.model.frozen import EMPTY, FrozenMap
 from berth.model.quantities import read_list
 from berth.model.refusal import Refusal
 
@@ -64,7 +66,15 @@ def pod_claims(pod: schema.Pod) -> PodClaims:
             found.append(PodClaim(entry, claim, template, claim and pod.metadata.uid, users))
     # A waiting pod's is left over from a bind that has not happened, or not yet.
     extended = pod.spec.node_name and pod.status and pod.status.extended_resource_claim_status
-    return PodClaims(tuple(found), extended.resource_claim_name if extended else None)
+    taken = (
+        pod.spec.node_name and pod.status and pod.status.node_allocatable_resource_claim_statuses
+    )
+    return PodClaims(
+        tuple(found),
+        extended.resource_claim_name if extended else None,
+        spare_requests(with_defaults(pod.spec)) if pod.spec.resources else EMPTY,
+        bool(taken),
+    )
 
 
 def _users(spec: schema.PodSpec, entry: str | None) -> tuple[tuple[str, str], ...]:
@@ -116,6 +126,8 @@ def _options(request: shapes.Request) -> tuple[Option, ...]:
 def _option(name: str, written: shapes.Wanted, *, admin: bool = False) -> Option:
     if not written.device_class_name:
         raise placement.Unknown(f'the request "{name}" of an unknown kind')
+    if written.derived_attributes:
+        raise placement.Unknown("derived attributes")
     if written.allocation_mode and written.allocation_mode not in MODES:
         raise placement.Unknown(f'the allocation mode "{written.allocation_mode}"')
     return Option(

@@ -14,7 +14,9 @@ from berth.formats.kubernetes.schema import Fields, Quantity
 Int64 = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
 Flag = bool | None
 Number = Int64 | None
-List = tuple[str | int | bool, ...] | None
+Texts = tuple[str, ...] | None
+Numbers = tuple[Int64, ...] | None
+Flags = tuple[bool, ...] | None
 
 
 class Part(schema.WhollyRead, frozen=True):
@@ -28,14 +30,32 @@ class AttributeValue(Part, frozen=True):
     int: Number = None
     bool: Flag = None
     version: str | None = None
-    strings: List = None
-    ints: List = None
-    bools: List = None
-    versions: List = None
+    strings: Texts = None
+    ints: Numbers = None
+    bools: Flags = None
+    versions: Texts = None
 
-    @property
-    def is_list(self) -> Flag:
-        return any((self.strings, self.ints, self.bools, self.versions))
+
+class NodeMapping(Part, frozen=True):
+    """How much of a node's resource a device is, or a unit of one of its capacities."""
+
+    capacity_key: str | None = None
+    capacity_multiplier: Quantity = None
+    device_multiplier: Quantity = None
+
+
+class NodeOverhead(Part, frozen=True):
+    """How much of a node's resource the use of a device costs."""
+
+    per_pod: Quantity = None
+    per_container: Quantity = None
+
+
+class NodeResource(Part, frozen=True):
+    """An entry of a device's `nodeAllocatableResources`."""
+
+    mapping: NodeMapping | None = None
+    overhead: NodeOverhead | None = None
 
 
 class Range(Part, frozen=True):
@@ -78,6 +98,7 @@ class Consumption(Part, frozen=True):
 
     counter_set: str | None = None
     counters: dict[str, Counter] | None = None
+    compatibility_groups: Texts = None
 
 
 class DeviceTaint(Part, frozen=True):
@@ -106,7 +127,7 @@ class BasicDevice(Reachable, frozen=True):
     allow_multiple_allocations: Flag = None
     binds_to_node: Flag = None
     binding_conditions: tuple[str, ...] | None = None
-    node_allocatable_resources: dict[str, Fields] | None = None
+    node_allocatable_resources: dict[str, NodeResource] | None = None
     node_allocatable_resource_mappings: dict[str, Fields] | None = None
 
 
@@ -133,6 +154,7 @@ class SliceSpec(Reachable, frozen=True):
     per_device_node_selection: Flag = None
     devices: tuple[Device, ...] | None = None
     shared_counters: tuple[CounterSet, ...] | None = None
+    skip_node_operations: Texts = None
 
 
 class ResourceSlice(schema.Object, frozen=True):
@@ -204,6 +226,7 @@ class Wanted(Part, frozen=True):
     count: Number = None
     tolerations: tuple[schema.Toleration, ...] | None = None
     capacity: CapacityRequests | None = None
+    derived_attributes: tuple[schema.Named, ...] | None = None
 
 
 class Exactly(Wanted, frozen=True):
@@ -311,6 +334,7 @@ UNREAD: dict[type, str] = {
     BasicDevice: "bindingFailureConditions",
     Device: "bindingFailureConditions",
     DeviceTaint: "timeAdded",
+    SliceSpec: "partitionTypeAttribute",
     ClassSpec: "config",
     DeviceClaim: "config",
     TemplateSpec: "metadata",

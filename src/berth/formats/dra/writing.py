@@ -8,7 +8,7 @@ import msgspec
 
 from berth.formats.dra import EXTENDED_CLAIM, shapes
 from berth.formats.kubernetes import schema
-from berth.model.claims import Allocation, ExtendedRequest, Result, names_option
+from berth.model.claims import Allocation, ClaimTakes, ExtendedRequest, Result, names_option
 from berth.model.demand import NodeTerm
 from berth.model.pod import Pod
 from berth.model.quantities import from_millis
@@ -195,3 +195,23 @@ def extended_status(claim: str, requests: Sequence[ExtendedRequest]) -> Patch:
         for it in requests
     ]
     return {EXTENDED_STATUS: {"resourceClaimName": claim, "requestMappings": mappings}}
+
+
+def node_resource_status(claims: Sequence[ClaimTakes]) -> Patch:
+    def amounts(**fields: Mapping[str, int]) -> list[Patch]:
+        names = sorted({name for each in fields.values() for name in each})
+        return [
+            {"name": name} | {k: from_millis(it[name]) for k, it in fields.items() if name in it}
+            for name in names
+        ]
+
+    written = [
+        {
+            "resourceClaimName": each.claim.name,
+            "containers": each.containers,
+            "mapping": amounts(quantity=each.mapped),
+            "overhead": amounts(perPod=each.per_pod, perContainer=each.per_container),
+        }
+        for each in sorted(claims, key=lambda it: it.claim)
+    ]
+    return {"nodeAllocatableResourceClaimStatuses": written or None}

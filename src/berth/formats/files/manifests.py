@@ -25,6 +25,7 @@ from berth.formats.kubernetes.admission.quotas import Quotas, ResourceQuota, cou
 from berth.formats.kubernetes.pods.owners import Key, ancestors
 from berth.formats.kubernetes.pods.time_limits import within
 from berth.formats.kubernetes.schema import is_finished
+from berth.formats.kubernetes.version import kubelet_version, newest
 from berth.formats.objects import unmodelled
 from berth.formats.objects.kinds import OBJECT_KINDS
 from berth.formats.objects.nodes import namespace_quota, to_namespace, to_node
@@ -42,6 +43,7 @@ from berth.model.objects import ClusterObject
 from berth.model.pod import Owner, Pod
 from berth.model.queues import QueueConfig
 from berth.model.refusal import Refusal
+from berth.model.versions import KubernetesVersion
 
 if TYPE_CHECKING:
     from berth.formats.files.kueue.outcome import Outcome
@@ -103,6 +105,8 @@ class Manifests:
         self._metadata = {key: entry.object.metadata for key, entry in self._entries.items()}
         self.vendors = configs.vendors(inventory)
         self._reader = PodReader(movable=True, vendors=self.vendors)
+        nodes = all_of(schema.Node, self.objects())
+        self._reader.version = newest(kubelet_version(each.status) for each in nodes)
         self.quotas, admission = Quotas(), Admission(self.objects())
         self._new = NewPods(admission, self._reader, self.quotas)
         self._queues = self._read_queues()
@@ -303,6 +307,8 @@ class Manifests:
         return file.config if file.present else None
 
     def _cluster_objects(self, pods: list[Pod]) -> Iterator[ClusterObject]:
+        if self._reader.version != KubernetesVersion():
+            yield self._reader.version
         yield from configs.volcano_settings(self._inventory)
         for template in self._reader.compute_domains.templates():
             if Key(dra.GROUP, "ResourceClaimTemplate", *template.key) not in self._entries:

@@ -225,6 +225,12 @@ class RestartRule(Fields, frozen=True):
     action: str | None = None
 
 
+class VolumeMount(Fields, frozen=True):
+    """An entry of a container's `volumeMounts`."""
+
+    bind_mount_options: tuple[str, ...] | None = None
+
+
 class Container(Fields, frozen=True):
     """A container or an init container."""
 
@@ -235,6 +241,7 @@ class Container(Fields, frozen=True):
     restart_policy: str | None = None
     security_context: SecurityContext | None = None
     restart_policy_rules: tuple[RestartRule, ...] | None = None
+    volume_mounts: tuple[VolumeMount, ...] | None = None
 
     @property
     def is_sidecar(self) -> bool:
@@ -510,6 +517,7 @@ class NodeStatus(Fields, frozen=True):
     capacity: ResourceList | None = None
     allocatable: ResourceList | None = None
     node_info: NodeInfo | None = None
+    declared_features: tuple[str, ...] | None = None
 
 
 class Node(Object, frozen=True):

@@ -13,7 +13,7 @@ from berth.formats.kubernetes import schema
 from berth.formats.kubernetes.pods.placement import EFFECTS
 from berth.formats.yunikorn.submissions import YUNIKORN
 from berth.model.frozen import FrozenMap
-from berth.model.node import NAMESPACE_NAME_LABEL, Namespace, Node, Taint
+from berth.model.node import NAMESPACE_NAME_LABEL, DeclaredFeatures, Namespace, Node, Taint
 from berth.model.quantities import read_list, whole
 from berth.model.queues import NamespaceQuota
 from berth.model.vendors import VENDORS, Vendor
@@ -35,6 +35,8 @@ def to_node(node: schema.Node, vendors: Sequence[Vendor] = VENDORS, now: float =
         bool(spec.unschedulable),
         to_details(node.metadata.annotations) + unhealthy_plugins(status),
     )
+    if status.declared_features:
+        plain = replace(plain, details=(*plain.details, DeclaredFeatures(status.declared_features)))
     if cards := cards_of(plain.labels, plain.allocatable):
         plain = replace(plain, details=(*plain.details, cards))
     return with_cards(plain, node, vendors, now)

@@ -17,6 +17,7 @@ from berth.formats.kubernetes.names import derived_uid
 from berth.formats.kubernetes.pods import placement
 from berth.formats.kubernetes.pods.defaults import with_defaults
 from berth.formats.kubernetes.pods.disruption import disruption_of
+from berth.formats.kubernetes.pods.features import needed_features
 from berth.formats.kubernetes.pods.owners import apparent_owner
 from berth.formats.kubernetes.pods.requests import (
     Given,
@@ -34,17 +35,17 @@ from berth.formats.topology import constraints, exclusive, ranks
 from berth.formats.topology.compute_domains import ComputeDomains
 from berth.formats.yunikorn import submissions, task_groups
 from berth.model.cpus import Containers
-from berth.model.demand import Demand, HostPort
+from berth.model.demand import Demand
 from berth.model.frozen import EMPTY, FrozenMap, interned
 from berth.model.gangs import Membership, PriorityClass
 from berth.model.pod import USUAL_DISRUPTION, Pod, Submission
 from berth.model.queues import NOBODY
 from berth.model.refusal import Refusal
-from berth.model.resources import Resources
 from berth.model.selectors import Labels
 from berth.model.shares import QuotaScopes
 from berth.model.topology import Constraints
 from berth.model.vendors import VENDORS, Vendor
+from berth.model.versions import KubernetesVersion
 from berth.model.words import plural
 
 H = TypeVar("H", bound=Hashable)
@@ -77,7 +78,7 @@ class PodReader:
         """YuniKorn's `generateUniqueAppId`: a pod that names no application is one of its own."""
         self.reads_task_groups = True
         """False under YuniKorn's `disableGangScheduling`."""
-        self.compute_domains = ComputeDomains()
+        self.version, self.compute_domains = KubernetesVersion(), ComputeDomains()
         """They count for the pods that are read from now on."""
         self._classes: dict[str | None, PriorityClass] = {}
         self._movable = movable
@@ -120,9 +121,10 @@ class PodReader:
             spec.resources,
             spec.overhead,
             host_network=spec.host_network,
+            host_users=spec.host_users,
         )
-        resources, ports, containers = self._part(self._room, sized, given_to(pod))
-        demand = self._demand(pod, namespace, resources, ports, stored, unknown)
+        asked, containers = self._part(self._room, sized, given_to(pod, self.version))
+        demand = self._demand(pod, namespace, asked, stored, unknown)
         if containers and (static_uid := (metadata.annotations or {}).get(MIRROR)):
             containers = replace(containers, static_uid=static_uid)
         owner = apparent_owner(metadata)
@@ -281,8 +283,7 @@ class PodReader:
         self,
         pod: schema.Pod,
         namespace: str,
-        resources: Resources,
-        ports: tuple[HostPort, ...],
+        asked: Demand,
         stored: bool,
         unknown: list[str],
     ) -> Demand:
@@ -304,27 +305,27 @@ class PodReader:
             spread = self._rule(unknown, placement.spread, rules, read)
         return self._intern(
             Demand(
-                resources,
+                asked.resources,
                 namespace,
                 labels,
                 node_affinity,
                 tolerations or (),
-                ports,
+                asked.ports,
                 pod_affinity,
                 spread or (),
+                asked.features,
             )
         )
 
-    def _room(
-        self, written: schema.PodSpec, given: Given
-    ) -> tuple[Resources, tuple[HostPort, ...], Containers | None]:
+    def _room(self, written: schema.PodSpec, given: Given) -> tuple[Demand, Containers | None]:
+        """What follows from the containers."""
         spec = with_defaults(written)
-        resources = effective_requests(spec, given)
-        return (
-            self._intern(resources),
-            self._intern(host_ports(spec)),
-            self._intern(to_containers(spec)),
+        asked = Demand(
+            self._intern(effective_requests(spec, given)),
+            ports=self._intern(host_ports(spec)),
+            features=tuple(needed_features(spec)),
         )
+        return asked, self._intern(to_containers(spec))
 
     def _rule(self, unknown: list[str], convert: Callable[..., H], *fields: object) -> H | None:
         try:

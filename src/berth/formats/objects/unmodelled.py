@@ -124,17 +124,9 @@ def of_pod(pod: schema.Pod, marks: Marks, resources: Resources, stored: bool) ->
         yield from _phrases(marks, lambda row: not (stored and row.by_webhook))
     if not SHARE_RESOURCES.isdisjoint(resources):
         yield f'the device share "{min(SHARE_RESOURCES.intersection(resources))}"'
-    spec = pod.spec
-    for volume in spec.volumes or ():
+    for volume in pod.spec.volumes or ():
         if any(disk and not disk.name for disk in volume.disks):  # An abridged one.
             yield f'the inline disk "{volume.name}", which has no name'
-    # From Kubernetes 1.35, these need a node that declares the feature.
-    if spec.host_network and spec.host_users is False:
-        yield "the need for a node with user namespaces on the host's network"
-    for container in (*(spec.init_containers or ()), *(spec.containers or ())):
-        for rule in container.restart_policy_rules or ():
-            if rule.action == "RestartAllContainers":
-                yield "the need for a node that can restart all containers"
 
 
 def _phrases(marks: Marks, counts: Callable[[Constraint], bool]) -> Iterator[str]:

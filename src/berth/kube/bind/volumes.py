@@ -192,7 +192,7 @@ class VolumeBinding(Stage):
                 self._conditions.report_delay(pod, reasons())
 
         try:
-            with self._conditions.delay(pod, REPORT_AFTER, reasons):
+            with self._conditions.delay(pod, placement.node, REPORT_AFTER, reasons):
                 async with asyncio.timeout(seconds), asyncio.TaskGroup() as binds:
                     for use in uses:
                         binds.create_task(bind(use))

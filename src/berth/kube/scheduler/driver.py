@@ -9,6 +9,7 @@ from berth.engine import api
 from berth.engine.api import BindFailed, Decision, Engine, Event, PodGone, PodSeen
 from berth.kube import metrics
 from berth.kube.bind.binding import Binding
+from berth.kube.bind.claims.node_resources import NodeResourceStatus
 from berth.kube.bind.cores import CoreOrderStage
 from berth.kube.bind.fractions import BindRequests, ReservationsEnded
 from berth.kube.bind.pipeline import Phases, Pipeline
@@ -97,6 +98,7 @@ class Driver:
                 DryRun(self.shares.queue, writes),
                 self._gang_status.reservations,
                 self._claims.allocations,
+                NodeResourceStatus(writer, self.view),
             ],
             permit=[self.shares.queue],
             bind=writes,

@@ -34,11 +34,13 @@ from berth.kube.watch.compute_domains import ComputeDomainPods
 from berth.kube.watch.jobs import JOBS, Jobs, StoredJob
 from berth.kube.watch.objects import BUDGETS, ObjectWatches
 from berth.kube.watch.scope import Scope
+from berth.kube.watch.version import VersionWatch
 from berth.kube.watch.volcano import VolcanoConfig
 from berth.model.gangs import PriorityClass
 from berth.model.pod import Pod
 from berth.model.queues import NOBODY
 from berth.model.vendors import VENDORS, Vendor
+from berth.model.versions import KubernetesVersion
 from berth.operations.waiting import as_long_as
 
 POD_SCHEDULED = "PodScheduled"
@@ -97,6 +99,7 @@ class ClusterView:
         self.followers: list[Follower] = []
         self.vendors: Sequence[Vendor] = VENDORS
         self.objects = ObjectWatches(client, deliver)
+        self.version = VersionWatch(client, self._version_seen)
         self._volcano = VolcanoConfig(client, self.objects, scope.volcano_config, deliver)
         self._scope, self._deliver, self._reader = scope, deliver, PodReader()
         domains = ComputeDomainPods(self._reader.compute_domains, self._pod_seen)
@@ -134,11 +137,12 @@ class ClusterView:
                 *others, pods = self._reflectors
                 tasks.create_task(self.objects.run())
                 tasks.create_task(self._volcano.run())
+                tasks.create_task(self.version.run())
                 tasks.create_task(self._forget_old_shapes())
                 for reflector in others:
                     tasks.create_task(reflector.run())
                 # How a pod is read depends on them.
-                await as_long_as(lambda: any(map(_lag_of, others)))
+                await as_long_as(lambda: self.version.lag or any(map(_lag_of, others)))
                 tasks.create_task(pods.run())
         finally:
             if configuration:
@@ -154,6 +158,7 @@ class ClusterView:
         return (
             (configuration.unusable if configuration else None)
             or next(filter(None, lags), None)
+            or self.version.lag
             or self.objects.lag
             or self._volcano.lag
             or next(filter(None, (each.lag for each in self.followers)), None)
@@ -289,6 +294,10 @@ class ClusterView:
         for handler in self.pod_handlers:
             handler.pod_gone(gone.uid)
         self._deliver(gone)
+
+    def _version_seen(self, version: KubernetesVersion) -> None:
+        self._reader.version = version
+        self._deliver(ObjectSeen(version))
 
     def _class_seen(self, stored: schema.PriorityClass) -> None:
         self._deliver(ObjectSeen(self._reader.class_seen(stored)))

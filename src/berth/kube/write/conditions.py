@@ -55,13 +55,17 @@ class ConditionWriter:
             self._enqueue(pod.uid)
 
     @contextmanager
-    def delay(self, pod: Pod, after: float, reasons: Callable[[], Reasons]) -> Iterator[None]:
+    def delay(
+        self, pod: Pod, node: str, after: float, reasons: Callable[[], Reasons]
+    ) -> Iterator[None]:
         """While a placed pod waits in the block. Most waits are short, so it says why only `after`
-        so many seconds."""
+        so many seconds. It then names its node too, so that no autoscaler takes that away."""
         waiter = asyncio.current_task()
 
         def report() -> None:
             if waiter and not waiter.cancelling():  # Once withdrawn, it may have newer reasons.
+                if self._view.version.is_from(35):  # An older server keeps it after the Binding.
+                    self._nominations[pod.uid] = node
                 self.report_delay(pod, reasons())
 
         reminder = asyncio.get_running_loop().call_later(after, report)
@@ -70,7 +74,7 @@ class ConditionWriter:
         finally:
             reminder.cancel()
             if pod.uid in self.delays:
-                self._forget_reasons(pod.uid)
+                self.drop(pod.uid)
 
     def report_delay(self, pod: Pod, reasons: Reasons) -> None:
         if reasons:  # The wait may just have ended.

@@ -20,6 +20,7 @@ from berth.formats.kubernetes.pods.requests import (
     requests_of,
 )
 from berth.formats.kubernetes.schema import walk
+from berth.model.demand import as_integer
 from berth.model.quantities import QuantityError, show, to_millis
 from berth.model.refusal import Refusal
 from berth.model.resources import CPU, MEMORY, is_extended
@@ -160,7 +161,10 @@ def _toleration(toleration: schema.Toleration) -> Faults:
         yield "a toleration with the operator Exists cannot have a value"
     if toleration.toleration_seconds is not None and toleration.effect != "NoExecute":
         yield "tolerationSeconds needs the effect NoExecute"
-    yield from _values([toleration.value])
+    if toleration.operator not in ("Gt", "Lt"):
+        yield from _values([toleration.value])
+    elif as_integer(toleration.value or "") is None:
+        yield f"the operator {toleration.operator} needs a whole number as its value"
 
 
 def _expression(expression: schema.Expression) -> Faults:

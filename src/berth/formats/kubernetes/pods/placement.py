@@ -5,7 +5,7 @@ only a newer Kubernetes knows raises `Unknown`; the caller decides what that mea
 """
 
 from collections.abc import Iterable, Mapping
-from itertools import product, starmap
+from itertools import product
 from typing import TypeVar, get_args
 
 from berth.formats.kubernetes import schema
@@ -27,7 +27,7 @@ T = TypeVar("T", bound=str)
 EFFECTS: tuple[Effect, ...] = get_args(Effect)
 NODE_OPERATORS: tuple[Operator, ...] = get_args(Operator)
 LABEL_OPERATORS: tuple[Operator, ...] = ("In", "NotIn", "Exists", "DoesNotExist")
-TOLERATION_OPERATORS = ("Equal", "Exists")
+TOLERATION_OPERATORS = ("Equal", "Exists", "Gt", "Lt")
 SPREAD_ACTIONS = ("DoNotSchedule", "ScheduleAnyway")
 INCLUSION_POLICIES = ("Honor", "Ignore")
 _OTHER_SYSTEM: dict[str | None, tuple[str]] = {"linux": ("windows",), "windows": ("linux",)}
@@ -103,6 +103,7 @@ def _toleration(written: schema.Toleration) -> Toleration:
         written.key or None,
         None if operator == "Exists" else written.value or "",
         _known(written.effect, EFFECTS, "taint effect") if written.effect else None,
+        "Gt" if operator == "Gt" else "Lt" if operator == "Lt" else "Equal",
     )
 
 
@@ -112,7 +113,8 @@ def tolerations(written: Iterable[schema.Toleration]) -> tuple[Toleration, ...]:
 
     def covering(each: Toleration) -> set[Toleration]:
         fields = product((each.key, None), (each.value, None), (each.effect, None))
-        return found.intersection(starmap(Toleration, fields))
+        wider = (Toleration(*it, "Equal" if it[1] is None else each.operator) for it in fields)
+        return found.intersection(wider)
 
     return tuple(sorted((each for each in found if covering(each) == {each}), key=repr))
 

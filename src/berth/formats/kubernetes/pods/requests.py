@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 from berth.formats.kubernetes import schema
 from berth.model.demand import ANY_ADDRESS, Demand, HostPort
+from berth.model.frozen import FrozenMap
 from berth.model.quantities import Millis, read_list, whole
 from berth.model.refusal import Refusal
 from berth.model.resources import CPU, MEMORY, PODS, Resources
+from berth.model.versions import KubernetesVersion
 
 HUGE_PAGES = "hugepages-"
 STANDARD_RESOURCES = (CPU, MEMORY, "ephemeral-storage")
@@ -69,17 +71,19 @@ class Given(NamedTuple):
     pod: schema.ContainerStatus | None = None
     infeasible: bool = False
     claims: tuple[schema.NodeAllocatableClaimStatus, ...] = ()
+    by_totals: bool = False
+    """From Kubernetes 1.37, old and new requests are compared as the pod's totals."""
 
 
 NOTHING_GIVEN = Given()
 
 
-def given_to(pod: schema.Pod) -> Given:
+def given_to(pod: schema.Pod, version: KubernetesVersion) -> Given:
     status = pod.status
     if status is None or not pod.spec.node_name:
         return NOTHING_GIVEN
-    whole_pod = None
-    if pod.spec.resources and (status.resources or status.allocated_resources):
+    whole_pod, by_totals = None, version.minor >= 37
+    if (by_totals or pod.spec.resources) and (status.resources or status.allocated_resources):
         whole_pod = schema.ContainerStatus(None, status.resources, status.allocated_resources)
     containers = (status.container_statuses or ()) + (status.init_container_statuses or ())
     return Given(
@@ -87,29 +91,65 @@ def given_to(pod: schema.Pod) -> Given:
         whole_pod,
         _is_infeasible(status),
         status.node_allocatable_resource_claim_statuses or (),
+        by_totals,
     )
 
 
 def effective_requests(spec: schema.PodSpec, given: Given = NOTHING_GIVEN) -> Resources:
     """During a resize a pod or container holds the most of its old and new requests, unless
     kubelet has found the new ones infeasible."""
+    total = _by_totals(spec, given) if given.by_totals else _by_containers(spec, given)
+    asked = requests_of(spec)
+    pod_level = asked | _held(asked, given.pod, given)
+    stated = pod_level if given.by_totals and asked else asked
+    total |= {name: pod_level[name] for name in stated if is_pod_level(name)}
+    return whole(_sum(total, read_list(spec.overhead)) | {PODS: 1000})
+
+
+def _held(asked: Millis, status: schema.ContainerStatus | None, given: Given) -> Millis:
+    if status is None:
+        return asked
+    has = _max(requests_of(status), read_list(status.allocated_resources))
+    return has if given.infeasible else _max(has, asked)
+
+
+def _by_containers(spec: schema.PodSpec, given: Given) -> Millis:
     statuses = {each.name: each for each in given.containers if each.resources is not None}
     for container in spec.init_containers or ():
         if not container.is_sidecar:
             statuses.pop(container.name, None)
+    total = peak(spec, lambda each: _held(requests_of(each), statuses.get(each.name), given))
+    return _with_claims(total, given)
 
-    def held(asked: Millis, status: schema.ContainerStatus | None) -> Millis:
-        if status is None:
-            return asked
-        has = _max(requests_of(status), read_list(status.allocated_resources))
-        return has if given.infeasible else _max(has, asked)
 
-    total = peak(spec, lambda each: held(requests_of(each), statuses.get(each.name)))
-    total = reduce(_sum, (each for claim in given.claims for each in _claimed(claim)), total)
-    asked = requests_of(spec)
-    pod_level = asked | held(asked, given.pod)
-    total |= {name: pod_level[name] for name in asked if is_pod_level(name)}
-    return whole(_sum(total, read_list(spec.overhead)) | {PODS: 1000})
+def _by_totals(spec: schema.PodSpec, given: Given) -> Millis:
+    asked = _with_claims(peak(spec, requests_of), given)
+    if given.pod and given.pod.allocated_resources and requests_of(given.pod):
+        return _held(asked, given.pod, given)
+    statuses = {each.name: each for each in given.containers}
+
+    def allocated(container: schema.Container) -> Millis:
+        if (status := statuses.get(container.name)) and status.allocated_resources:
+            return read_list(status.allocated_resources)
+        return {} if given.infeasible else requests_of(container)
+
+    def actuated(container: schema.Container) -> Millis:
+        status = statuses.get(container.name)
+        return (requests_of(status) if status else {}) or allocated(container)
+
+    has = _max(_with_claims(peak(spec, allocated), given), peak(spec, actuated))
+    return has if given.infeasible else _max(has, asked)
+
+
+def _with_claims(total: Millis, given: Given) -> Millis:
+    return reduce(_sum, (each for claim in given.claims for each in _claimed(claim)), total)
+
+
+def spare_requests(spec: schema.PodSpec) -> Resources:
+    """What the pod's own requests leave beyond its containers', for each that it states."""
+    used = peak(spec, requests_of)
+    spare = {name: own - used.get(name, 0) for name, own in requests_of(spec).items()}
+    return FrozenMap(dict.fromkeys(spare, 0) | whole({k: n for k, n in spare.items() if n > 0}))
 
 
 def _claimed(claim: schema.NodeAllocatableClaimStatus) -> Iterator[Millis]:

@@ -79,9 +79,10 @@ class StorageClass(Object, frozen=True):
 
 
 class DriverSpec(Fields, frozen=True):
-    """Whether a driver publishes its storage capacity."""
+    """Whether a driver publishes its storage capacity, and must be on a pod's node."""
 
     storage_capacity: bool | None = None
+    prevent_pod_scheduling_if_missing: bool | None = None
 
 
 class CsiDriver(Object, frozen=True):

@@ -106,8 +106,9 @@ def classes(written: shapes.StorageClass) -> Iterator[StorageClass]:
 
 
 def drivers(written: shapes.CsiDriver) -> Iterator[StorageDriver]:
-    reports = bool(written.spec and written.spec.storage_capacity)
-    yield StorageDriver(written.name, reports)
+    spec = written.spec or shapes.DriverSpec()
+    is_required = bool(spec.prevent_pod_scheduling_if_missing)
+    yield StorageDriver(written.name, bool(spec.storage_capacity), is_required)
 
 
 def node_drivers(written: shapes.CsiNode) -> Iterator[NodeDrivers]:

@@ -11,9 +11,10 @@ from berth.formats.dra import writing
 from berth.formats.dra.writing import Patch, StoredClaim
 from berth.formats.kubernetes import schema
 from berth.kube.api import ApiError
+from berth.kube.bind.claims.node_resources import patch_status
 from berth.kube.bind.claims.store import ClaimStore, Declined
 from berth.kube.watch.view import ClusterView
-from berth.kube.write.writer import Writer, pod_key
+from berth.kube.write.writer import Writer
 from berth.model.claims import Claimed, ClaimKey
 from berth.model.pod import Pod
 
@@ -73,10 +74,4 @@ class ExtendedClaims:
             await self._store.delete(key, uid)
 
     async def _patch(self, pod: Pod, status: Patch) -> schema.Pod:
-        async with self._writer.gate.take(pod_key(pod), "extended resources"):
-            before = self._view.waiting.get(pod.uid)
-            stored = await self._writer.patch_pod_status(
-                pod.namespace, pod.name, status, {"uid": pod.uid}
-            )
-            self._view.wrote(before, stored)
-        return stored
+        return await patch_status(self._writer, self._view, pod, status)

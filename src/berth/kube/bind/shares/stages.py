@@ -272,7 +272,7 @@ class NodeQueue(Stage):
         state.queued += 1
         try:
             async with contextlib.AsyncExitStack() as held:
-                with self._conditions.delay(pod, _REPORT_AFTER, lambda: reasons):
+                with self._conditions.delay(pod, placement.node, _REPORT_AFTER, lambda: reasons):
                     turn = self._writer.gate.take(Key(("node", state.name)), "bind")
                     await held.enter_async_context(turn)
                     while not state.is_free(kinds, state.node):
