@@ -13,6 +13,8 @@ Reach = str | NodeTerm
 
 EVERYWHERE = NodeTerm()
 Scalar = str | int | bool
+MAX_LIST_ITEMS = 48
+"""Of an attribute that holds a list."""
 
 
 class DeviceId(NamedTuple):

@@ -123,31 +123,3 @@ CSI = Schema(
         VolumeCapability volume_capability = 5; map<string,string> volume_context = 8""",
     NodeUnpublishVolumeRequest="string volume_id = 1; string target_path = 2",
 )
-
-# cel.expr: syntax.proto and checked.proto. An Expr or a Type within another message is declared
-# as bytes and decoded on its own, since macros nest deeper than the library's 100 levels.
-CEL = Schema(
-    Any="string type_url = 1; bytes value = 2",
-    ParsedExpr="bytes expr = 2",
-    CheckedExpr="repeated Entry reference_map = 2; repeated Entry type_map = 3; bytes expr = 4",
-    Entry="int64 key = 1; bytes value = 2",
-    Reference="repeated string overload_id = 3",
-    Expr="""int64 id = 2; Constant const_expr = 3; Ident ident_expr = 4; Select select_expr = 5;
-        Call call_expr = 6; CreateList list_expr = 7; CreateStruct struct_expr = 8;
-        Comprehension comprehension_expr = 9""",
-    Constant="uint64 int64_value = 3; bytes string_value = 6; bytes bytes_value = 7",
-    Ident="string name = 1",
-    Select="bytes operand = 1; string field = 2; bool test_only = 3",
-    Call="bytes target = 1; string function = 2; repeated bytes args = 3",
-    CreateList="repeated bytes elements = 1",
-    CreateStruct="repeated StructEntry entries = 2",
-    StructEntry="bytes map_key = 3; bytes value = 4",
-    Comprehension="""string iter_var = 1; bytes iter_range = 2; string accu_var = 3;
-        bytes accu_init = 4; bytes loop_condition = 5; bytes loop_step = 6; bytes result = 7;
-        string iter_var2 = 8""",
-    Type="""int32 primitive = 3; int32 well_known = 5; ListType list_type = 6;
-        MapType map_type = 7; AbstractType abstract_type = 14""",
-    ListType="bytes elem_type = 1",
-    MapType="bytes key_type = 1",
-    AbstractType="string name = 1; repeated bytes parameter_types = 2",
-)

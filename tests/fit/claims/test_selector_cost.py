@@ -79,7 +79,7 @@ def repeated(first, step, times):
         (repeated(TEXT, "dyn([a, a, a, a]).join()", 20), "more than 128 MiB"),
         (repeated("[1]", "a + a + a + a", 20), "more than 128 MiB"),
         (repeated("[1]", "[a, a, a, a]", 20), "more than 128 MiB"),
-        (repeated("1", "{a: a}", 14), "maps with computed keys"),
+        (repeated("1", "{a: a}", 14), "a type of more than 256 parts"),
     ],
     ids=["sum", "replace", "format", "join", "lists", "nested lists", "types"],
 )

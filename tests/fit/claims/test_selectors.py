@@ -76,10 +76,13 @@ def test_it_holds(expression):
         ('device.attributes["d"].absent == 1', 'no such key: "absent"'),
         ('device.attributes["absent.io"].zone == 1', 'no such key: "zone"'),
         ('device.attributes["d"].model', "other than true or false"),
-        ('device.attributes["d"].driver.isLessThan(quantity("1"))', "a version is needed"),
+        (
+            'device.attributes["d"].driver.isLessThan(quantity("1"))',
+            "does not apply to (Semver, Quantity)",
+        ),
         ('quantity("1 GB").isInteger()', "is not a quantity"),
         ('semver("1.2").major() == 1', "is not a semantic version"),
-        ("isQuantity(dyn(optional.of(1)))", "No matching overloads"),
+        ("isQuantity(dyn(optional.of(1)))", "isQuantity does not apply"),
         ("".join(f"{TEN}.all({name}, " for name in "abcde") + "true" + ")" * 5, "budget"),
     ],
 )
@@ -96,7 +99,6 @@ def test_an_error_is_text(expression, error):
         "1 +",
         "1 + 1",
         "math.abs(1) == 1",
-        "[2, 1].sort() == [1, 2]",
         'device.capacity["d"].memory > quantity("1Gi")',
         'device.capacity["d"].memory > device.capacity["d"].reserved',
         'device.capacity["d"].memory >= 80',
@@ -114,13 +116,7 @@ def test_what_kubernetes_rejects_does_not_compile(expression):
         compiled(expression)
 
 
-@pytest.mark.parametrize("item", ["dyn(optional.of(1))", "device.?driver", '{"a": device[?"x"]}'])
-def test_an_optional_never_reaches_a_list_function(item):
-    with pytest.raises(BadSelector, match="optionals and list functions"):
-        compiled(f"dyn([{item}]).sum() == 1")
-
-
 def test_the_engines_for_cel_and_for_hard_searches_load_only_when_needed():
-    loaded = "{'cel_expr_python', 'highspy'} & sys.modules.keys()"
+    loaded = "{'berth.fit.claims.cel', 'highspy'} & sys.modules.keys()"
     script = f"import sys, berth.offline.planning; print(*{loaded})"
     assert subprocess.check_output([sys.executable, "-c", script]).strip() == b""

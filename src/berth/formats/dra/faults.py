@@ -7,6 +7,7 @@ from berth.formats.dra import shapes
 from berth.formats.dra.requests import MODES
 from berth.formats.kubernetes import schema
 from berth.model.claims import MAX_DEVICES, MAX_RESERVATIONS
+from berth.model.devices import MAX_LIST_ITEMS
 from berth.model.quantities import QuantityError, to_millis
 from berth.model.versions import parse_version
 
@@ -17,7 +18,6 @@ MAX_EXPRESSION_BYTES = 10 * 1024
 MAX_PROPERTIES = 32
 """A device's attributes and capacities together."""
 MAX_SLICE_COUNTERS = 32
-MAX_LIST_ITEMS = 48
 
 _LONGEST: dict[type, dict[str, int]] = {
     shapes.SliceSpec: {"devices": 128},

@@ -10,7 +10,9 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from typing import NamedTuple
 
-from berth.fit.claims.cel_tree import (
+from berth.fit.claims.cel.checker import DEVICE
+from berth.fit.claims.cel.macros import TARGET, UNUSED
+from berth.fit.claims.cel.tree import (
     OPTIONAL,
     Aggregate,
     Call,
@@ -18,9 +20,11 @@ from berth.fit.claims.cel_tree import (
     Constant,
     Name,
     Node,
+    Overload,
     Select,
     Type,
 )
+from berth.fit.claims.cel.values import TypeName
 
 MOST_COST = 1_000_000
 UNBOUNDED = 2**64 - 1
@@ -29,8 +33,6 @@ _PER_CHARACTER = 0.1
 _PER_PATTERN_CHARACTER = 0.25
 _AGGREGATE_COSTS = {"list": 10, "map": 30}
 _KEYS, _VALUES = "@keys", "@values"
-_TARGET = "@target"
-"""The engine binds the target of an `optMap` to this, where the server writes it out twice."""
 
 
 class _Size(NamedTuple):
@@ -58,25 +60,23 @@ class _Entries(NamedTuple):
 class _Field(NamedTuple):
     """A part of `device`, with the most elements that the API allows it."""
 
-    type: str
     most: int
     parts: Mapping[str, "_Field"] = {}
 
 
 def _by_domain(value: _Field) -> _Field:
-    by_name = _Field("map", 32, {_KEYS: _Field("string", 32), _VALUES: value})
-    return _Field("map", 32, {_KEYS: _Field("string", 63), _VALUES: by_name})
+    by_name = _Field(32, {_KEYS: _Field(32), _VALUES: value})
+    return _Field(32, {_KEYS: _Field(63), _VALUES: by_name})
 
 
-_ATTRIBUTE = _Field("dyn", 64)
+_ATTRIBUTE = _Field(64)
 _DEVICE = _Field(
-    "map",
     0,
     {
-        "driver": _Field("string", 63),
-        "allowMultipleAllocations": _Field("bool", 1),
+        "driver": _Field(63),
+        "allowMultipleAllocations": _Field(1),
         "attributes": _by_domain(_ATTRIBUTE),
-        "capacity": _by_domain(_Field("Quantity", 0)),
+        "capacity": _by_domain(_Field(0)),
     },
 )
 
@@ -99,42 +99,37 @@ class _Estimate:
         parts = self.field.parts if self.field else {}
         field = parts.get(name) or parts.get(_VALUES)
         is_sized = self.is_sized and (name in parts or field is _ATTRIBUTE)
-        if field and type_.name == "dyn":  # Behind a variable, the engine has lost its type.
-            type_ = Type(field.type)
         size = size or (_Size(0, field.most) if field and is_sized else None)
         return _Estimate(type_, 0, size, None, field, is_sized)
 
 
 def estimate(tree: Node) -> int:
-    device = _Estimate(Type("map"), 0, _Size(0, 0), field=_DEVICE)
+    device = _Estimate(DEVICE, 0, _Size(0, 0), field=_DEVICE)
     return _estimate(tree, {"device": device}).cost
 
 
 def _estimate(node: Node, scope: Mapping[str, _Estimate]) -> _Estimate:
     match node:
-        case Constant(_, value):
+        case Constant(TypeName()):
+            found = _Estimate(node.type, 1)
+        case Constant(value):
             length = len(value) if isinstance(value, str | bytes) else 1
             found = _Estimate(node.type, 0, _Size(length, length))
-        case Name(_, path) if path == (_TARGET,):
-            found = scope[_TARGET]
-        case Name(_, (first, *rest)):
-            found = scope.get(first) or _Estimate(node.type)
-            for name in rest:
-                found = found.part(name, node.type)
-            type_ = found.type if node.type.name == "dyn" else node.type
-            found = replace(found, type=type_, cost=len(node.path))
-        case Select(_, operand, field, only_tests):
+        case Name(name) if name == TARGET:
+            found = scope[TARGET]
+        case Name(name):
+            found = replace(scope[name], type=node.type, cost=1)
+        case Select(operand, field, only_tests):
             whole = _estimate(operand, scope)
             found = _Estimate(node.type) if only_tests else whole.part(field, node.type)
-            found = replace(found, cost=whole.cost + (whole.type.name == "map" and not only_tests))
+            is_counted = whole.type.name in ("map", DEVICE.name) and not only_tests
+            found = replace(found, cost=whole.cost + is_counted)
         case Aggregate():
             found = _aggregate(node, scope)
         case Comprehension():
             found = _comprehension(node, scope)
         case Call():
             found = _call(node, [_estimate(each, scope) for each in node.operands])
-        case _:
-            raise AssertionError(node)
     size = found.known_size
     if found.type.is_scalar and (size is None or (isinstance(node, Name) and not found.field)):
         size = _ONE
@@ -145,9 +140,9 @@ def _aggregate(node: Aggregate, scope: Mapping[str, _Estimate]) -> _Estimate:
     def sizes(parts: Sequence[_Estimate]) -> _Size:
         return reduce(_Size.union, (each.size for each in parts)) if parts else _Size(0, 0)
 
-    keys, values = ([_estimate(each, scope) for each in own] for own in (node.keys, node.values))
-    is_list = node.type.name == "list"
-    cost = _AGGREGATE_COSTS.get(node.type.name, 40) + sum(each.cost for each in (*keys, *values))
+    keys, values = ([_estimate(it, scope) for it in own or ()] for own in (node.keys, node.values))
+    is_list = node.keys is None
+    cost = _AGGREGATE_COSTS[node.type.name] + sum(each.cost for each in (*keys, *values))
     entries = _Entries(is_list, _ONE if is_list else sizes(keys), sizes(values))
     return _Estimate(node.type, cost, _Size(len(values), len(values)), entries)
 
@@ -156,11 +151,11 @@ def _comprehension(node: Comprehension, scope: Mapping[str, _Estimate]) -> _Esti
     source, initial = _estimate(node.source, scope), _estimate(node.initial, scope)
     shadowed, scope = scope.get(node.accumulator), {**scope, node.accumulator: initial}
     result = _estimate(node.result, scope)
-    if node.accumulator == _TARGET:
+    if node.accumulator == TARGET:
         return result
     cost = source.cost + initial.cost + result.cost
-    if isinstance(node.condition, Constant) and node.variables == ("#unused",):  # `cel.bind`
-        if node.result == Name(node.result.type, (node.accumulator,)):  # It is out of scope by now.
+    if node.variables == (UNUSED,):  # `cel.bind`
+        if node.result == Name(node.accumulator, type=node.result.type):  # Out of scope by now.
             result = result if result.field else shadowed or _Estimate(node.type)
         return _Estimate(node.type, cost, result.known_size, result.entries)
     entries, unknown = source.entries, Type("dyn")
@@ -186,14 +181,11 @@ def _call(node: Call, operands: Sequence[_Estimate]) -> _Estimate:
         case "_?_:_", (condition, one, other):
             cost = condition.cost + max(one.cost, other.cost)
             return _Estimate(node.type, cost, one.size.union(other.size), _entries(one, other))
-        case "_?._", (whole, _) if whole.field is _DEVICE:  # The engine takes it for a mere map.
-            name = node.operands[1].value if isinstance(node.operands[1], Constant) else None
-            return _Estimate(Type(OPTIONAL, whole.part(str(name), Type("dyn")).type), cost + 1)
-        case "orValue" | "value", (optional, *_) if node.type.name == "dyn":
-            return _Estimate(optional.type.parameter or node.type, cost + 1)
+        case "_?._", _:
+            return _Estimate(node.type, cost + 1)
         case "dyn", (only,):
             return _Estimate(node.type, cost + 1, only.known_size, only.entries)
-        case "_[_]", (whole, _) if {"index_list", "index_map"} & set(node.overloads):
+        case "_[_]", (whole, _) if whole.type.name != OPTIONAL:
             size = whole.entries.value if whole.entries else None
             return replace(whole.part(_VALUES, node.type, size), cost=cost + 1)
     costs, sizes = zip(*(_overload(node, each, operands) for each in node.overloads), strict=True)
@@ -203,22 +195,25 @@ def _call(node: Call, operands: Sequence[_Estimate]) -> _Estimate:
     return _Estimate(node.type, cost + max(costs), size, entries)
 
 
-def _overload(node: Call, overload: str, operands: Sequence[_Estimate]) -> tuple[int, _Size | None]:
+def _overload(
+    node: Call, overload: Overload, operands: Sequence[_Estimate]
+) -> tuple[int, _Size | None]:
     """The call's own cost, and the size of its result if that follows from its operands'."""
     first, second, third, *_ = *(each.size for each in operands), _UNKNOWN, _UNKNOWN, _UNKNOWN
-    match node.function:
-        case "_+_" if overload in ("add_string", "add_bytes", "add_list"):
+    kind, last = (overload.parameters[n].name if operands else "" for n in (0, -1))
+    match function := node.function.lstrip("."):
+        case "_+_" if kind in ("string", "bytes", "list"):
             both = first.plus(second)
-            return 1 if overload == "add_list" else _scan(both.most), both
+            return 1 if kind == "list" else _scan(both.most), both
         case "_==_" if operands[0].type == operands[1].type and operands[0].type.name in _OPAQUE:
             return 1, None
         case "_==_" if operands[0].type.name == operands[1].type.name == "URL":
             return _scan(second.most if operands[1].known_size else 1), None
         case "_==_" | "_!=_":
             return _scan(min(first.most, second.most)), None
-        case "_<_" | "_<=_" | "_>_" | "_>=_" if overload.endswith("_string"):
+        case "_<_" | "_<=_" | "_>_" | "_>=_" if kind == "string":
             return _scan(min(first.most, second.most)), None
-        case "@in" if overload == "in_list" and operands[1].type.name != "map":
+        case "_in_" if last == "list":
             return second.most, None
         case "sets.contains" | "sets.intersects" | "sets.equivalent":
             return (1 + (node.function == "sets.equivalent")) * first.most * second.most + 1, None
@@ -226,15 +221,15 @@ def _overload(node: Call, overload: str, operands: Sequence[_Estimate]) -> tuple
             return _scan(second.most), None
         case "contains":
             return _scan(first.most) * _scan(second.most), None
-        case "matches" if overload == "matches_string":
+        case "matches" if node.function == ".matches":
             return _search(first, second), None
         case "find" | "findAll":
             return _search(first, second), _Size(0, first.most)
         case "lowerAscii" | "upperAscii" | "substring" | "trim" | "url":
             return _scan(first.most), first
-        case "bytes" if overload == "string_to_bytes":
+        case "bytes" if kind == "string":
             return _scan(first.most), _size(first.least, first.most * 4)
-        case "string" if overload == "string_bytes" and operands[0].type.name in ("bytes", "dyn"):
+        case "string" if kind == "bytes":
             return _scan(first.most), _Size(first.least // 4, first.most)
         case "strings.quote":
             return _scan(first.most), _size(first.least + 2, first.most * 2 + 2)
@@ -243,22 +238,48 @@ def _overload(node: Call, overload: str, operands: Sequence[_Estimate]) -> tuple
         case "split":
             limit = node.operands[-1] if len(operands) == 3 else None
             count = limit.value if isinstance(limit, Constant) else None
-            return _scan(first.most, 2), _Size(0, count if isinstance(count, int) else first.most)
+            return _scan(first.most, 2), _Size(
+                0, count % 2**64 if isinstance(count, int) else first.most
+            )
         case "join":
             joined = _joined(operands[0], second if len(operands) == 2 else _Size(0, 0))
             return _scan(joined.most), joined
-        case "isSorted" | "sum" | "min" | "max" | "indexOf" | "lastIndexOf":
+        case "slice" | "flatten" | "reverse" | "distinct" | "sort" | "@sortBy" | "lists.range":
+            size, factor = _new_list(node, overload, operands)
+            return math.ceil(size.most * factor) + 1 + _AGGREGATE_COSTS["list"], size
+        case "isSorted" | "sum" | "min" | "max" | "indexOf" | "lastIndexOf" | "includes":
             if (item := operands[0].type.parameter) is None:
-                return _scan(first.most), None
+                return first.most if function == "includes" else _scan(first.most), None
             return first.most * (1 + _scan(UNBOUNDED) * (item.name in ("string", "bytes"))), None
-        case "ip" if overload == ".ip_CIDR":
+        case "ip" if kind == "CIDR":
             return 1, None
         case name if name in _PARSERS:
             return _scan(first.most, 1 + (name == "ip.isCanonical")), None
         case "containsIP" | "containsCIDR":
-            parsing = _scan(second.most) if overload.endswith("_string") else 0
-            return (4 if node.function == "containsIP" else 7) + parsing, None
+            parsing = _scan(second.most) if last == "string" else 0
+            return (4 if function == "containsIP" else 7) + parsing, None
     return 1, None
+
+
+def _new_list(node: Call, overload: Overload, operands: Sequence[_Estimate]) -> tuple[_Size, float]:
+    """The size that the server gives the result, and the cost for each item of that."""
+
+    def literal(position: int, otherwise: int) -> int:
+        match node.operands[position]:
+            case Constant(int(value)):
+                return max(value, 0)
+        return otherwise
+
+    size = operands[-1 if node.function == ".@sortBy" else 0].size
+    match node.function:
+        case "lists.range":
+            return _Size(*[literal(0, UNBOUNDED)] * 2), 1
+        case ".slice":
+            return _Size(*[(literal(2, size.most) - literal(1, 0)) % 2**64] * 2), 1
+        case ".flatten" | ".reverse":
+            return size, literal(1, UNBOUNDED) if operands[1:] else 1
+    has_texts = str(overload.parameters[-1]) in ("list(string)", "list(bytes)")
+    return _size(size.least**2, size.most**2), 2 + _PER_CHARACTER * has_texts
 
 
 _OPAQUE = frozenset(("Quantity", "Semver", "IP", "CIDR"))

@@ -1,14 +1,14 @@
 """An upper bound on the memory that evaluating a selector takes.
 
 The cost is no such bound: a `replace`, a `format` or a sum of lists can be cheap by the
-server's estimate, and still build terabytes. The engine has no limit of its own.
+server's estimate, and still build terabytes.
 """
 
 from collections.abc import Mapping, Sequence
-from functools import reduce
 from typing import NamedTuple
 
-from berth.fit.claims.cel_tree import (
+from berth.fit.claims.cel.extensions import MOST_ITERATIONS
+from berth.fit.claims.cel.tree import (
     Aggregate,
     Call,
     Comprehension,
@@ -16,21 +16,18 @@ from berth.fit.claims.cel_tree import (
     Name,
     Node,
     Select,
-    walk,
 )
+from berth.model.devices import MAX_LIST_ITEMS
 
 MOST_MIB = 128
-MOST_COMPUTED_KEYS = 8
 LONGEST_TEXT = 64
 """Of a device that an API server has stored."""
-_MOST_ITERATIONS = 10_000
-"""The engine's limit, over all loops."""
 _SLOT = 32
 """Bytes, for a scalar or for an item's place in its list."""
 _FORMAT_GROWTH = 200
 """Per character of a format, such as `%.999f`."""
-_SHARING = frozenset(("_?_:_", "dyn", "or", "orValue", "value", "optional.of"))
-_PICKING = frozenset(("_[_]", "_[?_]", "_?._", "min", "max"))
+_SHARING = frozenset(("_?_:_", "dyn", ".or", ".orValue", ".value", "optional.of"))
+_PICKING = frozenset(("_[_]", "_[?_]", "_?._", ".min", ".max"))
 
 
 class _Shape(NamedTuple):
@@ -54,15 +51,9 @@ def _text(length: int) -> _Shape:
 _SCALAR = _text(_SLOT)
 
 
-def computed_keys(tree: Node) -> int:
-    """The maps with a key that is no literal. Each can double the size of a type."""
-    maps = (node for node in walk(tree) if isinstance(node, Aggregate))
-    return sum(not all(isinstance(key, Constant) for key in each.keys) for each in maps)
-
-
 def most_bytes(tree: Node, longest: int) -> int:
     """On a device none of whose names and attributes is longer than that."""
-    device = _text(longest)
+    device = _Shape(longest, MAX_LIST_ITEMS * (longest + _SLOT), _text(longest))
     for _ in ("a domain", "all domains", "the device"):
         device = _Shape(longest, 128 * (longest + _SLOT), device)
     meter = _Meter()
@@ -73,21 +64,21 @@ def most_bytes(tree: Node, longest: int) -> int:
 class _Meter:
     def __init__(self) -> None:
         self.allocated = 0
-        """Nothing is freed until the evaluation ends."""
+        """As if nothing were freed until the evaluation ends."""
         self.largest = 0
-        """A value may hold another many times, and is copied in full for a function of ours."""
+        """A value may hold another many times, and a comparison goes through it in full."""
 
     def shape(self, node: Node, scope: Mapping[str, _Shape], times: int) -> _Shape:
         """`times` is how often the node is evaluated."""
         match node:
-            case Constant(_, value):
+            case Constant(value):
                 found = _text(len(value)) if isinstance(value, str | bytes) else _SCALAR
-            case Name(_, (first, *rest)):
-                found = reduce(lambda whole, _: whole.inside, rest, scope.get(first, _SCALAR))
-            case Select(_, operand):
+            case Name(name):
+                found = scope[name]
+            case Select(operand):
                 found = self.shape(operand, scope, times).inside
-            case Aggregate(_, keys, values):
-                parts = [self.shape(each, scope, times) for each in (*keys, *values)]
+            case Aggregate(keys, values):
+                parts = [self.shape(each, scope, times) for each in (*(keys or ()), *values)]
                 total = sum(each.total + _SLOT for each in parts)
                 found = _Shape(len(values), total, _union(parts))
                 self.allocated += times * len(parts) * _SLOT
@@ -97,8 +88,6 @@ class _Meter:
                 found = _result(node, [self.shape(each, scope, times) for each in node.operands])
                 if not (node.type.is_scalar or node.function in _SHARING | _PICKING):
                     self.allocated += times * found.total
-            case _:
-                raise AssertionError(node)
         if node.type.is_scalar:
             found = _SCALAR
         elif node.type.name == "string":
@@ -112,10 +101,10 @@ class _Meter:
         source, accumulator = (
             self.shape(each, scope, times) for each in (node.source, node.initial)
         )
-        if count := min(source.length, _MOST_ITERATIONS):
+        if count := min(source.length, MOST_ITERATIONS):
             inner = {**scope, node.accumulator: accumulator}
             inner |= dict.fromkeys(node.variables, _union([source.inside, _SCALAR]) or _SCALAR)
-            step = self.shape(node.step, inner, min(times * count, _MOST_ITERATIONS))
+            step = self.shape(node.step, inner, min(times * count, MOST_ITERATIONS))
             accumulator = _Shape(count * step.length, count * step.total, step.item)
         return self.shape(node.result, {**scope, node.accumulator: accumulator}, times)
 
@@ -129,13 +118,13 @@ def _union(shapes: Sequence[_Shape]) -> _Shape | None:
 
 def _result(node: Call, operands: Sequence[_Shape]) -> _Shape:
     total = sum(each.total for each in operands)
-    match node.function, operands:
-        case name, (whole, *_) if name in _PICKING:
+    match node.function.lstrip("."), operands:
+        case _, (whole, *_) if node.function in _PICKING:
             return whole.inside
-        case "_+_" | "cel.@mapInsert", (one, other):
+        case "_+_" | "@mapInsert", (one, other):
             items = [each.item for each in operands if each.item]
             return _Shape(one.length + other.length, total, _union(items))
-        case "cel.@mapInsert", (whole, key, value):
+        case "@mapInsert", (whole, key, value):
             return _Shape(whole.length + 1, total, _union([whole.inside, key, value]))
         case "replace", (text, _, new, *_):
             old = node.operands[1]
@@ -150,6 +139,11 @@ def _result(node: Call, operands: Sequence[_Shape]) -> _Shape:
             return _text(_FORMAT_GROWTH * text.length + 8 * values.total)
         case "split" | "findAll", (text, *_):
             return _Shape(text.length + 1, (text.length + 1) * 2 * _SLOT, text)
+        case "lists.range", _:
+            return _Shape(MOST_ITERATIONS, MOST_ITERATIONS * _SLOT)
+        case "flatten", (items, *_):
+            inside = _union([items.inside, items.inside.inside])
+            return _Shape(items.total // _SLOT, items.total, inside)
         case "getQuery", (text,):
             total = text.length * 4 * _SLOT
             return _Shape(text.length, total, _Shape(text.length, total, text))
