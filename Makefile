@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo demo-cluster test test-kubelet test-vm lint
+.PHONY: demo demo-cluster test test-kubelet test-vm test-stack lint
 
 demo: .venv/.synced
 	@$(BIN)/berth demo
@@ -20,6 +20,10 @@ test-kubelet: .tools/installed
 test-vm: .venv/.synced
 	$(BIN)/python -m tests.vm.image
 	$(BIN)/pytest --timeout=900 --verbose tests/vm/check_*.py
+
+# Needs root, and other projects' programs: see docs/compatibility.md.
+test-stack: .tools/installed
+	unshare --net sh -c 'ip link set lo up && $(BIN)/pytest tests/stack'
 
 lint: .venv/.synced
 	$(BIN)/ruff check .

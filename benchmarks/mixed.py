@@ -1,6 +1,7 @@
 """`berth plan` on a busy cluster with every feature at once, beside the bare NumPy loop.
 
-    .venv/bin/python -m benchmarks.mixed [--nodes 5000] [--seed 1] [--dialect kai] [--write FILE]
+    .venv/bin/python -m benchmarks.mixed [--nodes 5000] [--seed 1] [--dialect kai] [--newest]
+        [--write FILE]
 
 A decision is a waiting pod, and its time is the plan's `stats.decideSeconds`. The exit status is 1
 if the checker finds a fault or a pod is undecided; a missed target is only printed.
@@ -62,12 +63,13 @@ def run_plan(source, output):
     return Run(json.loads(output.read_bytes()), seconds, peak_mib)
 
 
-def measure(size, seed, dialect, count, keep=None):
+def measure(size, options, count, keep=None):
     """Prints a row for the median of `count` runs. Every run's plan is checked."""
-    cluster = busy.generate(size, seed)
+    cluster, dialect = busy.generate(size, options.seed), options.dialect
     with tempfile.TemporaryDirectory() as folder:
         source = keep or Path(folder, "cluster.json")
         written = busy.translated(cluster, dialect) if dialect else cluster
+        written = busy.on_newest_kubernetes(written) if options.newest else written
         source.write_text(json.dumps(written, separators=(",", ":")))
         runs = [run_plan(source, Path(folder, "plan.json")) for _ in range(count)]
     faults = {
@@ -102,6 +104,7 @@ def main():
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--runs", type=int, default=5, help=f"on {SMALL} nodes")
     parser.add_argument("--dialect", choices=busy.DIALECTS, help="in place of the queue file")
+    parser.add_argument("--newest", action="store_true", help="with what Kubernetes 1.37 adds")
     parser.add_argument("--write", type=Path, metavar="FILE", help="keep the cluster of --nodes")
     options = parser.parse_args()
     if min(options.nodes, options.runs) < 1:
@@ -109,8 +112,8 @@ def main():
     sys.stdout.reconfigure(line_buffering=True)
     before = loop_rate()
     print(HEADING)
-    small = measure(SMALL, options.seed, options.dialect, options.runs)
-    large = measure(options.nodes, options.seed, options.dialect, 1, options.write)
+    small = measure(SMALL, options, options.runs)
+    large = measure(options.nodes, options, 1, options.write)
     after = loop_rate()
     slower, growth = statistics.mean((before, after)) / large.rate, small.rate / large.rate
     print(

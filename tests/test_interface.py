@@ -26,6 +26,7 @@ from berth.cli.topology import Layout
 from berth.host.client.gpu_check import GpuReport
 from berth.host.ipc import protocol
 from berth.kube import metrics
+from berth.kube.doctor.report import Checkup
 from berth.kube.leftovers.report import Leftovers
 from berth.kube.scheduler import queue_metrics, usage_metrics
 from berth.kube.scheduler.service import Candidate, ShadowService
@@ -64,6 +65,7 @@ DOCUMENTS = {
     "devices here": Cards,
     "doctor": protocol.Status,
     "doctor --gpus": GpuReport,
+    "doctor --cluster": Checkup,
     "volumes": protocol.Volumes,
     "limits": Limits,
     "config": Config,

@@ -22,6 +22,7 @@ TO_STOP = 1.0
 TO_COLLECT, TO_RETURN = 3.0, 12.0
 """From the loss of a node until its pods are deleted, and until it is back."""
 PINNED = {"pool": "pinned"}
+RACK = "oci.oraclecloud.com/host.rack_id"
 
 
 @contextlib.contextmanager
@@ -44,8 +45,13 @@ def _pinned(name):
     return machines.node(name, machines.machine(2, 2, 8), kubelet, {}, cpu="14", labels=PINNED)
 
 
+def _in_rack(node):
+    node["metadata"].setdefault("labels", {})[RACK] = f"rack-{name_of(node)[-1]}"
+    return node
+
+
 NODES = {
-    name_of(node): node
+    name_of(node): _in_rack(node)
     for node in (
         *(objects.node(f"{kind}-{n}", cpu="16") for kind in ("disks", "devices") for n in range(3)),
         *(_with_cards(f"cards-{n}") for n in range(2)),

@@ -15,6 +15,7 @@ from tests.support.scheduler import Scheduler
 
 BETWEEN_KILLS = 30
 SIGNALS = (signal.SIGKILL, signal.SIGTERM)
+ROUTES = ("/page/picture", "/waiting", "/metrics", "/ws/v1/partition/default/queues")
 WARM_UP = 1 / 2
 """The part of a term that its slope leaves out. The last 1,000 applications are remembered, and
 at this load it takes five minutes for that many to end."""
@@ -68,6 +69,7 @@ class Replicas:
         self._started, self._running, self._signalled = [], [], {}
         self._holder, self._identities, self._aimed = "", {}, None
         self._signals = {role: itertools.cycle(SIGNALS) for role in ("leader", "standby")}
+        self._routes = itertools.cycle(ROUTES)
         self._start()
         self._start()
         for replica in self._running:
@@ -83,7 +85,10 @@ class Replicas:
             self._kill(self._leader(), "leader")
 
     def weigh(self, bound):
+        """After reading the page or another route, as a dashboard does."""
         if leader := self._leader():
+            if (status := leader.get(route := next(self._routes)).status) == 500:
+                self.faults.append(f"{route} answered {status}")
             self.terms[self._holder].append(Sample(time.monotonic(), bound, _own_memory(leader)))
 
     def finish(self):
@@ -92,7 +97,7 @@ class Replicas:
                 self.faults.append(f"{replica.log.name} has a traceback")
 
     def _start(self):
-        flags = f"--lease-namespace={HOME}", "--autoscaler"
+        flags = f"--lease-namespace={HOME}", "--autoscaler", "--compaction=on"
         replica = self._stack.enter_context(Scheduler(self._cluster, *flags))
         self._started.append(replica)
         self._running.append(replica)

@@ -10,24 +10,27 @@ import time
 from dataclasses import dataclass, field
 
 from benchmarks.soak.judge import has_ended, is_leaving, label, name_of, node_of
-from benchmarks.soak.nodes import PINNED, unless_gone
+from benchmarks.soak.nodes import PINNED, RACK, unless_gone
 from tests.support import claims, objects, shares, storage
 from tests.support.control_plane import path_of
 from tests.support.installed import YUNIKORN, annotated, queue, queue_file, queued
 
 _SOON = {"preemption.delay": "2s"}
+_OVER_TIME = {"berth.fair-share.half-life": "1h"}
+_BUDGET = {"berth.budget.gpu-hours": "1/day", "berth.budget.when-spent": "preemptible"}
 QUEUE_FILE = queue_file(
     queue(
         "research",
         guaranteed=70,
         most=90,
+        properties=_OVER_TIME,
         queues=[
             queue("a", guaranteed=40, most=64, properties=_SOON),
             queue("b", guaranteed=30, most=48, properties=_SOON),
         ],
     ),
     queue("service", guaranteed=60, most=80, properties=_SOON),
-    queue("spare", most=96),
+    queue("spare", most=96, properties=_BUDGET),
 )
 LEAVES = ("root.research.a", "root.research.b", "root.service", "root.spare")
 
@@ -105,6 +108,7 @@ class Job:
                 spec["volumes"] = [{"name": "data", "persistentVolumeClaim": {"claimName": name}}]
         if self.style == "pod group":
             pod["metadata"]["labels"]["scheduling.x-k8s.io/pod-group"] = self.name
+            annotated(pod, {"kueue.x-k8s.io/podset-preferred-topology": RACK})
         elif self.style != "lone":
             group = {"name": "all", "minMember": self.size, "minResource": resources["requests"]}
             parameters = "placeholderTimeoutInSeconds=30 gangSchedulingStyle=Hard"

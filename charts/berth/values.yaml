@@ -18,7 +18,7 @@ scheduler:
   preemption: "on"
   # With "on", pods that allow it are moved to make room. "report" only says which.
   compaction: report
-  # Stand-in pods for gangs that are short of nodes. Berth's account may then create any pod.
+  # Stand-in pods that ask an autoscaler for nodes. Berth's account may then create any pod.
   autoscaler: false
   # Volcano runs here too, so it is left to admit the PodGroups that have no pods yet.
   besideVolcano: false

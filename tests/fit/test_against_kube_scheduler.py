@@ -8,16 +8,21 @@ were written, and again as the API server stored them. `FIT_SEEDS=50` tries more
 import json
 import os
 import threading
+from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
 
 import berth
+from tests.support.binaries import minor_version
 from tests.support.control_plane import Rejected, path_of
 from tests.support.processes import wait_for
+from tests.support.random_claims import RandomClaims
 from tests.support.random_cluster import RandomCluster
+from tests.support.scheduler import condition_of
 
+NEWER = Path(__file__).with_name("newer")
 RECORDED = Path(__file__).parents[3] / "shared/cases/fit"
 
 
@@ -62,7 +67,7 @@ def create(api, documents):
             if rejection.status != 422:
                 raise
         else:
-            if document["kind"] == "Pod" and "status" in document:
+            if document["kind"] in ("Pod", "ResourceClaim") and "status" in document:
                 api.patch(f"{path_of(document)}/status", {"status": document["status"]})
             if "deletionTimestamp" in document["metadata"]:
                 api.delete(path_of(document), grace=3600)
@@ -70,10 +75,8 @@ def create(api, documents):
     return accepted
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("FIT_SEEDS", 2))))
-def test_random_clusters(cluster, extender, tmp_path, seed):
-    made = RandomCluster(seed)
-    documents = create(cluster.api, [*made.setting(), *made.bound_pods(50), *made.probes(200)])
+def verdicts(cluster, extender, tmp_path):
+    """By pod, the nodes that kube-scheduler finds fit. Pods that it fails on are left out."""
     config = tmp_path / "scheduler.json"
     config.write_text(
         json.dumps(
@@ -103,10 +106,59 @@ def test_random_clusters(cluster, extender, tmp_path, seed):
         return all(probe["status"].get("conditions") for probe in probes) and probes
 
     with cluster.component("kube-scheduler", f"--config={config}"):
-        names = [probe["metadata"]["name"] for probe in wait_for("verdicts", judged, timeout=120)]
-    expected = {name: extender.feasible.get(name, []) for name in names}
+        probes = wait_for("verdicts", judged, timeout=120)
+    names = (
+        it["metadata"]["name"] for it in probes if condition_of(it)["reason"] != "SchedulerError"
+    )
+    return {name: extender.feasible.get(name, []) for name in names}
+
+
+def dump_of(cluster, *collections):
+    paths = (*(f"/api/v1/{kind}" for kind in ("namespaces", "nodes", "pods")), *collections)
+    return [cluster.api.get(path) for path in paths]
+
+
+def assert_agrees(found, expected, name):
+    """With `RECORD=1`, a newer Kubernetes' answers are kept for the tests below."""
+    if os.environ.get("RECORD") and name.endswith("-0"):
+        (NEWER / f"{name}.json").write_text(json.dumps(expected, separators=(",", ":")))
+    assert {pod: found[pod] for pod in expected} == expected
+
+
+def cluster_for(minor, seed):
+    made = RandomCluster(seed)
+    made.is_newer, made.kubelet = minor > 34, f"v1.{minor}.0"
+    return [*made.setting(), *made.bound_pods(50), *made.probes(200)]
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("FIT_SEEDS", 2))))
+def test_random_clusters(cluster, extender, tmp_path, seed):
+    documents = create(cluster.api, cluster_for(minor_version(), seed))
+    expected = verdicts(cluster, extender, tmp_path)
     assert len(expected) > 150
     assert sum(map(bool, expected.values())) > 40
-    assert fits(documents) == expected
-    dump = [cluster.api.get(f"/api/v1/{kind}") for kind in ("namespaces", "nodes", "pods")]
-    assert fits(dump) == expected
+    assert_agrees(fits(documents), expected, f"fit-1.{minor_version()}-{seed}")
+    assert fits(dump_of(cluster)) == expected
+
+
+def claims_for(minor, seed):
+    cases = (RandomClaims.apart(100 * seed + number, minor) for number in range(100))
+    return [each for case in cases for each in case]
+
+
+@pytest.mark.skipif(minor_version() < 37, reason="fetched peer: Kubernetes 1.37")
+@pytest.mark.parametrize("seed", range(int(os.environ.get("FIT_SEEDS", 2))))
+def test_random_claims(cluster, extender, tmp_path, seed):
+    documents = claims_for(minor_version(), seed)
+    assert create(cluster.api, documents) == documents
+    expected = verdicts(cluster, extender, tmp_path)
+    assert min(Counter(map(bool, expected.values()))[it] for it in (True, False)) > 15
+    assert_agrees(fits(documents), expected, f"claims-1.{minor_version()}-{seed}")
+
+
+@pytest.mark.parametrize("case", sorted(NEWER.glob("*.json")), ids=lambda path: path.stem)
+def test_what_newer_schedulers_answered(case):
+    kind, version, seed = case.stem.split("-")
+    documents = {"fit": cluster_for, "claims": claims_for}[kind](int(version[2:]), int(seed))
+    found, expected = fits(documents), json.loads(case.read_text())
+    assert {pod: found[pod] for pod in expected} == expected

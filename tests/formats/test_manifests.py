@@ -145,7 +145,11 @@ RAY_HEAD = {"template": template(), "tolerations": []}
         (deployment() | {"kind": "deployment"}, "kind", 'did you mean the kind "Deployment"'),
         (deployment() | {"apiVersion": "v1"}, "kind", 'did you mean the API group "apps"'),
         (ROLLOUT, "kind", 'Rollout "web" is skipped: it holds a pod template'),
-        (manifest("trainer.kubeflow.org/v1alpha1", "TrainJob"), "kind", "does not know this kind"),
+        (
+            manifest("workload.codeflare.dev/v1beta2", "AppWrapper"),
+            "kind",
+            "does not know this kind",
+        ),
         (workload("batch/v1", "Job", suspend=True, template=template()), "kind", "no pods"),
     ],
 )

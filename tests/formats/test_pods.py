@@ -137,7 +137,7 @@ def test_spread_merges_label_keys_once_whether_or_not_the_server_did(selector):
 @pytest.mark.parametrize(
     ("fields", "phrase"),
     [
-        ({"tolerations": [{"key": "a", "operator": "Gt"}]}, 'the toleration operator "Gt"'),
+        ({"tolerations": [{"key": "a", "operator": "In"}]}, 'the toleration operator "In"'),
         (
             {"affinity": required_nodes({"matchExpressions": [{"operator": "SemverGt"}]})},
             'the selector operator "SemverGt"',

@@ -32,6 +32,15 @@ def test_the_plan_is_clean_and_decided_under_each_dialect(dialect):
     assert busy.gpus_moved(cluster, plan).evicted > 0
 
 
+def test_the_plan_is_clean_and_decided_on_the_newest_kubernetes():
+    cluster = busy.generate(30, 1)
+    given = busy.on_newest_kubernetes(cluster)
+    plan = json.loads(run("plan", "-", "-o", "json", given=given).stdout)
+    assert busy.faults(cluster, plan) == {}
+    assert {pod["state"] for pod in plan["pods"]} == {"placed", "waiting"}
+    assert any(pod["devices"] for pod in plan["pods"])
+
+
 def test_leaving_out_a_kind_of_work_changes_no_other():
     def pods(*options):
         items = busy.generate(20, 1, options)["items"]

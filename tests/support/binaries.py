@@ -1,7 +1,8 @@
 """Real Kubernetes programs for tests, installed from conda-forge into `.tools/`.
 
 `python -m tests.support.binaries` installs them ahead of time; otherwise first use does.
-With `TEST_KUBERNETES=1.29` or another minor version, the tests run on that one.
+With `TEST_KUBERNETES=1.29` or another minor version, the tests run on that one. It may instead
+name a folder such as `/opt/1.37`, whose `bin/` has the servers of a version that is not packaged.
 """
 
 import asyncio
@@ -11,7 +12,8 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-_OTHER = os.environ.get("TEST_KUBERNETES", "")
+_CHOSEN = Path(os.environ.get("TEST_KUBERNETES", ""))
+_OTHER = "" if _CHOSEN.is_absolute() else _CHOSEN.name
 TOOLS = Path(__file__).parents[2] / ".tools" / _OTHER
 PACKAGES = [
     *(f"kubernetes-{part} {_OTHER or '1.34'}.*" for part in ("server", "client")),
@@ -23,7 +25,12 @@ PACKAGES = [
 def binary(name):
     """The path of `etcd`, `kube-apiserver`, `kubectl`, `helm` or another of their family."""
     install()
-    return TOOLS / "bin" / name
+    own = _CHOSEN / "bin" / name
+    return own if _CHOSEN.is_absolute() and own.exists() else TOOLS / "bin" / name
+
+
+def minor_version():
+    return int((_CHOSEN.name or "1.34").split(".")[1])
 
 
 @functools.cache

@@ -131,7 +131,7 @@ class Judge:
 
     def _is_usable(self, option, key):
         taints = self.devices[key].get("taints", []) + [
-            rule["taint"] for rule in self.rules if rule["deviceSelector"]["device"] == key[2]
+            rule["taint"] for rule in self.rules if (*rule["deviceSelector"].values(),) == key[1:]
         ]
         return not self.devices[key].get("bindingConditions") and all(
             taint["effect"] == "None" or any(_tolerates(t, taint) for t in option["tolerations"])
@@ -154,12 +154,15 @@ class Judge:
                 named = constraint["requests"]
                 wanted = constraint.get("matchAttribute") or constraint["distinctAttribute"]
                 values = [
-                    repr(_qualified(self.devices[key]).get(wanted))
+                    _items(_qualified(self.devices[key]).get(wanted, {}))
                     for owner, name, _, key in picks
                     if owner == claim and (not named or {name, name.split("/")[0]} & set(named))
                 ]
-                allowed = min(len(values), 1) if "matchAttribute" in constraint else len(values)
-                if "None" in values or len(set(values)) != allowed:
+                if "matchAttribute" in constraint:
+                    holds = not values or set.intersection(*values)
+                else:
+                    holds = not any(one & other for one, other in combinations(values, 2))
+                if not (holds and all(values)):
                     return False
         return True
 
@@ -200,6 +203,13 @@ class Judge:
             for each in self.devices[key].get("consumesCounters", ())
             for name, amount in each["counters"].items()
         }
+
+
+def _items(attribute):
+    lists = {
+        kind.rstrip("s"): it if isinstance(it, list) else [it] for kind, it in attribute.items()
+    }
+    return {(kind, item) for kind, items in lists.items() for item in items}
 
 
 def _key(result):

@@ -14,12 +14,30 @@ from concurrent.futures import ThreadPoolExecutor
 import trustme
 import urllib3
 
-from tests.support.binaries import binary
+from tests.support.binaries import binary, minor_version
 from tests.support.processes import Child, wait_for
 
 _CONNECTIONS = 8
 _ETCD_TRANSACTION_LIMIT = 128
 _DEFINITIONS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+
+_NEWER = {
+    35: ("v1alpha1", "GangScheduling NodeDeclaredFeatures RestartAllContainersOnContainerExits"),
+    37: ("v1beta1", "DRAListTypeAttributes DRANodeAllocatableResources"),
+}
+"""By minor version: that of its PodGroups or Workloads, and features that it leaves off."""
+
+
+def newer_features():
+    """The gates with which the tests run on the Kubernetes that they were given."""
+    if minor_version() not in _NEWER:
+        return {}
+    names = f"GenericWorkload TaintTolerationComparisonOperators {_NEWER[minor_version()][1]}"
+    return dict.fromkeys(names.split(), True)
+
+
+def _gates():
+    return [f"--feature-gates={name}=true" for name in newer_features()]
 
 
 class Rejected(Exception):
@@ -181,6 +199,7 @@ class ControlPlane:
         self._running.close()
 
     def start_api_server(self):
+        newer = [row for minor, row in _NEWER.items() if minor == minor_version()]
         server = self._start(
             "kube-apiserver",
             f"--etcd-servers={self._etcd_url}",
@@ -203,6 +222,8 @@ class ControlPlane:
             "--enable-aggregator-routing",
             # Both wait for controllers that do not run here.
             "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+            *_gates(),
+            *[f"--runtime-config=scheduling.k8s.io/{it}=true" for it, _ in newer],
             *self._flags,
         )
         self.api_server = self._running.enter_context(server)
@@ -231,7 +252,7 @@ class ControlPlane:
     def component(self, name, *flags):
         """Run `kube-scheduler` or `kube-controller-manager` for the length of a `with` block."""
         usual = [f"--kubeconfig={self.kubeconfig}", "--leader-elect=false", "--secure-port=0"]
-        return self._start(name, *usual, *flags)
+        return self._start(name, *usual, *_gates(), *flags)
 
     def reset(self):
         """Remove whatever was created, straight from etcd: it is quick, and no finalizer waits."""

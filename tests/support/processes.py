@@ -37,13 +37,13 @@ class Child(subprocess.Popen):
         assert self.poll() is None, f"exit status {self.returncode}: {self.log.read_text()[-2000:]}"
 
 
-def wait_for(what, probe, timeout=60):
+def wait_for(what, probe, timeout=60, pause=0.03):
     """The first true result of `probe()`."""
     deadline = time.monotonic() + timeout
     while not (result := probe()):
         if time.monotonic() > deadline:
             raise TimeoutError(f"waited {timeout} s for {what}")
-        time.sleep(0.03)
+        time.sleep(pause)
     return result
 
 

@@ -33,6 +33,7 @@ PACKAGES = {
     "lws": ("lws", ("HEAD",), "api/leaderworkerset/v1"),
     "ray": ("kuberay", ("HEAD",), "ray-operator/apis/ray/v1"),
     "kubeflow": ("trainer", ("v1.8.1", "v1.9.3"), r"pkg/apis/kubeflow\.org/v1"),
+    "trainer": ("trainer", ("v2.4.0",), "pkg/apis/trainer/v1alpha1"),
     "mpi": ("mpi-operator", ("HEAD",), "pkg/apis/kubeflow/v2beta1"),
     "spark": ("spark-operator", ("HEAD",), "api/v1beta2"),
 }

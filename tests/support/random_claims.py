@@ -1,6 +1,8 @@
 """Small random nodes and claims. Each seed switches on its own mix of features."""
 
+import json
 import random
+import re
 
 from tests.support import claims as c
 from tests.support.claim_judge import SELECTORS
@@ -20,7 +22,9 @@ TOLERATIONS = (
     {"key": "k", "operator": "Equal", "value": "v"},
     {"key": "k", "operator": "Equal", "value": "other"},
 )
+_SHARE = "00000000-0000-4000-8000-000000000000"
 _CHANCES = {"shares": 0.35, "counters": 0.4, "constraints": 0.55, "choices": 0.4, "alike": 0.5}
+_CHANCES["lists"] = 0.3
 
 
 def _zone(name):
@@ -29,9 +33,26 @@ def _zone(name):
 
 
 class RandomClaims:
-    def __init__(self, seed):
+    @classmethod
+    def apart(cls, seed, minor):
+        """Objects that a newer API server takes beside other seeds', and that Berth reads as it.
+
+        So they have none of the cases in which Berth is documented to differ.
+        """
+        off = dict.fromkeys(("binding conditions", "unlisted", "admin"), False)
+        case = cls(seed, **off, **{"counters apart": True, "stored": True})
+        text = json.dumps(case.objects).replace('"allNodes": true', json.dumps(_zone("here"))[1:-1])
+        text = text.replace("v1alpha3", "v1").replace('"share"', f'"{_SHARE}"')
+        names = r'"(n[12]|here|a|any|p|rule|c[01]|pool-[-\w]+|held-\d+)"'
+        objects = json.loads(re.sub(names, rf'"\1-{seed}"', text))
+        objects[0]["status"]["nodeInfo"] = {"kubeletVersion": f"v1.{minor}.0"}
+        placement = {"schedulerName": "default-scheduler", "nodeSelector": {"zone": f"here-{seed}"}}
+        objects[-1]["spec"] |= placement
+        return objects
+
+    def __init__(self, seed, **features):
         self.random = random.Random(seed)
-        self._features = {}
+        self._features = {"stored": False, **features}
         self.listed = []
         slices = [each for number in range(self.pick(1, 1, 2)) for each in self._pool(number)]
         self.names = [f"c{number}" for number in range(self.pick(1, 1, 2))]
@@ -94,6 +115,8 @@ class RandomClaims:
         attributes = {"model": {"string": self.pick("x", "x", "y", "z")}}
         if self.random.random() < 0.9:
             attributes["rack"] = self.pick({"int": 0}, {"int": 1}, {"int": 1}, {"bool": True})
+        if self.has("lists", 0.8):
+            attributes["zones"] = {"ints": self.random.sample(range(4), self.pick(1, 2, 2, 3))}
         device = {"attributes": attributes, "capacity": c.amounts(memory=self.pick(4, 6, 8))}
         if self.has("shares", 0.7):
             device["allowMultipleAllocations"] = True
@@ -103,6 +126,8 @@ class RandomClaims:
             device["drawn"] = {"cores": self.pick(1, 2, 2, 3), **self.pick({}, {}, {"left": 1})}
         if self.has("taints", 0.3):
             device["taints"] = [self.pick(*TAINTS)]
+        if self.has("stored") and self.has("node resources"):
+            device["nodeAllocatableResources"] = {"cpu": {"mapping": {"deviceMultiplier": "30"}}}
         if self.has("binding conditions", 0.1):
             device["bindingConditions"] = ["Attached"]
         return device
@@ -128,7 +153,10 @@ class RandomClaims:
 
     def _taint_rules(self):
         if self.has("taints", 0.5):
-            spec = {"deviceSelector": {"device": "d00"}, "taint": self.pick(*TAINTS)}
+            spec = {
+                "deviceSelector": {"pool": "pool-0", "device": "d00"},
+                "taint": self.pick(*TAINTS),
+            }
             yield manifest("resource.k8s.io/v1alpha3", "DeviceTaintRule", "rule", spec=spec)
 
     def _option(self):
@@ -161,6 +189,7 @@ class RandomClaims:
         names += [f"{r['name']}/o1" for r in requests if "firstAvailable" in r]
         while self.has("constraints", 0.45):
             attribute = self.pick(c.PCIE_ROOT, f"{DRIVERS[0]}/model", f"{DRIVERS[0]}/rack")
+            attribute = f"{DRIVERS[0]}/zones" if self.has("lists", 0.8) else attribute
             named = self.random.sample(names, self.random.randint(0, min(len(names), 2)))
             constraints.append(self.pick(c.same, c.different)(attribute, *named))
         return c.claim(name, *requests, constraints=constraints)

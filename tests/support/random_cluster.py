@@ -7,6 +7,7 @@ NAMESPACES = {"red": "prod", "blue": "prod", "green": "dev"}
 POD_LABELS = {"app": ["web", "db", "etl", "solo"], "rev": ["1", "2"]}
 NODE_LABELS = {ZONE: ["a", "b", "c"], "gen": ["1", "2", "07", "x"], "disk": ["ssd", "hdd", ""]}
 EFFECTS = ["NoSchedule", "NoExecute", "PreferNoSchedule"]
+RESTARTS = "RestartAllContainersOnContainerExits"
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
@@ -20,6 +21,9 @@ def _document(kind, name, version="v1", metadata=(), **rest):
 
 
 class RandomCluster(random.Random):
+    """With `is_newer`, it also uses what Kubernetes has gained since 1.34."""
+
+    is_newer, kubelet = False, ""
     nodes = tuple(f"n{number:02}" for number in range(20))
 
     def some(self, **options):
@@ -68,12 +72,18 @@ class RandomCluster(random.Random):
             for key in ("pool", "spot")
             if self.random() < 0.15
         ]
+        status = {"capacity": allocatable, "allocatable": allocatable}
+        if self.is_newer:
+            tier = {"key": "tier", "value": self.choice(["1", "5", "05", "-2", "x"])}
+            taints += [tier | {"effect": "NoSchedule"}] * (self.random() < 0.3)
+            status["nodeInfo"] = {"kubeletVersion": self.kubelet}
+            status["declaredFeatures"] = [RESTARTS] * (self.random() < 0.5)
         return _document(
             "Node",
             name,
             metadata={"labels": {HOST: name, **self.labels(NODE_LABELS)}},
             spec={"taints": taints, "unschedulable": self.random() < 0.08},
-            status={"capacity": allocatable, "allocatable": allocatable},
+            status=status,
         )
 
     def expression(self, alphabet, operators=("In", "In", "NotIn", "Exists", "DoesNotExist")):
@@ -119,6 +129,12 @@ class RandomCluster(random.Random):
         )
 
     def toleration(self):
+        if self.is_newer and self.random() < 0.5:
+            return {
+                "key": "tier",
+                "operator": self.choice(["Gt", "Lt"]),
+                "value": self.choice("015"),
+            }
         key = self.choice(["pool", "spot", "node.kubernetes.io/unschedulable"])
         return self.choice(
             [
@@ -175,6 +191,12 @@ class RandomCluster(random.Random):
             tolerations=(0.4, self.several(self.toleration)),
             topologySpreadConstraints=(0.4, self.several(self.spread)),
         )
+        if self.is_newer and self.random() < 0.2:
+            rule = {
+                "action": "RestartAllContainers",
+                "exitCodes": {"operator": "In", "values": [1]},
+            }
+            spec["containers"][0] |= {"restartPolicy": "Never", "restartPolicyRules": [rule]}
         terms = self.several(self.pod_term)
         spec["affinity"] = self.some(
             nodeAffinity=(

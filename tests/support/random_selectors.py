@@ -56,7 +56,9 @@ class RandomSelectors(random.Random):
             return self.choice(["optional.none()", f"optional.of({self.of(*kind.parameters, 0)})"])
         if not kind.parameters:
             return self.choice(_LEAVES[kind.name])
-        parts = ([self.of(it, 0, names) for it in kind.parameters] for _ in range(self.randrange(4)))
+        parts = (
+            [self.of(it, 0, names) for it in kind.parameters] for _ in range(self.randrange(4))
+        )
         listed = ", ".join(map(": ".join, parts))
         return f"[{listed}]" if kind.name == "list" else f"{{{listed}}}"
 
@@ -85,7 +87,11 @@ class RandomSelectors(random.Random):
         ]
         function = self.choice(sorted({name for name, _, _ in rows}))
         _, overload, found = self.choice([row for row in rows if row[0] == function])
-        found = {"A": self.choice(_ITEMS), "V": self.choice(_ITEMS), "K": self.choice(_KEYS)} | found
+        found = {
+            "A": self.choice(_ITEMS),
+            "V": self.choice(_ITEMS),
+            "K": self.choice(_KEYS),
+        } | found
         operands = [self.of(_filled(each, found), depth, names) for each in overload.parameters]
         if "_" in function:
             return f"({function.replace('_', ' {} ').format(*operands)})"
@@ -104,4 +110,6 @@ def _bindings(pattern, kind):
 
 
 def _filled(kind, found):
-    return found.get(kind.name) or Type(kind.name, tuple(_filled(it, found) for it in kind.parameters))
+    return found.get(kind.name) or Type(
+        kind.name, tuple(_filled(it, found) for it in kind.parameters)
+    )

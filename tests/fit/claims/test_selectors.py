@@ -1,13 +1,16 @@
 """CEL as Kubernetes offers it to device selectors."""
 
+import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from berth.fit.claims.selectors import BadSelector, compiled
 from berth.model.devices import Attribute, Capacity, Device
 from berth.model.frozen import FrozenMap
+from tests.support.random_selectors import RandomSelectors
 
 DEVICE = Device(
     "gpu-0",
@@ -18,6 +21,7 @@ DEVICE = Device(
             "d/index": Attribute("int", 3),
             "d/ecc": Attribute("bool", True),
             "d/driver": Attribute("version", "550.10.0+build"),
+            "d/links": Attribute("int", (1, 2)),
             "other.io/root": Attribute("string", "pci0"),
         }
     ),
@@ -51,6 +55,10 @@ semver("v01.2", true) == semver("1.2.0") && !isSemver("1.2")
 [1, 2, 2].isSorted() && [1, 2].sum() == 3 && [4, 2].min() == 2 && dyn(["a", "b"]).max() == "b"
 [1, 2, 2].indexOf(2) == 1 && [1, 2, 2].lastIndexOf(2) == 2 && [1].indexOf(2) == -1
 sets.contains([1, 2], [2])
+[2, 1].sort() == [1, 2] && [[1], [1, 2]].flatten().distinct().reverse() == [2, 1]
+lists.range(4).slice(1, 3).sortBy(n, -n) == [2, 1] && [?optional.of(1)].max() == 1
+device.attributes["d"].links.includes(2) && device.attributes["d"].index.includes(3)
+device.attributes["d"].links.all(link, link < 3) && !device.attributes["d"].links.includes("1")
 "a1b22".find("[0-9]+") == "1" && "a1b22".findAll("[0-9]+") == ["1", "22"]
 cidr("10.0.0.0/8").containsIP("10.1.2.3") && !cidr("10.0.0.0/8").containsCIDR("10.0.0.0/7")
 cidr("10.1.0.0/8").masked() == cidr("10.0.0.0/8") && cidr("::1/64").prefixLength() == 64
@@ -114,6 +122,37 @@ def test_an_error_is_text(expression, error):
 def test_what_kubernetes_rejects_does_not_compile(expression):
     with pytest.raises(BadSelector):
         compiled(expression)
+
+
+def answer_to(expression):
+    try:
+        verdict = compiled(expression).judge("d", DEVICE)
+    except BadSelector:
+        return "refused"
+    return "error" if isinstance(verdict, str) else verdict
+
+
+def test_the_answers_are_those_of_kubernetes():
+    """`RandomSelectors` made them, and the allocator's compiler of Kubernetes 1.37.3 ran them."""
+    lines = Path(__file__).with_name("selector_answers.jsonl").read_text().splitlines()
+    assert [case for case in map(json.loads, lines) if answer_to(case[1]) != case[0]] == []
+
+
+def test_no_selector_raises():
+    made = RandomSelectors(0)
+    answers = {answer_to(made.selector()) for _ in range(500)}
+    assert answers == {True, False, "error", "refused"}
+
+
+@pytest.mark.parametrize("link", [" + 1", ".a", "[0]", " == true", ".optMap(a, a)"])
+def test_a_long_chain_is_refused(link):
+    with pytest.raises(BadSelector, match="recursion limit"):
+        compiled("dyn(1)" + link * 1000)
+
+
+def test_literals_count_toward_the_budget_of_a_loop():
+    body = " && ".join(["true"] * 1000)
+    assert "budget" in compiled(f"lists.range(5000).all(n, {body})").judge("d", DEVICE)
 
 
 def test_the_engines_for_cel_and_for_hard_searches_load_only_when_needed():

@@ -3,6 +3,7 @@
 _DRA = "DeviceClass DeviceTaintRule ResourceClaim ResourceClaimTemplate ResourceSlice"
 _APPS = "DaemonSet Deployment ReplicaSet StatefulSet"
 _KUBEFLOW = "JAXJob MXJob PaddleJob PyTorchJob TFJob XGBoostJob"
+_TRAINER = "TrainJob TrainingRuntime ClusterTrainingRuntime"
 
 KINDS = {
     **{("", kind): f"core.{kind}" for kind in ("Pod", "Node", "ReplicationController")},
@@ -19,6 +20,7 @@ KINDS = {
     ("scheduling.run.ai", "PodGroup"): "kai.PodGroup",
     ("batch.volcano.sh", "Job"): "volcano-batch.Job",
     ("jobset.x-k8s.io", "JobSet"): "jobset.JobSet",
+    **{("trainer.kubeflow.org", kind): f"trainer.{kind}" for kind in _TRAINER.split()},
     ("leaderworkerset.x-k8s.io", "LeaderWorkerSet"): "lws.LeaderWorkerSet",
     ("sparkoperator.k8s.io", "SparkApplication"): "spark.SparkApplication",
 }

@@ -2,7 +2,7 @@
 
 import copy
 
-from tests.support.manifests import bare_pod, container, manifest, marked_pod, template, workload
+from tests.support.manifests import bare_pod, manifest, marked_pod, template, workload
 from tests.support.objects import node
 
 NODE = node("n", cpu="64", memory="256Gi")
@@ -36,7 +36,11 @@ RAY_JOB = [workload("ray.io/v1", "RayJob", rayClusterSpec=RAY)]
 RAY_SERVICE = [workload("ray.io/v1", "RayService", rayClusterConfig=RAY)]
 TRAINING = [workload("kubeflow.org/v1", "TFJob", tfReplicaSpecs={"Worker": TEMPLATE})]
 MPI = [workload("kubeflow.org/v2beta1", "MPIJob", mpiReplicaSpecs={"Launcher": TEMPLATE})]
-RESTARTS = [{"action": "RestartAllContainers", "exitCodes": {"operator": "In", "values": [1]}}]
+TRAINER = "trainer.kubeflow.org/v1alpha1"
+TRAIN_JOB = [
+    workload(TRAINER, "TrainJob", runtimeRef={"name": "r"}),
+    workload(TRAINER, "ClusterTrainingRuntime", "r", template={"spec": {"replicatedJobs": JOBS}}),
+]
 
 
 def with_field(objects, path, value):
@@ -50,9 +54,9 @@ def with_field(objects, path, value):
     return objects, changed
 
 
-def claimed(version, selector="true", **device):
+def claimed(version, **device):
     dra, fields = f"resource.k8s.io/{version}", {"attributes": {"model": {"string": "x"}}, **device}
-    wanted = {"deviceClassName": "gpu", "selectors": [{"cel": {"expression": selector}}]}
+    wanted = {"deviceClassName": "gpu"}
     is_old = version == "v1beta1"
     devices = [{"name": "d", **({"basic": fields} if is_old else fields)}]
     requests = [{"name": "r", **(wanted if is_old else {"exactly": wanted})}]
@@ -65,22 +69,14 @@ def claimed(version, selector="true", **device):
     ]
 
 
-def listed(field, value):
-    attributes = {"links": {field: [value]}}
-    asks = 'device.attributes["gpu.io"].links.size() > 0'
-    return claimed("v1", attributes=attributes), claimed("v1", asks, attributes=attributes)
-
-
 FIELDS = {
     "batch.JobSpec.managedBy": with_field(JOB, "managedBy", ELSEWHERE),
     "batch.JobSpec.scheduling": with_field(JOB, "scheduling.schedulingPolicy", {"gang": {}}),
-    "core.Container.restartPolicyRules": with_field(
-        [bare_pod()], "containers", [container(restartPolicyRules=RESTARTS)]
-    ),
-    "core.PodSpec.hostUsers": with_field([bare_pod(hostNetwork=True)], "hostUsers", False),
-    # It bears only on the pods of the two rows above.
-    "core.NodeStatus.declaredFeatures": with_field(
-        [bare_pod(hostUsers=False)], "hostNetwork", True
+    "jobset.JobSetScheduling.replicatedJobs": with_field(JOBSET, "scheduling.replicatedJobs", [{}]),
+    "trainer.TrainJobSpec.managedBy": with_field(TRAIN_JOB, "managedBy", ELSEWHERE),
+    "trainer.MLPolicy.flux": with_field(TRAIN_JOB[::-1], "mlPolicy.flux", {}),
+    "trainer.TrainingRuntimeScheduling.replicatedJobs": with_field(
+        TRAIN_JOB[::-1], "scheduling.replicatedJobs", [{}]
     ),
     "jobset.JobSetSpec.managedBy": with_field(JOBSET, "managedBy", ELSEWHERE),
     "jobset.JobSetSpec.volumeClaimPolicies": with_field(JOBSET, "volumeClaimPolicies", [{}]),
@@ -89,7 +85,9 @@ FIELDS = {
     "ray.RayClusterSpec.managedBy": with_field(RAY_CLUSTER, "managedBy", ELSEWHERE),
     "ray.RayJobSpec.managedBy": with_field(RAY_JOB, "managedBy", ELSEWHERE),
     "ray.RayServiceSpec.managedBy": with_field(RAY_SERVICE, "managedBy", ELSEWHERE),
-    "ray.RayJobSpec.submissionMode": with_field(RAY_JOB, "submissionMode", "SidecarMode"),
+    "ray.GcsFaultToleranceOptions.activePassiveHeadOptions": with_field(
+        RAY_CLUSTER, "gcsFaultToleranceOptions.activePassiveHeadOptions.enabled", True
+    ),
     "ray.HistoryServerOptions.collectorOptions": with_field(
         RAY_CLUSTER, "historyServerOptions.collectorOptions", {}
     ),
@@ -109,7 +107,7 @@ FIELDS = {
     **{
         f"resource.{type_}.{field}": (claimed(version), claimed(version, **{field: {"cpu": {}}}))
         for type_, version in (("Device", "v1"), ("BasicDevice", "v1beta1"))
-        for field in ("nodeAllocatableResources", "nodeAllocatableResourceMappings")
+        for field in ["nodeAllocatableResourceMappings"]
     },
     **{
         f"resource.{type_}.bindingConditions": (
@@ -117,9 +115,5 @@ FIELDS = {
             claimed(version, bindingConditions=["Attached"]),
         )
         for type_, version in (("Device", "v1"), ("BasicDevice", "v1beta1"))
-    },
-    **{
-        f"resource.DeviceAttribute.{field}": listed(field, value)
-        for field, value in (("bools", True), ("ints", 1), ("strings", "a"), ("versions", "1.0.0"))
     },
 }

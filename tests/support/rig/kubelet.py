@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 from tests.support.binaries import binary
-from tests.support.control_plane import path_of
+from tests.support.control_plane import newer_features, path_of
 from tests.support.machines import GPU, write_machine
 from tests.support.processes import Child, wait_for
 from tests.support.rig.peers import device_plugin, idle_runtime
@@ -32,6 +32,8 @@ _FENCED = {
     "protectKernelDefaults": True,  # It refuses to start, rather than write a sysctl.
     "makeIPTablesUtilChains": False,
     "failSwapOn": False,
+    "failCgroupV1": False,
+    "featureGates": newer_features(),
     "oomScoreAdj": 0,
     "evictionHard": {"memory.available": "0%"},  # This replaces every default threshold.
     "imageGCHighThresholdPercent": 100,

@@ -62,8 +62,11 @@ def idle_runtime(path):
 
 
 @contextlib.contextmanager
-def device_plugin(folder, devices):
-    """Offers one GPU for each item of `devices`, which lists that GPU's NUMA nodes."""
+def device_plugin(folder, devices, resource=GPU, allocate=None):
+    """Offers one GPU for each item of `devices`, which lists that GPU's NUMA nodes.
+
+    `allocate` is called for each container, with the request's bytes.
+    """
 
     def described(number, nodes):
         topology = field(3, b"".join(field(1, field(1, node)) for node in nodes)) if nodes else b""
@@ -75,15 +78,20 @@ def device_plugin(folder, devices):
         yield b"".join(described(*each) for each in enumerate(devices))
         closed.wait()
 
+    def allocated(request, _):
+        if allocate:
+            allocate(request)
+        return field(1, b"")
+
     plugin = {
         "GetDevicePluginOptions": b"",
         "ListAndWatch": grpc.unary_stream_rpc_method_handler(list_and_watch),
-        "Allocate": field(1, b""),
+        "Allocate": grpc.unary_unary_rpc_method_handler(allocated),
     }
     options = [("grpc.default_authority", "localhost")]
     with serving(folder / "gpu.sock", {"v1beta1.DevicePlugin": plugin}):
         with grpc.insecure_channel(f"unix://{folder}/kubelet.sock", options) as channel:
-            request = field(1, "v1beta1") + field(2, "gpu.sock") + field(3, GPU)
+            request = field(1, "v1beta1") + field(2, "gpu.sock") + field(3, resource)
             register = channel.unary_unary("/v1beta1.Registration/Register")
             register(request, timeout=60, wait_for_ready=True)
         yield

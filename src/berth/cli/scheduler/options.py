@@ -157,7 +157,8 @@ class Options:
         default=0,
     )
     autoscaler: bool = _flag(
-        "Make stand-in pods for a gang's missing members while it is short of nodes."
+        "Make stand-in pods that ask for nodes: for a gang's missing members, and for a pod that"
+        " waits for a share, whole cores or reserved room."
     )
     beside_volcano: bool = _flag(
         "Volcano runs here too, so leave it to admit PodGroups that have no pods yet."

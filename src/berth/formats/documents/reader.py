@@ -1,6 +1,7 @@
 """Reads every source in turn, and flattens whatever lists they hold into single objects."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from importlib.util import find_spec
 from itertools import islice
 from typing import Any
 
@@ -41,7 +42,7 @@ class _YamlFile:
         self._text = text
         self._exact = Loader(text)
         self._fast = None
-        if len(text.data) >= LARGE_BYTES:
+        if len(text.data) >= LARGE_BYTES and find_spec("ryml"):  # It has no wheel for Python 3.15.
             from berth.formats.documents.fast_yaml import Converter
 
             self._fast = Converter()

@@ -17,6 +17,7 @@ from berth.formats.kubernetes.schema import is_finished
 from berth.formats.workloads.apps import Autoscaler, DaemonSet
 from berth.formats.workloads.batch import CronJob
 from berth.formats.workloads.roles import Workload
+from berth.formats.workloads.trainer import TrainJob
 from berth.model.claims import Claim, ClaimKey, ClaimTemplate, PodClaim
 from berth.model.frozen import all_of
 from berth.model.gangs import Gang, GangKey
@@ -36,18 +37,22 @@ def expansions_of(
     is_managed: Callable[[Key], bool],
 ) -> dict[Key, Expansion]:
     """The top-most workloads speak for all below them. A dumped CronJob does not: it has
-    pods only while one of its Jobs runs."""
+    pods only while one of its Jobs runs. Nor does a dumped TrainJob: its runtime may differ."""
+
+    def find(key: Key) -> schema.Object | None:
+        return entry.object if (entry := inventory.entries.get(key)) else None
+
     workloads = {
-        key: entry.object
+        key: entry.object.completed(find)
         for key, entry in inventory.entries.items()
         if isinstance(entry.object, Workload)
-        and not (entry.dumped and isinstance(entry.object, CronJob))
+        and not (entry.dumped and isinstance(entry.object, CronJob | TrainJob))
     }
 
     @cache
     def expansion(key: Key) -> Expansion:
         with inventory.entries[key] as entry:
-            return Expansion(entry, workloads[key], nodes, new, is_managed(key))
+            return Expansion(entry, workloads[key], nodes, new, is_managed(key), find)
 
     topmost = [key for key in workloads if workloads.keys().isdisjoint(owners[key])]
     total, least = 0, _autoscaled(inventory.entries)

@@ -18,7 +18,7 @@ from berth.formats.kubernetes.schema import is_finished, walk
 from berth.formats.objects.abridge import abridge, is_abridged
 from berth.formats.topology import constraints, leader_worker_sets
 from berth.formats.workloads import changes, gangs
-from berth.formats.workloads.roles import Role, Slot, Workload, inheriting, within_limit
+from berth.formats.workloads.roles import Finder, Role, Slot, Workload, inheriting, within_limit
 from berth.model.frozen import FrozenMap
 from berth.model.gangs import Gang
 from berth.model.node import Node
@@ -38,6 +38,7 @@ class Expansion:
         nodes: Sequence[Node],
         new: NewPods,
         is_managed: bool,
+        find: Finder,
     ):
         self._namespace, self._name, self._new = entry.key.namespace, entry.key.name, new
         self._roles = {} if workload.finished and not entry.previous else _roles(workload, nodes)
@@ -49,14 +50,15 @@ class Expansion:
         """It keeps pods that it might replace, for all that a snapshot can tell."""
         old = entry.previous
         if old and isinstance(old.object, Workload):
-            self._stale = self._changed(_roles(old.object, nodes))
+            before = old.object.completed(find)
+            self._stale = self._changed(_roles(before, nodes))
             stored, written = (each.document.decode(dict[str, Any]) for each in (old, entry))
             if is_abridged(old.object):
                 whole, written = written, abridge(workload)
                 self.may_have_changed = not changes.same_templates(written, whole)
             self._applied = bool(self._stale) or not changes.same_spec(stored, written)
             if not self._applied:
-                workload = self._workload = old.object
+                workload = self._workload = before
                 self._roles = _roles(workload, nodes, entry.object.metadata)
             elif not changes.same_templates(stored, written):
                 self._stale |= set(self._roles)

@@ -4,7 +4,7 @@ A kind is a row of `KINDS`: a type that decodes its fields and describes its pod
 `formats.files.expansion` does the rest for all kinds alike.
 """
 
-from berth.formats.workloads import apps, batch, kubeflow, ray, spark, volcano
+from berth.formats.workloads import apps, batch, kubeflow, ray, spark, trainer, volcano
 from berth.formats.workloads.roles import Workload
 
 KINDS: dict[tuple[str, str], type[Workload]] = {
@@ -28,5 +28,6 @@ KINDS: dict[tuple[str, str], type[Workload]] = {
     ("kubeflow.org", "PyTorchJob"): kubeflow.TrainingJob,
     ("kubeflow.org", "TFJob"): kubeflow.TrainingJob,
     ("kubeflow.org", "XGBoostJob"): kubeflow.TrainingJob,
+    (trainer.GROUP, "TrainJob"): trainer.TrainJob,
     ("sparkoperator.k8s.io", "SparkApplication"): spark.SparkApplication,
 }

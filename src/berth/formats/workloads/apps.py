@@ -6,6 +6,7 @@ from typing import Annotated
 import msgspec
 from msgspec.structs import replace
 
+from berth.formats.gangs.conventions import Convention, volcano_queue
 from berth.formats.kubernetes import schema
 from berth.formats.kubernetes.admission.plugins import NOT_READY_TAINTS
 from berth.formats.kubernetes.pods import placement
@@ -30,6 +31,7 @@ from berth.formats.workloads.roles import (
     within_limit,
 )
 from berth.model.demand import Toleration
+from berth.model.gangs import Gang
 from berth.model.node import Node
 from berth.model.refusal import Refusal
 
@@ -201,6 +203,7 @@ class LeaderWorkerSetSpec(schema.Fields, frozen=True):
 
     leader_worker_template: LeaderWorkerTemplate
     replicas: Count | None = None
+    startup_policy: str | None = None
 
 
 class LeaderWorkerSet(Workload, frozen=True, kw_only=True):
@@ -246,6 +249,16 @@ class LeaderWorkerSet(Workload, frozen=True, kw_only=True):
                     first_index=start * is_apart,
                     obstacles=obstacles,
                 )
+
+    def gang(self) -> Gang | None:
+        """Volcano's. The operator's configuration asks for them, and a manifest only hints."""
+        group = self.spec.leader_worker_template
+        queue = (self.metadata.annotations or {}).get("scheduling.volcano.sh/queue-name")
+        if not queue and group.worker_template.spec.scheduler_name != "volcano":
+            return None
+        minimum = 1 if self.spec.startup_policy == "LeaderReady" else group.size or 1
+        name = Convention.VOLCANO.gang(self.name)
+        return Gang(self.namespace, name, minimum, queue=volcano_queue(queue))
 
     def _template(self, written: schema.PodTemplate) -> schema.PodTemplate:
         """KAI takes the segments of the leader, too, from the workers' template."""

@@ -7,12 +7,19 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
+from berth.formats.gangs.conventions import Convention
 from berth.formats.kubernetes import schema
 from berth.formats.kubernetes.names import derived_uid, digest
 from berth.formats.kubernetes.pods.owners import JOBSET_NAME
 from berth.formats.kubernetes.pods.time_limits import Deadline
 from berth.formats.objects import unmodelled
-from berth.formats.objects.pod_groups import PodGroupSpec
+from berth.formats.objects.pod_groups import (
+    Constraints,
+    DisruptionMode,
+    PodGroupSpec,
+    Policy,
+    with_topology,
+)
 from berth.formats.topology import constraints, exclusive
 from berth.formats.topology.ranks import COMPLETION_INDEX, JOB_INDEX
 from berth.formats.workloads.roles import (
@@ -29,6 +36,7 @@ from berth.formats.workloads.roles import (
     other_controller,
     within_limit,
 )
+from berth.model.gangs import Gang
 from berth.model.node import Node
 
 JOB_NAME = "batch.kubernetes.io/job-name"
@@ -229,12 +237,37 @@ class ReplicatedJob(schema.Fields, frozen=True):
         return or_one(self.replicas) * max(job_role(None, self.name, self.template.spec).count, 1)
 
 
+class Scheduling(schema.Fields, frozen=True):
+    """What a JobSet or a training runtime asks of Kubernetes' own PodGroups."""
+
+    scheduling_policy: Policy | None = None
+    scheduling_constraints: Constraints | None = None
+    disruption_mode: DisruptionMode | None = None
+    replicated_jobs: tuple[schema.Fields, ...] | None = None
+
+    @property
+    def unmodelled(self) -> tuple[str, ...]:
+        return ("scheduling rules for single replicated jobs",) if self.replicated_jobs else ()
+
+    def gang(self, namespace: str, name: str) -> Gang | None:
+        """One for all the pods, unless the policy is `basic`."""
+        if self.scheduling_policy and self.scheduling_policy.gang is None:
+            return None
+        spec = PodGroupSpec(
+            scheduling_constraints=self.scheduling_constraints, disruption_mode=self.disruption_mode
+        )
+        gang = Gang(namespace, Convention.KUBERNETES.gang(name), 0, disruption=spec.disruption)
+        return with_topology(gang, spec)
+
+
 class JobSetSpec(SuspendableSpec, frozen=True):
     """The Jobs of a JobSet."""
 
     replicated_jobs: tuple[ReplicatedJob, ...] | None = None
     managed_by: str | None = None
     volume_claim_policies: tuple[schema.Fields, ...] | None = None
+    scheduling: Scheduling | None = None
+    active_deadline_seconds: int | None = None
 
 
 class JobSet(Finite, frozen=True, kw_only=True):
@@ -245,14 +278,21 @@ class JobSet(Finite, frozen=True, kw_only=True):
     @property
     def unmodelled(self) -> tuple[str, ...]:
         claims = ("a JobSet's volumeClaimPolicies",) if self.spec.volume_claim_policies else ()
-        return claims + other_controller(self.spec.managed_by, f"{_JOBSET}jobset-controller")
+        grouped = self.spec.scheduling.unmodelled if self.spec.scheduling else ()
+        managed = other_controller(self.spec.managed_by, f"{_JOBSET}jobset-controller")
+        return claims + grouped + managed
+
+    def gang(self) -> Gang | None:
+        return (
+            self.spec.scheduling.gang(self.namespace, self.name) if self.spec.scheduling else None
+        )
 
     def deadline(self, labels: Mapping[str, str]) -> Deadline | None:
         name = labels.get(f"{_JOBSET}replicatedjob-name")
-        for job in self.spec.replicated_jobs or ():
-            if job.name == name:
-                return Deadline.of(job.template.spec.active_deadline_seconds)
-        return None
+        jobs = (it.template.spec for it in self.spec.replicated_jobs or () if it.name == name)
+        seconds = self.spec.active_deadline_seconds, *(it.active_deadline_seconds for it in jobs)
+        stated = map(Deadline.of, seconds)
+        return min(filter(None, stated), key=lambda each: each.seconds, default=None)
 
     def _exclusive(self, role: Role, job: str, owners: Sequence[schema.Metadata | None]) -> Role:
         asking = [it for it in owners if it and exclusive.JOBSET in (it.annotations or ())]

@@ -83,7 +83,7 @@ class ImpliedGangs:
     def _gang(self, role: Role, with_operator: bool) -> Gang | None:
         """A minimum of 0 stands for all the members that it turns out to have."""
         if self.of_operator and with_operator:
-            return self.of_operator
+            return replace(self.of_operator, name=self.of_operator.name + role.part)
         if self._least:
             name = self._owner.name
         elif self._is_whole:

@@ -2,9 +2,12 @@
 
 import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import NamedTuple
 
 from berth.formats.gangs.conventions import Convention, volcano_queue
 from berth.formats.kubernetes import schema
+from berth.formats.topology import volcano
 from berth.formats.workloads.batch import JobSpec, job_role
 from berth.formats.workloads.roles import (
     Count,
@@ -20,6 +23,7 @@ from berth.formats.workloads.roles import (
 )
 from berth.formats.yunikorn.submissions import APPLICATION, QUEUE
 from berth.formats.yunikorn.task_groups import TASK_GROUP_NAME, TASK_GROUPS, write_task_groups
+from berth.model import go_text
 from berth.model.gangs import Gang
 from berth.model.node import Node
 
@@ -28,9 +32,14 @@ _AUTOSCALER = schema.Requirements(
     {"cpu": "500m", "memory": "512Mi"}, {"cpu": "500m", "memory": "512Mi"}
 )
 _SUBMITTER = schema.Requirements({"cpu": "500m", "memory": "200Mi"}, {"cpu": "1", "memory": "1Gi"})
-_DEFAULT_SUBMITTER = schema.PodTemplate(
-    spec=schema.PodSpec((schema.Container("ray-job-submitter", resources=_SUBMITTER),))
+_SUBMITTER_CONTAINER = schema.Container("ray-job-submitter", resources=_SUBMITTER)
+_DEFAULT_SUBMITTER = schema.PodTemplate(spec=schema.PodSpec((_SUBMITTER_CONTAINER,)))
+_WAITING = schema.Container(
+    "wait-gcs-ready", resources=schema.Requirements(limits={"cpu": "200m", "memory": "256Mi"})
 )
+_VOLCANO_QUEUE = "volcano.sh/queue-name"
+_VOLCANO_MODE = "volcano.sh/network-topology-mode"
+_VOLCANO_TIER = "volcano.sh/network-topology-highest-tier-allowed"
 
 
 class HeadGroup(schema.Fields, frozen=True):
@@ -76,10 +85,17 @@ class HistoryServer(schema.Fields, frozen=True):
     collector_options: schema.Fields | None = None
 
 
+class StandbyHead(schema.Fields, frozen=True):
+    """Whether there is a second head."""
+
+    enabled: bool | None = None
+
+
 class FaultTolerance(schema.Fields, frozen=True):
     """Where the head keeps its state."""
 
     backend: str | None = None
+    active_passive_head_options: StandbyHead = StandbyHead()
 
 
 class ManagedSpec(SuspendableSpec, frozen=True, kw_only=True):
@@ -101,28 +117,48 @@ class RayClusterSpec(ManagedSpec, frozen=True):
     autoscaler_options: AutoscalerOptions | None = None
     history_server_options: HistoryServer | None = None
     gcs_fault_tolerance_options: FaultTolerance | None = None
+    idle_suspend: bool | None = None
 
     @property
     def additions(self) -> Iterator[str]:
         """What KubeRay adds to its pods, and Berth does not."""
         if self.history_server_options and self.history_server_options.collector_options:
             yield "the sidecar of Ray's history server"
-        if self.gcs_fault_tolerance_options == FaultTolerance("rocksdb"):
+        tolerance = self.gcs_fault_tolerance_options or FaultTolerance()
+        if tolerance.backend == "rocksdb":
             yield "the volume of Ray's embedded store"
+        if tolerance.active_passive_head_options.enabled:
+            yield "Ray's standby head"
 
 
-def _head(cluster: RayClusterSpec) -> schema.PodTemplate:
-    head = cluster.head_group_spec.template
+def _with_sidecar(template: schema.PodTemplate, sidecar: schema.Container) -> schema.PodTemplate:
+    return with_spec(template, containers=(*(template.spec.containers or ()), sidecar))
+
+
+def _as_made(cluster: RayClusterSpec, role: Role) -> schema.PodTemplate:
+    """With the containers that KubeRay adds, and that its task groups leave out."""
+    template = role.template
+    if role.task != "headgroup":
+        return with_spec(
+            template, init_containers=(*(template.spec.init_containers or ()), _WAITING)
+        )
     if not cluster.enable_in_tree_autoscaling:
-        return head
+        return template
     resources = cluster.autoscaler_options.resources if cluster.autoscaler_options else None
-    autoscaler = schema.Container("autoscaler", resources=resources or _AUTOSCALER)
-    return with_spec(head, containers=(*(head.spec.containers or ()), autoscaler))
+    return _with_sidecar(
+        template, schema.Container("autoscaler", resources=resources or _AUTOSCALER)
+    )
 
 
-def _cluster_roles(owner: Workload, cluster: RayClusterSpec) -> Iterator[tuple[Role, int]]:
-    """Each with the fewest pods that it can run with."""
-    groups = [("head", "headgroup", f"{owner.name}-head", _head(cluster), 1, 1)]
+class _Group(NamedTuple):
+    role: Role
+    least: int
+    """The fewest pods that it can run with."""
+    written: schema.PodTemplate
+
+
+def _cluster_roles(owner: Workload, cluster: RayClusterSpec) -> Iterator[_Group]:
+    groups = [("head", "headgroup", f"{owner.name}-head", cluster.head_group_spec.template, 1, 1)]
     labels = {"headgroup": cluster.head_group_spec.labels}
     hosts = {each.group_name: each.num_of_hosts for each in cluster.worker_group_specs or ()}
     for each in cluster.worker_group_specs or ():
@@ -141,19 +177,19 @@ def _cluster_roles(owner: Workload, cluster: RayClusterSpec) -> Iterator[tuple[R
             stride=hosts.get(group) or 1,
             unmodelled=(*cluster.unmodelled, *cluster.additions),
         )
-        yield role, least
+        yield _Group(dataclasses.replace(role, template=_as_made(cluster, role)), least, template)
 
 
-def _submitted(owner: Workload, roles: Iterable[tuple[Role, int]]) -> Iterator[Role]:
+def _submitted(owner: Workload, roles: Iterable[_Group]) -> Iterator[Role]:
     """An operator's flag chooses the convention. An application ID shows that it is YuniKorn's."""
     own, roles = schema.strings(owner.metadata.labels), list(roles)
     copied = {"applicationId": own.get(APPLICATION), "queue": own.get(QUEUE)}
     labels, groups = {key: value for key, value in copied.items() if value}, ""
     if _GANG_SCHEDULING in own and APPLICATION in own:
         groups = (owner.metadata.annotations or {}).get(TASK_GROUPS) or write_task_groups(
-            task_group(role.task, least, role.template) for role, least in roles
+            task_group(role.task, least, written) for role, least, written in roles
         )
-    for role, _ in roles:
+    for role, _, _ in roles:
         notes = {TASK_GROUPS: groups, TASK_GROUP_NAME: role.task}
         template = annotated(role.template, notes) if groups else role.template
         yield dataclasses.replace(role, template=template, labels={**role.labels, **labels})
@@ -162,17 +198,25 @@ def _submitted(owner: Workload, roles: Iterable[tuple[Role, int]]) -> Iterator[R
 def _pod_group(owner: Workload, cluster: RayClusterSpec | None) -> Gang | None:
     """Volcano's, which leaves out a RayJob's submitter: that comes once the cluster runs."""
     own = schema.strings(owner.metadata.labels)
-    if cluster is None or _GANG_SCHEDULING not in own or APPLICATION in own:
+    # Under Volcano every cluster gets one, so any sign of that scheduler will do.
+    signs = own.keys() & {_GANG_SCHEDULING, _VOLCANO_QUEUE, _VOLCANO_MODE}
+    is_volcanos = signs or own.get("ray.io/scheduler-name") == "volcano"
+    if cluster is None or not is_volcanos or APPLICATION in own:
         return None
+    tier = None
+    with suppress(ValueError):
+        tier = go_text.integer(own.get(_VOLCANO_TIER, ""))
+    topology = volcano.NetworkTopology(own[_VOLCANO_MODE], tier) if _VOLCANO_MODE in own else None
     sizes = _cluster_roles(owner, cluster)
-    minimum = sum(n if cluster.enable_in_tree_autoscaling else role.count for role, n in sizes)
-    name, queue = Convention.VOLCANO.gang(f"ray-{owner.name}-pg"), own.get("volcano.sh/queue-name")
+    minimum = sum(n if cluster.enable_in_tree_autoscaling else role.count for role, n, _ in sizes)
+    name, queue = Convention.VOLCANO.gang(f"ray-{owner.name}-pg"), own.get(_VOLCANO_QUEUE)
     return Gang(
         owner.namespace,
         name,
         minimum,
         queue=volcano_queue(queue),
         priority_class=own.get("ray.io/priority-class-name", ""),
+        topology=volcano.constraints(topology),
     )
 
 
@@ -180,6 +224,10 @@ class RayCluster(Suspendable, frozen=True, kw_only=True):
     """A head pod and its workers."""
 
     spec: RayClusterSpec
+
+    @property
+    def suspended(self) -> bool:
+        return bool(self.spec.suspend or self.spec.idle_suspend)
 
     def roles(self, nodes: Sequence[Node]) -> Iterator[Role]:
         return _submitted(self, _cluster_roles(self, self.spec))
@@ -215,8 +263,7 @@ class RayJob(Suspendable, frozen=True, kw_only=True):
 
     @property
     def unmodelled(self) -> tuple[str, ...]:
-        sidecar = self.spec.submission_mode == "SidecarMode"
-        return self.spec.unmodelled + (("a RayJob's submitter as a sidecar",) if sidecar else ())
+        return self.spec.unmodelled
 
     def roles(self, nodes: Sequence[Node]) -> Iterator[Role]:
         return _submitted(self, self._roles())
@@ -224,14 +271,22 @@ class RayJob(Suspendable, frozen=True, kw_only=True):
     def gang(self) -> Gang | None:
         return _pod_group(self, self.spec.ray_cluster_spec)
 
-    def _roles(self) -> Iterator[tuple[Role, int]]:
-        if self.spec.ray_cluster_spec:
-            yield from _cluster_roles(self, self.spec.ray_cluster_spec)
-        if self.spec.submission_mode in (None, "K8sJobMode"):
-            job = JobSpec(self.spec.submitter_pod_template or _DEFAULT_SUBMITTER)
-            submitter = job_role(self.metadata.namespace, self.name, job)
-            marks = {"job-name": self.name}
-            yield dataclasses.replace(submitter, marks=marks, task="submittergroup"), 1
+    def _roles(self) -> Iterator[_Group]:
+        cluster, mode = self.spec.ray_cluster_spec, self.spec.submission_mode or "K8sJobMode"
+        for group in _cluster_roles(self, cluster) if cluster else ():
+            if mode == "SidecarMode" and group.role.task == "headgroup":
+                head = _with_sidecar(group.role.template, _SUBMITTER_CONTAINER)
+                group = group._replace(role=dataclasses.replace(group.role, template=head))
+            yield group
+        if mode != "K8sJobMode":
+            return
+        template = self.spec.submitter_pod_template or _DEFAULT_SUBMITTER
+        job = JobSpec(template)
+        submitter = job_role(self.metadata.namespace, self.name, job)
+        marks = {"job-name": self.name}
+        yield _Group(
+            dataclasses.replace(submitter, marks=marks, task="submittergroup"), 1, template
+        )
 
 
 class RayServiceSpec(ManagedSpec, frozen=True):

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from berth.formats.kubernetes import schema
 from berth.formats.kubernetes.names import digest
+from berth.formats.kubernetes.pods.owners import Key
 from berth.formats.kubernetes.pods.requests import limits_of, peak, requests_of
 from berth.formats.kubernetes.pods.time_limits import Deadline
 from berth.formats.kubernetes.schema import Path
@@ -92,6 +93,9 @@ class Role:
         return self.task or pod_set_of(schema.Metadata(labels={**self.labels, **self.marks}))
 
 
+Finder = Callable[[Key], schema.Object | None]
+
+
 class _Abstract(msgspec.StructMeta, ABCMeta):
     pass
 
@@ -126,6 +130,10 @@ class Workload(schema.Object, frozen=True, metaclass=_Abstract):
     def roles(self, nodes: Sequence[Node]) -> Iterable[Role]:
         """The pods that its controller would make, on a cluster of these nodes."""
 
+    def completed(self, find: Finder) -> "Workload":
+        """With what it takes from other objects, if its pods are described there."""
+        return self
+
     def stated_size(self) -> int | None:
         """For a kind with a role for each replica: its pods, counted without making the roles."""
         return None
@@ -139,7 +147,7 @@ class Workload(schema.Object, frozen=True, metaclass=_Abstract):
         return None
 
     def gang(self) -> Gang | None:
-        """That of the PodGroup which its operator would make."""
+        """That of the PodGroup which its operator would make, or make for each `Role.part`."""
         return None
 
 

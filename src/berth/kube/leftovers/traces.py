@@ -97,7 +97,7 @@ def on_pods(objects: Objects, kubectl: Kubectl) -> Iterator[Leftover]:
         metadata = pod.metadata
         if stand_ins.owner_of(pod):
             delete = kubectl.on("delete", "Pod", metadata)
-            yield Leftover.of("Pod", metadata, "it stands in for a gang's member", delete)
+            yield Leftover.of("Pod", metadata, "it stands in for another pod", delete)
         elif RESERVATION in (metadata.annotations or ()):
             line = kubectl.on("annotate", "Pod", metadata, f"{RESERVATION}-")
             yield Leftover.of("Pod", metadata, f"it is annotated with {RESERVATION}", line)

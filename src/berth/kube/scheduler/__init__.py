@@ -2,9 +2,9 @@
 
     watches ─► kube.watch ─► driver ⇄ engine
                                ├─ Placed ─► kube.bind
-                               ├─ Refused, Nominated, Terminate ─► kube.write.conditions
+                               ├─ Refused, Nominated, Terminate ─► conditions, autoscalers/
                                ├─ Evict ─► evictor
-                               ├─ GangChanged ─► gangs/, kueue/
+                               ├─ GangChanged ─► gangs/, kueue/, autoscalers/
                                └─ Solve ─► solver
 
 Only watches tell the engine what the cluster holds; a write's reply never does. `service` runs

@@ -15,6 +15,7 @@ from berth.kube.bind.fractions import BindRequests, ReservationsEnded
 from berth.kube.bind.pipeline import Phases, Pipeline
 from berth.kube.bind.shares.stages import DryRun
 from berth.kube.bind.volumes import VolumeBinder, VolumeBinding
+from berth.kube.scheduler.autoscalers.scale_up import ScaleUp
 from berth.kube.scheduler.claim_reconciler import ClaimReconciler
 from berth.kube.scheduler.evictor import Evictor
 from berth.kube.scheduler.gangs.status import GangStatusWriter
@@ -71,6 +72,9 @@ class Driver:
         self._evictor = Evictor(writer, self.view, self._events, self._tell)
         self._notices = NoticeWriter(writer, self._events)
         self._gang_status = GangStatusWriter(writer, self.view, scope, options, self.engine.gangs)
+        self._scale_up = ScaleUp(
+            writer, self.view, scope, self.engine, self._conditions, options.autoscaler
+        )
         self._queue_status = QueueStatusWriter(
             writer, self.view.objects, self.engine, scope, options
         )
@@ -130,6 +134,7 @@ class Driver:
                     self._notices.work_queue.run(),
                     self._gang_status.run(self._idle),
                     self._queue_status.run(self._idle),
+                    self._scale_up.run(self._idle),
                     self._checks.run(),
                     self.shares.run(),
                     self._core_order.run(self.view.catch_up),
@@ -175,6 +180,7 @@ class Driver:
             match decision:
                 case api.Placed(pod):
                     self._conditions.drop(pod.uid)
+                    self._scale_up.drop(pod.uid)
                     self._pipeline.submit(decision)
                 case api.Withdrawn(pod):
                     self._core_order.withdraw(pod.uid)
@@ -182,10 +188,12 @@ class Driver:
                 case api.Refused(pod, reasons, start):
                     self._conditions.want(pod, reasons, start)
                     self._claims.refused(decision)
+                    self._scale_up.refused(decision)
                 case api.Nominated(pod, node):
                     self._conditions.nominate(pod, node)
                 case api.Terminate(pod, why):
                     self._conditions.fail(pod, why)
+                    self._scale_up.drop(pod.uid)
                 case api.Evict():
                     self._evictor.evict(decision)
                 case api.Notice():
@@ -193,10 +201,12 @@ class Driver:
                 case api.GangChanged():
                     self._gang_status.changed(decision)
                     self._checks.gang_changed(decision)
+                    self._scale_up.gang_changed(decision)
                 case api.Solve():
                     self._solver.submit(decision)
                 case _:
                     assert_never(decision)
+        self._scale_up.settle()
 
     def _tell(self, event: Event) -> None:
         self._core_order.notice(event)
@@ -212,12 +222,15 @@ class Driver:
                 if pod.node and self.has_synced:
                     sent_to = self._binding.sent.pop(pod.uid, None)
                     warn_of_other_scheduler(self.engine, self._scope, pod, sent_to)
+                if pod.node or pod.terminating:
+                    self._scale_up.drop(pod.uid)
                 if pod.warnings:
                     self._warn(pod)
                 self._conditions.review(pod.uid)
             case PodGone(uid):
                 self._binding.sent.pop(uid, None)
                 self._conditions.drop(uid)
+                self._scale_up.drop(uid)
                 if self._claims.postpones(event):
                     return
         self._tell(event)

@@ -24,6 +24,7 @@ from berth.model.words import clipped
 log = logging.getLogger(__name__)
 
 WRITERS = 8
+UNSCHEDULABLE = "Unschedulable"
 _NAME = "condition"
 
 _LONGEST_PROSE = 600
@@ -41,6 +42,7 @@ class ConditionWriter:
         """By UID, why pods that the engine has placed are not being bound."""
         self._wanted: dict[str, tuple[Pod, Reasons, str]] = {}
         self._nominations: dict[str, str] = {}
+        self._instead: dict[str, str] = {}
         self._failures: dict[str, Refusal] = {}
         self._queue: asyncio.Queue[str] = asyncio.Queue()
         self._due: set[str] = set()
@@ -89,6 +91,13 @@ class ConditionWriter:
             self._nominations.pop(pod.uid, None)
         self._enqueue(pod.uid)
 
+    def instead(self, uid: str, reason: str | None) -> None:
+        """A reason to write instead of `Unschedulable`, so that no autoscaler heeds the pod."""
+        if reason != self._instead.pop(uid, None) and uid in self._wanted:
+            self._enqueue(uid)
+        if reason:
+            self._instead[uid] = reason
+
     def fail(self, pod: Pod, why: Refusal) -> None:
         """The write names the pod's version, so it cannot land on one that has been bound."""
         self.want(pod, (Reason(why),))
@@ -122,7 +131,7 @@ class ConditionWriter:
         condition = {
             "type": POD_SCHEDULED,
             "status": "False",
-            "reason": condition_reason(reasons),
+            "reason": self._instead.get(pod.uid) or condition_reason(reasons),
             "message": message,
         }
         if seen.condition is None or seen.condition.status != "False":
@@ -136,7 +145,8 @@ class ConditionWriter:
         stored = await self._writer.patch_pod_status(pod.namespace, pod.name, status, only_if)
         self._view.wrote(seen, stored)
         metrics.CONDITIONS.labels("written").inc()
-        if not (is_placed or says(seen.condition, reasons, start)):
+        told = seen.condition.reason if seen.condition else None  # A new reason is no event.
+        if not (is_placed or says(seen.condition, reasons, start, told)):
             self._events.failed_scheduling(pod, message)
 
     def _forget_reasons(self, uid: str) -> None:
@@ -158,7 +168,8 @@ class ConditionWriter:
         if not (seen and wanted) or seen.pod.terminating:
             return None
         settled = uid not in self._failures and seen.pod.nominated == self._nominations.get(uid)
-        return None if settled and says(seen.condition, *wanted[1:]) else seen
+        is_told = says(seen.condition, *wanted[1:], self._instead.get(uid))
+        return None if settled and is_told else seen
 
     async def _work(self) -> None:
         while True:
@@ -186,7 +197,7 @@ class ConditionWriter:
 def condition_reason(reasons: Reasons) -> str:
     """Autoscalers add nodes for `Unschedulable`, so it is only for pods that nodes refused."""
     if any(reason.nodes or reason.refusal == NO_NODES for reason in reasons):
-        return "Unschedulable"
+        return UNSCHEDULABLE
     return min(reason.refusal.code for reason in reasons)
 
 
@@ -202,11 +213,16 @@ def _codes(reasons: Reasons) -> str:
     return f"[{', '.join(sorted({reason.refusal.code for reason in reasons}))}]"
 
 
-def says(condition: schema.Condition | None, reasons: Reasons, start: str = "") -> bool:
+def says(
+    condition: schema.Condition | None,
+    reasons: Reasons,
+    start: str = "",
+    instead: str | None = None,
+) -> bool:
     return (
         condition is not None
         and condition.status == "False"
-        and condition.reason == condition_reason(reasons)
+        and condition.reason == (instead or condition_reason(reasons))
         and (condition.message or "").endswith(_ending(reasons, start))
         and (_STARTS in (condition.message or "")) == bool(start)
     )

@@ -124,12 +124,10 @@ class _Checker:
                     if own.name != OPTIONAL:
                         raise CompileError(f"an item with ? must be an optional, not a {own}")
                     own = own.parameters[0]
-                is_alike = self._assigns([common], [own]) and self._settled(own) == self._settled(
-                    common
-                )
-                if not (is_alike or is_mixed or DYN in (own, self._settled(common))):
+                if not (agrees := self._assigns([common], [own])) and not is_mixed:
                     raise CompileError(f"it lists a {own} beside a {self._settled(common)}")
-                common = common if is_alike else DYN
+                if not agrees or self._settled(own) != self._settled(common):
+                    common = DYN
                 checked.append(part)
             return tuple(checked), common
 

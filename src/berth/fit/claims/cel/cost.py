@@ -131,7 +131,9 @@ def _estimate(node: Node, scope: Mapping[str, _Estimate]) -> _Estimate:
         case Call():
             found = _call(node, [_estimate(each, scope) for each in node.operands])
     size = found.known_size
-    if found.type.is_scalar and (size is None or (isinstance(node, Name) and not found.field)):
+    if found.type.is_scalar and (
+        size in (None, _UNKNOWN) or (isinstance(node, Name) and not found.field)
+    ):
         size = _ONE
     return replace(found, cost=min(found.cost, UNBOUNDED), known_size=size)
 

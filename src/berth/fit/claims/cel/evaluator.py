@@ -173,7 +173,7 @@ def _boolean(function: str, value: Any) -> bool:
 def _logical(function: str, one: Program, other: Program) -> Program:
     decisive = function == "_||_"
 
-    def run(scope: Scope) -> bool:
+    def run(scope: Scope) -> Any:
         if (first := _or_error(one, scope)) is decisive:
             return decisive
         if (second := _or_error(other, scope)) is decisive:

@@ -141,8 +141,8 @@ def _sort_by(items: list[Any], keys: list[Any]) -> list[Any]:
 
 
 def _range(count: int) -> list[int]:
-    if count > MOST_ITERATIONS:
-        raise ValueError(f"the range passes the limit of {MOST_ITERATIONS:,} iterations")
+    if not 0 <= count <= MOST_ITERATIONS:
+        raise ValueError(f"a range must have from 0 to {MOST_ITERATIONS:,} items")
     return list(range(count))
 
 

@@ -139,7 +139,9 @@ def find(whole: Any, key: Any) -> Optional:
         return Optional((whole[key],) if key in whole or type(whole) is Domains else ())
     if isinstance(whole, list) and type(key) in NUMBERS and key % 1 == 0:
         return Optional((whole[int(key)],) if 0 <= key < len(whole) else ())
-    raise no_overload("_[_]", (whole, key))
+    if isinstance(whole, list | dict):
+        raise no_overload("_[_]", (whole, key))
+    return Optional()
 
 
 def index(whole: Any, key: Any) -> Any:
@@ -147,8 +149,8 @@ def index(whole: Any, key: Any) -> Any:
     if isinstance(whole, Optional):
         return found
     if not found.values:
-        is_map = isinstance(whole, dict)
-        raise ValueError(f'no such key: "{key}"' if is_map else f"index out of bounds: {key}")
+        is_list = isinstance(whole, list)
+        raise ValueError(f"index out of bounds: {key}" if is_list else f'no such key: "{key}"')
     return found.values[0]
 
 
@@ -230,7 +232,7 @@ def _date(time: Timestamp, zone: str = "+00:00") -> datetime:
             ahead = timedelta(hours=int(offset[2]), minutes=int(offset[3]))
             where: tzinfo = timezone(-ahead if offset[1] == "-" else ahead)
         else:
-            where = ZoneInfo(zone)
+            where = ZoneInfo(zone or "UTC")
         return (_EPOCH + timedelta(microseconds=time.nanos // 1000)).astimezone(where)
     except (KeyError, OSError, OverflowError):
         raise ValueError(f'there is no such time in the zone "{zone[:64]}"') from None
@@ -252,12 +254,13 @@ def _times() -> Iterator[Row]:
     yield "int(duration) int", lambda span: span.nanos
     yield "string(timestamp) string", _spell_timestamp
     yield "string(duration) string", lambda it: f"{Decimal(it.nanos).scaleb(-9).normalize():f}s"
-    for operands in ("timestamp, duration", "duration, timestamp"):
-        yield f"_+_({operands}) timestamp", lambda a, b: _timestamp(a.nanos + b.nanos)
-    yield "_-_(timestamp, duration) timestamp", lambda a, b: _timestamp(a.nanos - b.nanos)
+    # In CEL's order, since an operand of no known type takes that of the first overload.
     yield "_+_(duration, duration) duration", lambda a, b: Duration(to_int(a.nanos + b.nanos))
-    for kind in ("timestamp", "duration"):
+    for operands in ("duration, timestamp", "timestamp, duration"):
+        yield f"_+_({operands}) timestamp", lambda a, b: _timestamp(a.nanos + b.nanos)
+    for kind in ("duration", "timestamp"):
         yield f"_-_({kind}, {kind}) duration", lambda a, b: Duration(to_int(a.nanos - b.nanos))
+    yield "_-_(timestamp, duration) timestamp", lambda a, b: _timestamp(a.nanos - b.nanos)
     for name, read in _DATE_PARTS.items():
         yield f".get{name}(timestamp) int", partial(part, read)
         yield f".get{name}(timestamp, string) int", partial(part, read)

@@ -3,6 +3,7 @@
 from berth.formats import kueue, workloads
 from berth.formats.kubernetes import schema
 from berth.formats.objects.kinds import OBJECT_KINDS
+from berth.formats.workloads import trainer
 from berth.formats.workloads.apps import Autoscaler
 
 TYPES: dict[tuple[str, str], type[schema.Object]] = {
@@ -14,6 +15,7 @@ TYPES: dict[tuple[str, str], type[schema.Object]] = {
     ("node.k8s.io", "RuntimeClass"): schema.RuntimeClass,
     ("autoscaling", "HorizontalPodAutoscaler"): Autoscaler,
     **workloads.KINDS,
+    **trainer.RUNTIMES,
     **{key: kind.shape for key, kind in OBJECT_KINDS.items()},
 }
 """Without Kueue's, whose types are loaded on use."""
@@ -38,6 +40,7 @@ CLUSTER_WIDE = (
     "Queue",
     "Topology",
     "HyperNode",
+    "ClusterTrainingRuntime",
 )
 
 

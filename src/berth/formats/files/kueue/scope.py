@@ -21,6 +21,7 @@ FRAMEWORKS = {
             ("batch", "Job"),
             ("jobset.x-k8s.io", "JobSet"),
             ("kubeflow.org", _KINDS),
+            ("trainer.kubeflow.org", "TrainJob"),
             ("ray.io", "RayCluster RayJob RayService"),
             ("sparkoperator.k8s.io", "SparkApplication"),
             ("leaderworkerset.x-k8s.io", "LeaderWorkerSet"),

@@ -5,7 +5,6 @@ import asyncio
 from berth.engine.api import GangChanged, Gangs
 from berth.kube.scheduler.gangs.pod_groups import PodGroupWriter, Progress
 from berth.kube.scheduler.gangs.reservations import ReservationWriter
-from berth.kube.scheduler.gangs.stand_ins import StandInWriter
 from berth.kube.scheduler.options import SchedulerOptions
 from berth.kube.watch.scope import Scope
 from berth.kube.watch.view import ClusterView
@@ -13,7 +12,7 @@ from berth.kube.write.writer import Writer
 
 
 class GangStatusWriter:
-    """Passes each `GangChanged` on to the writers of PodGroups, reservations and stand-ins."""
+    """Passes each `GangChanged` on to the writers of PodGroups and reservations."""
 
     def __init__(
         self,
@@ -26,7 +25,6 @@ class GangStatusWriter:
         self._scope, self._gangs = scope, gangs
         self.reservations = ReservationWriter(writer, view)
         self._pod_groups = PodGroupWriter(writer, view.objects, not options.beside_volcano)
-        self._stand_ins = StandInWriter(writer, view, scope, options.autoscaler)
 
     def changed(self, status: GangChanged) -> None:
         scope, gang = self._scope, status.gang
@@ -39,7 +37,6 @@ class GangStatusWriter:
         self._pod_groups.changed(Progress(status, succeeded), foreign=not is_ours)
         if is_ours and not gang.ahead:  # Whoever asked for its room keeps the note.
             self.reservations.changed(status)
-            self._stand_ins.changed(status)
 
     async def run(self, idle: asyncio.Event) -> None:
         """Until the engine has been `idle` once, a gang may only seem to be without reasons."""
@@ -47,4 +44,3 @@ class GangStatusWriter:
             tasks.create_task(self.reservations.work_queue.run())
             await idle.wait()
             tasks.create_task(self._pod_groups.work_queue.run())
-            tasks.create_task(self._stand_ins.work_queue.run())

@@ -1,7 +1,7 @@
-"""Pods that stand in for a gang's members that do not exist yet, as autoscalers see only pods.
+"""Pods that ask autoscalers for nodes in another's place.
 
-A stand-in names a scheduler that does not exist, so nothing binds it. It is owned by the gang's
-oldest member, so it goes with that pod even if Berth is not there to remove it.
+A stand-in names a scheduler that does not exist, so nothing binds it. It is owned by the pod it
+speaks for, or its gang's oldest, so it goes with that pod even if Berth is not there.
 """
 
 from collections.abc import Awaitable, Callable, Iterator
@@ -10,7 +10,6 @@ from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
-from berth.engine.api import GangChanged
 from berth.formats.kubernetes import schema
 from berth.formats.yunikorn import stand_ins
 from berth.kube.api import PODS, ApiError, timestamp
@@ -19,11 +18,23 @@ from berth.kube.watch.scope import Scope
 from berth.kube.watch.view import POD_SCHEDULED, ClusterView
 from berth.kube.write.work_queue import WorkQueue
 from berth.kube.write.writer import Writer
-from berth.model.gangs import GangKey
+from berth.model.gangs import Gang
 from berth.model.pod import Pod
 
 WRITES_IN_A_ROW = 32
 """Then other gangs have a turn, and this one's needs are looked at again."""
+
+
+OWN, MEMBERS = "own", "members"
+"""A pod's stand-ins: one for itself, or those for its gang's members that do not exist yet."""
+
+
+class Wanted(NamedTuple):
+    """Some stand-ins of one pod."""
+
+    owner: Pod
+    roles: tuple[tuple[str, int], ...] = ((stand_ins.ITSELF, 1),)
+    gang: Gang | None = None
 
 
 class _StandIn(NamedTuple):
@@ -35,24 +46,34 @@ class _StandIn(NamedTuple):
 
 
 class StandInWriter:
-    """Makes and removes stand-ins. Unless `enabled`, it only removes an earlier leader's."""
+    """Makes the stand-ins that are wanted, and removes all others."""
 
-    def __init__(self, writer: Writer, view: ClusterView, scope: Scope, enabled: bool) -> None:
-        self._writer, self._view, self._scope, self._enabled = writer, view, scope, enabled
-        self._wanted: dict[str, GangChanged] = {}
+    def __init__(
+        self, writer: Writer, view: ClusterView, scope: Scope, changed: Callable[[str], object]
+    ) -> None:
+        """`changed` is told the UID of a pod whose stand-ins have come or gone."""
+        self._writer, self._view, self._scope, self._changed = writer, view, scope, changed
+        self._wanted: dict[tuple[str, str], Wanted] = {}
+        """By the owner's UID, and `OWN` or `MEMBERS`."""
         self._existing: dict[str, dict[str, _StandIn]] = {}
-        """Both are by the owner's UID; this one, then by name."""
-        self._owners: dict[GangKey, str] = {}
+        """By the owner's UID, then by name."""
         self._places: dict[str, tuple[str, str]] = {}
         """By a stand-in's UID: its owner's, and its name."""
         self.work_queue: WorkQueue[str] = WorkQueue("standIn", self._attempt)
         view.pod_handlers.append(self)
 
-    def changed(self, status: GangChanged) -> None:
-        self._drop(self._owners.get(status.gang.key, ""))
-        if self._enabled and status.missing and (owner := status.oldest):
-            self._wanted[owner.uid], self._owners[status.gang.key] = status, owner.uid
-            self.work_queue.add(owner.uid)
+    def want(self, owner: str, purpose: str, wanted: Wanted | None) -> None:
+        if wanted != self._wanted.pop((owner, purpose), None):
+            self.work_queue.add(owner)
+        if wanted:
+            self._wanted[owner, purpose] = wanted
+
+    def has_own(self, owner: str) -> bool:
+        existing = self._existing.get(owner)
+        if not existing or (owner, OWN) not in self._wanted:
+            return False
+        [name] = stand_ins.names(owner, self._wanted[owner, OWN].roles)
+        return name in existing and existing[name].marked
 
     def pod_seen(self, stored: schema.Pod) -> None:
         if stored.metadata.deletion_timestamp:
@@ -68,15 +89,15 @@ class StandInWriter:
             if (known := self._existing.get(owner, {}).get(name)) and known.uid == uid:
                 del self._existing[owner][name]
             self.work_queue.add(owner)
+            self._changed(owner)
 
     def _is_ours(self, stored: schema.Pod) -> bool:
         scheduler = (stored.spec.scheduler_name or "").removesuffix(stand_ins.SCHEDULER_SUFFIX)
         return self._scope.covers(scheduler, stored.metadata.namespace or "")
 
     def _drop(self, owner: str) -> None:
-        if status := self._wanted.pop(owner, None):
-            del self._owners[status.gang.key]
-            self.work_queue.add(owner)
+        for purpose in (OWN, MEMBERS) if self._wanted else ():
+            self.want(owner, purpose, None)
 
     def _record(self, owner: str, stored: schema.Pod) -> None:
         name, uid = stored.metadata.name or "", stored.metadata.uid or ""
@@ -85,43 +106,46 @@ class StandInWriter:
         leaving = bool(stored.metadata.deletion_timestamp)
         stand_in = _StandIn(stored.metadata.namespace or "", uid, marked, leaving)
         self._existing.setdefault(owner, {})[name], self._places[uid] = stand_in, (owner, name)
+        self._changed(owner)
 
     async def _attempt(self, owner: str) -> bool:
-        status, existing = self._wanted.get(owner), self._existing.get(owner, {})
-        if status is None and not existing:
+        wanted = [it for each in (OWN, MEMBERS) if (it := self._wanted.get((owner, each)))]
+        existing = self._existing.get(owner, {})
+        if not wanted and not existing:
             self._existing.pop(owner, None)
             return False
-        roles = stand_ins.names(owner, status.missing if status else ())
+        roles = stand_ins.names(owner, (role for each in wanted for role in each.roles))
         kept = {name for name, each in existing.items() if name in roles and not each.leaving}
         writes: list[Callable[[], Awaitable[None]]] = [
             partial(self._mark if name in kept else self._delete, owner, name, each)
             for name, each in existing.items()
             if name not in kept or not each.marked
         ]
-        lacking = list(islice((name for name in roles if name not in existing), WRITES_IN_A_ROW))
-        if status and lacking and (declarer := await self._declarer(status)):
-            writes += [partial(self._create, status, declarer, roles[n], n) for n in lacking]
+        for each in wanted:
+            names = (name for name in stand_ins.names(owner, each.roles) if name not in existing)
+            lacking = list(islice(names, WRITES_IN_A_ROW))
+            if lacking and (source := await self._source(each)):
+                writes += [partial(self._create, each.owner, source, roles[n], n) for n in lacking]
         for write in writes[:WRITES_IN_A_ROW]:
             await write()
         if writes:
             self.work_queue.add(owner)
         return bool(writes)
 
-    async def _declarer(self, status: GangChanged) -> schema.Pod | None:
-        """A member that carries the task groups. It is usually the oldest."""
+    async def _source(self, wanted: Wanted) -> schema.Pod | None:
+        """The owner, or for members one that carries the task groups, which is usually the same."""
 
-        def declares(pod: Pod | None) -> bool:
-            return bool(pod and pod.membership and pod.membership.declared == status.gang)
+        def tells(pod: Pod) -> bool:
+            return not wanted.gang or bool(
+                pod.membership and pod.membership.declared == wanted.gang
+            )
 
         waiting = (seen.pod for seen in self._view.waiting.values())
-        pod = status.oldest if declares(status.oldest) else next(filter(declares, waiting), None)
+        pod = wanted.owner if tells(wanted.owner) else next(filter(tells, waiting), None)
         return await self._writer.fetch_pod(pod) if pod else None
 
-    async def _create(
-        self, status: GangChanged, declarer: schema.Pod, role: str, name: str
-    ) -> None:
-        assert status.oldest is not None
-        owner, image = status.oldest, self._scope.settings.placeholder_image
+    async def _create(self, owner: Pod, declarer: schema.Pod, role: str, name: str) -> None:
+        image = self._scope.settings.placeholder_image
         if (manifest := stand_ins.manifest(name, role, owner, declarer, image)) is None:
             raise ApiError(f"{declarer.metadata.name} no longer has the task group {role}")
         path = PODS.path(owner.namespace)
@@ -133,7 +157,7 @@ class StandInWriter:
             "type": POD_SCHEDULED,
             "status": "False",
             "reason": "Unschedulable",
-            "message": "it stands in for a member of a gang that is short of nodes",
+            "message": "it stands in for a pod that needs a new node",
             "lastTransitionTime": timestamp(),
         }
         status, only_if = {"conditions": [condition]}, {"uid": stand_in.uid}
