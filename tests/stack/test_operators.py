@@ -232,7 +232,7 @@ def as_made(stored):
     [
         pytest.param(*each.values[1:], id=each.id)
         for each in CASES
-        if HERE in each.values[1].parents
+        if (HERE / "made" / each.values[1].name).exists()
     ],
 )
 def test_a_plan_predicts_what_the_operator_was_seen_to_make(manifest, together):
