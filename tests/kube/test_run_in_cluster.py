@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.command import BERTH, run
 from tests.support.processes import wait_for
+from tests.support.proxy import Proxy
 from tests.support.rig import containers
 from tests.support.scheduler import Scheduler
 
@@ -48,8 +49,8 @@ def rows(berth, *arguments):
     return json.loads(berth("queue", *arguments, "-o", "json").stdout)["jobs"]
 
 
-def attached(control_plane, *arguments):
-    flags = "--kubeconfig", control_plane.kubeconfig, "--image", containers.IMAGE
+def attached(server, *arguments):
+    flags = "--kubeconfig", server.kubeconfig, "--image", containers.IMAGE
     streams = dict.fromkeys(("stdout", "stderr"), subprocess.PIPE)
     return subprocess.Popen([*BERTH, "run", *flags, *arguments], text=True, **streams)
 
@@ -68,6 +69,21 @@ def test_output_streams_from_a_real_container_and_its_status_returns(
         out, err = client.communicate(timeout=60)
     assert (state, node, out.strip(), client.returncode) == ("running", containers.NODE, "last", 7)
     assert f"runs on {containers.NODE}" in err
+
+
+def test_a_broken_stream_loses_and_repeats_no_line(berth, control_plane, tmp_path):
+    script = "echo a; echo a; until [ -e /gate/open ]; do sleep 0.1; done; echo b"
+    with (
+        Proxy(control_plane) as proxy,
+        attached(proxy, "-v", f"{tmp_path}:/gate", "-n", "cut", "sh", "-c", script) as client,
+    ):
+        try:
+            assert [client.stdout.readline() for _ in range(2)] == ["a\n"] * 2
+            proxy.cut("follow=true")
+            wait_for("a new stream", lambda: proxy.streams("follow=true&sinceTime"))
+        finally:
+            (tmp_path / "open").touch()
+        assert (client.stdout.read(), client.wait(60)) == ("b\n", 0)
 
 
 def test_gangs_arrays_limits_and_failures_end_as_on_one_machine(berth, control_plane):
@@ -100,6 +116,8 @@ def test_a_gang_waits_whole_says_why_and_is_cancelled(berth, control_plane):
         (row,) = rows(berth, gang)
         return row["reasons"][0]["code"] == "Unschedulable" and (row["state"], row["tasks"])
 
+    unmounted = submit(berth, "true", "-v", "/no/such:/data")
+    wait_for("kubelet's word", lambda: "/no/such" in str(rows(berth, unmounted)[0]["reasons"]))
     assert wait_for("its reason", reasons) == ("waiting", 3)
     with attached(
         control_plane, "--grace", "1s", "-n", "left", "sh", "-c", "echo up; sleep 100"
@@ -107,7 +125,7 @@ def test_a_gang_waits_whole_says_why_and_is_cancelled(berth, control_plane):
         assert client.stdout.readline() == "up\n"
         client.send_signal(signal.SIGINT)
         assert client.wait(60) == 130
-    assert berth("cancel", gang).exit_code == 0
+    assert berth("cancel", gang, unmounted).exit_code == 0
     assert (berth("wait", gang).exit_code, berth("wait").exit_code in (0, 143)) == (143, True)
     assert [row["state"] for row in rows(berth, "--ended", "--name", "left")] == ["cancelled"]
     assert "does not work with --cluster" in berth("run", "--after", 1, "true").stderr

@@ -156,7 +156,7 @@ class Proxy:
                 if (injected := await self._strike("reply", line, request)) is not None:
                     return injected
                 head = {"status": reply.status, "headers": _forwarded(reply.headers)}
-                if "watch" not in request.query:
+                if "watch" not in request.query and "follow" not in request.query:
                     return web.Response(body=await reply.read(), **head)
                 return await self._relay(reply, web.StreamResponse(**head), _Stream(line, request))
         except (aiohttp.ClientError, ConnectionError):

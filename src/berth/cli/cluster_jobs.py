@@ -39,7 +39,7 @@ def volume_of(mount: Mount) -> Volume:
         case Claim(name):
             source = {"persistentVolumeClaim": {"claimName": name}}
         case HostPath(path):
-            source = {"hostPath": {"path": os.fsdecode(path)}}
+            source = {"hostPath": {"path": os.fsdecode(path), "type": "Directory"}}
         case other:
             assert isinstance(other, Scratch)
             source = {"emptyDir": {"medium": "Memory", "sizeLimit": str(other.size)}}
@@ -186,7 +186,11 @@ def _rows(job: Job, why: Reason | None, fold: bool) -> Iterator[JobRow]:
     if whole and (fold or job.size == 1):
         yield _row(job, started[:1], job.id, job.size, whole)
         return
-    for task in started:
+    ended = [task for task in started if task.ending] if fold and job.is_array else []
+    if len(ended) > 1:
+        worst = max(ended, key=lambda task: bool(task.ending and task.ending.status))
+        yield _row(job, [worst], job.id, len(ended), worst.ending)
+    for task in (each for each in started if len(ended) < 2 or not each.ending):
         name = job.id if task.index is None else f"{job.id}.{task.index}"
         yield _row(job, [task], name, 1, task.ending or whole)
     if (left := job.size - len(started)) > 0:

@@ -193,7 +193,6 @@ class Flags(NamedTuple):
     "-v",
     "--volume",
     "mounts",
-    type=parse_mount,
     multiple=True,
     metavar="SOURCE:TARGET[:ro]",
     help="Show a path, or claim=NAME, at TARGET. May repeat.",
@@ -215,7 +214,7 @@ class Flags(NamedTuple):
 @click.option("--workdir", metavar="FOLDER", help="In a cluster. Default: the image's.")
 @click.option("--scheduler-name", metavar="NAME", help="In a cluster. Default: berth.")
 @click.argument("argv", nargs=-1, required=True, metavar="[--] COMMAND...", type=click.UNPROCESSED)
-def command(place: Place, argv: tuple[str, ...], **given: Any) -> None:
+def command(place: Place, argv: tuple[str, ...], mounts: tuple[str, ...], **given: Any) -> None:
     """Wait for a turn, then run a command on cards and cores of its own.
 
     Without --cpus and --memory, a job gets its GPUs' share of both, or else one core's share.
@@ -227,7 +226,10 @@ def command(place: Place, argv: tuple[str, ...], **given: Any) -> None:
       berth run --array 0-99%4 -- sh -c './trial $BERTH_ARRAY_INDEX'
       berth run --cluster --image IMAGE --nodes 2 --gpus 8 -- torchrun train.py
     """
-    flags = Flags(**given)
+    try:
+        flags = Flags(**given, mounts=tuple(parse_mount(it, not place.is_cluster) for it in mounts))
+    except ValueError as error:
+        raise click.BadParameter(str(error), param_hint="'-v' / '--volume'") from None
     if flags.gpu_memory and flags.gpus == 0:
         raise click.UsageError("--gpu-memory needs a GPU.")
     context = click.get_current_context()

@@ -61,13 +61,17 @@ class Mount(Struct, frozen=True, omit_defaults=True):
     sub_path: str = ""
 
 
-def parse_mount(text: str) -> Mount:
+def parse_mount(text: str, is_here: bool = True) -> Mount:
     """`SOURCE:TARGET[:ro]`, where SOURCE is a path or `claim=NAME`. Raises ValueError."""
     source, target, mode, *extra = [*text.split(":"), "", ""]
     if not (source and target.startswith("/")) or mode not in ("", "ro", "rw") or any(extra):
         raise ValueError(f'"{text}" is not SOURCE:TARGET or SOURCE:TARGET:ro, with TARGET absolute')
     if source.startswith("claim="):
         return Mount(Claim(source.removeprefix("claim=")), os.fsencode(target), mode == "ro")
+    if not is_here:
+        if not source.startswith("/"):
+            raise ValueError(f"{source}: a node's path must be absolute")
+        return Mount(HostPath(os.fsencode(source)), os.fsencode(target), mode == "ro")
     try:
         path = os.path.realpath(os.path.expanduser(source), strict=True)  # noqa: PTH111
     except OSError as error:

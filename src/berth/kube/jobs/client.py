@@ -26,6 +26,7 @@ _WRITE_SECONDS = 30.0
 
 
 class _Event(msgspec.Struct):
+    reason: str = ""
     message: str = ""
 
 
@@ -104,11 +105,16 @@ class Jobs:
         """Why its next task waits. None if that is about to start, or there is none."""
         if job.stored.spec.suspend:
             return Reason("Suspended", "its Job is suspended", 0)
-        if job.tasks:
-            return next(filter(None, (it.reason for it in job.tasks if not it.ending)), None)
-        about = f"involvedObject.uid={job.stored.metadata.uid},reason=FailedCreate"
+        waiting = [task for task in job.tasks if not (task.has_output or task.ending)]
+        if reason := next(filter(None, (task.reason for task in waiting)), None):
+            return reason
+        if job.tasks and not waiting:
+            return None
+        # Only events say that a pod cannot be made, or that its volume cannot be mounted.
+        subject = waiting[0].pod.metadata if waiting else job.stored.metadata
+        about = f"involvedObject.uid={subject.uid},type=Warning,reason!=FailedScheduling"
         events = await self._list(_EVENTS, _Event, fieldSelector=about)
-        return Reason("FailedCreate", events[-1].message, 0) if events else None
+        return Reason(events[-1].reason, events[-1].message, 0) if events else None
 
     async def _delete(self, job_id: str) -> None:
         await self._write("DELETE", _JOBS, job_id, {"propagationPolicy": "Background"})

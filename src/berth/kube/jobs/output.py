@@ -36,7 +36,9 @@ class PodLog:
             fresh = []
             for line in lines:
                 stamp, _, text = line.partition(b" ")
-                if stamp == latest and repeated:
+                if not stamp[:4].isdigit():  # Kubelet puts its own errors among the lines.
+                    self._jobs.tell(line.decode(errors="replace").strip())
+                elif stamp == latest and repeated:
                     repeated -= 1
                 elif stamp >= latest:
                     fresh.append(self._label + text)
