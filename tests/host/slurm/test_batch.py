@@ -148,6 +148,13 @@ def test_srun_starts_each_task_on_its_own_cpu_and_card(station):
     assert (station.wait(job), station.log(job)) == (4, "0: 0/2 0 1\n1: 1/2 1 1\n")
 
 
+def test_steps_are_numbered_and_one_within_another_does_not_wait_for_it(station):
+    steps = "srun -o step%s echo one", "srun --exact srun --exact -o step%s echo two"
+    assert station.wait(sbatch(station, script(station, *steps))) == 0
+    assert (station.words("step0"), station.words("step2")) == (["one"], ["two"])
+    assert not list(station.home.logs.glob("*/*.steps"))
+
+
 def test_a_signal_goes_to_the_tasks_or_with_b_to_the_script(station, lab):
     task = f"""sh -c 'trap "echo task" USR1; sleep 60 & {GATE}; kill $!'"""
     job = sbatch(

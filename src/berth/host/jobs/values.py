@@ -22,6 +22,8 @@ MOST_GRACE_SECONDS = 300
 INDEX_REFERENCE = b"$(JOB_COMPLETION_INDEX)"
 STEP_VARIABLE = b"BERTH_STEP"
 """Holds the process id of an `srun`, in its tasks' environment."""
+STEP_COUNTER_VARIABLE = b"BERTH_STEP_COUNTER"
+"""Names a file, to which each step of a batch job adds a byte."""
 
 _LONGEST_RETRY_DELAY = 300.0
 

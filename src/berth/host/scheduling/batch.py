@@ -7,7 +7,7 @@ import time
 from msgspec.structs import replace
 
 from berth.formats.slurm.patterns import file_name
-from berth.host.jobs.values import Batch, Grant, JobHeader, JobRef, Program
+from berth.host.jobs.values import STEP_COUNTER_VARIABLE, Batch, Grant, JobHeader, JobRef, Program
 from berth.host.storage.home import Home
 
 _MARK = b"SLURM_CLUSTER_NAME", b"berth"
@@ -40,10 +40,11 @@ def as_batch_job(
     env = program.env | {os.fsencode(k): os.fsencode(v) for k, v in variables.items()}
     env[_MARK[0]] = _MARK[1]
     env[b"PATH"] = b":".join((bytes(home.shims), env.get(b"PATH", os.fsencode(os.defpath))))
+    script = home.script(job.owner.uid, ref)
+    env[STEP_COUNTER_VARIABLE] = bytes(script.with_suffix(".steps"))
     (command,) = program.stages[-1]
     if batch.script:
-        script = bytes(home.script(job.owner.uid, ref))
-        argv = *batch.interpreter, script, *command.argv[1:]
+        argv = *batch.interpreter, bytes(script), *command.argv[1:]
         program = replace(program, stages=((replace(command, argv=argv),),))
     # Slurm would empty the files again, and so lose the output of the runs before.
     append = restarts > 0 if batch.append is None else batch.append

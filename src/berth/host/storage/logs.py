@@ -55,7 +55,8 @@ def make_folder(folder: Path, owner: Identity) -> None:
 
 def remove(path: Path) -> None:
     with suppress(OSError):
-        path.with_suffix(".script").unlink(missing_ok=True)  # A lost run leaves it.
+        for suffix in (".script", ".steps"):  # A lost batch job leaves them.
+            path.with_suffix(suffix).unlink(missing_ok=True)
         for part in log_parts(path):
             part.unlink()
 

@@ -11,8 +11,8 @@ from berth.model.words import strerror
 
 
 @contextmanager
-def script_file(path: Path, text: bytes, owner: Identity) -> Iterator[None]:
-    """It lies in the owner's folder, so only their rights are used on it."""
+def own_files(path: Path, text: bytes, owner: Identity) -> Iterator[None]:
+    """The script, and the count of steps. In the owner's folder, only their rights are used."""
     with processes.acting_as(owner.uid, owner.gid, owner.groups):
         path.unlink(missing_ok=True)
         with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o700), "wb") as file:
@@ -21,6 +21,7 @@ def script_file(path: Path, text: bytes, owner: Identity) -> Iterator[None]:
         yield
     finally:
         with suppress(OSError), processes.acting_as(owner.uid, owner.gid, owner.groups):
+            path.with_suffix(".steps").unlink(missing_ok=True)
             path.unlink()
 
 

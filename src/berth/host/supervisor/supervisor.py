@@ -146,9 +146,9 @@ class Supervisor:
             self._oom_kills.append(processes.oom_kills())
         self._log = LogWriter(Path(os.fsdecode(launch.log)), launch.log_limit, owner)
         self._opened.callback(self._log.close)
-        if launch.program.batch and (script := launch.program.batch.script):
+        if own := launch.program.batch:
             path = Path(os.fsdecode(launch.log)).with_suffix(".script")
-            self._opened.enter_context(batch.script_file(path, script, owner))
+            self._opened.enter_context(batch.own_files(path, own.script, owner))
         # As their owner, the job may also open its streams anew, by /dev/stdout.
         with processes.acting_as(owner.uid, owner.gid, owner.groups):
             return Relay(self._log, launch.program.terminal, self._signal)
