@@ -1,6 +1,7 @@
 """Batch scripts, under `berth sbatch` and `berth run`, on a real daemon."""
 
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -60,7 +61,7 @@ def test_flags_of_run_keep_their_meanings_and_win(station):
     assert (refused.exit_code, "job.sbatch:2: --gres=gpu:9" in refused.stderr) == (2, True)
     status, out, err = station.run("-c", "1", "-g", "0", "-t", "9s", "-n", "b", name)
     assert (status, out) == (0, b"1 b\n")
-    row = station.row(err.split()[2])
+    row = station.row(re.search("job ([0-9]+) runs", err)[1])
     assert (row["timeLimitSeconds"], row["memoryBytes"]) == (9, 70 << 20)
     assert "#SBATCH lines are ignored" in station.berth("run", "-d", "bash", name).stderr
 
