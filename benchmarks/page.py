@@ -1,12 +1,16 @@
 """How long the page takes to open in Chromium, and how long it holds up the loop that decides.
 
     .venv/bin/python -m benchmarks.page [--nodes 5000] [--pods 50000] [--keep FILE]
+    .venv/bin/python -m benchmarks.page --views FILE
 
 Half the nodes have eight cards, of which half are shared. Pods are in eight queues and in jobs of
 about five; a few are too large, and wait. Opening runs from the navigation to the first frame with
 the whole map, and the server has no picture ready. All the while its loop ends and places 200 pods
 a second, in an engine of its own process: no API server takes part. A stall is the time from one
 turn of the loop to the next; its CPU time leaves out what other processes took.
+
+`--views` opens each view of a page that `--html` wrote, such as the busy cluster's, which has
+topology, past use and evictions.
 """
 
 import argparse
@@ -50,6 +54,14 @@ DRAWN = """() => new Promise((done) => {
   const look = () => document.querySelector(".groups a")
     ? requestAnimationFrame(() => setTimeout(() => done(performance.now() / 1000)))
     : setTimeout(look, 5);
+  look();
+})"""
+SWITCHED = """(hash) => new Promise((done) => {
+  const began = performance.now();
+  const look = () => document.querySelector("#tabs [aria-current]").hash === hash
+    ? requestAnimationFrame(() => setTimeout(() => done(performance.now() - began)))
+    : setTimeout(look, 1);
+  location.hash = hash;
   look();
 })"""
 
@@ -159,6 +171,18 @@ def opening(browser, url):
         return seconds, metrics["TaskDuration"]
 
 
+def views(file, runs):
+    with chromium() as browser:
+        url = file.absolute().as_uri()
+        report("File", [opening(browser, url) for _ in range(runs)])
+        page = browser.new_page(viewport={"width": 1400, "height": 900})
+        page.goto(url)
+        tabs = page.eval_on_selector_all("#tabs a", "(tabs) => tabs.map((tab) => tab.hash)")
+        rounds = [{tab: page.evaluate(SWITCHED, tab) for tab in tabs[::-1]} for _ in range(runs)]
+        for tab in tabs:
+            print(f"{tab[2:]}: {statistics.median(each[tab] for each in rounds):.0f} ms")
+
+
 def report(title, runs):
     seconds, work = (statistics.median(each) for each in zip(*runs, strict=True))
     print(f"{title}: opens in {seconds:.2f} s; the browser works for {work:.2f} s.")
@@ -170,7 +194,11 @@ def main():
     parser.add_argument("--pods", type=int, default=50_000)
     parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--keep", type=Path, metavar="FILE", help="where to leave the page")
+    parser.add_argument("--views", type=Path, metavar="FILE")
     options = parser.parse_args()
+    if options.views:
+        views(options.views, options.runs)
+        return
     with tempfile.TemporaryDirectory() as folder:
         file, (pipe, other_end) = options.keep or Path(folder, "page.html"), multiprocessing.Pipe()
         server = multiprocessing.Process(target=run_server, args=(options, file, other_end))

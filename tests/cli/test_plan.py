@@ -60,6 +60,22 @@ def test_a_long_table_is_cut_but_shows_what_waits():
     assert "10 more workloads; --all shows them" in short
 
 
+def test_a_gang_of_bare_pods_is_told_of_once():
+    group = "pod-group.scheduling.sigs.k8s.io"
+    labels = {f"{group}/name": "g", f"{group}/min-available": "9"}
+    objects = [node("a"), *(pod(f"p{n}", cpu="1", labels=labels) for n in range(9))]
+    shown = " ".join(run("plan", "-", given=objects).stdout.split())
+    assert "default Gang/g 0/9 9 576 MiB - 9 waiting default/p0 and 8 more of Gang/g:" in shown
+    assert shown.count("Fix:") == 1
+
+
+def test_a_resource_written_as_an_annotation_is_pointed_out():
+    slipped = pod("p", resources={"nvidia.com/gpu": "1"})
+    slipped["metadata"]["annotations"] = {"nvidia.com/gpumem": "3000"}
+    told = run("plan", "-", given=[node("a"), slipped]).stderr
+    assert "nvidia.com/gpumem is a resource, so as an annotation it asks for nothing" in told
+
+
 def test_a_long_list_of_grants_is_cut():
     objects = [
         card_node("n", card("c", count=20)),

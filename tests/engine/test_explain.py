@@ -44,13 +44,18 @@ def test_each_node_counts_under_the_first_rule_that_refuses_it():
             ],
             pod("p", memory=10),
             "n7 lacks 2 GiB of memory, held by ml/train-3",
-            ["wait for ml/train-3 to end", "add 1 node like n2", "ask for at most 8 GiB of memory"],
+            # The wait is the start estimate's: where no end is known, the first node by name.
+            [
+                "wait for default/huge to end",
+                "add 1 node like n2",
+                "ask for at most 8 GiB of memory",
+            ],
         ),
         (
             [node("n"), *(pod(f"c{cpu}", cpu=cpu, on="n") for cpu in (1, 3, 4))],
             pod("p", cpu=5),
             "n lacks 5 cpu, held by default/c4, default/c1",
-            ["wait for default/c3, default/c4 to end", "add 1 node like n"],
+            ["wait for default/c1, default/c4 to end", "add 1 node like n"],
         ),
         (
             [node("a"), node("b", gpu=4)],

@@ -79,6 +79,13 @@ def test_so_does_a_cordoned_card():
     assert fixes_of(cards, pods)[0] == "uncordon the card b of n1"
 
 
+def test_a_move_within_a_node_names_the_card():
+    cards = shares.card_node("n1", shares.card("a", 16000), shares.card("b", 16000))
+    pods = shares.running("x", "a", 5000), shares.running("y", "b", 5000)
+    fixes = fixes_of(cards, pods, shares.share_pod("new", shares.gpu(12000)))
+    assert fixes[1] in (f"move default/{it} of n1" for it in ("x to the card b", "y to the card a"))
+
+
 def test_a_drained_node_is_meant_to_stay_cordoned():
     cluster = machine("a"), on_gpus("old", 6, nodeName="a")
     assert fixes_of(cluster, drain="a") == ["add 1 node like a"]

@@ -114,7 +114,7 @@ def test_a_stale_agent_is_noted_on_its_node_and_in_the_advice():
     assert finish(drawing.draw()).nodes[0].notes == (
         "scheduled by quantity, as the agent is stale",
     )
-    advice = finish(drawing.job_details(("default", "Pod/p"))).advice
+    [advice] = finish(drawing.job_details(("default", "Pod/p"))).advice
     assert [note.code for note in advice.notes] == ["StaleAgent"]
 
 

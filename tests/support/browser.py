@@ -4,7 +4,9 @@ import os
 import shutil
 from contextlib import contextmanager
 
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support.command import run
 
 _QUIET = (
     "--disable-gpu",
@@ -26,3 +28,20 @@ def chromium():
             yield browser
         finally:
             browser.close()
+
+
+def open_plan(page, folder, *objects, flags=()):
+    result = run("plan", "-", *flags, "--html", file := folder / "plan.html", given=objects)
+    assert result.exit_code == 0, result.output
+    page.goto(file.as_uri())
+    return file
+
+
+def go(page, view):
+    page.locator(f"#tabs a[href^='#/{view}']").click()
+    expect(page.locator("#tabs [aria-current]")).to_contain_text(view.title())
+
+
+def refresh(page):
+    """As a return to the tab does, so that no test waits for the next poll."""
+    page.evaluate("setInterval(() => document.dispatchEvent(new Event('visibilitychange')), 300)")

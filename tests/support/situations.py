@@ -207,9 +207,12 @@ class Situation:
             for card, name in re.findall(r"(?:the card (\S+) of )?\b(n\d)(?:,|$)", step):
                 self.nodes[name].cordons.remove(card)
         elif step.startswith("move "):
-            for name, target in re.findall(r"\w/(\S+) to (n\d)", step):
-                self.running[name].node = target
-            self.options["moved"] = blockers
+            moves = re.findall(
+                r"\w/(\S+) to (?:the card n\d-(\d) of |other devices of )?(n\d)", step
+            )
+            for name, card, target in moves:
+                self.running[name].node, self.running[name].card = target, int(card or 0)
+            self.options["moved"] = [name for name, card, _ in moves if not card]
         elif step.startswith("raise "):
             for word, queue, amount in re.findall(r"the (\w+) of queue \S*\.(\w+) to (\d+)", step):
                 key = {"weight": "weight", "guarantee": "min", "quota": "min", "min": "min"}

@@ -14,7 +14,7 @@ from berth.host.jobs.values import HostError
 from berth.model.times import duration
 
 if TYPE_CHECKING:
-    from berth.host.daemon.page import Draw, ViewerOf
+    from berth.host.daemon.page_links import PageSite
 
 
 @click.group("daemon")
@@ -128,10 +128,11 @@ def serve(
                     os.write(1, os.fsencode(text))
                 os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
 
-        def serve_page(draw: "Draw", viewer_of: "ViewerOf") -> AbstractAsyncContextManager[str]:
+        def serve_page(site: "PageSite") -> AbstractAsyncContextManager[str]:
             from berth.web.page.routes import serving_page
 
-            return serving_page(draw, viewer_of, page_port)
+            port = page_port or site.earlier_port or page_port
+            return serving_page(site.draw, site.viewer_of, site.challenge, port)
 
         start_logging("info")
         try:

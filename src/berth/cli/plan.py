@@ -1,5 +1,6 @@
 """`berth plan`."""
 
+from functools import partial
 from typing import Any
 
 import click
@@ -42,9 +43,12 @@ from berth.cli.reports.plan import echo_plan
 @click.option(
     "--strict", is_flag=True, help="Exit with 1 if a pod is not placed, or input is unread."
 )
+@click.option("--brief", is_flag=True, help="Leave out the tables of grants, queues and resources.")
 @html_option
 @output_options
-def command(given: Input, output: Output, strict: bool, html: str | None, **options: Any) -> None:
+def command(
+    given: Input, output: Output, strict: bool, brief: bool, html: str | None, **options: Any
+) -> None:
     """Place every unbound pod, and say why the rest wait.
 
     PATH is a YAML or JSON file, a folder of them, or - for standard input. Give a dump of the
@@ -67,11 +71,11 @@ def command(given: Input, output: Output, strict: bool, html: str | None, **opti
     def echo_each(plans: Plans, show_all: bool) -> None:
         for mode, each in zip(modes, plans.runs, strict=True):
             terminal.echo(f"With compaction {mode}:\n")
-            echo_plan(each, show_all)
+            echo_plan(each, show_all, brief)
             terminal.echo()
 
     if len(runs) == 1:
-        output.show(plan, echo_plan)
+        output.show(plan, partial(echo_plan, brief=brief))
     else:
         output.show(Plans([each for each, _ in runs], plan.warnings), echo_each)
     if strict and not plan.complete:

@@ -106,6 +106,7 @@ def command(
         echo_side_by_side,
         filling_columns,
         never_started,
+        rankings,
         report_columns,
     )
     from berth.offline.arguments import collector_paused
@@ -150,5 +151,6 @@ def command(
             result, columns, engine = reports, report_columns(reports), None
             notes = never_started(reports)
     if html:
-        write_page(html, replay_picture(columns, plots(), [*notes, *result.warnings], engine))
+        texts, warnings = [each.texts for each in columns], [*notes, *result.warnings]
+        write_page(html, replay_picture(texts, rankings(columns), plots(), warnings, engine))
     output.show(result, lambda *_: echo_side_by_side(columns, notes))

@@ -88,6 +88,11 @@ class Engine:
         return self.state.policy
 
     @property
+    def changes(self) -> int:
+        """Rises with every event or attempt that may have changed an answer."""
+        return self.state.outside_changes + self.steps
+
+    @property
     def search_steps(self) -> int:
         """All work so far: the attempts, and the steps of the ledgers' own searches."""
         return self.steps + self.cluster.solver_jobs.steps
@@ -151,6 +156,8 @@ class Engine:
                 tree = self.state.applications.tree
                 if config != (tree.config if tree.has_file else None):
                     self._configure(config)
+            case messages.Reexplained(uid, reasons):
+                self.state.retell(self.tasks[uid], reasons)
             case messages.Solved(solver_job, outcome):
                 self._solved(solver_job, outcome)
             case messages.UsageSeen(history, has_running):

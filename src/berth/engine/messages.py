@@ -116,6 +116,13 @@ class BindFailed(Value, frozen=True):
     refusal: Refusal
 
 
+class Reexplained(Value, frozen=True):
+    """What `JobExplainer.current_reasons` says of a parked pod. If it is news, it is sent."""
+
+    uid: str
+    reasons: tuple[Reason, ...]
+
+
 class Solved(Value, frozen=True):
     """The end of a `Solve`, with or without an answer."""
 
@@ -137,6 +144,7 @@ Event = (
     | BindFailed
     | QueuesSeen
     | EvictionFailed
+    | Reexplained
     | Solved
     | UsageSeen
 )

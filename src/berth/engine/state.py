@@ -209,6 +209,14 @@ class EngineState(ClusterState):
             task.reasons = reasons
             self._send(Refused(task.pod, task.told, task.start))
 
+    def retell(self, task: Task, reasons: tuple[Reason, ...]) -> None:
+        """Outside a cycle. A gang's next cycle may repeat its last reasons, so those change too."""
+        pod_group = self.pod_group_of.get(task.pod.uid)
+        if pod_group and pod_group.reasons and codes(pod_group.reasons) == codes(task.reasons):
+            pod_group.reasons = reasons
+        self.tell(task, reasons)
+        task.reasons = reasons
+
     def tell_start(self, task: Task, start: str) -> None:
         """An estimate is in whole minutes, so that it is not sent again for every change."""
         if start != task.start:

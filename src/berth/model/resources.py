@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from typing import Literal
 
 from berth.model.frozen import FrozenMap
 from berth.model.vendors import VENDORS
@@ -67,16 +68,27 @@ def format_amount(resource: str, amount: int, beside: int | None = None) -> str:
 
     It reads the same as the amount `beside` it only if it is. Beside itself, it is not rounded.
     """
+    match unit_of(resource):
+        case "thousandths":
+            return f"{amount / 1000:,.3f}".rstrip("0").rstrip(".")
+        case "percent":
+            return f"{amount:,}%"
+        case "MiB" if amount < 100_000:  # As HAMi's users write it.
+            return f"{amount:,} MiB"
+        case "MiB":
+            return _bytes(amount * _MIB, None if beside is None else beside * _MIB)
+        case "bytes" if amount:
+            return _bytes(amount, beside)
+    return f"{amount:,}"
+
+
+def unit_of(resource: str) -> Literal["thousandths", "percent", "MiB", "bytes", "units"]:
     resource = resource.partition(ON_NODES)[0]
     if resource in IN_THOUSANDTHS:
-        return f"{amount / 1000:,.3f}".rstrip("0").rstrip(".")
-    if resource in _CARD_CORES:
-        return f"{amount:,}%"
-    if resource in _CARD_MEMORY:
-        if amount < 100_000:  # As HAMi's users write it.
-            return f"{amount:,} MiB"
-        return _bytes(amount * _MIB, None if beside is None else beside * _MIB)
-    return _bytes(amount, beside) if is_bytes(resource) and amount else f"{amount:,}"
+        return "thousandths"
+    if resource in _CARD_CORES or resource in _CARD_MEMORY:
+        return "percent" if resource in _CARD_CORES else "MiB"
+    return "bytes" if is_bytes(resource) else "units"
 
 
 def _bytes(amount: int, beside: int | None) -> str:
@@ -129,7 +141,7 @@ def describe_amount(resource: str, amount: int, beside: int | None = None) -> st
     figure = format_amount(name, amount, beside)
     if noun := "pod slot" if name == PODS else _card(name):
         return f"{figure} {plural(1 + (figure != '1'), noun)}{joint}{nodes}"
-    has_unit = is_bytes(name) or name in _CARD_MEMORY or name in _CARD_CORES
+    has_unit = unit_of(name) in ("bytes", "MiB", "percent")
     return f"{figure}{' of' * has_unit} {resource_title(resource)}"
 
 

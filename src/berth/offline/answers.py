@@ -16,8 +16,8 @@ from berth.offline.scenario import Scenario
 if TYPE_CHECKING:
     from berth.formats.files.kueue.outcome import Outcome
 
-PLAN_BUDGET = 5_000, 10
-EXPLAIN_BUDGET = 50_000, 10
+PLAN_BUDGET = 4_000, 3
+EXPLAIN_BUDGET = 40_000, 10
 """Steps for the trials of fixes, and the jobs that are tried in any case: the first."""
 _ON_NODES = FixKind.UNCORDON, FixKind.WAIT, FixKind.ADD
 

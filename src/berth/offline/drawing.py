@@ -1,52 +1,56 @@
 """The picture of a finished plan or replay. Its engine rests, so all jobs can share one adviser."""
 
 import time
-from collections.abc import Mapping
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import starmap
 
 from berth.engine.api import (
+    Adviser,
     Engine,
-    Estimate,
     Explanation,
     JobExplainer,
     Task,
-    each_alone,
-    reserved_start,
+    TrialBudget,
 )
-from berth.model.frozen import FrozenMap
+from berth.model.frozen import EMPTY, FrozenMap
 from berth.model.pod import Pod
 from berth.model.refusal import Reason
 from berth.model.steps import Steps
 from berth.offline import results
+from berth.offline.answers import PLAN_BUDGET
 from berth.offline.locks import judged
 from berth.offline.scenario import Scenario
+from berth.offline.wording import outcome
 from berth.picture import operations, wording
 from berth.picture.drawing import Drawing
 from berth.picture.journal import Journal
-from berth.picture.values import Advice, Comparison, Picture, Plot, Queue
-from berth.queues.states import Stage
+from berth.picture.values import Comparison, Eviction, Move, Picture, Plot, Queue, Ranking
 
 
 class RestingDrawing(Drawing):
     """A drawing of an engine that no longer changes."""
 
+    def __init__(
+        self,
+        engine: Engine,
+        journal: Journal,
+        picture: Picture,
+        told: Mapping[str, Explanation] = EMPTY,
+    ) -> None:
+        """`told` has the explanations that are known already, by UID."""
+        super().__init__(engine, journal, picture)
+        self._told = told
+        self._explainer = JobExplainer(engine, Adviser(engine, TrialBudget(*PLAN_BUDGET)))
+
     def reasons_of(self, task: Task) -> tuple[Reason, ...]:
         """A pod's first refusal may be out of date."""
-        return self._explainer.explain(task).reasons
+        return (self._told.get(task.pod.uid) or self._explainer.explain(task)).reasons
 
-    def advise(self, task: Task) -> Advice:
-        estimate = reserved_start(self.engine, task) or self._estimates.get(task.pod.uid)
-        return wording.advice(self._explainer.explain(task), estimate, self.engine.now)
+    def alike(self, tasks: Iterable[Task]) -> Iterable[list[Task]]:
+        return ([task] for task in tasks)
 
-    @cached_property
-    def _explainer(self) -> JobExplainer:
-        return JobExplainer(self.engine)
-
-    @cached_property
-    def _estimates(self) -> dict[str, Estimate]:
-        tasks = self.engine.tasks.values()
-        return each_alone(self.engine, [task for task in tasks if task.stage is Stage.WAITING])
+    def explanation(self, task: Task) -> Steps[Explanation | None]:
+        return self._told.get(task.pod.uid) or (yield from self._explainer.advising(task))
 
 
 class PlanDrawing(RestingDrawing):
@@ -61,31 +65,51 @@ class PlanDrawing(RestingDrawing):
         told: Mapping[str, Explanation],
     ) -> None:
         picture = Picture("plan", wording.moment(scenario.now), warnings=plan.warnings)
+        picture.outcome = outcome(plan)
+        if scenario.drained_nodes or plan.compactions is not None:
+            picture.moves = list(_moves(plan))
         # By the clock, as `berth locks` does: a lock may be younger than every pod of the input.
         picture.operations += starmap(operations.lock, judged(scenario.objects(), time.time()))
-        super().__init__(engine, journal, picture)
+        super().__init__(engine, journal, picture, told)
         self._plan = plan
         self._seats = scenario.admission.seats if scenario.admission else {}
-        self._planned = {(pod.namespace, pod.name): pod for pod in plan.pods} if self._seats else {}
+        if admission := scenario.admission:
+            nodes = {pod.full_name: pod.node for pod in admission.leaving}
+            names = {pod.uid: pod.full_name for pod in scenario.pods}
+            picture.evictions += (
+                Eviction(victim, nodes.get(victim), names.get(uid), "Kueue takes back its quota")
+                for uid, victims in admission.evicts.items()
+                for victim in victims
+            )
 
-    def draw(self) -> Steps[Picture]:
+    def draw_queues(self, tasks: Iterable[Task]) -> Steps[None]:
         """Kueue's queues are not the engine's."""
-        picture = yield from super().draw()
-        queues = self._plan.queues or ()
+        yield from super().draw_queues(tasks)
+        picture, queues = self.picture, self._plan.queues or ()
         if kueues := [each for each in queues if each.dialect == "kueue"]:
             picture.queues = picture.queues if len(kueues) < len(queues) else []
             picture.queues += map(_drawn, kueues)
-        return picture
 
     def queue_of(self, pod: Pod, path: str | None) -> str | None:
         return seat.queue if (seat := self._seats.get(pod.uid)) else path
 
-    def advise(self, task: Task) -> Advice:
-        pod, advice = task.pod, super().advise(task)
-        planned = self._planned.get((pod.namespace, pod.name)) if pod.uid in self._seats else None
-        if planned and planned.nearest_miss:
-            advice.shortfalls = planned.nearest_miss.shortfalls
-        return advice
+
+def _moves(plan: results.Plan) -> Iterator[Move]:
+    for pod in plan.pods:
+        if node := pod.drained_from:
+            yield Move(f"{pod.namespace}/{pod.name}", node, pod.node, f"To drain {node}", True)
+    left = plan.moves
+    for each in plan.compactions or ():
+        purpose = (
+            f"To empty {each.empties}"
+            if each.empties
+            else f"So that {each.namespace}/{each.workload} fits"
+        )
+        for move in each.moves:
+            yield Move(
+                f"{move.namespace}/{move.name}", move.from_node, move.to_node, purpose, left > 0
+            )
+        left -= len(each.moves)
 
 
 def _drawn(queue: results.Queue) -> Queue:
@@ -98,10 +122,14 @@ def _drawn(queue: results.Queue) -> Queue:
 
 
 def replay_picture(
-    columns: list[dict[str, str]], plots: list[Plot], warnings: list[str], filled: Engine | None
+    columns: list[dict[str, str]],
+    rankings: dict[str, Ranking],
+    plots: list[Plot],
+    warnings: list[str],
+    filled: Engine | None,
 ) -> Drawing | Picture:
     """A column's entry without a title names its run. A fill also shows the nodes as it ends."""
     figures = [{title: text for title, text in each.items() if title} for each in columns]
-    comparison = Comparison([each[""] for each in columns], figures, plots)
+    comparison = Comparison([each[""] for each in columns], figures, plots, rankings)
     picture = Picture("replay", warnings=warnings, comparison=comparison)
     return RestingDrawing(filled, Journal(filled), picture) if filled else picture

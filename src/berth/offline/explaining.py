@@ -12,7 +12,7 @@ from berth.offline.answers import EXPLAIN_BUDGET, answers
 from berth.offline.arguments import Progress, Sources, StrPath, collector_paused
 from berth.offline.cores import core_warnings, mark_stale_agents
 from berth.offline.scenario import Scenario, read_scenario
-from berth.offline.wording import public_start, queue_name, workload_name
+from berth.offline.wording import gang_name, public_start, queue_name, workload_name
 
 
 def explain(
@@ -55,6 +55,7 @@ def explain(
                     public_reasons(answer.notes),
                     public_start(answer.start or starts.get(each.uid), scenario.now),
                     seat.flavors if seat else {},
+                    gang_name(each),
                 )
             )
         return results.Explanation(

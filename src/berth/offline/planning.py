@@ -25,11 +25,10 @@ from berth.engine.api import (
     codes,
     replacement_of,
 )
-from berth.fit.solver_jobs import UNDECIDED
 from berth.formats.errors import InputError
 from berth.model.answers import public_reasons
 from berth.model.pod import Pod
-from berth.model.refusal import NOT_MODELLED, Reason
+from berth.model.refusal import Reason
 from berth.offline import results, summaries
 from berth.offline.answers import PLAN_BUDGET, answers
 from berth.offline.arguments import Progress, Sources, StrPath, as_names, collector_paused
@@ -41,15 +40,15 @@ from berth.offline.scenario import Given, Scenario, scenario_of
 from berth.offline.shares import guess_warnings
 from berth.offline.summaries import compactions
 from berth.offline.whatif import claims, volumes
-from berth.offline.wording import public_start, queue_name, result_fields, workload_name
+from berth.offline.wording import gang_name, public_start, queue_name, result_fields, workload_name
 from berth.picture.drawing import Drawing
 from berth.picture.gpus import Survey, by_model
 from berth.picture.journal import Journal
+from berth.picture.wording import UNDECIDED_CODES, verdict
 from berth.policies import POLICIES, PolicyName
 from berth.queues.states import Stage
 
 _PLACED = Explanation((), ())
-_UNDECIDED = UNDECIDED.code, NOT_MODELLED, "DeviceBindingConditions"
 _MOST_RETRIES = 10
 
 
@@ -134,7 +133,9 @@ def plan_and_draw(
             scenario = scenario_of(given, preemption, failed)
             started = time.perf_counter()
             engine = scenario.engine(policy, preemption, scheduler_names, mode)
-            outcome = _Run(scenario, engine, Journal(engine) if draw else None, {}, {}, retried)
+            outcome = _Run(
+                scenario, engine, Journal(engine, forgets=False) if draw else None, {}, {}, retried
+            )
             _run(outcome, progress)
             deciding += time.perf_counter() - started
             if not (more := _failed_checks(outcome)):
@@ -210,7 +211,9 @@ def _failed_checks(run: _Run) -> set[tuple[int, str]]:
     for job, uids in admission.checked.items() if admission else ():
         left = [engine.tasks[uid] for uid in uids if uid not in engine.cache.assignments]
         answers = {task.pod.uid: explainer.advise(task) for task in left}
-        if left and all(codes(each.reasons).isdisjoint(_UNDECIDED) for each in answers.values()):
+        if left and all(
+            codes(each.reasons).isdisjoint(UNDECIDED_CODES) for each in answers.values()
+        ):
             failed.add(job)
             run.retried.update(dict.fromkeys(uids, answers[left[0].pod.uid]) | answers)
     return admission.setbacks(failed) if admission and failed else set()
@@ -280,6 +283,7 @@ def _pods(run: _Run, told: Mapping[str, Explanation]) -> list[results.PlannedPod
                 flavors=seat.flavors if seat else {},
                 reasons=public_reasons(answer.reasons),
                 nearest_miss=answer.nearest,
+                gang=gang_name(pod),
                 drained_from=scenario.drained_from.get(pod.uid),
                 start=public_start(answer.start, scenario.now),
                 **(result_fields(held.allotments) if held and pod.details else {}),
@@ -291,9 +295,7 @@ def _pods(run: _Run, told: Mapping[str, Explanation]) -> list[results.PlannedPod
 def _state(task: Task, reasons: tuple[Reason, ...]) -> results.State:
     if task.stage is Stage.ASSUMED:
         return "placed"
-    if any(reason.refusal.final for reason in reasons):
-        return "rejected"
-    return "waiting" if codes(reasons).isdisjoint(_UNDECIDED) else "undecided"
+    return verdict(reasons)
 
 
 def _changes(

@@ -34,6 +34,7 @@ class ExplainedPod(Result, frozen=True):
     """For a pod that waits only for room."""
     flavors: dict[str, str] = msgspec.field(default_factory=dict)
     """By resource: the flavor that Kueue would give it."""
+    gang: str | None = None
 
 
 class Explanation(Result, frozen=True):
@@ -108,6 +109,7 @@ class PlannedPod(Result, frozen=True):
     """By resource: the flavor that Kueue gives it."""
     gpu_groups: tuple[str, ...] = ()
     """For a fraction of a GPU: the group on each of its cards."""
+    gang: str | None = None
 
 
 class Headroom(Result, frozen=True):

@@ -9,15 +9,17 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from berth.engine.api import (
+    Adviser,
     Assignment,
     Demands,
     Engine,
+    Explanation,
     JobExplainer,
     Task,
     add_demands,
-    each_alone,
-    reserved_start,
     shown_queues,
 )
 from berth.fit.cpus.ledger import STALE_AGENT
@@ -28,7 +30,7 @@ from berth.model.node import Node
 from berth.model.pod import Pod
 from berth.model.queues import NOBODY
 from berth.model.refusal import Reason
-from berth.model.resources import CPU, MEMORY, PODS, Resources
+from berth.model.resources import CPU, MEMORY, PODS, Resources, resource_titles, unit_of
 from berth.model.steps import Steps
 from berth.model.times import format_duration
 from berth.model.topology import span_words
@@ -47,6 +49,8 @@ JobKey = tuple[str, str]
 
 MOST_PODS_TOLD = 2000
 """In one job's story."""
+MOST_ANSWERS = 8
+"""For one live job whose pods differ."""
 _BATCH = 128
 _NODES_LAID_OUT = 16
 _ORDINARY = frozenset({CPU, MEMORY, PODS, "ephemeral-storage"})
@@ -88,12 +92,13 @@ class Drawing:
         picture.operations += operations.holds(engine)
         on_node = yield from self._draw_assignments(held.values())
         yield from self.draw_roomless(tasks)
-        yield from self._draw_queues(tasks)
+        yield from self.draw_queues(tasks)
         yield from self._draw_nodes(nodes, on_node, network)
         picture.trees = network.trees()
         yield from self.draw_operations()
         if picture.kind != "replay":
             picture.usage = yield from usage.chart(engine.accounting.history(self.now()))
+        picture.resources = self._resources()
         picture.amounts, picture.reasons = list(self.amounts), list(self.reasons)
         picture.jobs, picture.layouts = list(self.job_table), list(self._layouts)
         return picture
@@ -124,12 +129,37 @@ class Drawing:
             yield
         before.sort(key=lambda event: (event.time or 0, event.kind))
         notes.sort(key=lambda each: each[0])
-        if self._first_waiting(pods):
-            yield from self._prepare_estimates()
-        task = self._first_waiting(pods)
         events = [*before, *(event for _, event in notes)]
-        advice = self.advise(task) if task else None
+        advice = yield from self.advice(pods[:MOST_PODS_TOLD])
         return values.JobDetails(self._summary(pods[0]), events, grants, advice)
+
+    def advice(self, pods: Iterable[Pod]) -> Steps[list[values.Advice]]:
+        """For those of the pods that wait. Pods that get the same are told of once."""
+        names: dict[Explanation, list[str]] = {}
+        for alike in self.alike([*filter(None, map(self._waiting_task, pods))]):
+            if answer := (yield from self.explanation(alike[0])):
+                names.setdefault(answer, []).extend(task.pod.name for task in alike)
+        return [wording.advice(own, answer, self.engine.now) for answer, own in names.items()]
+
+    def alike(self, tasks: Iterable[Task]) -> Iterable[list[Task]]:
+        """Those that one explanation will do for."""
+        groups: dict[Hashable, list[Task]] = {}
+        for task in tasks:
+            pod = task.pod
+            asks = replace(pod.demand, labels=EMPTY), pod.details, pod.blockers, pod.priority
+            groups.setdefault((asks, task.reasons), []).append(task)
+        return islice(groups.values(), MOST_ANSWERS)
+
+    def explanation(self, task: Task) -> Steps[Explanation | None]:
+        """None if it has stopped waiting meanwhile."""
+        yield from self._prepare_estimates()
+        if self._waiting_task(task.pod) is not task:
+            return None
+        self.engine.cluster.solver_jobs.begin_attempt()
+        return (yield from JobExplainer(self.engine, self.adviser()).advising(task))
+
+    def adviser(self) -> Adviser:
+        return Adviser(self.engine)
 
     def job_of(self, pod: Pod) -> str:
         if pod.membership:
@@ -147,18 +177,15 @@ class Drawing:
     def reasons_of(self, task: Task) -> tuple[Reason, ...]:
         return task.reasons
 
+    def is_stopping(self, pod: Pod) -> bool:
+        return pod.terminating
+
     def held_up(self) -> Iterable[Task]:
         """The tasks that have room, and yet wait."""
         return ()
 
     def pinned(self, node: Node, held: Sequence[Assignment]) -> cores.Pinned | None:
         return cores.by_kubelet(self.engine.cluster, node, held) if node.details else None
-
-    def advise(self, task: Task) -> values.Advice:
-        engine = self.engine
-        engine.cluster.solver_jobs.begin_attempt()
-        estimate = reserved_start(engine, task) or each_alone(engine, [task]).get(task.pod.uid)
-        return wording.advice(JobExplainer(engine).advise(task), estimate, engine.now)
 
     def draw_operations(self) -> Steps[None]:
         yield
@@ -169,12 +196,12 @@ class Drawing:
         counts = Counter[JobKey]()
         for batch in batches(tasks):
             for task in batch:
-                pod, is_rejected = task.pod, any(each.refusal.final for each in task.reasons)
-                state = "rejected" if is_rejected else "waiting"
-                least = self.engine.quota.least_for(pod)
+                pod, reasons = task.pod, self.reasons_of(task)
+                state, least = wording.verdict(reasons), self.engine.quota.least_for(pod)
                 self._add_pod(pod, task.application.path, state, None, least)
+                self.picture.pods[-1].reasons = self.reasons[wording.reasons(reasons)]
                 firsts.setdefault(job := (pod.namespace, self.job_of(pod)), task)
-                counts[job] += 1
+                counts[job] += state != "rejected"
             yield
         for task in self.held_up():
             firsts.setdefault(job := (task.pod.namespace, self.job_of(task.pod)), task)
@@ -182,14 +209,29 @@ class Drawing:
         for jobs in batches(firsts.items()):
             self.picture.waiting += [self._waiting(job, task, counts[job]) for job, task in jobs]
             yield
-        for each in reversed(self.journal.ended.values()):
-            if each.pod.uid not in self._places:
-                amounts = self.amounts[each.pod.demand.resources]
-                self._add_row(each.pod, each.queue, each.state, None, amounts)
+        for ended in batches(list(reversed(self.journal.ended.values()))):
+            for each in ended:
+                if each.pod.uid not in self._places:
+                    amounts = self.amounts[each.pod.demand.resources]
+                    self._add_row(each.pod, each.queue, each.state, None, amounts)
+                if each.state == "evicted":
+                    self.picture.evictions += self._eviction(each.pod)
+            yield
 
-    def _first_waiting(self, pods: Iterable[Pod]) -> Task | None:
-        tasks = filter(None, (self.engine.tasks.get(pod.uid) for pod in pods))
-        return next((task for task in tasks if task.stage in (Stage.WAITING, Stage.BLOCKED)), None)
+    def _eviction(self, pod: Pod) -> list[values.Eviction]:
+        notes = [each for each in self.journal.stories.get(pod.uid, ()) if each.kind == "evicted"]
+        return [values.Eviction(pod.full_name, it.node, it.other, it.text) for it in notes[-1:]]
+
+    def _waiting_task(self, pod: Pod) -> Task | None:
+        task = self.engine.tasks.get(pod.uid)
+        return task if task and task.stage in (Stage.WAITING, Stage.BLOCKED) else None
+
+    def _resources(self) -> dict[str, tuple[str, str]]:
+        bounds = (it for q in self.picture.queues for it in (q.guaranteed, q.max, q.used, q.demand))
+        names = {name for amounts in (*self.amounts, *bounds) for name in amounts}
+        return {
+            name: (title, unit_of(name)) for name, title in resource_titles(sorted(names)).items()
+        }
 
     def _prepare_estimates(self) -> Steps[None]:
         """The first estimate would else lay out every node's future in one step."""
@@ -226,7 +268,7 @@ class Drawing:
             for assignment in assignments:
                 pod, node, _, charge = assignment
                 if pod.node:
-                    state = "stopping" if pod.terminating else "running"
+                    state = "stopping" if self.is_stopping(pod) else "running"
                 else:
                     state = "kept" if pod.is_placeholder else "placed"
                     self.picture.operations += operations.volume_bindings(self.engine, assignment)
@@ -248,7 +290,7 @@ class Drawing:
             *job, application.id, queue, count, priority, since, reasons, task.start
         )
 
-    def _draw_queues(self, tasks: Iterable[Task]) -> Steps[None]:
+    def draw_queues(self, tasks: Iterable[Task]) -> Steps[None]:
         demands: Demands = defaultdict(Counter)
         for batch in batches(tasks):
             add_demands(demands, self.engine, batch)

@@ -8,6 +8,8 @@ from collections import OrderedDict
 from collections.abc import Iterable
 from typing import Literal
 
+from msgspec.structs import replace
+
 from berth.engine import api
 from berth.engine.api import Engine
 from berth.model.frozen import Value
@@ -29,6 +31,8 @@ Kind = Literal[
     "bind failed",
     "bound",
     "evicted",
+    "moved",
+    "failed",
     "spared",
     "rejected",
     "succeeded",
@@ -60,8 +64,8 @@ class Ended(Value, frozen=True):
 class Journal:
     """Stands between a driver and its engine, and keeps recent notes."""
 
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    def __init__(self, engine: Engine, *, forgets: bool = True) -> None:
+        self._engine, self._forgets = engine, forgets
         self.stories: dict[str, tuple[Note, ...]] = {}
         """By UID. A pod that was bound when first seen has none until something befalls it."""
         self.ended: OrderedDict[str, Ended] = OrderedDict()
@@ -75,6 +79,13 @@ class Journal:
     def decide(self, now: float, steps: int = 256) -> list[api.Decision]:
         """As `Engine.decide`."""
         return self._noted(self._engine.decide(now, steps), now)
+
+    def failed(self, uid: str, cause: str) -> None:
+        """What a driver has since learnt of a pod that has ended."""
+        if ended := self.ended.get(uid):
+            self.ended[uid] = replace(ended, state="failed")
+            *story, last = self.stories[uid]
+            self.stories[uid] = *story, replace(last, kind="failed", text=cause)
 
     def _notice(self, event: api.Event, now: float) -> None:
         tasks, assignments = self._engine.tasks, self._engine.cache.assignments
@@ -120,7 +131,8 @@ class Journal:
             pod_group = self._engine.gangs.pod_groups.get((by.namespace, by.membership.gang))
             by = pod_group.oldest if pod_group else None
         why, other = eviction.why.message, by.full_name if by else None
-        self._note(victim.uid, now, "evicted", victim.node, text=why, other=other)
+        kind: Kind = "moved" if eviction.to else "evicted"
+        self._note(victim.uid, now, kind, victim.node, text=why, other=other)
         if by:
             self._note(by.uid, now, "evicts", victim.node, other=victim.full_name)
 
@@ -139,7 +151,7 @@ class Journal:
         word = _last_word(self.stories.get(uid, ())) or kind
         self._note(uid, now, kind)
         self.ended[uid] = Ended(known.pod, application.path if application else None, word)
-        if len(self.ended) > MOST_ENDED:
+        if self._forgets and len(self.ended) > MOST_ENDED:
             del self.stories[self.ended.popitem(last=False)[0]]
 
     def _note(
@@ -161,10 +173,10 @@ class Journal:
 
 
 def _last_word(story: Iterable[Note]) -> str:
-    """`evicted` or `rejected`, if that is what a pod's end comes from."""
+    """`evicted`, `moved` or `rejected`, if that is what a pod's end comes from."""
     word = ""
     for note in story:
-        if note.kind in ("evicted", "rejected"):
+        if note.kind in ("evicted", "moved", "rejected"):
             word = note.kind
         elif note.kind in ("spared", "arrived"):
             word = ""

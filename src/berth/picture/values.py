@@ -28,7 +28,7 @@ Job = tuple[str, str, str | None]
 """A namespace, `Kind/name`, and the queue of some of its pods."""
 
 
-class Pod(Row):
+class Pod(Row, omit_defaults=True):
     """A pod's state, node and amounts."""
 
     name: str
@@ -38,6 +38,8 @@ class Pod(Row):
     node: str | None
     amounts: int
     """A place in `Picture.amounts`."""
+    reasons: int | None = None
+    """For a pod that is held back: a place in `Picture.reasons`."""
 
 
 class Card(Row):
@@ -160,12 +162,33 @@ class Waiting(Row):
     application: str
     queue: str | None
     pods: int
+    """Those that wait. With none, all are rejected."""
     priority: int
     since: float | None
     reasons: int
-    """A place in `Picture.reasons`."""
+    """Of its first such pod: a place in `Picture.reasons`."""
     start: str
     """Only if it is known without a trial."""
+
+
+class Eviction(Row):
+    """Pods go by `namespace/name`."""
+
+    pod: str
+    node: str | None
+    preemptor: str | None
+    why: str
+
+
+class Move(Row):
+    """A pod that a plan takes off its node, or proposes to."""
+
+    pod: str
+    node: str
+    to: str | None
+    """None if it finds no other."""
+    purpose: str
+    is_done: bool
 
 
 class Operation(Record):
@@ -192,6 +215,15 @@ class Plot(Record):
     """One for each run."""
 
 
+class Ranking(Record):
+    """Of the runs, by one figure."""
+
+    best: list[int]
+    """Their places."""
+    differences: list[str]
+    """Each run's from the best."""
+
+
 class Comparison(Record):
     """The runs of a replay, or the queues' use, side by side."""
 
@@ -199,6 +231,8 @@ class Comparison(Record):
     figures: list[dict[str, str]]
     """For each run, by title."""
     plots: list[Plot]
+    rankings: dict[str, Ranking] = {}
+    """By title, for the figures in which the runs differ."""
 
 
 class Picture(Record):
@@ -209,6 +243,8 @@ class Picture(Record):
     """None for input without timestamps, and for a live picture, which is of now."""
     notice: str = ""
     """Why there is nothing to show."""
+    outcome: str = ""
+    """A plan's verdict."""
     warnings: list[str] = []
     nodes: list[Node] = []
     trees: list[Tree] = []
@@ -217,10 +253,17 @@ class Picture(Record):
     """Parents first."""
     waiting: list[Waiting] = []
     operations: list[Operation] = []
+    evictions: list[Eviction] = []
+    moves: list[Move] | None = None
+    """None if none were sought."""
+    tallies: list[tuple[int, str, int]] = []
+    """Of the ended pods that are not listed: a place in `jobs`, a state, and how many."""
     comparison: Comparison | None = None
     usage: Comparison | None = None
     jobs: list[Job] = []
     amounts: list[Resources] = []
+    resources: dict[str, tuple[str, str]] = {}
+    """Each one's title and unit."""
     layouts: list[Layout] = []
     reasons: list[Reasons] = []
 
@@ -239,8 +282,9 @@ class Event(Row):
 
 
 class Advice(Record):
-    """For a job's first waiting pod."""
+    """For the waiting pods of a job that have the same explanation."""
 
+    pods: list[str]
     reasons: Reasons
     fits: int = 0
     """On how many nodes it would fit alone."""
@@ -248,6 +292,7 @@ class Advice(Record):
     shortfalls: tuple[Shortfall, ...] = ()
     notes: Reasons = ()
     start: str = ""
+    is_untried: bool = False
 
 
 class JobDetails(Row):
@@ -257,4 +302,4 @@ class JobDetails(Row):
     events: list[Event]
     grants: dict[str, list[str]]
     """By pod name: its devices, cores and volumes, in words."""
-    advice: Advice | None
+    advice: list[Advice]

@@ -2,19 +2,23 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from typing import Literal
 
-from berth.engine.api import Estimate, Explanation
+from berth.engine.api import Explanation
+from berth.fit.solver_jobs import UNDECIDED
 from berth.model.claims import ClaimGrant
 from berth.model.cpus import Pinning
 from berth.model.cpusets import format_set
 from berth.model.fractions import GroupGrant
 from berth.model.objects import Allotment
 from berth.model.pod import Pod
-from berth.model.refusal import Reason
+from berth.model.refusal import NOT_MODELLED, Reason
 from berth.model.shares import ShareGrant
 from berth.model.volumes import VolumeGrant
 from berth.picture import values
 from berth.picture.journal import Note
+
+UNDECIDED_CODES = UNDECIDED.code, NOT_MODELLED, "DeviceBindingConditions"
 
 
 def moment(time: float | None) -> float | None:
@@ -43,15 +47,25 @@ def past(pod: Pod, story: Iterable[Note]) -> Iterator[values.Event]:
         yield values.Event(moment(pod.started or pod.created), pod.name, "running", node=pod.node)
 
 
-def advice(answer: Explanation, estimate: Estimate | None, now: float) -> values.Advice:
-    near = answer.nearest
+def verdict(given: Iterable[Reason]) -> Literal["waiting", "rejected", "undecided"]:
+    """Of a pod without room."""
+    refusals = [each.refusal for each in given]
+    if any(each.final for each in refusals):
+        return "rejected"
+    return "undecided" if any(each.code in UNDECIDED_CODES for each in refusals) else "waiting"
+
+
+def advice(pods: list[str], answer: Explanation, now: float) -> values.Advice:
+    near, estimate = answer.nearest, answer.start
     return values.Advice(
+        pods,
         reasons(answer.reasons),
         len(answer.fits),
         near.node if near else None,
         near.shortfalls if near else (),
         reasons(answer.notes),
         estimate.describe(now, None) if estimate and estimate.after else "",
+        near is not None and not near.tried,
     )
 
 

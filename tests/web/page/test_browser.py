@@ -1,7 +1,4 @@
-"""The page in a real browser, from each command that makes one.
-
-They are one module because Playwright keeps an event loop running, beside which no other can.
-"""
+"""The page in a real browser, from each command that makes one."""
 
 import base64
 import gzip
@@ -17,12 +14,13 @@ from berth.formats import usage
 from berth.model.usage import DAY, HOUR, Amounts, History, Span, UsageKey
 from tests.support import claims, manifests, racks, shares
 from tests.support import kueue_objects as kueue
-from tests.support.browser import chromium
+from tests.support.browser import go, open_plan, refresh
 from tests.support.command import run
 from tests.support.control_plane import path_of
 from tests.support.device_plugin import SHARED
 from tests.support.manifests import bare_pod, container, workload
-from tests.support.objects import node, pod
+from tests.support.objects import finished, node, pod
+from tests.support.processes import wait_for
 from tests.support.scheduler import Scheduler
 from tests.support.share_cluster import lock_value, placed_by_hami
 from tests.support.workstation import CPUS, Station
@@ -32,46 +30,6 @@ pytestmark = pytest.mark.xdist_group("control-plane")  # So that they share one 
 MARKUP = """</script><!--<script>"'><img src=x onerror=alert(1)>&amp;$data"""
 SECRET = "hunter2"
 VIEWS = ("nodes", "queues", "waiting", "jobs", "operations")
-
-expect.set_options(timeout=60_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as running, running.new_context(viewport={"width": 1300, "height": 500}) as it:
-        yield it
-
-
-@pytest.fixture
-def page(browser):
-    """It fails the test on a script's error, a breach of its policy, or a dialog."""
-    faults = []
-    with browser.new_page() as opened:
-        opened.set_default_timeout(60_000)
-        opened.requested = []
-        opened.on("request", lambda request: opened.requested.append(request.url))
-        opened.on("pageerror", lambda error: faults.append(error.stack))
-        opened.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
-        opened.on("console", lambda line: faults.append(line.text))
-        yield opened
-    assert [each for each in faults if not each.startswith("Failed to load resource")] == []
-
-
-def open_plan(page, folder, *objects):
-    result = run("plan", "-", "--html", file := folder / "plan.html", given=objects)
-    assert result.exit_code == 0, result.output
-    page.goto(file.as_uri())
-    return file
-
-
-def go(page, view):
-    page.locator(f"#tabs a[href^='#/{view}']").click()
-    expect(page.locator("#tabs [aria-current]")).to_contain_text(view.title())
-
-
-def refresh(page):
-    """As a return to the tab does, so that no test waits for the next poll."""
-    page.evaluate("setInterval(() => document.dispatchEvent(new Event('visibilitychange')), 300)")
 
 
 def with_secrets(document):
@@ -143,7 +101,7 @@ def test_the_demo_shows_cards_cores_queues_blockers_and_the_gang_s_story(page, t
     details.get_by_role("link", name="research/sweep").click()
     expect(details.locator(".story")).to_contain_text("Evicted for training/pretrain-")
     page.reload()
-    expect(details.locator("h2")).to_have_text("sweep")
+    expect(details.locator("hgroup h2")).to_have_text("sweep")
 
     go(page, "queues")
     expect(page.locator("tr", has_text="training")).to_contain_text("8 used8 guaranteed")
@@ -214,14 +172,14 @@ def test_a_large_map_is_searched_and_walked_by_keyboard_in_either_theme(page, tm
     expect(page.locator(".dots a")).to_have_count(160)
     for key in ("j", "ArrowRight", "ArrowRight", "ArrowLeft", "Enter"):
         page.keyboard.press(key)
-    expect(page.locator("#details h2")).to_have_text("n1")
+    expect(page.locator("#details hgroup h2")).to_have_text("n1")
     page.keyboard.press("Escape")
     expect(page.locator("#details")).to_be_hidden()
 
     page.keyboard.type("/NEEDLE")
     expect(page.locator("a.tile b")).to_have_text(["n17"])
     page.keyboard.press("Enter")
-    expect(page.locator("#details h2")).to_have_text("n17")
+    expect(page.locator("#details hgroup h2")).to_have_text("n17")
     page.keyboard.press("2")
     expect(page.locator("main")).to_contain_text("No match in Queues")
 
@@ -244,8 +202,8 @@ def test_a_replay_plots_each_run(page, tmp_path):
     flags = "--policy", "frugal,pack", "--html", (file := tmp_path / "replay.html")
     assert run("replay", "--pods", log, *flags).exit_code == 0
     page.goto(file.as_uri())
-    expect(page.locator("figure h3")).to_have_text(["CPU utilisation", "Jobs waiting", "Waits"])
-    expect(page.locator("figure path[aria-label='pack, backfill'][d^=M]")).to_have_count(3)
+    expect(page.locator("figure h2")).to_have_text(["CPU utilisation", "Jobs waiting", "Waits"])
+    expect(page.locator("figure path[data-run='pack, backfill'][d^=M]")).to_have_count(3)
     expect(page.locator("tr", has_text="utilisation")).to_contain_text("75.0%75.0%")
     assert "NaN" not in page.locator("main").inner_html()
     assert page.requested == [file.as_uri()]
@@ -260,7 +218,7 @@ def test_a_snapshot_s_past_use_is_charted_by_queue(page, tmp_path):
     stored = usage.config_map("past", "past", usage.latest_part(History(spans, now)))
     open_plan(page, tmp_path, node("n"), stored)
     go(page, "usage")
-    expect(page.locator("figure h3")).to_have_text(["GPU hours, added up", "CPU hours, added up"])
+    expect(page.locator("figure h2")).to_have_text(["GPU hours, added up", "CPU hours, added up"])
     expect(page.locator("main .legend > span")).to_have_text(["root.a", MARKUP])
     expect(page.locator("tbody tr").first).to_have_text("GPU hours342")
     ends = [
@@ -350,3 +308,35 @@ def test_a_scheduler_s_page_takes_a_token_and_updates_in_place(page, cluster, tm
         rebound = urllib3.request("GET", standby.url, headers={"Host": "example.com"})
         assert rebound.status == 403
     assert "Traceback" not in leader.log.read_text()
+
+
+def test_a_scheduler_s_page_follows_a_cordon_a_failure_and_an_outage(page, cluster, proxy):
+    crash = pod("crash", cpu="6", nodeName="a")
+    cluster.api.create_all([node("a"), crash, pod("late", cpu="9")])
+    with Scheduler(cluster, "--lease-duration=6s", kubeconfig=proxy.kubeconfig) as scheduler:
+        scheduler.wait_for_log("caught up")
+        page.goto(scheduler.url)
+        refresh(page)
+        expect(digest := page.locator("aside.digest")).to_contain_text("OutOfcpu")
+        cluster.api.patch(path_of(node("a")), {"spec": {"unschedulable": True}})
+        expect(digest).to_contain_text("NodeUnschedulable")
+
+        def says_cordoned():
+            [condition] = cluster.api.get(path_of(pod("late")))["status"]["conditions"]
+            return condition["message"] == "1 node: cordoned [NodeUnschedulable]"
+
+        wait_for("the pod to say the same", says_cordoned)
+        status = finished(crash, "Failed")
+        status["containerStatuses"][0]["state"]["terminated"] |= {
+            "exitCode": 137,
+            "reason": "OOMKilled",
+        }
+        cluster.api.patch(f"{path_of(crash)}/status", {"status": status})
+        page.goto(f"{scheduler.url}/#/jobs?pod=default/crash")
+        for words in "main: OOMKilled, exit status 137", "kubectl logs -n default crash":
+            expect(page.locator("#details")).to_contain_text(words)
+
+        proxy.drop(".")
+        proxy.cut()
+        expect(page.locator("main")).to_contain_text("the API server cannot be used")
+        expect(page.locator("main")).not_to_contain_text("standby")

@@ -17,7 +17,7 @@ _SCENES = (
         """\
 Twelve H100s and two shared L4s. The gang `pretrain` needs GPUs, whole cores and local disks, and
 takes back what `research` has borrowed. One replica of `embedder` is left waiting:""",
-        "plan",
+        "plan --brief",
     ),
     (
         "Why did the gang have to evict? Each node had a reason of its own:",

@@ -51,13 +51,19 @@ def alike(pods: Iterable[P], more: Callable[[P], Hashable]) -> list[list[P]]:
     """The pods of one workload that got the same answer are told of once."""
     groups: dict[Hashable, list[P]] = {}
     for pod in pods:
-        key = pod.namespace, pod.workload, pod.reasons, pod.nearest_miss, more(pod)
+        key = pod.namespace, job_name(pod), pod.reasons, pod.nearest_miss, more(pod)
         groups.setdefault(key, []).append(pod)
     return list(groups.values())
 
 
+def job_name(pod: P) -> str:
+    """A gang stands in for the workload that its bare pods lack."""
+    is_bare = pod.workload.startswith("Pod/")
+    return f"Gang/{pod.gang.rpartition('/')[2]}" if pod.gang and is_bare else pod.workload
+
+
 def title(pods: Sequence[P]) -> str:
-    others = f" and {len(pods) - 1:,} more of {pods[0].workload}" if len(pods) > 1 else ""
+    others = f" and {len(pods) - 1:,} more of {job_name(pods[0])}" if len(pods) > 1 else ""
     return styled(f"{pods[0].namespace}/{pods[0].name}", bold=True) + safe(others)
 
 

@@ -9,6 +9,7 @@ from berth.cli.reports.used import use_lines
 from berth.host.ipc import protocol
 from berth.host.ipc.protocol import JobRow
 from berth.model.answers import in_words
+from berth.model.exits import describe_exit
 from berth.model.resources import MEMORY, format_amount
 from berth.model.words import counted
 
@@ -54,7 +55,7 @@ def echo_jobs(rows: Sequence[JobRow]) -> None:
 def _why(row: JobRow) -> str:
     if row.reasons:
         return in_words(row.reasons) + (f". Starts: {row.start.message}" if row.start else "")
-    said = row.message or (f"exit status {row.exit_status}" if row.exit_status else "")
+    said = row.message or (describe_exit(row.exit_status) if row.exit_status else "")
     restarts = f"restarted {counted(row.restarts, 'time')}" if row.restarts else ""
     return "; ".join(filter(None, (row.node and f"on {row.node}", said, restarts)))
 

@@ -12,7 +12,7 @@ from berth.cli.common.terminal import (
     safe,
     styled,
 )
-from berth.cli.reports.explanation import alike, echo_reasons, title
+from berth.cli.reports.explanation import alike, echo_reasons, job_name, title
 from berth.cli.reports.gpus import echo_gpus
 from berth.cli.reports.queues import bounded, echo_queues
 from berth.model.resources import CPU, MEMORY, PODS, describe_amount, format_amount, resource_titles
@@ -29,6 +29,7 @@ from berth.offline.results import (
     PlannedPod,
     PlannedWorkload,
 )
+from berth.offline.wording import outcome
 
 _MOST_NODES_NAMED = 3
 _MOST_REFUSALS_SHOWN = 10
@@ -36,8 +37,8 @@ _MOST_GRANTS_SHOWN = 10
 _MOST_DEVICES_NAMED = 4
 
 
-def echo_plan(plan: Plan, show_all: bool) -> None:
-    echo(styled(_summary(plan), bold=True))
+def echo_plan(plan: Plan, show_all: bool, brief: bool = False) -> None:
+    echo(styled(outcome(plan), bold=True))
     if unread := [each for each in plan.skipped if each.fails_strict]:
         names = [f"{each.kind}/{each.name}".strip("/") or "an object" for each in unread]
         echo(safe(f"Not planned: {listed(names, _MOST_NODES_NAMED, show_all)}."))
@@ -50,12 +51,17 @@ def echo_plan(plan: Plan, show_all: bool) -> None:
         _echo_compactions(plan.compactions, plan.moves, plan.complete)
     if plan.changes is not None:
         _echo_changes(plan.changes, show_all)
-    _echo_spans([gang for gang in plan.gangs if len(gang.span) > 1], show_all)
-    given = [it for it in plan.pods if it.devices or it.gpu_groups or it.cpus or it.volumes]
-    _echo_grants(given, show_all)
     if plan.gpus:
         echo()
         echo_gpus(plan.gpus, show_all)
+    if not brief:
+        _echo_details(plan, show_all)
+
+
+def _echo_details(plan: Plan, show_all: bool) -> None:
+    _echo_spans([gang for gang in plan.gangs if len(gang.span) > 1], show_all)
+    given = [it for it in plan.pods if it.devices or it.gpu_groups or it.cpus or it.volumes]
+    _echo_grants(given, show_all)
     if queues := plan.queues if show_all else bounded(plan.queues or ()):
         echo()
         echo_queues(queues, show_all)
@@ -65,9 +71,10 @@ def echo_plan(plan: Plan, show_all: bool) -> None:
 def _echo_workloads(plan: Plan, show_all: bool) -> None:
     pods: dict[tuple[str, str], list[PlannedPod]] = {}
     for pod in plan.pods:
-        pods.setdefault((pod.namespace, pod.workload), []).append(pod)
+        for name in {pod.workload, job_name(pod)}:
+            pods.setdefault((pod.namespace, name), []).append(pod)
     # What did not work out comes first, so that a table cut short still shows it.
-    workloads = sorted(plan.workloads, key=lambda each: each.placed == each.pods)
+    workloads = sorted(_jobs(plan), key=lambda each: each.placed == each.pods)
     shown = workloads if show_all else workloads[:MOST_ROWS]
     has_headroom = any(workload.headroom for workload in shown)
     rows: list[list[str | Cell]] = [
@@ -86,6 +93,21 @@ def _echo_workloads(plan: Plan, show_all: bool) -> None:
     header = ["NAMESPACE", "WORKLOAD", "PLACED", "CPU", "MEMORY", "OTHER"]
     echo_table([*header, *["HEADROOM"] * has_headroom, "NODES"], rows, right=range(2, 5))
     echo_left_out(len(workloads) - len(shown), "workload")
+
+
+def _jobs(plan: Plan) -> list[PlannedWorkload]:
+    """The bare pods of a gang are added up."""
+    if any(each.headroom for each in plan.workloads):  # It is counted for each pod.
+        return plan.workloads
+    names = {(pod.namespace, pod.workload): job_name(pod) for pod in plan.pods}
+    jobs: dict[tuple[str, str], PlannedWorkload] = {}
+    for each in plan.workloads:
+        key = each.namespace, names.get((each.namespace, each.name), each.name)
+        total = jobs.get(key) or PlannedWorkload(*key, 0, 0, {})
+        requests = Counter(total.requests) + Counter(each.requests)
+        pods, placed = total.pods + each.pods, total.placed + each.placed
+        jobs[key] = PlannedWorkload(*key, pods, placed, requests)
+    return list(jobs.values())
 
 
 def _echo_spans(gangs: list[PlannedGang], show_all: bool) -> None:
@@ -258,15 +280,3 @@ def _is_telling(row: Capacity) -> bool:
         return 2 * row.requested_after >= row.allocatable
     is_compute = any(row.resource == vendor.cores for vendor in VENDORS)
     return not is_compute or bool(row.requested_before or row.requested_after)
-
-
-def _summary(plan: Plan) -> str:
-    nodes = counted(plan.stats.nodes, "node")
-    if not plan.pods:
-        return f"No pod needs a place; the cluster has {nodes}."
-    states = Counter(pod.state for pod in plan.pods)
-    placed = f"Placed {states.pop('placed', 0):,} of {counted(len(plan.pods), 'pod')}"
-    rest = "".join(f", {count:,} {state}" for state, count in states.items())
-    if evicted := sum(len(pod.evicts) for pod in plan.pods):
-        rest += f", evicting {evicted:,}"
-    return f"{placed}{rest}; the cluster has {nodes}."

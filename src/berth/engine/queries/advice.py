@@ -41,13 +41,10 @@ class JobExplainer:
 
     def advising(self, task: Task) -> Steps[Explanation]:
         """The same, in steps between which the engine may go on."""
-        answer, key = self.explain(task), self._job(task)
-        told = codes(answer.reasons)
-        is_stuck = bool(self._gangs.get(key)) if type(key) is PodGroupState else not answer.fits
-        if not is_stuck or task.stage is not Stage.WAITING or UNDECIDED.code in told:
+        answer = self.explain(task)
+        if not self._is_stuck(task, answer):
             return answer
-        if task.pod.uid in self._engine.state.reservations.nomination_of:
-            return answer
+        key, told = self._job(task), codes(answer.reasons)
         reserved = reserved_start(self._engine, task)
         if key not in self._advice and not self._adviser.budget.is_spent:
             self._advice[key] = yield from self._adviser.advising(task)
@@ -60,7 +57,7 @@ class JobExplainer:
 
     def explain(self, task: Task) -> Explanation:
         """Without fixes. `fits` is for the pod on its own, even if its gang keeps it waiting."""
-        answer, application, quota = self.causes(task), task.application, self._engine.quota
+        answer, application, quota = self._causes(task), task.application, self._engine.quota
         notes: list[Refusal] = []
         if application.route and any(reason.nodes for reason in answer.reasons):
             count = application.gang.minimum - application.grants if application.gang else 1
@@ -82,8 +79,21 @@ class JobExplainer:
             self._histories[key] = [*state.quota.policy.notes_on_order(application), *budgets]
         return self._histories[key]
 
-    def causes(self, task: Task) -> Explanation:
-        """Without the notes on its queue. These are the reasons that a cycle would send now."""
+    def current_reasons(self, task: Task) -> tuple[Reason, ...]:
+        """What a cycle would send now. Nothing if it would place the pod, or cannot tell yet."""
+        answer = self._causes(task) if task.stage is Stage.WAITING else Explanation((), ())
+        return answer.reasons if self._is_stuck(task, answer) else ()
+
+    def _is_stuck(self, task: Task, answer: Explanation) -> bool:
+        if task.stage is not Stage.WAITING or UNDECIDED.code in codes(answer.reasons):
+            return False
+        if task.pod.uid in self._engine.state.reservations.nomination_of:
+            return False
+        job = self._job(task)
+        return bool(self._gangs[job]) if type(job) is PodGroupState else not answer.fits
+
+    def _causes(self, task: Task) -> Explanation:
+        """Without the notes on its queue."""
         engine, pod = self._engine, task.pod
         if task.stage is Stage.BLOCKED:
             refusal = task.verdict or task.application.refusal

@@ -34,8 +34,23 @@ class ShareReader:
     def __init__(self, vendors: Sequence[Vendor]) -> None:
         self.vendors = vendors
         self._names = {name for vendor in vendors for name in vendor.resources}
+        self._amounts = self._names - {vendor.count for vendor in vendors}
+        """A label with the name of a count often only marks the pod."""
         self._keys = asks.annotation_keys(vendors)
         self.concerns = lru_cache(maxsize=4096)(self._concerns)
+
+    def misplaced(self, metadata: schema.Metadata) -> tuple[str, ...]:
+        """A warning for each resource that is written where it asks for nothing."""
+        return tuple(
+            f"{name} is a resource, so as {kind} it asks for nothing;"
+            " put it under a container's resources.limits"
+            for kind, given in (
+                ("an annotation", metadata.annotations),
+                ("a label", metadata.labels),
+            )
+            if given and not self._amounts.isdisjoint(given)
+            for name in sorted(self._amounts.intersection(given))
+        )
 
     def telling(self, annotations: schema.StringMap | None) -> dict[str, str]:
         """The annotations that `asked` reads."""

@@ -172,6 +172,8 @@ class PodReader:
             plain = replace(plain, details=(*plain.details, self._intern(volumes)))
         if spec.volumes and (disks := inline_disks(spec.volumes)):
             plain = replace(plain, details=(*plain.details, self._intern(disks)))
+        if waiting and (slips := self._shares.misplaced(metadata)):
+            plain = replace(plain, warnings=plain.warnings + slips)
         if self._shares.concerns(demand.resources):
             plain = self._sharing(pod, plain, stored)
         if metadata.annotations and not metadata.annotations.keys().isdisjoint(

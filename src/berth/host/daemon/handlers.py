@@ -12,7 +12,8 @@ from berth.host.daemon.ended import EndedJobs
 from berth.host.daemon.facts import facts
 from berth.host.daemon.job_control import JobControl
 from berth.host.daemon.logout import LogoutGuard
-from berth.host.daemon.page import PageLinks, WorkstationDrawing
+from berth.host.daemon.page import WorkstationDrawing
+from berth.host.daemon.page_links import PageLinks
 from berth.host.daemon.reports import Reporter
 from berth.host.daemon.rows import describe
 from berth.host.ipc import protocol
@@ -126,7 +127,7 @@ class RequestHandler:
             case protocol.GetUsage():
                 return protocol.Usage(scheduler.usage())
             case protocol.OpenPage():
-                return Done(await self._page.link(caller, self._drawing))
+                return Done(await self._page.link(caller, self.drawing))
             case protocol.ListVolumes():
                 return protocol.Volumes(self._volumes(access))
             case protocol.CreateVolume(claim):
@@ -334,7 +335,7 @@ class RequestHandler:
     def _volumes(self, access: AccessControl) -> list[VolumeRow]:
         return self._scheduler.runs.volumes.rows(None if access.is_admin else access.caller.uid)
 
-    def _drawing(self, viewer: Identity) -> WorkstationDrawing:
+    def drawing(self, viewer: Identity) -> WorkstationDrawing:
         volumes = self._volumes(AccessControl(self._scheduler, viewer))
         return WorkstationDrawing(self._scheduler, volumes, self._faults())
 

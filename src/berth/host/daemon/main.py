@@ -14,7 +14,7 @@ from typing import NamedTuple
 from berth.host.daemon import callers
 from berth.host.daemon.handlers import RequestHandler
 from berth.host.daemon.logout import LogoutGuard
-from berth.host.daemon.page import PageLinks, PageServer
+from berth.host.daemon.page_links import PageLinks, PageServer
 from berth.host.daemon.server import Server
 from berth.host.jobs.values import HostError, JobRef
 from berth.host.scheduling.gpus import GpuMonitor
@@ -99,8 +99,10 @@ def serve(
         def assemble(tasks: asyncio.TaskGroup, stack: AsyncExitStack) -> _Parts:
             scheduler = Scheduler(machine, queues.config, store, runs, tasks)
             gpus = GpuMonitor(scheduler, source, settings.idle_after)
-            page = PageLinks(page_server, stack)
-            return scheduler, gpus, RequestHandler(home, scheduler, gpus, queues, page, logout)
+            page = PageLinks(page_server, stack, home.page_links)
+            handler = RequestHandler(home, scheduler, gpus, queues, page, logout)
+            tasks.create_task(page.resume(handler.drawing))
+            return scheduler, gpus, handler
 
         # A waiting client costs a descriptor. The launcher has started, so jobs keep the old limit.
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]

@@ -1,25 +1,20 @@
-"""The daemon's page. Its jobs are the rows of `berth queue`, which any user may list.
+"""The daemon's page. Its jobs are those of `berth queue`, which any user may list."""
 
-Nothing listens, and no server is loaded, until someone asks for a link. Any user can reach a port
-on loopback, so the socket, which knows who asks, hands out the tokens.
-"""
-
-import asyncio
-import secrets
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
 from berth.engine.api import Assignment, Task
 from berth.host.daemon.reports import Reporter
 from berth.host.ipc.protocol import JobRow, VolumeRow
-from berth.host.jobs.values import HostError, Identity, JobRef
+from berth.host.jobs.values import JobRef
 from berth.host.scheduling.admission import reason_text
 from berth.host.scheduling.scheduler import Scheduler
 from berth.model.cpus import CoreGrant
+from berth.model.exits import describe_exit
 from berth.model.frozen import EMPTY, of_type
 from berth.model.node import Node
 from berth.model.pod import Pod
-from berth.model.resources import MEMORY, format_amount
+from berth.model.resources import MAX_AMOUNT, MEMORY, format_amount
 from berth.model.steps import Steps
 from berth.model.words import counted
 from berth.picture import values
@@ -27,15 +22,13 @@ from berth.picture.cores import Pinned
 from berth.picture.drawing import Drawing, JobKey
 from berth.picture.values import Event, Operation, Picture
 
-MOST_ROWS = 500
+MOST_JOBS = 500
+"""Of those that wait, and of those that have ended."""
+_MOST_TASKS_LISTED = 20
+"""Of an array's that have ended. The others are counted."""
 _NOTE_KINDS = ("waits", "evicts", "evicted", "spared")
 """The notes that add to what the store knows."""
 _IDLE_STATES = ("new", "ready")
-
-Draw = Callable[[Identity], Drawing]
-ViewerOf = Callable[[bytes], Identity | None]
-PageServer = Callable[[Draw, ViewerOf], AbstractAsyncContextManager[str]]
-"""Serves the page for the length of a block, which gets the address."""
 
 
 class WorkstationDrawing(Drawing):
@@ -48,21 +41,20 @@ class WorkstationDrawing(Drawing):
         picture = Picture("workstation", warnings=list(warnings))
         super().__init__(scheduler.engine, scheduler.loop.journal, picture)
         self._scheduler, self._volumes = scheduler, volumes
-        most = len(scheduler.running) + MOST_ROWS
-        self._rows, counts = Reporter(scheduler, thorough=False).listing(True, most)
-        self._titles = {row.id: _title(row) for row in self._rows}
-        self._numbers = {(row.user, _title(row)): _number(row) for row in self._rows}
-        self._priorities = {
-            row.id: scheduler.job_table.jobs[_number(row)].header.spec.resources.priority
-            for row in self._rows
-            if row.state == "waiting"
-        }
+        most = len(scheduler.running) + MOST_JOBS
+        self._rows, counts = Reporter(scheduler, with_starts=False).listing(False, most)
+        self._titles = {row.id: _title(_number(row), row.name) for row in self._rows}
+        self._numbers = {(row.user, self._titles[row.id]): _number(row) for row in self._rows}
+        self._stopping = {row.id for row in self._rows if row.state == "stopping"}
         listed = sum(row.tasks for row in self._rows if row.state == "waiting")
         if left_out := counts["waiting"] - listed:
             picture.warnings.append(f"{left_out:,} more tasks wait; `berth queue --all` lists them")
 
     def job_of(self, pod: Pod) -> str:
         return self._titles.get(pod.uid, f"Process/{pod.name}")
+
+    def is_stopping(self, pod: Pod) -> bool:
+        return pod.uid in self._stopping
 
     def pinned(self, node: Node, held: Sequence[Assignment]) -> Pinned:
         grants = ((each.pod.uid, of_type(CoreGrant, each.granted)) for each in held)
@@ -72,18 +64,28 @@ class WorkstationDrawing(Drawing):
     def draw_roomless(self, tasks: Sequence[Task]) -> Steps[None]:
         for task in tasks:
             self.min_requests.learn(task.pod)
-        for row in self._rows:
-            job = row.user, _title(row)
-            if row.state == "waiting":
-                place_in_line = self._priorities[row.id], row.submitted
-                reasons = self.reasons[_reasons(row)]
-                self.picture.waiting.append(
-                    values.Waiting(*job, "", row.queue, row.tasks, *place_in_line, reasons, "")
-                )
-            elif row.ended is not None:
-                place, nothing = self.job_table[*job, row.queue], self.amounts[EMPTY]
-                self.picture.pods.append(values.Pod(row.id, place, row.state, None, nothing))
-        yield
+        for row in (row for row in self._rows if row.state == "waiting"):
+            job, place_in_line = (row.user, self._titles[row.id]), (row.priority, row.submitted)
+            reasons = self.reasons[_reasons(row)]
+            self.picture.waiting.append(
+                values.Waiting(*job, "", row.queue, row.tasks, *place_in_line, reasons, "")
+            )
+        latest = self._scheduler.store.ended_jobs(0, MAX_AMOUNT)[:MOST_JOBS]
+        for number, user, name in latest:
+            yield
+            self._draw_ended(number, (user, _title(number, name)))
+
+    def _draw_ended(self, number: int, job: JobKey) -> None:
+        """What went wrong is listed first."""
+        store, self._numbers[job] = self._scheduler.store, number
+        tasks = sorted(store.ended_states(number), key=lambda task: task[1] == "succeeded")
+        for first in store.tasks(JobRef(number, tasks[0][0])) if tasks else ():
+            place, nothing = self.job_table[*job, first.queue], self.amounts[EMPTY]
+            for index, state, *_ in tasks[:_MOST_TASKS_LISTED]:
+                name = str(JobRef(number, index))
+                self.picture.pods.append(values.Pod(name, place, state, None, nothing))
+            others = Counter(task[1] for task in tasks[_MOST_TASKS_LISTED:])
+            self.picture.tallies += ((place, *each) for each in others.items())
 
     def draw_operations(self) -> Steps[None]:
         self.picture.operations += (each for row in self._volumes for each in _operations(row))
@@ -94,7 +96,8 @@ class WorkstationDrawing(Drawing):
         scheduler, number = self._scheduler, self._numbers.get(job)
         if number is None or (header := scheduler.store.header(number)) is None:
             return None
-        rows = Reporter(scheduler).details(header, JobRef(number), False).jobs
+        reporter = Reporter(scheduler)
+        rows = reporter.details(header, JobRef(number), False).jobs
         live = scheduler.job_table.jobs.get(number)
         uids = [pod.uid for pod in live.offered.values()] if live else []
         events = [Event(header.submitted, "", "submitted")]
@@ -104,16 +107,17 @@ class WorkstationDrawing(Drawing):
         events.sort(key=lambda event: event.time or 0)
         grants = {row.id: list(_grants(row)) for row in rows if row.cpus}
         summary = {"User": header.owner.name, "Asks": _asks(rows[0])} if rows else {}
-        waiting = next((row for row in rows if row.state == "waiting"), None)
-        return values.JobDetails(
-            summary, events, grants, self._advice(waiting, uids) if waiting else None
-        )
-
-    def _advice(self, row: JobRow, uids: list[str]) -> values.Advice:
-        task = next(filter(None, map(self.engine.tasks.get, uids)), None)
-        shortfalls = self.advise(task).shortfalls if task else ()
-        start = row.start.message if row.start else ""
-        return values.Advice(_reasons(row), shortfalls=shortfalls, start=start)
+        advice = [
+            values.Advice(
+                [],
+                _reasons(row),
+                shortfalls=reporter.shortfalls(live, row.start) if live else (),
+                start=row.start.message if row.start else "",
+            )
+            for row in rows
+            if row.state == "waiting"
+        ]
+        return values.JobDetails(summary, events, grants, advice[:1])
 
     def _noted_events(self, uid: str) -> Iterator[Event]:
         for note in self.journal.stories.get(uid, ()):
@@ -126,8 +130,8 @@ def _number(row: JobRow) -> int:
     return int(row.id.partition(".")[0])
 
 
-def _title(row: JobRow) -> str:
-    return f"Job/{_number(row)} {row.name}"
+def _title(number: int, name: str) -> str:
+    return f"Job/{number} {name}"
 
 
 def _reasons(row: JobRow) -> values.Reasons:
@@ -150,7 +154,7 @@ def _stored_events(row: JobRow) -> Iterator[Event]:
         yield Event(row.started, row.id, "started")
     if row.ended:
         # The note on a failure may quote the command, or its folder.
-        text = f"exit status {row.exit_status}" if row.state == "failed" else row.message
+        text = describe_exit(row.exit_status or 0) if row.state == "failed" else row.message
         yield Event(row.ended, row.id, row.state, "" if row.state == "succeeded" else text)
 
 
@@ -162,27 +166,3 @@ def _operations(row: VolumeRow) -> Iterator[Operation]:
     yield from (Operation("volume", name, each, is_trouble=True) for each in row.blocked)
     if not row.jobs and row.state not in _IDLE_STATES:
         yield Operation("volume", name, row.state)
-
-
-class PageLinks:
-    """Starts the page's server on first use, and gives each user a link with a token."""
-
-    def __init__(self, server: PageServer, stack: AsyncExitStack) -> None:
-        self._server, self._stack = server, stack
-        self._address = ""
-        self._starting = asyncio.Lock()
-        self._tokens: dict[int, bytes] = {}
-        self._viewers: dict[bytes, Identity] = {}
-
-    async def link(self, caller: Identity, draw: Draw) -> str:
-        """It is good until the daemon stops."""
-        async with self._starting:
-            try:
-                self._address = self._address or await self._stack.enter_async_context(
-                    self._server(draw, self._viewers.get)
-                )
-            except OSError as error:
-                raise HostError(f"the page cannot be served: {error.strerror}") from None
-        token = self._tokens.setdefault(caller.uid, secrets.token_urlsafe(24).encode())
-        self._viewers[token] = caller
-        return f"{self._address}/#token={token.decode()}"

@@ -4,12 +4,12 @@ import heapq
 import math
 import time
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 
 from msgspec.structs import replace
 
-from berth.engine.api import MOST_ESTIMATES, Estimate, JobExplainer, Task, in_turn
+from berth.engine.api import MOST_ESTIMATES, Adviser, Estimate, JobExplainer, Task, in_turn
 from berth.host.daemon.ended import EndedJobs
 from berth.host.daemon.rows import ended_row, row_of, spans
 from berth.host.ipc import protocol
@@ -23,6 +23,7 @@ from berth.host.scheduling.scheduler import Scheduler, ref_of
 from berth.host.scheduling.workstation import NODE
 from berth.model.answers import Reason, Start
 from berth.model.pod import Pod
+from berth.model.refusal import FixKind, Shortfall
 from berth.model.shares import ShareGrant
 from berth.operations.waiting import steady_time
 from berth.queues.order import rank
@@ -31,6 +32,7 @@ Reasons = tuple[Reason, ...]
 
 _IN_LINE = Reason("InLine", "it is about to start", 0)
 _MOST_DETAILED_TASKS = 1000
+_FIX_KINDS = FixKind.UNCORDON, FixKind.WAIT, FixKind.RAISE, FixKind.LESS
 _ALL = Selection()
 _CONDITIONS = {
     "success": "",
@@ -43,11 +45,12 @@ _CONDITIONS = {
 class Reporter:
     """Builds listings and explanations. It is good only until the engine next changes."""
 
-    def __init__(self, scheduler: Scheduler, *, thorough: bool = True) -> None:
-        """Unless `thorough`, it gives the engine's last reasons, and a listing has no estimates."""
-        self._scheduler, self._thorough = scheduler, thorough
+    def __init__(self, scheduler: Scheduler, *, with_starts: bool = True) -> None:
+        """Unless `with_starts`, a listing has no estimates."""
+        self._scheduler, self._with_starts = scheduler, with_starts
         scheduler.engine.settle_arrivals(steady_time())
-        self._explainer = JobExplainer(scheduler.engine)
+        adviser = Adviser(scheduler.engine, kinds=_FIX_KINDS, name_of=_display_name)
+        self._explainer = JobExplainer(scheduler.engine, adviser)
         self._reasons: dict[Hashable, tuple[Reasons, str | None]] = {}
         self._busy = Counter(ref.job for ref in scheduler.running)
         self._mounting = scheduler.runs.volumes.jobs()
@@ -67,7 +70,7 @@ class Reporter:
             waiting = sum(len(self._waiting_tasks(job, selection)) for job in jobs)
         else:
             waiting = sum(map(len, jobs)) - len(running)
-        estimates = self._estimates() if self._thorough else {}
+        estimates = self._estimates() if self._with_starts else {}
         rows = chain(map(self._running, running), self._waiting(jobs, estimates, selection))
         counts = {"running": len(running), "waiting": waiting}
         if ended:
@@ -83,9 +86,7 @@ class Reporter:
         job = scheduler.job_table.jobs.get(ref.job)
         if job is not None and job.has(ref.task) and ref not in scheduler.running:
             rows += self._waiting([job], self._estimates(up_to=ref.job))
-            answer = self._explainer.explain(first) if (first := self._first_task(job)) else None
-            for shortfall in answer.nearest.shortfalls if answer and answer.nearest else ():
-                details.append(shortfall.message)
+            details = _in_words(self.shortfalls(job, rows[-1].start if rows else None))
         ended = [task for task in scheduler.store.tasks(ref) if task.ended is not None]
         ended.sort(key=lambda task: task.state == "succeeded")
         rows += (ended_row(header, task) for task in ended[:_MOST_DETAILED_TASKS])
@@ -95,6 +96,20 @@ class Reporter:
         return protocol.JobDetails(
             rows, details, list(map(_text, command.argv)), _text(command.folder)
         )
+
+    def shortfalls(self, job: Job, start: Start | None) -> tuple[Shortfall, ...]:
+        """`start` counts the jobs ahead in line, so the one that it names is also waited for."""
+        answer = self._explainer.advise(first) if (first := self._first_task(job)) else None
+        if answer is None or answer.nearest is None:
+            return ()
+
+        def with_last(each: Shortfall) -> Shortfall:
+            if each.kind is not FixKind.WAIT or start is None or start.after in each.blockers:
+                return each
+            fix = f"{each.fix}, and then for job {start.after.rpartition('/')[2]}"
+            return replace(each, fix=fix, blockers=(*each.blockers, start.after))
+
+        return tuple(map(with_last, answer.nearest.shortfalls))
 
     def why(self, job: Job) -> tuple[Reasons, str | None]:
         """Why its next task waits, and in which queue. Jobs that ask alike share the answer."""
@@ -171,7 +186,7 @@ class Reporter:
     def _refusals(self, job: Job) -> Reasons:
         if (task := self._first_task(job)) is None:
             return ()
-        found = self._explainer.explain(task).reasons if self._thorough else task.reasons
+        found = self._explainer.explain(task).reasons
         return tuple(Reason(each.refusal.code, reason_text(each), each.nodes) for each in found)
 
     def _running(self, run: Run) -> JobRow:
@@ -227,6 +242,12 @@ class Reporter:
 
 def _is_in(job: JobHeader, selection: Selection) -> bool:
     return selection is _ALL or selection.has_job(job.id, job.owner.name, job.spec.name)
+
+
+def _in_words(shortfalls: Sequence[Shortfall]) -> list[str]:
+    if fixes := [each.fix for each in shortfalls if each.fix]:
+        return [f"{shortfalls[0].message}. Fix: {'. Or: '.join(fixes)}"]
+    return [each.message for each in shortfalls]
 
 
 def _display_name(pod: Pod) -> str:

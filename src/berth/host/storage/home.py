@@ -23,6 +23,7 @@ class Home:
         self.daemon_lock = path / "daemon.lock"
         self.start_lock = path / "start.lock"
         self.shared_mark = path / location.SHARED_MARK
+        self.page_links = path / "page.json"
         self.runs = path / "runs"
         self.logs = path / "logs"
         self.shims = path / "bin"

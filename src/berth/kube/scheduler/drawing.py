@@ -33,6 +33,7 @@ class ClusterDrawing(Drawing):
         picture = Picture("cluster", warnings=warnings + driver.view.problems)
         super().__init__(driver.engine, driver.journal, picture)
         self._driver = driver
+        driver.failures.wanted.set()
 
     def reasons_of(self, task: Task) -> tuple[Reason, ...]:
         return task.told or self._driver.delays.get(task.pod.uid, ())

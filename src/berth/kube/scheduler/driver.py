@@ -18,12 +18,14 @@ from berth.kube.bind.volumes import VolumeBinder, VolumeBinding
 from berth.kube.scheduler.autoscalers.scale_up import ScaleUp
 from berth.kube.scheduler.claim_reconciler import ClaimReconciler
 from berth.kube.scheduler.evictor import Evictor
+from berth.kube.scheduler.failures import FailureReader
 from berth.kube.scheduler.gangs.status import GangStatusWriter
 from berth.kube.scheduler.kueue.controller import CheckController
 from berth.kube.scheduler.notices import NoticeWriter
 from berth.kube.scheduler.options import SchedulerOptions
 from berth.kube.scheduler.other_schedulers import warn_of_other_scheduler
 from berth.kube.scheduler.queue_status import QueueStatusWriter
+from berth.kube.scheduler.reasons import keep_reasons_true
 from berth.kube.scheduler.shares.controller import ShareController
 from berth.kube.scheduler.solver import Solver
 from berth.kube.scheduler.usage import UsageKeeper
@@ -61,6 +63,7 @@ class Driver:
         self.journal, self.operations = Journal(self.engine), writer.gate.table
         self.view = ClusterView(writer.client, scope, self._observe)
         self.counters = QueueCounters(self.engine)
+        self.failures = FailureReader(writer.client, self.journal)
         self._scope, self._writer, self._tasks = scope, writer, asyncio.TaskGroup()
         self._events = EventRecorder(writer)
         self._conditions = ConditionWriter(writer, self.view, self._events)
@@ -128,6 +131,8 @@ class Driver:
                     self._events.run(),
                     self._decide(),
                     self._solver.run(),
+                    self.failures.run(),
+                    keep_reasons_true(self.engine, self._is_idle, self._tell),
                     self._usage.run(lambda: self.has_synced),
                     self._claims.leftovers.run(),
                     self._evictor.work_queue.run(),
@@ -168,6 +173,9 @@ class Driver:
             for task in sorted(self.engine.tasks.values(), key=lambda task: rank(task.pod))
             if not task.pod.is_placeholder
         ]
+
+    def _is_idle(self) -> bool:
+        return self.has_synced and not (self._stopping or self.view.lag or self.engine.busy)
 
     def _is_in_started_gang(self, uid: str) -> bool:
         pod_group = self.engine.gangs.of_pod.get(uid)

@@ -58,7 +58,14 @@ class Candidate(Service):
         self.reports = {"waiting": self._waiting}
 
     def leading(self) -> Driver | str:
-        return self._driver or f"this is a standby; the leader is {self._lease.holder or 'unknown'}"
+        lease = self._lease
+        if self._driver:
+            return self._driver
+        if lease.error:
+            return f"nothing is decided here, as the API server cannot be used: {lease.error}"
+        if lease.holder == lease.identity:
+            return "its term as leader has ended, and it is waiting for the Lease again"
+        return f"this is a standby; the leader is {lease.holder or 'unknown'}"
 
     def unready(self) -> str | None:
         """A standby is ready, or a rolling upgrade would wait for ever."""

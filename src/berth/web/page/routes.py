@@ -70,6 +70,7 @@ def routes(
 async def serving_page(
     begin: Callable[[Viewer], Drawing],
     viewer_of: Callable[[bytes], Viewer | None],
+    challenge: str,
     port: int | None,
 ) -> AsyncIterator[str]:
     """Serve for the length of the block, which gets the address. Raises OSError if it cannot.
@@ -79,7 +80,9 @@ async def serving_page(
 
     def admit(request: web.Request) -> Viewer:
         if (viewer := viewer_of(bearer_token(request))) is None:
-            raise unauthorized()
+            refusal = unauthorized()
+            refusal.headers["Berth-Challenge"] = challenge
+            raise refusal
         return viewer
 
     app = web.Application()

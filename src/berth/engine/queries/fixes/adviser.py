@@ -12,7 +12,7 @@ from berth.engine.cache import Assignment
 from berth.engine.core import Engine
 from berth.engine.gangs.cycle import NO_ROOM
 from berth.engine.moves.jobs import blocked_job
-from berth.engine.moves.movable import MoveRules
+from berth.engine.moves.movable import MoveRules, learn
 from berth.engine.moves.search import MoveSearch
 from berth.engine.placement.crowding import crowding
 from berth.engine.pod_group import Selection
@@ -32,6 +32,7 @@ from berth.fit import edits
 from berth.model.node import Node
 from berth.model.pod import Pod
 from berth.model.refusal import FixKind, NearestMiss, Shortfall
+from berth.model.shares import ShareGrant
 from berth.model.steps import Steps
 from berth.queues import raising
 from berth.queues.charges import QuotaNeed
@@ -95,6 +96,10 @@ class Adviser:
         for kind, remedy in remedies:
             if kind in self.kinds and (kind is FixKind.WAIT or kind not in found.fixes):
                 yield
+                while kind is FixKind.MOVE and self._may_move(task):
+                    if learn(self.engine.state, self.engine.evictions):
+                        break
+                    yield
                 self._try(task, pods, partial(self._prove, remedy, found))
         return Advice(_told(found), found.start)
 
@@ -106,6 +111,11 @@ class Adviser:
                 trial.release(uid)
             case = Case(self.engine, task, Selection.of(pods), trial, self.budget, self.name_of)
             return case.room() is not None
+
+    def _may_move(self, task: Task) -> bool:
+        engine = self.engine
+        is_known = engine.tasks.get(task.pod.uid) is task
+        return is_known and blocked_job(engine.state, engine.gangs, task) is not None
 
     @cached_property
     def _cordoned(self) -> list[Node]:
@@ -153,6 +163,9 @@ class Adviser:
             kind, final = max(kinds, key=_RANKS.__getitem__), each
             if kind in found.fixes or kind not in self.kinds:
                 continue
+            waited = found.fixes.get(FixKind.WAIT)
+            if raises and waited and 2 * len(each.gone) > len(waited[1].blockers):
+                continue  # It would wait almost as long.
             if kind is each.kind is FixKind.WAIT and not each.words:
                 if (confirmed := waiting.pruned(case, each)) is None or not confirmed.gone:
                     continue
@@ -178,9 +191,19 @@ def _moving(case: Case) -> Remedy | None:
     search = MoveSearch(engine.state, engine.evictions, MoveRules(False, 0), job.selection)
     if (proposal := search.for_job()) is None or not proposal.moves:
         return None
-    moves = [f"{case.name_of(pod)} to {place.node}" for pod, place in proposal.moves]
+    moves = [f"{case.name_of(pod)} to {_target(pod, place)}" for pod, place in proposal.moves]
     moved = [pod for pod, _ in proposal.moves]
     return Remedy(FixKind.MOVE, f"move {', '.join(moves)}", proposal.places, blockers=moved)
+
+
+def _target(pod: Pod, place: Assignment) -> str:
+    """A pod that keeps its node changes devices."""
+    if place.node != pod.node:
+        return place.node
+    shares = (each for each in place.allotments if isinstance(each, ShareGrant))
+    cards = dict.fromkeys(it.card for each in shares for it in each.allocations)
+    devices = " and ".join(f"the card {card}" for card in cards) or "other devices"
+    return f"{devices} of {place.node}"
 
 
 def _with_quota(case: Case, remedy: Remedy) -> Iterator[tuple[Remedy, str, bool]]:

@@ -48,13 +48,12 @@ def editing(case: Case) -> Remedy | None:
     for _ in range(_MOST_ROUNDS):
         if selection is None:
             return None
-        if (limits or others) and (places := case.fit(selection)):
-            amounts = " and ".join(describe_amount(name, n, n) for name, n in limits.items())
-            each = " in each pod" * (len(case.pods) > 1)
-            words = [f"ask for at most {amounts}{each}"] * bool(limits) + others
-            return Remedy(FixKind.RELAX if others else FixKind.LESS, ", and ".join(words), places)
         steps: list[Amount | Edit | None]
         if places := case.room(selection):
+            within_quota = case.fit(selection)
+            # Giving up a rule is no reason to shrink as well: a limit can be raised instead.
+            if within_quota or others:
+                return _edited(case, limits, others, within_quota or places)
             pod, steps = places[0].pod, [_within_quota(case, selection, places)]
         elif (stuck := case.stuck(selection)) and stuck.misses.lacks:
             pod = stuck.pod
@@ -79,10 +78,20 @@ def editing(case: Case) -> Remedy | None:
     return None
 
 
+def _edited(
+    case: Case, limits: dict[str, int], others: list[str], places: list[Assignment]
+) -> Remedy | None:
+    amounts = " and ".join(describe_amount(name, n, n) for name, n in limits.items())
+    each = " in each pod" * (len(case.pods) > 1)
+    words = [f"ask for at most {amounts}{each}"] * bool(limits) + others
+    kind = FixKind.RELAX if others else FixKind.LESS
+    return Remedy(kind, ", and ".join(words), places) if words else None
+
+
 def preferring_topology(case: Case) -> Remedy | None:
     if not any(required(groups_of(pod)) for pod in case.pods):
         return None
-    places = case.fit(case.changed(edits.preferring_topology, case.selection))
+    places = case.room(case.changed(edits.preferring_topology, case.selection))
     return Remedy(FixKind.RELAX, "make the topology preferred", places) if places else None
 
 

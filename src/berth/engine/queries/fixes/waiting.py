@@ -124,7 +124,7 @@ def _behind_others(case: Case, remedy: Remedy) -> Remedy | None:
 def _by_blame(case: Case) -> Remedy | None:
     """For pods that are in the way from other nodes, as by anti-affinity or a volume."""
     gone: list[Pod] = []
-    for _ in range(_MOST_ROUNDS):
+    for _ in range(min(_MOST_ROUNDS, _MOST_PRUNING // (3 * len(case.pods)))):
         stuck = case.stuck()
         lacks = stuck.misses.lacks if stuck else []
         blamed = {pod.uid: pod for each in lacks for pod in each.holders if not pod.is_node_bound}

@@ -8,10 +8,11 @@ const VIEWS = [
   { id: "jobs", title: "Jobs", draw: jobsView, lists: "jobs" },
   { id: "operations", title: "Operations", draw: operationsView, lists: "operations" },
   { id: "network", title: "Network", draw: networkView, lists: "domains", isShown: (model) => model.trees.length },
+  { id: "changes", title: "Changes", draw: changesView, lists: "changes", isShown: (model) => model.evictions.length || model.seeksMoves },
   { id: "usage", title: "Usage", draw: usageView, isShown: (model) => model.usage },
 ];
 const KIND_TITLES = { plan: "Plan", replay: "Replay", cluster: "Live", workstation: "Live" };
-const STATE_TITLES = { connecting: "Connecting", locked: "Locked", disconnected: "Disconnected" };
+const STATE_TITLES = { connecting: "Connecting", locked: "Locked", disconnected: "Disconnected", stalled: "No answer" };
 
 const ACTIONS = {
   theme() {
@@ -26,7 +27,8 @@ const ACTIONS = {
   },
   closeHelp: () => byId("help").close(),
   more({ list, rows }) {
-    rowsShown.set(list, Number(rows));
+    history.replaceState(history.state, "", addressWith({ rows: new Map([...here.rows, [list, Number(rows)]]) }));
+    here = readAddress();
     render();
   },
 };
@@ -35,6 +37,7 @@ const source = new (byId("picture") ? FileSource : LiveSource)(renderSoon);
 let lastScene;
 let mapShown;
 let isRenderDue = false;
+let arrival = { before: {} };
 
 function renderSoon() {
   if (isRenderDue) return;
@@ -53,7 +56,12 @@ function sceneOf(model) {
 
 function findAll(model) {
   const test = searchFor(here.search);
+  const [evictions, moves] = [model.evictions, model.moves].map((all) => all.filter(test.change));
   return {
+    evictions,
+    moves,
+    changes: [...evictions, ...moves],
+    rejected: model.rejected.filter(test.job),
     isOn: test.isOn,
     pod: test.pod,
     pods: test.isOn && model.pods.some(test.pod),
@@ -81,6 +89,32 @@ function render() {
   if (pane && followed && document.activeElement.getAttribute("href") !== followed) {
     pane.querySelector(`[href="${CSS.escape(followed)}"]`)?.focus({ preventScroll: true });
   }
+  if (model && arrival) arrive();
+}
+
+/** Back returns to where the view was scrolled. A new link shows what it names, and focuses the panel. */
+function arrive() {
+  const { before } = arrival;
+  const [view, details] = [byId("view"), byId("details")];
+  arrival = null;
+  if (history.state) view.scrollTop = history.state.top;
+  else if (here.view !== before.view) view.scrollTop = 0;
+  if (here.name === before.name) return;
+  details.scrollTop = 0;
+  if (!here.kind) return;
+  if (!history.state) view.querySelector(".stop[aria-current]")?.scrollIntoView({ block: "nearest" });
+  details.focus({ preventScroll: true });
+}
+
+let scrollTimer;
+
+/** Browsers limit how often the history may be written. */
+function noteScrolling(delay) {
+  clearTimeout(scrollTimer);
+  const { hash } = location;
+  const note = () => location.hash === hash && history.replaceState({ top: byId("view").scrollTop }, "");
+  if (delay) scrollTimer = setTimeout(note, delay);
+  else note();
 }
 
 function renderBare() {
@@ -89,7 +123,7 @@ function renderBare() {
   show(byId("tabs"));
   if (source.state === "locked") return show(byId("view"), signInForm());
   if (source.model) return show(byId("view"), empty("Nothing to show here", sentence(source.model.notice)));
-  show(byId("view"), source.state === "disconnected" && empty("No answer", "The page keeps trying."));
+  show(byId("view"), ["disconnected", "stalled"].includes(source.state) && empty("No answer", "The page keeps trying."));
 }
 
 const sentence = (clause) => `${clause[0].toUpperCase()}${clause.slice(1)}.`;
@@ -101,6 +135,7 @@ function renderScene(scene) {
   const view = views.find((each) => each.id === here.view) ?? views[0];
   here.view = view.id;
   document.body.dataset.kind = model.kind;
+  document.body.classList.toggle("searching", finds.isOn);
   byId("search").hidden = !!isBare;
   document.title = [here.name, view.title, "Berth"].filter(Boolean).join(" · ");
   show(byId("tabs"), views.map((each) => tab(scene, each)));
@@ -109,11 +144,11 @@ function renderScene(scene) {
   byId("details").classList.toggle("digest", !here.kind);
   show(byId("details"), here.kind ? detailsOf(scene) : hasDigest && waitingDigest(scene));
   // A large map takes long to draw, and does not change with the time or a job's details.
-  const map = view.id === "nodes" && [finds, location.hash, rowsShown.get("nodes")];
+  const map = view.id === "nodes" && [finds, location.hash];
   if (map && mapShown?.every?.((part, at) => part === map[at])) return;
   mapShown = map;
-  const isFruitless = finds.isOn && view.lists && !finds[view.lists].length;
-  show(byId("view"), warnings(model), h("div", isFruitless ? elsewhere(scene, views, view) : view.draw(scene)));
+  const isFruitless = finds.isOn && view.lists && !finds[view.lists].length && !(view.id === "waiting" && finds.rejected.length);
+  show(byId("view"), outcome(model), warnings(model), h("div", isFruitless ? elsewhere(scene, views, view) : view.draw(scene)));
 }
 
 function tab({ finds }, { id, title, lists }) {
@@ -140,7 +175,7 @@ function warnings(model) {
 
 function status() {
   const { state, model, heard } = source;
-  if (state === "disconnected" && heard) return `Disconnected since ${clock(heard, source.now)}`;
+  if (["disconnected", "stalled"].includes(state) && heard) return `${STATE_TITLES[state]} since ${clock(heard, source.now)}`;
   if (STATE_TITLES[state]) return STATE_TITLES[state];
   if (model.notice) return "Not deciding";
   return KIND_TITLES[model.kind] + (model.time ? ` as of ${clock(model.time, Date.now() / 1000)}` : "");
@@ -157,7 +192,9 @@ function signInForm() {
 
 function search(text) {
   byId("search").value = text;
-  history.replaceState(null, "", addressWith({ search: text }));
+  if (!here.search) noteScrolling();
+  // A search is one step for Back, however many letters it has.
+  history[here.search || !text ? "replaceState" : "pushState"](null, "", addressWith({ search: text, rows: new Map() }));
   here = readAddress();
   renderSoon();
 }
@@ -172,19 +209,19 @@ function takeToken() {
 
 function onAddress() {
   takeToken();
-  const before = here;
+  arrival = { before: here };
   here = readAddress();
   byId("search").value = here.search;
   render();
-  if (here.view !== before.view) byId("view").scrollTop = 0;
-  if (here.name !== before.name) byId("details").scrollTop = 0;
 }
 
 const theme = remembered("localStorage", "berth theme");
 if (theme) document.documentElement.dataset.theme = theme;
 addEventListener("hashchange", onAddress);
 addEventListener("keydown", onKey);
+byId("view").addEventListener("scroll", () => noteScrolling(200));
 addEventListener("click", ({ target }) => {
+  if (target.closest("a")) noteScrolling();
   const data = target.closest("[data-action]")?.dataset;
   if (data) ACTIONS[data.action](data);
 });

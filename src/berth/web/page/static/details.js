@@ -18,7 +18,18 @@ function heading(kind, name, ...marks) {
   return h("hgroup", h("p.muted", kind), h("h2", name), marks);
 }
 
-function podsSection(scene, id, pods, describe) {
+const FAILURES = new Set(["failed", "lost", "timed-out", "out-of-memory"]);
+
+/** The page shows no output, so it gives the command that does: for a pod that failed, if one has. */
+function logFact({ model }, pods) {
+  const failed = pods.find((pod) => FAILURES.has(pod.state));
+  const pod = failed ?? (model.kind === "workstation" && pods[0]);
+  if (!pod || !/^[\w.-]+$/.test(pod.name + pod.namespace) || pod.job.title.startsWith("Process/")) return [];
+  const command = model.kind === "workstation" ? "berth logs" : `kubectl logs -n ${pod.namespace}`;
+  return ["Log", h("code", `${command} ${pod.name}`)];
+}
+
+function podsSection(scene, id, pods, describe, unlisted) {
   const [shown, more] = some(id, pods, 30);
   const row = (pod) => h("li",
     h("div.title",
@@ -26,7 +37,7 @@ function podsSection(scene, id, pods, describe) {
       pod.state !== "running" && badge(pod.state)),
     h("p.muted", describe(pod)));
   const title = scene.model.kind === "workstation" ? "Tasks" : "Pods";
-  return pods.length && section([title, muted(number(pods.length))], h("ul.digest.tight", shown.map(row)), more);
+  return pods.length && section([title, muted(number(pods.length), unlisted && ` listed, of ${number(pods.length + unlisted)}`)], h("ul.digest.tight", shown.map(row)), more);
 }
 
 function nodeDetails(scene, node) {
@@ -51,6 +62,7 @@ function nodeDetails(scene, node) {
       ["Taints", node.taints.length && node.taints.map((taint) => h("p", taint))],
     ]),
     operationsOn(scene, (each) => each.node === node.name),
+    changesOn(scene, node),
     podsSection(scene, `pods on ${node.name}`, node.pods, (pod) => [pod.namespace, ...grantsOf(pod)].join(" · ")),
   ];
 }
@@ -62,7 +74,7 @@ function queueDetails(scene, queue) {
   return [
     heading("Queue", queue.path, queue.draining && badge("draining")),
     facts([["Parent", parent && link("queue", parent)], ["Runs", applicationsOf(queue)]]),
-    inOrder(resourcesOf(queue)).map((resource) => section(resource, meter(scene, queue, resource))),
+    inOrder(resourcesOf(queue)).map((resource) => section(titleOf(resource), meter(scene, queue, resource))),
     jobs.length && section(["Jobs", muted(number(jobs.length))],
       h("ul.digest.tight", shown.map((job) => h("li.title", jobLink(job), h("span", badges(job))))), more),
   ];
@@ -78,11 +90,11 @@ function jobDetails(scene, job) {
   ];
   return [
     heading(`${job.title.split("/")[0]} in ${job.namespace}`, jobName(job), badges(job)),
-    facts([["Queue", queueLink(scene, job.queue)], ["Holds", amounts(heldBy(job.pods))], ...(jobDetails?.facts ?? [])]),
-    job.waiting && whySection(scene, job, jobDetails?.advice),
+    facts([["Queue", queueLink(scene, job.queue)], ["Holds", amounts(heldBy(job.pods))], logFact(scene, job.pods), ...(jobDetails?.facts ?? [])]),
+    job.waiting && whySections(scene, job, jobDetails?.advice),
     jobDetails && storySection(scene, job, jobDetails.events),
     operationsOn(scene, (each) => keys.has(each.pod)),
-    podsSection(scene, `pods of ${job.key}`, job.pods, describe),
+    podsSection(scene, `pods of ${job.key}`, job.pods, describe, sum(job.tallies ?? [], ([, count]) => count)),
   ];
 }
 
@@ -97,9 +109,10 @@ function podDetails(scene, pod) {
       ["Queue", queueLink(scene, pod.queue)],
       ["Node", pod.node && link("node", pod.node)],
       [HAS_ROOM.has(pod.state) ? "Holds" : "Asks", [amounts(pod.amounts), grants.map((grant) => h("p", grant))]],
+      logFact(scene, [pod]),
       ...(jobDetails?.facts ?? []),
     ]),
-    job.waiting && !pod.node && whySection(scene, job, jobDetails?.advice),
+    pod.reasons && whySections(scene, job, jobDetails?.advice, pod),
     operationsOn(scene, (each) => each.pod === podKey(pod)),
     jobDetails && storySection(scene, job, jobDetails.events.filter((event) => [pod.name, ""].includes(event.pod))),
   ];

@@ -11,30 +11,41 @@ const counted = (count, noun) => `${number(count)} ${noun}${number(count) === "1
 const naturally = new Intl.Collator("en", { numeric: true }).compare;
 const sum = (items, of) => items.reduce((total, item) => total + of(item), 0);
 
-function amount(name, value) {
-  const [resource] = name.split(" on nodes with ");
-  if (["cpu", "GPU"].includes(resource)) return (value < 1000 ? FINE_NUMBER : NUMBER).format(value / 1000);
-  if (!/^(memory$|ephemeral-storage$|hugepages-)/.test(resource) || !value) return number(value);
-  const power = Math.min(Math.floor(Math.log2(value) / 10), BYTE_UNITS.length - 1);
-  return `${number(value / 1024 ** power)} ${BYTE_UNITS[power]}`;
-}
+/** By resource, its title and its unit. They come with each picture. */
+let resources = new Map();
+const titleOf = (name) => resources.get(name)?.[0] ?? name;
+const unitOf = (name) => resources.get(name)?.[1] ?? { cpu: "thousandths", memory: "bytes" }[name];
 
-/** `gpu` for `nvidia.com/gpu`, and `gpu.nvidia.com` for the devices of that class. */
-function shortName(resource) {
-  return resource.replace(/\.deviceclass\.resource\.k8s\.io\/devices$/, "").replace(/\S*\//g, "");
+function amount(name, value) {
+  const unit = unitOf(name);
+  if (unit === "thousandths") return FINE_NUMBER.format(value / 1000);
+  if (unit === "percent") return `${number(value)}%`;
+  if (unit === "MiB" && value < 100000) return `${number(value)} MiB`;
+  if (!["bytes", "MiB"].includes(unit) || !value) return number(value);
+  const bytes = unit === "MiB" ? value * 2 ** 20 : value;
+  const power = Math.min(Math.floor(Math.log2(bytes) / 10), BYTE_UNITS.length - 1);
+  return `${number(bytes / 1024 ** power)} ${BYTE_UNITS[power]}`;
 }
 
 /** Devices first, as they are what is scarce. Pod slots are left out. */
-function inOrder(resources) {
+function inOrder(names) {
   const rank = (name) => ["cpu", "memory"].indexOf(name);
-  return [...new Set(resources)]
+  return [...new Set(names)]
     .filter((name) => name !== "pods")
     .sort((a, b) => rank(a) - rank(b) || naturally(a, b));
 }
 
+/** Beside its memory, a count of cards is one of shares. */
 function amounts(all) {
-  const one = (name) => `${amount(name, all[name])}${name === "memory" ? "" : ` ${shortName(name)}`}`;
-  return inOrder(Object.keys(all)).filter((name) => all[name]).map(one).join(" · ");
+  const names = inOrder(Object.keys(all)).filter((name) => all[name]);
+  const titles = names.map((name) => titleOf(name).replace(/ \(.*\)$/, ""));
+  const one = (name, at) => {
+    const [title, figure] = [titles[at], amount(name, all[name])];
+    if (name === "memory") return figure;
+    if (titles.includes(`${title} memory`)) return counted(all[name], `${title} share`);
+    return `${figure} ${titles.indexOf(title) === titles.lastIndexOf(title) ? title : titleOf(name)}`;
+  };
+  return names.map(one).join(" · ");
 }
 
 function duration(seconds) {

@@ -2,33 +2,37 @@
 
 function waitingView(scene) {
   const { model, finds } = scene;
-  if (!model.waiting.length) return empty("Nothing waits", "Every job has its room.");
-  const titles = ["Job", "Queue", "Waiting", "Reason", "Blockers", "Start"];
-  return table("waiting", titles, finds.waiting, (job) => waitingCells(scene, job), 20);
+  const titles = ["Job", "Queue", "Waiting", "Reason", "Blockers", "Fix", "Start"];
+  const rejectedCells = (job) => [jobLink(job), badges(job), whyOf(scene, job)];
+  return [
+    model.waiting.length
+      ? table("waiting", titles, finds.waiting, (job) => waitingCells(scene, job), 20)
+      : empty("Nothing waits", !model.rejected.length && "Every job has its room."),
+    finds.rejected.length && section(["Rejected", muted("They will never run as they are written")],
+      table("rejected", ["Job", "Pods", "Reason"], finds.rejected, rejectedCells, 20)),
+  ];
 }
 
 function waitingCells(scene, job) {
   const { application, pods, since, start } = job.waiting;
   const jobDetails = scene.source.jobDetails(job);
-  const advice = jobDetails?.advice;
-  const pending = muted(jobDetails === undefined ? "…" : "–");
-  const blockers = [...new Set(advice?.shortfalls.flatMap((each) => each.blockers))];
+  const answers = jobDetails?.advice ?? [];
+  const pending = () => muted(jobDetails === undefined ? "…" : "–");
+  const distinct = (of) => [...new Set(answers.flatMap(of).filter(Boolean))];
+  const [blockers, fixes] = [distinct(blockersOf), distinct((each) => fixesOf(each)[0]?.fix)];
+  const starts = distinct((each) => each.start);
   return [
     [jobLink(job), h("p.muted", application && application !== jobName(job) && `in ${application}`)],
     queueLink(scene, job.queue),
     [counted(pods, podNoun(scene.model)), h("p.muted", age(scene, since))],
-    whyOf(scene, job, advice),
-    blockers.length ? podList(scene, blockers, 3) : pending,
-    advice?.start || start || pending.cloneNode(true),
+    whyOf(scene, job, answers),
+    blockers.length ? podList(scene, blockers, 3) : pending(),
+    fixes.length ? fixes.slice(0, MOST_ANSWERS).map((fix) => h("p", fix)) : pending(),
+    starts.length ? starts.slice(0, MOST_ANSWERS).map((each) => h("p", each)) : start || pending(),
   ];
 }
 
 const podNoun = (model) => (model.kind === "workstation" ? "task" : "pod");
-
-function whyOf({ model }, job, advice) {
-  const reasons = advice?.reasons.length ? advice.reasons : job.waiting.reasons;
-  return reasons.length ? reasonList(reasons, model) : muted("Its turn has not come yet.");
-}
 
 function podList(scene, keys, most) {
   return h("ul.plain",
@@ -65,7 +69,7 @@ function byUrgency(jobs) {
   for (const job of jobs) {
     const has = (test) => job.pods.some((pod) => test(pod.state));
     const settled = has((state) => HAS_ROOM.has(state)) ? 2 : 3;
-    ranks[job.waiting ? 0 : has((state) => state === "placed") ? 1 : settled].push(job);
+    ranks[job.waiting?.pods ? 0 : has((state) => state === "placed") ? 1 : settled].push(job);
   }
   return ranks.flat();
 }

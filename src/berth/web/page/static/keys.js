@@ -1,10 +1,11 @@
 // The keyboard. Everything is also a link or a button, which Tab and Enter reach.
 
 const KEYS = [
-  ["/", "Search; Enter opens the first match"],
-  ["1 … 8", "Go to a view"],
+  ["/", "Search; Enter opens what has that name, or else the first match"],
+  ["1 … 9", "Go to a view"],
   ["j, k, arrows", "Move among nodes or rows"],
   ["Enter", "Open"],
+  ["Arrows, Page Down", "Scroll the panel, once it is open"],
   ["Esc", "Close the panel, then clear the search"],
   ["t", "Light or dark"],
   ["?", "These keys"],
@@ -35,7 +36,7 @@ function stepLine(by) {
 
 function escape() {
   if (here.kind) {
-    byId("view").querySelector(".stop[aria-current]")?.focus();
+    (byId("view").querySelector(".stop[aria-current]") ?? byId("view")).focus();
     location.hash = addressOf();
   } else if (here.search) {
     location.hash = addressWith({ search: "" });
@@ -47,7 +48,12 @@ function commandFor({ key, target }) {
   if (target.id === "search") {
     const first = () => stops()[0];
     return {
-      Enter: () => (render(), first()?.focus(), first()?.click()),
+      Enter() {
+        render();
+        const exact = source.model && addressOfNamed(source.model, here.search, here.view);
+        if (exact) location.hash = exact;
+        else first()?.click();
+      },
       ArrowDown: () => first()?.focus(),
       Escape: () => (search(""), byId("view").focus()),
     }[key];

@@ -14,7 +14,7 @@ function nodesView(scene) {
   const draw = isDense ? nodeDot : nodeTile;
   const groups = groupedByHardware(nodes).map(([title, members]) => h(
     "section.group",
-    h("h3", title, muted(counted(members.length, "node")), groupRoom(members)),
+    h("h2.minor", title, muted(counted(members.length, "node")), groupRoom(members)),
     h(isDense ? "div.dots" : "div.tiles", members.map((node, at) => draw(node, paint, at))),
   ));
   return [gauges(finds.nodes, paint), legend(scene, isDense), h("div.groups", groups), more];
@@ -37,10 +37,6 @@ function groupedByHardware(nodes) {
 function groupRoom(nodes) {
   const [total, free, stranded] = ["total", "free", "stranded"].map((key) => sum(nodes, (n) => n.room[key]));
   return total && muted(`${counted(free, "card")} free`, stranded && `, ${number(stranded)} stranded`);
-}
-
-function add(totals, colour, taken) {
-  totals.set(colour, (totals.get(colour) ?? 0) + taken);
 }
 
 /** By colour, how much is taken. */
@@ -84,7 +80,7 @@ function gauges(nodes, paint) {
 function gauge(title, { total, free, stranded, why }, totals, format) {
   const causes = [...why].map(([cause, lost]) => `${format(lost)}: ${cause}`).join("\n");
   return total && h("div.gauge", { "data-gauge": title },
-    h("h3", title, muted(`${percent(1 - (free + stranded) / total)} used`)),
+    h("h2.minor", title, muted(`${percent(1 - (free + stranded) / total)} used`)),
     h("p", h("b", format(free)), ` free of ${format(total)}`,
       stranded && h("a.lost", { href: addressWith({ search: "stranded" }), title: causes },
         `${format(stranded)} stranded`)),

@@ -4,6 +4,7 @@
 const HAS_ROOM = new Set(["running", "stopping", "placed", "kept"]);
 
 function readPicture(picture) {
+  resources = new Map(Object.entries(picture.resources));
   const model = {
     ...picture,
     jobs: new Map(),
@@ -22,8 +23,14 @@ function readPicture(picture) {
     node.used.cpu += pod.amounts.cpu ?? 0;
     node.used.memory += pod.amounts.memory ?? 0;
   }
-  model.waiting = picture.waiting.map((row) => readWaiting(model, row));
-  model.waiting.sort(({ waiting: a }, { waiting: b }) => b.priority - a.priority || a.since - b.since);
+  for (const [place, state, count] of picture.tallies) (homes[place].job.tallies ??= []).push([state, count]);
+  const refused = picture.waiting.map((row) => readWaiting(model, row));
+  refused.sort(({ waiting: a }, { waiting: b }) => b.priority - a.priority || a.since - b.since);
+  model.waiting = refused.filter((job) => job.waiting.pods);
+  model.rejected = refused.filter((job) => !job.waiting.pods);
+  model.evictions = picture.evictions.map(([pod, node, by, why]) => ({ pod, node, by, why }));
+  model.seeksMoves = !!picture.moves;
+  model.moves = (picture.moves ?? []).map(([pod, node, to, purpose, isDone]) => ({ pod, node, to, purpose, isDone }));
   return model;
 }
 
@@ -38,8 +45,9 @@ function jobOf(model, namespace, title, queue) {
   return job;
 }
 
-function readPod(model, { job, queue }, { 0: name, 2: state, 3: node, 4: place }) {
+function readPod(model, { job, queue }, { 0: name, 2: state, 3: node, 4: place, 5: reasons }) {
   const pod = { namespace: job.namespace, name, job, queue, state, node, amounts: model.amounts[place] };
+  if (reasons >= 0) pod.reasons = model.reasons[reasons];
   job.pods.push(pod);
   return pod;
 }
@@ -113,13 +121,20 @@ function stockOf(node, resource) {
   return { size, free: Math.max(size - node.used[resource], 0), stranded: node.stranded };
 }
 
+/** A workstation's waiting tasks, and most of an array's that have ended, are only counted. */
 function statesOf(job) {
-  const counts = new Map(job.waiting ? [["waiting", job.waiting.pods]] : []);
+  const counts = new Map(job.waiting?.pods ? [["waiting", job.waiting.pods]] : []);
   for (const { state } of job.pods) {
-    if (state !== "waiting") counts.set(state, (counts.get(state) ?? 0) + 1);
+    if (state !== "waiting") add(counts, state, 1);
+    if (state === "undecided") add(counts, "waiting", -1);
   }
-  if (job.waiting && counts.get("rejected") >= job.waiting.pods) counts.delete("waiting");
+  for (const [state, count] of job.tallies ?? []) add(counts, state, count);
+  if (!counts.get("waiting")) counts.delete("waiting");
   return counts;
+}
+
+function add(totals, key, more) {
+  totals.set(key, (totals.get(key) ?? 0) + more);
 }
 
 const isWithin = (path, ancestor) => path === ancestor || !!path?.startsWith(`${ancestor}.`);
@@ -132,9 +147,9 @@ function searchFor(text) {
     thing.text ??= describe(thing).join(" ").toLowerCase();
     return words.every((word) => thing.text.includes(word));
   };
-  const pod = has((p) => [podKey(p), p.job.title, p.queue, p.state, p.node]);
+  const pod = has((p) => [podKey(p), p.job.title, p.queue, p.state, p.node, p.reasons?.map((r) => r.code)]);
   const job = has(({ key, queue, waiting }) => [
-    key, queue, waiting && "waiting", waiting?.application, waiting?.reasons.map((r) => r.code),
+    key, queue, waiting?.pods ? "waiting" : "", waiting?.application, waiting?.reasons.map((r) => r.code),
   ]);
   const node = has((n) => [
     n.name, n.zone, n.domain && `/${n.domain}/`, n.notes, n.taints,
@@ -147,7 +162,22 @@ function searchFor(text) {
     node: (n) => node(n) || n.pods.some(pod),
     job: (j) => job(j) || j.pods.some(pod),
     domain: has((each) => [`/${each.path}/`, each.level]),
+    change: has((each) => [each.pod, each.node, each.to, each.by, each.purpose]),
     queue: has((queue) => [queue.path]),
     operation: has((each) => [each.group, each.subject, each.state, each.node, each.pod]),
   };
+}
+
+/** Of what the view lists, the thing that has just this name. */
+function addressOfNamed(model, text, view) {
+  const wanted = text.trim().toLowerCase();
+  const first = (things, namesOf) => things.find((each) => namesOf(each).some((it) => it.toLowerCase() === wanted));
+  const finders = {
+    node: () => first([...model.nodes.values()], (node) => [node.name])?.name,
+    queue: () => first([...model.queues.values()], ({ path }) => [path, path.split(".").at(-1)])?.path,
+    job: () => first([...model.jobs.values()], (job) => [jobName(job), `${job.namespace}/${jobName(job)}`])?.key,
+  };
+  const kind = { nodes: "node", queues: "queue", waiting: "job", jobs: "job" }[view];
+  const name = finders[kind]?.();
+  return name && addressOf(kind, name);
 }

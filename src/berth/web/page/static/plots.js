@@ -7,17 +7,32 @@ const AXIS_FORMATS = { time: duration, share: percent, count: number };
 
 const runColour = (at) => `var(--c${at % COLOURS})`;
 
-const replayView = ({ model }) => sideBySide(model.comparison);
+const replayView = ({ model }) => sideBySide(model.comparison, true);
 const usageView = ({ model }) => sideBySide(model.usage);
 
-function sideBySide({ runs, figures, plots }) {
+function sideBySide({ runs, figures, plots, rankings }, isRanked) {
   const keyed = (run, at) => h("span", swatch(runColour(at)), run);
   const titles = [...new Set(figures.flatMap(Object.keys))];
+  const cell = (title) => (run, at) => {
+    const ranking = Object.hasOwn(rankings, title) && rankings[title];
+    const text = run[title] ?? "–";
+    if (!ranking) return text;
+    return ranking.best.includes(at) ? [h("b", text), " ", badge("best")] : [text, muted(` (${ranking.differences[at]})`)];
+  };
   return [
+    isRanked && runs.length > 1 && h("p.outcome", winner(runs, Object.values(rankings))),
     h("div.legend", runs.map(keyed)),
     h("div.plots", plots.map((each) => plot(each, runs))),
-    table("figures", ["Figure", ...runs], titles, (title) => [title, ...figures.map((run) => run[title] ?? "–")]),
+    table("figures", ["Figure", ...runs], titles, (title) => [title, ...figures.map(cell(title))]),
   ];
+}
+
+function winner(runs, rankings) {
+  if (!rankings.length) return "The runs do not differ in any figure.";
+  const wins = runs.map((_, at) => rankings.filter((each) => each.best.includes(at)).length);
+  const most = Math.max(...wins);
+  const leaders = runs.filter((_, at) => wins[at] === most);
+  return [h("b", leaders.join("; ")), `: best in ${most} of the ${counted(rankings.length, "figure")} where the runs differ.`];
 }
 
 /** Round values from zero to at least `most`. */
@@ -41,9 +56,9 @@ function plot({ title, x, y, xTitle, lines }, runs) {
     d: points.map(([a, b], index) => `${index ? "L" : "M"}${across(a).toFixed(1)} ${up(b).toFixed(1)}`).join(""),
     style: `stroke:${runColour(at)}`,
     "stroke-dasharray": DASHES[Math.floor(at / 3) % DASHES.length],
-    "aria-label": runs[at],
+    "data-run": runs[at],
   });
-  return h("figure", h("h3", title), h("svg", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": title },
+  return h("figure", h("h2.minor", title), h("svg", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": title },
     yTicks.map((tick) => [
       h("line", { x1: left, x2: width - right, y1: up(tick), y2: up(tick) }),
       h("text", { x: left - 8, y: up(tick) + 4, "text-anchor": "end" }, AXIS_FORMATS[y](tick)),

@@ -1,6 +1,5 @@
 // The queue tree, with each queue's guarantee, usage and demand.
 
-const MOST_RESOURCES = 4;
 /** Each dialect's words for a queue's bounds. */
 const BOUND_WORDS = {
   yunikorn: { guaranteed: "guaranteed", max: "max" },
@@ -10,6 +9,7 @@ const BOUND_WORDS = {
   elasticquota: { guaranteed: "min", max: "max" },
   koordinator: { guaranteed: "min", owed: "runtime", max: "max" },
 };
+const BOUND_NOUNS = { guaranteed: "guarantee", nominal: "nominal quota", deserved: "deserved share" };
 
 function resourcesOf(queue) {
   return [queue.guaranteed, queue.max, queue.used, queue.demand].flatMap(Object.keys);
@@ -18,7 +18,7 @@ function resourcesOf(queue) {
 function queuesView(scene) {
   const { model, finds } = scene;
   const queues = [...model.queues.values()];
-  const columns = mostTelling(queues);
+  const columns = inOrder(queues.flatMap(resourcesOf));
   const row = (queue) => [
     h("div.branch", { style: `--depth:${finds.isOn ? 0 : queue.path.split(".").length - 1}` },
       branchLink(scene, queue.path), queue.draining && badge("draining"),
@@ -29,16 +29,8 @@ function queuesView(scene) {
     h("div.legend",
       h("span", swatch("var(--c-other)"), "used"), h("span", h("i.swatch.demand"), "demand: what waits"),
       h("span", h("i.mark.guarantee"), "guarantee"), h("span", h("i.mark.most"), "maximum")),
-    table("queues", ["Queue", ...columns.map(shortName)], finds.queues, row, 200),
+    table("queues", ["Queue", ...columns.map(titleOf)], finds.queues, row, 200),
   ];
-}
-
-/** Those that some queue is guaranteed or limited come first, then CPU and memory. */
-function mostTelling(queues) {
-  const bounded = queues.flatMap((queue) => [queue.guaranteed, queue.max].flatMap(Object.keys));
-  const all = inOrder(queues.flatMap(resourcesOf));
-  const ranked = [...inOrder(bounded), ...all.filter((name) => ["cpu", "memory"].includes(name)), ...all];
-  return inOrder([...new Set(ranked)].slice(0, MOST_RESOURCES));
 }
 
 function branchLink({ palette, finds }, path) {
@@ -81,6 +73,7 @@ function meter({ model, palette }, queue, resource) {
     [queue.used, queue.demand, words.owed ? queue.owed : queue.guaranteed, queue.max].map((each) => each[resource]);
   if (!used && !demand && guaranteed === undefined && most === undefined) return muted("–");
   const place = (value) => `${(100 * value) / scaleOf(model, resource)}%`;
+  const owedWord = words.owed ?? words.guaranteed;
   const written = (value) => amount(resource, value);
   const bounds = Object.entries(words).map(([field, word]) =>
     queue[field][resource] !== undefined && `${written(queue[field][resource])} ${word}`);
@@ -92,6 +85,8 @@ function meter({ model, palette }, queue, resource) {
       most !== undefined && h("i.mark.most", { style: `left:${place(most)}` })),
     h("p", h("b", written(used)), " used", demand && h("span.wanted", ` + ${written(demand)} waiting`)),
     h("p.muted", bounds.filter(Boolean).join(", ")),
+    guaranteed !== undefined && used !== guaranteed && h("p.muted",
+      `${written(Math.abs(used - guaranteed))} ${used > guaranteed ? "over" : "under"} its ${BOUND_NOUNS[owedWord] ?? owedWord}`),
     ...queue.flavors.filter((each) => each[1] === resource).map(([flavor, , nominal, taken]) =>
       h("p.muted", `${flavor}: ${written(taken)} of ${written(nominal)}`)));
 }

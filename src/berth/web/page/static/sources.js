@@ -2,6 +2,7 @@
 
 const POLL_MS = 2000;
 const PATIENCE_MS = 30000;
+const STALL_MS = 4000;
 const DETAILS_MS = 10000;
 
 function readJobDetails(row) {
@@ -11,7 +12,7 @@ function readJobDetails(row) {
     facts: Object.entries(known),
     events: events.map(([time, pod, kind, text, node, other]) => ({ time, pod, kind, text, node, other })),
     grants: new Map(Object.entries(grants)),
-    advice: advice && { ...advice, reasons: readReasons(advice.reasons), notes: readReasons(advice.notes) },
+    advice: advice.map((each) => ({ ...each, reasons: readReasons(each.reasons), notes: readReasons(each.notes) })),
   };
 }
 
@@ -44,10 +45,22 @@ class FileSource {
   }
 }
 
-/** The token goes into a header and this tab's storage, and never into an address that is sent. */
+async function hmac(secret, text) {
+  const bytes = (it) => new TextEncoder().encode(it);
+  const key = await crypto.subtle.importKey("raw", bytes(secret), { name: "HMAC", hash: "SHA-256" }, false, ["sign"]);
+  const digest = new Uint8Array(await crypto.subtle.sign("HMAC", key, bytes(text)));
+  return [...digest].map((byte) => byte.toString(16).padStart(2, "0")).join("");
+}
+
+/**
+ * The token goes into a header and this tab's storage, and never into an address that is sent.
+ * A daemon's outlives the daemon, and anyone may listen on its port meanwhile. So that one is never
+ * sent: the header has its signature of the challenge that the running daemon sets.
+ */
 class LiveSource {
   state = "connecting";
   #token = remembered("sessionStorage", "token");
+  #signature;
   #tag;
   #timer;
   #isPolling = false;
@@ -64,6 +77,10 @@ class LiveSource {
     return !!this.#token;
   }
 
+  get #signs() {
+    return this.#token?.startsWith("berth-page.");
+  }
+
   /** By the server's clock. */
   get now() {
     return (Date.now() + this.#skew) / 1000;
@@ -76,6 +93,7 @@ class LiveSource {
 
   signIn(token) {
     this.#token = remembered("sessionStorage", "token", token.trim());
+    this.#signature = undefined;
     this.#poll();
   }
 
@@ -109,7 +127,7 @@ class LiveSource {
 
   #get(path, headers = {}) {
     // A header holds bytes, so a token is sent as its UTF-8.
-    const token = String.fromCharCode(...new TextEncoder().encode(this.#token ?? ""));
+    const token = String.fromCharCode(...new TextEncoder().encode((this.#signs ? this.#signature : this.#token) ?? ""));
     if (token) headers.Authorization = `Bearer ${token}`;
     return fetch(path, { headers, signal: AbortSignal.timeout(PATIENCE_MS) });
   }
@@ -119,7 +137,12 @@ class LiveSource {
     if (this.#isPolling) return;
     const token = this.#token;
     this.#isPolling = true;
+    const watchdog = setTimeout(() => {
+      if (this.state === "live") this.state = "stalled";
+      this.onChange();
+    }, STALL_MS);
     const { state, picture, tag } = await this.#fetchPicture().catch(() => ({ state: "disconnected" }));
+    clearTimeout(watchdog);
     this.#isPolling = false;
     if (token !== this.#token) return this.#poll();
     this.state = state;
@@ -131,7 +154,12 @@ class LiveSource {
   }
 
   async #fetchPicture() {
-    const reply = await this.#get("page/picture", this.#tag ? { "If-None-Match": this.#tag } : {});
+    const ask = () => this.#get("page/picture", this.#tag ? { "If-None-Match": this.#tag } : {});
+    let reply = await ask();
+    if (reply.status === 401 && this.#signs) {
+      this.#signature = await hmac(this.#token, reply.headers.get("Berth-Challenge") ?? "");
+      reply = await ask();
+    }
     if (reply.status === 401) return { state: "locked" };
     const skew = Date.parse(reply.headers.get("Date")) - Date.now();
     this.#skew = Math.abs(skew) > 5000 ? skew : 0;

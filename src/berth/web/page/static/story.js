@@ -1,4 +1,4 @@
-// A job's story: why it waits, and what has happened to it.
+// A job's story: what has happened to it.
 
 const EVENT_TITLES = {
   arrived: "Arrived",
@@ -12,29 +12,12 @@ const EVENT_TITLES = {
   bound: "Bound",
   running: "Running",
   evicted: "Evicted",
+  moved: "Moved",
   spared: "Eviction refused",
   rejected: "Rejected",
   skipped: "Further events are not kept",
 };
 const MOST_NAMED = 4;
-
-function whySection(scene, job, advice) {
-  const start = advice?.start || job.waiting.start;
-  const shortfall = ({ message, fix, blockers }) => h("li",
-    h("p", message),
-    fix && h("p", h("b", "Fix: "), fix),
-    blockers.length && podList(scene, blockers, 12));
-  return [
-    section("Why it waits",
-      whyOf(scene, job, advice),
-      advice?.fits && h("p", `On its own, a pod fits on ${counted(advice.fits, "node")}.`),
-      advice?.notes.length && reasonList(advice.notes, scene.model),
-      start && h("p.start", h("b", "Start: "), start)),
-    advice?.shortfalls.length && section(
-      advice.nearest ? ["Nearest", link("node", advice.nearest)] : "In its way",
-      h("ul.digest", advice.shortfalls.map(shortfall))),
-  ];
-}
 
 /** What befell several pods at about one time is told once. */
 function episodes(events) {
@@ -69,7 +52,7 @@ function storySection(scene, job, events) {
       h("div.title",
         h("span",
           h("b", title, kind === "gang" && ` ${text.toLowerCase()}`),
-          others.length && [kind === "evicted" ? " for " : " ", named(others, (key) => podLink(scene, key))],
+          others.length && [kind !== "evicts" ? " for " : " ", named(others, (key) => podLink(scene, key))],
           nodes.length && scene.model.kind !== "workstation" && [" on ", named(nodes, (name) => link("node", name))],
           isMany && who && !others.length && muted(` · ${who}`)),
         time && h("time.muted", clock(time, scene.now))),

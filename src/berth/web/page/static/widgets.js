@@ -1,7 +1,5 @@
 // The small parts that every view uses.
 
-const rowsShown = new Map();
-
 function link(kind, name, ...content) {
   const attributes = { href: addressOf(kind, name), "aria-current": isChosen(kind, name) && "true" };
   return h("a", attributes, content.length ? content : name);
@@ -10,7 +8,7 @@ function link(kind, name, ...content) {
 const swatch = (colour) => h("i.swatch", { style: `background-color:${colour}` });
 const muted = (...content) => h("span.muted", content);
 const empty = (title, ...text) => h("div.empty", h("h2", title), h("p", text));
-const section = (title, ...content) => h("section", h("h3", title), content);
+const section = (title, ...content) => h("section", h("h2.minor", title), content);
 
 function queueLink({ palette }, path) {
   if (!path) return muted("no queue");
@@ -52,7 +50,7 @@ function reasonList(reasons, model) {
 
 /** The first of many items, and a button for more. */
 function some(id, items, step) {
-  const count = rowsShown.get(id) ?? step;
+  const count = here.rows.get(id) ?? step;
   const attributes = { "data-action": "more", "data-list": id, "data-rows": count + step };
   const more = items.length > count
     && h("button.more", attributes, `Show more (${number(items.length - count)} left)`);
@@ -63,7 +61,8 @@ function table(id, titles, items, cellsOf, step = 100) {
   const [shown, more] = some(id, items, step);
   const row = (item) => h("tr", cellsOf(item).map((cell, at) => h("td", { "data-title": titles[at] }, cell)));
   const head = h("thead", h("tr", titles.map((title) => h("th", { scope: "col" }, title))));
-  return h("div.table", { "data-table": id }, h("table", head, h("tbody", shown.map(row))), more);
+  const attributes = { "data-table": id, style: `--columns:${titles.length}`, tabindex: titles.length > 6 && 0 };
+  return h("div.table", attributes, h("table", head, h("tbody", shown.map(row))), more);
 }
 
 function facts(pairs) {
