@@ -19,8 +19,8 @@ from berth.model.steps import Steps
 from berth.offline import results
 from berth.offline.answers import PLAN_BUDGET
 from berth.offline.locks import judged
+from berth.offline.outcome import outcome
 from berth.offline.scenario import Scenario
-from berth.offline.wording import outcome
 from berth.picture import operations, wording
 from berth.picture.drawing import Drawing
 from berth.picture.journal import Journal

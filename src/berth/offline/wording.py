@@ -1,6 +1,5 @@
 """The engine's values, as results name them."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -15,8 +14,7 @@ from berth.model.pod import Pod
 from berth.model.quantities import from_millis
 from berth.model.shares import DeviceAllocation, ShareGrant
 from berth.model.volumes import VolumeGrant
-from berth.model.words import counted
-from berth.offline.results import CardShare, ClaimedDevice, MigInstance, Plan, Volume
+from berth.offline.results import CardShare, ClaimedDevice, MigInstance, Volume
 from berth.queues.tree import Application
 
 
@@ -79,15 +77,3 @@ def result_fields(allotments: Iterable[Allotment]) -> dict[str, Any]:
                     Volume(claim=u.key[1], volume=u.volume or None) for u in uses
                 )
     return fields
-
-
-def outcome(plan: Plan) -> str:
-    nodes = counted(plan.stats.nodes, "node")
-    if not plan.pods:
-        return f"No pod needs a place; the cluster has {nodes}."
-    states = Counter(pod.state for pod in plan.pods)
-    placed = f"Placed {states.pop('placed', 0):,} of {counted(len(plan.pods), 'pod')}"
-    rest = "".join(f", {count:,} {state}" for state, count in states.items())
-    if evicted := sum(len(pod.evicts) for pod in plan.pods):
-        rest += f", evicting {evicted:,}"
-    return f"{placed}{rest}; the cluster has {nodes}."

@@ -9,6 +9,7 @@ import pytest
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
+from berth.offline import planning
 from tests.support import firefox as ff
 from tests.support import racks
 from tests.support.browser import go, open_plan, refresh
@@ -59,6 +60,12 @@ def test_pods_that_differ_get_their_own_reasons_and_fixes(page, many):
     expect(page.locator("#details")).not_to_contain_text("needs 9 cpu")
 
 
+def test_a_job_past_the_budget_says_that_no_fix_was_tried(page, tmp_path, monkeypatch):
+    monkeypatch.setattr(planning, "PLAN_BUDGET", (0, 1))
+    page.goto(written(tmp_path, node("n"), pod("a", cpu="9"), pod("b", cpu="10")) + "#/waiting")
+    expect(page.locator("[data-title=Fix]")).to_contain_text(["add 1 node", "not tried"])
+
+
 def test_enter_opens_what_has_that_name_and_the_panel_scrolls_by_key(page, many):
     page.goto(many)
     expect(page.locator("a.tile").first).to_contain_text("gpu-200")
@@ -95,6 +102,8 @@ def test_on_a_phone_the_search_and_its_results_stay_usable(page, many):
     tile.click(timeout=5000)  # It fails if the panel is on top.
     expect(page.locator("#details hgroup h2")).to_have_text("gpu-239")
     assert page.evaluate("document.documentElement.scrollWidth") == PHONE["width"]
+    page.goto(f"{many}#/operations")
+    expect(page.locator("#tabs a[href='#/operations']")).to_be_in_viewport(ratio=0.9)
 
 
 def test_every_eviction_is_counted_and_listed_and_rejected_pods_do_not_wait(page, tmp_path):

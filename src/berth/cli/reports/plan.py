@@ -19,6 +19,7 @@ from berth.model.resources import CPU, MEMORY, PODS, describe_amount, format_amo
 from berth.model.topology import span_words
 from berth.model.vendors import VENDORS
 from berth.model.words import and_more, counted, plural
+from berth.offline.outcome import outcome
 from berth.offline.results import (
     Capacity,
     Change,
@@ -29,7 +30,6 @@ from berth.offline.results import (
     PlannedPod,
     PlannedWorkload,
 )
-from berth.offline.wording import outcome
 
 _MOST_NODES_NAMED = 3
 _MOST_REFUSALS_SHOWN = 10

@@ -99,6 +99,7 @@ function arrive() {
   arrival = null;
   if (history.state) view.scrollTop = history.state.top;
   else if (here.view !== before.view) view.scrollTop = 0;
+  byId("tabs").querySelector("[aria-current]")?.scrollIntoView({ block: "nearest", inline: "nearest" });
   if (here.name === before.name) return;
   details.scrollTop = 0;
   if (!here.kind) return;

@@ -20,6 +20,7 @@ function waitingCells(scene, job) {
   const pending = () => muted(jobDetails === undefined ? "…" : "–");
   const distinct = (of) => [...new Set(answers.flatMap(of).filter(Boolean))];
   const [blockers, fixes] = [distinct(blockersOf), distinct((each) => fixesOf(each)[0]?.fix)];
+  const isUntried = answers.some((each) => each.isUntried);
   const starts = distinct((each) => each.start);
   return [
     [jobLink(job), h("p.muted", application && application !== jobName(job) && `in ${application}`)],
@@ -27,7 +28,7 @@ function waitingCells(scene, job) {
     [counted(pods, podNoun(scene.model)), h("p.muted", age(scene, since))],
     whyOf(scene, job, answers),
     blockers.length ? podList(scene, blockers, 3) : pending(),
-    fixes.length ? fixes.slice(0, MOST_ANSWERS).map((fix) => h("p", fix)) : pending(),
+    fixes.length ? fixes.slice(0, MOST_ANSWERS).map((fix) => h("p", fix)) : isUntried ? muted("not tried") : pending(),
     starts.length ? starts.slice(0, MOST_ANSWERS).map((each) => h("p", each)) : start || pending(),
   ];
 }
