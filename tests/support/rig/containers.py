@@ -54,6 +54,8 @@ echo '{"cniVersion": "0.3.1", "interfaces": [{"name": "eth0", "sandbox": "none"}
 
 def why_unavailable():
     missing = [name for name in ("containerd", "runc", "busybox") if not shutil.which(name)]
+    if not missing and subprocess.run(["ldd", shutil.which("busybox")], capture_output=True).stdout:
+        missing = ["a static busybox"]
     return kubelet.why_unavailable() or (missing and f"{', '.join(missing)} is not installed")
 
 
