@@ -1,4 +1,4 @@
-"""The shared daemon under systemd, with either version of cgroups."""
+"""The shared daemon under systemd."""
 
 import shlex
 
@@ -6,8 +6,6 @@ import pytest
 
 from tests.support.fake_nvml import uuid
 from tests.vm.guest import CARDS
-
-pytestmark = pytest.mark.parametrize("guest", [2, 1], indirect=True, ids=["v2", "v1"])
 
 LOOK = """
 echo "cards $CUDA_VISIBLE_DEVICES $BERTH_GPU_UUIDS"
@@ -52,6 +50,20 @@ def await_daemon(guest):
     guest.until("[ /var/lib/berth/socket -nt /var/tmp/asked ]")
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _prepared(guest):
+    """Users' managers play no part here, and slow every login."""
+    guest.run("root", "mkdir -m 777 /run/gates; systemctl mask user@.service")
+
+
+@pytest.fixture
+def shared(guest):
+    """With the daemon installed, which the test of the upgrade has done if it ran."""
+    if guest.run("root", "test -e /var/lib/berth/shared", check=False).returncode:
+        restart(guest, "berth daemon install")
+    return guest
+
+
 def test_the_machine_has_systemd_threads_and_its_version_of_cgroups(guest):
     siblings = "cat /sys/devices/system/cpu/cpu0/topology/thread_siblings_list"
     found = guest.out("root", f"cat /proc/1/comm; {siblings}; stat -fc %T /sys/fs/cgroup").split()
@@ -59,7 +71,6 @@ def test_the_machine_has_systemd_threads_and_its_version_of_cgroups(guest):
 
 
 def test_jobs_survive_an_upgrade_from_the_last_release(guest):
-    guest.run("root", "mkdir -m 777 /run/gates; systemctl mask user@.service")  # It is slow.
     guest.install("old")
     restart(guest, "berth daemon install")
     old, _ = hold(guest, "ada", "--gpus 1 --cpus 1 -m 100M", then="echo still here; exit 3")
@@ -74,60 +85,52 @@ def test_jobs_survive_an_upgrade_from_the_last_release(guest):
     assert "opens nvidia0 nvidia1" in guest.out("bob", f"berth wait {queued}; berth logs {queued}")
 
 
-def test_two_users_are_held_to_their_cores_memory_and_cards(guest):
-    guest.run("root", "echo KillUserProcesses=yes >> /etc/systemd/logind.conf")
-    guest.run("root", "systemctl restart systemd-logind")
+def test_two_users_are_held_to_their_cores_memory_and_cards(shared):
+    shared.run("root", "echo KillUserProcesses=yes >> /etc/systemd/logind.conf")
+    shared.run("root", "systemctl restart systemd-logind")
     hog = "tail /dev/zero"
-    first, ada = hold(guest, "ada", "--gpus 1 --cpus 2 -m 100M", f"{LOOK} echo user $(id -un)", hog)
-    second, bob = hold(guest, "bob", "--gpus 1 --cpus 1 -m 200M", LOOK, hog)
+    first, ada = hold(
+        shared, "ada", "--gpus 1 --cpus 2 -m 100M", f"{LOOK} echo user $(id -un)", hog
+    )
+    second, bob = hold(shared, "bob", "--gpus 1 --cpus 1 -m 200M", LOOK, hog)
     assert (ada["cards"], ada["opens"]) == (["0", uuid(1)], ["nvidia1", "nvidiactl"])
     assert (bob["cards"], bob["opens"]) == (["0", uuid(2)], ["nvidia0", "nvidiactl"])
     assert (ada["user"], ada["cpus"], bob["cpus"]) == (["ada"], ["0,1"], ["2"])
 
     scope = ada["cgroup"][0].split("/")[2]
-    assert guest.out("root", f"systemctl show --value -p Delegate {scope}") == "yes"
+    assert shared.out("root", f"systemctl show --value -p Delegate {scope}") == "yes"
     made = "find /sys/fs/cgroup -type d -name 'berth-*' ! -name '*.scope' ! -path '*/cpuset/*'"
-    assert {path.split("/")[-2] for path in guest.out("root", made).split()} == {scope}
+    assert {path.split("/")[-2] for path in shared.out("root", made).split()} == {scope}
 
     # Their users have logged out. The limits must also outlast systemd's reloading and the daemon.
-    restart(guest, "systemctl daemon-reload; systemctl kill -s KILL --kill-whom=main berth")
+    restart(shared, "systemctl daemon-reload; systemctl kill -s KILL --kill-whom=main berth")
     for job, size in ((first, 100), (second, 200)):
-        done = finish(guest, job)
+        done = finish(shared, job)
         assert (done.returncode, f"more than its {size} MiB" in done.stderr) == (137, True)
-    assert guest.json("ada", f"explain {first}")["jobs"][0]["used"]["peakMemoryBytes"] == 100 << 20
-    guest.until(f"! systemctl is-active --quiet {scope}")
-    assert "\nopens nvidiactl\n" in guest.out("bob", f"berth run -m 64M sh -c {shlex.quote(LOOK)}")
+    assert shared.json("ada", f"explain {first}")["jobs"][0]["used"]["peakMemoryBytes"] == 100 << 20
+    shared.until(f"! systemctl is-active --quiet {scope}")
+    assert "\nopens nvidiactl\n" in shared.out("bob", f"berth run -m 64M sh -c {shlex.quote(LOOK)}")
 
 
-def test_a_job_is_not_blamed_when_the_machine_runs_out_of_memory(guest):
-    fill = "mkdir /mnt/full; mount -t tmpfs -o size=1G none /mnt/full; fallocate -l 1G /mnt/full/a"
-    guest.run("root", fill)
-    done = guest.run("ada", "berth run -m 1500M -- tail /dev/zero", check=False)
-    guest.run("root", "umount /mnt/full")
+def test_a_job_is_not_blamed_when_the_machine_runs_out_of_memory(shared):
+    """SysRq calls the machine's OOM killer. Really filling the memory thrashes for minutes."""
+    job, _ = hold(shared, "ada", "-m 500M", "echo 1000 > /proc/$$/oom_score_adj")
+    shared.run("root", "echo f > /proc/sysrq-trigger")
+    done = shared.run("ada", f"berth wait {job}", check=False)
     assert (done.returncode, "ran out of memory; it used" in done.stderr) == (137, True), (
         done.stderr
     )
 
 
-def test_the_jobs_scope_takes_a_drop_in_and_can_be_stopped(guest):
-    job, seen = hold(guest, "ada", "-m 64M", LOOK)
-    drop_in = "/etc/systemd/system/berth-jobs-.scope.d"
-    guest.run("root", f"mkdir {drop_in}; cat > {drop_in}/a.conf", "[Scope]\nMemoryMax=900M\n")
-    guest.run("root", f"systemctl daemon-reload; systemctl stop {seen['cgroup'][0].split('/')[2]}")
-    assert finish(guest, job).returncode == 125
-    done = guest.run("ada", "berth run -m 1500M -- tail /dev/zero", check=False)
-    assert (done.returncode, "a cgroup above the job" in done.stderr) == (137, True), done.stderr
-
-
-def test_the_doctor_passes_every_check(guest):
-    checks = guest.json("ada", "doctor --gpus")["checks"]
+def test_the_doctor_passes_every_check(shared):
+    checks = shared.json("ada", "doctor --gpus")["checks"]
     assert [each for each in checks if each["result"] != "ok"] == []
     assert sum(each["name"] == "files" for each in checks) == 5
 
 
-def test_a_job_can_open_only_its_own_mig_instance(guest):
+def test_a_job_can_open_only_its_own_mig_instance(shared):
     """The driver's two tables in /proc are covered with copies that have its entries."""
-    guest.run(
+    shared.run(
         "root",
         """
         sed '1a 508 nvidia-caps' /proc/devices > /run/devices
@@ -139,24 +142,34 @@ def test_a_job_can_open_only_its_own_mig_instance(guest):
         """,
     )
     instances = [{"uuid": uuid(gi, "MIG"), "gi": gi, "memory": 5000 * gi} for gi in (1, 2)]
-    guest.set_gpus(CARDS[0] | {"mig": instances})
-    job, seen = hold(guest, "ada", "--gpu-memory 8G --cpus 1 -m 64M", LOOK)
+    shared.set_gpus(CARDS[0] | {"mig": instances})
+    job, seen = hold(shared, "ada", "--gpu-memory 8G --cpus 1 -m 64M", LOOK)
     assert seen["cards"] == [uuid(2, "MIG")] * 2
     assert seen["opens"] == ["nvidia1", "nvidiactl", "nvidia-cap5", "nvidia-cap6"]
-    finish(guest, job)
-    guest.set_gpus(*CARDS)
+    finish(shared, job)
+    shared.set_gpus(*CARDS)
 
 
-def test_a_reboot_ends_what_runs_and_keeps_the_queue(guest):
+def test_the_jobs_scope_takes_a_drop_in_and_can_be_stopped(shared):
+    job, seen = hold(shared, "ada", "-m 64M", LOOK)
+    drop_in = "/etc/systemd/system/berth-jobs-.scope.d"
+    shared.run("root", f"mkdir {drop_in}; cat > {drop_in}/a.conf", "[Scope]\nMemoryMax=150M\n")
+    shared.run("root", f"systemctl daemon-reload; systemctl stop {seen['cgroup'][0].split('/')[2]}")
+    assert finish(shared, job).returncode == 125
+    done = shared.run("ada", "berth run -m 1G -- tail /dev/zero", check=False)
+    assert (done.returncode, "a cgroup above the job" in done.stderr) == (137, True), done.stderr
+
+
+def test_a_reboot_ends_what_runs_and_keeps_the_queue(shared):
     script = "trap 'echo saved; exit 0' TERM; touch /var/tmp/trapped; sleep 999 & wait"
-    running = submit(guest, "ada", "--cpus 4 -m 64M", script)
-    guest.until("[ -e /var/tmp/trapped ]")
-    waiting = submit(guest, "bob", "--array 1-3 -m 64M", "cat /proc/sys/kernel/random/boot_id")
-    guest.run("root", "touch /var/tmp/asked")
-    guest.reboot()
-    await_daemon(guest)
-    boot = guest.out("root", "cat /proc/sys/kernel/random/boot_id")
-    assert guest.out("bob", f"berth wait {waiting}; berth logs {waiting}.1") == boot
-    row = guest.json("ada", f"explain {running}")["jobs"][0]
+    running = submit(shared, "ada", "--cpus 4 -m 64M", script)
+    shared.until("[ -e /var/tmp/trapped ]")
+    waiting = submit(shared, "bob", "--array 1-3 -m 64M", "cat /proc/sys/kernel/random/boot_id")
+    shared.run("root", "touch /var/tmp/asked")
+    shared.reboot()
+    await_daemon(shared)
+    boot = shared.out("root", "cat /proc/sys/kernel/random/boot_id")
+    assert shared.out("bob", f"berth wait {waiting}; berth logs {waiting}.1") == boot
+    row = shared.json("ada", f"explain {running}")["jobs"][0]
     assert (row["state"], row["message"].split(",")[0]) == ("lost", "the machine was shut down")
-    assert "saved" in guest.out("ada", f"berth logs {running}")
+    assert "saved" in shared.out("ada", f"berth logs {running}")

@@ -1,4 +1,9 @@
-"""`make test-vm` runs the files named `check_*`, each on a machine of its own, and in order."""
+"""`make test-vm` runs the files named `check_*`, each on a machine of its own, and in order.
+
+With `TEST_CGROUPS=1` it boots with version 1 of cgroups.
+"""
+
+import os
 
 import pytest
 
@@ -6,6 +11,6 @@ from tests.vm.guest import Guest
 
 
 @pytest.fixture(scope="module")
-def guest(request, tmp_path_factory):
-    with Guest(tmp_path_factory.mktemp("vm"), getattr(request, "param", 2)) as running:
+def guest(tmp_path_factory):
+    with Guest(tmp_path_factory.mktemp("vm"), int(os.environ.get("TEST_CGROUPS", 2))) as running:
         yield running
