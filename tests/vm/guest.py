@@ -32,7 +32,7 @@ echo 9pnet_virtio > /etc/modules-load.d/shares.conf
 mount --all --mkdir
 {Path(sys.executable).resolve()} -m venv --without-pip /opt/berth
 echo /mnt/packages > {_SITE}/shared.pth
-printf '#!/opt/berth/bin/python\\nfrom berth.cli import main\\nmain()\\n' > /usr/local/bin/berth
+printf '#!/bin/sh\\nexec /opt/berth/bin/python -P -m berth "$@"\\n' > /usr/local/bin/berth
 chmod 755 /usr/local/bin/berth
 cp /mnt/stage/lib*.so.1 /usr/lib/
 echo FAKE_GPUS=/etc/gpus >> /etc/environment

@@ -53,7 +53,7 @@ class Check(msgspec.Struct, frozen=True):
 
 
 class GpuReport(Result, frozen=True):
-    """It names no user, job or process."""
+    """What was found and tried, without who holds the cards."""
 
     facts: dict[str, str]
     devices: list[Device]
