@@ -135,6 +135,14 @@ def test_the_cpus_of_a_device_count_against_its_node(cost):
     }
 
 
+def test_enough_is_evicted_for_the_cpus_of_a_device():
+    two = [container(requests={"cpu": "2"})]
+    running = [bare_pod(f"low{n}", nodeName="n1", containers=two) for n in range(4)]
+    objects = with_cpus(mapping={"deviceMultiplier": "3"})
+    [urgent] = berth.plan(*objects, *running, asking("a", "1", priority=9)).pods
+    assert (urgent.node, len(urgent.evicts)) == ("n1", 2)
+
+
 @pytest.mark.parametrize(("own", "outcome"), [("4", "n1"), ("3", "OutOfcpu")])
 def test_a_pods_own_request_must_hold_the_cpus_of_its_devices(own, outcome):
     pod = asking("a", "1", resources={"requests": {"cpu": own}})
