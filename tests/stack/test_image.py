@@ -59,7 +59,14 @@ def run_pod(stack, chart, spec, token, host_paths=None, *options):
     stack.callback(subprocess.run, remove, check=True)
     return stack.run(
         Path("/usr/bin/podman"),
-        *("run", f"--name={container['name']}", "--network=host", "--pull=never"),
+        *(
+            "run",
+            f"--name={container['name']}",
+            "--network=host",
+            "--pull=never",
+            "--ulimit=nofile=4096",
+            "--ulimit=nproc=4096",
+        ),
         *("--read-only", "--read-only-tmpfs=false", "--cap-drop=all"),
         *("--security-opt=no-new-privileges", f"--user={security['runAsUser']}:{group}"),
         *(f"--volume={source}:{target}:ro" for target, source in mounts.items()),

@@ -131,7 +131,7 @@ def test_a_claim_is_prepared_and_unprepared_and_its_device_used_again(stack, kub
     )
     selector = 'device.capacity["gpu.example.com"].memory.isGreaterThan(quantity("40Gi"))'
     template = claims.claim_template("two", claims.request("gpu", 2, selector))
-    stack.api.create_all([claims.device_class("gpu", "gpu.example.com"), template])
+    claims.create(stack.cluster, claims.device_class("gpu", "gpu.example.com"), template)
     Installation(stack.cluster, start).start()
     # The runtime has no pod network, and kubelet prepares nothing for a pod that waits for one.
     named = [{"name": "gpus", "resourceClaimTemplateName": "two"}]

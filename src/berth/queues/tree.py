@@ -266,6 +266,8 @@ class Tree:
         self.namespace_quotas: dict[str, NamespaceQuota] = {}
         self.outdated = False
         """Bounds, objects or routes have changed, and `configure` has yet to apply that."""
+        self.generation = 0
+        """Rises with each `configure`, which makes every account anew."""
         self.shifts_priorities = False
         """Whether any queue has a fence or an offset."""
         self.queues: dict[str, Queue] = {}
@@ -279,6 +281,7 @@ class Tree:
         """Every account is empty afterwards, and the caller charges the applications anew."""
         self.config, self.has_file = config or DEFAULT_QUEUES, config is not None
         self.outdated = False
+        self.generation += 1
         self._paths.clear()
         self.forest = Forest(self.objects.values())
         roots = self.config.root, *self.forest.roots

@@ -5,6 +5,7 @@ from collections import Counter
 
 from tests.support.control_plane import path_of
 from tests.support.installed import (
+    Installation,
     queue,
     queue_file,
     queued,
@@ -43,9 +44,9 @@ def test_only_as_many_pods_ask_for_nodes_as_their_quota_could_start(cluster, ber
     wait_for_reasons(cluster, Unschedulable=1, BeyondQuota=3)
 
 
-def test_a_share_has_a_stand_in_that_asks_for_a_card_until_it_starts(cluster, berth):
+def test_a_share_has_a_stand_in_that_asks_for_a_card_until_it_starts(cluster, start):
     cluster.api.create(waiter := share_pod("p", gpu(12000)))
-    berth.start("--autoscaler")
+    Installation(cluster, start, "hami.enabled=true").start("--autoscaler")
     wait_for_reasons(cluster, WaitingForNewNode=1, Unschedulable=1)
     [made] = stand_ins(cluster)
     limits = made["spec"]["containers"][0]["resources"]["limits"]

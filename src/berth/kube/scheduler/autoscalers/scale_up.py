@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterable
 from msgspec.structs import replace
 
 from berth.engine.api import Engine, GangChanged, Refused
+from berth.kube.scheduler.autoscalers.held_room import HeldRoom
 from berth.kube.scheduler.autoscalers.quota import AskedQuota, Asker
 from berth.kube.scheduler.autoscalers.stand_ins import MEMBERS, OWN, StandInWriter, Wanted
 from berth.kube.watch.scope import Scope
@@ -43,7 +44,8 @@ class ScaleUp:
     ) -> None:
         self._engine, self._conditions, self._enabled = engine, conditions, enabled
         self._stand_ins = StandInWriter(writer, view, scope, self._show)
-        self._quota = AskedQuota()
+        self._quota, self._held = AskedQuota(), HeldRoom(engine)
+        self._generation = engine.applications.tree.generation
         self._jobs: dict[Hashable, dict[str, Refused]] = {}
         """The pods that lack nodes, by their gang or else their UID."""
         self._job_of: dict[str, Hashable] = {}
@@ -84,6 +86,8 @@ class ScaleUp:
     def settle(self) -> None:
         """After a batch of decisions, and before any condition of theirs is written."""
         changed, self._changed = self._changed, {}
+        if self._generation != (generation := self._engine.applications.tree.generation):
+            self._generation, changed = generation, dict.fromkeys(self._jobs) | changed
         for job in changed:
             self._recount(job)
 
@@ -102,6 +106,15 @@ class ScaleUp:
             for asker in self._quota.review():
                 for uid in asker.uids:
                     self._show(uid)
+            if self._enabled:
+                self._review_held_room()
+
+    def _review_held_room(self) -> None:
+        pods = [each.pod for job in self._jobs.values() for each in job.values()]
+        if changed := self._held.review({pod.demand.resources for pod in pods}):
+            for pod in pods:
+                if pod.demand.resources in changed:
+                    self._show(pod.uid)
 
     def _recount(self, job: Hashable) -> None:
         """An asker that is as it was keeps its place."""
@@ -150,7 +163,7 @@ class ScaleUp:
         asker = self._asker_of.get(uid) if decision else None
         is_beyond = asker is not None and not asker.is_within
         if self._enabled:
-            asks = decision and not is_beyond and _is_unseen(decision)
+            asks = decision and not is_beyond and self._is_unseen(decision)
             self._stand_ins.want(uid, OWN, Wanted(decision.pod) if decision and asks else None)
             gang = self._engine.gangs.of_pod.get(uid)
             status = self._missing.get(gang.key) if gang else None
@@ -162,10 +175,15 @@ class ScaleUp:
             uid, BEYOND_QUOTA if is_beyond else HAS_STAND_IN if has_own else None
         )
 
-
-def _is_unseen(decision: Refused) -> bool:
-    """Whether an autoscaler would add nothing for the pod itself."""
-    details = decision.pod.details
-    if ((shares := of_type(Shares, details)) and not shares.plain) or of_type(Fraction, details):
-        return True  # No kind of node lists what it asks for.
-    return any(it.nodes and it.refusal.code.startswith(_UNSEEN) for it in decision.reasons)
+    def _is_unseen(self, decision: Refused) -> bool:
+        """Whether an autoscaler would add nothing for the pod itself."""
+        details = decision.pod.details
+        if ((shares := of_type(Shares, details)) and not shares.plain) or of_type(
+            Fraction, details
+        ):
+            return True  # No kind of node lists what it asks for.
+        codes = [each.refusal.code for each in decision.reasons if each.nodes]
+        return any(code.startswith(_UNSEEN) for code in codes) or (
+            any(code.startswith("OutOf") for code in codes)
+            and self._held.seems_to_fit(decision.pod.demand.resources)
+        )
