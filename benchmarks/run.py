@@ -119,7 +119,7 @@ def floor(station):
     parents = cgroups.find_parents(is_managed=False)
 
     def work(cpu):
-        db = sqlite3.connect(station.folder / f"{cpu}.db", isolation_level=None)
+        db = sqlite3.connect(station.folder / f"{new_token()}.db", isolation_level=None)
         db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; CREATE TABLE t (n)")
         for number in range(TASKS // CPUS):
             db.execute("INSERT INTO t VALUES (?)", (number,))
@@ -138,6 +138,7 @@ def floor(station):
         for step in ("start", "join"):
             for worker in workers:
                 getattr(worker, step)()
+        assert not any(worker.exitcode for worker in workers)
         rate, cpu = TASKS / (time.perf_counter() - started), cpu_seconds() - before
         with spooler(station) as shell:
             theirs = shell(f"for _ in $(seq {TASKS}); do tsp true; done; tsp -w")
