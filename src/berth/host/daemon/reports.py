@@ -60,8 +60,9 @@ class Reporter:
     ) -> tuple[list[JobRow], dict[str, int]]:
         scheduler, selection = self._scheduler, selection or _ALL
         running = sorted(scheduler.running.values(), key=lambda run: run.started)
-        jobs = [job for job in scheduler.job_table.jobs.values() if _is_in(job.header, selection)]
+        jobs = list(scheduler.job_table.jobs.values())
         if selection:
+            jobs = [job for job in jobs if _is_in(job.header, selection)]
             running = [
                 run
                 for run in running
@@ -241,7 +242,7 @@ class Reporter:
 
 
 def _is_in(job: JobHeader, selection: Selection) -> bool:
-    return selection is _ALL or selection.has_job(job.id, job.owner.name, job.spec.name)
+    return selection.has_job(job.id, job.owner.name, job.spec.name)
 
 
 def _in_words(shortfalls: Sequence[Shortfall]) -> list[str]:
