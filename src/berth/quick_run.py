@@ -29,6 +29,7 @@ _FIELDS = {
     **dict.fromkeys(("-n", "--name"), "name"),
 }
 _HEAD_BYTES = 1 << 18
+_UTF16_MARKS = b"\xff\xfe", b"\xfe\xff"
 
 
 class Unusual(Exception):
@@ -95,11 +96,15 @@ def _amount(field: str, text: str) -> float:
 
 
 def _may_be_batch(argv: list[str]) -> bool:
-    for path in (*argv[:2], *(os.path.join(each, argv[0]) for each in os.get_exec_path())):
+    program = os.path.basename(argv[0])
+    words = argv[1:] if program.endswith("sh") or program.startswith("python") else []
+    operand = next((word for word in words if not word.startswith("-")), "")
+    for path in (argv[0], operand, *(os.path.join(each, argv[0]) for each in os.get_exec_path())):
         if os.path.isfile(path):
             with open(path, "rb") as file:
-                if b"#SBATCH" in file.read(_HEAD_BYTES):
-                    return True
+                head = file.read(_HEAD_BYTES)
+            if b"#SBATCH" in head or head.startswith(_UTF16_MARKS):
+                return True
     return False
 
 

@@ -14,7 +14,7 @@ from berth.cli.common import host, terminal
 from berth.cli.common.options import MIB, size, whole_number
 from berth.cli.common.targets import Place, place_options
 from berth.formats.slurm import values
-from berth.formats.slurm.script import script_named
+from berth.formats.slurm.script import ignored_lines, script_named
 from berth.host.client.naming import default_name
 from berth.host.jobs.mounts import Mount, Scratch, parse_mount
 from berth.host.jobs.values import (
@@ -43,7 +43,6 @@ _ONLY_HERE = (
     *("requeue", "on_end"),
 )
 _ONLY_IN_CLUSTER = ("image", "nodes", "workdir", "scheduler_name")
-_SHELLS = ("sh", "bash", "zsh", "dash", "ksh")
 
 
 def array(text: str) -> tuple[tuple[int, ...], int]:
@@ -244,7 +243,9 @@ def command(place: Place, argv: tuple[str, ...], mounts: tuple[str, ...], **give
 
         job = new_job(client, flags, argv)
         if job.spec.attached and (batch := job.program.batch) and batch.output and not flags.quiet:
-            host.tell(f"its output goes to {os.fsdecode(batch.output)}, as its script says")
+            folder = job.program.stages[0][0].folder
+            path = Path(os.fsdecode(folder), os.fsdecode(batch.output))
+            host.tell(f"its output goes to {path}, as its script says")
         raise SystemExit(_send(client, protocol.Submit(new_token(), (job,)), flags.quiet))
 
 
@@ -278,9 +279,8 @@ def new_job(client: "Client", flags: Flags, argv: Sequence[str]) -> NewJob:
     if file := script_named(argv[0]):
         job = _batch_job(client, flags, file, argv)
     else:
-        if Path(argv[0]).name in _SHELLS and len(argv) > 1 and (file := script_named(argv[1])):
-            why = f"its #SBATCH lines are ignored; to have them apply, leave out `{argv[0]}`"
-            terminal.echo_warnings([f"{file}: {why}"])
+        if warning := ignored_lines(argv):
+            terminal.echo_warnings([warning])
         here = CallerContext.here()
         only = Command(tuple(map(os.fsencode, argv)), here.folder)
         job = NewJob(JobSpec(terminal.safe(default_name(argv[0]))), here.program(((only,),)))

@@ -8,7 +8,7 @@ from berth.formats.errors import InputError
 from berth.formats.slurm import values
 from berth.formats.slurm.options import SBATCH, words_of
 from berth.formats.slurm.request import Options, Site, exported, read_request
-from berth.formats.slurm.script import MOST_BYTES, read_script, script_named
+from berth.formats.slurm.script import MOST_BYTES, ignored_lines, read_script, script_named
 
 CLEAN = "#!/bin/bash -l\n#SBATCH -J naïve -c 2\n\necho done\n"
 CARDS = ["NVIDIA A100-SXM4-80GB", "NVIDIA A10", "NVIDIA A10"]
@@ -32,7 +32,30 @@ def test_it_is_the_same_however_it_was_saved(tmp_path, encoding, end):
     assert read(data) == read(CLEAN.encode())
     assert read(data).interpreter == (b"/bin/bash", b"-l")
     (path := tmp_path / "job").write_bytes(data)
-    assert script_named(str(path)) == (None if encoding == "utf-16" else str(path))
+    assert script_named(str(path)) == str(path)
+
+
+def test_a_windows_file_whose_first_line_was_mended_is_the_same_too():
+    assert read(CLEAN.replace("\n", "\r\n").replace("\r", "", 1).encode()) == read(CLEAN.encode())
+
+
+@pytest.mark.parametrize(
+    ("command", "body", "said"),
+    [
+        ("./job", "set -e\n#SBATCH -c 2", "./job:3: this #SBATCH"),
+        ("./job", "  #SBATCH -c 2", "./job:2: this #SBATCH"),
+        ("bash -l job", "#SBATCH -c 2", "job: its #SBATCH lines are ignored"),
+        ("python3 -u job", "#SBATCH -c 2", "job: its #SBATCH lines are ignored"),
+        ("./job", "sbatch <<END\n#SBATCH -c 2\nEND", None),
+        ("cat job", "#SBATCH -c 2", None),
+        ("bash", "#SBATCH -c 2", None),
+    ],
+)
+def test_run_warns_of_lines_that_will_not_apply(command, body, said, tmp_path, monkeypatch):
+    (tmp_path / "job").write_text(f"#!/bin/sh\n{body}\n")
+    monkeypatch.chdir(tmp_path)
+    warning = ignored_lines(command.split())
+    assert warning.startswith(said) if said else warning is None
 
 
 def test_a_script_that_could_run_keeps_its_bytes():
@@ -45,10 +68,11 @@ def test_a_script_that_could_run_keeps_its_bytes():
         (b"", 1, "starts with its interpreter"),
         (b"#!/bin/sh\n\n\0", 3, "binary"),
         ("#!/bin/sh\n#SBATCH \N{EN DASH}mem=4G".encode(), 2, "is not an option"),
+        ("#!/bin/sh\n#SBATCH -J a\N{NO-BREAK SPACE}--gpus=1".encode(), 2, "no-break space"),
         (b"#!/bin/sh\n#SBATCH --time", 2, "needs a value"),
         (b"#!/bin/sh\n" + b"#" * MOST_BYTES, None, "4 MiB"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_a_bad_file_is_refused_with_its_place(data, line, said):
     with pytest.raises(InputError, match=said) as refusal:
@@ -72,6 +96,7 @@ def test_lines_that_slurm_ignores_are_pointed_out():
         ("--exclude=x,lab", "the only node is lab"),
         ("--gres=gpu:a100:2", "1 NVIDIA A100-SXM4-80GB, 2 NVIDIA A10"),
         ("--gpus=3", "your limit is 2 GPUs"),
+        ("--ntasks=9", "the job needs 9 CPUs"),
         ("--time=61", "your limit is 1h"),
         ("--gpus=1 --gpus-per-node=2", "cannot go with"),
         ("--array=4000001", "at most 4,000,000"),
@@ -79,7 +104,7 @@ def test_lines_that_slurm_ignores_are_pointed_out():
 )
 def test_what_cannot_be_honoured_is_refused_by_name(line, said):
     with pytest.raises(InputError, match=said) as refusal:
-        request("-J a", line)
+        request("-c 1", line)
     assert str(refusal.value).startswith(f"job.sh:3: {line.split()[-1]}: ")
 
 

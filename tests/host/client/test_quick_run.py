@@ -45,10 +45,13 @@ def test_it_sends_the_same_job(line):
         "-n é a",
         "job",
         "sh job",
+        "bash -l job",
+        "wide",
     ],
 )
 def test_it_leaves_the_rest_alone(line, tmp_path, monkeypatch):
     (tmp_path / "job").write_text("#!/bin/sh\n#SBATCH -c 2\n")
+    (tmp_path / "wide").write_text("#!/bin/sh\n#SBATCH -c 2\n", "utf-16")
     monkeypatch.chdir(tmp_path)
     with pytest.raises((quick_run.Unusual, ValueError)):
         quick_run.request_for(line.split())

@@ -171,7 +171,9 @@ def read_request(options: Options, site: Site, most_tasks: int, cpus: int = 0) -
     cards = _cards(options, shape.gpus, site)
     shape = shape._replace(cpus=cpus or shape.cpus)
     if not cpus:
-        asking = (*CPU_OPTIONS, "ntasks", "ntasks-per-node", "ntasks-per-gpu", *GPU_OPTIONS)
+        asking = [*CPU_OPTIONS, "ntasks", "ntasks-per-node", "ntasks-per-gpu", *GPU_OPTIONS]
+        # A line that asks for one is not the one to change.
+        asking.sort(key=lambda name: name in options.given and options.given[name].value == "1")
         _check(options, asking, "cpus", shape.cpus, site, site.cpus, partial(counted, noun="CPU"))
     if options.flag("exclusive"):
         if options.first("exclusive").value:

@@ -1,10 +1,11 @@
 """A batch script: its text, its interpreter, and the options of its `#SBATCH` lines."""
 
+import codecs
 import io
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -16,6 +17,8 @@ MOST_BYTES = 4 << 20
 """Slurm's own limit."""
 _MARK = "#SBATCH"
 _HEAD = re.compile(rb"(?:\xef\xbb\xbf)?(?:[ \t]*(?:#[^\r\n]*)?[\r\n])*?#SBATCH")
+_INTERPRETER = re.compile(r"(?:ba|da|k|z)?sh|python[0-9.]*")
+_STRAY = re.compile(rb"^[ \t]*#SBATCH", re.MULTILINE)
 _HEAD_BYTES = 1 << 18
 _PIECE = re.compile(
     r"""\\(.?)|"((?:\\.|[^"\\])*)"|'((?:\\.|[^'\\])*)'|([^\s"'#\\]+)|(\s+)|(.)""", re.ASCII
@@ -35,11 +38,33 @@ class Script(NamedTuple):
 def script_named(word: str) -> str | None:
     """The file that this word of a command stands for, if `#SBATCH` lines are at its head."""
     path = Path(shutil.which(word) or word)
+    return str(path) if _HEAD.match(_head(path)) else None
+
+
+def ignored_lines(command: Sequence[str]) -> str | None:
+    """For a command that is no batch script, a warning if it looks meant as one."""
+    if _INTERPRETER.fullmatch(Path(command[0]).name):
+        operand = next((word for word in command[1:] if not word.startswith("-")), "")
+        why = f"its {_MARK} lines are ignored; to have them apply, leave out `{command[0]}`"
+        return f"{operand}: {why}" if script_named(operand) else None
+    head = _head(Path(shutil.which(command[0]) or command[0]))
+    if not (head.startswith(b"#!") and (found := _STRAY.search(head))):
+        return None
+    before = head[2 : found.start()]
+    if b"<<" in before or b"#!" in before:  # It writes another script.
+        return None
+    where = place(command[0], before.count(b"\n") + 1)
+    return f"{where}: this {_MARK} is indented or comes after a command, so Slurm ignores it too"
+
+
+def _head(path: Path) -> bytes:
     with suppress(OSError, ValueError):
         if path.is_file():
             with path.open("rb") as file:
-                return str(path) if _HEAD.match(file.read(_HEAD_BYTES)) else None
-    return None
+                head = file.read(_HEAD_BYTES)
+            is_wide = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+            return head.decode("utf-16", "replace").encode() if is_wide else head
+    return b""
 
 
 def read_script(file: str, stream: IO[bytes]) -> Script:
@@ -50,6 +75,7 @@ def read_script(file: str, stream: IO[bytes]) -> Script:
         from berth.formats.documents.text import Text
 
         text = bytes(Text.read(file, io.BytesIO(text), MOST_BYTES).data)
+    text = text.replace(b"\r\n", b"\n")  # Slurm refuses these, also below a mended first line.
     if (zero := text.find(0)) >= 0:
         raise InputError(file, text.count(b"\n", 0, zero) + 1, "this is a binary file")
     interpreter = text.partition(b"\n")[0][2:].strip().split(None, 1)
@@ -76,6 +102,8 @@ def _words(line: str, file: str, number: int) -> Iterator[Word]:
         escaped, double, single, plain, space, other = found.groups()
         if other and other != "#":
             raise InputError(file, number, f"a {other} is not closed")
+        if plain and "\N{NO-BREAK SPACE}" in plain:
+            raise InputError(file, number, "this has a no-break space; type a plain one for it")
         if space or other:
             if pieces:
                 yield Word("".join(pieces), file, number)
