@@ -12,7 +12,8 @@ from berth.cli import COMMANDS, main
 from berth.host.client.connection import Client
 from berth.host.daemon.install import UNIT_PATH
 from berth.host.ipc import protocol
-from berth.host.jobs.values import Command, GangSpec, JobSpec, NewJob, Program
+from berth.host.jobs.selection import Selection
+from berth.host.jobs.values import Command, GangSpec, HostError, JobRef, JobSpec, NewJob, Program
 from berth.host.storage.location import SHARED_HOME
 from berth.machine.processes import acting_as
 from tests.support.fake_nvml import EXCLUSIVE, mps_control
@@ -87,6 +88,10 @@ def test_others_cannot_control_a_job_and_a_filter_takes_only_ones_own(shared):
     with user(BOB):
         for name in ("shell", "requeue", "hold", "release"):
             assert "is nobody's" in shared.berth(name, running).stderr
+        assert "is nobody's" in shared.berth("update", waiting, "--time", "1s").stderr
+        order = protocol.SendSignal(Selection.of(JobRef(int(running))), 9, True, True)
+        with pytest.raises(HostError, match="is nobody's"):
+            Client(shared.home).ask(order, protocol.Done)
         assert "is nobody's" in shared.berth("cancel", "--user", "nobody").stderr
         assert "no job of yours" in shared.berth("cancel", "--name", "same").stderr
         assert "only an administrator" in shared.berth("limits", "--gpus", 9).stderr
@@ -113,6 +118,19 @@ def test_a_batch_jobs_files_and_last_command_have_only_its_owners_rights(shared)
     wait_for("both calls", lambda: shared.words("called") == [str(BOB)] * 2)
     assert (shared.words("bobs.out"), list(closed.iterdir())) == ([str(BOB)], [])
     assert (shared.folder / "bobs.out").stat().st_uid == BOB
+
+
+def test_an_administrator_is_shown_only_the_owners_files_as_a_jobs_output(shared):
+    (secret := shared.folder / "roots").write_text("s3cret")
+    secret.chmod(0o600)
+    shared.wait(shared.berth("sbatch", "--parsable", "--wrap=true").stdout.strip())
+    with user(BOB):
+        own, other = (
+            shared.berth("sbatch", "--parsable", "-o", path, "--wrap=echo mine").stdout.strip()
+            for path in ("mine.out", secret)
+        )
+    assert (shared.wait(own), shared.wait(other), shared.log(own)) == (0, 126, "mine\n")
+    assert "s3cret" not in shared.log(other)
 
 
 def test_a_log_that_is_replaced_by_a_link_is_not_followed(shared):

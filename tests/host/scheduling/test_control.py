@@ -89,6 +89,7 @@ def test_jobs_are_selected_by_name_state_user_and_range(station):
     assert ids(station, "--name", "pick-*") == [running, one, two]
     assert ids(station, f"{two}-{other}") == [two, other]
     assert ids(station, "--user", "someone-else") == []
+    assert "is empty" in station.berth("cancel", "--name", "pick-*", "--state", "").stderr
     assert "2 jobs" in station.berth("cancel", "--name", "pick-*", "--state", "waiting").stderr
     station.berth("cancel", f"{array}.2-8")
     assert (ids(station), station.row(array)["indices"]) == ([running, other, array], "0-1,9")

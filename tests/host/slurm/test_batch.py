@@ -49,7 +49,20 @@ def test_an_arrays_tasks_have_their_own_ids_files_and_variables(station):
     assert station.words("new/x-5.out") == [str(job + 3), str(job), "5", *rest]
     assert station.words(f"{job + 3}.err") == ["e"]
     assert [row["id"] for row in station.json("queue", job + 3)["jobs"]] == [f"{job}.5"]
+    assert (station.row(job + 3)["id"], station.log(job + 3)) == (
+        f"{job}.5",
+        station.log(f"{job}.5"),
+    )
     assert station.submit("true") == str(job + 4)
+    assert station.wait(station.berth("rerun", job + 3).stdout.strip() + ".5") == 0
+
+
+@pytest.mark.parametrize("name", ["back\\slash", "100%j"])
+def test_neither_a_folders_name_nor_a_jobs_is_a_pattern(station, name):
+    (station.folder / name).mkdir()
+    job = sbatch(station, "-D", name, "-J", "/%j$(id)", "-o", "%x-%j", "--wrap=echo here")
+    assert station.wait(job) == 0
+    assert station.words(f"{name}/%j$(id)-{job}") == ["here"]
 
 
 def test_flags_of_run_keep_their_meanings_and_win(station):

@@ -63,6 +63,12 @@ class Chosen(NamedTuple):
         return self
 
 
+def _states(context: click.Context, option: click.Parameter, text: str | None) -> object:
+    if text == "":  # As from an unset variable. It must not widen the selection.
+        raise click.BadParameter("the value is empty")
+    return several(*STATES)(context, option, text)
+
+
 def selection_options(command: Callable[..., None]) -> Callable[..., None]:
     return bundle(
         "chosen",
@@ -75,7 +81,7 @@ def selection_options(command: Callable[..., None]) -> Callable[..., None]:
         click.option(
             "--state",
             "states",
-            callback=several(*STATES),
+            callback=_states,
             metavar="STATE,...",
             help="Only those that are waiting, held, running, failed and so on.",
         ),

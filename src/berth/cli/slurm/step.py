@@ -31,13 +31,14 @@ ONLY_OF_STEPS = (*_SETTLED, "output", "error", "open-mode", "label", "kill-on-ba
 _OF_THE_JOB = (*MEMORY_OPTIONS, "job-name", "partition", "nodelist", "nice", "overcommit")
 _PASSED_ON = {signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2}
 _KEPT = ("SLURM", "BERTH_", "CUDA_", "HOME", "USER", "LOGNAME")
+_BINDINGS = {"", "no", "none", "cores", "threads", "v", "verbose", "q", "quiet"}
 _GRACE_SECONDS = 10.0
 
 
 def check(options: Options) -> None:
     if options.text("mpi") not in ("", "none"):
         raise options.first("mpi").error("Berth has no PMI; start the ranks with mpirun")
-    if options.text("cpu-bind").rpartition(",")[2] not in ("", "no", "none", "cores", "threads"):
+    if not _BINDINGS.issuperset(options.text("cpu-bind").split(",")):
         raise options.first("cpu-bind").error("Berth gives each task the next CPUs in order")
 
 

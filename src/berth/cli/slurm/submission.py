@@ -100,7 +100,7 @@ def new_job(
         raise options.first("chdir").error("there is no such folder")
     default = "slurm-%A_%a.out" if request.indices else "slurm-%j.out"
     patterns = request.input, request.output or default * has_default_output, request.error
-    files = [_pattern(folder, each) for each in patterns]
+    files = list(map(os.fsencode, patterns))
     text, interpreter = script[:2] if script else (b"", ())
     command = Command(tuple(map(os.fsencode, argv)), bytes(folder))
     signal = request.signal
@@ -115,12 +115,6 @@ def new_job(
     return NewJob(
         spec, program, request.indices, singleton=request.singleton, unlimited=has_no_limit
     )
-
-
-def _pattern(folder: Path, pattern: str) -> bytes:
-    """From the root. A `%` in the folder's own name is no field."""
-    start = str(folder) if "\\" in pattern else str(folder).replace("%", "%%")
-    return bytes(Path(start, pattern)) if pattern else b""
 
 
 def _variables(request: Request, here: CallerContext) -> dict[bytes, bytes]:

@@ -73,7 +73,7 @@ def read_log(client: Client, ref: JobRef, *, follow: bool) -> Iterator[bytes]:
             while data := os.read(part, _READ_BYTES):
                 yield data
         for path in reply.files:
-            yield from _rest_of(path, copied)
+            yield from _rest_of(path, reply.owner, copied)
         everything, is_done = {*reading, *parts}, not (follow and reply.growing)
         reading = [] if is_done else unread[-1:]
         for part in everything.difference(reading):
@@ -85,12 +85,17 @@ def read_log(client: Client, ref: JobRef, *, follow: bool) -> Iterator[bytes]:
         time.sleep(_POLL_SECONDS)
 
 
-def _rest_of(path: bytes, copied: dict[bytes, int]) -> Iterator[bytes]:
-    """What has been added to a batch job's own file. It is read with this user's rights."""
+def _rest_of(path: bytes, owner: int, copied: dict[bytes, int]) -> Iterator[bytes]:
+    """What has been added to a batch job's own file. It is read with this user's rights.
+
+    The job's owner chose the path, so an administrator is shown only a file of theirs.
+    """
     file = Path(os.fsdecode(path))
     with suppress(OSError):
         if file.is_file():
             with file.open("rb") as stream:
+                if owner not in (os.geteuid(), os.fstat(stream.fileno()).st_uid):
+                    return
                 start = copied.get(path, 0)
                 copied[path] = stream.seek(start if start <= file.stat().st_size else 0)
                 while data := stream.read(_READ_BYTES):

@@ -38,6 +38,9 @@ _INSTALLATION = Path(__file__)
 """An upgrade replaces this file."""
 _QUIET_SECONDS = 0.25
 """A job that starts sooner is not said to wait."""
+_AboutOneJob = (
+    protocol.Attach | protocol.Enter | protocol.Explain | protocol.OpenLog | protocol.Rerun
+)
 
 
 class RequestHandler:
@@ -74,6 +77,8 @@ class RequestHandler:
         scheduler, volumes = self._scheduler, self._scheduler.runs.volumes
         self.reload_queues()
         access = AccessControl(scheduler, caller)
+        if isinstance(request, _AboutOneJob):
+            request = replace(request, ref=access.resolve(request.ref))
         match request:
             case protocol.Submit(token, new_jobs, only_test):
                 completed = [self._completed(each, access) for each in new_jobs]
@@ -279,7 +284,7 @@ class RequestHandler:
     def _enter(
         self, request: protocol.Enter, access: AccessControl, channel: Channel[Envelope]
     ) -> None:
-        owner = access.own_task(ref := access.resolve(request.ref)).owner
+        owner = access.own_task(ref := request.ref).owner
         if access.caller.uid not in (0, owner.uid):
             raise HostError(f"job {ref} is {owner.name}'s, who alone can run commands in it")
         if (run := self._scheduler.running.get(ref)) is None:
@@ -325,10 +330,10 @@ class RequestHandler:
         header = access.own_task(ref)
         owner, paths = header.owner, dict[bytes, None]()
         (task,) = self._store.tasks(ref)
-        if (task.started or task.restarts.total) and (own := self._store.program(ref.job).batch):
-            own = batch.named(own, header, ref)
+        if (task.started or task.restarts.total) and self._store.program(ref.job).batch:
+            own = batch.named(self._store.program(ref.job), header, ref)
             paths = dict.fromkeys(filter(None, (own.output, own.error)))
-        reply = protocol.Log(ref in self._job_table, tuple(paths))
+        reply = protocol.Log(ref in self._job_table, tuple(paths), owner.uid)
         with logs.opened(self._home.log(owner.uid, ref), owner) as files:
             channel.send(reply, files)
 

@@ -336,6 +336,7 @@ class Log(Message, frozen=True):
     growing: bool
     files: tuple[bytes, ...] = ()
     """Where a batch job that has started writes instead."""
+    owner: int = 0
 
 
 class CurrentSettings(Message, frozen=True):

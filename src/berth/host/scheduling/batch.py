@@ -48,17 +48,22 @@ def as_batch_job(
         program = replace(program, stages=((replace(command, argv=argv),),))
     # Slurm would empty the files again, and so lose the output of the runs before.
     append = restarts > 0 if batch.append is None else batch.append
-    return replace(program, env=env, batch=replace(named(batch, job, ref), append=append))
+    return replace(program, env=env, batch=replace(named(program, job, ref), append=append))
 
 
-def named(batch: Batch, job: JobHeader, ref: JobRef) -> Batch:
-    """With this task's file names in place of the patterns."""
-    variables = _identity(job, ref)
-    source, output, error = (
-        pattern and os.fsencode(file_name(os.fsdecode(pattern), variables))
-        for pattern in (batch.input, batch.output, batch.error)
+def named(program: Program, job: JobHeader, ref: JobRef) -> Batch:
+    """With this task's paths in place of the patterns. The folder's own name is no pattern."""
+    batch, variables = program.batch or Batch(), _identity(job, ref)
+
+    def path(pattern: bytes) -> bytes:
+        start = (
+            b"" if pattern.startswith(b"/") else program.stages[-1][0].folder.rstrip(b"/") + b"/"
+        )
+        return pattern and start + os.fsencode(file_name(os.fsdecode(pattern), variables))
+
+    return replace(
+        batch, input=path(batch.input), output=path(batch.output), error=path(batch.error)
     )
-    return replace(batch, input=source, output=output, error=error)
 
 
 def _identity(job: JobHeader, ref: JobRef) -> dict[str, str]:
