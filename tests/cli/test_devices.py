@@ -72,4 +72,5 @@ def test_a_selector_is_tried_on_each_device(run):
 def test_a_selector_that_does_not_compile_is_bad_input(run):
     result = run("--select", "device.driver ==")
     assert result.exit_code == 2
-    assert result.stderr.startswith("error: --select: the selector does not compile: 1:17")
+    assert result.stderr.startswith("error: --select: the selector does not compile: ")
+    assert "at character 17" in result.stderr

@@ -13,6 +13,7 @@ from berth.engine.api import NodeSeen, Refused
 from berth.kube.scheduler.reasons import changed_reasons
 from berth.kube.write.conditions import condition_message
 from berth.model.frozen import FrozenMap
+from berth.model.refusal import Reason, Refusal
 from berth.offline.scenario import read_scenario
 from tests.support import busy
 from tests.support.command import run
@@ -20,6 +21,7 @@ from tests.support.situations import Situation
 
 NOTES = {"QuotaBorrowed", "PastUse", "BudgetLeft"}
 """They tell of the queue, not of what refuses the pod, and are not written to it."""
+STRANGER = re.escape("a pod of another namespace")
 
 
 def crowded(seed):
@@ -44,12 +46,12 @@ def page_data(file):
             yield (namespace, name), (picture["reasons"][reasons[0]], answer)
 
 
-def conditions(objects):
-    """Each pod is refused before the cordons are set, which is no reason to try it again."""
+def conditions(objects, cordons_late):
+    """With `cordons_late`, each pod is refused before they are set, and not tried again after."""
     scenario = read_scenario([objects], None)
     engine, now, decisions = scenario.engine(preemption="off"), scenario.now, []
-    for cordoned in False, True:
-        for node in (each for each in scenario.nodes if each.cordoned):
+    for cordoned in (False, True) if cordons_late else (True,):
+        for node in (each for each in scenario.nodes if each.cordoned and cordons_late):
             full = replace(
                 node, cordoned=cordoned, allocatable=FrozenMap(node.allocatable | {"pods": 0})
             )
@@ -59,11 +61,10 @@ def conditions(objects):
             decisions += engine.decide(now)
     for event in changed_reasons(engine, list(engine.tasks), math.inf):
         decisions += engine.handle(event, now)
-    written = {each.pod.uid: each for each in decisions if type(each) is Refused}
     return {
-        (task.pod.namespace, task.pod.name): (written[uid], task.reasons)
-        for uid, task in engine.tasks.items()
-        if uid not in engine.cache.assignments
+        (each.pod.namespace, each.pod.name): condition_message(each.reasons, each.start)
+        for each in decisions
+        if type(each) is Refused
     }
 
 
@@ -71,7 +72,11 @@ def check(objects, folder, with_conditions):
     flags = "plan", "-", "--preemption", "off"
     plan = json.loads(run(*flags, "-o", "json", "--html", folder / "p.html", given=objects).stdout)
     blocks = run(*flags, "--all", given=objects).stdout.split("\n\n")
-    page, on_pods = dict(page_data(folder / "p.html")), with_conditions and conditions(objects)
+    page = dict(page_data(folder / "p.html"))
+    has_cordons = with_conditions and any(
+        it["spec"].get("unschedulable") for it in objects if it["kind"] == "Node"
+    )
+    on_pods = [conditions(objects, late) for late in {False, has_cordons} if with_conditions]
     waiting = [pod for pod in plan["pods"] if pod["state"] != "placed"]
     for pod in waiting:
         key, reasons = (pod["namespace"], pod["name"]), [[*it.values()] for it in pod["reasons"]]
@@ -85,12 +90,14 @@ def check(objects, folder, with_conditions):
         names = "/".join(key), pod["workload"], f"Gang/{(pod['gang'] or '').rpartition('/')[2]}:"
         own = (block for block in blocks if any(name in block for name in names))
         assert any(all(words in block for words in said) for block in own), key
-        if on_pods:
-            sent, latest = on_pods[key]
-            causes = [each for each in reasons if each[0] not in NOTES]
-            codes = ", ".join(sorted({code for code, *_ in causes}))
-            assert condition_message(sent.reasons, sent.start).endswith(f"[{codes}]"), key
-            assert [[it.refusal.code, it.refusal.message, it.nodes] for it in latest] == causes
+        causes = [each for each in reasons if each[0] not in NOTES]
+        prose = "; ".join(str(Reason(Refusal(code, text), nodes)) for code, text, nodes in causes)
+        codes = ", ".join(sorted({code for code, *_ in causes}))
+        for message in (each[key] for each in on_pods):
+            told = re.fullmatch(r"(.*?)(?:\. Starts: (.*))? \[(.*)]", message)
+            assert (told[1], told[3]) == (prose, codes), key
+            if told[2]:  # Only a pod at the head of the line is told, and not of others' pods.
+                assert re.fullmatch(re.escape(told[2]).replace(STRANGER, r"\S+"), start), key
     return len(waiting)
 
 

@@ -1,14 +1,25 @@
 """Every fix starts the whole job, the cheapest comes first, and a job that can be helped is."""
 
+import re
 from collections import Counter
+from itertools import pairwise
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
 import berth
+from berth import FixKind
+from berth.engine.api import Adviser
+from berth.engine.moves import movable
+from berth.fit.shares import limits
 from berth.offline import planning
+from berth.offline.scenario import read_scenario
 from tests.support import shares
+from tests.support.command import run
+from tests.support.manifests import manifest
 from tests.support.objects import node, pod
+from tests.support.queue_files import tree
 from tests.support.situations import GPU, Situation
 
 TASKS = Path(__file__).parents[3] / "shared/cases/tasks"
@@ -36,6 +47,9 @@ def followed(seed):
     for each in fixes:
         after = planned(situation.after(each.fix, each.blockers))
         assert {it.state for it in after} == {"placed"}, (seed, each.fix, after[0].reasons)
+        if len(steps := re.split(r", and (?=wait for )", each.fix)) == 2 and "let " not in each.fix:
+            only_waited = situation.after(steps[1], each.blockers)
+            assert planned(only_waited)[0].state != "placed", (seed, each.fix)
         if each.kind == "wait" and first.start:
             assert first.start.after in each.blockers, seed
     kinds = [each.kind.value for each in fixes]
@@ -86,6 +100,19 @@ def test_a_move_within_a_node_names_the_card():
     assert fixes[1] in (f"move default/{it} of n1" for it in ("x to the card b", "y to the card a"))
 
 
+def test_a_live_search_for_moves_measures_the_running_pods_a_few_at_a_time(monkeypatch):
+    monkeypatch.setattr(movable, "_MEASURED_AT_ONCE", 2)
+    monkeypatch.setattr(limits, "_held", measure := Mock(wraps=limits._held))
+    cards = shares.card_node("n1", shares.card("a", 16000), shares.card("b", 16000))
+    pods = [shares.running(f"{card}{n}", card, 1500) for card in "ab" for n in range(4)]
+    scenario = read_scenario([cards, pods, shares.share_pod("new", shares.gpu(12000))], None)
+    engine = scenario.engine(preemption="off")
+    engine.decide(scenario.now)
+    [task], counts = engine.tasks.values(), [measure.call_count]
+    counts += (measure.call_count for _ in Adviser(engine, kinds=[FixKind.MOVE]).advising(task))
+    assert max(b - a for a, b in pairwise([*counts, measure.call_count])) == 2
+
+
 def test_a_drained_node_is_meant_to_stay_cordoned():
     cluster = machine("a"), on_gpus("old", 6, nodeName="a")
     assert fixes_of(cluster, drain="a") == ["add 1 node like a"]
@@ -98,6 +125,41 @@ def test_a_gang_that_partly_fits_does_not_read_as_if_nothing_were_free():
     first = berth.plan(machine("a"), on_gpus("old", 6, nodeName="a"), gang).pods[0]
     assert first.reasons[1].message == "after 2 of its pods, the next needs 1 GPU, and none is left"
     assert first.nearest_miss.shortfalls[0].blockers == ("default/old",)
+
+
+def test_a_queue_counts_cards_beside_the_shares_that_its_limit_counts():
+    cards = shares.card_node("n1", shares.card("a", 16000), shares.card("b", 16000))
+    pods = [shares.running(name, "a", 4000) for name in "xyz"]
+    cluster = [cards, machine("whole"), *pods, on_gpus("old", 2, nodeName="whole")]
+    table = run("queues", "-", given=cluster).stdout
+    assert re.search(r"GPU +- +- +2\.75 +-\n +GPU shares +- +- +5 ", table), table
+
+
+def test_a_card_without_a_free_slot_does_not_read_as_if_no_gpu_were_free():
+    pods = [shares.running(f"old-{n}", "a", 100) for n in range(10)]
+    cluster = shares.card_node("n1", shares.card("a")), pods, shares.share_pod("p", shares.gpu(100))
+    [waiting] = berth.plan(cluster).pods
+    assert waiting.reasons[0].message == "needs 1 GPU share, and none is free"
+    assert waiting.nearest_miss.shortfalls[0].message.startswith("n1 lacks 1 GPU share")
+
+
+@pytest.mark.parametrize(("nodes", "is_hinted"), [([node("a")], True), ([machine("a")], False)])
+def test_a_device_plugin_is_hinted_at_only_if_none_runs(nodes, is_hinted):
+    [first, *_] = berth.plan(nodes, on_gpus("p", 9)).pods[0].nearest_miss.shortfalls
+    assert (first.kind, "device plugin" in first.hint) == ("add", is_hinted)
+
+
+def test_if_waiting_gives_room_and_quota_no_other_step_is_joined_to_it():
+    text = tree("{name: a, resources: {max: {nvidia.com/gpu: 8}}}")
+    queues = manifest("v1", "ConfigMap", "yunikorn-configs", data={"queues.yaml": text})
+    own = {"labels": {"queue": "root.a"}}
+    pods = on_gpus("old", 8, nodeName="a", **own), on_gpus("new", 4, **own)
+    cluster = machine("a"), machine("b", unschedulable=True), queues, pods
+    assert fixes_of(cluster)[:2] == [
+        "wait for default/old to end",
+        "uncordon b, and raise the limit of queue root.a to 12 GPUs",
+    ]
+    assert berth.plan(cluster).pods[0].reasons[0].message.endswith("held by namespace default")
 
 
 def test_amounts_that_differ_never_read_the_same():
@@ -130,7 +192,7 @@ def test_past_its_budget_a_plan_gives_no_fix_and_explain_does(monkeypatch):
             "gang-no-fix.json",
             None,
             "n1 lacks 1 GPU, held by default/holder",
-            ["wait for default/h"],
+            ["wait for default/h", "add 1 node like n0", "ask for at most 7 GPUs"],
         ),
         (
             "quota-above-parent.json",
@@ -141,7 +203,12 @@ def test_past_its_budget_a_plan_gives_no_fix_and_explain_does(monkeypatch):
                 "raise the limit of queue root.o.a to 9 GPUs, and the limit of queue root.o to 9",
             ],
         ),
-        ("quota-hides-impossible.json", None, "no node has 8 GPUs", ["add 1 node like n0, but"]),
+        (
+            "quota-hides-impossible.json",
+            None,
+            "no node has 8 GPUs",
+            ["add 1 node like n0, but", "ask for at most 3 GPUs"],
+        ),
         (
             "hami-too-few-cards.json",
             None,
@@ -155,4 +222,4 @@ def test_recorded_tasks(file, queues, message, fixes):
     plan = berth.plan(TASKS / file, queues=queues and TASKS / queues)
     shortfalls = plan.pods[0].nearest_miss.shortfalls
     assert message in shortfalls[0].message
-    assert [each.fix[: len(start)] for each, start in zip(shortfalls, fixes, strict=False)] == fixes
+    assert [each.fix[: len(start)] for each, start in zip(shortfalls, fixes, strict=True)] == fixes

@@ -327,7 +327,12 @@ def with_field(queue, path, value):
         ),
         (
             volcano("a"),
-            [volcano("b", weight=3), in_volcano("b", 8), in_volcano("a", 3)],
+            # Those of b claim their share and take no room, so only the weight is in the way.
+            [
+                volcano("b", weight=3),
+                in_volcano("b", 8, nodeSelector={"x": "y"}),
+                in_volcano("a", 3),
+            ],
             "weight of queue volcano.a to 2",
             ["weight"],
             2,

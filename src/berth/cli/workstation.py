@@ -150,7 +150,7 @@ def rerun(ref: JobRef, failed: bool) -> None:
 def page() -> None:
     """Print a link to the page that shows this machine's cards, cores and jobs.
 
-    The link is yours alone, and is good until the daemon stops. From another computer, first
+    The link is yours alone, and an open page outlasts a restart. From another computer, first
     forward its port, as with `ssh -L 9081:127.0.0.1:9081 HOST`.
     """
     terminal.echo(host.ask(protocol.OpenPage(), protocol.Done).text)

@@ -1,6 +1,6 @@
 """Countable resources: CPU, memory, storage, huge pages, pod slots and extended resources."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -14,7 +14,8 @@ from berth.fit.hints import Changed, QueueingHints
 from berth.fit.ledger import Allocator, Draft, NodeChange
 from berth.fit.predicates import Amount, Miss, Predicate
 from berth.fit.table import NodeTable
-from berth.model.frozen import FrozenMap
+from berth.model.cards import Cards
+from berth.model.frozen import FrozenMap, of_type
 from berth.model.pod import Pod
 from berth.model.refusal import Refusal
 from berth.model.resources import (
@@ -24,10 +25,15 @@ from berth.model.resources import (
     Resources,
     describe_amount,
     format_amount,
+    is_accelerator,
     resource_title,
 )
+from berth.model.vendors import VENDORS
+from berth.model.words import counted
 
 COMMON = (CPU, MEMORY, PODS)
+_VENDOR_WORDS = {vendor.count: vendor.word for vendor in VENDORS}
+_NO_PLUGIN = "if a node has these devices, run their device plugin there"
 SIZES = (CPU, MEMORY)
 """Which of two pods is the larger goes by the first of these, and then by the second."""
 
@@ -271,7 +277,8 @@ class ResourceLedger(Allocator[Resources, Resources]):
             have = f"the largest has {format_amount(name, most, amount)} in all"
         else:
             have = f"at most {format_amount(name, most, amount)} is free"
-        message = f"needs {describe_amount(name, amount, most)}, and {have}"
+        offering = np.flatnonzero(refused & (supply.offer.allocatable > 0))
+        message = f"needs {self._described(name, amount, offering, most)}, and {have}"
         return Refusal(f"OutOf{name}", message, curable=largest >= amount)
 
     def _miss(self, name: str, amount: int, column: int) -> Miss:
@@ -279,11 +286,11 @@ class ResourceLedger(Allocator[Resources, Resources]):
         free = self._free[column].get(name, 0)
         figures = Amount(name, amount, free, allocatable)
         if allocatable < amount:
-            has = f"only {describe_amount(name, allocatable, amount)} in all"
-            return Miss(
-                f"has {has if allocatable else f'no {resource_title(name)}'}", amount=figures
-            )
-        lacking = describe_amount(name, amount - free)
+            has = f"only {self._described(name, allocatable, [column], amount)} in all"
+            problem = f"has {has if allocatable else f'no {resource_title(name)}'}"
+            is_unknown = not (self.total.get(name) or name in self._extended.classes)
+            return Miss(problem, _NO_PLUGIN * (is_unknown and is_accelerator(name)), amount=figures)
+        lacking = self._described(name, amount - free, [column])
         lent = self.loans[name].units.get(column, 0) if name in self.loans else 0
         part = f"{format_amount(name, lent)} of its {format_amount(name, allocatable)}"
         return Miss(
@@ -292,3 +299,13 @@ class ResourceLedger(Allocator[Resources, Resources]):
             gap=amount - free,
             amount=figures,
         )
+
+    def _described(
+        self, name: str, amount: int, columns: Sequence[int] | Integers, beside: int | None = None
+    ) -> str:
+        """Where HAMi shares the cards, a node's count of GPUs is one of slots."""
+        word = _VENDOR_WORDS.get(name)
+        cards = (of_type(Cards, self._table.node(column).details) for column in columns)
+        if word and len(columns) and all(each and word in each.by_vendor for each in cards):
+            return counted(amount, f"{resource_title(name)} share")
+        return describe_amount(name, amount, beside)

@@ -155,12 +155,13 @@ def plan_and_draw(
         scenario, engine = outcome.scenario, outcome.engine
         stats = results.Stats(deciding, engine.search_steps, len(scenario.nodes))
         unbound, told = scenario.unbound, _answers(outcome, progress)
+        survey = Survey(engine)
         result = results.Plan(
             pods=_pods(outcome, told),
             workloads=summaries.workloads(scenario, unbound, engine, headroom, progress),
             capacity=summaries.capacity(scenario, engine),
             changes=None if queues is None else _changes(given, outcome, partial(run, mode)),
-            queues=queue_results(scenario, engine),
+            queues=queue_results(scenario, engine, survey),
             warnings=scenario.warnings
             + _unclaimed_evictions(outcome)
             + (_left_behind(outcome) if mode == "on" else [])
@@ -172,7 +173,7 @@ def plan_and_draw(
             skipped=tuple(scenario.skipped),
             gangs=gang_spans(engine, unbound),
             moves=sum(len(each.moves) for each, _ in engine.compaction.carried_out),
-            gpus=by_model(Survey(engine)),
+            gpus=by_model(survey),
         )
         journal = outcome.journal
         return result, PlanDrawing(engine, journal, scenario, result, told) if journal else None

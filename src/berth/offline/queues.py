@@ -3,6 +3,8 @@
 from collections.abc import Collection
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from berth.engine.api import Engine, shown_queues
 from berth.formats.errors import InputError
 from berth.formats.files.inventory import Inventory
@@ -10,6 +12,7 @@ from berth.offline import results
 from berth.offline.arguments import Progress, Sources, StrPath, collector_paused
 from berth.offline.caveats import NO_NODES
 from berth.offline.scenario import Given, Scenario, read_scenario, scenario_of
+from berth.picture.gpus import CardsByQueue, Survey
 
 if TYPE_CHECKING:
     from berth.formats.files.queue_change import QueueChange
@@ -24,7 +27,9 @@ def queues_as_given(
     with collector_paused():
         scenario = read_scenario(sources, progress, queues=queues)
         engine = scenario.engine(scheduler_names=scheduler_names)
-        found = queue_results(scenario, engine) or _engine_queues(engine)
+        found = queue_results(scenario, engine) or _with_cards(
+            _engine_queues(engine), scenario, Survey(engine)
+        )
         return results.Queues(found, [each for each in scenario.warnings if each != NO_NODES])
 
 
@@ -40,7 +45,9 @@ def judge_objects(change: "QueueChange") -> tuple[results.Queues, list[InputErro
     return results.Queues(queues, warnings), scenario.faults
 
 
-def queue_results(scenario: Scenario, engine: Engine) -> list[results.Queue] | None:
+def queue_results(
+    scenario: Scenario, engine: Engine, survey: Survey | None = None
+) -> list[results.Queue] | None:
     """None where nobody has configured any."""
     tree = engine.applications.tree
     has_quotas = scenario.queues or tree.namespace_quotas or tree.forest.roots
@@ -49,7 +56,22 @@ def queue_results(scenario: Scenario, engine: Engine) -> list[results.Queue] | N
         from berth.offline.kueue import queue_results as kueue_results
 
         found += kueue_results(scenario.admission.verdicts)
-    return found or None
+    return _with_cards(found, scenario, survey or Survey(engine)) if found else None
+
+
+def _with_cards(
+    queues: list[results.Queue], scenario: Scenario, survey: Survey
+) -> list[results.Queue]:
+    seats = scenario.admission.seats if scenario.admission else {}
+
+    def queue_of(holder: int) -> str | None:
+        pod, _, _, charge = survey.held[holder]
+        return seat.queue if (seat := seats.get(pod.uid)) else charge and charge.application.path
+
+    cards = CardsByQueue(queue_of)
+    cards.add(bank for _, bank in survey.banks)
+    totals = cards.totals(each.path for each in queues)
+    return [replace(each, cards=totals[each.path]) for each in queues]
 
 
 def _engine_queues(engine: Engine) -> list[results.Queue]:

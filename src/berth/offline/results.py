@@ -231,6 +231,8 @@ class Queue(Result, frozen=True):
     """Why it admits nothing."""
     owed: dict[str, int] = msgspec.field(default_factory=dict)
     """As things stand: Volcano's deserved share, KAI's fair share, or Koordinator's runtime."""
+    cards: dict[str, float] = msgspec.field(default_factory=dict)
+    """For each resource that counts HAMi's shares: the cards that those in `used` add up to."""
 
 
 class Queues(Result, frozen=True):

@@ -36,6 +36,7 @@ from berth.model.times import format_duration
 from berth.model.topology import span_words
 from berth.operations.waiting import steady_time
 from berth.picture import cards, cores, operations, usage, values, wording
+from berth.picture.gpus import CardsByQueue
 from berth.picture.journal import Journal
 from berth.picture.network import NetworkDrawing
 from berth.picture.stranding import MinRequests
@@ -327,11 +328,17 @@ class Drawing:
                             values.Node(str(pool), nothing, [bank], is_pool=True)
                         )
             yield
+        jobs, pods = list(self.job_table), self.picture.pods
+        by_queue = CardsByQueue(lambda holder: jobs[pods[holder].job][2])
         for node in nodes:
             held = on_node.pop(node.name, [])
             self.picture.nodes.append(self._node(node, held, devices.get(node.name, [])))
             network.add(self.picture.nodes[-1])
+            by_queue.add(self.picture.nodes[-1].banks)
             yield
+        totals = by_queue.totals(each.path for each in self.picture.queues)
+        for queue in self.picture.queues:
+            queue.cards = totals[queue.path]
 
     def _node(
         self, node: Node, held: Sequence[Assignment], banks: list[values.Bank]

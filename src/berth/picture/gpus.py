@@ -1,7 +1,7 @@
 """The GPUs of each model: how many are free, and how many of those a pod could be given."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import count
 
 from berth.engine.api import Engine
@@ -18,7 +18,8 @@ class Survey:
 
     def __init__(self, engine: Engine) -> None:
         self._engine, self._min_requests = engine, MinRequests()
-        self.pods: list[Pod] = [held.pod for held in engine.cache.assignments.values()]
+        self.held = list(engine.cache.assignments.values())
+        self.pods: list[Pod] = [held.pod for held in self.held]
         self._places = dict(zip(engine.cache.assignments, count()))
         for pod in (*self.pods, *(task.pod for task in engine.tasks.values())):
             self._min_requests.learn(pod)
@@ -36,6 +37,34 @@ class Survey:
             used = cluster.resources.usage(cluster.table.columns[node.name])
             for bank in cards.of_node(node, used, held, own, self._places, self._min_requests):
                 yield node.name, bank
+
+
+class CardsByQueue:
+    """A queue is charged one for each of HAMi's shares. This adds up the parts of cards."""
+
+    def __init__(self, queue_of: Callable[[int], str | None]) -> None:
+        """`queue_of` takes a holder."""
+        self._queue_of = queue_of
+        self._parts: defaultdict[tuple[str | None, str], float] = defaultdict(float)
+        self._shared: set[str] = set()
+
+    def add(self, banks: Iterable[Bank]) -> None:
+        for bank in banks:
+            if bank.source == "HAMi":
+                self._shared.add(bank.kind)
+            for holder, part in (each for card in bank.cards for each in card.parts):
+                if holder is not None:
+                    self._parts[self._queue_of(holder), bank.kind] += part
+
+    def totals(self, paths: Iterable[str]) -> dict[str, dict[str, float]]:
+        """For each queue with those below it, by each resource that HAMi shares on some node."""
+        totals = {path: dict.fromkeys(sorted(self._shared), 0.0) for path in paths}
+        for (path, resource), part in self._parts.items():
+            while path and resource in self._shared:
+                if path in totals:
+                    totals[path][resource] += part
+                path = path.rpartition(".")[0]
+        return {path: {k: round(n, 2) for k, n in own.items()} for path, own in totals.items()}
 
 
 def by_model(survey: Survey) -> tuple[GpuModel, ...]:

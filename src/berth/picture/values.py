@@ -141,6 +141,8 @@ class Queue(Record):
     owed: Resources = EMPTY
     flavors: list[tuple[str, str, int, int]] = []
     """Kueue's: the flavor, the resource, the nominal quota, and what is used."""
+    cards: dict[str, float] = {}
+    """For each resource that counts HAMi's shares: the cards that those in use add up to."""
 
 
 class Reason(NamedTuple):

@@ -29,7 +29,7 @@ from berth.queues.dialects import policy_for
 from berth.queues.node_limits import NodeLimits
 from berth.queues.policy import QueuePolicy
 from berth.queues.requests import Requests
-from berth.queues.tree import Account, Application, QuotaLeft
+from berth.queues.tree import Account, Application, QuotaLeft, unnamed_id
 
 _MOST_HOLDERS_NAMED = 3
 _MOST_HOLDERS_READ = 100
@@ -301,7 +301,8 @@ def _refusal(
     # This is written to the pod, so it names only the applications of its own namespace.
     names: dict[str, None] = {}
     for each in _holders(account, resource):
-        names[each.id if each.namespace == need.namespace else f"namespace {each.namespace}"] = None
+        is_named = each.namespace == need.namespace and each.id != unnamed_id(each.namespace)
+        names[each.id if is_named else f"namespace {each.namespace}"] = None
         if len(names) > _MOST_HOLDERS_NAMED:
             break
     more = " and more" if len(names) > _MOST_HOLDERS_NAMED else ""

@@ -179,7 +179,12 @@ class Queue:
 
 def application_id(first: Pod) -> str:
     gang = first.membership and first.membership.gang
-    return first.submission.application or gang or f"yunikorn-{first.namespace}-autogen"
+    return first.submission.application or gang or unnamed_id(first.namespace)
+
+
+def unnamed_id(namespace: str) -> str:
+    """Of the application of all its pods that name none."""
+    return f"yunikorn-{namespace}-autogen"
 
 
 def add_usage(used: dict[str, int], charge: Mapping[str, int], sign: int) -> None:

@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import socket
+from contextlib import ExitStack
 
 import pytest
 from axe_playwright_python.sync_playwright import Axe
@@ -23,6 +24,7 @@ pytestmark = pytest.mark.xdist_group("page")  # So that they share one browser.
 
 GPU = "nvidia.com/gpu"
 PHONE, DESK = {"width": 420, "height": 800}, {"width": 1300, "height": 500}
+AXE = "async (options) => (await axe.run(options)).violations"
 
 
 def owned(document):
@@ -146,6 +148,12 @@ def test_the_queues_have_every_resource_and_say_which_side_of_the_guarantee(page
     expect(page.locator("tbody tr").last).to_contain_text("20 MiB over its guarantee")
 
 
+def test_a_queue_of_shares_counts_cards(page, tmp_path):
+    run("demo", "--html", demo := tmp_path / "demo.html")
+    page.goto(f"{demo.as_uri()}#/queues")
+    expect(page.locator("tr", has_text="serving")).to_contain_text("1.56 cards used, as 4 shares")
+
+
 def replayed(folder):
     sizes = [3, 4, 1, 1, 1, 1]
     jobs = [
@@ -176,16 +184,23 @@ def test_axe_finds_nothing_in_either_theme_or_on_a_phone(browser, tmp_path):
         f"{network}#/network",
         replayed(tmp_path),
     ]
-    axe, found = Axe(), set()
+    found = set()
     with browser.new_page() as page:
         for view in views:
             page.goto(view)
             page.wait_for_selector("main .table, main .tile")
             expect(page.locator(".story")).to_have_count(int("job=" in view))
-            for theme, size in ("light", DESK), ("dark", DESK), ("light", PHONE):
+            if not page.evaluate("!!window.axe"):
+                page.evaluate(Axe().axe_script)
+            # A theme changes nothing but colours.
+            for theme, size, rules in (
+                ("light", DESK, {}),
+                ("dark", DESK, {"runOnly": ["color-contrast", "link-in-text-block"]}),
+                ("light", PHONE, {}),
+            ):
                 page.emulate_media(color_scheme=theme)
                 page.set_viewport_size(size)
-                for fault in axe.run(page).response["violations"]:
+                for fault in page.evaluate(AXE, rules | {"resultTypes": ["violations"]}):
                     found.add((fault["id"], theme, size["width"], fault["nodes"][0]["html"][:120]))
     assert not found
 
@@ -231,12 +246,14 @@ def test_a_daemons_arrays_failures_and_blockers(page):
 def test_a_page_outlives_its_daemon_and_shows_its_token_to_nobody(page):
     with Station(BERTH_PAGE_PORT="0") as station:
         address, token = station.page()
+        page.clock.install()
         page.goto(f"{address}#token={token}")
         expect(status := page.locator("#status")).to_have_text("Live")
         refresh(page)
         os.kill(daemon := station.daemon_pid(), signal.SIGSTOP)
         try:
-            expect(status).to_contain_text("No answer since", timeout=10_000)
+            page.clock.run_for(5_000)
+            expect(status).to_contain_text("No answer since", timeout=5_000)
         finally:
             os.kill(daemon, signal.SIGCONT)
         expect(status).to_have_text("Live")
@@ -254,7 +271,9 @@ def test_a_page_outlives_its_daemon_and_shows_its_token_to_nobody(page):
 
 
 def test_the_main_ways_in_firefox(many, tmp_path):
-    with ff.firefox(tmp_path) as page, Station(BERTH_PAGE_PORT="0") as station:
+    with Station(BERTH_PAGE_PORT="0") as station, ExitStack() as stack:
+        station.spawn("page")  # The daemon starts while Firefox does.
+        page = stack.enter_context(ff.firefox(tmp_path))
         page.resize(1300, 600)
         page.goto(many)
         page.shows(".outcome", "After the plan")
@@ -275,6 +294,7 @@ def test_the_main_ways_in_firefox(many, tmp_path):
         page.shows("#status", "Live")
         station.kill_daemon()
         job = station.submit("exit 127")
+        page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
         page.click("#tabs a[href^='#/jobs']")
         page.shows("main", f"/{job} sh")
         page.click("main .stop")

@@ -96,7 +96,8 @@ def _flavor_rows(queue: Queue) -> list[list[str | Cell]]:
         amounts = it.nominal, it.borrowing_limit, it.lending_limit, it.used, it.borrowed
         figures = ["-" if n is None else format_amount(it.resource, n) for n in amounts]
         flavor = "" if at and queue.flavors[at - 1].flavor == it.flavor else it.flavor
-        rows.append(["", flavor, resource_title(it.resource), *figures, "", ""])
+        title = resource_title(it.resource) + " shares" * (it.resource in queue.cards)
+        rows.append(["", flavor, title, *figures, "", ""])
     first, *others = rows or [["-"] * (len(_KUEUE_TITLES) + 1)]
     return [[label, *first[1:-2], f"{queue.pending or 0:,}", share], *others]
 
@@ -126,12 +127,11 @@ def _rows(queue: Queue, titles: Mapping[str, str]) -> list[list[str | Cell]]:
             else "-"
             for it in columns
         ]
-        rows.append(
-            [
-                "" if rows else label,
-                titles.get(resource, "-"),
-                *amounts,
-                "" if rows else applications,
-            ]
-        )
+        title = titles.get(resource, "-")
+        if (cards := queue.cards.get(resource)) is not None:
+            in_use = (f"{cards:,g}" if it == "used" else "-" for it in _COLUMNS[queue.dialect])
+            rows += [["", title, *in_use, ""]] * bool(used)
+            title = f"{resource_title(resource)} shares"
+        rows.append(["", title, *amounts, ""])
+    rows[0][0], rows[0][-1] = label, applications
     return rows

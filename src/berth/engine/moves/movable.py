@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from berth.engine.cache import Assignment
 from berth.engine.moves import MIN_RUN_TIME
+from berth.engine.placement.job import Job
 from berth.engine.preemption.evictions import Evictions
 from berth.engine.preemption.units import Units, VictimRules
 from berth.engine.state import EngineState
@@ -22,7 +23,7 @@ from berth.queues.preemption import Target
 
 _A_GPU, _A_POD = 1e-3, 1e-6
 """In GPU seconds. Where equal work is lost, fewer GPUs move, and then fewer pods."""
-_LEARNT_AT_ONCE = 2000
+_LEARNT_AT_ONCE, _MEASURED_AT_ONCE = 2000, 1000
 _ANY = Target(math.inf, ())
 
 
@@ -109,6 +110,17 @@ def learn(state: EngineState, evictions: Evictions) -> bool:
     unknown = evictions.candidates.unknown(Mobility)
     _figures(state, evictions, unknown[:_LEARNT_AT_ONCE])
     return len(unknown) <= _LEARNT_AT_ONCE
+
+
+def learn_devices(evictions: Evictions, job: Job) -> bool:
+    """The same for what pods hold of each card or NUMA node that the job could use."""
+    blocks = (each for capacity in job.capacities for each in capacity.device_limits)
+    return all(
+        evictions.candidates.learn_held(limit, len(limit.free()), job.nodes, _MEASURED_AT_ONCE)
+        for each in blocks
+        for limit in each.limits
+        if limit.held
+    )
 
 
 def consents(state: EngineState, pod: Pod) -> bool:

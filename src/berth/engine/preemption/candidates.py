@@ -126,12 +126,21 @@ class Candidates:
         if limit.held is None:
             requests = self.requests.get(limit.key) if isinstance(limit.key, str) else None
             return np.zeros((1, len(slots))) if requests is None else requests.take(slots)[None]
-        held, key = limit.held, (limit.key, isinstance(limit, Limit), devices)
+        held, key = limit.held, _key(limit, devices)
 
         def measure(each: Assignment, column: int) -> float | Sequence[float]:
             return held(each.pod, each.granted, column)
 
         return self.figures(key, limit.version, devices, measure, slots)
+
+    def learn_held(self, limit: Limit, devices: int, nodes: Mask, most: int) -> bool:
+        """Measures so many pods on these nodes ahead of `held`. True if none was left to do."""
+        key = _key(limit, devices)
+        is_current = key in self._holdings and self._holdings[key].version == limit.version
+        slots = self.unknown(key) if is_current else np.flatnonzero(self.queue > 0)
+        slots = slots[nodes[self.column[slots]]]
+        self.held(limit, devices, slots[:most])
+        return not len(slots)
 
     def figures(
         self,
@@ -218,3 +227,7 @@ class Candidates:
         for holdings in self._holdings.values():
             holdings.amounts = np.pad(holdings.amounts, ((0, 0), (0, more)))
             holdings.known = np.pad(holdings.known, (0, more))
+
+
+def _key(limit: Limit | SharedLimit, devices: int) -> Hashable:
+    return limit.key, isinstance(limit, Limit), devices

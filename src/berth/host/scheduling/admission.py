@@ -217,7 +217,7 @@ def reason_text(reason: Reason) -> str:
     if reason.refusal.code == "UserLimitExceeded":
         message = re.sub(r'user ("[^"]*") in root allows', r"the cap of user \1 allows", message)
         message = re.sub(r"^needs 1 pod slot", "is one more job", message)
-        message = re.sub(r"held by yunikorn-\S+-autogen", "held by their other jobs", message)
+        message = re.sub(r"held by namespace [^\s,]+", "held by their other jobs", message)
     for theirs, ours in _CARD_WORDS.items():
         message = message.replace(theirs, ours)
     return message

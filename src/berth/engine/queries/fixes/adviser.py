@@ -12,9 +12,10 @@ from berth.engine.cache import Assignment
 from berth.engine.core import Engine
 from berth.engine.gangs.cycle import NO_ROOM
 from berth.engine.moves.jobs import blocked_job
-from berth.engine.moves.movable import MoveRules, learn
+from berth.engine.moves.movable import MoveRules, learn, learn_devices
 from berth.engine.moves.search import MoveSearch
 from berth.engine.placement.crowding import crowding
+from berth.engine.placement.job import Job
 from berth.engine.pod_group import Selection
 from berth.engine.queries.fixes import asking, nodes, waiting
 from berth.engine.queries.fixes.case import (
@@ -39,6 +40,8 @@ from berth.queues.charges import QuotaNeed
 from berth.queues.states import Stage
 
 _RANKS = {kind: rank for rank, kind in enumerate(FixKind)}
+_MOST_PREPARING = 500
+"""Steps. While nodes keep changing, what was measured is forgotten again."""
 
 
 class Advice(NamedTuple):
@@ -85,21 +88,20 @@ class Adviser:
             (FixKind.WAIT, waiting.for_room),
             (FixKind.MOVE, _moving),
             (FixKind.ADD, nodes.adding),
-        ]
-        if found.has_room:
-            remedies = [(FixKind.WAIT, _as_it_is)]
-        remedies += [
             (FixKind.LESS, asking.fewer_pods),
             (FixKind.LESS, asking.editing),
             (FixKind.RELAX, asking.preferring_topology),
         ]
+        if found.has_room:
+            remedies = [
+                (FixKind.WAIT, _as_it_is),
+                *(it for it in remedies if it[0] is FixKind.LESS),
+            ]
         for kind, remedy in remedies:
             if kind in self.kinds and (kind is FixKind.WAIT or kind not in found.fixes):
                 yield
-                while kind is FixKind.MOVE and self._may_move(task):
-                    if learn(self.engine.state, self.engine.evictions):
-                        break
-                    yield
+                if kind is FixKind.MOVE:
+                    yield from self._prepare_moves(task)
                 self._try(task, pods, partial(self._prove, remedy, found))
         return Advice(_told(found), found.start)
 
@@ -112,10 +114,17 @@ class Adviser:
             case = Case(self.engine, task, Selection.of(pods), trial, self.budget, self.name_of)
             return case.room() is not None
 
-    def _may_move(self, task: Task) -> bool:
-        engine = self.engine
-        is_known = engine.tasks.get(task.pod.uid) is task
-        return is_known and blocked_job(engine.state, engine.gangs, task) is not None
+    def _prepare_moves(self, task: Task) -> Steps[None]:
+        """The first search would else measure every running pod in one step."""
+        engine, state, evictions = self.engine, self.engine.state, self.engine.evictions
+        for _ in range(_MOST_PREPARING):
+            if engine.tasks.get(task.pod.uid) is not task:
+                return
+            if (job := blocked_job(state, engine.gangs, task)) is None:
+                return
+            if learn(state, evictions) and learn_devices(evictions, Job(state, job.selection)):
+                return
+            yield
 
     @cached_property
     def _cordoned(self) -> list[Node]:
@@ -166,6 +175,12 @@ class Adviser:
             waited = found.fixes.get(FixKind.WAIT)
             if raises and waited and 2 * len(each.gone) > len(waited[1].blockers):
                 continue  # It would wait almost as long.
+            if (
+                each.gone
+                and each.kind is not FixKind.WAIT
+                and waiting.fits_without(case, each.gone)
+            ):
+                continue  # Those who hold its quota hold the room too, so waiting is enough.
             if kind is each.kind is FixKind.WAIT and not each.words:
                 if (confirmed := waiting.pruned(case, each)) is None or not confirmed.gone:
                     continue
@@ -274,7 +289,7 @@ def _assignments(case: Case, remedy: Remedy) -> Iterator[Assignment]:
 
 
 def _told(found: _Findings) -> NearestMiss | None:
-    """A hint stays if only giving up a rule has helped, as the rule may be what is meant."""
+    """A hint stays if only new nodes or giving up a rule have helped, as it may cost far less."""
     fixes = [found.fixes[kind] for kind in FixKind if kind in found.fixes]
     if not fixes:
         is_news = found.facts and (found.node or found.stuck is None or found.stuck.misses.told)
@@ -282,6 +297,6 @@ def _told(found: _Findings) -> NearestMiss | None:
             NearestMiss(found.node, tuple(found.facts), True) if is_news or found.crowded else None
         )
     (node, first), *others = fixes
-    if first.kind is FixKind.RELAX:
+    if first.kind in (FixKind.ADD, FixKind.RELAX):
         first = replace(first, hint=next((each.hint for each in found.facts if each.hint), ""))
     return NearestMiss(node, (first, *(each for _, each in others)), True)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 
 from berth.engine.backfill.lookahead import Estimate, FutureStart, Lookahead
+from berth.engine.cache import Assignment
 from berth.engine.queries.fixes.case import Case, Remedy, search_for
 from berth.engine.queries.misses import fewest
 from berth.engine.room.timeline import ENDLESS, UNKNOWN
@@ -57,22 +58,23 @@ def for_quota(case: Case, needs: Sequence[QuotaNeed]) -> list[Pod] | None:
 
 def pruned(case: Case, remedy: Remedy) -> Remedy | None:
     """Confirmed with quota, and without the pods that may stay. None of them is released yet."""
-
-    def fits_without(pods: Iterable[Pod]) -> bool:
-        mark = case.trial.mark()
-        _release(case, pods)
-        places = case.fit(near=remedy.places)
-        case.trial.roll_back(mark)
-        return bool(places)
-
     gone, last = list(remedy.gone), remedy.start and remedy.start.after
-    if not fits_without(gone):
+    if not fits_without(case, gone, remedy.places):
         return None
     if 1 < len(gone) <= _MOST_PRUNING // len(remedy.places):
         for pod in (each for each in remedy.gone if not (last and each.uid == last.uid)):
-            if fits_without(rest := [each for each in gone if each is not pod]):
+            rest = [each for each in gone if each is not pod]
+            if fits_without(case, rest, remedy.places):
                 gone = rest
     return remedy._replace(gone=gone)
+
+
+def fits_without(case: Case, pods: Iterable[Pod], near: Iterable[Assignment] = ()) -> bool:
+    mark = case.trial.mark()
+    _release(case, pods)
+    places = case.fit(near=near)
+    case.trial.roll_back(mark)
+    return bool(places)
 
 
 def in_words(case: Case, gone: Sequence[Pod]) -> str:

@@ -75,18 +75,22 @@ function meter({ model, palette }, queue, resource) {
   const place = (value) => `${(100 * value) / scaleOf(model, resource)}%`;
   const owedWord = words.owed ?? words.guaranteed;
   const written = (value) => amount(resource, value);
+  const cards = queue.cards[resource];
+  const inUse = cards === undefined ? [h("b", written(used)), " used"]
+    : [h("b", FINE_NUMBER.format(cards)), ` ${cards === 1 ? "card" : "cards"} used, as ${counted(used, "share")}`];
+  const bound = (value) => (cards === undefined ? written(value) : counted(value, "share"));
   const bounds = Object.entries(words).map(([field, word]) =>
-    queue[field][resource] !== undefined && `${written(queue[field][resource])} ${word}`);
+    queue[field][resource] !== undefined && `${bound(queue[field][resource])} ${word}`);
   return h("div.meter", { style: `--colour:${palette.colourOf(queue.path)}` },
     h("div.bar",
       h("i.used", { style: `width:${place(used)}` }),
       h("i.demand", { style: `width:${place(demand)}` }),
       guaranteed !== undefined && h("i.mark.guarantee", { style: `left:${place(guaranteed)}` }),
       most !== undefined && h("i.mark.most", { style: `left:${place(most)}` })),
-    h("p", h("b", written(used)), " used", demand && h("span.wanted", ` + ${written(demand)} waiting`)),
+    h("p", inUse, demand && h("span.wanted", ` + ${written(demand)} waiting`)),
     h("p.muted", bounds.filter(Boolean).join(", ")),
     guaranteed !== undefined && used !== guaranteed && h("p.muted",
-      `${written(Math.abs(used - guaranteed))} ${used > guaranteed ? "over" : "under"} its ${BOUND_NOUNS[owedWord] ?? owedWord}`),
+      `${bound(Math.abs(used - guaranteed))} ${used > guaranteed ? "over" : "under"} its ${BOUND_NOUNS[owedWord] ?? owedWord}`),
     ...queue.flavors.filter((each) => each[1] === resource).map(([flavor, , nominal, taken]) =>
       h("p.muted", `${flavor}: ${written(taken)} of ${written(nominal)}`)));
 }
