@@ -12,6 +12,7 @@ from berth.formats.kubernetes.pods.time_limits import Deadline
 from berth.formats.topology import volcano
 from berth.formats.workloads.batch import JobSet, JobSetSpec, ReplicatedJob, Scheduling
 from berth.formats.workloads.roles import (
+    BadWorkload,
     Count,
     Finder,
     Finite,
@@ -221,7 +222,11 @@ class _Completed(TrainJob, frozen=True, kw_only=True):
 
     def _job_set(self) -> JobSet:
         runtime = self.runtime
-        for each in self.spec.runtime_patches or ():
+        for number, each in enumerate(self.spec.runtime_patches or ()):
+            if lacking := next(_lacking(runtime, each), None):
+                name = self.spec.runtime_ref.name
+                cause = f'patches the {lacking}, which its runtime "{name}" lacks'
+                raise BadWorkload(("spec", "runtimePatches", number), cause)
             runtime = _merged(runtime, each.training_runtime_spec)
         metadata, spec = runtime.template.metadata or schema.NO_METADATA, runtime.template.spec
         jobs = tuple(map(self._sized, spec.replicated_jobs or ()))
@@ -247,12 +252,30 @@ class _Completed(TrainJob, frozen=True, kw_only=True):
                 count = max(trainer.num_nodes - 1, 1) if launcher_trains else trainer.num_nodes
         elif trains and trainer.num_nodes is not None:
             count = trainer.num_nodes
-        template = (
-            _merged(spec.template, _as_patch(trainer)) if trains and policy else spec.template
-        )
+        template = spec.template
+        if trains and policy and any(it.name == _NODE for it in template.spec.containers or ()):
+            template = _merged(template, _as_patch(trainer))
         each = count // replicas
         spec = replace(spec, template=template, parallelism=each, completions=each)
         return replace(job, template=replace(job.template, spec=spec))
+
+
+def _lacking(runtime: RuntimeSpec, patch: RuntimePatch) -> Iterator[str]:
+    """The jobs and containers that only the patch names. Trainer refuses such a TrainJob."""
+    jobs = {each.name: each for each in runtime.template.spec.replicated_jobs or ()}
+    job_set = (patch.training_runtime_spec or RuntimeSpecPatch()).template or JobSetPatch()
+    for each in (job_set.spec or JobSetSpecPatch()).replicated_jobs or ():
+        if not each.name or each.name not in jobs:
+            yield f'replicated job "{each.name or ""}"'
+        elif each.template and each.template.spec and each.template.spec.template:
+            known = _container_names(jobs[each.name].template.spec.template)
+            for name in sorted(_container_names(each.template.spec.template) - known):
+                yield f'container "{name}" of the job "{each.name}"'
+
+
+def _container_names(template: schema.PodTemplate) -> set[str]:
+    spec = template.spec
+    return {each.name or "" for each in (*(spec.init_containers or ()), *(spec.containers or ()))}
 
 
 def _as_patch(trainer: Trainer) -> schema.PodTemplate:
@@ -273,7 +296,7 @@ def _merged(base: T, patch: object) -> T:
         merged = replace(base, **changes)
     elif isinstance(base, dict) and isinstance(patch, dict):
         merged = base | patch
-    elif isinstance(base, tuple) and isinstance(patch, tuple) and _are_named(base + patch):
+    elif isinstance(base, tuple) and isinstance(patch, tuple) and _are_named(patch or base):
         merged = tuple(_by_name(base, patch))
     result: T = merged
     return result
@@ -284,7 +307,6 @@ def _are_named(items: Iterable[object]) -> bool:
 
 
 def _by_name(base: Iterable[Any], patch: Iterable[Any]) -> Iterator[Any]:
-    """Trainer refuses a patch for a job that the runtime lacks."""
     changes = {each.name: each for each in patch}
     yield from [_merged(each, changes.pop(each.name, None)) for each in base]
-    yield from (each for each in changes.values() if not isinstance(each, ReplicatedJobPatch))
+    yield from changes.values()
