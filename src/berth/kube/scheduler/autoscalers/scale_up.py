@@ -75,13 +75,9 @@ class ScaleUp:
             self._show(uid)
 
     def gang_changed(self, status: GangChanged) -> None:
-        before = self._missing.pop(job := status.gang.key, None)
+        self._forget_missing(job := status.gang.key)
         if status.missing and status.oldest and not status.gang.ahead:
-            self._missing[job] = status
-        if before or job in self._missing:
-            self._changed[job] = None
-        if before and before.oldest:
-            self._stand_ins.want(before.oldest.uid, MEMBERS, None)
+            self._missing[job], self._changed[job] = status, None
 
     def settle(self) -> None:
         """After a batch of decisions, and before any condition of theirs is written."""
@@ -94,20 +90,33 @@ class ScaleUp:
     async def run(self, idle: asyncio.Event) -> None:
         """Until the engine has been `idle` once, an earlier leader's stand-ins are left alone."""
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._review())
+            tasks.create_task(self._keep_reviewing())
             await idle.wait()
             tasks.create_task(self._stand_ins.work_queue.run())
 
-    async def _review(self) -> None:
+    async def _keep_reviewing(self) -> None:
         while True:
             await asyncio.sleep(REVIEW_EVERY)
-            self._changed, self._shrunk = self._changed | self._shrunk, {}
-            self.settle()
-            for asker in self._quota.review():
-                for uid in asker.uids:
-                    self._show(uid)
-            if self._enabled:
-                self._review_held_room()
+            self.review()
+
+    def review(self) -> None:
+        """Follow what no decision announces, such as usage or the end of a gang."""
+        for job, status in list(self._missing.items()):
+            gang = self._engine.gangs.pod_groups.get(status.gang.key)
+            if gang is None or gang.spec is None:
+                self._forget_missing(job)
+        self._changed, self._shrunk = self._changed | self._shrunk, {}
+        self.settle()
+        for asker in self._quota.review():
+            for uid in asker.uids:
+                self._show(uid)
+        if self._enabled:
+            self._review_held_room()
+
+    def _forget_missing(self, job: Hashable) -> None:
+        if (status := self._missing.pop(job, None)) and status.oldest:
+            self._changed[job] = None
+            self._stand_ins.want(status.oldest.uid, MEMBERS, None)
 
     def _review_held_room(self) -> None:
         pods = [each.pod for job in self._jobs.values() for each in job.values()]
@@ -124,7 +133,8 @@ class ScaleUp:
         for asker in before.values():
             self._quota.remove(asker)
             for uid in asker.uids:
-                self._asker_of.pop(uid, None)
+                if self._asker_of.get(uid) is asker:  # It may have joined another job since.
+                    del self._asker_of[uid]
         for each in found:
             asker = kept.get(each) or Asker(*each)
             if each not in kept:
