@@ -29,14 +29,18 @@ class Shown(World):
             self.scale_up.gang_changed(decision)
 
 
-def test_a_pod_that_joins_a_gang_stays_beyond_its_quota():
+def test_a_pod_that_joins_a_gang_follows_its_quota_still():
     first, second = jobs("p", 2, "a", cpu=2)
     world = Shown(queues("{name: a, resources: {max: {vcore: 3}}}")).run(first, second)
     assert world.reasons == {"p0": None, "p1": BEYOND_QUOTA}
-    world.run(group("g", 1), replace(second, membership=Membership("g")))
-    world.scale_up.review()
-    world.scale_up._show("p1")
+    world.run(group("g", 1), joined := replace(second, membership=Membership("g")))
+    world.scale_up.refused(Refused(joined, world.told["p1"]))
+    world.run().scale_up.review()
+    world.scale_up._show("p1")  # As when its stand-in comes or goes.
     assert world.reasons == {"p0": None, "p1": BEYOND_QUOTA}
+    world.scale_up.drop("p0")
+    world.run(PodGone("p0")).scale_up.review()
+    assert world.reasons == {"p0": None, "p1": None}
 
 
 def test_a_gang_that_is_deleted_while_it_lacks_nodes_is_forgotten():
