@@ -47,6 +47,13 @@ def test_a_job_is_told_that_it_was_killed_for_memory(limited):
     assert "killed for using more than its 64 MiB of memory" in err
 
 
+def test_a_script_that_goes_on_after_a_kill_for_memory_has_not_succeeded(station):
+    if "cgroup" not in station.json("doctor")["facts"]["memory"]:
+        pytest.skip("kernel feature: cgroups that this user may create")
+    job = station.submit("head -c 99M /dev/zero | tail; echo done", "--memory", "8M")
+    assert (station.wait(job), station.row(job)["state"]) == (137, "out-of-memory")
+
+
 def test_a_job_is_not_blamed_when_memory_runs_out_above_it(fresh):
     parent = cgroups.find_parents()
     if parent.version != 1 or not parent.memory or systemd.is_running():

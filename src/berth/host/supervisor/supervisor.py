@@ -320,7 +320,7 @@ class Supervisor:
     def _outcome(self) -> Outcome | None:
         status = self._status
         fault = "; ".join(filter(None, (self._suspicion(), self._warning, self._log.fault)))
-        if status and not self._stopped and self._group.has_oom_kills():
+        if not self._stopped and self._group.has_oom_kills():  # A script may have gone on to 0.
             self._stopped = "out-of-memory", ""
         is_oom = bool(self._stopped and self._stopped[0] == "out-of-memory")
         self._exceeded = is_oom and (self._exceeded or self._group.hit_its_limit())
