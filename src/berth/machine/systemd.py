@@ -77,7 +77,7 @@ def move_to_scope(
         ("TasksMax", "t", 2**64 - 1),
         ("CollectMode", "s", "inactive-or-failed"),
         ("Before", "as", len(before), *before),
-        ("After", "as", 1, "remote-fs.target"),
+        ("After", "as", 2, "local-fs.target", "remote-fs.target"),  # Jobs save as they end.
     ]
     manager = "--user" if os.geteuid() else "--system"
     words = [str(word) for each in properties for word in each]
