@@ -1,5 +1,9 @@
 """A private daemon's jobs, and logging out. Every command is a login, which ends with it."""
 
+import pytest
+
+pytestmark = pytest.mark.timeout(900)
+
 HOLD = "berth run -d -m 64M -- sh -c 'touch up; until [ -e gate ]; do sleep 1; done'"
 DENY = """polkit.addRule(function(action, subject) {
     if (action.id == "org.freedesktop.login1.set-self-linger" && subject.user == "dan")

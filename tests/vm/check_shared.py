@@ -7,6 +7,8 @@ import pytest
 from tests.support.fake_nvml import uuid
 from tests.vm.guest import CARDS
 
+pytestmark = pytest.mark.timeout(900)
+
 LOOK = """
 echo "cards $CUDA_VISIBLE_DEVICES $BERTH_GPU_UUIDS"
 printf opens; for file in /dev/nvidia[01] /dev/nvidiactl /dev/nvidia-caps/*; do
@@ -43,10 +45,6 @@ def finish(guest, *jobs):
 
 def restart(guest, how="systemctl restart berth"):
     guest.run("root", f"touch /var/tmp/asked; {how}")
-    await_daemon(guest)
-
-
-def await_daemon(guest):
     guest.until("[ /var/lib/berth/socket -nt /var/tmp/asked ]")
 
 
@@ -157,6 +155,7 @@ def test_the_jobs_scope_takes_a_drop_in_and_can_be_stopped(shared):
     shared.run("root", f"systemctl daemon-reload; systemctl stop {seen['cgroup'][0].split('/')[2]}")
     assert finish(shared, job).returncode == 125
     done = shared.run("ada", "berth run -m 1G -- tail /dev/zero", check=False)
+    shared.run("root", f"rm -r {drop_in}")
     assert (done.returncode, "a cgroup above the job" in done.stderr) == (137, True), done.stderr
 
 
@@ -165,9 +164,8 @@ def test_a_reboot_ends_what_runs_and_keeps_the_queue(shared):
     running = submit(shared, "ada", "--cpus 4 -m 64M", script)
     shared.until("[ -e /var/tmp/trapped ]")
     waiting = submit(shared, "bob", "--array 1-3 -m 64M", "cat /proc/sys/kernel/random/boot_id")
-    shared.run("root", "touch /var/tmp/asked")
     shared.reboot()
-    await_daemon(shared)
+    shared.until("berth queue")  # Files' times are no guide, as the clock is set anew.
     boot = shared.out("root", "cat /proc/sys/kernel/random/boot_id")
     assert shared.out("bob", f"berth wait {waiting}; berth logs {waiting}.1") == boot
     row = shared.json("ada", f"explain {running}")["jobs"][0]
