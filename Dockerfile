@@ -1,4 +1,4 @@
-# A glibc base: several dependencies have no wheels for Alpine.
+# It needs pip, glibc and libstdc++: several dependencies have no wheels for Alpine.
 ARG BASE=python:3.11-slim
 
 FROM ${BASE} AS build
@@ -17,6 +17,8 @@ COPY --from=build /opt/berth /opt/berth
 ENV PATH=/opt/berth/bin:$PATH PYTHONUNBUFFERED=1
 # Numeric, so that kubelet can verify runAsNonRoot.
 USER 65532:65532
+# Fails here, and not in the cluster, if the base lacks a library.
+RUN berth scheduler --help >/dev/null
 EXPOSE 9080
 ENTRYPOINT ["berth"]
 CMD ["--help"]

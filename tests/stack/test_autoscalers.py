@@ -33,7 +33,7 @@ def config_map(name, **data):
 
 
 def cluster_autoscaler(stack):
-    template = node("template", resources=ROOM, labels={TYPE: "gpu"})
+    template = annotated(node("template", resources=ROOM, labels={TYPE: "gpu"}), {"a": "b"})
     config = {
         "apiVersion": "v1alpha1",
         "readNodesFrom": "configmap",
@@ -79,7 +79,11 @@ def karpenter(stack):
     metrics, health = free_ports(2)
     stack.run(
         "karpenter",
-        *("--disable-leader-election", f"--instance-types-file-path={types}"),
+        *(
+            "--disable-leader-election",
+            "--batch-max-duration=2s",
+            f"--instance-types-file-path={types}",
+        ),
         *(f"--metrics-port={metrics}", f"--health-probe-port={health}"),
     )
 
@@ -121,9 +125,9 @@ class Cloud:
     ]
 )
 def cloud(request, stack, start):
-    stack.run(
-        "kwok", "--manage-all-nodes", f"--kubeconfig={stack.cluster.kubeconfig}", HOME=stack.folder
-    )
+    stages = (f"--config={it}" for it in PEERS.glob("kwok/kustomize/stage/*/fast/*-*.yaml"))
+    kubeconfig = f"--kubeconfig={stack.cluster.kubeconfig}"
+    stack.run("kwok", "--manage-all-nodes", kubeconfig, *stages, HOME=stack.folder)
     request.param(stack)
     berth = Installation(stack.cluster, start, "hami.enabled=true")
     stack.api.create(queue_file(queue("a"), queue("small", most=12)))
@@ -137,14 +141,13 @@ def in_queue(document):
 
 
 def test_a_gang_gets_its_nodes_also_for_members_that_do_not_exist_yet(cloud):
-    member = task_member("driver", "driver", {"driver": 1, "workers": 19})
-    cloud.stack.api.create(member)
-    cloud.settles_on(3, "driver")
     sized = {
         f"gang.scheduling.koordinator.sh/{key}": it
         for key, it in (("name", "g"), ("min-available", "2"))
     }
     cloud.stack.api.create_all(annotated(queued(it, "root.a", "g", cpu="7"), sized) for it in "ab")
+    cloud.settles_on(2, "a", "b")
+    cloud.stack.api.create(task_member("driver", "driver", {"driver": 1, "workers": 19}))
     cloud.settles_on(5, "driver", "a", "b")
     cloud.stays_at(5)
 

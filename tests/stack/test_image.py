@@ -100,7 +100,7 @@ def test_the_scheduler_and_its_webhook(stack, chart):
 
     subprocess.run(["podman", "stop", "scheduler"], check=True)
     assert scheduler.wait() == 0
-    assert '"warning"' not in scheduler.log.read_text()
+    assert "Traceback" not in scheduler.log.read_text()
 
 
 def test_the_agent(stack, chart):

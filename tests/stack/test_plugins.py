@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import claims, fake_nvml
+from tests.support.binaries import minor_version
 from tests.support.control_plane import path_of
 from tests.support.device_plugin import SHARED, Plugins
 from tests.support.installed import Installation
@@ -120,9 +121,10 @@ def test_two_vendors_pods_get_their_own_shares_while_the_lock_is_contended(stack
 
 
 @needs("dra-example")
+@pytest.mark.skipif(minor_version() < 37, reason="fetched peer: Kubernetes 1.37")
 def test_a_claim_is_prepared_and_unprepared_and_its_device_used_again(stack, kubelet, start):
     specs = stack.folder / "cdi"
-    stack.controllers("resourceclaim", "garbagecollector")
+    stack.controllers("resourceclaim-controller", "garbage-collector-controller")
     stack.run(
         "dra-example",
         *(f"--node-name={kubelet.name}", f"--cdi-root={specs}", "--num-devices=2"),

@@ -6,7 +6,7 @@
 {{- /* An upgrade keeps the certificate that is installed. */}}
 {{- $tls := dig "data" (dict) (lookup "v1" "Secret" .Release.Namespace $name) }}
 {{- if not $tls }}
-{{- $ca := genCA "berth-webhook" 3650 }}
+{{- $ca := genCA "berth-webhook-ca" 3650 }}
 {{- $leaf := genSignedCert "berth-webhook" nil (list $host) 3650 $ca }}
 {{- $tls = dict "ca.crt" (b64enc $ca.Cert) "tls.crt" (b64enc $leaf.Cert) "tls.key" (b64enc $leaf.Key) }}
 {{- end }}

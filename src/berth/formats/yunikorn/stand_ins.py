@@ -30,7 +30,11 @@ _NO_WORK = schema.PodAffinityTerm(
         )
     ),
     namespace_selector=schema.LabelSelector(
-        match_expressions=(schema.LabelExpression(NAMESPACE_NAME_LABEL, "NotIn", ("kube-system",)),)
+        match_expressions=(
+            schema.LabelExpression(NAMESPACE_NAME_LABEL, "NotIn", ("kube-system",)),
+            # Cluster Autoscaler also tries the selector on no labels at all, which NotIn passes.
+            schema.LabelExpression(NAMESPACE_NAME_LABEL, "Exists"),
+        )
     ),
 )
 """Every pod but stand-ins, daemons and kube-system's. Kept from those, a stand-in fits only on an
