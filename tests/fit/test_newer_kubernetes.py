@@ -6,7 +6,7 @@ import berth
 from berth.formats.kubernetes.version import ServerVersion
 from tests.support import claims as c
 from tests.support import storage as s
-from tests.support.manifests import bare_pod, container
+from tests.support.manifests import bare_pod, container, workload
 
 RESTARTS = [{"action": "RestartAllContainers", "exitCodes": {"operator": "In", "values": [1]}}]
 
@@ -163,6 +163,14 @@ def test_cpus_that_move_between_containers_count_once_from_1_37(version, outcome
     )
     pod = bare_pod(containers=[container(requests={"cpu": "3"})])
     assert outcomes(machine(version=version), resizing, pod) == {"p": outcome}
+
+
+@pytest.mark.parametrize(("version", "outcome"), [("v1.36.0", "OutOfcpu"), ("v1.37.0", "n1")])
+def test_a_limit_range_sets_the_pods_own_request_from_1_37(version, outcome):
+    limits = [{"type": "Container", "defaultRequest": {"cpu": "1"}}]
+    pod = bare_pod(containers=[container()], resources={"limits": {"cpu": "9"}})
+    objects = machine(version=version), workload("v1", "LimitRange", limits=limits), pod
+    assert outcomes(*objects) == {"p": outcome}
 
 
 @pytest.mark.parametrize(("required", "outcome"), [(False, "n1"), (True, "VolumeDriverMissing")])

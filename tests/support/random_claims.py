@@ -46,6 +46,10 @@ class RandomClaims:
         names = r'"(n[12]|here|a|any|p|rule|c[01]|pool-[-\w]+|held-\d+)"'
         objects = json.loads(re.sub(names, rf'"\1-{seed}"', text))
         objects[0]["status"]["nodeInfo"] = {"kubeletVersion": f"v1.{minor}.0"}
+        objects[0]["status"]["declaredFeatures"] = ["DRANodeAllocatableResources"]
+        for each in objects:
+            if each["kind"] in ("Pod", "ResourceClaim"):
+                each["metadata"]["namespace"] = "default"
         placement = {"schedulerName": "default-scheduler", "nodeSelector": {"zone": f"here-{seed}"}}
         objects[-1]["spec"] |= placement
         return objects

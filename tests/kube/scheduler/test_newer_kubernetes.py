@@ -83,7 +83,9 @@ def test_the_cpus_of_a_device_are_written_to_its_pod_and_held_across_a_restart(c
     devices = c.gpus(1, nodeAllocatableResources=cost)
     main = container(requests={"cpu": "1"})
     main["resources"]["claims"] = [{"name": "c"}]
-    objects = c.machine(cpu="8"), c.device_class(), c.resource_slice(devices), c.claim("c")
+    machine = c.machine(cpu="8")
+    machine["status"]["declaredFeatures"] = ["DRANodeAllocatableResources"]
+    objects = machine, c.device_class(), c.resource_slice(devices), c.claim("c")
     user = c.claimant("p", "c", containers=[main], schedulerName="berth")
     *_, user = c.create(cluster, *objects, user)
     berth = Installation(cluster, start)

@@ -107,7 +107,7 @@ class Manifests:
         self._reader = PodReader(movable=True, vendors=self.vendors)
         nodes = all_of(schema.Node, self.objects())
         self._reader.version = newest(kubelet_version(each.status) for each in nodes)
-        self.quotas, admission = Quotas(), Admission(self.objects())
+        self.quotas, admission = Quotas(), Admission(self.objects(), self._reader.version)
         self._new = NewPods(admission, self._reader, self.quotas)
         self._queues = self._read_queues()
         self._skip(inventory.skipped)

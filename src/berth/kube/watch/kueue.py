@@ -101,7 +101,9 @@ class KueueWatches:
         ]
 
     def admitted(self, pod: schema.Pod) -> Pod:
-        self._admission = self._admission or Admission(self._of_admission.values())
+        self._admission = self._admission or Admission(
+            self._of_admission.values(), self._view.version.current
+        )
         spec, refusals = self._admission.admit(pod.spec, pod.namespace)
         read = self._view.read_template(replace(pod, spec=spec))
         if any(self._reflectors[each.kind].error for each in _OF_ADMISSION):

@@ -42,6 +42,8 @@ class ConditionWriter:
         """By UID, why pods that the engine has placed are not being bound."""
         self._wanted: dict[str, tuple[Pod, Reasons, str]] = {}
         self._nominations: dict[str, str] = {}
+        self._placed_on: dict[str, str] = {}
+        """Of pods with `delays`."""
         self._instead: dict[str, str] = {}
         self._failures: dict[str, Refusal] = {}
         self._queue: asyncio.Queue[str] = asyncio.Queue()
@@ -67,7 +69,7 @@ class ConditionWriter:
         def report() -> None:
             if waiter and not waiter.cancelling():  # Once withdrawn, it may have newer reasons.
                 if self._view.version.is_from(35):  # An older server keeps it after the Binding.
-                    self._nominations[pod.uid] = node
+                    self._placed_on[pod.uid] = node
                 self.report_delay(pod, reasons())
 
         reminder = asyncio.get_running_loop().call_later(after, report)
@@ -75,6 +77,7 @@ class ConditionWriter:
             yield
         finally:
             reminder.cancel()
+            self._placed_on.pop(pod.uid, None)
             if pod.uid in self.delays:
                 self.drop(pod.uid)
 
@@ -137,7 +140,7 @@ class ConditionWriter:
         if seen.condition is None or seen.condition.status != "False":
             condition["lastTransitionTime"] = timestamp()
         status: dict[str, object] = {"conditions": [condition]}
-        if pod.nominated != (node := self._nominations.get(pod.uid)):
+        if pod.nominated != (node := self._nomination(pod.uid)):
             status["nominatedNodeName"] = node
         if verdict := self._failures.get(pod.uid):
             status |= {"phase": "Failed", "reason": verdict.code, "message": verdict.message}
@@ -148,6 +151,9 @@ class ConditionWriter:
         told = seen.condition.reason if seen.condition else None  # A new reason is no event.
         if not (is_placed or says(seen.condition, reasons, start, told)):
             self._events.failed_scheduling(pod, message)
+
+    def _nomination(self, uid: str) -> str | None:
+        return (self._placed_on if uid in self.delays else self._nominations).get(uid)
 
     def _forget_reasons(self, uid: str) -> None:
         self._failures.pop(uid, None)
@@ -167,7 +173,7 @@ class ConditionWriter:
         seen, wanted = self._view.waiting.get(uid), self._wanted.get(uid)
         if not (seen and wanted) or seen.pod.terminating:
             return None
-        settled = uid not in self._failures and seen.pod.nominated == self._nominations.get(uid)
+        settled = uid not in self._failures and seen.pod.nominated == self._nomination(uid)
         is_told = says(seen.condition, *wanted[1:], self._instead.get(uid))
         return None if settled and is_told else seen
 

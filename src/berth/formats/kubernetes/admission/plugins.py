@@ -10,12 +10,17 @@ from collections.abc import Iterable, Iterator
 from msgspec.structs import replace
 
 from berth.formats.kubernetes import schema
-from berth.formats.kubernetes.pods.defaults import with_defaults, with_resources
+from berth.formats.kubernetes.pods.defaults import (
+    with_container_defaults,
+    with_pod_level_defaults,
+    with_resources,
+)
 from berth.formats.kubernetes.pods.requests import limits_of, peak, requests_of
 from berth.model.gangs import SYSTEM_CLASSES
 from berth.model.quantities import Millis, read_list, show
 from berth.model.refusal import Refusal
 from berth.model.resources import CPU, MEMORY
+from berth.model.versions import KubernetesVersion
 
 NOT_READY_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 
@@ -23,7 +28,10 @@ NOT_READY_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreacha
 class Admission:
     """Applies the input's LimitRanges, priority classes and runtime classes to new pods."""
 
-    def __init__(self, objects: Iterable[schema.Object]) -> None:
+    def __init__(
+        self, objects: Iterable[schema.Object], version: KubernetesVersion | None = None
+    ) -> None:
+        self._sizes_pod_last = bool(version and version.minor >= 37)
         self._classes = {
             name: schema.PriorityClass(value=it.value) for name, it in SYSTEM_CLASSES.items()
         }
@@ -44,9 +52,11 @@ class Admission:
     def admit(self, spec: schema.PodSpec, namespace: str) -> tuple[schema.PodSpec, list[Refusal]]:
         """The spec as it would be stored, and why the plugins would refuse it."""
         limit_ranges = self._limit_ranges.get(namespace, ())
-        spec = with_defaults(spec)
+        spec = with_container_defaults(spec)
+        spec = spec if self._sizes_pod_last else with_pod_level_defaults(spec)
         for limit_range in limit_ranges:
             spec = with_resources(spec, container_defaults(limit_range))
+        spec = with_pod_level_defaults(spec) if self._sizes_pod_last else spec
         refusals: list[Refusal] = []
         spec = self._with_priority(spec, refusals)
         spec = self._with_runtime(_with_default_tolerations(spec), refusals)

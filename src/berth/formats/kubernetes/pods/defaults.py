@@ -17,7 +17,11 @@ from berth.model.resources import CPU, MEMORY
 
 
 def with_defaults(spec: schema.PodSpec) -> schema.PodSpec:
-    spec = _with_pod_level_defaults(_each_container(spec, _with_requests_from_limits))
+    return with_pod_level_defaults(with_container_defaults(spec))
+
+
+def with_container_defaults(spec: schema.PodSpec) -> schema.PodSpec:
+    spec = _each_container(spec, _with_requests_from_limits)
     return _each_container(spec, _with_host_ports) if spec.host_network else spec
 
 
@@ -63,7 +67,7 @@ def _written(amounts: Millis) -> schema.ResourceList:
     return {name: f"{millis}m" for name, millis in amounts.items()}
 
 
-def _with_pod_level_defaults(spec: schema.PodSpec) -> schema.PodSpec:
+def with_pod_level_defaults(spec: schema.PodSpec) -> schema.PodSpec:
     """With pod-level limits, a missing pod-level request is the containers', or else the limit."""
     requests, limits = requests_of(spec), limits_of(spec)
     if not requests and not limits:
