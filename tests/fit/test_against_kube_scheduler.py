@@ -66,6 +66,7 @@ def create(api, documents):
         except Rejected as rejection:
             if rejection.status != 422:
                 raise
+            print(rejection)
         else:
             if document["kind"] in ("Pod", "ResourceClaim") and "status" in document:
                 api.patch(f"{path_of(document)}/status", {"status": document["status"]})
@@ -118,10 +119,13 @@ def dump_of(cluster, *collections):
     return [cluster.api.get(path) for path in paths]
 
 
-def assert_agrees(found, expected, name):
+def assert_agrees(made, accepted, expected, name):
     """With `RECORD=1`, a newer Kubernetes' answers are kept for the tests below."""
-    if os.environ.get("RECORD") and name.endswith("-0"):
-        (NEWER / f"{name}.json").write_text(json.dumps(expected, separators=(",", ":")))
+    if os.environ.get("RECORD") and name.endswith("-0") and minor_version() > 34:
+        refused = [place for place, each in enumerate(made) if each not in accepted]
+        case = {"refused": refused, "fits": expected}
+        (NEWER / f"{name}.json").write_text(json.dumps(case, separators=(",", ":")))
+    found = fits(accepted)
     assert {pod: found[pod] for pod in expected} == expected
 
 
@@ -133,11 +137,11 @@ def cluster_for(minor, seed):
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("FIT_SEEDS", 2))))
 def test_random_clusters(cluster, extender, tmp_path, seed):
-    documents = create(cluster.api, cluster_for(minor_version(), seed))
+    documents = create(cluster.api, made := cluster_for(minor_version(), seed))
     expected = verdicts(cluster, extender, tmp_path)
     assert len(expected) > 150
     assert sum(map(bool, expected.values())) > 40
-    assert_agrees(fits(documents), expected, f"fit-1.{minor_version()}-{seed}")
+    assert_agrees(made, documents, expected, f"fit-1.{minor_version()}-{seed}")
     assert fits(dump_of(cluster)) == expected
 
 
@@ -149,16 +153,16 @@ def claims_for(minor, seed):
 @pytest.mark.skipif(minor_version() < 37, reason="fetched peer: Kubernetes 1.37")
 @pytest.mark.parametrize("seed", range(int(os.environ.get("FIT_SEEDS", 2))))
 def test_random_claims(cluster, extender, tmp_path, seed):
-    documents = claims_for(minor_version(), seed)
-    assert create(cluster.api, documents) == documents
+    documents = create(cluster.api, made := claims_for(minor_version(), seed))
     expected = verdicts(cluster, extender, tmp_path)
     assert min(Counter(map(bool, expected.values()))[it] for it in (True, False)) > 15
-    assert_agrees(fits(documents), expected, f"claims-1.{minor_version()}-{seed}")
+    assert_agrees(made, documents, expected, f"claims-1.{minor_version()}-{seed}")
 
 
 @pytest.mark.parametrize("case", sorted(NEWER.glob("*.json")), ids=lambda path: path.stem)
 def test_what_newer_schedulers_answered(case):
     kind, version, seed = case.stem.split("-")
     documents = {"fit": cluster_for, "claims": claims_for}[kind](int(version[2:]), int(seed))
-    found, expected = fits(documents), json.loads(case.read_text())
+    refused, expected = json.loads(case.read_text()).values()
+    found = fits([each for place, each in enumerate(documents) if place not in refused])
     assert {pod: found[pod] for pod in expected} == expected

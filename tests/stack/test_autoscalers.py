@@ -17,12 +17,13 @@ from tests.support.installed import (
     task_member,
 )
 from tests.support.objects import node, pod
-from tests.support.scheduler import condition_of
+from tests.support.scheduler import condition_of, nodes_of_pods
 from tests.support.shares import GPU, REGISTER, card, gpu, share_pod
 from tests.support.stack import PEERS, needs
 
 ROOM = {"cpu": "8500m", "memory": "32Gi", "pods": "110", GPU: "10"}
 TYPE = "node.kubernetes.io/instance-type"
+LAYOUT = "berth/cpu-topology"
 SETTLING = 12
 """Seconds in which either has looked at the waiting pods several times."""
 
@@ -162,6 +163,7 @@ def test_no_node_is_added_for_what_quota_holds_back(cloud):
     assert {condition_of(each)["reason"] for each in waiting} == {"QueueQuotaExceeded"}
 
 
+@pytest.mark.timeout(300)  # Cluster Autoscaler lets a pod that wants a GPU wait for 30 s.
 def test_a_share_gets_a_node_and_one_that_no_card_can_hold_gets_only_one(cloud):
     cloud.marks = {REGISTER: json.dumps([card("GPU-0", 16000, index=0)])}
     for count, name in enumerate("ab", 1):
@@ -176,11 +178,17 @@ def test_whole_cores_get_a_node(cloud):
     """Three of each NUMA node's four cores are taken, so two are free, but not together."""
     rows = machines.machine(sockets=2, numa=2, cores=10, threads=1)
     kubelet = machines.static(policy="single-numa-node", reserved="0,5")
-    cloud.marks = machines.annotations(rows, kubelet)
-    for name, cpus, nodes in (("a", 3, 1), ("b", 3, 1), ("c", 2, 2)):
+    cloud.marks = {LAYOUT: machines.annotations(rows, kubelet)[LAYOUT]}
+    held = {}
+    for name, cpus, given, nodes in (("a", 3, "1-3", 1), ("b", 3, "6-8", 1), ("c", 2, "1-2", 2)):
         sizes = {"cpu": str(cpus), "memory": "64Mi"}
-        cloud.stack.api.create(in_queue(pod(name, resources=sizes, **sizes)))
+        made = cloud.stack.api.create(in_queue(pod(name, resources=sizes, **sizes)))
         cloud.settles_on(nodes, *"abc"[: "abc".index(name) + 1])
+        if nodes == 1:  # As the first node's agent would.
+            held[made["metadata"]["uid"]] = {"main": given}
+            first = nodes_of_pods(cloud.stack.cluster)[name]
+            report = {"metadata": {"annotations": {"berth/cpu-held": json.dumps(held)}}}
+            cloud.stack.api.patch(f"/api/v1/nodes/{first}", report)
     cloud.stays_at(2)
 
 
