@@ -43,6 +43,7 @@ class RandomClaims:
         case = cls(seed, **off, **{"counters apart": True, "stored": True})
         text = json.dumps(case.objects).replace('"allNodes": true', json.dumps(_zone("here"))[1:-1])
         text = text.replace("v1alpha3", "v1").replace('"share"', f'"{_SHARE}"')
+        text = text.replace('"sharedCounters": [], ', "").replace('"devices": [], ', "")
         names = r'"(n[12]|here|a|any|p|rule|c[01]|pool-[-\w]+|held-\d+)"'
         objects = json.loads(re.sub(names, rf'"\1-{seed}"', text))
         objects[0]["status"]["nodeInfo"] = {"kubeletVersion": f"v1.{minor}.0"}
