@@ -5,6 +5,7 @@ With `RECORD=1`, what each made of this folder's manifests is kept in `made/`, f
 
 import json
 import os
+import sys
 from collections import Counter
 from pathlib import Path
 
@@ -119,16 +120,14 @@ def run_spark_driver(stack):
         "ui.enabled": "false",
         "jars": "",
     }
-    if (template := stack.folder / "pod-spec-template.yml").exists():
+    if (template := stack.folder / "podspec-configmap-key").exists():
         settings["kubernetes.executor.podTemplateFile"] = template
     stack.run(
         PEERS / "pyspark/bin/spark-submit",
         *("--deploy-mode=client", f"--properties-file={stack.folder}/spark.properties"),
         *(f"--conf=spark.{key}={value}" for key, value in settings.items()),
-        *(
-            "--class=org.apache.spark.examples.SparkPi",
-            *(PEERS / "pyspark/examples/jars").glob("spark-examples*"),
-        ),
+        PEERS / "pyspark/examples/src/main/python/pi.py",
+        PYSPARK_PYTHON=sys.executable,
         SPARK_HOME=PEERS / "pyspark",
         SPARK_LOCAL_IP="127.0.0.1",
     )

@@ -43,11 +43,13 @@ class RandomClaims:
         case = cls(seed, **off, **{"counters apart": True, "stored": True})
         text = json.dumps(case.objects).replace('"allNodes": true', json.dumps(_zone("here"))[1:-1])
         text = text.replace("v1alpha3", "v1").replace('"share"', f'"{_SHARE}"')
-        text = text.replace('"sharedCounters": [], ', "").replace('"devices": [], ', "")
+        text = re.sub(r', "(sharedCounters|devices)": \[\]', "", text)
         names = r'"(n[12]|here|a|any|p|rule|c[01]|pool-[-\w]+|held-\d+)"'
         objects = json.loads(re.sub(names, rf'"\1-{seed}"', text))
-        objects[0]["status"]["nodeInfo"] = {"kubeletVersion": f"v1.{minor}.0"}
-        objects[0]["status"]["declaredFeatures"] = ["DRANodeAllocatableResources"]
+        objects.insert(0, c.machine(f"n2-{seed}"))
+        for each in objects[:2]:
+            each["status"]["nodeInfo"] = {"kubeletVersion": f"v1.{minor}.0"}
+            each["status"]["declaredFeatures"] = ["DRANodeAllocatableResources"]
         for each in objects:
             if each["kind"] in ("Pod", "ResourceClaim"):
                 each["metadata"]["namespace"] = "default"
