@@ -110,18 +110,21 @@ def spark(stack):
 
 def run_spark_driver(stack):
     """As its container would, so that it asks for the executors."""
-    maps = stack.api.items("/api/v1/namespaces/default/configmaps")
-    for each in maps:
-        for name, text in each["data"].items():
-            (stack.folder / name).write_text(text)
+
+    def mounted():
+        maps = stack.api.items("/api/v1/namespaces/default/configmaps")
+        files = {name: text for each in maps for name, text in each["data"].items()}
+        return "spark.properties" in files and "podspec-configmap-key" in files and files
+
+    for name, text in stack.until("its ConfigMaps", mounted).items():
+        (stack.folder / name).write_text(text)
     settings = {
         "driver.host": "127.0.0.1",
         "kubernetes.driver.master": stack.cluster.url,
         "ui.enabled": "false",
         "jars": "",
+        "kubernetes.executor.podTemplateFile": stack.folder / "podspec-configmap-key",
     }
-    if (template := stack.folder / "podspec-configmap-key").exists():
-        settings["kubernetes.executor.podTemplateFile"] = template
     stack.run(
         PEERS / "pyspark/bin/spark-submit",
         *("--deploy-mode=client", f"--properties-file={stack.folder}/spark.properties"),
@@ -231,7 +234,7 @@ def as_made(stored):
     [
         pytest.param(*each.values[1:], id=each.id)
         for each in CASES
-        if (HERE / "made" / each.values[1].name).exists()
+        if HERE in each.values[1].parents
     ],
 )
 def test_a_plan_predicts_what_the_operator_was_seen_to_make(manifest, together):
