@@ -9,6 +9,7 @@ from berth.engine.messages import GangChanged, NodeGone, ObjectGone, PodGone, Ro
 from berth.engine.queries.views import queue_tree
 from berth.model.gangs import Gang, Membership, ReservationNote, Role
 from berth.model.pod import Submission
+from berth.model.steps import finish
 from berth.picture.drawing import Drawing
 from berth.picture.journal import Journal
 from berth.picture.values import Picture
@@ -192,7 +193,7 @@ def test_the_page_shows_kept_room_and_why_a_request_waits():
     list(drawing.draw())
     assert sorted(each.state for each in drawing.picture.pods) == ["kept", "waiting"]
     [task] = world.engine.tasks.values()
-    assert "needs room for 2 at once" in str(drawing.advise(task))
+    assert "needs room for 2 at once" in str(finish(drawing.advice([task.pod])))
 
 
 def test_every_request_is_answered():

@@ -237,7 +237,7 @@ class ReplicatedJob(schema.Fields, frozen=True):
         return or_one(self.replicas) * max(job_role(None, self.name, self.template.spec).count, 1)
 
 
-class Scheduling(schema.Fields, frozen=True):
+class GroupScheduling(schema.Fields, frozen=True):
     """What a JobSet or a training runtime asks of Kubernetes' own PodGroups."""
 
     scheduling_policy: Policy | None = None
@@ -266,7 +266,7 @@ class JobSetSpec(SuspendableSpec, frozen=True):
     replicated_jobs: tuple[ReplicatedJob, ...] | None = None
     managed_by: str | None = None
     volume_claim_policies: tuple[schema.Fields, ...] | None = None
-    scheduling: Scheduling | None = None
+    scheduling: GroupScheduling | None = None
     active_deadline_seconds: int | None = None
 
 

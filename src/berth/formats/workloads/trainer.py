@@ -10,7 +10,7 @@ from berth.formats.kubernetes import schema
 from berth.formats.kubernetes.pods.owners import Key
 from berth.formats.kubernetes.pods.time_limits import Deadline
 from berth.formats.topology import volcano
-from berth.formats.workloads.batch import JobSet, JobSetSpec, ReplicatedJob, Scheduling
+from berth.formats.workloads.batch import GroupScheduling, JobSet, JobSetSpec, ReplicatedJob
 from berth.formats.workloads.roles import (
     BadWorkload,
     Count,
@@ -74,7 +74,7 @@ class RuntimeSpec(schema.Fields, frozen=True):
     template: JobSetTemplate = JobSetTemplate()
     ml_policy: MlPolicy | None = None
     pod_group_policy: PodGroupPolicy | None = None
-    scheduling: Scheduling | None = None
+    scheduling: GroupScheduling | None = None
 
 
 class Runtime(schema.Object, frozen=True):

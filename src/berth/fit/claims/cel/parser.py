@@ -62,10 +62,17 @@ def parse(text: str) -> Node:
     return tree
 
 
+def _tokens(text: str) -> Iterator[_Token]:
+    for found in _TOKEN.finditer(text):
+        if found.lastgroup != "blank":
+            yield _Token(found.lastgroup or "", found[0], found.start())
+        if found[0] in ("'", '"'):
+            return  # The parser stops at an open quote, and each later one would scan to the end.
+
+
 class _Parser:
     def __init__(self, text: str) -> None:
-        found = (_Token(it.lastgroup or "", it[0], it.start()) for it in _TOKEN.finditer(text))
-        self._tokens = [each for each in found if each.kind != "blank"]
+        self._tokens = list(_tokens(text))
         self._tokens.append(_Token("end", "", len(text)))
         self._tokens.reverse()
         self._depth = 0
