@@ -6,7 +6,7 @@
     nodes    ─┼─► API server ─► history
     replicas ─┘                       └─► workload and nodes, which react as controllers do
 
-Leaders are killed for the first 40% of the time. Then one is left alone, to show whether its memory
-grows, while standbys go on being killed. At the end arrivals stop, and all that waits must run.
+The first leader is left alone for 75% of the time, to show whether its memory grows, while standbys
+are killed. Then leaders are killed too. At the end arrivals stop, and all that waits must run.
 The seed fixes the jobs and the order of the faults, but not how they interleave. Linux only.
 """

@@ -22,7 +22,7 @@ from tests.support.installed import HOME, from_chart
 from tests.support.objects import namespace
 from tests.support.processes import wait_for
 
-KILLING_LEADERS = 0.4
+KILLING_LEADERS = 0.25
 BETWEEN_LOSSES = 40
 LONGEST_DRAIN = 180
 QUIET_AT_END = 10
@@ -34,7 +34,7 @@ MUST_HAPPEN = (
         f"{what} bound"
         for what in ("gang members", "shares", "claims", "exclusive pods", "volumes")
     ),
-    *("evictions", "nodes lost"),
+    *("Kueue's pods bound", "reviewed pods bound", "evictions", "nodes lost"),
 )
 CONTROLLERS = (
     "resourceclaim-controller",
@@ -60,16 +60,17 @@ class Soak:
         self.nodes = Nodes(api, self._later)
         self.plugins = stack.enter_context(Plugins(cluster, pause=0.05))
         self.replicas = Replicas(cluster, self._later, Random(f"{seed} kills"), stack)
-        self.workload = Workload(api, self._later, Random(f"{seed} jobs"))
+        self.workload = Workload(cluster, self._later, Random(f"{seed} jobs"))
         self._began = time.monotonic()
 
     def run(self, seconds):
         self._later(BETWEEN_LOSSES, self._upset_a_node)
         self._later(2, self._weigh)
         self._later(60, self._show_progress)
+        self._go_on(seconds * (1 - KILLING_LEADERS))
+        self.replicas.spare_leader = False
         self._go_on(seconds * KILLING_LEADERS)
         self.replicas.spare_leader = True
-        self._go_on(seconds * (1 - KILLING_LEADERS))
         self.workload.arriving = False
         self._go_on(LONGEST_DRAIN, until=lambda: not self.workload.jobs)
         self._go_on(QUIET_AT_END)

@@ -172,6 +172,8 @@ class Judge:
             return
         self.counts["bound"] += 1
         self.counts["gang members bound"] += self._gang_of(pod) is not None
+        self.counts["Kueue's pods bound"] += bool(annotation(pod, "berth/workload"))
+        self.counts["reviewed pods bound"] += bool(annotation(pod, "yunikorn.apache.org/user.info"))
         self._since.pop(("pause in binding", ""), None)
         holders, node = self._holders(), self._last_nodes[node_of(pod)]
         here = [each for each in holders if node_of(each) == node_of(pod)]

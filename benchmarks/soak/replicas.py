@@ -10,6 +10,7 @@ from typing import NamedTuple
 import psutil
 
 from benchmarks.soak.judge import LOCK, annotation, label, node_of
+from benchmarks.soak.webhook import Webhook
 from tests.support.installed import HOME
 from tests.support.scheduler import Scheduler
 
@@ -63,13 +64,14 @@ def _is_delicate(change):
 class Replicas:
     def __init__(self, cluster, later, random, stack):
         self._cluster, self._later, self._random, self._stack = cluster, later, random, stack
-        self.spare_leader, self.kills, self.faults = False, Counter(), []
+        self.spare_leader, self.kills, self.faults = True, Counter(), []
         self.terms = defaultdict(list)
         """By the Lease's holder, samples of its memory."""
         self._started, self._running, self._signalled = [], [], {}
         self._holder, self._identities, self._aimed = "", {}, None
         self._signals = {role: itertools.cycle(SIGNALS) for role in ("leader", "standby")}
         self._routes = itertools.cycle(ROUTES)
+        self._webhook, self._ports = Webhook(cluster), {}
         self._start()
         self._start()
         for replica in self._running:
@@ -98,7 +100,9 @@ class Replicas:
 
     def _start(self):
         flags = f"--lease-namespace={HOME}", "--autoscaler", "--compaction=on"
-        replica = self._stack.enter_context(Scheduler(self._cluster, *flags))
+        port, serving = self._webhook.new_server()
+        replica = self._stack.enter_context(Scheduler(self._cluster, *flags, *serving))
+        self._ports[replica] = port
         self._started.append(replica)
         self._running.append(replica)
 
@@ -128,6 +132,8 @@ class Replicas:
 
     def _restart(self):
         self._later(1, self._restart)
+        if leader := self._leader():
+            self._webhook.point_to(self._ports[leader])
         for replica in [each for each in self._running if each.poll() is not None]:
             expected = {signal.SIGKILL: -signal.SIGKILL, signal.SIGTERM: 0}
             if replica not in self._signalled:

@@ -14,6 +14,7 @@ from benchmarks.soak.nodes import PINNED, RACK, unless_gone
 from tests.support import claims, objects, shares, storage
 from tests.support.control_plane import path_of
 from tests.support.installed import YUNIKORN, annotated, queue, queue_file, queued
+from tests.support.kueue_check import StandIn, admission_check
 
 _SOON = {"preemption.delay": "2s"}
 _OVER_TIME = {"berth.fair-share.half-life": "1h"}
@@ -40,7 +41,7 @@ WAVE = 100
 """After this many jobs another queue gets most of them, and must take its guarantee back."""
 PATIENCE = 60
 """Seconds after which a job with no pod on a node is withdrawn."""
-STYLES = {"lone": 16, "pod group": 3, "task group": 1, "driver first": 1}
+STYLES = {"lone": 16, "pod group": 3, "task group": 1, "driver first": 1, "kueue": 2}
 NEEDS = {"nothing": 8, "share": 3, "claim": 2, "cores": 2, "volume": 2}
 
 
@@ -63,6 +64,8 @@ class Job:
     pods: dict = field(default_factory=dict)
     """By name, each as it was last seen."""
     made: int = 0
+    marks: dict = field(default_factory=dict)
+    """The annotations that the admission check gave its pods."""
     idle_since: float = field(default_factory=time.monotonic)
     whole_since: float | None = None
 
@@ -84,6 +87,11 @@ class Job:
             "metadata": {"name": self.name, "namespace": "default"},
             "spec": {"minMember": self.size},
         }
+
+    def pod_set(self):
+        pod = self.pod(self.name)
+        template = {"metadata": {"labels": pod["metadata"]["labels"]}, "spec": pod["spec"]}
+        return {"name": "main", "count": self.size, "template": template}
 
     def claim(self, name):
         """What the pod of that name has to itself, if anything."""
@@ -109,6 +117,8 @@ class Job:
         if self.style == "pod group":
             pod["metadata"]["labels"]["scheduling.x-k8s.io/pod-group"] = self.name
             annotated(pod, {"kueue.x-k8s.io/podset-preferred-topology": RACK})
+        elif self.style == "kueue":
+            annotated(pod, self.marks)
         elif self.style != "lone":
             group = {"name": "all", "minMember": self.size, "minResource": resources["requests"]}
             parameters = "placeholderTimeoutInSeconds=30 gangSchedulingStyle=Hard"
@@ -119,10 +129,12 @@ class Job:
 
 
 class Workload:
-    def __init__(self, api, later, random):
-        self._api, self._later, self._random = api, later, random
+    def __init__(self, cluster, later, random):
+        self._api, self._later, self._random = cluster.api, later, random
         self.jobs, self.arriving, self.withdrawn = {}, True, 0
         self._numbers, self._claims = itertools.count(), {}
+        self._kueue = StandIn(cluster)
+        self._api.create(admission_check())
         later(0, self._arrive)
         later(0, self._review)
 
@@ -140,13 +152,12 @@ class Workload:
             self._end(job)
         elif change.gone:
             del job.pods[name]
-            if job.style == "lone":
+            if job.style in ("lone", "kueue"):
                 self._end(job)
             else:
                 self._add_pod(job)
         elif node_of(pod):
-            while len(job.pods) < job.size:
-                self._add_pod(job)
+            self._add_pods(job, job.size - len(job.pods))
 
     def _arrive(self):
         if not self.arriving:
@@ -157,8 +168,29 @@ class Workload:
             self.jobs[job.name] = job
             if job.style == "pod group":
                 self._api.create(job.group())
-            for _ in range(1 if job.style == "driver first" else job.size):
-                self._add_pod(job)
+            if job.style == "kueue":
+                self._kueue.submit(job.name, job.pod_set(), flavors={})
+                self._later(0.5, self._admit, job)
+            else:
+                self._add_pods(job, 1 if job.style == "driver first" else job.size)
+
+    def _admit(self, job):
+        """As Kueue does, on the admission check's answer. A refused job is not tried again."""
+        if job.name not in self.jobs:
+            return
+        check = self._kueue.check(job.name)
+        if check["state"] == "Pending":
+            self._later(0.5, self._admit, job)
+        elif check["state"] == "Ready":
+            job.marks = check["podSetUpdates"][0]["annotations"]
+            self._add_pods(job, job.size)
+        else:
+            self.withdrawn += 1
+            self._end(job)
+
+    def _add_pods(self, job, count):
+        for _ in range(count):
+            self._add_pod(job)
 
     def _add_pod(self, job):
         name, job.made = f"{job.name}-{job.made}", job.made + 1
@@ -191,3 +223,5 @@ class Workload:
                 self._api.delete(path_of(pod), grace=30)
         if job.style == "pod group":
             self._api.delete(path_of(job.group()))
+        elif job.style == "kueue":
+            self._api.delete(self._kueue.path(job.name))
