@@ -12,6 +12,7 @@ from urllib.parse import urlencode
 
 import aiohttp
 import msgspec
+from aiohttp.abc import AbstractStreamWriter
 from yarl import URL
 
 from berth.kube.api.credentials import Credentials, Identity
@@ -40,6 +41,21 @@ _NEVER_SENT = (
 _NETWORK_ERRORS = (aiohttp.ClientError, OSError)
 
 T = TypeVar("T")
+
+
+class _Body(aiohttp.BytesPayload):
+    """Is not sent after its deadline: a frozen process may get here before any timer fires."""
+
+    def __init__(self, data: bytes, deadline: float) -> None:
+        super().__init__(data)
+        self._deadline = deadline
+
+    async def write_with_length(
+        self, writer: AbstractStreamWriter, content_length: int | None
+    ) -> None:
+        if time.monotonic() >= self._deadline:
+            raise TimeoutError
+        await super().write_with_length(writer, content_length)
 
 
 class Client:
@@ -150,6 +166,7 @@ class Client:
         self, method: str, path: str, query: str, data: bytes | None, kind: str, timeout: float
     ) -> bytes:
         deadline = time.monotonic() + timeout
+        payload = None if data is None else _Body(data, deadline)
         identity, renewed = await self._identity(deadline), False
         while True:
             left = deadline - time.monotonic()
@@ -164,7 +181,7 @@ class Client:
             )
             try:
                 async with self._request(
-                    self._exchanges, method, path, sent, identity, limits, data, kind
+                    self._exchanges, method, path, sent, identity, limits, payload, kind
                 ) as reply:
                     body = await reply.read()
             except _NETWORK_ERRORS as error:
@@ -203,7 +220,7 @@ class Client:
         query: str,
         identity: Identity,
         limits: aiohttp.ClientTimeout,
-        data: bytes | None = None,
+        data: _Body | None = None,
         kind: str = JSON,
     ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
         accepted = kind if data is None else JSON
