@@ -27,7 +27,8 @@ def template(labels=None, *, cpu="1", **spec):
 
 def manifest(api_version, kind, name="web", metadata=None, **fields):
     metadata = {"name": name, **(metadata or {})}
-    return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **fields}
+    given = {key: value for key, value in fields.items() if value is not None}
+    return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **given}
 
 
 def bare_pod(name="p", metadata=None, status=None, **spec):

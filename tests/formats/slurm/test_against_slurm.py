@@ -1,6 +1,6 @@
 """Scripts get what Slurm 22.05 gave them on one node of this size, or a refusal of a line.
 
-`answers.json` has its answers. The scripts that are not in it are public ones, in `../shared`.
+`answers.json` has its answers, also for the scripts of `check_public_scripts.py`.
 """
 
 import io
@@ -16,19 +16,19 @@ from berth.formats.slurm.request import Options, Site, read_request
 from berth.formats.slurm.script import read_script
 
 ANSWERS = json.loads(Path(__file__).with_name("answers.json").read_text())
-PUBLIC = Path(__file__).parents[4] / "shared/samples/sbatch"
 CARDS = ["NVIDIA L40S"] * 4 + ["NVIDIA GeForce RTX 2080 Ti"] * 4 + ["NVIDIA RTX A4000"] * 4
 SITE = Site("localhost", 64, 512 << 10, CARDS, dict.fromkeys(ANSWERS["partitions"], ""))
 ONLY_SLURM_REFUSES = "--job-name=a\\ b", "--mem=2GiB", "--gpus-per-task=1"
 ONLY_BERTH_REFUSES = "--qos", "--constraint", "--tmp"
 
 
-@pytest.mark.parametrize(("name", "answer"), ANSWERS["cases"].items(), ids=list(ANSWERS["cases"]))
-def test_a_script_gets_what_slurm_gives_it(name, answer):
-    if "script" not in answer and not PUBLIC.is_dir():
-        pytest.skip("../shared is absent")
-    text = answer.get("script") or (PUBLIC / name).read_text()
+@pytest.mark.parametrize("name", ANSWERS["written"])
+def test_a_script_gets_what_slurm_gives_it(name):
+    answer = ANSWERS["written"][name]
+    assert_as_in_slurm(name, answer["script"], answer)
 
+
+def assert_as_in_slurm(name, text, answer):
     def request():
         return read_request(Options(read_script("f", io.BytesIO(text.encode())).options), SITE, 999)
 
