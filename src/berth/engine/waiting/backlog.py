@@ -19,6 +19,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from berth.engine.room.reservations import Reservations
 from berth.engine.timers import Timers
@@ -64,7 +65,7 @@ class ParkedGroup(Sleeper):
     reasons: tuple[Reason, ...] = ()
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, weakref_slot=True, eq=False)
 class _Subqueue:
     group: ParkedGroup
     key: SubqueueKey
@@ -78,13 +79,11 @@ class SharedAlarm:
     """An alarm that many subqueues share, and that sounds when its owner rings it."""
 
     def __init__(self) -> None:
-        self.subqueues: dict[_Subqueue, None] = {}
+        self.subqueues: WeakKeyDictionary[_Subqueue, None] = WeakKeyDictionary()
+        """Weak, since an alarm may outlast any number of them without ever sounding."""
 
     def listeners(self) -> list[_Subqueue]:
-        self.subqueues = {
-            subqueue: None for subqueue in self.subqueues if subqueue.sent or subqueue.parked
-        }
-        return list(self.subqueues)
+        return [subqueue for subqueue in self.subqueues if subqueue.sent or subqueue.parked]
 
     def waiting(self) -> list[str]:
         """The first pod of each subqueue that is not in line."""
