@@ -9,8 +9,9 @@ demo: .venv/.synced
 demo-cluster: .tools/installed
 	@$(BIN)/python -m tests.support.demo_cluster
 
+# One more worker than a small machine has cores, as many tests wait for other processes.
 test: lint .tools/installed
-	$(BIN)/pytest --numprocesses=2 --dist=loadgroup
+	$(BIN)/pytest --numprocesses=3 --dist=loadgroup
 
 # Needs root and cgroup v1. `make test` runs the same with fewer pods.
 test-kubelet: .tools/installed

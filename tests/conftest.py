@@ -1,5 +1,6 @@
 """Fixtures for tests that need a real API server, which starts on first use, and CI's skip rule."""
 
+import gc
 import signal
 
 import pytest
@@ -21,10 +22,17 @@ def pytest_configure():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """When tests run in parallel, those that need a control plane share one worker."""
+    """When tests run in parallel, those that need the same control plane share one worker."""
     for item in items:
         if "control_plane" in item.fixturenames:
-            item.add_marker(pytest.mark.xdist_group("control-plane"))
+            is_own = hasattr(item.module, "control_plane")
+            item.add_marker(
+                pytest.mark.xdist_group(f"{'own' if is_own else 'usual'}-control-plane")
+            )
+
+
+def pytest_collection_finish():
+    gc.set_threshold(20_000)  # Planning makes little garbage, and the collected tests are many.
 
 
 @pytest.hookimpl(wrapper=True)
@@ -35,6 +43,13 @@ def pytest_runtest_makereport(item):
         if not reason.startswith(_EXCUSES):
             report.outcome, report.longrepr = "failed", f"skipped without an excuse: {reason}"
     return report
+
+
+@pytest.fixture
+def without_fixes(monkeypatch):
+    """For tests of many plans' placements alone: proving fixes is most of a small plan's time."""
+    monkeypatch.setattr("berth.offline.planning.PLAN_BUDGET", (0, 0))
+    monkeypatch.setattr("berth.offline.explaining.EXPLAIN_BUDGET", (0, 0))
 
 
 @pytest.fixture(scope="session")

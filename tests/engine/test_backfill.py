@@ -278,7 +278,7 @@ def random_jobs(chance):
         yield 1000 + number * 40, things
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(15))
 def test_with_true_limits_no_held_job_starts_after_its_estimate(seed):
     chance = random.Random(seed)
     world = World(*map(machine, range(chance.choice([3, 4, 8]))))

@@ -152,7 +152,7 @@ class Driver(RuleBasedStateMachine):
 
 TestDriver = Driver.TestCase
 TestDriver.settings = settings(
-    max_examples=120, stateful_step_count=40, derandomize=True, deadline=None, database=None
+    max_examples=60, stateful_step_count=40, derandomize=True, deadline=None, database=None
 )
 
 

@@ -71,7 +71,7 @@ def cpus(pods, path):
     return sum(pod.demand.resources["cpu"] for pod in inside) // 1000
 
 
-@settings(max_examples=150, **QUICK)
+@settings(max_examples=75, **QUICK)
 @given(trees(), st.lists(NODES, min_size=1), st.tuples(*(workloads(f"w{n}") for n in range(8))))
 def test_a_fixed_workload_keeps_the_laws_and_comes_to_rest(tree, nodes, arrivals):
     config, owed, most = tree

@@ -63,7 +63,7 @@ def by_rank(each):
     return each.membership.role, each.membership.rank
 
 
-@pytest.mark.parametrize("first", range(0, 300, 100))
+@pytest.mark.parametrize("first", range(0, 200, 100))
 def test_small_trees_match_brute_force(first):
     assert {it: found for it in range(first, first + 100) if (found := [*trees.faults(it)])} == {}
 

@@ -160,6 +160,7 @@ def test_random_claims(cluster, extender, tmp_path, seed):
 
 
 @pytest.mark.parametrize("case", sorted(NEWER.glob("*.json")), ids=lambda path: path.stem)
+@pytest.mark.usefixtures("without_fixes")
 def test_what_newer_schedulers_answered(case):
     kind, version, seed = case.stem.split("-")
     documents = {"fit": cluster_for, "claims": claims_for}[kind](int(version[2:]), int(seed))

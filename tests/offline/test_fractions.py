@@ -194,6 +194,7 @@ def manifests(cards, running, asks, priority):
 
 
 @pytest.mark.parametrize("priority", [0, 10])
+@pytest.mark.usefixtures("without_fixes")
 def test_against_brute_force(priority):
     for seed in range(80):
         cards, running, asks = random_case(seed)

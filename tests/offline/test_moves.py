@@ -185,6 +185,7 @@ def test_the_page_of_a_report_lists_the_moves(tmp_path):
     assert "WouldFitAfterMoves" in (tmp_path / "p.html").read_text()
 
 
+@pytest.mark.usefixtures("without_fixes")
 def test_on_random_clusters_of_every_ledger_the_job_and_all_moved_pods_get_room(monkeypatch):
     engines, original = [], planning.compactions
     monkeypatch.setattr(planning, "compactions", lambda *it: engines.append(it[0]) or original(*it))

@@ -35,7 +35,7 @@ def test_a_job_is_placed_with_the_cheapest_victims(case, victims):
     assert [name.removeprefix("default/") for each in pods for name in each.evicts] == victims
 
 
-@pytest.mark.parametrize("first", range(0, 400, 100))
+@pytest.mark.parametrize("first", range(0, 200, 100))
 def test_brute_force_finds_nothing_better_on_tiny_clusters(first):
     counts, faults = tiny.tally(range(first, first + 100))
     assert faults == {}

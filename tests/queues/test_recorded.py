@@ -72,6 +72,7 @@ def test_every_queue_is_owed_what_the_real_scheduler_says(dialect):
 
 
 @pytest.mark.parametrize("dialect", SCENARIOS)
+@pytest.mark.usefixtures("without_fixes")
 def test_every_queue_gets_as_many_gpus_as_under_the_real_scheduler(dialect):
     found = {answer["seed"]: kind_of_difference(dialect, answer) for answer in answers(dialect)}
     known = {
@@ -82,6 +83,7 @@ def test_every_queue_gets_as_many_gpus_as_under_the_real_scheduler(dialect):
 
 
 @pytest.mark.parametrize("dialect", SCENARIOS)
+@pytest.mark.usefixtures("without_fixes")
 def test_what_the_real_scheduler_leaves_waiting_is_owed_room_by_its_own_figures(dialect):
     """Each pod that Berth would still start outranks its victims, or stays within its share."""
     seeds = DIFFERENT[dialect]["stops early"].split()

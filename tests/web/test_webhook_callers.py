@@ -16,7 +16,7 @@ AUTHORITY, CLIENTS = trustme.CA(), trustme.CA()
 
 
 @pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
+def control_plane(tmp_path_factory):
     """It is configured as docs/guides/webhook.md says."""
     folder = tmp_path_factory.mktemp("callers")
     pem = folder / "client.pem"
@@ -34,6 +34,11 @@ def cluster(tmp_path_factory):
     with ControlPlane(folder, [f"--admission-control-config-file={admission}"]) as running:
         running.api.create(quota(gpumem=4000))
         yield running
+
+
+@pytest.fixture
+def cluster(control_plane):
+    return control_plane
 
 
 def issue(folder):

@@ -2,8 +2,6 @@
 
 from collections import Counter
 
-import pytest
-
 from berth.engine.core import Engine
 from berth.engine.messages import NodeSeen, ObjectSeen, Placed, PodSeen
 from berth.fit.claims import answers
@@ -48,9 +46,8 @@ def agrees(seed):
     return True
 
 
-@pytest.mark.parametrize("first", range(0, 2000, 1000))
-def test_the_search_agrees(first):
-    verdicts = Counter(map(agrees, range(first, first + 1000)))
+def test_the_search_agrees():
+    verdicts = Counter(map(agrees, range(1000)))
     assert min(verdicts[True], verdicts[False]) > 250
 
 

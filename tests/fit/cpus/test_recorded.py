@@ -54,6 +54,7 @@ def assert_same_verdict(planned, step):
 
 
 @needs_shared
+@pytest.mark.usefixtures("without_fixes")
 def test_every_step_with_cpus_alone():
     count = 0
     for path in sorted((SHARED / "cpus").rglob("*.json")):
@@ -95,6 +96,7 @@ def freed_while_shared(steps):
 
 
 @pytest.mark.parametrize("path", OWN, ids=lambda path: path.stem)
+@pytest.mark.usefixtures("without_fixes")
 def test_devices_memory_and_odd_machines(path):
     head, *steps = map(json.loads, path.read_text().splitlines())
     rows, kubelet, stock = machines.machine(**head["machine"]), head["kubelet"], head["stock"]

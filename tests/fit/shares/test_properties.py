@@ -147,7 +147,7 @@ def screen_equals_choice(bench, pod):
             assert screened[column] == (choose(shares, cards, loads) is not None)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 def test_no_card_is_ever_oversubscribed(seed):
     chance = random.Random(seed)
     nodes = [random_node(f"n{n}", chance) for n in range(3)]

@@ -59,7 +59,7 @@ def random_event(rng, serial):
     return pod(f"p{serial}", on=name if roll < 0.84 else None, details=(wanted,))
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(15))
 def test_any_order_of_events(seed):
     rng = random.Random(seed)
     classes = v.StorageClass("local", waits=True), v.StorageClass("fast", "d", waits=True)

@@ -32,6 +32,7 @@ def test_the_cases_have_both_verdicts_of_every_kind():
 
 
 @pytest.mark.parametrize("kind", sorted({case.kind for case in CASES}))
+@pytest.mark.usefixtures("without_fixes")
 def test_a_job_is_placed_exactly_if_kueue_admits_it(kind):
     own = [case for case in CASES if case.kind == kind]
     expected = {case.name: {"placed" if fits(case) else "waiting"} for case in own}
