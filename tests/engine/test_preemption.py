@@ -1,9 +1,11 @@
+import gc
 from unittest.mock import Mock
 
 import pytest
 from msgspec.structs import replace
 
 from berth.engine.messages import Evict, EvictionFailed, Nominated, PodGone
+from berth.engine.waiting.backlog import ParkedGroup
 from berth.model.demand import HostPort, NodeAffinity
 from berth.model.gangs import Budget
 from berth.model.pod import Owner
@@ -339,3 +341,16 @@ def test_a_hold_lets_no_other_pod_of_its_application_past_maxapplications():
     world.run(*jobs("new", 2, "a", application="new", created=0)).run(seconds=31)
     assert (world.running, world.why("new0")) == ({"other": "n"}, ["WaitingForVictims"])
     assert list(world.victims_leave().running) == ["new0", "new1", "other"]
+
+
+def test_nothing_is_kept_of_pods_that_waited_for_a_victim_and_left():
+    def groups():
+        gc.collect()
+        return sum(type(each) is ParkedGroup for each in gc.get_objects())
+
+    world, before = World(node("a", 40), pod("equal", 40, on="a")).run(), groups()
+    waiting = [pod(f"p{size}", size) for size in range(1, 21)]
+    world.run(*waiting)
+    assert groups() == before + len(waiting)
+    world.run(*(PodGone(each.uid) for each in waiting))
+    assert groups() == before
