@@ -158,7 +158,7 @@ def test_every_record_of_every_version_opens_whole(tmp_path, version):
         assert [store.first_start(n) for n in range(1, 5)] == [5.0, 5.0, 5.0, None]
         assert not any(store.outcome(n) for n in range(1, 5))
     run = replace(RUN, version=2, exit_codes=(0, 7)) if version >= 3 else RUN
-    assert RunRecord.read(tmp_path / "runs/a5.record") == run
+    assert RunRecord.read((tmp_path / "runs/a5.record").read_bytes()) == run
 
 
 def test_what_a_task_used_opens_whole(tmp_path):

@@ -77,12 +77,15 @@ def memory_limit(proc: Path = Path("/proc/self")) -> int | None:
 
 
 class Group:
-    """One job's cgroups. Which controllers each has shows in the files that the kernel gives it."""
+    """One job's cgroups. Which controllers each has shows in the files that the kernel gives it.
+
+    Its paths are strings: for a short job, `Path` would cost as much as the system calls.
+    """
 
     def __init__(self, leaves: Iterable[str]) -> None:
-        self._leaves = [Path(leaf) for leaf in leaves]
+        self._leaves = list(leaves)
         self.holds_cpus = False
-        self._memory: Path | None = None
+        self._memory: str | None = None
         self._alarms: list[int] = []
         """In version 1, they count the times that the leaf and its parent ran out of memory."""
         self._hit_limit = False
@@ -93,14 +96,15 @@ class Group:
 
     def create(self, cpus: str, memory: int) -> None:
         for leaf in self._leaves:
-            leaf.mkdir(exist_ok=True)
+            with suppress(FileExistsError):
+                os.mkdir(leaf)
             if _write(leaf, "cpuset.cpus", cpus):
                 self.holds_cpus = True
-                _write(leaf, "cpuset.mems", read_text(leaf.parent / "cpuset.mems"))
+                _write(leaf, "cpuset.mems", read_text(f"{leaf}/../cpuset.mems"))
             if _write(leaf, "memory.limit_in_bytes", memory):
                 self._memory = leaf
                 _write(leaf, "memory.memsw.limit_in_bytes", memory)
-                self._alarms += map(_oom_alarm, (leaf, leaf.parent))
+                self._alarms += map(_oom_alarm, (leaf, f"{leaf}/.."))
             elif _write(leaf, "memory.max", memory):
                 self._memory = leaf
                 _write(leaf, "memory.swap.max", 0)
@@ -109,7 +113,7 @@ class Group:
         """Character devices, by major and minor. The last leaf is the device controller's."""
         leaf = self._leaves[-1]
         if not all(_write(leaf, "devices.deny", "c {}:{} rwm".format(*it)) for it in devices):
-            device_filter.deny(leaf, devices)
+            device_filter.deny(Path(leaf), devices)
 
     def enter(self) -> None:
         """Move the calling process, which has one thread. `tasks` spares a machine-wide lock."""
@@ -130,7 +134,7 @@ class Group:
             yield entered == self._leaves
         finally:
             for leaf in entered:
-                _write(leaf.parent, "tasks", 0)
+                _write(os.path.dirname(leaf), "tasks", 0)
 
     def has_oom_kills(self) -> bool:
         """Whether the kernel has killed a member for memory, whoever ran out of it."""
@@ -154,15 +158,15 @@ class Group:
     def peak_memory(self) -> int:
         """With the page cache. 0 if it is not known."""
         name = "memory.max_usage_in_bytes" if self._alarms else "memory.peak"
-        return int(read_text(self._memory / name) or 0) if self._memory else 0
+        return int(read_text(f"{self._memory}/{name}") or 0) if self._memory else 0
 
     def _counts(self, file: str, *names: str) -> int:
-        lines = read_text(self._memory / file).splitlines() if self._memory else ()
+        lines = read_text(f"{self._memory}/{file}").splitlines() if self._memory else ()
         return sum(int(line[1]) for line in map(str.split, lines) if line[0] in names)
 
     def processes(self) -> set[int]:
         return {
-            int(pid) for leaf in self._leaves for pid in read_text(leaf / "cgroup.procs").split()
+            int(pid) for leaf in self._leaves for pid in read_text(f"{leaf}/cgroup.procs").split()
         }
 
     def remove(self) -> None:
@@ -170,7 +174,7 @@ class Group:
             os.close(self._alarms.pop())
         for leaf in self._leaves:
             with suppress(OSError):
-                leaf.rmdir()
+                os.rmdir(leaf)
 
 
 def _own_groups(proc: Path) -> Iterator[tuple[str, Path]]:
@@ -204,9 +208,9 @@ def _is_usable(parent: Path, *, filters: bool = False) -> bool:
     return True
 
 
-def _oom_alarm(group: Path) -> int:
+def _oom_alarm(group: str) -> int:
     alarm = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
-    with suppress(OSError), (group / "memory.oom_control").open("rb", 0) as control:
+    with suppress(OSError), open(f"{group}/memory.oom_control", "rb", 0) as control:
         _write(group, "cgroup.event_control", f"{alarm} {control.fileno()}")
     return alarm
 
@@ -218,8 +222,8 @@ def _rung(alarm: int) -> int:
     return 0
 
 
-def _write(group: Path, name: str, value: object) -> bool:
-    """False if the kernel offers no such file. Joining paths would cost as much as the write."""
+def _write(group: Path | str, name: str, value: object) -> bool:
+    """False if the kernel offers no such file."""
     try:
         descriptor = os.open(f"{group}/{name}", os.O_WRONLY)
     except FileNotFoundError:

@@ -21,9 +21,15 @@ def stamp(path: Path) -> Stamp | None:
     return Stamp(status.st_ino, status.st_mtime_ns, status.st_size)
 
 
-def read_text(path: Path) -> str:
+def read_bytes(path: Path | str) -> bytes:
+    """Unbuffered, which for a small file takes half the system calls."""
+    with open(path, "rb", 0) as file:
+        return file.readall()
+
+
+def read_text(path: Path | str) -> str:
     """Empty if it cannot be read: sandboxes and virtual machines leave out much of /sys."""
     try:
-        return path.read_text(errors="replace").strip()
+        return read_bytes(path).decode(errors="replace").strip()
     except OSError:
         return ""

@@ -117,7 +117,7 @@ def test_losing_the_supervisor_is_a_disruption(station, number, action, succeeds
     ref = start(station, "[ $n = 2 ] || exec sleep 99", backoffLimit=0, **policy)
     wait_for("the first attempt", (station.folder / f"n-{ref}-").exists)
     (record,) = station.home.runs.glob("*.record")
-    os.kill(RunRecord.read(record).supervisor, number)
+    os.kill(RunRecord.read(record.read_bytes()).supervisor, number)
     assert (station.wait(ref) == 0) is succeeds
 
 

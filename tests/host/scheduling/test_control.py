@@ -41,7 +41,7 @@ def test_a_requeue_gives_the_job_its_own_grace_and_keeps_its_id_and_log(station)
 def test_a_lost_job_is_requeued_if_it_asked(station):
     job = station.hold("--requeue", 0)
     (record,) = station.home.runs.glob("*.record")
-    os.kill(RunRecord.read(record).supervisor, signal.SIGKILL)
+    os.kill(RunRecord.read(record.read_bytes()).supervisor, signal.SIGKILL)
     wait_for("its second run", lambda: station.row(job)["restarts"])
     station.release(job)
     assert station.wait(job) == 0

@@ -130,7 +130,7 @@ class RequestHandler:
             case protocol.GetStatus():
                 return await self._status()
             case protocol.GetUsage():
-                return protocol.Usage(scheduler.usage())
+                return protocol.Usage(scheduler.usage.spans())
             case protocol.OpenPage():
                 return Done(await self._page.link(caller, self.drawing))
             case protocol.ListVolumes():
@@ -289,7 +289,7 @@ class RequestHandler:
             raise HostError(f"job {ref} is {owner.name}'s, who alone can run commands in it")
         if (run := self._scheduler.running.get(ref)) is None:
             raise HostError(f"job {ref} is not running")
-        self._scheduler.runs.require_current(run)
+        run.require_current()
         if (
             sum(map(len, (*request.argv, request.term or b""))) + 5 * len(request.argv)
             > protocol.CHUNK

@@ -39,7 +39,7 @@ class JobControl:
 
     def cancel(self) -> Done:
         refs = self.refs()
-        self._scheduler.cancel(refs, f"cancelled by {self._access.caller.name}")
+        self._scheduler.lifecycle.cancel(refs, f"cancelled by {self._access.caller.name}")
         if not self._is_listed:
             return self._tally("cancelled", {ref.job for ref in refs})
         over = ", ".join(str(ref) for ref in self._named if not any(r.covers(ref) for r in refs))
@@ -83,7 +83,7 @@ class JobControl:
     def signal(self, request: protocol.SendSignal) -> Done:
         runs = self._runs()
         for run in runs:
-            self._scheduler.runs.require_current(run)
+            run.require_current()
         for run in runs:
             run.send(SignalJob(request.number, request.to_commands, request.to_steps))
         return self._tally("signalled", {run.ref.job for run in runs})

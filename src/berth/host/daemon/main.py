@@ -171,9 +171,11 @@ async def _housekeep(home: Home, store: JobStore, handlers: RequestHandler) -> N
 async def _keep_time(scheduler: Scheduler) -> None:
     """So that a crash, even of the machine, loses little of the usage."""
     while True:
-        scheduler.runs.mark_alive(scheduler.running.values())
+        for run in scheduler.running.values():
+            if run.control:
+                run.files.mark_alive()
         await asyncio.sleep(_USAGE_SECONDS)
-        await scheduler.store_idle_time()
+        await scheduler.usage.store_idle_time()
 
 
 def prune(home: Home, store: JobStore, now: float) -> None:

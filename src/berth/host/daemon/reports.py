@@ -134,7 +134,7 @@ class Reporter:
             return (Reason("BackOff", f"{why}; the next starts in {seconds} s", 0),), None
         if spec.cap and self._busy[header.id] >= spec.cap:
             return (Reason("ArrayCap", f"its array runs at most {spec.cap} at once", 0),), None
-        if self._scheduler.awaits_gang(job):
+        if self._scheduler.offers.awaits_gang(job):
             why = "it mounts its claims once enough of its gang can start"
             return (Reason("GangIncomplete", why, 0),), None
         if header.id in self._mounting:
@@ -196,7 +196,7 @@ class Reporter:
         row.message = (
             run.stop.note if run.stop else "; ".join(filter(None, (run.warning, run.idle_note)))
         )
-        row.used, row.restarts = self._scheduler.runs.used(run), run.restarts.total
+        row.used, row.restarts = run.files.used(), run.restarts.total
         return row
 
     def _waiting_tasks(self, job: Job, selection: Selection) -> list[Index]:

@@ -14,7 +14,8 @@ VERSION = 8
 """Of the protocol between clients and the daemon."""
 CHUNK = 1 << 16
 HEADER = 4
-READ_BYTES = 1 << 18
+READ_BYTES = 96 << 10
+"""From 128 KiB on, each read would map and unmap its buffer."""
 
 
 class Wire:

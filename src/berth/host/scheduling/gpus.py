@@ -56,14 +56,14 @@ class GpuMonitor:
         machine.overhead = _overhead(machine.gpus, runs, holdings, foreign)
         scheduler.update_node()
         if machine.mps_turns != turns:
-            scheduler.resend_gpu_pods()
+            scheduler.offers.resend_gpu_pods()
         self._tell_engine(foreign)
         for run in runs:
             self._sample(run, holdings, min(seconds, time.time() - run.started))
 
     def _sort_processes(self, runs: Sequence[Run]) -> tuple[Holdings, list[tuple[Gpu, Process]]]:
         """Those of the runs, and the outside ones that keep a whole-card job away."""
-        records = ((self._scheduler.runs.record(run), run) for run in runs)
+        records = ((run.files.record(), run) for run in runs)
         by_supervisor = {record.supervisor: run for record, run in records if record}
         holdings, foreign = defaultdict(list), []
         for gpu in self._scheduler.machine.gpus:
@@ -90,7 +90,7 @@ class GpuMonitor:
 
     def _sample(self, run: Run, holdings: Holdings, seconds: float) -> None:
         cards, grant = {gpu.uuid: gpu for gpu in self._scheduler.machine.gpus}, run.grant
-        uses = {use.index: use for use in self._scheduler.runs.used(run).gpus}
+        uses = {use.index: use for use in run.files.used().gpus}
         for granted in (each for each in grant.gpus if each.uuid in cards):
             gpu, own = cards[granted.uuid], holdings.get((run, granted.uuid), ())
             use = gpu_use.sampled(uses.get(granted.index), granted, gpu, own, grant.shared, seconds)
@@ -101,7 +101,7 @@ class GpuMonitor:
                     f" its share is {granted.memory:,} MiB"
                 )
                 run.send(Notice(run.warning))
-        self._scheduler.runs.keep_gpu_use(run, tuple(uses.values()))
+        run.files.keep_gpu_use(tuple(uses.values()))
         self._point_out([it for it in uses.values() if it.idle_seconds >= self._idle_after], run)
 
     def _point_out(self, idle: Sequence[GpuUse], run: Run) -> None:

@@ -18,15 +18,12 @@ import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
+from functools import cached_property
 from typing import NamedTuple
-
-from msgspec.structs import replace
 
 from berth.host.ipc.channel import Channel
 from berth.host.jobs.values import (
     LOST_STATUS,
-    GpuUse,
     Grant,
     GrantedGpu,
     HostError,
@@ -35,21 +32,19 @@ from berth.host.jobs.values import (
     JobSpec,
     Outcome,
     Program,
-    Used,
     new_token,
 )
 from berth.host.scheduling import gpu_access
 from berth.host.scheduling.batch import as_batch_job
 from berth.host.scheduling.environment import free_port, with_variables
 from berth.host.scheduling.launching import LauncherLink
+from berth.host.scheduling.run_files import RunFiles
 from berth.host.scheduling.workstation import Workstation
 from berth.host.storage import logs, shims
 from berth.host.storage.home import Home
 from berth.host.storage.store import JobStore, Restarts
 from berth.host.supervisor.messages import (
-    DAEMONS_USE,
     RUN_VARIABLE,
-    SUPERVISORS_USE,
     TAKES_GUESTS,
     FromDaemon,
     Launch,
@@ -61,7 +56,7 @@ from berth.machine import cgroups, processes
 from berth.machine.bubblewrap import NOT_EXECUTABLE
 from berth.machine.sockets import connect, listen
 from berth.model.cpus import CoreGrant
-from berth.model.cpusets import format_set
+from berth.model.cpusets import CpuSet, format_set, parse_set
 from berth.model.frozen import of_type
 from berth.model.objects import Allotment
 from berth.model.shares import ShareGrant
@@ -88,6 +83,7 @@ class Run:
     ref: JobRef
     grant: Grant
     started: float
+    files: RunFiles
     stop: Stop | None = None
     """The order to end it, once there is one."""
     control: Channel[None] | None = None
@@ -103,8 +99,10 @@ class Run:
     deadline: float = math.inf
     """When its whole job must end. Its supervisor keeps that, as the daemon may be down by then."""
     restarts: Restarts = field(default_factory=Restarts)
-    paths: dict[str, Path] = field(default_factory=dict)
-    """Of its files, which are asked for often."""
+
+    @cached_property
+    def held_cpus(self) -> CpuSet:
+        return parse_set(self.grant.held_cpus)
 
     @property
     def is_requeued_at_limit(self) -> bool:
@@ -123,6 +121,13 @@ class Run:
         return "; ".join(
             f"GPU {index} has been idle for {time}" for index, time in self.idle.items()
         )
+
+    def require_current(self) -> None:
+        """A supervisor skips the messages that it does not know."""
+        if not self.control:
+            raise HostError(f"job {self.ref} is just starting or ending")
+        if (record := self.files.record()) and record.version < TAKES_GUESTS:
+            raise HostError(f"job {self.ref} was started by an older Berth, which cannot do that")
 
     def send(self, message: FromDaemon, descriptors: Collection[int] = ()) -> None:
         """A supervisor that has gone is noticed by whoever waits for it."""
@@ -218,7 +223,7 @@ class RunManager:
         return ending
 
     async def adopt(self, run: Run, on_live: Callable[[], object]) -> RunEnd:
-        if connection := connect(self._path(run, "socket")):
+        if connection := connect(run.files.socket):
             with connection:
                 connection.setblocking(False)
                 run.control = Channel(connection, None)
@@ -227,55 +232,19 @@ class RunManager:
                 on_live()
                 await readable(connection.fileno())  # It says nothing, so this is its end.
                 run.control = None
-        record = self.record(run)
+        run.files.settle()
+        record = run.files.record()
         if record and record.ended is None:
             await self._kill_leftovers(run)
         cgroups.Group(run.grant.cgroups).remove()
         self.volumes.release(run.ref, run.grant.token)
         return self._outcome(run, record), (record and record.ended) or time.time()
 
-    def mark_alive(self, runs: Collection[Run]) -> None:
-        for run in (each for each in runs if each.control):
-            with suppress(OSError):
-                os.utime(self._path(run, "record"))
-
     def held_until(self, run: Run, ended: float) -> float:
         """The end of a run that a power cut took is only noticed once the machine is up again."""
-        if run.grant.boot == self.boot or ((record := self.record(run)) and record.ended):
+        if run.grant.boot == self.boot or ((record := run.files.record()) and record.ended):
             return ended
-        with suppress(OSError):
-            return min(max(self._path(run, "record").stat().st_mtime, run.started), ended)
-        return run.started
-
-    def record(self, run: Run) -> RunRecord | None:
-        return RunRecord.read(self._path(run, "record"))
-
-    def require_current(self, run: Run) -> None:
-        """A supervisor skips the messages that it does not know."""
-        if not run.control:
-            raise HostError(f"job {run.ref} is just starting or ending")
-        if (record := self.record(run)) and record.version < TAKES_GUESTS:
-            raise HostError(f"job {run.ref} was started by an older Berth, which cannot do that")
-
-    def used(self, run: Run) -> Used:
-        """So far, or in all."""
-        try:
-            data = self._path(run, "record").read_bytes()
-        except OSError:
-            return Used()
-        own = SUPERVISORS_USE.read(data)
-        return replace(own, gpus=DAEMONS_USE.read(data).gpus) if run.grant.gpus else own
-
-    def keep_gpu_use(self, run: Run, gpus: tuple[GpuUse, ...]) -> None:
-        """In its record, for the next daemon too. Only its supervisor may begin that."""
-        if run.control and self.record(run):
-            with suppress(OSError), self._path(run, "record").open("r+b", 0) as file:
-                DAEMONS_USE.write(file.fileno(), Used(gpus=gpus))
-
-    def forget(self, run: Run) -> None:
-        """Only once its end is in the store."""
-        for kind in ("socket", "record"):
-            self._path(run, kind).unlink(missing_ok=True)
+        return min(max(run.files.last_alive(), run.started), ended)
 
     def forget_all_but(self, runs: Collection[Run]) -> None:
         tokens = {run.grant.token for run in runs}
@@ -311,7 +280,7 @@ class RunManager:
             with_variables(program, run.ref, run.grant, gpus, run.restarts.total),
             os.fsencode(log_file),
             self._options.log_limit,
-            os.fsencode(self._path(run, "record")),
+            os.fsencode(run.files.record_path),
             time_limit if time_limit < math.inf else 0,
             self._options.grace if program.grace is None else program.grace,
             client_timeout,
@@ -357,10 +326,5 @@ class RunManager:
 
     def _launch(self, run: Run, launch: Launch) -> None:
         """The socket listens from here on, even while it is still on its way to a supervisor."""
-        with listen(self._path(run, "socket")) as listener:
+        with listen(run.files.socket) as listener:
             self.launcher.send(launch, listener)
-
-    def _path(self, run: Run, kind: str) -> Path:
-        if kind not in run.paths:
-            run.paths[kind] = self.home.runs / f"{run.grant.token}.{kind}"
-        return run.paths[kind]

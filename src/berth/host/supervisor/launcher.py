@@ -13,6 +13,8 @@ import sys
 import traceback
 from contextlib import suppress
 
+from msgspec import Raw
+
 from berth.host.ipc.channel import Channel
 from berth.host.supervisor.messages import SHUTDOWN_SIGNAL, VERSION, Launch
 from berth.host.supervisor.supervisor import Supervisor
@@ -24,10 +26,10 @@ _KEPT_SIGNALS = {signal.SIGKILL, signal.SIGSTOP, signal.SIGPIPE, signal.SIGXFSZ}
 
 
 class Launcher:
-    """Hands each `Launch` to an idle supervisor process, or forks one."""
+    """Hands each `Launch`, unread, to an idle supervisor process, or forks one."""
 
     def __init__(self, daemon: socket.socket) -> None:
-        self._daemon: Channel[Launch] = Channel(daemon, Launch, descriptors=True)
+        self._daemon: Channel[Raw] = Channel(daemon, Raw, descriptors=True)
         self._poller = select.poll()
         self._poller.register(daemon, select.POLLIN)
         self._busy: dict[int, socket.socket] = {}
@@ -48,7 +50,7 @@ class Launcher:
                 self._assign(launch, self._daemon.descriptors[0])
                 os.close(self._daemon.descriptors.pop(0))
 
-    def _assign(self, launch: Launch, listener: int) -> None:
+    def _assign(self, launch: Raw, listener: int) -> None:
         while True:
             worker = self._idle.pop() if self._idle else self._fork()
             try:

@@ -8,7 +8,6 @@ know. So add messages and fields, with a new `VERSION`, and change none.
 import os
 import signal
 from contextlib import suppress
-from pathlib import Path
 from typing import Annotated, NamedTuple
 
 import msgspec
@@ -69,12 +68,10 @@ class RunRecord(msgspec.Struct, frozen=True):
         os.pwrite(descriptor, msgspec.json.encode(self).ljust(_RECORD_BYTES), 0)
 
     @classmethod
-    def read(cls, path: Path) -> "RunRecord | None":
+    def read(cls, data: bytes) -> "RunRecord | None":
+        """From all that its file holds."""
         try:
-            data = path.read_bytes()[:_RECORD_BYTES]
-            return msgspec.json.decode(data, type=cls) if data else None
-        except FileNotFoundError:
-            return None
+            return msgspec.json.decode(data[:_RECORD_BYTES], type=cls) if data else None
         except msgspec.DecodeError:
             return cls(0)
 
