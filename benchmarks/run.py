@@ -17,9 +17,21 @@ from multiprocessing import get_context
 
 import psutil
 
+from berth.engine.api import Engine, NodeSeen, Placed, PodGone, PodSeen, QueuesSeen
 from berth.host.client.connection import Client
 from berth.host.ipc import protocol
-from berth.host.jobs.values import Command, JobSpec, NewJob, Program, new_token
+from berth.host.jobs.values import (
+    Command,
+    Identity,
+    JobHeader,
+    JobRef,
+    JobSpec,
+    NewJob,
+    Program,
+    ResourceRequest,
+    new_token,
+)
+from berth.host.scheduling.workstation import SCHEDULER, Workstation
 from berth.machine import cgroups
 from berth.machine.processes import adopt_orphans
 from tests.support.workstation import CPUS, Station, survive_kills
@@ -115,13 +127,26 @@ def array(station):
 
 
 def floor(station):
-    """Only what Berth promises for each job: a synced commit, cgroups of its own, and a process."""
-    parents = cgroups.find_parents(is_managed=False)
+    """Only what Berth promises for each job: a synced commit, cgroups of its own, and a process.
 
-    def work(cpu):
+    Then the same with the engine's pass. Each CPU has a loop and an engine of its own, so unlike
+    in a daemon, no job waits for another's commit or decision.
+    """
+    parents = cgroups.find_parents(is_managed=False)
+    machine, owner = Workstation.discover(), Identity(os.getuid(), os.getgid(), (), "user")
+    job = JobHeader(1, 0, owner, JobSpec("true", machine.with_defaults(ResourceRequest())), None)
+
+    def work(cpu, decides):
         db = sqlite3.connect(station.folder / f"{new_token()}.db", isolation_level=None)
         db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; CREATE TABLE t (n)")
+        engine = Engine(schedulers={SCHEDULER})
+        for event in (QueuesSeen(machine.default_queues()), NodeSeen(machine.node())):
+            engine.handle(event, 0)
         for number in range(TASKS // CPUS):
+            if decides:
+                engine.handle(PodSeen(pod := machine.pod(job, JobRef(1, number), False)), number)
+                assert any(isinstance(each, Placed) for each in engine.decide(number))
+                engine.handle(PodGone(pod.uid, True), number + 0.5)
             db.execute("INSERT INTO t VALUES (?)", (number,))
             group = cgroups.Group(parents.leaves(f"berth-{new_token()}", with_devices=False))
             group.create(str(cpu), 1 << 30)
@@ -130,9 +155,10 @@ def floor(station):
             child.wait()
             group.remove()
 
-    for _ in range(3):
+    for decides in (False, True) * 3:
         workers = [
-            get_context("fork").Process(target=work, args=(n,)) for n in os.sched_getaffinity(0)
+            get_context("fork").Process(target=work, args=(n, decides))
+            for n in os.sched_getaffinity(0)
         ]
         started, before = time.perf_counter(), cpu_seconds()
         for step in ("start", "join"):
@@ -143,7 +169,7 @@ def floor(station):
         with spooler(station) as shell:
             theirs = shell(f"for _ in $(seq {TASKS}); do tsp true; done; tsp -w")
         print(
-            f"With no scheduler, log or supervisor: {rate:.0f} a second,"
+            f"A bare loop, with{'' if decides else 'out'} the engine: {rate:.0f} a second,"
             f" {1000 * cpu / TASKS:.2f} ms of CPU each; task-spooler {TASKS / theirs:.0f}"
         )
 
