@@ -35,7 +35,10 @@ def queue(chosen: Chosen, ended: bool, place: Place, output: Output) -> None:
         listing = cluster_jobs.listing(place, chosen, ended, fold)
         listing.jobs[:] = listing.jobs[:most]
     else:
-        request = protocol.ListJobs(ended, most, chosen.selection(), fold)
+        request = protocol.ListJobs(ended, most, chosen.selection(), fold, output.is_json)
+        if output.is_json:
+            terminal.echo_json(host.ask(request, protocol.Json).text.decode())
+            return
         listing = host.ask(request, protocol.Listing)
     if output.is_json:
         host.echo_as_json(listing)

@@ -66,7 +66,9 @@ def connected() -> "Iterator[Client]":
 
 
 def echo_as_json(message: msgspec.Struct) -> None:
-    terminal.echo_json(msgspec.json.encode(msgspec.structs.asdict(message)).decode())
+    from berth.host.ipc.channel import as_json
+
+    terminal.echo_json(as_json(message).decode())
 
 
 def ask(request: "Request", answer: type[R]) -> R:

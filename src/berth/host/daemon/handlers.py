@@ -17,7 +17,7 @@ from berth.host.daemon.page_links import PageLinks
 from berth.host.daemon.reports import Reporter
 from berth.host.daemon.rows import describe
 from berth.host.ipc import protocol
-from berth.host.ipc.channel import Channel
+from berth.host.ipc.channel import Channel, as_json
 from berth.host.ipc.protocol import Done, Ended, Envelope, Reply, Request, VolumeRow
 from berth.host.jobs.selection import Selection
 from berth.host.jobs.values import Dependency, HostError, Identity, JobRef, NewJob, Outcome
@@ -102,7 +102,8 @@ class RequestHandler:
                 return JobControl(scheduler, access, selection).signal(request)
             case protocol.ListJobs(ended, most, selection, fold):
                 found = Reporter(scheduler).listing(ended, most, access.resolved(selection), fold)
-                return protocol.Listing(*found, self._faults())
+                listing = protocol.Listing(*found, self._faults())
+                return protocol.Json(as_json(listing)) if request.as_json else listing
             case protocol.GetSettings():
                 return protocol.CurrentSettings(scheduler.settings)
             case protocol.SetSettings(new):

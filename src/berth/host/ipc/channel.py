@@ -1,7 +1,7 @@
 """Messages on a Unix socket: four bytes of length, then MessagePack, and maybe descriptors."""
 
 import socket
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
@@ -20,13 +20,20 @@ class UnreadableMessage(ValueError):
 
 
 def framed(message: object) -> bytes:
-    try:
-        body = msgspec.msgpack.encode(message)
-    except UnicodeEncodeError:
-        body = msgspec.msgpack.encode(
-            _encodable(msgspec.to_builtins(message, builtin_types=(bytes,)))
-        )
+    body = _encoded(msgspec.msgpack.encode, message)
     return len(body).to_bytes(HEADER) + body
+
+
+def as_json(message: msgspec.Struct) -> bytes:
+    """Its fields, without its type."""
+    return _encoded(msgspec.json.encode, msgspec.structs.asdict(message))
+
+
+def _encoded(encode: Callable[[object], bytes], message: object) -> bytes:
+    try:
+        return encode(message)
+    except UnicodeEncodeError:
+        return encode(_encodable(msgspec.to_builtins(message, builtin_types=(bytes,))))
 
 
 def _encodable(value: object) -> object:

@@ -113,6 +113,8 @@ class ListJobs(Message, frozen=True):
     selection: Selection = Selection()
     fold: bool = False
     """The ended tasks of an array are to be one row."""
+    as_json: bool = False
+    """Answer with `Json`, which spares the client decoding and encoding a long listing."""
 
 
 class GetSettings(Message, frozen=True):
@@ -309,6 +311,12 @@ class JobRow(msgspec.Struct, rename="camel", gc=False):
     """Only in a cluster."""
 
 
+class Json(Message, frozen=True):
+    """Another reply, as the client prints it."""
+
+    text: bytes
+
+
 class Listing(Message, frozen=True):
     """What `berth queue` shows."""
 
@@ -445,6 +453,7 @@ Reply = (
     | Accepted
     | Started
     | Ended
+    | Json
     | Listing
     | JobDetails
     | Log

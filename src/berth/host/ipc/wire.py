@@ -10,7 +10,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-VERSION = 8
+VERSION = 9
 """Of the protocol between clients and the daemon."""
 CHUNK = 1 << 16
 HEADER = 4

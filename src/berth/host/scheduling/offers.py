@@ -136,9 +136,9 @@ class Offers:
 
     def awaits_gang(self, job: Job) -> bool:
         """Whether it waits, and too few of its gang do for it to ask for its claims."""
-        waiting = [JobRef(job.header.id, index) for index in job.offered.keys() - job.active]
-        asked = any(ref in self.gang_mounts for ref in waiting)
-        return bool(job.header.spec.gang and waiting) and not asked
+        if not (job.header.spec.gang and (waiting := job.offered.keys() - job.active)):
+            return False
+        return not any(JobRef(job.header.id, index) in self.gang_mounts for index in waiting)
 
     def _take_back(self, job: Job, index: Index) -> None:
         ref = JobRef(job.header.id, index)
