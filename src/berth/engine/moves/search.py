@@ -84,6 +84,10 @@ class MoveSearch:
         self._homeless: int | None = None
         """The unit that found no room in the last trial."""
 
+    @property
+    def steps(self) -> int:
+        return self._progress.steps
+
     def for_job(self) -> Proposal | None:
         job, movable = self._job, self.movable
         assert job is not None

@@ -202,9 +202,10 @@ def _moving(case: Case) -> Remedy | None:
     engine = case.engine
     if (job := blocked_job(engine.state, engine.gangs, case.task)) is None:
         return None
-    case.budget.spend(case.state, 40 + 10 * len(case.pods))
     search = MoveSearch(engine.state, engine.evictions, MoveRules(False, 0), job.selection)
-    if (proposal := search.for_job()) is None or not proposal.moves:
+    proposal = search.for_job()
+    case.budget.spend(case.state, max(search.steps, 40 + 10 * len(case.pods)))
+    if proposal is None or not proposal.moves:
         return None
     moves = [f"{case.name_of(pod)} to {_target(pod, place)}" for pod, place in proposal.moves]
     moved = [pod for pod, _ in proposal.moves]
