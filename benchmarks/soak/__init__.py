@@ -2,7 +2,7 @@
 
     .venv/bin/python -m benchmarks.soak [--minutes 20] [--seed 1] [--keep FOLDER]
 
-    workload ─┐                       ┌─► judge     every revision, in order
+    jobs     ─┐                       ┌─► judge     every revision, in order
     nodes    ─┼─► API server ─► history
     replicas ─┘                       └─► workload and nodes, which react as controllers do
 

@@ -14,6 +14,7 @@ from benchmarks.soak.history import WATCHED, History
 from benchmarks.soak.judge import LIMITS, Judge
 from benchmarks.soak.nodes import NODES, Nodes
 from benchmarks.soak.replicas import Replicas, growth
+from benchmarks.soak.visiting_jobs import VisitingJobs
 from benchmarks.soak.workload import QUEUE_FILE, Workload
 from tests.support.command import BERTH
 from tests.support.control_plane import ControlPlane
@@ -61,6 +62,7 @@ class Soak:
         self.plugins = stack.enter_context(Plugins(cluster, pause=0.05))
         self.replicas = Replicas(cluster, self._later, Random(f"{seed} kills"), stack)
         self.workload = Workload(cluster, self._later, Random(f"{seed} jobs"))
+        self._visitors = VisitingJobs(api, self._later, Random(f"{seed} visits"), QUEUE_FILE)
         self._began = time.monotonic()
 
     def run(self, seconds):
@@ -72,6 +74,7 @@ class Soak:
         self._go_on(seconds * KILLING_LEADERS)
         self.replicas.spare_leader = True
         self.workload.arriving = False
+        self._visitors.finish()
         self._go_on(LONGEST_DRAIN, until=lambda: not self.workload.jobs)
         self._go_on(QUIET_AT_END)
         self._pass_to_judge(self._history.settled(at_end=True))

@@ -25,7 +25,7 @@ from tests.support.scheduler import Scheduler
 from tests.support.share_cluster import lock_value, placed_by_hami
 from tests.support.workstation import CPUS, Station
 
-pytestmark = pytest.mark.xdist_group("control-plane")  # So that they share one browser.
+pytestmark = pytest.mark.xdist_group("usual-control-plane")  # So that they share one browser.
 
 MARKUP = """</script><!--<script>"'><img src=x onerror=alert(1)>&amp;$data"""
 SECRET = "hunter2"
