@@ -103,6 +103,7 @@ def test_a_user_with_few_rights_is_told_what_was_not_checked(cluster):
     user = cluster.user_with({"apiGroups": [""], "resources": ["nodes"], "verbs": ["list"]})
     found = report(cluster, user=user)
     assert "you may not list pods, so they were not checked" in found["warnings"]
+    assert "; not checked: deployments" in doctor(cluster, user=user).stdout.splitlines()[0]
     assert {each["who"] for each in found["missingRights"]} == {"you"}
     missing = {(each["verb"], each["resource"]) for each in found["missingRights"]}
     assert ("watch", "nodes") in missing

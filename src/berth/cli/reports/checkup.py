@@ -13,7 +13,9 @@ if TYPE_CHECKING:
 def echo_checkup(found: "Checkup", show_all: bool) -> None:
     rights, conflicts = found.missing_rights, found.conflicts
     verdict = f"{counted(len(rights), 'missing right')}, {counted(len(conflicts), 'conflict')}"
-    echo(styled(verdict, "green" if found.is_healthy else "red", bold=True) + "\n")
+    colour = "red" if not found.is_healthy else "yellow" if found.unchecked else "green"
+    gaps = f"; not checked: {', '.join(found.unchecked)}" * bool(found.unchecked)
+    echo(styled(verdict + gaps, colour, bold=True) + "\n")
     rows = [
         [it.name, it.version or "-", it.where, it.followed or "nothing"] for it in found.installed
     ]

@@ -49,6 +49,8 @@ POD_GROUP_APIS = {
     Convention.KAI: "scheduling.run.ai",
     Convention.KUBERNETES: "scheduling.k8s.io",
 }
+MAY_LACK_STATUS = POD_GROUP_APIS[Convention.VOLCANO], POD_GROUP_APIS[Convention.KOORDINATOR]
+"""Koordinator's CRD, and Volcano's older ones, have no status subresource."""
 
 
 def pod_group_of(gang: str) -> tuple[str, str] | None:

@@ -15,18 +15,22 @@ async def check_cluster(access: Access) -> Checkup:
     async with Client(access) as client:
         cluster = await survey(client)
         berths, missing = rights.schedulers(cluster) or [rights.Scheduler()], []
+        unchecked = dict.fromkeys(cluster.unchecked)
+        warnings = [f"you may not list {each}, so they were not checked" for each in unchecked]
         for berth in berths:
             try:
                 missing += await rights.missing(client, cluster, berth)
             except ApiError as error:
                 if error.status != HTTPStatus.FORBIDDEN:
                     raise
-                cluster.warnings.append(f"you may not review the rights of {berth}")
+                unchecked["rights"] = None
+                warnings.append(f"you may not review the rights of {berth}")
     return Checkup(
         [*_base(cluster, berths), *systems.installed(cluster)],
         missing,
         list(conflicts.conflicts(cluster, berths)),
-        [*cluster.warnings, *conflicts.doubts(cluster, berths)],
+        list(unchecked),
+        [*warnings, *conflicts.doubts(cluster, berths)],
     )
 
 
@@ -37,6 +41,6 @@ def _base(cluster: Survey, berths: Sequence[rights.Scheduler]) -> Iterator[Insta
     yield Installed("Kubernetes", cluster.version.git_version, where, f"the rules of 1.{minor}")
     for berth in berths:
         if berth.program:
-            image = berth.program.images[0].rpartition("/")[2]
+            image = berth.program.images[0].rpartition("/")[2].partition("@")[0]
             role = f"it answers to {', '.join(berth.names)}" if berth.names else "it is a shadow"
             yield Installed("Berth", image.partition(":")[2] or None, str(berth), role)

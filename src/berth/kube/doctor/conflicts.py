@@ -5,17 +5,15 @@ from collections.abc import Iterator, Sequence
 from itertools import combinations
 
 from berth.formats.kubernetes import schema
-from berth.formats.objects.nodes import to_node
 from berth.kube.doctor.report import Conflict
 from berth.kube.doctor.rights import Scheduler
 from berth.kube.doctor.survey import Survey
 from berth.kube.doctor.systems import AUTOSCALERS, DESCHEDULER, HAMI, SYSTEMS, VOLCANO, shared_nodes
-from berth.kube.selectors import parse_selector
-from berth.model.selectors import NOTHING, Selector
 from berth.model.words import counted
 
 NEWEST_TESTED = 37
 _DEFAULT = "default-scheduler"
+_OWN_NODES = "give each scheduler its own nodes, with scheduler.nodeSelector"
 _REROUTING = {
     "yunikorn-admission-controller-mutations": "yunikorn",
     "hami-webhook": HAMI.scheduler,
@@ -24,16 +22,34 @@ _REROUTING = {
 
 
 def conflicts(cluster: Survey, berths: Sequence[Scheduler]) -> Iterator[Conflict]:
-    for one, other in combinations(berths, 2):
-        if (names := set(one.names) & set(other.names)) and one.lease != other.lease:
-            is_fenced = all(it.values("namespaces") for it in (one, other))
-            cause = f'{one} and {other} both answer to "{min(names)}", under different Leases'
-            if not is_fenced:
-                yield Conflict("SchedulerName", cause, "give each its own name, or one Lease")
+    for one, other in combinations([each for each in berths if each.names], 2):
+        yield from _between(cluster, one, other)
     for berth in berths:
         if berth.names:
             yield from _with_schedulers(cluster, berth)
             yield from _over_devices(cluster, berth)
+
+
+def _between(cluster: Survey, one: Scheduler, other: Scheduler) -> Iterator[Conflict]:
+    if one.lease == other.lease:
+        if set(one.names) != set(other.names):
+            cause = f"{one} and {other} have different names and one Lease, so only one ever works"
+            yield Conflict("Lease", cause, "give each its own --lease-name")
+        return
+    is_fenced = one.namespaces and other.namespaces and one.namespaces.isdisjoint(other.namespaces)
+    if (names := set(one.names) & set(other.names)) and not is_fenced:
+        cause = f'{one} and {other} both answer to "{min(names)}", under different Leases'
+        yield Conflict("SchedulerName", cause, "give each its own name, or one Lease")
+    if shared := one.nodes(cluster).intersection(other.nodes(cluster), shared_nodes(cluster)):
+        cause = f"{one} and {other} can both share the cards of {counted(len(shared), 'node')}"
+        yield Conflict("Shares", cause, _OWN_NODES)
+
+
+def _namespaces_of(berth: Scheduler, cluster: Survey) -> list[schema.Namespace]:
+    """Those that it is given, or else those where it has pods, or else all."""
+    used = {pod.namespace for pod in cluster.pods if pod.spec.scheduler_name in berth.names}
+    names = berth.namespaces or used
+    return [each for each in cluster.namespaces if each.name in names or not names]
 
 
 def _with_schedulers(cluster: Survey, berth: Scheduler) -> Iterator[Conflict]:
@@ -49,37 +65,33 @@ def _with_schedulers(cluster: Survey, berth: Scheduler) -> Iterator[Conflict]:
             cause = f"{berth} would admit the PodGroups of {programs[0]}"
             yield Conflict("VolcanoAdmission", cause, "set scheduler.besideVolcano")
     for each in cluster.webhooks:
-        if (name := _REROUTING.get(each.name)) and name not in berth.names:
+        name = _REROUTING.get(each.name)
+        if (
+            name
+            and name not in berth.names
+            and any(map(each.reach, _namespaces_of(berth, cluster)))
+        ):
             cause = f'the webhook {each.name} can send the pods of {berth} to "{name}"'
             yield Conflict("Webhook", cause, "remove it, or exclude Berth's namespaces from it")
 
 
 def _over_devices(cluster: Survey, berth: Scheduler) -> Iterator[Conflict]:
     """No scheduler sees another's choice of devices before it is written."""
-    selector = _nodes_of(berth)
-    own = {each.name for each in cluster.nodes if selector.matches(to_node(each).labels)}
+    own = berth.nodes(cluster)
     foreign = [
         pod
         for pod in cluster.pods
         if pod.spec.node_name in own and (pod.spec.scheduler_name or _DEFAULT) not in berth.names
     ]
-    fix = "give each scheduler its own nodes, with scheduler.nodeSelector"
     for name, count in _by_scheduler([pod for pod in foreign if pod.spec.resource_claims]):
         cause = f'"{name}" has allocated claims for {counted(count, "pod")} on the nodes of {berth}'
-        yield Conflict("Claims", cause, fix)
+        yield Conflict("Claims", cause, _OWN_NODES)
     rivals = [each for each, _ in HAMI.programs(cluster) if "scheduler" in each.name]
     if rivals and (shared := own.intersection(shared_nodes(cluster))):
         cause = (
             f"{rivals[0]} and {berth} can both share the cards of {counted(len(shared), 'node')}"
         )
-        yield Conflict("Shares", cause, f"scale {rivals[0]} to 0, or {fix}")
-
-
-def _nodes_of(berth: Scheduler) -> Selector:
-    try:
-        return parse_selector(berth.value("node-selector", ""))
-    except ValueError:
-        return NOTHING  # It would not start.
+        yield Conflict("Shares", cause, f"scale {rivals[0]} to 0, or {_OWN_NODES}")
 
 
 def _by_scheduler(pods: Sequence[schema.Pod]) -> list[tuple[str, int]]:

@@ -41,6 +41,8 @@ class Checkup(Result, frozen=True):
     installed: list[Installed]
     missing_rights: list[MissingRight]
     conflicts: list[Conflict]
+    unchecked: list[str]
+    """What the caller may not look at: kinds, by their plurals, and `rights`."""
     warnings: list[str]
 
     @property

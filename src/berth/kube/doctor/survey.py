@@ -6,10 +6,13 @@ from http import HTTPStatus
 from itertools import pairwise
 from typing import TypeVar
 
+from berth.formats import kueue
 from berth.formats.dra import GROUP, shapes
 from berth.formats.kubernetes import schema
+from berth.formats.kubernetes.pods.placement import label_selector
 from berth.formats.kubernetes.version import ServerVersion
-from berth.kube.api import NODES, PODS, ApiError, Client, Resource
+from berth.formats.kueue.shapes import AdmissionCheck
+from berth.kube.api import NAMESPACES, NODES, PODS, ApiError, Client, Resource
 from berth.kube.api.client import decode_reply
 from berth.kube.api.pages import pages
 from berth.kube.api.resources import discover
@@ -75,6 +78,20 @@ class Program(schema.Object, frozen=True):
                 yield name, value if equals or following.startswith("--") else following
 
 
+class _Hook(schema.Fields, frozen=True):
+    namespace_selector: schema.LabelSelector = schema.LabelSelector()
+
+
+class Webhooks(schema.Object, frozen=True):
+    """A MutatingWebhookConfiguration."""
+
+    webhooks: tuple[_Hook, ...] = ()
+
+    def reach(self, namespace: schema.Namespace) -> bool:
+        labels = schema.strings(namespace.metadata.labels)
+        return any(label_selector(it.namespace_selector).matches(labels) for it in self.webhooks)
+
+
 class _Group(schema.Fields, frozen=True):
     name: str
 
@@ -85,17 +102,20 @@ class _Groups(schema.Fields, frozen=True):
 
 @dataclass
 class Survey:
-    """A list is empty, with a warning, if it could not be read."""
+    """A list is empty if it could not be read."""
 
     version: ServerVersion
     groups: set[str]
     programs: list[Program] = field(default_factory=list)
     """Those that are not scaled to zero."""
-    webhooks: list[schema.Object] = field(default_factory=list)
+    webhooks: list[Webhooks] = field(default_factory=list)
+    namespaces: list[schema.Namespace] = field(default_factory=list)
     nodes: list[schema.Node] = field(default_factory=list)
     pods: list[schema.Pod] = field(default_factory=list)
     slices: list[shapes.ResourceSlice] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
+    checks: list[AdmissionCheck] = field(default_factory=list)
+    unchecked: list[str] = field(default_factory=list)
+    """The plurals of the kinds that the caller may not list."""
 
 
 async def survey(client: Client) -> Survey:
@@ -113,14 +133,17 @@ async def survey(client: Client) -> Survey:
         except ApiError as error:
             if error.status != HTTPStatus.FORBIDDEN:
                 raise
-            found.warnings.append(f"you may not list {resource.plural}, so they were not checked")
+            found.unchecked.append(resource.plural)
             return []
 
     for resource in _PROGRAMS:
         found.programs += [it for it in await listed(resource, Program) if it.spec.replicas]
-    found.webhooks = await listed(_WEBHOOKS, schema.Object)
+    found.webhooks = await listed(_WEBHOOKS, Webhooks)
+    found.namespaces = await listed(NAMESPACES, schema.Namespace)
     found.nodes = await listed(NODES, schema.Node)
     found.pods = [it for it in await listed(PODS, schema.Pod) if not schema.is_finished(it)]
     if slices := (await discover(client, GROUP)).get("ResourceSlice"):
         found.slices = await listed(slices, shapes.ResourceSlice)
+    if checks := (await discover(client, kueue.GROUP)).get("AdmissionCheck"):
+        found.checks = await listed(checks, AdmissionCheck)
     return found

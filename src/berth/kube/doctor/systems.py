@@ -82,9 +82,7 @@ SYSTEMS = (
     System("LeaderWorkerSet", "lws", "leaderworkerset.x-k8s.io", _PLANS),
     System("KubeRay", "kuberay/operator", "ray.io", _PLANS),
     System("Kubeflow Trainer", "trainer-controller-manager", "trainer.kubeflow.org", _PLANS),
-    System(
-        "Kubeflow's training operators", "training-operator|mpi-operator", "kubeflow.org", _PLANS
-    ),
+    System("Kubeflow's training operators", "training-operator|mpi-operator", "", _PLANS),
     System("Spark operator", "spark-operator(?:/controller)?", "sparkoperator.k8s.io", _PLANS),
     *AUTOSCALERS,
     DESCHEDULER,

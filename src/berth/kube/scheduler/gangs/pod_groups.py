@@ -8,7 +8,12 @@ from http import HTTPStatus
 from typing import Any, NamedTuple
 
 from berth.engine.api import GangChanged
-from berth.formats.gangs.conventions import POD_GROUP_APIS, Convention, pod_group_of
+from berth.formats.gangs.conventions import (
+    MAY_LACK_STATUS,
+    POD_GROUP_APIS,
+    Convention,
+    pod_group_of,
+)
 from berth.formats.objects.pod_groups import PodGroup, PodGroupStatus
 from berth.kube.api import MERGE_PATCH, STRATEGIC_PATCH, ApiError, Ref, timestamp
 from berth.kube.watch.objects import KindKey, ObjectWatches
@@ -20,8 +25,6 @@ SPACING = 1.0
 """Seconds between two writes to one group. Each member that is bound changes its status."""
 _KIND = "PodGroup"
 _VOLCANO, _KUBERNETES = POD_GROUP_APIS[Convention.VOLCANO], POD_GROUP_APIS[Convention.KUBERNETES]
-_MAY_LACK_STATUS = _VOLCANO, POD_GROUP_APIS[Convention.KOORDINATOR]
-"""Koordinator's CRD, and Volcano's older ones, have no status subresource."""
 _NOT_ADMITTED = (None, "", "Pending")
 
 Json = dict[str, Any]
@@ -158,7 +161,7 @@ class PodGroupWriter:
         try:
             await self._writer.write("PATCH", f"{path}/status", patch, style)
         except ApiError as error:
-            if error.status != HTTPStatus.NOT_FOUND or name.api not in _MAY_LACK_STATUS:
+            if error.status != HTTPStatus.NOT_FOUND or name.api not in MAY_LACK_STATUS:
                 raise
             await self._writer.write("PATCH", path, patch, style)
         return True
