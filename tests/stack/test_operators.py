@@ -177,7 +177,7 @@ def assert_predicted(manifest, made, together):
     assert asked(manifest) == asked(*made)
     too_few, enough = (berth.plan(machine("n", room), manifest) for room in (together - 1, 100))
     assert {each.state for each in too_few.pods} <= {"waiting", "placed"}
-    assert sum(bool(each.node) for each in too_few.pods) <= len(made) - together
+    assert not any(each.node for each in too_few.pods)
     assert enough.complete
 
 

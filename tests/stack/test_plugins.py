@@ -18,6 +18,7 @@ from tests.support.machines import machine
 from tests.support.objects import pod
 from tests.support.rig.kubelet import Kubelet, verdict_on, why_unavailable
 from tests.support.rig.peers import device_plugin
+from tests.support.scheduler import condition_of
 from tests.support.shares import GPU, RECORD, REGISTER, card, gpu, share_pod
 from tests.support.stack import PEERS, needs
 
@@ -153,7 +154,8 @@ def test_a_claim_is_prepared_and_unprepared_and_its_device_used_again(stack, kub
         text = stack.until("the first claim to be prepared", lambda: prepared("a-"))
     assert "gpu-0" in text
     assert "gpu-1" in text
-    assert "nodeName" not in stack.api.get(path_of(second))["spec"]
+    waiting = stack.until("its verdict", lambda: condition_of(stack.api.get(path_of(second))))
+    assert waiting["reason"] == "Unschedulable"
     stack.api.delete(path_of(first), grace=1)
     stack.until("the second to be prepared in its place", lambda: prepared("b-"))
     if os.environ.get("RECORD"):

@@ -95,6 +95,20 @@ def test_sparks_templates_are_as_large_as_its_pods():
     assert sizes == [driver.demand.resources, executor.demand.resources]
 
 
+def test_sparks_templates_hold_no_gpus():
+    application = spark("yunikorn")
+    application["spec"]["executor"]["gpu"] = {"name": "nvidia.com/gpu", "quantity": 1}
+    [gang], _ = gangs_of(application)
+    assert [set(role.template.resources) for role in gang.roles] == [{"cpu", "memory", "pods"}] * 2
+
+
+def test_a_suspended_ray_group_is_not_waited_for():
+    cluster = ray({"ray.io/scheduler-name": "volcano"}, enableInTreeAutoscaling=True)
+    cluster["spec"]["workerGroupSpecs"][0]["suspend"] = True
+    [gang], pods = gangs_of(cluster)
+    assert gang.minimum == len(pods) == 1
+
+
 def test_each_pod_set_takes_a_domain_of_its_own():
     _, pods = gangs_of(pytorch(pod=IN_RACK))
     assert {pod.membership.topology[0] for pod in pods} == {

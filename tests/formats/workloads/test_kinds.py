@@ -145,6 +145,15 @@ def test_spark_gpus_go_to_the_role_that_asks():
     assert [pod.demand.resources.get("nvidia.com/gpu") for pod in pods] == [None, 2]
 
 
+def test_a_spark_role_gets_the_volumes_that_it_mounts_and_both_lists_of_tolerations():
+    one, other = ({"tolerations": [{"key": key, "operator": "Exists"}]} for key in "ab")
+    executor = {"volumeMounts": [{"name": "data"}], "template": {"spec": other}, **one}
+    volumes = [{"name": "data", "persistentVolumeClaim": {"claimName": "c"}}]
+    pods = pods_of(spark(executor, volumes=volumes))
+    assert [len(pod.details) for pod in pods] == [0, 1]
+    assert {"a", "b"} <= {each.key for each in pods[1].demand.tolerations}
+
+
 def test_rays_autoscaler_runs_beside_the_head():
     head, *_ = pods_of(workload("ray.io/v1", "RayCluster", enableInTreeAutoscaling=True, **RAY))
     assert head.demand.resources["cpu"] == 1500

@@ -2,6 +2,7 @@
 
 import pytest
 
+from berth import InputError
 from tests.support.command import run
 from tests.support.manifests import loaded_from, workload
 
@@ -39,6 +40,12 @@ def cpus(*objects):
 @pytest.mark.parametrize(("trainer", "count"), [({}, 2), ({"numNodes": 3}, 3)])
 def test_the_job_sizes_its_runtime(trainer, count):
     assert len(cpus(runtime(job(), numNodes=2), train_job(**trainer))) == count
+
+
+@pytest.mark.parametrize("nodes", [1, 3])
+def test_nodes_that_the_replicas_cannot_share_are_refused(nodes):
+    with pytest.raises(InputError, match=f"has {nodes} nodes, which the 2 replicas"):
+        cpus(runtime(job() | {"replicas": 2}, numNodes=2), train_job(numNodes=nodes))
 
 
 def test_resources_go_to_the_container_that_trains():

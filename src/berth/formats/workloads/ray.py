@@ -208,7 +208,8 @@ def _pod_group(owner: Workload, cluster: RayClusterSpec | None) -> Gang | None:
         tier = go_text.integer(own.get(_VOLCANO_TIER, ""))
     topology = volcano.NetworkTopology(own[_VOLCANO_MODE], tier) if _VOLCANO_MODE in own else None
     sizes = _cluster_roles(owner, cluster)
-    minimum = sum(n if cluster.enable_in_tree_autoscaling else role.count for role, n, _ in sizes)
+    scales = cluster.enable_in_tree_autoscaling
+    minimum = sum(min(n, role.count) if scales else role.count for role, n, _ in sizes)
     name, queue = Convention.VOLCANO.gang(f"ray-{owner.name}-pg"), own.get(_VOLCANO_QUEUE)
     return Gang(
         owner.namespace,

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -22,7 +22,12 @@ from berth.formats.workloads.roles import (
     task_group,
     with_spec,
 )
-from berth.formats.yunikorn.task_groups import TASK_GROUP_NAME, TASK_GROUPS, write_task_groups
+from berth.formats.yunikorn.task_groups import (
+    TASK_GROUP_NAME,
+    TASK_GROUPS,
+    TaskGroup,
+    write_task_groups,
+)
 from berth.model.gangs import Gang
 from berth.model.node import Node
 
@@ -30,7 +35,7 @@ _MIB = 2**20
 _LEAST_OVERHEAD = 384
 _SIZE = re.compile(r"([0-9]{1,19})(?:([kmgtp])b?|(b))?", re.IGNORECASE)
 _NUMBER = re.compile(r"[0-9]{0,9}\.?[0-9]{1,19}")
-_POD_FIELDS = ("affinity", "host_network", "priority_class_name", "scheduler_name", "tolerations")
+_POD_FIELDS = ("affinity", "host_network", "priority_class_name", "scheduler_name")
 
 
 class Gpu(schema.Fields, frozen=True):
@@ -62,6 +67,7 @@ class SparkPod(schema.Fields, frozen=True):
     host_network: bool | None = None
     priority_class_name: str | None = None
     scheduler_name: str | None = None
+    volume_mounts: tuple[schema.Named, ...] | None = None
     sidecars: tuple[schema.Container, ...] | None = None
     init_containers: tuple[schema.Container, ...] | None = None
 
@@ -126,7 +132,8 @@ class SparkApplication(Suspendable, frozen=True, kw_only=True):
         templates = {role: self._template(role, getattr(self.spec, role)) for role in counts}
         labels, conf = {SPARK_APPLICATION_NAME: self.name}, self.spec.spark_conf or {}
         if self.spec.batch_scheduler == "yunikorn":
-            templates = _in_task_groups(templates, counts)
+            groups = (self._task_group(role, n, templates[role]) for role, n in counts.items() if n)
+            templates = _in_task_groups(templates, groups)
             labels |= {"queue": self._queue} if self._queue else {}
         for role, slots in (("driver", driver), ("executor", executors)):
             yield Role(
@@ -226,6 +233,19 @@ class SparkApplication(Suspendable, frozen=True, kw_only=True):
             limits[f"{vendor}/gpu"] = self._conf(f"{role}.resource.gpu.amount")
         return replace(own, requests=requests, limits=limits)
 
+    def _task_group(self, role: str, count: int, template: schema.PodTemplate) -> TaskGroup:
+        """The operator describes only Spark's own CPU and memory, and ignores a pod template."""
+        pod: SparkPod = getattr(self.spec, role)
+        requests = ((template.spec.containers or ())[0].resources or schema.Requirements()).requests
+        size = {key: each for key, each in (requests or {}).items() if key in ("cpu", "memory")}
+        spec = schema.PodSpec(
+            containers=(schema.Container(resources=schema.Requirements(requests=size)),),
+            node_selector=_merged(self.spec.node_selector, pod.node_selector),
+            tolerations=pod.tolerations,
+            affinity=pod.affinity,
+        )
+        return task_group(f"spark-{role}", count, replace(template, spec=spec))
+
     def _template(self, role: str, pod: SparkPod) -> schema.PodTemplate:
         template = pod.template or schema.PodTemplate()
         spec, metadata = template.spec, template.metadata or schema.NO_METADATA
@@ -235,6 +255,8 @@ class SparkApplication(Suspendable, frozen=True, kw_only=True):
         selected = self._settings("node.selector."), self._settings(f"{role}.node.selector.")
         stated = {name: getattr(pod, name) or getattr(spec, name) for name in _POD_FIELDS}
         stated["scheduler_name"] = self.spec.batch_scheduler or stated["scheduler_name"]
+        mounted = {each.name for each in pod.volume_mounts or ()}
+        volumes = [each for each in self.spec.volumes or () if each.name in mounted]
         metadata = replace(
             metadata,
             labels=_merged(
@@ -255,16 +277,16 @@ class SparkApplication(Suspendable, frozen=True, kw_only=True):
             node_selector=_merged(
                 spec.node_selector, *selected, self.spec.node_selector, pod.node_selector
             ),
-            volumes=(*(spec.volumes or ()), *(self.spec.volumes or ())),
+            tolerations=(*(spec.tolerations or ()), *(pod.tolerations or ())),
+            volumes=(*(spec.volumes or ()), *volumes),
             **stated,
         )
 
 
 def _in_task_groups(
-    templates: dict[str, schema.PodTemplate], counts: dict[str, int]
+    templates: dict[str, schema.PodTemplate], groups: Iterable[TaskGroup]
 ) -> dict[str, schema.PodTemplate]:
     """Each pod names its group, and only the driver describes them."""
-    groups = (task_group(f"spark-{role}", n, templates[role]) for role, n in counts.items() if n)
     driver = annotated(templates["driver"], {TASK_GROUPS: write_task_groups(groups)})
     return {
         role: annotated(template, {TASK_GROUP_NAME: f"spark-{role}"})

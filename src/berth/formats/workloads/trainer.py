@@ -255,7 +255,10 @@ class _Completed(TrainJob, frozen=True, kw_only=True):
         template = spec.template
         if trains and policy and any(it.name == _NODE for it in template.spec.containers or ()):
             template = _merged(template, _as_patch(trainer))
-        each = count // replicas
+        each, rest = divmod(count, replicas)
+        if rest:
+            cause = f'has {count} nodes, which the {replicas} replicas of "{job.name}" cannot share'
+            raise BadWorkload(("spec", "trainer", "numNodes"), cause)
         spec = replace(spec, template=template, parallelism=each, completions=each)
         return replace(job, template=replace(job.template, spec=spec))
 
