@@ -29,6 +29,7 @@ _FIELDS = {
     **dict.fromkeys(("-n", "--name"), "name"),
 }
 _HEAD_BYTES = 1 << 18
+_WRAPPERS = ("env", "nice", "ionice", "time", "timeout", "nohup", "stdbuf", "taskset", "numactl")
 _UTF16_MARKS = b"\xff\xfe", b"\xfe\xff"
 
 
@@ -97,8 +98,10 @@ def _amount(field: str, text: str) -> float:
 
 def _may_be_batch(argv: list[str]) -> bool:
     program = os.path.basename(argv[0])
+    if program in _WRAPPERS:
+        return True
     words = argv[1:] if program.endswith("sh") or program.startswith("python") else []
-    operand = next((word for word in words if not word.startswith("-")), "")
+    operand = next(filter(os.path.isfile, words), "")
     for path in (argv[0], operand, *(os.path.join(each, argv[0]) for each in os.get_exec_path())):
         if os.path.isfile(path):
             with open(path, "rb") as file:

@@ -4,6 +4,7 @@ import io
 
 import pytest
 
+from berth import quick_run
 from berth.formats.errors import InputError
 from berth.formats.slurm import values
 from berth.formats.slurm.options import SBATCH, words_of
@@ -47,14 +48,21 @@ def test_a_windows_file_whose_first_line_was_mended_is_the_same_too():
         ("bash -l job", "#SBATCH -c 2", "job: its #SBATCH lines are ignored"),
         ("python3 -u job", "#SBATCH -c 2", "job: its #SBATCH lines are ignored"),
         ("./job", "sbatch <<END\n#SBATCH -c 2\nEND", None),
+        ("bash -o pipefail job", "#SBATCH -c 2", "job: its #SBATCH lines are ignored"),
+        ("env A=1 nice -n 5 ./job", "#SBATCH -c 2", "./job: its #SBATCH lines are ignored"),
+        ("timeout 5 sh job", "#SBATCH -c 2", "job: its #SBATCH lines are ignored"),
+        ("env cat job", "#SBATCH -c 2", None),
+        ("python -m submit job", "#SBATCH -c 2", None),
         ("cat job", "#SBATCH -c 2", None),
         ("bash", "#SBATCH -c 2", None),
     ],
 )
 def test_run_warns_of_lines_that_will_not_apply(command, body, said, tmp_path, monkeypatch):
     (tmp_path / "job").write_text(f"#!/bin/sh\n{body}\n")
+    (tmp_path / "job").chmod(0o755)
     monkeypatch.chdir(tmp_path)
     warning = ignored_lines(command.split())
+    assert quick_run._may_be_batch(command.split()) or not warning
     assert warning.startswith(said) if said else warning is None
 
 

@@ -196,6 +196,9 @@ def test_slurms_own_commands_show_and_change_jobs(station, lab):
     ]
     assert lab("srun --mem=99 -l sh -c 'echo $SLURM_MEM_PER_NODE; exit 5'", 5) == "0: 99\n"
     assert "the value is empty" in lab("scancel --me --name=", 2)
+    lab("sbatch -H -J a=1,b=2 --wrap true && sbatch -H -J a=1 --wrap true && scancel -n a=1,b=2")
+    assert lab("squeue -h -n a=1,b=2 -o %j") == "a=1\n"
+    lab("scancel -n a=1")
 
 
 def test_shims_replace_no_other_program(station, tmp_path):

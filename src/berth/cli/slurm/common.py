@@ -69,17 +69,21 @@ def states(text: str) -> tuple[str, ...]:
 
 
 def users(text: str) -> tuple[str, ...]:
-    def name(user: str) -> str:
+    def named(user: str) -> str:
         with suppress(KeyError, ValueError, OverflowError):
             return pwd.getpwuid(int(user)).pw_name
         return user
 
-    return tuple(map(name, text.split(",")))
+    return tuple(map(named, text.split(",")))
+
+
+def name(text: str) -> str:
+    """Slurm's are no patterns."""
+    return re.sub(r"([*?\[])", r"[\1]", text)
 
 
 def names(text: str) -> tuple[str, ...]:
-    """Slurm's are no patterns."""
-    return tuple(re.sub(r"([*?\[])", r"[\1]", name) for name in text.split(","))
+    return tuple(map(name, text.split(",")))
 
 
 def listing(selection: Selection, *, ended: bool) -> list[JobRow]:

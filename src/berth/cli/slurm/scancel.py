@@ -28,7 +28,7 @@ def main(arguments: Sequence[str]) -> None:
     selection = Selection(
         options.take("jobs", common.job_ranges) or (),
         (getpass.getuser(),) if options.flag("me") else options.take("user", common.users) or (),
-        options.take("name", common.names) or (),
+        options.take("name", lambda text: (common.name(text),)) or (),  # Not a list, as in squeue.
         options.take("state", common.states) or (),
     )
     if not selection or (jobs and not selection.ranges):

@@ -7,6 +7,7 @@ import re
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -18,6 +19,7 @@ MOST_BYTES = 4 << 20
 _MARK = "#SBATCH"
 _HEAD = re.compile(rb"(?:\xef\xbb\xbf)?(?:[ \t]*(?:#[^\r\n]*)?[\r\n])*?#SBATCH")
 _INTERPRETER = re.compile(r"(?:ba|da|k|z)?sh|python[0-9.]*")
+_WRAPPERS = ("env", "nice", "ionice", "time", "timeout", "nohup", "stdbuf", "taskset", "numactl")
 _STRAY = re.compile(rb"^[ \t]*#SBATCH", re.MULTILINE)
 _HEAD_BYTES = 1 << 18
 _PIECE = re.compile(
@@ -43,10 +45,9 @@ def script_named(word: str) -> str | None:
 
 def ignored_lines(command: Sequence[str]) -> str | None:
     """For a command that is no batch script, a warning if it looks meant as one."""
-    if _INTERPRETER.fullmatch(Path(command[0]).name):
-        operand = next((word for word in command[1:] if not word.startswith("-")), "")
+    if runs := _run_by(command):
         why = f"its {_MARK} lines are ignored; to have them apply, leave out `{command[0]}`"
-        return f"{operand}: {why}" if script_named(operand) else None
+        return f"{runs}: {why}" if script_named(runs) else None
     head = _head(Path(shutil.which(command[0]) or command[0]))
     if not (head.startswith(b"#!") and (found := _STRAY.search(head))):
         return None
@@ -55,6 +56,18 @@ def ignored_lines(command: Sequence[str]) -> str | None:
         return None
     where = place(command[0], before.count(b"\n") + 1)
     return f"{where}: this {_MARK} is indented or comes after a command, so Slurm ignores it too"
+
+
+def _run_by(command: Sequence[str]) -> str | None:
+    """The file that interpreters and wrappers at the start of a command would run in the end."""
+    found = None
+    program, words = Path(command[0]).name, iter(command[1:])
+    while program in _WRAPPERS and (found := next(filter(shutil.which, words), None)):
+        program = Path(found).name
+    if _INTERPRETER.fullmatch(program):
+        operands = takewhile(lambda word: word not in ("-c", "-m"), words)
+        return next(filter(os.path.isfile, operands), None)
+    return found
 
 
 def _head(path: Path) -> bytes:

@@ -27,8 +27,10 @@ class RunFiles:
 
     def used(self) -> Used:
         """So far, or in all."""
-        own = SUPERVISORS_USE.read(data := self._read())
-        return replace(own, gpus=DAEMONS_USE.read(data).gpus)
+        with suppress(OSError):
+            own = SUPERVISORS_USE.read(data := self._read())
+            return replace(own, gpus=DAEMONS_USE.read(data).gpus)
+        return Used()
 
     def keep_gpu_use(self, gpus: tuple[GpuUse, ...]) -> None:
         """For the next daemon too. Only the supervisor may begin the record."""
