@@ -354,3 +354,18 @@ def test_nothing_is_kept_of_pods_that_waited_for_a_victim_and_left():
     assert groups() == before + len(waiting)
     world.run(*(PodGone(each.uid) for each in waiting))
     assert groups() == before
+
+
+@pytest.mark.parametrize("minimum", [2, 3])
+def test_members_that_preempted_alone_leave_no_nomination_once_they_must_start_together(minimum):
+    started = on("home", *members("g", minimum, cpu=1, **VIP))
+    low = [pod(f"low-{it}", 4, on=it) for it in "abc"]
+    world = World(node("home", minimum), *(node(it, 4) for it in "abc"), group("g", minimum))
+    world.run(*started, *low).run(*members("g", 2, start=10, cpu=4, **VIP))
+    assert len(world.engine.reservations.nominations) == 2
+    world.run(*(PodGone(each.uid) for each in started))
+    world.run(*members("g", minimum - 2, start=20, cpu=4, **VIP))
+    world.victims_leave().victims_leave()
+    assert len([uid for uid in world.running if uid.startswith("g-")]) == minimum
+    assert len(world.evicted) == minimum
+    assert not world.engine.reservations.nominations

@@ -51,6 +51,9 @@ def check(state: EngineState, evictions: Evictions, gangs: Gangs, answers: bool)
     for nomination in state.reservations.nominations.values():
         assert nomination.waits_on <= evictions.leaving.keys(), "a victim stays"
         assert nomination in state.timers, "a nomination has no deadline"
+        for uid in nomination.places:
+            assert state.reservations.nomination_of[uid] is nomination, f"{uid} has two nominations"
+            assert uid not in cache.assignments, f"{uid} has room, and a nomination"
 
 
 def _check_sleepers(state: EngineState) -> None:

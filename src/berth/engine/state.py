@@ -232,6 +232,9 @@ class EngineState(ClusterState):
 
     def nominate(self, nomination: Reservation, deadline: float) -> None:
         """Its pods go first once their victims have left, unless they must give way to others."""
+        for uid in nomination.places:  # A pod has at most one.
+            if earlier := self.reservations.nomination_of.get(uid):
+                self.end_nomination(earlier)
         self.reservations.add(nomination)
         self.timers.set(nomination, deadline, partial(self.end_nomination, nomination))
         for uid, place in nomination.places.items():

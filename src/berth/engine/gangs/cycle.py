@@ -83,10 +83,14 @@ class GangCycle:
 
     def end_own_reservations(self) -> None:
         """Those that members got while each could start alone."""
-        backfills = self._state.reservations.backfills
-        for task in self._waiting if backfills else ():
-            if own := backfills.get(task.pod.uid):
-                self._state.end_reservation(own)
+        state, reservations = self._state, self._state.reservations
+        for task in self._waiting if reservations.backfills or self._nomination else ():
+            if own := reservations.backfills.get(task.pod.uid):
+                state.end_reservation(own)
+            # The gang goes on with one. Any other would keep its own members out.
+            nomination = reservations.nomination_of.get(task.pod.uid)
+            if nomination and nomination is not self._nomination:
+                state.end_nomination(nomination)
 
     def run(self, backfill: Backfill) -> None:
         state, pod_group, nomination = self._state, self._pod_group, self._nomination
