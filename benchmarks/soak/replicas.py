@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from typing import NamedTuple
 
 import psutil
+import urllib3
 
 from benchmarks.soak.judge import LOCK, annotation, label, node_of
 from benchmarks.soak.webhook import Webhook
@@ -89,7 +90,11 @@ class Replicas:
     def weigh(self, bound):
         """After reading the page or another route, as a dashboard does."""
         if leader := self._leader():
-            if (status := leader.get(route := next(self._routes)).status) == 500:
+            try:
+                status = leader.get(route := next(self._routes)).status
+            except urllib3.exceptions.HTTPError as error:
+                raise RuntimeError(f"the leader does not answer; see {leader.log}") from error
+            if status == 500:
                 self.faults.append(f"{route} answered {status}")
             self.terms[self._holder].append(Sample(time.monotonic(), bound, _own_memory(leader)))
 

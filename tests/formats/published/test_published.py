@@ -95,6 +95,7 @@ def test_the_servers_own_schema_has_no_field_without_a_class(cluster):
             held = written.get("items") or written.get("additionalProperties") or written
             served[short(name)][field] = "$ref" in held and short(held["$ref"])
     reached, decoded = walk(served)
+    decoded |= walk(PUBLISHED)[1]  # Some of its fields are read only in an operator's kind.
     assert len(reached) > 400
     assert sorted(reached - decoded - HARMLESS - FIELDS.keys()) == []
 
