@@ -14,7 +14,7 @@ from tests.support.manifests import manifest, workload
 
 VOLCANO, KAI = "scheduling.volcano.sh/v1beta1", "scheduling.run.ai/v2"
 ELASTIC = "scheduling.x-k8s.io/v1alpha1"
-HOST, SPARE = "kubernetes.io/hostname", "root.spare"
+HOST, SPARE, SERVICE = "kubernetes.io/hostname", "root.spare", "root.service"
 BETWEEN_JOBS, BETWEEN_RELOADS, LIFE, LONGEST_WAIT = 2, 60, 8, 35
 MOVABLE_AFTER = 630
 """Seconds. A pod must have run for ten minutes."""
@@ -91,7 +91,7 @@ class VisitingJobs:
         self._create(objects.pod(name, namespace="elastic", cpu="2"))
 
     def _urgent(self, name):
-        self._create(queued(name, "root.service", cpu="6", priorityClassName="urgent"))
+        self._create(queued(name, SERVICE, cpu="6", priorityClassName="urgent"))
 
     def _apart(self, name):
         """Under a disruption budget that allows nothing."""
@@ -110,7 +110,7 @@ class VisitingJobs:
         )
 
     def _in_the_way(self, name):
-        """A movable pod, and then one that needs its port on its node."""
+        """A movable pod, and then one that needs its port on its node. Few live that long."""
         port = 1024 + next(self._numbers) % 60_000
 
         def with_port(pod):
@@ -118,7 +118,9 @@ class VisitingJobs:
             return pod
 
         def movable(suffix):
-            pod = with_port(queued(name + suffix, SPARE, name, cpu="100m"))
+            pod = with_port(
+                queued(name + suffix, SERVICE, name, "100m", priorityClassName="urgent")
+            )
             owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": name, "uid": name}
             pod["metadata"]["ownerReferences"] = [owner | {"controller": True}]
             return annotated(pod, {"berth/movable": "true"})
