@@ -10,6 +10,7 @@ from pathlib import Path
 from random import Random
 
 from benchmarks import soak
+from benchmarks.soak.binder import Binder
 from benchmarks.soak.history import WATCHED, History
 from benchmarks.soak.judge import LIMITS, Judge
 from benchmarks.soak.nodes import NODES, Nodes
@@ -19,8 +20,7 @@ from benchmarks.soak.workload import QUEUE_FILE, Workload
 from tests.support.command import BERTH
 from tests.support.control_plane import ControlPlane
 from tests.support.device_plugin import Plugins
-from tests.support.installed import HOME, from_chart
-from tests.support.objects import namespace
+from tests.support.installed import from_chart
 from tests.support.processes import wait_for
 
 KILLING_LEADERS = 0.25
@@ -30,14 +30,18 @@ QUIET_AT_END = 10
 MOST_BYTES_A_POD = 512
 USAGE_WITHIN = 0.005
 FEWEST_PODS_FOR_A_SLOPE = 2000
+MUST_BE_BOUND = (
+    *("gang members", "shares", "fractions", "exclusive pods", "Kueue's pods", "reviewed pods"),
+    *("claims", "claims from templates", "volumes", "provisioned volumes", "Jobs' pods"),
+)
 MUST_HAPPEN = (
-    *(
-        f"{what} bound"
-        for what in ("gang members", "shares", "claims", "exclusive pods", "volumes")
-    ),
-    *("Kueue's pods bound", "reviewed pods bound", "evictions", "nodes lost"),
+    *(f"{what} bound" for what in MUST_BE_BOUND),
+    *("evictions", "moves", "stand-ins", "nodes lost"),
 )
 CONTROLLERS = (
+    "garbage-collector-controller",
+    "job-controller",
+    "replicaset-controller",
     "resourceclaim-controller",
     "persistentvolume-binder-controller",
     "persistentvolumeclaim-protection-controller",
@@ -48,7 +52,7 @@ CONTROLLERS = (
 class Soak:
     def __init__(self, cluster, seed, stack):
         api, self._timers = cluster.api, sched.scheduler()
-        api.create(namespace(HOME))
+        self.replicas = Replicas(cluster, self._later, Random(f"{seed} kills"), stack)
         api.create_all(
             [QUEUE_FILE, from_chart("CustomResourceDefinition", "podGroups.installCRD=true")]
         )
@@ -60,9 +64,10 @@ class Soak:
         self.judge = Judge(QUEUE_FILE)
         self.nodes = Nodes(api, self._later)
         self.plugins = stack.enter_context(Plugins(cluster, pause=0.05))
-        self.replicas = Replicas(cluster, self._later, Random(f"{seed} kills"), stack)
+        self._binder = Binder(api, self._later)
         self.workload = Workload(cluster, self._later, Random(f"{seed} jobs"))
         self._visitors = VisitingJobs(api, self._later, Random(f"{seed} visits"), QUEUE_FILE)
+        self.replicas.start()
         self._began = time.monotonic()
 
     def run(self, seconds):

@@ -18,6 +18,8 @@ LIMITS = {
 """The seconds that each may last. All allow for a dead leader's Lease to expire."""
 
 LOCK = "hami.io/mutex.lock"
+GPU, GPU_GROUP = "nvidia.com/gpu", "runai-gpu-group"
+_SELECTED = "volume.kubernetes.io/selected-node"
 _UNITS = {"": 1000, "m": 1, "Mi": 1000 * 2**20, "Gi": 1000 * 2**30}
 
 
@@ -52,6 +54,10 @@ def is_leaving(pod):
 
 def condition(pod, kind):
     return next((it for it in pod["status"].get("conditions", ()) if it["type"] == kind), {})
+
+
+def is_move(target):
+    return "its replacement goes to" in target.get("message", "")
 
 
 def requests(pod):
@@ -166,14 +172,18 @@ class Judge:
             self.cpu_seconds += (self._now - since) * requests(pod)["cpu"] / 1000
 
     def _pod_changed(self, before, pod):
-        if before and condition(pod, "DisruptionTarget"):
-            self.counts["evictions"] += not condition(before, "DisruptionTarget")
+        self.counts["stand-ins"] += not before and bool(label(pod, "berth/stand-in"))
+        if before and (target := condition(pod, "DisruptionTarget")):
+            was = condition(before, "DisruptionTarget")
+            self.counts["evictions"] += not was
+            self.counts["moves"] += is_move(target) and not is_move(was)
         if not node_of(pod) or (before and node_of(before)):
             return
         self.counts["bound"] += 1
         self.counts["gang members bound"] += self._gang_of(pod) is not None
         self.counts["Kueue's pods bound"] += bool(annotation(pod, "berth/workload"))
         self.counts["reviewed pods bound"] += bool(annotation(pod, "yunikorn.apache.org/user.info"))
+        self.counts["Jobs' pods bound"] += bool(label(pod, "batch.kubernetes.io/job-name"))
         self._since.pop(("pause in binding", ""), None)
         holders, node = self._holders(), self._last_nodes[node_of(pod)]
         here = [each for each in holders if node_of(each) == node_of(pod)]
@@ -181,7 +191,9 @@ class Judge:
         self._check_queues(pod, holders)
         self._check_claims(pod)
         self._check_volumes(pod, holders)
-        if "nvidia.com/gpu" in limits(pod):
+        if annotation(pod, "gpu-fraction"):
+            self._check_fractions(node, here)
+        if GPU in limits(pod):
             self._check_cards(pod, node, here)
         if exclusive_cpus(pod) and "berth/cpu-topology" in node["metadata"].get("annotations", ()):
             self._check_cores(pod, node, here)
@@ -223,6 +235,17 @@ class Judge:
         if sum(map(awaits_plugin, here)) > 1:
             self._fault(f"two pods await the device plugin of {name_of(node)}")
 
+    def _check_fractions(self, node, here):
+        self.counts["fractions bound"] += 1
+        groups = Counter()
+        for each in here:
+            if portion := annotation(each, "gpu-fraction"):
+                groups[label(each, GPU_GROUP)] += round(100 * float(portion))
+        cards = int(node["status"]["allocatable"][GPU])
+        self._check_amount("card", f"the GPUs of {name_of(node)}", len(groups), cards)
+        for group, used in groups.items():
+            self._check_amount("card", f"the GPU group {group}", used, 100)
+
     def _check_cores(self, pod, node, here):
         """Under `single-numa-node`, as the agent's report stood at the Binding."""
         self.counts["exclusive pods bound"] += 1
@@ -246,7 +269,10 @@ class Judge:
                 self._fault(f"{name_of(pod)} is bound without its devices")
 
     def _claims_of(self, pod):
-        names = (each["resourceClaimName"] for each in pod["spec"].get("resourceClaims", ()))
+        entries = pod["status"].get("resourceClaimStatuses") or pod["spec"].get(
+            "resourceClaims", ()
+        )
+        names = (each.get("resourceClaimName") for each in entries)
         return [self._objects["ResourceClaim"].get(name, {}) for name in names]
 
     def _serves(self, claim, pod):
@@ -260,6 +286,7 @@ class Judge:
     def _check_claims(self, pod):
         if self._claims_of(pod):
             self.counts["claims bound"] += 1
+            self.counts["claims from templates bound"] += "resourceClaimStatuses" in pod["status"]
             self._check_devices()
 
     def _volume_claims_of(self, pod):
@@ -269,6 +296,7 @@ class Judge:
     def _check_volumes(self, pod, holders):
         for claim in self._volume_claims_of(pod):
             self.counts["volumes bound"] += 1
+            self.counts["provisioned volumes bound"] += bool(annotation(claim, _SELECTED))
             name = claim["spec"].get("volumeName")
             if (volume := self._objects["PersistentVolume"].get(name)) is None:
                 self._fault(f"{name_of(pod)} is bound without a volume")

@@ -1,10 +1,11 @@
-"""The made-up nodes, and what their kubelets, agents and Kubernetes' pod collector would do."""
+"""The made-up nodes, and what their kubelets, agents, provisioner and pod collector would do."""
 
 import contextlib
 import itertools
 import json
 
 from benchmarks.soak.judge import (
+    GPU,
     annotation,
     awaits_plugin,
     cpu_set,
@@ -23,6 +24,8 @@ TO_COLLECT, TO_RETURN = 3.0, 12.0
 """From the loss of a node until its pods are deleted, and until it is back."""
 PINNED = {"pool": "pinned"}
 RACK = "oci.oraclecloud.com/host.rack_id"
+ON_DEMAND = "on-demand"
+_ONE_WHOLE_GPU = {"resources": {GPU: "1"}, "labels": {"nvidia.com/gpu.memory": "16384"}}
 
 
 @contextlib.contextmanager
@@ -53,7 +56,8 @@ def _in_rack(node):
 NODES = {
     name_of(node): _in_rack(node)
     for node in (
-        *(objects.node(f"{kind}-{n}", cpu="16") for kind in ("disks", "devices") for n in range(3)),
+        *(objects.node(f"disks-{n}", cpu="16", **_ONE_WHOLE_GPU) for n in range(3)),
+        *(objects.node(f"devices-{n}", cpu="16") for n in range(3)),
         *(_with_cards(f"cards-{n}") for n in range(2)),
         *(_pinned(f"cores-{n}") for n in range(2)),
     )
@@ -66,8 +70,9 @@ class Nodes:
     def __init__(self, api, later):
         self._api, self._later, self._serial = api, later, itertools.count()
         self._up, self._pods, self._steps = set(NODES), {}, {}
-        self._held = {name: {} for name in NODES}
+        self._held, self._provisioned = {name: {} for name in NODES}, set()
         api.create_all([*NODES.values(), claims.device_class(), storage.storage_class()])
+        api.create(storage.storage_class(ON_DEMAND, storage.DRIVER))
         for number in range(3):
             api.create(claims.resource_slice(claims.gpus(4), f"devices-{number}"))
             for size in ("10Gi", "10Gi", "20Gi", "20Gi"):
@@ -93,12 +98,26 @@ class Nodes:
             and not change.gone
         ):
             self._replace_volume(thing)
+        elif thing["kind"] == "PersistentVolumeClaim":
+            self._see_claim(thing, change.gone)
+
+    def _see_claim(self, claim, gone):
+        uid, node = claim["metadata"]["uid"], annotation(claim, storage.SELECTED)
+        if gone:
+            self._provisioned.discard(uid)
+        elif node and uid not in self._provisioned:
+            self._provisioned.add(uid)
+            size = claim["spec"]["resources"]["requests"]["storage"]
+            reference = {"namespace": "default", "name": name_of(claim), "uid": uid}
+            self._api.create(storage.volume(uid, size, node, ON_DEMAND, claimRef=reference))
 
     def _replace_volume(self, volume):
         if is_leaving(volume):
             return
         with unless_gone():
             self._api.delete(path_of(volume))
+            if volume["spec"]["storageClassName"] == ON_DEMAND:
+                return
             [term] = volume["spec"]["nodeAffinity"]["required"]["nodeSelectorTerms"]
             [node] = term["matchExpressions"][0]["values"]
             self._add_volume(volume["spec"]["capacity"]["storage"], node)

@@ -1,10 +1,12 @@
 """Two `berth scheduler` processes: killing them, starting them again, and weighing them."""
 
 import itertools
+import json
 import signal
 import statistics
 import time
 from collections import Counter, defaultdict
+from functools import partial
 from typing import NamedTuple
 
 import psutil
@@ -12,12 +14,15 @@ import urllib3
 
 from benchmarks.soak.judge import LOCK, annotation, label, node_of
 from benchmarks.soak.webhook import Webhook
-from tests.support.installed import HOME
+from tests.support.installed import ACCOUNT, Installation
 from tests.support.scheduler import Scheduler
 
 BETWEEN_KILLS = 30
 SIGNALS = (signal.SIGKILL, signal.SIGTERM)
 ROUTES = ("/page/picture", "/waiting", "/metrics", "/ws/v1/partition/default/queues")
+SCHEDULERS = ("berth", "volcano", "kai-scheduler")
+FLAGS = "--autoscaler", "--compaction=on", *(f"--scheduler-name={each}" for each in SCHEDULERS)
+CHART = f"scheduler.names={json.dumps(SCHEDULERS)}", "hami.enabled=true", "kueue.enabled=true"
 WARM_UP = 1 / 2
 """The part of a term that its slope leaves out. The last 1,000 applications are remembered, and
 at this load it takes five minutes for that many to end."""
@@ -64,7 +69,7 @@ def _is_delicate(change):
 
 class Replicas:
     def __init__(self, cluster, later, random, stack):
-        self._cluster, self._later, self._random, self._stack = cluster, later, random, stack
+        self._later, self._random, self._stack = later, random, stack
         self.spare_leader, self.kills, self.faults = True, Counter(), []
         self.terms = defaultdict(list)
         """By the Lease's holder, samples of its memory."""
@@ -73,12 +78,15 @@ class Replicas:
         self._signals = {role: itertools.cycle(SIGNALS) for role in ("leader", "standby")}
         self._routes = itertools.cycle(ROUTES)
         self._webhook, self._ports = Webhook(cluster), {}
+        self._installation = Installation(cluster, partial(Scheduler, cluster), *CHART)
+
+    def start(self):
         self._start()
         self._start()
         for replica in self._running:
             replica.wait_for_log("standing by")
-        later(BETWEEN_KILLS, self._choose_kill)
-        later(1, self._restart)
+        self._later(BETWEEN_KILLS, self._choose_kill)
+        self._later(1, self._restart)
 
     def see(self, change):
         if change.object["kind"] == "Lease":
@@ -100,13 +108,15 @@ class Replicas:
 
     def finish(self):
         for replica in self._started:
-            if "Traceback" in replica.log.read_text():
+            text = replica.log.read_text()
+            if "Traceback" in text:
                 self.faults.append(f"{replica.log.name} has a traceback")
+            if f'{ACCOUNT}\\" cannot' in text:
+                self.faults.append(f"{replica.log.name} lacked a right that the chart should give")
 
     def _start(self):
-        flags = f"--lease-namespace={HOME}", "--autoscaler", "--compaction=on"
         port, serving = self._webhook.new_server()
-        replica = self._stack.enter_context(Scheduler(self._cluster, *flags, *serving))
+        replica = self._stack.enter_context(self._installation.start(*FLAGS, *serving))
         self._ports[replica] = port
         self._started.append(replica)
         self._running.append(replica)

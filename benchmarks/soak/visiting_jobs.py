@@ -9,11 +9,11 @@ import json
 from benchmarks.soak.nodes import RACK, unless_gone
 from tests.support import objects
 from tests.support.control_plane import path_of
-from tests.support.installed import annotated, queued
+from tests.support.installed import annotated, queued, replica_set
 from tests.support.manifests import manifest, workload
 
 VOLCANO, KAI = "scheduling.volcano.sh/v1beta1", "scheduling.run.ai/v2"
-ELASTIC = "scheduling.x-k8s.io/v1alpha1"
+ELASTIC, KAI_GROUPS = "scheduling.x-k8s.io/v1alpha1", "scheduling.run.ai/v2alpha2"
 HOST, SPARE, SERVICE = "kubernetes.io/hostname", "root.spare", "root.service"
 BETWEEN_JOBS, BETWEEN_RELOADS, LIFE, LONGEST_WAIT = 2, 60, 8, 35
 MOVABLE_AFTER = 630
@@ -30,10 +30,12 @@ class VisitingJobs:
             (VOLCANO, "Queue", "Cluster"),
             (VOLCANO, "PodGroup", "Namespaced"),
             (KAI, "Queue", "Cluster"),
+            (KAI_GROUPS, "PodGroup", "Namespaced"),
             (ELASTIC, "ElasticQuota", "Namespaced"),
         ):
             api.create(objects.custom_kind(*version.split("/"), kind, scope, **_STATUS))
-        limits = {"cpu": {"quota": 2000, "limit": 3000}, "memory": {"quota": -1, "limit": -1}}
+        any_amount = {"quota": -1, "limit": -1}
+        limits = {"cpu": {"quota": 2000, "limit": 3000}, "memory": any_amount, "gpu": any_amount}
         most = {"cpu": 3, "memory": "1Gi"}
         for each in (
             objects.namespace("elastic"),
@@ -55,7 +57,7 @@ class VisitingJobs:
         if self._arriving:
             self._later(BETWEEN_JOBS, self._arrive)
             kinds = self._volcano, self._kai, self._elastic, self._urgent, self._apart, self._spread
-            kind = self._random.choice((*kinds, self._in_the_way))
+            kind = self._random.choice((*kinds, self._fractions, self._batch, self._in_the_way))
             kind(f"{kind.__name__.strip('_').replace('_', '-')}-{next(self._numbers)}")
 
     def _reload(self):
@@ -80,12 +82,27 @@ class VisitingJobs:
             "scheduling.k8s.io/group-name": name,
             "kueue.x-k8s.io/podset-required-topology": RACK,
         }
-        members = (annotated(objects.pod(f"{name}-{n}", cpu="1"), marks) for n in range(3))
+        by = {"schedulerName": "volcano"}
+        members = (annotated(objects.pod(f"{name}-{n}", cpu="1", **by), marks) for n in range(3))
         group = workload(VOLCANO, "PodGroup", name, _HERE, minMember=3, queue="volcano")
         self._create(group, *members)
 
-    def _kai(self, name):
-        self._create(objects.pod(name, cpu="2", labels={"kai.scheduler/queue": "kai"}))
+    def _kai(self, name, cpu="2", marks=()):
+        """With the PodGroup that KAI's pod-grouper would give it."""
+        pod = objects.pod(name, cpu=cpu, schedulerName="kai-scheduler")
+        group = workload(KAI_GROUPS, "PodGroup", name, _HERE, minMember=1, queue="kai")
+        self._create(group, annotated(pod, {"pod-group-name": name, **dict(marks)}))
+
+    def _fractions(self, name):
+        for number, portion in enumerate(self._random.choices(("0.25", "0.5", "0.7"), k=3)):
+            self._kai(f"{name}-{number}", "100m", {"gpu-fraction": portion})
+
+    def _batch(self, name):
+        """A Job, whose deadline is its pods' time limit."""
+        pod = queued(name, SPARE, restartPolicy="Never")
+        template = {"metadata": {"labels": pod["metadata"]["labels"]}, "spec": pod["spec"]}
+        spec = {"parallelism": 2, "activeDeadlineSeconds": 2 * LIFE, "template": template}
+        self._create(workload("batch/v1", "Job", name, _HERE, **spec))
 
     def _elastic(self, name):
         self._create(objects.pod(name, namespace="elastic", cpu="2"))
@@ -117,19 +134,14 @@ class VisitingJobs:
             pod["spec"]["containers"][0]["ports"] = [{"containerPort": 80, "hostPort": port}]
             return pod
 
-        def movable(suffix):
-            pod = with_port(
-                queued(name + suffix, SERVICE, name, "100m", priorityClassName="urgent")
-            )
-            owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": name, "uid": name}
-            pod["metadata"]["ownerReferences"] = [owner | {"controller": True}]
-            return annotated(pod, {"berth/movable": "true"})
-
         def block():
-            if node := (self._api.find(path_of(first)) or first)["spec"].get("nodeName"):
-                pod = queued(f"{name}-blocked", SPARE, cpu="100m", nodeSelector={HOST: node})
-                self._create(with_port(pod), life=LONGEST_WAIT)
-                self._later(LONGEST_WAIT / 2, self._create, movable("-again"))
+            for each in self._api.items(f"/api/v1/pods?labelSelector=set={name}"):
+                if node := each["spec"].get("nodeName"):
+                    pod = queued(f"{name}-blocked", SPARE, cpu="100m", nodeSelector={HOST: node})
+                    self._create(with_port(pod), life=LONGEST_WAIT)
+                    return
 
-        self._create(first := movable(""), life=MOVABLE_AFTER + LONGEST_WAIT)
+        movable = with_port(queued(name, SERVICE, cpu="100m", priorityClassName="urgent"))
+        annotated(movable, {"berth/movable": "true"})
+        self._create(replica_set(name, movable, 1), life=MOVABLE_AFTER + LONGEST_WAIT)
         self._later(MOVABLE_AFTER, block)

@@ -10,7 +10,7 @@ import time
 from dataclasses import dataclass, field
 
 from benchmarks.soak.judge import has_ended, is_leaving, label, name_of, node_of
-from benchmarks.soak.nodes import PINNED, RACK, unless_gone
+from benchmarks.soak.nodes import ON_DEMAND, PINNED, RACK, unless_gone
 from tests.support import claims, objects, shares, storage
 from tests.support.control_plane import path_of
 from tests.support.installed import YUNIKORN, annotated, queue, queue_file, queued
@@ -42,7 +42,15 @@ WAVE = 100
 PATIENCE = 60
 """Seconds after which a job with no pod on a node is withdrawn."""
 STYLES = {"lone": 16, "pod group": 3, "task group": 1, "driver first": 1, "kueue": 2}
-NEEDS = {"nothing": 8, "share": 3, "claim": 2, "cores": 2, "volume": 2}
+NEEDS = {
+    "nothing": 8,
+    "share": 3,
+    "cores": 2,
+    "claim": 1,
+    "template": 1,
+    "volume": 2,
+    "new volume": 1,
+}
 
 
 def _pick(random, weights):
@@ -100,6 +108,8 @@ class Job:
             return made | {"metadata": {"name": name, "namespace": "default"}}
         if self.need == "volume":
             return storage.claim(name, "15Gi" if self.large else "5Gi")
+        if self.need == "new volume":
+            return storage.claim(name, of=ON_DEMAND)
         return None
 
     def pod(self, name):
@@ -110,9 +120,11 @@ class Job:
                 resources["limits"] = shares.gpu(*((9001, 50) if self.large else (4001, 30)))
             case "claim":
                 spec["resourceClaims"] = [{"name": "gpus", "resourceClaimName": name}]
+            case "template":
+                spec["resourceClaims"] = [{"name": "gpus", "resourceClaimTemplateName": "gpu"}]
             case "cores":
                 resources["limits"], spec["nodeSelector"] = resources["requests"], PINNED
-            case "volume":
+            case "volume" | "new volume":
                 spec["volumes"] = [{"name": "data", "persistentVolumeClaim": {"claimName": name}}]
         if self.style == "pod group":
             pod["metadata"]["labels"]["scheduling.x-k8s.io/pod-group"] = self.name
@@ -134,7 +146,9 @@ class Workload:
         self.jobs, self.arriving, self.withdrawn = {}, True, 0
         self._numbers, self._claims = itertools.count(), {}
         self._kueue = StandIn(cluster)
-        self._api.create(admission_check())
+        template = claims.claim_template("gpu", claims.request("r", 1))
+        template["metadata"]["namespace"] = "default"
+        self._api.create_all([admission_check(), template])
         later(0, self._arrive)
         later(0, self._review)
 

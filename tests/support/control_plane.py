@@ -112,7 +112,8 @@ class Api:
 
     def delete(self, path, grace=0):
         """With any grace, a bound pod stays terminating: no kubelet will finish it."""
-        return self.request("DELETE", f"{path}?gracePeriodSeconds={grace}")
+        query = f"gracePeriodSeconds={grace}&propagationPolicy=Background"
+        return self.request("DELETE", f"{path}?{query}")
 
     def close(self):
         self._pool.clear()
@@ -290,7 +291,8 @@ class ControlPlane:
 
     def account_token(self, namespace, name):
         path = f"/api/v1/namespaces/{namespace}/serviceaccounts/{name}/token"
-        return self.api.request("POST", path, {"spec": {}})["status"]["token"]
+        day = {"expirationSeconds": 24 * 3600}  # The default hour would end within a soak.
+        return self.api.request("POST", path, {"spec": day})["status"]["token"]
 
     def user_with(self, *rules):
         """A kubeconfig user that has only these cluster-wide RBAC rules, none of them empty."""
