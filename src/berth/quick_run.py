@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 import sys
 
+from berth.formats.slurm.search import HEAD_BYTES, WRAPPERS
 from berth.host.client import streams
 from berth.host.client.naming import default_name
 from berth.host.ipc.wire import VERSION, Wire
@@ -28,8 +29,6 @@ _FIELDS = {
     **dict.fromkeys(("-t", "--time"), "time_limit"),
     **dict.fromkeys(("-n", "--name"), "name"),
 }
-_HEAD_BYTES = 1 << 18
-_WRAPPERS = ("env", "nice", "ionice", "time", "timeout", "nohup", "stdbuf", "taskset", "numactl")
 _UTF16_MARKS = b"\xff\xfe", b"\xfe\xff"
 
 
@@ -98,14 +97,14 @@ def _amount(field: str, text: str) -> float:
 
 def _may_be_batch(argv: list[str]) -> bool:
     program = os.path.basename(argv[0])
-    if program in _WRAPPERS:
+    if program in WRAPPERS:
         return True
     words = argv[1:] if program.endswith("sh") or program.startswith("python") else []
     operand = next(filter(os.path.isfile, words), "")
     for path in (argv[0], operand, *(os.path.join(each, argv[0]) for each in os.get_exec_path())):
         if os.path.isfile(path):
             with open(path, "rb") as file:
-                head = file.read(_HEAD_BYTES)
+                head = file.read(HEAD_BYTES)
             if b"#SBATCH" in head or head.startswith(_UTF16_MARKS):
                 return True
     return False

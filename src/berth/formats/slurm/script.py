@@ -13,15 +13,14 @@ from typing import IO, NamedTuple
 
 from berth.formats.errors import InputError, place
 from berth.formats.slurm.options import SBATCH, Option, Word
+from berth.formats.slurm.search import HEAD_BYTES, WRAPPERS
 
 MOST_BYTES = 4 << 20
 """Slurm's own limit."""
 _MARK = "#SBATCH"
 _HEAD = re.compile(rb"(?:\xef\xbb\xbf)?(?:[ \t]*(?:#[^\r\n]*)?[\r\n])*?#SBATCH")
 _INTERPRETER = re.compile(r"(?:ba|da|k|z)?sh|python[0-9.]*")
-_WRAPPERS = ("env", "nice", "ionice", "time", "timeout", "nohup", "stdbuf", "taskset", "numactl")
 _STRAY = re.compile(rb"^[ \t]*#SBATCH", re.MULTILINE)
-_HEAD_BYTES = 1 << 18
 _PIECE = re.compile(
     r"""\\(.?)|"((?:\\.|[^"\\])*)"|'((?:\\.|[^'\\])*)'|([^\s"'#\\]+)|(\s+)|(.)""", re.ASCII
 )
@@ -62,7 +61,7 @@ def _run_by(command: Sequence[str]) -> str | None:
     """The file that interpreters and wrappers at the start of a command would run in the end."""
     found = None
     program, words = Path(command[0]).name, iter(command[1:])
-    while program in _WRAPPERS and (found := next(filter(shutil.which, words), None)):
+    while program in WRAPPERS and (found := next(filter(shutil.which, words), None)):
         program = Path(found).name
     if _INTERPRETER.fullmatch(program):
         operands = takewhile(lambda word: word not in ("-c", "-m"), words)
@@ -74,7 +73,7 @@ def _head(path: Path) -> bytes:
     with suppress(OSError, ValueError):
         if path.is_file():
             with path.open("rb") as file:
-                head = file.read(_HEAD_BYTES)
+                head = file.read(HEAD_BYTES)
             is_wide = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
             return head.decode("utf-16", "replace").encode() if is_wide else head
     return b""

@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 
 from berth.kube import metrics
 from berth.kube.api import ApiError
-from berth.operations.gate import Backoff
+from berth.operations.gate import FIRST_PAUSE, Backoff
 from berth.operations.table import Key
 
 log = logging.getLogger(__name__)
@@ -65,14 +65,18 @@ class WorkQueue(Generic[K]):
         try:
             wrote = await self._attempt(key)
         except ApiError as error:
-            outdated = error.status == HTTPStatus.CONFLICT
+            pause = self._backoff.failed(Key(key), self._name)
+            # A 404 that recurs is no deletion: the kind may lack the subresource.
+            outdated = error.status == HTTPStatus.CONFLICT or (
+                error.outdated and pause == FIRST_PAUSE
+            )
             metrics.WORK_ATTEMPTS.labels(self._name, "outdated" if outdated else "failed").inc()
             if not outdated:
                 log.warning(
                     "cannot write, and will try again: %s", error, extra={"work": self._name}
                 )
             self._due.add(key)
-            return self._backoff.failed(Key(key), self._name)
+            return pause
         self._backoff.forget(Key(key), self._name)
         if wrote:
             metrics.WORK_ATTEMPTS.labels(self._name, "written").inc()
