@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import pytest
 from msgspec.structs import replace
 
-from berth.engine.messages import PodGone, UsageSeen
+from berth.engine.messages import NodeGone, PodGone, UsageSeen
 from berth.formats.errors import InputError
 from berth.model.dialects import Dialect, QueueObject, QueueRef
 from berth.model.gangs import Membership
@@ -119,6 +119,18 @@ class TestCounting:
         assert len(list(history.spans())) == 400 + 24
         history.advance(MONDAY + 500 * DAY)
         assert not history.keys
+
+    def test_nodes_and_users_that_have_gone_are_forgotten(self):
+        world = world_with(f"{{name: a, properties: {{{HALF_LIFE}}}}}").run(job("stays", "a"))
+        for name in ("gone-1", "gone-2"):
+            world.run(node(name), job(name, "a", on=name, user=name), seconds=HOUR)
+            world.engine.timeline.refresh(world.now)
+            world.run(NodeGone(name), PodGone(name), seconds=HOUR)
+        world.engine.timeline.refresh(world.now)
+        assert not any("gone" in name for name in world.engine.timeline.take_moves())
+        assert list(hours(world.run(seconds=500 * DAY), "cpus")) == [UsageKey("root.a", "nobody")]
+        meter = world.engine.applications.meter
+        assert {key.user for key in meter.totals} == meter.users("root.a") == {"nobody"}
 
 
 class TestOrder:

@@ -50,7 +50,7 @@ class Cache:
         self.cluster_objects: dict[tuple[type[ClusterObject], Hashable], ClusterObject] = {}
         self._on_node: dict[str, dict[str, Assignment]] = {}
         self.moved: set[str] = set()
-        """The nodes whose assignments have changed since the timeline last looked."""
+        """The known nodes whose assignments have changed since the timeline last looked."""
 
     def on(self, node: str) -> Collection[Assignment]:
         return self._on_node.get(node, {}).values()
@@ -72,7 +72,7 @@ class Cache:
     def record(self, assignment: Assignment) -> None:
         """Replace an assignment's record without touching any ledger."""
         self.assignments[assignment.pod.uid] = assignment
-        self.moved.add(assignment.node)
+        self._note_move(assignment.node)
         self._on_node.setdefault(assignment.node, {})[assignment.pod.uid] = assignment
 
     def charge_anew(self, uid: str) -> QueueingHints:
@@ -88,7 +88,7 @@ class Cache:
 
     def release(self, uid: str) -> list[QueueingHints]:
         assignment = self.assignments.pop(uid)
-        self.moved.add(assignment.node)
+        self._note_move(assignment.node)
         neighbours = self._on_node[assignment.node]
         del neighbours[uid]
         if not neighbours:
@@ -105,6 +105,7 @@ class Cache:
     def remove_node(self, name: str) -> list[QueueingHints]:
         touched = [each for assignment in self.on(name) for each in self._refund(assignment)]
         touched.append(self.cluster.remove_node(name))
+        self.moved.discard(name)
         return touched + [each for assignment in self.on(name) for each in self._charge(assignment)]
 
     def learn(
@@ -114,6 +115,10 @@ class Cache:
         if cluster_object is not None:
             self.cluster_objects[kind, key] = cluster_object
         return self.cluster.learn(old, cluster_object)
+
+    def _note_move(self, node: str) -> None:
+        if node in self.cluster.table.columns:
+            self.moved.add(node)
 
     def _charge(self, assignment: Assignment) -> list[QueueingHints]:
         touched = [self.quota.take(assignment.charge)] if assignment.charge else []

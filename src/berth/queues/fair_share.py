@@ -29,7 +29,8 @@ class FairShare:
             return
         subject, holds = _user_of(application), self._part(application.used)
         change = holds - self._holds.pop(application, 0)
-        self._user_holds[subject] = round(self._user_holds.get(subject, 0) + change, 12)
+        if total := round(self._user_holds.pop(subject, 0) + change, 12):
+            self._user_holds[subject] = total
         if application.grants:
             self._holds[application] = holds
 

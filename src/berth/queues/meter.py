@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from berth.model.usage import Amounts, History, Period, Span, UsageKey, period_around
+from berth.model.usage import IDLE, Amounts, History, Period, Span, UsageKey, period_around
 
 
 class Subject(NamedTuple):
@@ -78,13 +78,8 @@ class Meter:
         """It takes the place of all that was counted, and nothing runs any more."""
         self.history, self.runs, self._flows = history, {}, {}
         self.totals: dict[UsageKey, Amounts] = {}
-        """Since then."""
-        self._keys: defaultdict[Subject, dict[UsageKey, None]] = defaultdict(dict)
-        self._subjects: dict[UsageKey, list[Subject]] = {}
-        self._tallies: defaultdict[Subject, dict[float | Period, _Decayed | _InPeriod]]
-        self._tallies = defaultdict(dict)
-        for key in history.keys:
-            self._subjects_of(key)
+        """Since then, for the keys that the history still has."""
+        self._index()
 
     def start(self, uid: str, key: UsageKey, rate: Amounts, started: float, since: float) -> None:
         """It is counted from `since`. Its time from `started` is lost if it is evicted."""
@@ -108,7 +103,12 @@ class Meter:
     def flush(self) -> History:
         """Counts all that runs, up to now."""
         self._flush(self._flows)
+        known = len(self.history.keys)
         self.history.advance(self.now)
+        if len(self.history.keys) < known:
+            self._index()
+            kept = self._subjects.keys() | {IDLE}
+            self.totals = {key: total for key, total in self.totals.items() if key in kept}
         return self.history
 
     def decayed(self, subject: Subject, half_life: float) -> Amounts:
@@ -137,6 +137,14 @@ class Meter:
 
     def users(self, queue: str) -> set[str]:
         return {key.user for key in self._keys.get(Subject(queue), ())}
+
+    def _index(self) -> None:
+        self._keys: defaultdict[Subject, dict[UsageKey, None]] = defaultdict(dict)
+        self._subjects: dict[UsageKey, list[Subject]] = {}
+        self._tallies: defaultdict[Subject, dict[float | Period, _Decayed | _InPeriod]]
+        self._tallies = defaultdict(dict)
+        for key in (*self.history.keys, *self._flows):
+            self._subjects_of(key)
 
     def _begin(
         self, subject: Subject, name: float | Period, tally: _Decayed | _InPeriod

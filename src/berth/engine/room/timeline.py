@@ -85,6 +85,7 @@ class Timeline:
             pairs = zip_longest(table.nodes, self._nodes)
             self._stale.update(node.name for node, was in pairs if node and node is not was)
             self._version, self._nodes = table.version, list(table.nodes)
+            self._untold.intersection_update(table.columns)
         self._stale = {name for name in self._stale if name in table.columns}
         wanted = (name for name in self._stale if among is None or among[table.columns[name]])
         stale, (width, depth) = list(islice(wanted, most)), self._ends.shape
