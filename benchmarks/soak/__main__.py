@@ -15,7 +15,7 @@ from benchmarks.soak.history import WATCHED, History
 from benchmarks.soak.judge import LIMITS, Judge
 from benchmarks.soak.nodes import NODES, Nodes
 from benchmarks.soak.replicas import Replicas, growth
-from benchmarks.soak.visiting_jobs import VisitingJobs
+from benchmarks.soak.visiting_jobs import NAMES, VisitingJobs
 from benchmarks.soak.workload import QUEUE_FILE, Workload
 from tests.support.command import BERTH
 from tests.support.control_plane import ControlPlane
@@ -130,6 +130,7 @@ def report(run):
     judge, replicas = run.judge, run.replicas
     faults = [*judge.faults, *replicas.faults, *run.plugins.wrong]
     faults += [f"there were no {what}" for what in MUST_HAPPEN if not judge.counts[what]]
+    faults += [f"no {name}-* pod was bound" for name in NAMES if not judge.bound_by_name[name]]
     counts = {**judge.counts, "jobs withdrawn unstarted": run.workload.withdrawn, **replicas.kills}
     for what, count in counts.items():
         print(f"{what:32}{count:8}")

@@ -114,6 +114,8 @@ class Judge:
         [partition] = json.loads(queue_file["data"]["queues.yaml"])["partitions"]
         self._maxima = dict(maxima(partition["queues"][0]))
         self.faults, self.counts, self.longest = [], Counter(), dict.fromkeys(LIMITS, 0.0)
+        self.bound_by_name = Counter()
+        """By its first word."""
         self.fullest = Counter()
         """The largest fraction that was ever used of a node, a card or a queue."""
         self._objects, self._last_nodes = defaultdict(dict), {}
@@ -180,6 +182,7 @@ class Judge:
         if not node_of(pod) or (before and node_of(before)):
             return
         self.counts["bound"] += 1
+        self.bound_by_name[name_of(pod).partition("-")[0]] += 1
         self.counts["gang members bound"] += self._gang_of(pod) is not None
         self.counts["Kueue's pods bound"] += bool(annotation(pod, "berth/workload"))
         self.counts["reviewed pods bound"] += bool(annotation(pod, "yunikorn.apache.org/user.info"))

@@ -102,7 +102,7 @@ class Replicas:
                 status = leader.get(route := next(self._routes)).status
             except urllib3.exceptions.HTTPError as error:
                 raise RuntimeError(f"the leader does not answer; see {leader.log}") from error
-            if status == 500:
+            if status not in (200, 503):  # A new leader is still reading the cluster.
                 self.faults.append(f"{route} answered {status}")
             self.terms[self._holder].append(Sample(time.monotonic(), bound, _own_memory(leader)))
 

@@ -18,6 +18,8 @@ HOST, SPARE, SERVICE = "kubernetes.io/hostname", "root.spare", "root.service"
 BETWEEN_JOBS, BETWEEN_RELOADS, LIFE, LONGEST_WAIT = 2, 60, 8, 35
 MOVABLE_AFTER = 630
 """Seconds. A pod must have run for ten minutes."""
+NAMES = ("volcano", "kai", "elastic", "urgent", "apart", "spread")
+"""Some pod whose name begins with each must be bound."""
 _STATUS = {"subresources": {"status": {}}}
 _HERE = {"namespace": "default"}
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.soak.judge import LOCK, Judge
+from benchmarks.soak.judge import GPU, GPU_GROUP, LOCK, Judge
 from benchmarks.soak.replicas import Sample, growth
 from tests.support import claims, machines, shares, storage
 from tests.support.installed import annotated, queue, queue_file, queued, task_member
@@ -35,6 +35,12 @@ def share(name, memory=1000, cores=10, given=None, served=True):
     marks = {shares.RECORD: record, "hami.io/vgpu-devices-to-allocate": ";" if served else record}
     pod = queued(name, "root.b", resources=shares.gpu(memory, cores))
     return [locked(name), stored(annotated(pod, marks), "n1")]
+
+
+def fraction(name, portion, group):
+    pod = annotated(plain(name), {"gpu-fraction": portion})
+    pod["metadata"]["labels"][GPU_GROUP] = group
+    return [node("n1", resources={GPU: "1"}), pod]
 
 
 def claimant(name, on="n1"):
@@ -90,6 +96,14 @@ CASES = {
     "devmem of g": ([share("p", 8000), share("q", 8000)], [share("p", 8000), share("q", 8001)]),
     "devcore of g": ([share("p", 1, 90), share("q")], [share("p", 1, 91), share("q")]),
     "count of g": ([share("p"), share("q")], [share("p"), share("q"), share("r")]),
+    "the GPU group g": (
+        [fraction("p", "0.5", "g"), fraction("q", "0.5", "g")],
+        [fraction("p", "0.5", "g"), fraction("q", "0.51", "g")],
+    ),
+    "the GPUs of n1": (
+        [fraction("p", "0.5", "g"), fraction("q", "0.5", "g")],
+        [fraction("p", "0.5", "g"), fraction("q", "0.5", "h")],
+    ),
     "did not get the shares": ([share("p")], [share("p", given=999)]),
     "without its node's lock": ([share("p")], [locked("q"), share("p")[1]]),
     "two pods await": (
