@@ -19,7 +19,8 @@ from berth.formats.kubernetes import schema
 from berth.formats.objects.abridge import abridge
 from tests.support.binaries import minor_version
 from tests.support.control_plane import encoded, free_ports
-from tests.support.installed import Installation
+from tests.support.installed import NO_AUTOSCALER, Installation
+from tests.support.manifests import workload
 from tests.support.objects import custom_kind, node
 from tests.support.scheduler import condition_of
 from tests.support.stack import PEERS, documents, needs
@@ -170,42 +171,50 @@ def asked(*sources):
     """What the pods of some input ask of their nodes."""
     loaded = load(sources)
     demands = (pod.demand for pod in loaded.pods(loaded.nodes))
-    return Counter((each.resources, each.node_affinity) for each in demands)
+    return Counter((it.resources, it.node_affinity, frozenset(it.tolerations)) for it in demands)
 
 
 def assert_predicted(manifest, made, together):
     assert asked(manifest) == asked(*made)
-    too_few, enough = (berth.plan(machine("n", room), manifest) for room in (together - 1, 100))
+    rooms = together - 1, together, 100
+    too_few, exact, enough = (berth.plan(machine("n", room), manifest) for room in rooms)
     assert {each.state for each in too_few.pods} <= {"waiting", "placed"}
     assert not any(each.node for each in too_few.pods)
+    assert any(each.node for each in exact.pods)
     assert enough.complete
+
+
+def install_pod_groups(stack):
+    stack.api.create(custom_kind("scheduling.x-k8s.io", "v1alpha1", "PodGroup", **STATUS))
+    stack.api.create(custom_kind("scheduling.volcano.sh", "v1beta1", "PodGroup", **STATUS))
+    stack.api.create(custom_kind("scheduling.volcano.sh", "v1beta1", "Queue", "Cluster", **STATUS))
+
+
+def volcano_queue(name):
+    return workload("scheduling.volcano.sh/v1beta1", "Queue", name, weight=1)
+
+
+def all_lack_nodes(stack):
+    pods = stack.pods()
+    assert not any(each["spec"].get("nodeName") for each in pods)
+    return all(condition_of(each).get("reason") == "Unschedulable" for each in pods) and pods
 
 
 @pytest.mark.parametrize(("install", "manifest", "together"), CASES)
 def test_a_gang_is_bound_whole_and_as_planned(stack, start, install, manifest, together):
-    for group, version in (
-        ("scheduling.volcano.sh", "v1beta1"),
-        ("scheduling.x-k8s.io", "v1alpha1"),
-    ):
-        stack.api.create(custom_kind(group, version, "PodGroup", **STATUS))
-    stack.api.create(custom_kind("scheduling.volcano.sh", "v1beta1", "Queue", "Cluster", **STATUS))
+    install_pod_groups(stack)
     stack.controllers("job", "statefulset", "root-ca-cert-publisher")
     install(stack)
-    berth_ = Installation(stack.cluster, start, f"scheduler.names={json.dumps(NAMES)}")
+    berth_ = Installation(
+        stack.cluster, start, f"scheduler.names={json.dumps(NAMES)}", NO_AUTOSCALER
+    )
     berth_.start(*(f"--scheduler-name={name}" for name in NAMES))
     stack.api.create(machine("small", together - 1))
     for each in documents(manifest):
         if queue := each["metadata"].get("labels", {}).get("volcano.sh/queue-name"):
-            kind = {"apiVersion": "scheduling.volcano.sh/v1beta1", "kind": "Queue"}
-            stack.apply({**kind, "metadata": {"name": queue}, "spec": {"weight": 1}})
+            stack.apply(volcano_queue(queue))
         stack.apply(each)
-
-    def all_lack_nodes():
-        pods = stack.pods()
-        assert not any(each["spec"].get("nodeName") for each in pods)
-        return pods and all(condition_of(each).get("reason") == "Unschedulable" for each in pods)
-
-    stack.until("the gang to be refused", all_lack_nodes)
+    stack.until("the gang to be refused", lambda: all_lack_nodes(stack))
     stack.api.create(machine("large", 100))
     count = asked(manifest).total()
     if install is spark:
@@ -220,6 +229,19 @@ def test_a_gang_is_bound_whole_and_as_planned(stack, start, install, manifest, t
     assert_predicted(manifest, made, together)
     if os.environ.get("RECORD") and manifest.is_relative_to(HERE):
         (HERE / "made" / manifest.name).write_text(yaml.safe_dump_all(made))
+
+
+@needs("kuberay")
+def test_rays_workers_do_not_start_without_their_head(stack, start):
+    install_pod_groups(stack)
+    kuberay("volcano")(stack)
+    berth_ = Installation(stack.cluster, start, 'scheduler.names=["volcano"]', NO_AUTOSCALER)
+    berth_.start("--scheduler-name=volcano")
+    stack.api.create(node("small", cpu="4", resources={"nvidia.com/gpu": "4"}))
+    stack.apply(
+        volcano_queue("default"), *documents(HERE / "manifests/ray-volcano-autoscaling.yaml")
+    )
+    stack.until("the gang to be refused", lambda: len(all_lack_nodes(stack) or ()) == 4)
 
 
 def as_made(stored):

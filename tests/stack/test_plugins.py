@@ -13,7 +13,7 @@ from tests.support import claims, fake_nvml
 from tests.support.binaries import minor_version
 from tests.support.control_plane import path_of
 from tests.support.device_plugin import SHARED, Plugins
-from tests.support.installed import Installation
+from tests.support.installed import NO_AUTOSCALER, Installation
 from tests.support.machines import machine
 from tests.support.objects import pod
 from tests.support.rig.kubelet import Kubelet, verdict_on, why_unavailable
@@ -100,7 +100,7 @@ def test_two_vendors_pods_get_their_own_shares_while_the_lock_is_contended(stack
     of_dcu = {DCU: 1, "hygon.com/dcumem": 1000, "hygon.com/dcucores": 10}
     pods += [share_pod(f"hygon-{n}", of_dcu, **UNREADY) for n in range(8)]
     stack.api.create_all(sorted(pods, key=lambda each: each["metadata"]["name"][::-1]))
-    scheduler = Installation(stack.cluster, start, "hami.enabled=true").start()
+    scheduler = Installation(stack.cluster, start, "hami.enabled=true", NO_AUTOSCALER).start()
 
     def judged():
         found = {each["metadata"]["name"]: each for each in stack.pods()}
@@ -135,7 +135,7 @@ def test_a_claim_is_prepared_and_unprepared_and_its_device_used_again(stack, kub
     selector = 'device.capacity["gpu.example.com"].memory.isGreaterThan(quantity("40Gi"))'
     template = claims.claim_template("two", claims.request("gpu", 2, selector))
     claims.create(stack.cluster, claims.device_class("gpu", "gpu.example.com"), template)
-    Installation(stack.cluster, start).start()
+    Installation(stack.cluster, start, NO_AUTOSCALER).start()
     # The runtime has no pod network, and kubelet prepares nothing for a pod that waits for one.
     named = [{"name": "gpus", "resourceClaimTemplateName": "two"}]
     first, second = (pod(it, hostNetwork=True, resourceClaims=named, **UNREADY) for it in "ab")

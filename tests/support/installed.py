@@ -17,6 +17,8 @@ HOME = "yunikorn"
 ACCOUNT = f"system:serviceaccount:{HOME}:berth"
 LEASE = f"/apis/coordination.k8s.io/v1/namespaces/{HOME}/leases/berth"
 YUNIKORN = "yunikorn.apache.org/"
+NO_AUTOSCALER = "scheduler.autoscaler=false"
+"""The chart's default, which an `Installation` otherwise widens."""
 _RIGHTS = ("ServiceAccount", "Role", "RoleBinding", "ClusterRole", "ClusterRoleBinding")
 
 

@@ -48,13 +48,14 @@ def _ranked(pod: Pod, gang: Gang, classes: Mapping[str, PriorityClass]) -> Pod:
 def _constrained(pod: Pod, gang: Gang) -> Pod:
     if (member := pod.membership) is None:
         return pod
-    inner = gang.role_topology.get(member.role, ())
+    inner, role = gang.role_topology.get(member.role, ()), member.role
     for subgroups in gang.subgroups:
         if name := subgroups.of(pod.demand.labels):
             inner += tuple(replace(each, group=name) for each in subgroups.topology)
+            role = subgroups.name if subgroups.is_role else role
             break
     topology = joined(gang.topology, inner, member.topology)
-    return replace(pod, membership=replace(member, topology=topology))
+    return replace(pod, membership=replace(member, role=role, topology=topology))
 
 
 def _shared(detail: Value, gang: Gang) -> Value:

@@ -134,6 +134,8 @@ class Subgroups(Value, frozen=True):
     selector: Selector
     label_keys: tuple[str, ...]
     topology: Constraints = ()
+    is_role: bool = False
+    """Its members have its name as their role, so that it can have a minimum of its own."""
 
     def of(self, labels: Mapping[str, str]) -> str | None:
         """The name of a pod's subgroup, if it is in one of these."""

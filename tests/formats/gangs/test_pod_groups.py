@@ -1,10 +1,13 @@
 import pytest
 from msgspec.structs import replace
 
+import berth
 from berth.formats.gangs.conventions import RESERVATION, pod_group_of, write_reservation
 from berth.model.gangs import ReservationNote, Role
 from berth.model.topology import ANY_TREE, TopologyConstraint
+from tests.support.installed import annotated
 from tests.support.manifests import dumped, loaded_from, marked_pod, read_stored, workload
+from tests.support.objects import node, pod
 
 VOLCANO = "scheduling.volcano.sh/v1beta1"
 COSCHEDULING = "scheduling.x-k8s.io/v1alpha1"
@@ -53,6 +56,18 @@ def test_a_pod_finds_its_own_conventions_group_among_namesakes(written, link):
 def test_what_a_group_comes_to(written, fields):
     gang = gang_of(written)
     assert {name: getattr(gang, name) for name in fields} == fields
+
+
+@pytest.mark.parametrize(("cpu", "placed"), [("2", set()), ("3", {"head", "w0"})])
+def test_each_subgroup_policy_has_a_minimum_of_its_own(cpu, placed):
+    def member(name, part, cpu):
+        return annotated(pod(name, cpu=cpu, labels={"part": part, "id": name}), IN_GROUP)
+
+    each = {"subGroupSize": 1, "minSubGroups": 1, "matchLabelKeys": ["id"]}
+    policies = [{"name": n, "labelSelector": {"matchLabels": {"part": n}}, **each} for n in "hw"]
+    pods = member("w0", "w", "1"), member("w1", "w", "1"), member("head", "h", "2")
+    plan = berth.plan([node("n", cpu=cpu), group(minMember=2, subGroupPolicy=policies), *pods])
+    assert {each.name for each in plan.pods if each.node} == placed
 
 
 def test_members_that_succeeded_are_counted():

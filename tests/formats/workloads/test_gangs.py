@@ -2,8 +2,11 @@
 
 import pytest
 
+import berth
+from berth.model.dialects import Dialect, QueueRef
 from berth.model.topology import ANY_TREE, TopologyConstraint
 from tests.support.manifests import dumped, loaded_from, marked_pod, template, workload
+from tests.support.objects import node
 
 POD = {"template": template()}
 RACK = {"kueue.x-k8s.io/podset-required-topology": "rack"}
@@ -57,9 +60,9 @@ def gangs_of(*objects):
         (volcano(), 4, {"ps": 1, "w": 3}, ""),
         (volcano({"minAvailable": 2}, queue="q"), 3, {"ps": 1, "w": 2}, "q"),
         (volcano(minAvailable=2), 2, {}, ""),
-        (ray(GANG_LABEL | {"volcano.sh/queue-name": "q"}), 4, {}, "q"),
-        (ray(GANG_LABEL, enableInTreeAutoscaling=True), 3, {}, ""),
-        (ray(GANG_LABEL, "RayJob"), 4, {}, ""),
+        (ray(GANG_LABEL | {"volcano.sh/queue-name": "q"}), 4, {"headgroup": 1, "w": 3}, "q"),
+        (ray(GANG_LABEL, enableInTreeAutoscaling=True), 3, {"headgroup": 1, "w": 2}, ""),
+        (ray(GANG_LABEL, "RayJob"), 4, {"headgroup": 1, "w": 3}, ""),
         (ray(YUNIKORN_LABELS), 3, {"headgroup": 1, "w": 2}, "q"),
         (ray(YUNIKORN_LABELS, "RayJob"), 4, {"headgroup": 1, "w": 2, "submittergroup": 1}, "q"),
         (spark("yunikorn"), 4, {"spark-driver": 1, "spark-executor": 3}, "q"),
@@ -107,6 +110,23 @@ def test_a_suspended_ray_group_is_not_waited_for():
     cluster["spec"]["workerGroupSpecs"][0]["suspend"] = True
     [gang], pods = gangs_of(cluster)
     assert gang.minimum == len(pods) == 1
+
+
+@pytest.mark.parametrize("kind", ["RayCluster", "RayJob"])
+def test_neither_a_spare_worker_nor_the_submitter_stands_in_for_rays_head(kind):
+    cluster = ray(GANG_LABEL, kind, enableInTreeAutoscaling=True)
+    too_small, enough = (
+        berth.plan([node(f"n{n}", cpu=cpu) for n in range(9)], cluster) for cpu in "12"
+    )
+    assert {pod.state for pod in too_small.pods} == {"waiting"}
+    assert enough.complete
+
+
+def test_kais_label_gives_rays_pods_that_scheduler_and_queue():
+    _, pods = loaded_from(ray({"kai.scheduler/queue": "q"}))
+    assert {(pod.scheduler, pod.submission.named) for pod in pods} == {
+        ("kai-scheduler", QueueRef(Dialect.KAI, "q"))
+    }
 
 
 def test_each_pod_set_takes_a_domain_of_its_own():

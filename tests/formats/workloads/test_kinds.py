@@ -8,7 +8,7 @@ import pytest
 
 from berth.formats.errors import InputError
 from berth.model.pod import Owner
-from tests.support.manifests import dumped, pods_of, template, workload
+from tests.support.manifests import container, dumped, pods_of, template, workload
 from tests.support.objects import node, pod
 
 POD = {"template": template()}
@@ -152,6 +152,13 @@ def test_a_spark_role_gets_the_volumes_that_it_mounts_and_both_lists_of_tolerati
     pods = pods_of(spark(executor, volumes=volumes))
     assert [len(pod.details) for pod in pods] == [0, 1]
     assert {"a", "b"} <= {each.key for each in pods[1].demand.tolerations}
+
+
+@pytest.mark.parametrize(("name", "cpu"), [("spark-kubernetes-executor", 3000), ("other", 6000)])
+def test_spark_sizes_the_container_of_its_own_name_or_else_the_first(name, cpu):
+    containers = [container("logs", requests={"cpu": "2"}), container(name, requests={"cpu": "5"})]
+    pods = pods_of(spark({"cores": 1, "template": {"spec": {"containers": containers}}}))
+    assert pods[-1].demand.resources["cpu"] == cpu
 
 
 def test_rays_autoscaler_runs_beside_the_head():

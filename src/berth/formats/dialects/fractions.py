@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
 
+from berth.formats.dialects.naming import KAI_SCHEDULER
 from berth.formats.kubernetes import schema
 from berth.model.fractions import MEMORY_LABEL, WHOLE_GPU, Fraction, FractionCards, GroupGrant
 from berth.model.frozen import FrozenMap
 from berth.model.pod import Pod
 from berth.model.refusal import Refusal
 
-SCHEDULER = "kai-scheduler"
 PORTION, MEMORY, DEVICES = ANNOTATIONS = "gpu-fraction", "gpu-memory", "gpu-fraction-num-devices"
 GROUP = "runai-gpu-group"
 RESERVATIONS = "kai-resource-reservation"
@@ -35,7 +35,7 @@ def as_reservation(pod: Pod) -> Pod:
 def with_fraction(written: schema.Pod, pod: Pod) -> Pod:
     """For a pod with one of `ANNOTATIONS`. One that runs holds its card however it is written."""
     marks = schema.strings(written.metadata.annotations)
-    fraction, is_kais = _fraction(marks), pod.scheduler == SCHEDULER
+    fraction, is_kais = _fraction(marks), pod.scheduler == KAI_SCHEDULER
     if pod.node is None:
         if not is_kais:
             return pod

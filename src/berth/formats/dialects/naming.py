@@ -10,7 +10,8 @@ KAI_GROUP = "pod-group-name"
 VOLCANO_QUEUE = "scheduling.volcano.sh/queue-name"
 VOLCANO_GROUPS = ("scheduling.k8s.io/group-name", "scheduling.volcano.sh/group-name")
 VOLCANO_SCHEDULER, KOORDINATOR_SCHEDULER = "volcano", "koord-scheduler"
-SCHEDULERS = {VOLCANO_SCHEDULER: Dialect.VOLCANO, "kai-scheduler": Dialect.KAI}
+KAI_SCHEDULER = "kai-scheduler"
+SCHEDULERS = {VOLCANO_SCHEDULER: Dialect.VOLCANO, KAI_SCHEDULER: Dialect.KAI}
 LABELS = frozenset((KAI_QUEUE, KOORDINATOR + "name", KOORDINATOR + "preemptible"))
 """With the gangs' annotations and `SCHEDULERS`, all that can make `named_queue` find one."""
 

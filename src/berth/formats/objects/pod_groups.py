@@ -171,20 +171,23 @@ def pod_group_gangs(convention: Convention, group: PodGroup) -> Iterator[Gang]:
 
 
 def with_topology(gang: Gang, spec: PodGroupSpec) -> Gang:
-    """The subgroups that Volcano needs for a start count toward the minimum."""
+    """Volcano needs some subgroups of each policy for a start. Tasks' minimums come first."""
     keys = (spec.scheduling_constraints and spec.scheduling_constraints.topology) or ()
     policies = spec.sub_group_policy or ()
+    minimum = max(gang.minimum, sum(each.least for each in policies))
+    roles = () if gang.roles else task_roles({it.name or "": it.least for it in policies}, minimum)
     try:
         return replace(
             gang,
-            minimum=max(gang.minimum, sum(each.least for each in policies)),
+            minimum=minimum,
+            roles=gang.roles or roles,
             topology=(
                 *(TopologyConstraint(each.key or "", True) for each in keys),
                 *volcano.constraints(spec.network_topology),
                 *kai.constraints(spec.topology_constraint),
             ),
             role_topology=kai.by_role(spec.sub_groups or ()),
-            subgroups=tuple(map(volcano.subgroups, policies)),
+            subgroups=tuple(volcano.subgroups(each, bool(roles)) for each in policies),
         )
     except Unknown as phrase:
         return replace(gang, unmodelled=(*gang.unmodelled, str(phrase)))

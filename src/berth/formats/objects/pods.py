@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 from msgspec.structs import replace
 
 from berth.formats.dialects import fractions, naming
+from berth.formats.dialects.naming import KAI_SCHEDULER
 from berth.formats.dra.requests import pod_claims
 from berth.formats.gangs.conventions import RESERVATION, Convention, read_reservation
 from berth.formats.hami.reading import ShareReader
@@ -196,7 +197,7 @@ class PodReader:
 
     def _fractional(self, written: schema.Pod, pod: Pod) -> Pod:
         """Under another name than KAI's, its webhook has not prepared the pod for a fraction."""
-        if pod.scheduler == fractions.SCHEDULER:
+        if pod.scheduler == KAI_SCHEDULER:
             rest = tuple(each for each in pod.unmodelled if each not in unmodelled.FRACTIONS)
             pod = replace(pod, unmodelled=rest)
         return fractions.with_fraction(written, pod)

@@ -64,7 +64,7 @@ class SubGroupPolicy(schema.Named, frozen=True):
         return max(self.min_sub_groups or 0, 0) * self.size
 
 
-def subgroups(policy: SubGroupPolicy) -> Subgroups:
+def subgroups(policy: SubGroupPolicy, is_role: bool) -> Subgroups:
     """Raises `placement.Unknown`."""
     written = policy.label_selector
     return Subgroups(
@@ -72,4 +72,5 @@ def subgroups(policy: SubGroupPolicy) -> Subgroups:
         placement.label_selector(written) if written else EVERYTHING,
         policy.match_label_keys or (),
         constraints(policy.network_topology),
+        is_role,
     )

@@ -5,8 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from berth.formats.dialects.naming import KAI_QUEUE, KAI_SCHEDULER
 from berth.formats.gangs.conventions import Convention, volcano_queue
 from berth.formats.kubernetes import schema
+from berth.formats.objects.pod_groups import task_roles
 from berth.formats.topology import volcano
 from berth.formats.workloads.batch import JobSpec, job_role
 from berth.formats.workloads.roles import (
@@ -181,9 +183,10 @@ def _cluster_roles(owner: Workload, cluster: RayClusterSpec) -> Iterator[_Group]
 
 
 def _submitted(owner: Workload, roles: Iterable[_Group]) -> Iterator[Role]:
-    """An operator's flag chooses the convention. An application ID shows that it is YuniKorn's."""
+    """An operator's flag chooses the convention. Labels show that it is YuniKorn's, or KAI's."""
     own, roles = schema.strings(owner.metadata.labels), list(roles)
     copied = {"applicationId": own.get(APPLICATION), "queue": own.get(QUEUE)}
+    copied[KAI_QUEUE] = own.get(KAI_QUEUE)
     labels, groups = {key: value for key, value in copied.items() if value}, ""
     if _GANG_SCHEDULING in own and APPLICATION in own:
         groups = (owner.metadata.annotations or {}).get(TASK_GROUPS) or write_task_groups(
@@ -192,6 +195,8 @@ def _submitted(owner: Workload, roles: Iterable[_Group]) -> Iterator[Role]:
     for role, _, _ in roles:
         notes = {TASK_GROUPS: groups, TASK_GROUP_NAME: role.task}
         template = annotated(role.template, notes) if groups else role.template
+        if KAI_QUEUE in labels:
+            template = with_spec(template, scheduler_name=KAI_SCHEDULER)
         yield dataclasses.replace(role, template=template, labels={**role.labels, **labels})
 
 
@@ -209,12 +214,14 @@ def _pod_group(owner: Workload, cluster: RayClusterSpec | None) -> Gang | None:
     topology = volcano.NetworkTopology(own[_VOLCANO_MODE], tier) if _VOLCANO_MODE in own else None
     sizes = _cluster_roles(owner, cluster)
     scales = cluster.enable_in_tree_autoscaling
-    minimum = sum(min(n, role.count) if scales else role.count for role, n, _ in sizes)
+    minimums = {role.task: min(n, role.count) if scales else role.count for role, n, _ in sizes}
+    minimum = sum(minimums.values())
     name, queue = Convention.VOLCANO.gang(f"ray-{owner.name}-pg"), own.get(_VOLCANO_QUEUE)
     return Gang(
         owner.namespace,
         name,
         minimum,
+        task_roles(minimums, minimum),
         queue=volcano_queue(queue),
         priority_class=own.get("ray.io/priority-class-name", ""),
         topology=volcano.constraints(topology),

@@ -249,7 +249,10 @@ class SparkApplication(Suspendable, frozen=True, kw_only=True):
     def _template(self, role: str, pod: SparkPod) -> schema.PodTemplate:
         template = pod.template or schema.PodTemplate()
         spec, metadata = template.spec, template.metadata or schema.NO_METADATA
-        main, *others = spec.containers or [schema.Container(f"spark-kubernetes-{role}")]
+        # Spark takes its container by name, or else the first.
+        name = f"spark-kubernetes-{role}"
+        containers = spec.containers or [schema.Container(name)]
+        main, *others = sorted(containers, key=lambda each: each.name != name)
         resources = self._resources(role, pod, main.resources or schema.Requirements())
         ports = (*(main.ports or ()), *(pod.ports or ()))
         selected = self._settings("node.selector."), self._settings(f"{role}.node.selector.")

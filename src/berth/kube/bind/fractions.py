@@ -10,7 +10,8 @@ from msgspec.structs import replace
 
 from berth.engine.api import BindFailed, Engine, Event, PodGone, PodSeen
 from berth.formats.dialects.bind_requests import API_VERSION, KIND, BindRequest, bind_request
-from berth.formats.dialects.fractions import SCHEDULER, reserved_group
+from berth.formats.dialects.fractions import reserved_group
+from berth.formats.dialects.naming import KAI_SCHEDULER
 from berth.kube.api import DRY_RUN, ApiError, Resource
 from berth.kube.api.pages import pages
 from berth.kube.bind.stage import Placement, Stage, Write
@@ -78,7 +79,7 @@ class BindRequests(Write):
 
     async def inherit(self, scope: Scope) -> None:
         """Before the first decision: the pods of earlier requests count as if they were bound."""
-        if scope.schedulers and SCHEDULER not in scope.schedulers:
+        if scope.schedulers and KAI_SCHEDULER not in scope.schedulers:
             return
         for request in await self._list():
             if (seen := self._view.waiting.get(request.pod_uid)) and request.spec.node:

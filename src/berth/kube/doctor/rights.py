@@ -6,8 +6,8 @@ from itertools import starmap
 from typing import NamedTuple
 
 from berth.formats import kueue, usage
-from berth.formats.dialects import elastic_quota, fractions, kai, volcano
-from berth.formats.dialects.naming import KOORDINATOR_SCHEDULER, VOLCANO_SCHEDULER
+from berth.formats.dialects import elastic_quota, kai, volcano
+from berth.formats.dialects.naming import KAI_SCHEDULER, KOORDINATOR_SCHEDULER, VOLCANO_SCHEDULER
 from berth.formats.dra import GROUP
 from berth.formats.gangs.conventions import MAY_LACK_STATUS, POD_GROUP_APIS
 from berth.formats.kubernetes import schema
@@ -147,7 +147,7 @@ def _in_place_of_others(berth: Scheduler, served: _Served) -> Iterator[_Rights]:
         yield _Rights("patch", volcano.GROUP, "queues/status", purpose)
     if KOORDINATOR_SCHEDULER in berth.names and (koordinator, "ElasticQuota") in served:
         yield _Rights("patch", koordinator, "elasticquotas", purpose)
-    if fractions.SCHEDULER in berth.names:
+    if KAI_SCHEDULER in berth.names:
         yield _Rights("get list create delete", kai.GROUP, "bindrequests", "to bind GPU fractions")
 
 
