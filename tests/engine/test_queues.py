@@ -248,6 +248,14 @@ def test_a_reload_keeps_usage_and_wakes_what_now_fits():
     assert list(world.run(queues(bounded % 3)).running) == ["p0", "p1", "p2"]
 
 
+def test_an_account_from_before_a_reload_keeps_no_application_alive():
+    world = World(BIG, queues("{name: a}")).run(job("p", "a"))
+    tree = world.engine.applications.tree
+    before = tree.root.account
+    world.run(queues("{name: a}, {name: b}"))
+    assert (len(before.holders), len(tree.root.account.holders)) == (0, 1)
+
+
 class TestDeferredRelease:
     """Each step is followed by a listing, and `Bench` checks the cache after every event."""
 

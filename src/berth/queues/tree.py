@@ -250,6 +250,9 @@ class Application:
     def enrol(self) -> None:
         """Charge what it uses to the accounts of its queue, in which it is not counted yet."""
         assert self.queue is not None
+        # Else a cached account from before a reload would keep those of every later one alive.
+        for replaced in self.accounts:
+            replaced.holders.pop(self, None)
         self.accounts, self.bounded, self.is_numbered = self.queue.accounts_for(
             self.first.submission.user, self.is_preemptible
         )
