@@ -120,12 +120,24 @@ class TestCounting:
         history.advance(MONDAY + 500 * DAY)
         assert not history.keys
 
+    def test_a_key_that_expires_leaves_the_others_decayed_use_exact(self):
+        meter, old, new = Meter(), UsageKey("root.old"), UsageKey("root.new")
+        long_ago = MONDAY - 400 * DAY
+        meter.now = MONDAY
+        meter.restore(History([Span(old, long_ago, long_ago + HOUR, Amounts(1))], MONDAY))
+        meter.decayed(Subject("root.new"), DAY)
+        meter.add(Span(new, MONDAY, MONDAY, Amounts(8)))
+        meter.now += 3 * DAY
+        assert list(meter.flush().keys) == [new]
+        assert meter.decayed(Subject("root.new"), DAY).gpus == pytest.approx(1)
+
     def test_nodes_and_users_that_have_gone_are_forgotten(self):
         world = world_with(f"{{name: a, properties: {{{HALF_LIFE}}}}}").run(job("stays", "a"))
         for name in ("gone-1", "gone-2"):
             world.run(node(name), job(name, "a", on=name, user=name), seconds=HOUR)
             world.engine.timeline.refresh(world.now)
             world.run(NodeGone(name), PodGone(name), seconds=HOUR)
+        assert world.engine.cache.moved <= {"n"}
         world.engine.timeline.refresh(world.now)
         assert not any("gone" in name for name in world.engine.timeline.take_moves())
         assert list(hours(world.run(seconds=500 * DAY), "cpus")) == [UsageKey("root.a", "nobody")]

@@ -367,3 +367,15 @@ class TestManyBlockedGangs:
         assert (world.engine.steps, world.evicted) == (before, [])
         world.run(PodGone("r2")).run(seconds=16)
         assert sorted(world.evicted) == ["r0", "r1"]
+
+
+@pytest.mark.parametrize(("only_to_start", "evicted"), [(True, (0, 1)), (False, (3, 3))])
+def test_roles_that_are_needed_only_to_start_end_no_running_gang(only_to_start, evicted):
+    def lacking_its_gpu_worker():
+        gang = group("g", 2, roles=(Role("gpu", 1),), roles_only_to_start=only_to_start)
+        pods = *members("g", 3, "cpu", on="n"), *members("g", 1, "gpu", cpu=9)
+        return World(node("n", cpu=3), gang).run(*pods)
+
+    timed_out = lacking_its_gpu_worker().run(seconds=901)
+    preempted = lacking_its_gpu_worker().run(pod("urgent", priority=9))
+    assert (len(timed_out.evicted), len(preempted.evicted)) == evicted

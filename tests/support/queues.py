@@ -109,10 +109,10 @@ class World(Bench):
             case Placed(placed, node):
                 self.send(BindStarting(placed.uid))
                 if self.engine.tasks[placed.uid].stage is Stage.BINDING:
-                    self.send(replace(placed, node=node))
+                    self.send(replace(placed.written or placed, node=node))
             case Evict(victim):
                 self.evicted.append(victim.name)
-                self.send(replace(victim, terminating=True))
+                self.send(replace(victim.written or victim, terminating=True))
             case Terminate(failed, why):
                 self.terminated[failed.name] = why.code
                 self.send(PodGone(failed.uid))

@@ -100,6 +100,8 @@ class Cache:
         assignments = list(self.on(node.name)) if is_new else []
         touched = [each for assignment in assignments for each in self._refund(assignment)]
         touched.append(self.cluster.put_node(node))
+        if is_new:
+            self.moved.add(node.name)
         return touched + [each for assignment in assignments for each in self._charge(assignment)]
 
     def remove_node(self, name: str) -> list[QueueingHints]:

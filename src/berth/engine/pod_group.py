@@ -125,7 +125,8 @@ class PodGroupState:
             return left, left.total()
         succeeded = max(self.succeeded, self.spec.succeeded)
         # Nobody knows the roles of the members that have finished.
-        minima = Counter({} if succeeded else {role.name: role.minimum for role in self.spec.roles})
+        by_total = succeeded or (self.running and self.spec.roles_only_to_start)
+        minima = Counter({} if by_total else {role.name: role.minimum for role in self.spec.roles})
         return minima, self.spec.minimum - succeeded
 
     def select(self, waiting: list[Pod], with_room: Counter[str]) -> Selection:

@@ -73,6 +73,8 @@ class Gang(Namespaced, frozen=True):
     """For those of each role."""
     subgroups: tuple[Subgroups, ...] = ()
     """A member is in the first that it matches."""
+    roles_only_to_start: bool = False
+    """Once it runs, members of any role keep it whole."""
 
 
 class ReservationNote(Value, frozen=True):

@@ -79,6 +79,8 @@ class Meter:
         self.history, self.runs, self._flows = history, {}, {}
         self.totals: dict[UsageKey, Amounts] = {}
         """Since then, for the keys that the history still has."""
+        self._tallies: defaultdict[Subject, dict[float | Period, _Decayed | _InPeriod]]
+        self._tallies = defaultdict(dict)
         self._index()
 
     def start(self, uid: str, key: UsageKey, rate: Amounts, started: float, since: float) -> None:
@@ -106,9 +108,7 @@ class Meter:
         known = len(self.history.keys)
         self.history.advance(self.now)
         if len(self.history.keys) < known:
-            self._index()
-            kept = self._subjects.keys() | {IDLE}
-            self.totals = {key: total for key, total in self.totals.items() if key in kept}
+            self._forget_expired()
         return self.history
 
     def decayed(self, subject: Subject, half_life: float) -> Amounts:
@@ -138,11 +138,16 @@ class Meter:
     def users(self, queue: str) -> set[str]:
         return {key.user for key in self._keys.get(Subject(queue), ())}
 
+    def _forget_expired(self) -> None:
+        self._index()
+        for key in self.totals.keys() - self._subjects.keys() - {IDLE}:
+            del self.totals[key]
+        for subject in self._tallies.keys() - self._keys.keys():
+            del self._tallies[subject]
+
     def _index(self) -> None:
         self._keys: defaultdict[Subject, dict[UsageKey, None]] = defaultdict(dict)
         self._subjects: dict[UsageKey, list[Subject]] = {}
-        self._tallies: defaultdict[Subject, dict[float | Period, _Decayed | _InPeriod]]
-        self._tallies = defaultdict(dict)
         for key in (*self.history.keys, *self._flows):
             self._subjects_of(key)
 

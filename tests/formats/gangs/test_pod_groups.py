@@ -50,7 +50,14 @@ def test_a_pod_finds_its_own_conventions_group_among_namesakes(written, link):
         (group(minMember=3, minTaskMember={"ps": 1, "idle": 0}), {"roles": (Role("ps", 1),)}),
         (group(minMember=3, minTaskMember={"ps": 2, "worker": 2}), {"roles": ()}),
         (group(status={"phase": "Completed", "succeeded": 2}), {"succeeded": 2}),
-        (group(subGroupPolicy=[{"subGroupSize": 4, "minSubGroups": 2}]), {"minimum": 8}),
+        (
+            group(subGroupPolicy=[{"subGroupSize": 4, "minSubGroups": 2}]),
+            {"minimum": 8, "roles": ()},
+        ),
+        (
+            group(subGroupPolicy=[{"name": "w", "minSubGroups": 2, "matchLabelKeys": ["id"]}]),
+            {"roles": (Role("w", 2),), "roles_only_to_start": True},
+        ),
     ],
 )
 def test_what_a_group_comes_to(written, fields):

@@ -123,7 +123,8 @@ def test_neither_a_spare_worker_nor_the_submitter_stands_in_for_rays_head(kind):
 
 
 def test_kais_label_gives_rays_pods_that_scheduler_and_queue():
-    _, pods = loaded_from(ray({"kai.scheduler/queue": "q"}))
+    gangs, pods = gangs_of(ray(GANG_LABEL | {"kai.scheduler/queue": "q"}))
+    assert not gangs
     assert {(pod.scheduler, pod.submission.named) for pod in pods} == {
         ("kai-scheduler", QueueRef(Dialect.KAI, "q"))
     }

@@ -175,12 +175,14 @@ def with_topology(gang: Gang, spec: PodGroupSpec) -> Gang:
     keys = (spec.scheduling_constraints and spec.scheduling_constraints.topology) or ()
     policies = spec.sub_group_policy or ()
     minimum = max(gang.minimum, sum(each.least for each in policies))
-    roles = () if gang.roles else task_roles({it.name or "": it.least for it in policies}, minimum)
+    minimums = {each.name or "": each.least for each in policies if each.match_label_keys}
+    roles = () if gang.roles else task_roles(minimums, minimum)
     try:
         return replace(
             gang,
             minimum=minimum,
             roles=gang.roles or roles,
+            roles_only_to_start=bool(roles),
             topology=(
                 *(TopologyConstraint(each.key or "", True) for each in keys),
                 *volcano.constraints(spec.network_topology),

@@ -1,6 +1,7 @@
 """KubeRay's clusters, whether they stand alone or serve a RayJob or a RayService."""
 
 import dataclasses
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -186,7 +187,7 @@ def _submitted(owner: Workload, roles: Iterable[_Group]) -> Iterator[Role]:
     """An operator's flag chooses the convention. Labels show that it is YuniKorn's, or KAI's."""
     own, roles = schema.strings(owner.metadata.labels), list(roles)
     copied = {"applicationId": own.get(APPLICATION), "queue": own.get(QUEUE)}
-    copied[KAI_QUEUE] = own.get(KAI_QUEUE)
+    copied[KAI_QUEUE] = None if APPLICATION in own else own.get(KAI_QUEUE)
     labels, groups = {key: value for key, value in copied.items() if value}, ""
     if _GANG_SCHEDULING in own and APPLICATION in own:
         groups = (owner.metadata.annotations or {}).get(TASK_GROUPS) or write_task_groups(
@@ -195,7 +196,7 @@ def _submitted(owner: Workload, roles: Iterable[_Group]) -> Iterator[Role]:
     for role, _, _ in roles:
         notes = {TASK_GROUPS: groups, TASK_GROUP_NAME: role.task}
         template = annotated(role.template, notes) if groups else role.template
-        if KAI_QUEUE in labels:
+        if KAI_QUEUE in labels and not template.spec.scheduler_name:
             template = with_spec(template, scheduler_name=KAI_SCHEDULER)
         yield dataclasses.replace(role, template=template, labels={**role.labels, **labels})
 
@@ -206,22 +207,23 @@ def _pod_group(owner: Workload, cluster: RayClusterSpec | None) -> Gang | None:
     # Under Volcano every cluster gets one, so any sign of that scheduler will do.
     signs = own.keys() & {_GANG_SCHEDULING, _VOLCANO_QUEUE, _VOLCANO_MODE}
     is_volcanos = signs or own.get("ray.io/scheduler-name") == "volcano"
-    if cluster is None or not is_volcanos or APPLICATION in own:
+    if cluster is None or not is_volcanos or APPLICATION in own or KAI_QUEUE in own:
         return None
     tier = None
     with suppress(ValueError):
         tier = go_text.integer(own.get(_VOLCANO_TIER, ""))
     topology = volcano.NetworkTopology(own[_VOLCANO_MODE], tier) if _VOLCANO_MODE in own else None
-    sizes = _cluster_roles(owner, cluster)
     scales = cluster.enable_in_tree_autoscaling
-    minimums = {role.task: min(n, role.count) if scales else role.count for role, n, _ in sizes}
-    minimum = sum(minimums.values())
+    minimums = Counter[str]()
+    for role, least, _ in _cluster_roles(owner, cluster):
+        minimums[role.task] += min(least, role.count) if scales else role.count
     name, queue = Convention.VOLCANO.gang(f"ray-{owner.name}-pg"), own.get(_VOLCANO_QUEUE)
     return Gang(
         owner.namespace,
         name,
-        minimum,
-        task_roles(minimums, minimum),
+        minimums.total(),
+        task_roles(minimums, minimums.total()),
+        roles_only_to_start=True,
         queue=volcano_queue(queue),
         priority_class=own.get("ray.io/priority-class-name", ""),
         topology=volcano.constraints(topology),
