@@ -27,7 +27,8 @@ KILLING_LEADERS = 0.25
 BETWEEN_LOSSES = 40
 LONGEST_DRAIN = 180
 QUIET_AT_END = 10
-MOST_BYTES_A_POD = 512
+MOST_BYTES_A_POD, MOST_GROWTH = 512, 0.05
+"""The second asks more of a longer run, so that no steady growth passes them all."""
 USAGE_WITHIN = 0.005
 FEWEST_PODS_FOR_A_SLOPE = 2000
 MUST_BE_BOUND = (
@@ -148,6 +149,8 @@ def report(run):
         faults.append(f"memory cannot be judged by fewer than {FEWEST_PODS_FOR_A_SLOPE} pods")
     elif grown.bytes_a_pod > MOST_BYTES_A_POD:
         faults.append(f"memory grows by more than {MOST_BYTES_A_POD} bytes a pod")
+    elif grown.bytes_a_pod * grown.pods > MOST_GROWTH * grown.first:
+        faults.append(f"memory grows by more than {MOST_GROWTH:.0%}")
     return faults
 
 
