@@ -158,6 +158,7 @@ CASES = [
     case(kuberay("yunikorn"), "kuberay", "ray-yunikorn-sidecar.yaml", 3),
     case(kuberay("yunikorn"), "kuberay", RAY + "ray-cluster.yunikorn-scheduler.yaml", 3),
     case(kuberay("volcano"), "kuberay", "ray-volcano-sidecar.yaml", 3),
+    case(kuberay("volcano"), "kuberay", "ray-volcano-autoscaling.yaml", 2),
     case(kuberay("volcano"), "kuberay", RAY + "ray-job.volcano-scheduler-queue.yaml", 3),
     case(trainer, "jobset trainer", "trainer-coscheduling.yaml", 3),
     case(trainer, "jobset trainer", "trainer-mpi.yaml", 4),
