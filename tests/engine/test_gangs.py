@@ -369,13 +369,46 @@ class TestManyBlockedGangs:
         assert sorted(world.evicted) == ["r0", "r1"]
 
 
-@pytest.mark.parametrize(("only_to_start", "evicted"), [(True, (0, 1)), (False, (3, 3))])
-def test_roles_that_are_needed_only_to_start_end_no_running_gang(only_to_start, evicted):
+@pytest.mark.parametrize(("survives", "evicted"), [(True, (0, 1)), (False, (3, 3))])
+def test_whether_a_short_role_ends_a_running_gang(survives, evicted):
     def lacking_its_gpu_worker():
-        gang = group("g", 2, roles=(Role("gpu", 1),), roles_only_to_start=only_to_start)
+        gang = group("g", 2, roles=(Role("gpu", 1),), survives_short_role=survives)
         pods = *members("g", 3, "cpu", on="n"), *members("g", 1, "gpu", cpu=9)
         return World(node("n", cpu=3), gang).run(*pods)
 
     timed_out = lacking_its_gpu_worker().run(seconds=901)
     preempted = lacking_its_gpu_worker().run(pod("urgent", priority=9))
     assert (len(timed_out.evicted), len(preempted.evicted)) == evicted
+
+
+@pytest.mark.parametrize("survives", [True, False])
+class TestAHeadAmongSpareWorkers:
+    def world(self, cpu, survives):
+        roles = Role("head", 1), Role("worker", 1)
+        return World(node("n", cpu=cpu), group("g", 2, roles=roles, survives_short_role=survives))
+
+    @pytest.mark.parametrize(("cpu", "victims"), [(1, 1), (4, 4)])
+    def test_it_is_evicted_only_with_them_all(self, survives, cpu, victims):
+        world = self.world(cpu + 3, survives)
+        world.run(*members("g", 3, "worker"), *members("g", 1, "head", cpu=cpu, created=9))
+        evicted = world.run(pod("urgent", cpu=cpu, priority=9)).evicted
+        assert (len(evicted), "g-head0" in evicted) == (victims, victims == 4)
+
+    def test_its_room_is_kept_for_its_replacement(self, survives):
+        world = self.world(7, survives)
+        world.run(*members("g", 3, "worker"), *members("g", 1, "head", cpu=4))
+        world.run(pod("other", cpu=4)).run(PodGone("g-head0"))
+        assert "g-head1" in world.run(*members("g", 1, "head", cpu=4, start=1)).running
+
+    def test_after_a_restart_it_goes_before_them(self, survives):
+        bound, spare = members("g", 1, "worker", on="n"), members("g", 2, "worker", start=1)
+        head = members("g", 1, "head", cpu=4, created=9)
+        assert set(self.world(5, survives).run(*bound, *spare, *head).running) == {
+            "g-worker0",
+            "g-head0",
+        }
+
+    def test_they_pass_no_other_pod_while_it_is_absent(self, survives):
+        bound, spare = members("g", 1, "worker", on="n"), members("g", 1, "worker", start=1)
+        world = self.world(2, survives).run(*bound, *spare, pod("other", priority=9))
+        assert (set(world.running), world.evicted) == ({"g-worker0", "other"}, [])

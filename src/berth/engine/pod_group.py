@@ -65,7 +65,8 @@ class PodGroupState:
     reserved: bool = False
     """It has had its placeholders, and gets no more from its templates."""
     dissolved: bool = False
-    urgent: bool = False
+    urgent: frozenset[str] | None = frozenset()
+    """The roles whose members go before all other pods. None is every role."""
     admitted: float | None = None
     broken_since: float | None = None
     holds_until: float = 0.0
@@ -106,6 +107,16 @@ class PodGroupState:
         by_role = minima - with_room
         return by_role, max(total - with_room.total(), by_role.total())
 
+    def fatal_shortfall(self, with_room: Counter[str]) -> int:
+        """How many are lacking of those without which the others are not worth their room."""
+        assert self.spec is not None
+        if self.running and self.spec.survives_short_role:
+            return max(self._minima()[1] - with_room.total(), 0)
+        return self.shortfall(with_room)[1]
+
+    def is_urgent(self, pod: Pod) -> bool:
+        return self.urgent is None or role_of(pod) in self.urgent
+
     def is_whole(self, with_room: Counter[str]) -> bool:
         return self.spec is not None and not self.shortfall(with_room)[1]
 
@@ -115,7 +126,7 @@ class PodGroupState:
         if self.spec is not None and not self.dissolved and self.spec.disruption != "Single":
             minima, total = self._minima()
             self.spare = Counter[str | None](dict(with_room - minima))
-            goes_whole = self.spec.disruption == "All" or self.shortfall(with_room)[1]
+            goes_whole = self.spec.disruption == "All" or self.fatal_shortfall(with_room)
             self.spare[None] = 0 if goes_whole else with_room.total() - max(total, 0)
 
     def _minima(self) -> tuple[Counter[str], int]:
@@ -125,8 +136,7 @@ class PodGroupState:
             return left, left.total()
         succeeded = max(self.succeeded, self.spec.succeeded)
         # Nobody knows the roles of the members that have finished.
-        by_total = succeeded or (self.running and self.spec.roles_only_to_start)
-        minima = Counter({} if by_total else {role.name: role.minimum for role in self.spec.roles})
+        minima = Counter({} if succeeded else {role.name: role.minimum for role in self.spec.roles})
         return minima, self.spec.minimum - succeeded
 
     def select(self, waiting: list[Pod], with_room: Counter[str]) -> Selection:

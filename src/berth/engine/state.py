@@ -107,7 +107,7 @@ class EngineState(ClusterState):
             pod_group = self.pod_group_of.get(pod.uid)
             nomination = self.reservations.nomination_of.get(pod.uid)
             is_nominated = pod.nominated is not None or bool(nomination and not nomination.yields)
-            is_urgent = is_nominated or (pod_group is not None and pod_group.urgent)
+            is_urgent = is_nominated or (pod_group is not None and pod_group.is_urgent(pod))
             tier = Tier.LAST if self.spent_budget(pod, stops=False) else Tier.USUAL
             self.backlog.add(pod, Tier.URGENT if is_urgent else tier)
 

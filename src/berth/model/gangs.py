@@ -73,8 +73,8 @@ class Gang(Namespaced, frozen=True):
     """For those of each role."""
     subgroups: tuple[Subgroups, ...] = ()
     """A member is in the first that it matches."""
-    roles_only_to_start: bool = False
-    """Once it runs, members of any role keep it whole."""
+    survives_short_role: bool = False
+    """Once it runs, it is not evicted whole for one role's minimum, only for the total."""
 
 
 class ReservationNote(Value, frozen=True):

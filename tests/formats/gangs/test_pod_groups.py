@@ -56,7 +56,7 @@ def test_a_pod_finds_its_own_conventions_group_among_namesakes(written, link):
         ),
         (
             group(subGroupPolicy=[{"name": "w", "minSubGroups": 2, "matchLabelKeys": ["id"]}]),
-            {"roles": (Role("w", 2),), "roles_only_to_start": True},
+            {"roles": (Role("w", 2),), "survives_short_role": True},
         ),
     ],
 )

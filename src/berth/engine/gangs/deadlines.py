@@ -65,7 +65,7 @@ class Deadlines:
             )
         # A member that is absent may have been meant to go; only one that waits shows a break.
         everyone = Counter(map(role_of, pod_group.members.values()))
-        if pod_group.shortfall(everyone)[1] == pod_group.shortfall(pod_group.bound)[1]:
+        if pod_group.fatal_shortfall(everyone) == pod_group.fatal_shortfall(pod_group.bound):
             pod_group.broken_since = None
             return math.inf
         pod_group.broken_since = (

@@ -191,14 +191,20 @@ class Gangs:
         return False
 
     def _reorder(self, pod_group: PodGroupState) -> None:
-        """A gang that has started, or was promised its room, goes before anything else."""
-        urgent = self.members.is_broken(pod_group) or bool(
-            (pod_group.running and pod_group.placeholders.places)
-            or (pod_group.request and pod_group.holds_until)
-        )
-        if urgent != pod_group.urgent:
+        if (urgent := self._urgent_roles(pod_group)) != pod_group.urgent:
             pod_group.urgent = urgent
             self.members.requeue_members(pod_group)
+
+    def _urgent_roles(self, pod_group: PodGroupState) -> frozenset[str] | None:
+        """What a started gang lacks goes first, and so does a gang that was promised its room."""
+        if (pod_group.running and pod_group.placeholders.places) or (
+            pod_group.request and pod_group.holds_until
+        ):
+            return None
+        if not self.members.is_broken(pod_group):
+            return frozenset()
+        by_role, total = pod_group.shortfall(self.members.with_room(pod_group))
+        return None if total > by_role.total() else frozenset(by_role)
 
     def _report(self, pod_group: PodGroupState) -> None:
         state, spec = self._state, pod_group.spec

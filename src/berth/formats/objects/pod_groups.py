@@ -182,7 +182,7 @@ def with_topology(gang: Gang, spec: PodGroupSpec) -> Gang:
             gang,
             minimum=minimum,
             roles=gang.roles or roles,
-            roles_only_to_start=bool(roles),
+            survives_short_role=bool(roles),
             topology=(
                 *(TopologyConstraint(each.key or "", True) for each in keys),
                 *volcano.constraints(spec.network_topology),

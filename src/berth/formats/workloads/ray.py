@@ -223,7 +223,7 @@ def _pod_group(owner: Workload, cluster: RayClusterSpec | None) -> Gang | None:
         name,
         minimums.total(),
         task_roles(minimums, minimums.total()),
-        roles_only_to_start=True,
+        survives_short_role=True,
         queue=volcano_queue(queue),
         priority_class=own.get("ray.io/priority-class-name", ""),
         topology=volcano.constraints(topology),
