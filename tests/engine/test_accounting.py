@@ -114,6 +114,12 @@ class TestCounting:
             total = sum(span.amounts.gpus for span in meter.flush().spans())
             assert total == pytest.approx(sum(n * (end - start) for n, start, end in spans))
 
+    def test_a_job_that_ended_before_it_was_seen_to_run_earns_no_credit(self):
+        world = world_with("{name: a}", ("a", "ada", 1, 0))
+        world.run(gpu_job("x", "a", user="ada"))
+        world.run(PodGone("x", ended=world.now - 60), seconds=5)
+        assert hours(world) == {UsageKey("root.a", "ada"): 1}
+
     def test_history_is_bounded(self):
         history = History([Span(IDLE, MONDAY - 3000 * DAY, MONDAY, Amounts(1))], MONDAY)
         assert len(list(history.spans())) == 400 + 24

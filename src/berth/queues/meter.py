@@ -51,6 +51,7 @@ class _Run(NamedTuple):
     key: UsageKey
     rate: Amounts
     started: float
+    since: float
 
 
 @dataclass(slots=True)
@@ -85,12 +86,13 @@ class Meter:
 
     def start(self, uid: str, key: UsageKey, rate: Amounts, started: float, since: float) -> None:
         """It is counted from `since`. Its time from `started` is lost if it is evicted."""
-        self.runs[uid] = _Run(key, rate, started)
+        self.runs[uid] = _Run(key, rate, started, since)
         self._change(key, rate, 1, since)
 
     def stop(self, uid: str, ended: float, is_evicted: bool = False) -> None:
         if run := self.runs.pop(uid, None):
             self.stops += 1
+            ended = max(ended, run.since)  # A short one may end before it is seen to run.
             self._change(run.key, run.rate, -1, ended)
             if is_evicted and (lost := run.rate.gpus * max(ended - run.started, 0)):
                 self.add(Span(run.key, ended, ended, Amounts(lost=lost)))

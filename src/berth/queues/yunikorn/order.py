@@ -80,7 +80,7 @@ class FairActiveQueue(TreeActiveQueue):
         used, owed = queue.account.used, queue.spec.guaranteed
         is_owed = bool(owed) and all(used.get(name, 0) < owed[name] for name in owed)
         use = self.over_time.of_queue(queue)
-        return not is_owed, use // _LEVEL_WITHIN if among.takes_turns else use
+        return not is_owed, int(use / _LEVEL_WITHIN) if among.takes_turns else use
 
     def _share(self, used: Mapping[str, int], queue: Queue) -> float:
         """The dominant share: of the guarantee, else the nearest maximum, else the cluster."""
