@@ -21,12 +21,17 @@ from tests.support.binaries import minor_version
 from tests.support.control_plane import encoded, free_ports
 from tests.support.installed import NO_AUTOSCALER, Installation
 from tests.support.manifests import workload
-from tests.support.objects import custom_kind, node
+from tests.support.objects import custom_kind, node, pod
 from tests.support.scheduler import condition_of
 from tests.support.stack import PEERS, documents, needs
 
 HERE = Path(__file__).parent
 NAMES = ["berth", "volcano", "yunikorn"]
+POD_GROUPS = (
+    "scheduling.x-k8s.io/v1alpha1",
+    "scheduling.volcano.sh/v1beta1",
+    "scheduling.k8s.io/v1beta1",
+)
 STATUS = {"subresources": {"status": {}}}
 
 
@@ -177,12 +182,13 @@ def asked(*sources):
 
 def assert_predicted(manifest, made, together):
     assert asked(manifest) == asked(*made)
-    rooms = together - 1, together, 100
-    too_few, exact, enough = (berth.plan(machine("n", room), manifest) for room in rooms)
-    assert {each.state for each in too_few.pods} <= {"waiting", "placed"}
-    assert not any(each.node for each in too_few.pods)
-    assert any(each.node for each in exact.pods)
-    assert enough.complete
+    for source in manifest, made:
+        rooms = together - 1, together, 100
+        too_few, exact, enough = (berth.plan(machine("n", room), source) for room in rooms)
+        assert {each.state for each in too_few.pods} <= {"waiting", "placed"}
+        assert not any(each.node for each in too_few.pods)
+        assert any(each.node for each in exact.pods)
+        assert enough.complete
 
 
 def install_pod_groups(stack):
@@ -227,6 +233,7 @@ def test_a_gang_is_bound_whole_and_as_planned(stack, start, install, manifest, t
         return len(pods) >= count and all(each["spec"].get("nodeName") for each in pods) and pods
 
     made = list(map(as_made, stack.until("every pod to be bound", all_bound)))
+    made += pod_groups_made(stack)
     assert_predicted(manifest, made, together)
     if os.environ.get("RECORD") and manifest.is_relative_to(HERE):
         (HERE / "made" / manifest.name).write_text(yaml.safe_dump_all(made))
@@ -245,10 +252,18 @@ def test_rays_workers_do_not_start_without_their_head(stack, start):
     stack.until("the gang to be refused", lambda: len(all_lack_nodes(stack) or ()) == 4)
 
 
+def pod_groups_made(stack):
+    for version in POD_GROUPS:
+        for each in (stack.api.find(f"/apis/{version}/podgroups") or {}).get("items", ()):
+            head = {"apiVersion": version, "kind": "PodGroup"}
+            yield head | {"metadata": {"name": each["metadata"]["name"]}, "spec": each["spec"]}
+
+
 def as_made(stored):
-    pod = abridge(msgspec.convert(stored, schema.Pod))
-    metadata = {key: pod["metadata"].get(key, {}) for key in ("name", "labels", "annotations")}
-    spec = {key: value for key, value in pod["spec"].items() if key not in ("nodeName", "volumes")}
+    cut = abridge(msgspec.convert(stored, schema.Pod))
+    kept = "name", "labels", "annotations", "ownerReferences"
+    metadata = {key: value for key, value in cut["metadata"].items() if key in kept}
+    spec = {key: value for key, value in cut["spec"].items() if key not in ("nodeName", "volumes")}
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
 
 
@@ -262,3 +277,12 @@ def as_made(stored):
 )
 def test_a_plan_predicts_what_the_operator_was_seen_to_make(manifest, together):
     assert_predicted(manifest, documents(HERE / "made" / manifest.name), together)
+
+
+def test_a_pod_that_needs_a_rays_heads_room_evicts_its_workers_too():
+    made = documents(HERE / "made/ray-volcano-autoscaling.yaml")
+    for each in (it for it in made if it["kind"] == "Pod"):
+        each["spec"]["nodeName"] = "n"
+    full = node("n", cpu="12", resources={"nvidia.com/gpu": "4"})
+    [urgent] = berth.plan(full, made, pod("urgent", cpu="4", priority=9)).pods
+    assert len(urgent.evicts) == 4

@@ -5,10 +5,10 @@ metadata:
     batch.kubernetes.io/job-completion-index: '0'
     scheduling.volcano.sh/group-min-member: '5'
   labels:
-    batch.kubernetes.io/controller-uid: a21c0ff2-cecf-486a-b2fc-9db503549cdb
+    batch.kubernetes.io/controller-uid: 0a8b840d-792a-4810-8ccf-d5e3117cdc4c
     batch.kubernetes.io/job-completion-index: '0'
     batch.kubernetes.io/job-name: solve-lead-0
-    controller-uid: a21c0ff2-cecf-486a-b2fc-9db503549cdb
+    controller-uid: 0a8b840d-792a-4810-8ccf-d5e3117cdc4c
     job-name: solve-lead-0
     jobset.sigs.k8s.io/global-replicas: '3'
     jobset.sigs.k8s.io/group-name: default
@@ -18,12 +18,18 @@ metadata:
     jobset.sigs.k8s.io/job-index: '0'
     jobset.sigs.k8s.io/job-key: 32bfb214af81e03512e667c0fa147b3c604edcb7
     jobset.sigs.k8s.io/jobset-name: solve
-    jobset.sigs.k8s.io/jobset-uid: 3ac57974-4a3d-438c-ba1d-2ade1e0411fd
+    jobset.sigs.k8s.io/jobset-uid: 1b2c7592-dd2e-4a13-a884-67e2f795d7b9
     jobset.sigs.k8s.io/priority: '0'
     jobset.sigs.k8s.io/replicatedjob-name: lead
     jobset.sigs.k8s.io/replicatedjob-replicas: '1'
     jobset.sigs.k8s.io/restart-attempt: '0'
-  name: solve-lead-0-0-p224w
+  name: solve-lead-0-0-56s78
+  ownerReferences:
+  - apiVersion: batch/v1
+    controller: true
+    kind: Job
+    name: solve-lead-0
+    uid: 0a8b840d-792a-4810-8ccf-d5e3117cdc4c
 spec:
   containers:
   - image: none.invalid/solver
@@ -51,10 +57,10 @@ metadata:
     batch.kubernetes.io/job-completion-index: '0'
     scheduling.volcano.sh/group-min-member: '5'
   labels:
-    batch.kubernetes.io/controller-uid: 30a556ac-3601-46af-a300-f4546f66bd7c
+    batch.kubernetes.io/controller-uid: d212ec26-00d1-46cc-9167-61d5bf52d3c0
     batch.kubernetes.io/job-completion-index: '0'
     batch.kubernetes.io/job-name: solve-workers-0
-    controller-uid: 30a556ac-3601-46af-a300-f4546f66bd7c
+    controller-uid: d212ec26-00d1-46cc-9167-61d5bf52d3c0
     job-name: solve-workers-0
     jobset.sigs.k8s.io/global-replicas: '3'
     jobset.sigs.k8s.io/group-name: default
@@ -64,12 +70,18 @@ metadata:
     jobset.sigs.k8s.io/job-index: '0'
     jobset.sigs.k8s.io/job-key: 5ee846d5a1103bf84c4706794ba38a3c1413a2a2
     jobset.sigs.k8s.io/jobset-name: solve
-    jobset.sigs.k8s.io/jobset-uid: 3ac57974-4a3d-438c-ba1d-2ade1e0411fd
+    jobset.sigs.k8s.io/jobset-uid: 1b2c7592-dd2e-4a13-a884-67e2f795d7b9
     jobset.sigs.k8s.io/priority: '0'
     jobset.sigs.k8s.io/replicatedjob-name: workers
     jobset.sigs.k8s.io/replicatedjob-replicas: '2'
     jobset.sigs.k8s.io/restart-attempt: '0'
-  name: solve-workers-0-0-gdg7m
+  name: solve-workers-0-0-hk5db
+  ownerReferences:
+  - apiVersion: batch/v1
+    controller: true
+    kind: Job
+    name: solve-workers-0
+    uid: d212ec26-00d1-46cc-9167-61d5bf52d3c0
 spec:
   containers:
   - image: none.invalid/solver
@@ -103,10 +115,10 @@ metadata:
     batch.kubernetes.io/job-completion-index: '1'
     scheduling.volcano.sh/group-min-member: '5'
   labels:
-    batch.kubernetes.io/controller-uid: 30a556ac-3601-46af-a300-f4546f66bd7c
+    batch.kubernetes.io/controller-uid: d212ec26-00d1-46cc-9167-61d5bf52d3c0
     batch.kubernetes.io/job-completion-index: '1'
     batch.kubernetes.io/job-name: solve-workers-0
-    controller-uid: 30a556ac-3601-46af-a300-f4546f66bd7c
+    controller-uid: d212ec26-00d1-46cc-9167-61d5bf52d3c0
     job-name: solve-workers-0
     jobset.sigs.k8s.io/global-replicas: '3'
     jobset.sigs.k8s.io/group-name: default
@@ -116,12 +128,18 @@ metadata:
     jobset.sigs.k8s.io/job-index: '0'
     jobset.sigs.k8s.io/job-key: 5ee846d5a1103bf84c4706794ba38a3c1413a2a2
     jobset.sigs.k8s.io/jobset-name: solve
-    jobset.sigs.k8s.io/jobset-uid: 3ac57974-4a3d-438c-ba1d-2ade1e0411fd
+    jobset.sigs.k8s.io/jobset-uid: 1b2c7592-dd2e-4a13-a884-67e2f795d7b9
     jobset.sigs.k8s.io/priority: '0'
     jobset.sigs.k8s.io/replicatedjob-name: workers
     jobset.sigs.k8s.io/replicatedjob-replicas: '2'
     jobset.sigs.k8s.io/restart-attempt: '0'
-  name: solve-workers-0-1-jlwbr
+  name: solve-workers-0-1-ld4zc
+  ownerReferences:
+  - apiVersion: batch/v1
+    controller: true
+    kind: Job
+    name: solve-workers-0
+    uid: d212ec26-00d1-46cc-9167-61d5bf52d3c0
 spec:
   containers:
   - image: none.invalid/solver
@@ -155,10 +173,10 @@ metadata:
     batch.kubernetes.io/job-completion-index: '0'
     scheduling.volcano.sh/group-min-member: '5'
   labels:
-    batch.kubernetes.io/controller-uid: 8622513a-11dc-4327-8c06-38e0e56efe5b
+    batch.kubernetes.io/controller-uid: 28dc667c-0d28-4e6f-86ce-de88616073ac
     batch.kubernetes.io/job-completion-index: '0'
     batch.kubernetes.io/job-name: solve-workers-1
-    controller-uid: 8622513a-11dc-4327-8c06-38e0e56efe5b
+    controller-uid: 28dc667c-0d28-4e6f-86ce-de88616073ac
     job-name: solve-workers-1
     jobset.sigs.k8s.io/global-replicas: '3'
     jobset.sigs.k8s.io/group-name: default
@@ -168,12 +186,18 @@ metadata:
     jobset.sigs.k8s.io/job-index: '1'
     jobset.sigs.k8s.io/job-key: fd9d6e39028852395a67fd2a6fb86f7bb3164e22
     jobset.sigs.k8s.io/jobset-name: solve
-    jobset.sigs.k8s.io/jobset-uid: 3ac57974-4a3d-438c-ba1d-2ade1e0411fd
+    jobset.sigs.k8s.io/jobset-uid: 1b2c7592-dd2e-4a13-a884-67e2f795d7b9
     jobset.sigs.k8s.io/priority: '0'
     jobset.sigs.k8s.io/replicatedjob-name: workers
     jobset.sigs.k8s.io/replicatedjob-replicas: '2'
     jobset.sigs.k8s.io/restart-attempt: '0'
-  name: solve-workers-1-0-8f687
+  name: solve-workers-1-0-477vs
+  ownerReferences:
+  - apiVersion: batch/v1
+    controller: true
+    kind: Job
+    name: solve-workers-1
+    uid: 28dc667c-0d28-4e6f-86ce-de88616073ac
 spec:
   containers:
   - image: none.invalid/solver
@@ -207,10 +231,10 @@ metadata:
     batch.kubernetes.io/job-completion-index: '1'
     scheduling.volcano.sh/group-min-member: '5'
   labels:
-    batch.kubernetes.io/controller-uid: 8622513a-11dc-4327-8c06-38e0e56efe5b
+    batch.kubernetes.io/controller-uid: 28dc667c-0d28-4e6f-86ce-de88616073ac
     batch.kubernetes.io/job-completion-index: '1'
     batch.kubernetes.io/job-name: solve-workers-1
-    controller-uid: 8622513a-11dc-4327-8c06-38e0e56efe5b
+    controller-uid: 28dc667c-0d28-4e6f-86ce-de88616073ac
     job-name: solve-workers-1
     jobset.sigs.k8s.io/global-replicas: '3'
     jobset.sigs.k8s.io/group-name: default
@@ -220,12 +244,18 @@ metadata:
     jobset.sigs.k8s.io/job-index: '1'
     jobset.sigs.k8s.io/job-key: fd9d6e39028852395a67fd2a6fb86f7bb3164e22
     jobset.sigs.k8s.io/jobset-name: solve
-    jobset.sigs.k8s.io/jobset-uid: 3ac57974-4a3d-438c-ba1d-2ade1e0411fd
+    jobset.sigs.k8s.io/jobset-uid: 1b2c7592-dd2e-4a13-a884-67e2f795d7b9
     jobset.sigs.k8s.io/priority: '0'
     jobset.sigs.k8s.io/replicatedjob-name: workers
     jobset.sigs.k8s.io/replicatedjob-replicas: '2'
     jobset.sigs.k8s.io/restart-attempt: '0'
-  name: solve-workers-1-1-pd4jb
+  name: solve-workers-1-1-nx5bd
+  ownerReferences:
+  - apiVersion: batch/v1
+    controller: true
+    kind: Job
+    name: solve-workers-1
+    uid: 28dc667c-0d28-4e6f-86ce-de88616073ac
 spec:
   containers:
   - image: none.invalid/solver

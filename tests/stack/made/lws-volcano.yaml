@@ -110,3 +110,13 @@ spec:
     key: node.kubernetes.io/unreachable
     operator: Exists
     tolerationSeconds: 300
+---
+apiVersion: scheduling.volcano.sh/v1beta1
+kind: PodGroup
+metadata:
+  name: serve-0-88bd954d9
+spec:
+  minMember: 3
+  minResources:
+    cpu: '1'
+    memory: 1Gi

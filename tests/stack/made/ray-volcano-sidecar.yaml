@@ -7,16 +7,16 @@ metadata:
   labels:
     app.kubernetes.io/created-by: kuberay-operator
     app.kubernetes.io/name: kuberay
-    ray.io/cluster: tune-b68lq
+    ray.io/cluster: tune-wfsqb
     ray.io/group: gpu
-    ray.io/identifier: tune-b68lq-worker
+    ray.io/identifier: tune-wfsqb-worker
     ray.io/is-ray-node: 'yes'
     ray.io/node-type: worker
     ray.io/replica-host-index: '0'
     ray.io/worker-group-replica-index: '0'
-    ray.io/worker-group-replica-name: gpu-j7blf
+    ray.io/worker-group-replica-name: gpu-8rq2d
     volcano.sh/queue-name: default
-  name: tune-b68lq-gpu-worker-gdvrn
+  name: tune-wfsqb-gpu-worker-2cb2m
 spec:
   containers:
   - image: none.invalid/ray
@@ -67,16 +67,16 @@ metadata:
   labels:
     app.kubernetes.io/created-by: kuberay-operator
     app.kubernetes.io/name: kuberay
-    ray.io/cluster: tune-b68lq
+    ray.io/cluster: tune-wfsqb
     ray.io/group: gpu
-    ray.io/identifier: tune-b68lq-worker
+    ray.io/identifier: tune-wfsqb-worker
     ray.io/is-ray-node: 'yes'
     ray.io/node-type: worker
     ray.io/replica-host-index: '1'
     ray.io/worker-group-replica-index: '0'
-    ray.io/worker-group-replica-name: gpu-j7blf
+    ray.io/worker-group-replica-name: gpu-8rq2d
     volcano.sh/queue-name: default
-  name: tune-b68lq-gpu-worker-rprvr
+  name: tune-wfsqb-gpu-worker-t6dqx
 spec:
   containers:
   - image: none.invalid/ray
@@ -127,13 +127,13 @@ metadata:
   labels:
     app.kubernetes.io/created-by: kuberay-operator
     app.kubernetes.io/name: kuberay
-    ray.io/cluster: tune-b68lq
+    ray.io/cluster: tune-wfsqb
     ray.io/group: headgroup
-    ray.io/identifier: tune-b68lq-head
+    ray.io/identifier: tune-wfsqb-head
     ray.io/is-ray-node: 'yes'
     ray.io/node-type: head
     volcano.sh/queue-name: default
-  name: tune-b68lq-head-rt5zs
+  name: tune-wfsqb-head-6cmvj
 spec:
   containers:
   - image: none.invalid/ray
@@ -183,3 +183,32 @@ spec:
     key: node.kubernetes.io/unreachable
     operator: Exists
     tolerationSeconds: 300
+---
+apiVersion: scheduling.volcano.sh/v1beta1
+kind: PodGroup
+metadata:
+  name: ray-tune-pg
+spec:
+  minMember: 3
+  minResources:
+    cpu: 1700m
+    memory: 4296Mi
+    nvidia.com/gpu: '2'
+  queue: default
+  subGroupPolicy:
+  - labelSelector:
+      matchLabels:
+        ray.io/group: headgroup
+    matchLabelKeys:
+    - ray.io/group
+    minSubGroups: 1
+    name: headgroup
+    subGroupSize: 1
+  - labelSelector:
+      matchLabels:
+        ray.io/group: gpu
+    matchLabelKeys:
+    - ray.io/worker-group-replica-name
+    minSubGroups: 1
+    name: gpu
+    subGroupSize: 2

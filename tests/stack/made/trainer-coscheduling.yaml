@@ -4,10 +4,10 @@ metadata:
   annotations:
     batch.kubernetes.io/job-completion-index: '0'
   labels:
-    batch.kubernetes.io/controller-uid: 07047bcf-4a67-489d-8c5e-da7c044fe81a
+    batch.kubernetes.io/controller-uid: 0047f5da-acb4-4417-8ab0-856724f6d1fd
     batch.kubernetes.io/job-completion-index: '0'
     batch.kubernetes.io/job-name: train-node-0
-    controller-uid: 07047bcf-4a67-489d-8c5e-da7c044fe81a
+    controller-uid: 0047f5da-acb4-4417-8ab0-856724f6d1fd
     job-name: train-node-0
     jobset.sigs.k8s.io/global-replicas: '1'
     jobset.sigs.k8s.io/group-name: default
@@ -17,13 +17,13 @@ metadata:
     jobset.sigs.k8s.io/job-index: '0'
     jobset.sigs.k8s.io/job-key: 891b1daecc5b275adfb7819ce8581da84b41cc27
     jobset.sigs.k8s.io/jobset-name: train
-    jobset.sigs.k8s.io/jobset-uid: 6add372b-6dc4-42f9-a8b7-aedb0682d152
+    jobset.sigs.k8s.io/jobset-uid: 8390da17-b965-422e-9d9a-9b551efc1145
     jobset.sigs.k8s.io/priority: '0'
     jobset.sigs.k8s.io/replicatedjob-name: node
     jobset.sigs.k8s.io/replicatedjob-replicas: '1'
     jobset.sigs.k8s.io/restart-attempt: '0'
     scheduling.x-k8s.io/pod-group: train
-  name: train-node-0-0-79b62
+  name: train-node-0-0-6brpx
 spec:
   containers:
   - image: none.invalid/torch
@@ -59,10 +59,10 @@ metadata:
   annotations:
     batch.kubernetes.io/job-completion-index: '1'
   labels:
-    batch.kubernetes.io/controller-uid: 07047bcf-4a67-489d-8c5e-da7c044fe81a
+    batch.kubernetes.io/controller-uid: 0047f5da-acb4-4417-8ab0-856724f6d1fd
     batch.kubernetes.io/job-completion-index: '1'
     batch.kubernetes.io/job-name: train-node-0
-    controller-uid: 07047bcf-4a67-489d-8c5e-da7c044fe81a
+    controller-uid: 0047f5da-acb4-4417-8ab0-856724f6d1fd
     job-name: train-node-0
     jobset.sigs.k8s.io/global-replicas: '1'
     jobset.sigs.k8s.io/group-name: default
@@ -72,13 +72,13 @@ metadata:
     jobset.sigs.k8s.io/job-index: '0'
     jobset.sigs.k8s.io/job-key: 891b1daecc5b275adfb7819ce8581da84b41cc27
     jobset.sigs.k8s.io/jobset-name: train
-    jobset.sigs.k8s.io/jobset-uid: 6add372b-6dc4-42f9-a8b7-aedb0682d152
+    jobset.sigs.k8s.io/jobset-uid: 8390da17-b965-422e-9d9a-9b551efc1145
     jobset.sigs.k8s.io/priority: '0'
     jobset.sigs.k8s.io/replicatedjob-name: node
     jobset.sigs.k8s.io/replicatedjob-replicas: '1'
     jobset.sigs.k8s.io/restart-attempt: '0'
     scheduling.x-k8s.io/pod-group: train
-  name: train-node-0-1-8s827
+  name: train-node-0-1-ps8w7
 spec:
   containers:
   - image: none.invalid/torch
@@ -114,10 +114,10 @@ metadata:
   annotations:
     batch.kubernetes.io/job-completion-index: '2'
   labels:
-    batch.kubernetes.io/controller-uid: 07047bcf-4a67-489d-8c5e-da7c044fe81a
+    batch.kubernetes.io/controller-uid: 0047f5da-acb4-4417-8ab0-856724f6d1fd
     batch.kubernetes.io/job-completion-index: '2'
     batch.kubernetes.io/job-name: train-node-0
-    controller-uid: 07047bcf-4a67-489d-8c5e-da7c044fe81a
+    controller-uid: 0047f5da-acb4-4417-8ab0-856724f6d1fd
     job-name: train-node-0
     jobset.sigs.k8s.io/global-replicas: '1'
     jobset.sigs.k8s.io/group-name: default
@@ -127,13 +127,13 @@ metadata:
     jobset.sigs.k8s.io/job-index: '0'
     jobset.sigs.k8s.io/job-key: 891b1daecc5b275adfb7819ce8581da84b41cc27
     jobset.sigs.k8s.io/jobset-name: train
-    jobset.sigs.k8s.io/jobset-uid: 6add372b-6dc4-42f9-a8b7-aedb0682d152
+    jobset.sigs.k8s.io/jobset-uid: 8390da17-b965-422e-9d9a-9b551efc1145
     jobset.sigs.k8s.io/priority: '0'
     jobset.sigs.k8s.io/replicatedjob-name: node
     jobset.sigs.k8s.io/replicatedjob-replicas: '1'
     jobset.sigs.k8s.io/restart-attempt: '0'
     scheduling.x-k8s.io/pod-group: train
-  name: train-node-0-2-dd745
+  name: train-node-0-2-tjxdl
 spec:
   containers:
   - image: none.invalid/torch
@@ -162,3 +162,14 @@ spec:
     key: node.kubernetes.io/unreachable
     operator: Exists
     tolerationSeconds: 300
+---
+apiVersion: scheduling.x-k8s.io/v1alpha1
+kind: PodGroup
+metadata:
+  name: train
+spec:
+  minMember: 3
+  minResources:
+    cpu: '6'
+    memory: 3Gi
+  scheduleTimeoutSeconds: 60

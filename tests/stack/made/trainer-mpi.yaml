@@ -5,10 +5,10 @@ metadata:
     batch.kubernetes.io/job-completion-index: '0'
     scheduling.k8s.io/group-name: train
   labels:
-    batch.kubernetes.io/controller-uid: c237e5e0-490f-408e-b454-89fbf756d70f
+    batch.kubernetes.io/controller-uid: a9d2f0d9-6094-4ee0-b426-8fb117ec21eb
     batch.kubernetes.io/job-completion-index: '0'
     batch.kubernetes.io/job-name: train-launcher-0
-    controller-uid: c237e5e0-490f-408e-b454-89fbf756d70f
+    controller-uid: a9d2f0d9-6094-4ee0-b426-8fb117ec21eb
     job-name: train-launcher-0
     jobset.sigs.k8s.io/global-replicas: '2'
     jobset.sigs.k8s.io/group-name: default
@@ -18,12 +18,12 @@ metadata:
     jobset.sigs.k8s.io/job-index: '0'
     jobset.sigs.k8s.io/job-key: 2a3cd402069e9f03fe7758e3958c0ab00c20bac9
     jobset.sigs.k8s.io/jobset-name: train
-    jobset.sigs.k8s.io/jobset-uid: a12b8181-a884-4fe1-971c-9069f1530dad
+    jobset.sigs.k8s.io/jobset-uid: cd1de57d-bef7-4794-8f13-9d382d0cbce1
     jobset.sigs.k8s.io/priority: '0'
     jobset.sigs.k8s.io/replicatedjob-name: launcher
     jobset.sigs.k8s.io/replicatedjob-replicas: '1'
     jobset.sigs.k8s.io/restart-attempt: '0'
-  name: train-launcher-0-0-nvr4d
+  name: train-launcher-0-0-2xg56
 spec:
   containers:
   - image: none.invalid/mpi
@@ -58,10 +58,10 @@ metadata:
     batch.kubernetes.io/job-completion-index: '0'
     scheduling.k8s.io/group-name: train
   labels:
-    batch.kubernetes.io/controller-uid: d2c331c7-e54c-4f43-8cc6-1fe1ff5cd462
+    batch.kubernetes.io/controller-uid: 92d8603d-c509-4b91-92f1-f18cd5f2918e
     batch.kubernetes.io/job-completion-index: '0'
     batch.kubernetes.io/job-name: train-node-0
-    controller-uid: d2c331c7-e54c-4f43-8cc6-1fe1ff5cd462
+    controller-uid: 92d8603d-c509-4b91-92f1-f18cd5f2918e
     job-name: train-node-0
     jobset.sigs.k8s.io/global-replicas: '2'
     jobset.sigs.k8s.io/group-name: default
@@ -71,12 +71,12 @@ metadata:
     jobset.sigs.k8s.io/job-index: '0'
     jobset.sigs.k8s.io/job-key: 891b1daecc5b275adfb7819ce8581da84b41cc27
     jobset.sigs.k8s.io/jobset-name: train
-    jobset.sigs.k8s.io/jobset-uid: a12b8181-a884-4fe1-971c-9069f1530dad
+    jobset.sigs.k8s.io/jobset-uid: cd1de57d-bef7-4794-8f13-9d382d0cbce1
     jobset.sigs.k8s.io/priority: '0'
     jobset.sigs.k8s.io/replicatedjob-name: node
     jobset.sigs.k8s.io/replicatedjob-replicas: '1'
     jobset.sigs.k8s.io/restart-attempt: '0'
-  name: train-node-0-0-6k5mb
+  name: train-node-0-0-5pfvx
 spec:
   containers:
   - image: none.invalid/mpi
@@ -110,10 +110,10 @@ metadata:
     batch.kubernetes.io/job-completion-index: '1'
     scheduling.k8s.io/group-name: train
   labels:
-    batch.kubernetes.io/controller-uid: d2c331c7-e54c-4f43-8cc6-1fe1ff5cd462
+    batch.kubernetes.io/controller-uid: 92d8603d-c509-4b91-92f1-f18cd5f2918e
     batch.kubernetes.io/job-completion-index: '1'
     batch.kubernetes.io/job-name: train-node-0
-    controller-uid: d2c331c7-e54c-4f43-8cc6-1fe1ff5cd462
+    controller-uid: 92d8603d-c509-4b91-92f1-f18cd5f2918e
     job-name: train-node-0
     jobset.sigs.k8s.io/global-replicas: '2'
     jobset.sigs.k8s.io/group-name: default
@@ -123,12 +123,12 @@ metadata:
     jobset.sigs.k8s.io/job-index: '0'
     jobset.sigs.k8s.io/job-key: 891b1daecc5b275adfb7819ce8581da84b41cc27
     jobset.sigs.k8s.io/jobset-name: train
-    jobset.sigs.k8s.io/jobset-uid: a12b8181-a884-4fe1-971c-9069f1530dad
+    jobset.sigs.k8s.io/jobset-uid: cd1de57d-bef7-4794-8f13-9d382d0cbce1
     jobset.sigs.k8s.io/priority: '0'
     jobset.sigs.k8s.io/replicatedjob-name: node
     jobset.sigs.k8s.io/replicatedjob-replicas: '1'
     jobset.sigs.k8s.io/restart-attempt: '0'
-  name: train-node-0-1-4sqvc
+  name: train-node-0-1-t4qsc
 spec:
   containers:
   - image: none.invalid/mpi
@@ -162,10 +162,10 @@ metadata:
     batch.kubernetes.io/job-completion-index: '2'
     scheduling.k8s.io/group-name: train
   labels:
-    batch.kubernetes.io/controller-uid: d2c331c7-e54c-4f43-8cc6-1fe1ff5cd462
+    batch.kubernetes.io/controller-uid: 92d8603d-c509-4b91-92f1-f18cd5f2918e
     batch.kubernetes.io/job-completion-index: '2'
     batch.kubernetes.io/job-name: train-node-0
-    controller-uid: d2c331c7-e54c-4f43-8cc6-1fe1ff5cd462
+    controller-uid: 92d8603d-c509-4b91-92f1-f18cd5f2918e
     job-name: train-node-0
     jobset.sigs.k8s.io/global-replicas: '2'
     jobset.sigs.k8s.io/group-name: default
@@ -175,12 +175,12 @@ metadata:
     jobset.sigs.k8s.io/job-index: '0'
     jobset.sigs.k8s.io/job-key: 891b1daecc5b275adfb7819ce8581da84b41cc27
     jobset.sigs.k8s.io/jobset-name: train
-    jobset.sigs.k8s.io/jobset-uid: a12b8181-a884-4fe1-971c-9069f1530dad
+    jobset.sigs.k8s.io/jobset-uid: cd1de57d-bef7-4794-8f13-9d382d0cbce1
     jobset.sigs.k8s.io/priority: '0'
     jobset.sigs.k8s.io/replicatedjob-name: node
     jobset.sigs.k8s.io/replicatedjob-replicas: '1'
     jobset.sigs.k8s.io/restart-attempt: '0'
-  name: train-node-0-2-vpd7z
+  name: train-node-0-2-22mqw
 spec:
   containers:
   - image: none.invalid/mpi
@@ -206,3 +206,11 @@ spec:
     key: node.kubernetes.io/unreachable
     operator: Exists
     tolerationSeconds: 300
+---
+apiVersion: scheduling.volcano.sh/v1beta1
+kind: PodGroup
+metadata:
+  name: train
+spec:
+  minMember: 4
+  minResources: {}
