@@ -11,6 +11,7 @@ from tests.support import objects
 from tests.support.control_plane import path_of
 from tests.support.installed import annotated, queued, replica_set
 from tests.support.manifests import manifest, workload
+from tests.support.topologies import VOLCANO_VERSION, hyper_node
 
 VOLCANO, KAI = "scheduling.volcano.sh/v1beta1", "scheduling.run.ai/v2"
 ELASTIC, KAI_GROUPS = "scheduling.x-k8s.io/v1alpha1", "scheduling.run.ai/v2alpha2"
@@ -18,10 +19,14 @@ HOST, SPARE, SERVICE = "kubernetes.io/hostname", "root.spare", "root.service"
 BETWEEN_JOBS, BETWEEN_RELOADS, LIFE, LONGEST_WAIT = 2, 60, 8, 35
 MOVABLE_AFTER = 630
 """Seconds. A pod must have run for ten minutes."""
-NAMES = ("volcano", "kai", "elastic", "urgent", "apart", "spread")
+NAMES = ("volcano", "subgroups", "kai", "elastic", "urgent", "apart", "spread")
 """Some pod whose name begins with each must be bound."""
 _STATUS = {"subresources": {"status": {}}}
 _HERE = {"namespace": "default"}
+
+
+def _rack(number):
+    return hyper_node(f"rack-{number}", 1, ("Node", {"regexMatch": {"pattern": f"-{number}$"}}))
 
 
 class VisitingJobs:
@@ -31,6 +36,7 @@ class VisitingJobs:
         for version, kind, scope in (
             (VOLCANO, "Queue", "Cluster"),
             (VOLCANO, "PodGroup", "Namespaced"),
+            (VOLCANO_VERSION, "HyperNode", "Cluster"),
             (KAI, "Queue", "Cluster"),
             (KAI_GROUPS, "PodGroup", "Namespaced"),
             (ELASTIC, "ElasticQuota", "Namespaced"),
@@ -40,6 +46,7 @@ class VisitingJobs:
         limits = {"cpu": {"quota": 2000, "limit": 3000}, "memory": any_amount, "gpu": any_amount}
         most = {"cpu": 3, "memory": "1Gi"}
         for each in (
+            *(_rack(number) for number in range(3)),
             objects.namespace("elastic"),
             objects.priority_class("urgent", 1000),
             workload(VOLCANO, "Queue", "volcano", capability={"cpu": 4}),
@@ -59,7 +66,8 @@ class VisitingJobs:
         if self._arriving:
             self._later(BETWEEN_JOBS, self._arrive)
             kinds = self._volcano, self._kai, self._elastic, self._urgent, self._apart, self._spread
-            kind = self._random.choice((*kinds, self._fractions, self._batch, self._in_the_way))
+            kinds += self._subgroups, self._fractions, self._batch, self._in_the_way
+            kind = self._random.choice(kinds)
             kind(f"{kind.__name__.strip('_').replace('_', '-')}-{next(self._numbers)}")
 
     def _reload(self):
@@ -88,6 +96,22 @@ class VisitingJobs:
         members = (annotated(objects.pod(f"{name}-{n}", cpu="1", **by), marks) for n in range(3))
         group = workload(VOLCANO, "PodGroup", name, _HERE, minMember=3, queue="volcano")
         self._create(group, *members)
+
+    def _subgroups(self, name):
+        """A head and spare workers in one HyperNode, as an autoscaling Ray cluster has them."""
+        policies = [
+            {"name": part, "labelSelector": {"matchLabels": {"part": part}}}
+            | {"matchLabelKeys": ["index"], "subGroupSize": 1, "minSubGroups": 1}
+            for part in ("head", "worker")
+        ]
+        spec = {"subGroupPolicy": policies, "networkTopology": {"highestTierAllowed": 1}}
+        group = workload(VOLCANO, "PodGroup", name, _HERE, minMember=2, queue="volcano", **spec)
+        by, marks = {"schedulerName": "volcano"}, {"scheduling.k8s.io/group-name": name}
+        members = (
+            objects.pod(f"{name}-{n}", cpu="1", labels={"part": part, "index": str(n)}, **by)
+            for n, part in enumerate(("worker", "worker", "worker", "head"))
+        )
+        self._create(group, *(annotated(each, marks) for each in members))
 
     def _kai(self, name, cpu="2", marks=()):
         """With the PodGroup that KAI's pod-grouper would give it."""
