@@ -27,7 +27,8 @@ PEERS = Path(os.environ.get("PEERS", "/nonexistent"))
 def needs(*programs):
     lacking = [each for each in programs if not (PEERS / "bin" / each).exists()]
     is_fenced = [name for _, name in socket.if_nameindex()] == ["lo"]
-    reason = f"fetched peer: run `make test-stack` with {', '.join(programs)} in $PEERS/bin"
+    wanted = f" with {', '.join(lacking)} in $PEERS/bin" if lacking else ""
+    reason = f"fetched peer: run `make test-stack`{wanted}"
     return pytest.mark.skipif(bool(lacking) or not is_fenced, reason=reason)
 
 
